@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "taut/tensor.hpp"
+
+namespace taut {
+
+/// Reads every array of an npy, npz or safetensors file. The one array of an npy file is named
+/// after the file: "x" for "data/x.npy".
+Tensors load_tensors(const std::string& path);
+
+/// Writes an npy (one tensor), npz or safetensors file, as the extension says. A file that is
+/// already there is replaced only once the new one is whole.
+void save_tensors(const std::string& path, const Tensors& tensors);
+
+/// Named arrays whose samples lie along axis 0. Files are read as rows are asked for, never whole.
+class Dataset {
+ public:
+  /// Implicit, so that arrays in memory can be passed wherever a data set is expected.
+  Dataset(Tensors arrays);  // NOLINT(google-explicit-constructor)
+
+  /// Opens an npy, npz or safetensors file, with its arrays named as by load_tensors.
+  static Dataset open(const std::string& path);
+
+  /// The arrays of both sets. A name that is in both is an InputError.
+  Dataset merged(const Dataset& other) const;
+  /// Only these arrays. A name that is missing is an InputError that lists the names there are.
+  Dataset selected(const std::vector<std::string>& names) const;
+  /// The same arrays, one of them under a new name.
+  Dataset renamed(const std::string& from, const std::string& to) const;
+
+  /// The shape of each whole array.
+  Shapes shapes() const;
+  /// The number of samples. Throws InputError if the arrays disagree or one has no axis.
+  int64_t size() const;
+  /// These samples of every array, in this order.
+  Tensors rows(std::span<const int64_t> indices) const;
+  /// Every array, whole.
+  Tensors load() const;
+
+ private:
+  struct Arrays;
+  explicit Dataset(std::shared_ptr<const Arrays> arrays);
+  std::shared_ptr<const Arrays> arrays_;
+};
+
+}  // namespace taut

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "taut/tensor.hpp"
+
+namespace taut {
+
+namespace onnx {
+struct Model;
+}
+
+/// One axis of a declared shape: a size, or the name of a size that may vary ("" if it has none).
+using Dim = std::variant<int64_t, std::string>;
+
+/// An input or output as the model declares it.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  /// Absent when even the rank is unknown.
+  std::optional<std::vector<Dim>> shape;
+};
+
+/// The type alone, such as "f32[batch,784]".
+std::string describe_type(const TensorInfo& info);
+
+/// An ONNX model. It never changes, and copies are cheap.
+class Model {
+ public:
+  /// Maps the file and its external data; weights are read only when they are used. Implicit, so
+  /// that a path can be passed wherever a model is expected.
+  Model(const std::string& path);                        // NOLINT(google-explicit-constructor)
+  Model(const char* path) : Model(std::string(path)) {}  // NOLINT(google-explicit-constructor)
+
+  static Model from_bytes(std::string bytes);
+
+  /// The inputs that the caller must feed; initializers are not among them.
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+
+  /// Writes the model, with external data if it was read with some or is too large for one file.
+  /// A file that is already there is replaced only once the new one is whole.
+  void save(const std::string& path) const;
+  std::string to_bytes() const;
+
+ private:
+  friend struct ModelAccess;
+  explicit Model(std::shared_ptr<const onnx::Model> proto) : proto_(std::move(proto)) {}
+  std::shared_ptr<const onnx::Model> proto_;
+};
+
+/// What Taut does with one of the model's initializers, unless told otherwise.
+struct InitializerInfo {
+  enum class Role : uint8_t { parameter, statistic, constant };
+
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape;
+  Role role = Role::constant;
+  std::string reason;
+};
+
+struct Inspection {
+  /// The version of the default ONNX domain.
+  int64_t opset = 0;
+  std::string producer;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<InitializerInfo> initializers;
+  /// The number of nodes of each op type.
+  std::map<std::string, int64_t> ops;
+  /// The op types that Taut lacks, each with the names of the nodes that use it.
+  std::map<std::string, std::vector<std::string>> unsupported_ops;
+};
+
+/// Describes a model without compiling it.
+Inspection inspect(const Model& model);
+
+}  // namespace taut

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <string>
+#include <string_view>
+
+namespace taut {
+
+/// What one compiled program needs, known before it runs.
+struct Plan {
+  /// The sum of the next four.
+  int64_t total_bytes = 0;
+  int64_t weight_bytes = 0;
+  /// Optimizer state and running statistics.
+  int64_t state_bytes = 0;
+  int64_t constant_bytes = 0;
+  /// The batch, activations, gradients, results and kernel scratch.
+  int64_t arena_bytes = 0;
+  /// The arena's live bytes at their peak; no packing of this order can need less.
+  int64_t lower_bound_bytes = 0;
+
+  /// Kernel calls in one run of the program.
+  int64_t steps = 0;
+  /// Those that use the scalar reference evaluation, and the largest tensor any of them touches.
+  int64_t reference_steps = 0;
+  int64_t largest_reference_bytes = 0;
+  /// Floating-point operations in matrix products and convolutions.
+  int64_t flops = 0;
+};
+
+/// The plan as a table.
+std::string to_string(const Plan& plan);
+std::ostream& operator<<(std::ostream& out, const Plan& plan);
+
+/// Reads a size such as "512MiB", "1.5 GB" or "4096".
+int64_t parse_bytes(std::string_view text);
+/// Writes a size such as "1.50 GiB".
+std::string format_bytes(int64_t bytes);
+
+}  // namespace taut

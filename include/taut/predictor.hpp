@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "taut/model.hpp"
+#include "taut/plan.hpp"
+#include "taut/tensor.hpp"
+
+namespace taut {
+
+struct PredictorOptions {
+  /// Tensors to return beside the model's outputs.
+  std::vector<std::string> fetch;
+  /// A plan whose total_bytes is larger is refused with a BudgetError.
+  std::optional<int64_t> memory;
+  /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+  int threads = 0;
+};
+
+/// Runs a model in evaluation mode. It compiles a program for each set of input shapes it meets.
+/// Calls from several threads take turns.
+class Predictor {
+ public:
+  explicit Predictor(const Model& model, const PredictorOptions& options = {});
+  Predictor(Predictor&&) noexcept;
+  Predictor& operator=(Predictor&&) noexcept;
+  ~Predictor();
+
+  /// What `run` must be given.
+  std::vector<TensorInfo> inputs() const;
+
+  /// The model's outputs and each fetched tensor. Entries that are not inputs are ignored.
+  Tensors run(const Tensors& inputs);
+
+  Plan plan(const Tensors& inputs);
+  /// An input whose declared shape is fixed may be left out.
+  Plan plan(const Shapes& shapes);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace taut

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "taut/builder.hpp"
+#include "taut/data.hpp"
+#include "taut/error.hpp"
+#include "taut/loss.hpp"
+#include "taut/model.hpp"
+#include "taut/optimizer.hpp"
+#include "taut/plan.hpp"
+#include "taut/predictor.hpp"
+#include "taut/tensor.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut {
+
+/// The library's version, such as "0.1.0".
+std::string_view version();
+
+}  // namespace taut
