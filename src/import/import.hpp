@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "formats/onnx.hpp"
+#include "ir/graph.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut {
+
+struct ImportOptions {
+  /// The type of each input that the caller feeds.
+  std::map<std::string, TensorType> inputs;
+  /// Gives the value of an input, or of state, on which a shape or an attribute turns out to
+  /// depend. The graph is then right only for that value.
+  std::function<Tensor(const std::string& name)> read_value;
+  /// The initializers that become state, as weights or statistics. All others become constants.
+  std::map<std::string, Role> state;
+  Mode mode = Mode::as_exported;
+  /// Tensors whose gradient will be asked for. Each is a value of its own, which all of its
+  /// readers read.
+  std::set<std::string> watched;
+};
+
+struct Imported {
+  /// It has no outputs yet. Its updates are the running statistics of the BatchNormalization nodes
+  /// that run in training mode.
+  Graph graph;
+  /// Every tensor of the main graph, by its ONNX name.
+  std::unordered_map<std::string, Value> tensors;
+};
+
+/// Lowers a model onto primitives, for one set of input shapes. An error names the node and the
+/// names and types of its inputs.
+Imported import_model(const onnx::Model& model, const ImportOptions& options);
+
+/// Throws one UnsupportedError that names every op that Taut lacks, and a node that uses each.
+void require_supported(const onnx::Model& model);
+
+/// Makes BatchNormalization and Dropout nodes run in evaluation mode, in any ONNX runtime.
+void switch_to_evaluation(onnx::Model& model);
+
+}  // namespace taut

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// Computes values by the reference evaluation, each at most once and only when it is asked for.
+/// The graph may grow meanwhile.
+class Evaluator {
+ public:
+  /// `read_input` is called for each graph input that a requested value depends on.
+  explicit Evaluator(std::function<Tensor(Value)> read_input)
+      : read_input_(std::move(read_input)) {}
+
+  Tensor operator()(Value value);
+
+ private:
+  std::function<Tensor(Value)> read_input_;
+  std::unordered_map<const Node*, std::vector<Tensor>> results_;
+};
+
+/// An evaluator for `graph`, with one tensor for each of its inputs.
+Evaluator evaluator_for(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// The graph's outputs. Gates are checked; updates are not made.
+std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// Runs a graph as the reference evaluation of the op that owns it.
+void evaluate_region(const Graph& region, const Evaluation& evaluation);
+
+}  // namespace taut

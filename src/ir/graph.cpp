@@ -1,0 +1,83 @@
+#include "ir/graph.hpp"
+
+#include <utility>
+
+namespace taut {
+
+void Value::suggest_name(std::string_view name) const {
+  if (this->name().empty()) node_->names[index_] = name;
+}
+
+Values Node::results() {
+  Values values;
+  for (size_t i = 0; i < types.size(); ++i) values.push_back(result(i));
+  return values;
+}
+
+void Input::evaluate(const Evaluation&) const { fail_internally("an input was evaluated"); }
+
+Graph::Graph(Graph&& other) noexcept { *this = std::move(other); }
+
+Graph& Graph::operator=(Graph&& other) noexcept {
+  outputs = std::move(other.outputs);
+  updates = std::move(other.updates);
+  gates = std::move(other.gates);
+  origin = std::move(other.origin);
+  nodes_ = std::move(other.nodes_);
+  inputs_ = std::move(other.inputs_);
+  for (const auto& node : nodes_) node->graph = this;
+  return *this;
+}
+
+Graph::~Graph() = default;
+
+Value Graph::add_input(std::string_view name, TensorType type, Role role) {
+  const Value input = add(Op(Input{std::move(type), role}), {}).result();
+  input.suggest_name(name);
+  inputs_.push_back(input);
+  return input;
+}
+
+Node& Graph::add(Op op, Values operands) {
+  for (const Value operand : operands) {
+    ensure(operand && &operand.graph() == this, "{} reads a value of another graph", op.name());
+  }
+  Types types = op.infer(types_of(operands));
+  for (const TensorType& type : types) element_count(type.shape);  // Refuses absurd sizes.
+  std::vector<std::string> names(types.size());
+  put_back(std::make_unique<Node>(
+      Node{std::move(op), std::move(operands), std::move(types), std::move(names), origin}));
+  return *nodes_.back();
+}
+
+Values Graph::roots() const {
+  Values roots = gates;
+  for (const Output& output : outputs) roots.push_back(output.value);
+  for (const Update& update : updates) roots.push_back(update.value);
+  return roots;
+}
+
+Graph::Nodes Graph::take_nodes() { return std::exchange(nodes_, {}); }
+
+void Graph::put_back(std::unique_ptr<Node> node) {
+  node->graph = this;
+  node->position = nodes_.size();
+  nodes_.push_back(std::move(node));
+}
+
+OriginScope::OriginScope(Graph& graph, Origin origin)
+    : graph_(graph), previous_(std::exchange(graph.origin, std::move(origin))) {}
+
+OriginScope::OriginScope(Graph& graph, std::string description)
+    : OriginScope(graph, std::make_shared<const std::string>(std::move(description))) {}
+
+OriginScope::~OriginScope() { graph_.origin = std::move(previous_); }
+
+Types types_of(const Values& values) {
+  Types types;
+  types.reserve(values.size());
+  for (const Value value : values) types.push_back(value.type());
+  return types;
+}
+
+}  // namespace taut

@@ -1,0 +1,167 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/op.hpp"
+
+namespace taut {
+
+/// One result of one node. It never changes. A default one is null, and stands for "none".
+class Value {
+ public:
+  Value() = default;
+  Value(Node* node, int index) : node_(node), index_(index) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+  bool operator==(const Value&) const = default;
+
+  Node& node() const { return *node_; }
+  int index() const { return index_; }
+  Graph& graph() const;
+
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return type().rank(); }
+  int64_t size() const { return type().size(); }
+
+  /// For people to read; it may be empty, and need not be unique.
+  const std::string& name() const;
+  /// Gives it this name unless it has one.
+  void suggest_name(std::string_view name) const;
+
+  /// The primitive that made it, or null if another did.
+  template <class Primitive>
+  const Primitive* defined_by() const;
+  /// An operand of the node that made it.
+  Value operand(size_t index) const;
+
+ private:
+  Node* node_ = nullptr;
+  int index_ = 0;
+};
+
+/// What a node stands for in the user's terms, such as `Gemm node "head/fc"`. May be null.
+using Origin = std::shared_ptr<const std::string>;
+
+struct Node {
+  Op op;
+  Values operands;
+  Types types;
+  std::vector<std::string> names;
+  Origin origin;
+  Graph* graph = nullptr;
+  /// Its place in the graph's list of nodes.
+  size_t position = 0;
+
+  Value result(size_t index = 0) { return {this, static_cast<int>(index)}; }
+  Values results();
+};
+
+/// Data is fed for each run. The other roles are state, which is found by name and outlives a run.
+enum class Role : uint8_t { data, weight, statistic, optimizer_state };
+
+/// The op of a graph's inputs.
+struct Input {
+  static constexpr std::string_view name = "input";
+  TensorType type;
+  Role role = Role::data;
+
+  TensorType infer() const { return type; }
+  void evaluate(const Evaluation&) const;
+};
+
+struct Output {
+  std::string name;
+  Value value;
+};
+
+/// After a run, the input `state` holds `value`.
+struct Update {
+  Value state;
+  Value value;
+};
+
+/// Nodes in an order in which each follows its operands, and the values that leave the graph.
+class Graph {
+ public:
+  using Nodes = std::vector<std::unique_ptr<Node>>;
+
+  Graph() = default;
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&& other) noexcept;
+  ~Graph();
+
+  Value add_input(std::string_view name, TensorType type, Role role = Role::data);
+  /// Appends a node with the current origin. Throws if the op's type rule refuses the operands.
+  Node& add(Op op, Values operands);
+
+  const Nodes& nodes() const { return nodes_; }
+  const Values& inputs() const { return inputs_; }
+  /// The outputs, the new values of state, and the gates.
+  Values roots() const;
+
+  /// For passes, which take all nodes out and put back those that stay.
+  Nodes take_nodes();
+  void put_back(std::unique_ptr<Node> node);
+
+  std::vector<Output> outputs;
+  std::vector<Update> updates;
+  /// Checks that must all have passed before any state is written.
+  Values gates;
+  /// Given to each new node.
+  Origin origin;
+
+ private:
+  Nodes nodes_;
+  Values inputs_;
+};
+
+/// Sets a graph's origin until the end of the scope.
+class OriginScope {
+ public:
+  OriginScope(Graph& graph, Origin origin);
+  OriginScope(Graph& graph, std::string description);
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+  ~OriginScope();
+
+ private:
+  Graph& graph_;
+  Origin previous_;
+};
+
+inline Graph& Value::graph() const { return *node_->graph; }
+inline const TensorType& Value::type() const { return node_->types[index_]; }
+inline const std::string& Value::name() const { return node_->names[index_]; }
+inline Value Value::operand(size_t index) const { return node_->operands[index]; }
+template <class Primitive>
+const Primitive* Value::defined_by() const {
+  return node_->op.as<Primitive>();
+}
+
+Types types_of(const Values& values);
+
+/// Adds a node to the graph of its operands.
+template <class Primitive>
+Values emit_all(Primitive primitive, const Values& operands) {
+  return operands.front().graph().add(Op(std::move(primitive)), operands).results();
+}
+
+template <class Primitive, class... Rest>
+Value emit(Primitive primitive, Value first, Rest... rest) {
+  return first.graph().add(Op(std::move(primitive)), {first, rest...}).result();
+}
+
+}  // namespace taut
+
+template <>
+struct std::hash<taut::Value> {
+  size_t operator()(const taut::Value& value) const noexcept {
+    return std::hash<const void*>{}(&value.node()) + value.index();
+  }
+};

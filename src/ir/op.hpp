@@ -1,0 +1,161 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/elements.hpp"
+#include "base/errors.hpp"
+#include "base/types.hpp"
+
+namespace taut {
+
+class Backward;
+class Graph;
+struct Node;
+class Value;
+
+using Types = std::vector<TensorType>;
+using Values = std::vector<Value>;
+/// One for each operand; null, or left off the end, where there is none.
+using Gradients = Values;
+/// A graph that an op owns. It captures nothing: all that it reads is among its inputs.
+using Region = std::shared_ptr<const Graph>;
+
+/// An attribute of a primitive, through which it is printed, parsed and compared.
+struct Field {
+  std::string_view name;
+  std::variant<bool*, int*, int64_t*, double*, std::string*, Ints*, DType*, Tensor*, Region*> value;
+};
+using Fields = std::vector<Field>;
+
+/// A dense row-major operand or result of a reference evaluation.
+template <class Access>
+struct Dense : Access {
+  const TensorType* type;
+
+  const Shape& shape() const { return type->shape; }
+  int64_t size() const { return type->size(); }
+};
+using In = Dense<Elements>;
+using Out = Dense<MutableElements>;
+
+struct Evaluation {
+  std::span<const In> in;
+  /// Uninitialised, and never in the memory of an operand.
+  std::span<const Out> out;
+};
+
+/// Holds any primitive. A primitive is a plain struct with
+///
+///   name                          its word in the text form
+///   Fields fields()               if it has attributes
+///   infer(operand types...)       its result's type, or Types for several; throws on misuse
+///   gradient(const Backward&)     if it can be differentiated
+///   evaluate(const Evaluation&)   plain scalar code for every element type
+class Op {
+ public:
+  template <class Primitive>
+  requires(!std::is_same_v<Primitive, Op>) explicit Op(Primitive primitive)
+      : self_(std::make_shared<Holder<Primitive>>(std::move(primitive))), tag_(&tag<Primitive>) {}
+
+  /// Null if it holds another primitive.
+  template <class Primitive>
+  const Primitive* as() const {
+    return tag_ == &tag<Primitive> ? static_cast<const Primitive*>(self_->address()) : nullptr;
+  }
+
+  std::string_view name() const { return self_->name(); }
+  /// For reading only, since copies of an op share them.
+  Fields fields() const { return self_->fields(); }
+  /// A copy whose fields `edit` has set.
+  Op edited(const std::function<void(const Fields&)>& edit) const;
+  std::vector<Region> regions() const;
+
+  Types infer(const Types& operands) const { return self_->infer(operands); }
+  Gradients gradient(const Backward& backward) const;
+  void evaluate(const Evaluation& evaluation) const { self_->evaluate(evaluation); }
+
+  bool operator==(const Op& other) const;
+  size_t hash() const;
+
+ private:
+  struct Interface {
+    virtual ~Interface() = default;
+    virtual const void* address() const = 0;
+    virtual std::shared_ptr<Interface> clone() const = 0;
+    virtual std::string_view name() const = 0;
+    virtual Fields fields() = 0;
+    virtual Types infer(const Types& operands) const = 0;
+    /// False if the primitive has no rule.
+    virtual bool gradient(const Backward& backward, Gradients& result) const = 0;
+    virtual void evaluate(const Evaluation& evaluation) const = 0;
+  };
+
+  template <class Primitive>
+  struct Holder;
+
+  // Only its address matters. Not const, so that no linker folds two of them into one.
+  template <class Primitive>
+  static inline char tag = 0;
+
+  std::shared_ptr<Interface> self_;
+  const char* tag_;
+};
+
+template <class Primitive>
+struct Op::Holder final : Interface {
+  Primitive primitive;
+
+  explicit Holder(Primitive held) : primitive(std::move(held)) {}
+
+  const void* address() const override { return &primitive; }
+  std::shared_ptr<Interface> clone() const override { return std::make_shared<Holder>(primitive); }
+  void evaluate(const Evaluation& evaluation) const override { primitive.evaluate(evaluation); }
+  Types infer(const Types& operands) const override { return apply(&Primitive::infer, operands); }
+
+  std::string_view name() const override {
+    if constexpr (requires { primitive.name(); }) {
+      return primitive.name();
+    } else {
+      return Primitive::name;
+    }
+  }
+
+  Fields fields() override {
+    if constexpr (requires { primitive.fields(); }) {
+      return primitive.fields();
+    } else {
+      return {};
+    }
+  }
+
+  bool gradient(const Backward& backward, Gradients& result) const override {
+    constexpr bool has_rule = requires { &Primitive::gradient; };
+    if constexpr (has_rule) result = primitive.gradient(backward);
+    return has_rule;
+  }
+
+  // Lets a type rule name its operands, and checks their number for it.
+  template <class Result, class... Operands>
+  Types apply(Result (Primitive::*rule)(const Operands&...) const, const Types& operands) const {
+    if constexpr ((std::is_same_v<Operands, Types> && ...) && sizeof...(Operands) == 1) {
+      return {(primitive.*rule)(operands)};
+    } else {
+      require(operands.size() == sizeof...(Operands), "{} takes {} operands, not {}", name(),
+              sizeof...(Operands), operands.size());
+      return [&]<size_t... i>(std::index_sequence<i...>) {
+        return Types{(primitive.*rule)(operands[i]...)};
+      }
+      (std::index_sequence_for<Operands...>{});
+    }
+  }
+};
+
+}  // namespace taut

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ir/graph.hpp"
+
+// The text form:
+//
+//   graph(%x: f32[2,3], weight %w: f32[2,3]) {
+//     %two = constant value=f32[]{2} : f32[]
+//     %y, %z = map %x, %w body=graph(%a: f32[], %b: f32[]) {
+//       ...
+//     } : f32[2,3], f32[2,3]
+//     gate %y
+//     update %w = %z
+//     return %y, %z as "loss"
+//   }
+//
+// A name with other characters than letters, digits, "_" and "." is quoted: %"a/b". "#" starts a
+// comment. Origins are not part of the text.
+
+namespace taut {
+
+/// In the order of Role. "data" is left out of the text.
+inline constexpr std::array<std::string_view, 4> role_names = {"data", "weight", "statistic",
+                                                               "optimizer_state"};
+
+std::string print(const Graph& graph);
+
+/// Reads what `print` writes. `primitives` holds one op for each name that may occur; attributes
+/// that the text leaves out keep that op's values. Throws a ModelError that gives the line.
+Graph parse(std::string_view text, std::span<const Op> primitives);
+
+}  // namespace taut

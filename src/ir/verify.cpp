@@ -1,0 +1,70 @@
+#include "ir/verify.hpp"
+
+#include <unordered_set>
+
+namespace taut {
+namespace {
+
+void verify_state(const Graph& graph) {
+  std::unordered_set<std::string> names;
+  for (const Value input : graph.inputs()) {
+    ensure(input.defined_by<Input>()->role == Role::data || names.insert(input.name()).second,
+           "two pieces of state are named \"{}\"", input.name());
+  }
+  std::unordered_set<Value> updated;
+  for (const auto& [state, value] : graph.updates) {
+    const Input* input = state.defined_by<Input>();
+    ensure(input && input->role != Role::data, "\"{}\" is updated, but is not state", state.name());
+    ensure(updated.insert(state).second, "\"{}\" is updated twice", state.name());
+    ensure(state.type() == value.type(), "\"{}\" is {}, but its update is {}", state.name(),
+           state.type(), value.type());
+  }
+}
+
+void verify_types(const Node& node) {
+  Types inferred;
+  try {
+    inferred = node.op.infer(types_of(node.operands));
+  } catch (const Error& error) {
+    fail_internally(fmt::format("node {} ({}): {}", node.position, node.op.name(), error.what()));
+  }
+  ensure(inferred == node.types, "node {} ({}) has other types than its rule gives", node.position,
+         node.op.name());
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  // Membership is tested by address, since a faulty operand may point to a node that is gone.
+  std::unordered_set<const Node*> defined;
+  const auto is_defined = [&](Value value) {
+    return value && defined.contains(&value.node()) &&
+           value.index() < std::ssize(value.node().types);
+  };
+
+  size_t input_nodes = 0;
+  for (const auto& node : graph.nodes()) {
+    ensure(node->graph == &graph && node->position == defined.size(), "node {} ({}) is misplaced",
+           defined.size(), node->op.name());
+    for (const Value operand : node->operands) {
+      ensure(is_defined(operand), "node {} ({}) reads a value that is not defined before it",
+             node->position, node->op.name());
+    }
+    verify_types(*node);
+    for (const Region& region : node->op.regions()) {
+      ensure(region->updates.empty() && region->gates.empty(), "the region of {} has state",
+             node->op.name());
+      verify(*region);
+    }
+    input_nodes += node->op.as<Input>() != nullptr;
+    defined.insert(node.get());
+  }
+
+  ensure(input_nodes == graph.inputs().size(), "the graph lists {} inputs, but has {}",
+         graph.inputs().size(), input_nodes);
+  for (const Value input : graph.inputs()) ensure(is_defined(input), "an input is not defined");
+  for (const Value root : graph.roots()) ensure(is_defined(root), "a result is not defined");
+  verify_state(graph);
+}
+
+}  // namespace taut

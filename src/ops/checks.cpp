@@ -1,0 +1,70 @@
+#include "ops/checks.hpp"
+
+#include <cmath>
+
+#include "ops/elementwise.hpp"
+#include "ops/rules.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+
+TensorType CheckIndex::infer(const TensorType& indices) const {
+  require(is_integer(indices.dtype), "\"{}\" must hold integers, but is {}", subject, indices);
+  return {DType::i64, indices.shape};
+}
+
+void CheckIndex::evaluate(const Evaluation& op) const {
+  const In& indices = op.in[0];
+  const int64_t lowest = is_label || is_unsigned(indices.dtype()) ? 0 : -size;
+  for (int64_t i = 0, count = indices.size(); i < count; ++i) {
+    const int64_t index = indices.integer(i);
+    if (index < lowest || index >= size) {
+      require<InputError>(!is_label,
+                          "\"{}\" holds the label {}, which is out of range: the model has {} "
+                          "classes, 0 to {}",
+                          subject, index, size, size - 1);
+      fail<InputError>("\"{}\" holds the index {}, which is out of range for {} entries", subject,
+                       index, size);
+    }
+    op.out[0].set_integer(i, index < 0 ? index + size : index);
+  }
+}
+
+TensorType CheckFinite::infer(const TensorType& x) const {
+  require_float(x);
+  return x;
+}
+
+void CheckFinite::evaluate(const Evaluation& op) const {
+  for (int64_t i = 0, count = op.in[0].size(); i < count; ++i) {
+    const double value = op.in[0].real(i);
+    require<InputError>(std::isfinite(value),
+                        "{} is {}, so no weight was changed\n  hint: look for NaN or infinity in "
+                        "the data, or lower the learning rate.",
+                        subject, std::isnan(value) ? "NaN" : "infinite");
+  }
+  copy_elements(op.in[0], op.out[0]);
+}
+
+std::string user_name(Value x) {
+  std::string nearest = x.name();
+  while (is_view(x.node().op) || x.defined_by<Cast>()) {
+    x = x.operand(0);
+    if (nearest.empty()) nearest = x.name();
+  }
+  return x.defined_by<Input>() ? x.name() : nearest;
+}
+
+Value check_index(Value indices, int64_t size) {
+  return emit(CheckIndex{size, false, user_name(indices)}, indices);
+}
+
+Value check_labels(Value labels, int64_t classes, std::string subject) {
+  return emit(CheckIndex{classes, true, std::move(subject)}, labels);
+}
+
+Value check_finite(Value x, std::string subject) {
+  return emit(CheckFinite{std::move(subject)}, x);
+}
+
+}  // namespace taut

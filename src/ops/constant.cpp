@@ -1,0 +1,34 @@
+#include "ops/constant.hpp"
+
+#include <algorithm>
+
+#include "ops/shape.hpp"
+
+namespace taut {
+
+void Constant::evaluate(const Evaluation& op) const {
+  std::copy_n(Elements(value).address(), value.byte_size(), op.out[0].address());
+}
+
+Value constant(Graph& graph, Tensor value) {
+  return graph.add(Op(Constant{std::move(value)}), {}).result();
+}
+
+Value full(Graph& graph, const TensorType& type, double number) {
+  return broadcast_to(constant(graph, scalar_tensor(type.dtype, number)), type.shape);
+}
+
+Value full_like(Value x, double number) { return full(x.graph(), x.type(), number); }
+
+Value uniform_source(Value x) {
+  if (x.defined_by<Broadcast>()) x = x.operand(0);
+  return x.defined_by<Constant>() && x.size() == 1 ? x : Value();
+}
+
+std::optional<double> uniform_value(Value x) {
+  const Value source = uniform_source(x);
+  if (!source) return std::nullopt;
+  return source.defined_by<Constant>()->value.item();
+}
+
+}  // namespace taut

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+struct Constant {
+  static constexpr std::string_view name = "constant";
+  Tensor value;
+
+  Fields fields() { return {{"value", &value}}; }
+  TensorType infer() const { return type_of(value); }
+  void evaluate(const Evaluation& op) const;
+};
+
+Value constant(Graph& graph, Tensor value);
+/// One number everywhere. It takes no memory, being a broadcast scalar.
+Value full(Graph& graph, const TensorType& type, double number);
+Value full_like(Value x, double number);
+
+/// The scalar constant that `x` is, or is a broadcast of; null if there is none.
+Value uniform_source(Value x);
+std::optional<double> uniform_value(Value x);
+
+}  // namespace taut

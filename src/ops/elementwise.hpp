@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+enum class Function : uint8_t {
+  // One operand.
+  neg,
+  abs,
+  sign,
+  floor,
+  ceil,
+  round,
+  relu,
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  tanh,
+  sigmoid,
+  erf,
+  sin,
+  cos,
+  is_nan,
+  logical_not,
+  // Two.
+  add,
+  sub,
+  mul,
+  div,
+  rem,
+  pow,
+  max,
+  min,
+  equal,
+  less,
+  less_equal,
+  logical_and,
+  logical_or,
+  // Three.
+  select,
+};
+inline constexpr int function_count = static_cast<int>(Function::select) + 1;
+
+/// A function of the operands' elements. All operands have one shape.
+struct Elementwise {
+  Function function;
+
+  std::string_view name() const;
+  TensorType infer(const Types& operands) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+
+  /// The result for floating-point or boolean operands; those it lacks are ignored.
+  double apply(double a, double b, double c) const;
+};
+
+/// Floating-point values are truncated on their way to an integer type.
+struct Cast {
+  static constexpr std::string_view name = "cast";
+  DType to = DType::f32;
+
+  Fields fields() { return {{"to", &to}}; }
+  TensorType infer(const TensorType& x) const { return {to, x.shape}; }
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// An operand that may be a plain number, which takes the element type of the other operands.
+struct Term {
+  Term(Value given) : value(given) {}    // NOLINT(google-explicit-constructor)
+  Term(double given) : number(given) {}  // NOLINT(google-explicit-constructor)
+
+  Value value;
+  double number = 0;
+};
+
+/// Broadcasts the operands together, as NumPy does. At least one must be a Value.
+Value elementwise(Function function, const std::vector<Term>& operands);
+Value cast(Value x, DType to);
+
+inline Value operator-(Value x) { return elementwise(Function::neg, {x}); }
+inline Value abs(Value x) { return elementwise(Function::abs, {x}); }
+inline Value sign(Value x) { return elementwise(Function::sign, {x}); }
+inline Value relu(Value x) { return elementwise(Function::relu, {x}); }
+inline Value sqrt(Value x) { return elementwise(Function::sqrt, {x}); }
+inline Value exp(Value x) { return elementwise(Function::exp, {x}); }
+inline Value expm1(Value x) { return elementwise(Function::expm1, {x}); }
+inline Value log(Value x) { return elementwise(Function::log, {x}); }
+inline Value log1p(Value x) { return elementwise(Function::log1p, {x}); }
+inline Value tanh(Value x) { return elementwise(Function::tanh, {x}); }
+inline Value sigmoid(Value x) { return elementwise(Function::sigmoid, {x}); }
+inline Value erf(Value x) { return elementwise(Function::erf, {x}); }
+inline Value sin(Value x) { return elementwise(Function::sin, {x}); }
+inline Value cos(Value x) { return elementwise(Function::cos, {x}); }
+inline Value logical_not(Value x) { return elementwise(Function::logical_not, {x}); }
+
+inline Value operator+(Term a, Term b) { return elementwise(Function::add, {a, b}); }
+inline Value operator-(Term a, Term b) { return elementwise(Function::sub, {a, b}); }
+inline Value operator*(Term a, Term b) { return elementwise(Function::mul, {a, b}); }
+inline Value operator/(Term a, Term b) { return elementwise(Function::div, {a, b}); }
+inline Value pow(Term a, Term b) { return elementwise(Function::pow, {a, b}); }
+inline Value maximum(Term a, Term b) { return elementwise(Function::max, {a, b}); }
+inline Value minimum(Term a, Term b) { return elementwise(Function::min, {a, b}); }
+inline Value equal(Term a, Term b) { return elementwise(Function::equal, {a, b}); }
+inline Value less(Term a, Term b) { return elementwise(Function::less, {a, b}); }
+inline Value less_equal(Term a, Term b) { return elementwise(Function::less_equal, {a, b}); }
+inline Value logical_and(Value a, Value b) { return elementwise(Function::logical_and, {a, b}); }
+inline Value logical_or(Value a, Value b) { return elementwise(Function::logical_or, {a, b}); }
+
+inline Value select(Value condition, Term then, Term otherwise) {
+  return elementwise(Function::select, {condition, then, otherwise});
+}
+
+}  // namespace taut

@@ -1,0 +1,65 @@
+#include "ops/losses.hpp"
+
+#include "ops/checks.hpp"
+#include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
+#include "ops/reduce.hpp"
+#include "ops/rules.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+namespace {
+
+/// The loss at each label is `baseline` minus the label's score.
+LabelLosses below(Term baseline, Value scores, Value labels, const LabelOptions& options) {
+  require_float(scores.type());
+  require_axis(scores.type(), options.axis);
+  const std::string name = user_name(labels);
+  const int64_t classes = scores.shape()[options.axis];
+  Shape column = scores.shape(), shape = scores.shape();
+  column[options.axis] = 1;
+  shape.erase(shape.begin() + options.axis);
+  require<InputError>(is_integer(labels.dtype()) && labels.shape() == shape,
+                      "the labels \"{}\" must be integers of shape {}, one for each row of {} "
+                      "scores in {}, but are {}",
+                      name, to_string(shape), classes, scores.type(), labels.type());
+
+  Graph& graph = scores.graph();
+  labels = cast(labels, DType::i64);
+  const Value ignored =
+      options.ignore_index ? equal(labels, constant(graph, Tensor({}, Ints{*options.ignore_index})))
+                           : full(graph, {DType::boolean, shape}, 0);
+  const Value indices = check_labels(select(ignored, 0, labels), classes, name);
+
+  Value weights = full(graph, {scores.dtype(), shape}, 1);
+  if (options.class_weights) {
+    require_type(options.class_weights.type(), {scores.dtype(), {classes}}, "the class weights");
+    weights = gather(options.class_weights, indices, 0);
+  }
+  const Value score = gather_elements(scores, reshape(indices, column), options.axis);
+  // Selected rather than multiplied by 0, since an ignored row may hold infinities.
+  return {select(ignored, 0, weights * reshape(baseline - score, shape)),
+          select(ignored, 0, weights)};
+}
+
+}  // namespace
+
+Value LabelLosses::total() const { return sum_to(losses, {}); }
+
+Value LabelLosses::mean() const {
+  const Value weight = sum_to(weights, {});
+  return total() / select(equal(weight, 0), 1, weight);
+}
+
+LabelLosses negative_log_likelihood(Value log_probabilities, Value labels,
+                                    const LabelOptions& options) {
+  return below(0, log_probabilities, labels, options);
+}
+
+// The log-probabilities are never made, and the gradient can overwrite the logits.
+LabelLosses cross_entropy(Value logits, Value labels, const LabelOptions& options) {
+  return below(reduce(Reduction::log_sum_exp, logits, {options.axis}), logits, labels, options);
+}
+
+}  // namespace taut

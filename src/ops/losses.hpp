@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ir/graph.hpp"
+
+// Classification losses as functions over primitives, for ONNX's loss ops and Taut's own.
+
+namespace taut {
+
+struct LabelOptions {
+  /// The axis of the scores that holds the classes. The labels have the other axes.
+  int axis = 1;
+  std::optional<int64_t> ignore_index;
+  /// One for each class, or null.
+  Value class_weights;
+};
+
+/// Both are shaped like the labels, and are 0 where a label is ignored.
+struct LabelLosses {
+  /// Already multiplied by the weights.
+  Value losses;
+  Value weights;
+
+  Value total() const;
+  /// 0 if every label is ignored.
+  Value mean() const;
+};
+
+LabelLosses negative_log_likelihood(Value log_probabilities, Value labels,
+                                    const LabelOptions& options);
+LabelLosses cross_entropy(Value logits, Value labels, const LabelOptions& options);
+
+}  // namespace taut

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// An identity that only autodiff cares about. No rewrite looks through it, so a gradient can be
+/// asked for at this very value.
+struct Marker {
+  static constexpr std::string_view name = "marker";
+  bool stops_gradient = false;
+
+  Fields fields() { return {{"stops_gradient", &stops_gradient}}; }
+  TensorType infer(const TensorType& x) const { return x; }
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// x, as a constant to autodiff.
+Value stop_gradient(Value x);
+/// x, kept as a value of its own until autodiff has run.
+Value watch(Value x);
+
+}  // namespace taut

@@ -1,0 +1,50 @@
+#include "ops/primitives.hpp"
+
+#include "ir/text.hpp"
+#include "ops/checks.hpp"
+#include "ops/constant.hpp"
+#include "ops/conv.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
+#include "ops/markers.hpp"
+#include "ops/matmul.hpp"
+#include "ops/norm.hpp"
+#include "ops/pool.hpp"
+#include "ops/reduce.hpp"
+#include "ops/regions.hpp"
+#include "ops/shape.hpp"
+#include "ops/softmax.hpp"
+
+namespace taut {
+namespace {
+
+template <class... Primitives>
+std::vector<Op> one_of_each() {
+  return {Op(Primitives{})...};
+}
+
+std::vector<Op> list_primitives() {
+  std::vector<Op> ops =
+      one_of_each<Constant, Cast, Reshape, Transpose, Broadcast, Slice, Pad, Concat, ArgMax, Gather,
+                  ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
+                  MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
+                  SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map>();
+  for (int i = 0; i < function_count; ++i) ops.emplace_back(Elementwise{static_cast<Function>(i)});
+  for (int i = 0; i < reduction_count; ++i) ops.emplace_back(Reduce{static_cast<Reduction>(i)});
+  for (int i = 0; i < norm_kind_count; ++i) {
+    ops.emplace_back(Norm{static_cast<NormKind>(i)});
+    ops.emplace_back(NormGradient{{static_cast<NormKind>(i)}});
+  }
+  return ops;
+}
+
+}  // namespace
+
+const std::vector<Op>& all_primitives() {
+  static const std::vector<Op> primitives = list_primitives();
+  return primitives;
+}
+
+Graph parse(std::string_view text) { return parse(text, all_primitives()); }
+
+}  // namespace taut

@@ -1,0 +1,106 @@
+#include "ops/regions.hpp"
+
+#include <algorithm>
+
+#include "ir/evaluate.hpp"
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/rules.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+namespace {
+
+Types result_types(const Region& body, const Types& operands) {
+  require(body != nullptr, "the body is missing");
+  require(operands == types_of(body->inputs()), "the operands do not match the body's inputs");
+  Types results;
+  for (const Output& output : body->outputs) results.push_back(output.value.type());
+  return results;
+}
+
+/// Differentiates a second copy of a body, which `spell_out` emits. So only the op's operands and
+/// results are kept for the backward pass, and what lies between them is computed again.
+Gradients by_recomputing(const Backward& op, const std::function<Values()>& spell_out) {
+  const Graph::Nodes& nodes = op.output().graph().nodes();
+  const size_t first = nodes.size();
+  const Values copies = spell_out();
+  const size_t first_backward = nodes.size();
+  Gradients gradients = op.through(first, copies);
+
+  for (size_t i = first_backward; i < nodes.size(); ++i) {
+    for (size_t result = 0; result < copies.size(); ++result) {
+      std::replace(nodes[i]->operands.begin(), nodes[i]->operands.end(), copies[result],
+                   op.output(result));
+    }
+  }
+  return gradients;
+}
+
+}  // namespace
+
+Types Call::infer(const Types& operands) const { return result_types(body, operands); }
+
+Gradients Call::gradient(const Backward& op) const {
+  return by_recomputing(op, [&] { return inline_region(op.output().graph(), *body, op.inputs()); });
+}
+
+void Call::evaluate(const Evaluation& op) const { evaluate_region(*body, op); }
+
+Types Map::infer(const Types& operands) const {
+  require(!operands.empty(), "a map needs an operand");
+  const Shape& shape = operands[0].shape;
+  Types scalars;
+  for (const TensorType& operand : operands) {
+    require_type(operand, {operand.dtype, shape}, "each operand");
+    scalars.push_back({operand.dtype, {}});
+  }
+  Types results = result_types(body, scalars);
+  for (const auto& node : body->nodes()) {
+    const Op& op = node->op;
+    require(op.as<Input>() || op.as<Elementwise>() || op.as<Cast>() ||
+                (op.as<Constant>() && node->types[0].rank() == 0),
+            "this {} cannot be part of a map", op.name());
+  }
+  for (TensorType& result : results) result.shape = shape;
+  return results;
+}
+
+Values Map::expand(const Values& operands) const {
+  Graph& graph = operands[0].graph();
+  return inline_region(graph, *body, operands, [&](const Node& node, const Values& arguments) {
+    return Values{broadcast_to(graph.add(node.op, arguments).result(), operands[0].shape())};
+  });
+}
+
+Gradients Map::gradient(const Backward& op) const {
+  return by_recomputing(op, [&] { return expand(op.inputs()); });
+}
+
+void Map::evaluate(const Evaluation& op) const {
+  Graph whole;
+  for (const In& operand : op.in) whole.add_input("", *operand.type);
+  for (const Value result : expand(whole.inputs())) whole.outputs.push_back({"", result});
+  evaluate_region(whole, op);
+}
+
+Values call(Graph& graph, const Region& body, const Values& operands) {
+  return graph.add(Op(Call{body}), operands).results();
+}
+
+Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {
+  Graph body;
+  Shape shape;
+  for (const Value operand : operands) {
+    body.add_input("", {operand.dtype(), {}});
+    shape = broadcast_shapes(shape, operand.shape());
+  }
+  for (const Value result : formula(body.inputs())) body.outputs.push_back({"", result});
+
+  Values stretched;
+  for (const Value operand : operands) stretched.push_back(broadcast_to(operand, shape));
+  return emit_all(Map{std::make_shared<Graph>(std::move(body))}, stretched);
+}
+
+}  // namespace taut

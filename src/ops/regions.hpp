@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.hpp"
+
+// Primitives that own a graph.
+
+namespace taut {
+
+/// Runs `body` on the operands.
+struct Call {
+  static constexpr std::string_view name = "call";
+  Region body;
+
+  Fields fields() { return {{"body", &body}}; }
+  Types infer(const Types& operands) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// Runs `body` once for each element, in one pass over memory. The operands have one shape; the
+/// body has scalars for them, and holds only Elementwise, Cast and Constant nodes.
+struct Map {
+  static constexpr std::string_view name = "map";
+  Region body;
+
+  Fields fields() { return {{"body", &body}}; }
+  Types infer(const Types& operands) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+
+  /// Spells the body out as nodes of the operands' graph.
+  Values expand(const Values& operands) const;
+};
+
+Values call(Graph& graph, const Region& body, const Values& operands);
+
+/// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.
+Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
+
+}  // namespace taut

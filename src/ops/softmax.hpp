@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// y = exp(x) / sum(exp(x)) along `axis`.
+struct Softmax {
+  static constexpr std::string_view name = "softmax";
+  int axis = 0;
+
+  Fields fields() { return {{"axis", &axis}}; }
+  TensorType infer(const TensorType& x) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// (y, dy) -> y * (dy - sum(dy * y)). It uses y rather than x, so x can be overwritten.
+struct SoftmaxGradient {
+  static constexpr std::string_view name = "softmax_gradient";
+  int axis = 0;
+
+  Fields fields() { return {{"axis", &axis}}; }
+  TensorType infer(const TensorType& y, const TensorType& dy) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+Value softmax(Value x, int axis);
+Value log_softmax(Value x, int axis);
+
+}  // namespace taut

@@ -1,0 +1,73 @@
+#include "ops/window.hpp"
+
+namespace taut {
+
+Fields Window::fields(const Fields& more) {
+  Fields all = {{"size", &size},
+                {"strides", &strides},
+                {"dilations", &dilations},
+                {"pads_before", &pads_before},
+                {"pads_after", &pads_after}};
+  all.insert(all.end(), more.begin(), more.end());
+  return all;
+}
+
+Shape Window::output_shape(const Shape& input, int64_t channels) const {
+  const size_t rank = size.size();
+  require(rank > 0 && input.size() == rank + 2,
+          "a window of {} needs an input with a batch axis, a channel axis and {} more, but it has "
+          "the shape {}",
+          to_string(size), rank, to_string(input));
+  const auto require_each = [&](const Ints& values, int64_t least, std::string_view what) {
+    require(values.size() == rank, "there must be {} {}, not {}", rank, what, to_string(values));
+    for (const int64_t value : values) {
+      require(least <= value && value <= INT32_MAX, "the {} {} are out of range", what,
+              to_string(values));
+    }
+  };
+  require_each(size, 1, "window sizes");
+  require_each(strides, 1, "strides");
+  require_each(dilations, 1, "dilations");
+  require_each(pads_before, 0, "pads");
+  require_each(pads_after, 0, "pads");
+
+  Shape output = {input[0], channels};
+  for (size_t i = 0; i < rank; ++i) {
+    const int64_t padded = pads_before[i] + input[i + 2] + pads_after[i];
+    const int64_t span = (size[i] - 1) * dilations[i] + 1;
+    require(span <= padded, "the window spans {} along axis {}, but the padded input only {}", span,
+            i + 2, padded);
+    output.push_back((padded - span) / strides[i] + 1);
+  }
+  return output;
+}
+
+std::vector<std::vector<Window::Tap>> Window::taps(const Shape& input) const {
+  const Shape output = output_shape(input, 1);
+  // Axis by axis: each position and tap so far is combined with each along the next axis.
+  std::vector<std::vector<Tap>> positions = {{{0, 0}}};
+  for (size_t i = 0; i < size.size(); ++i) {
+    std::vector<std::vector<Tap>> extended;
+    for (const std::vector<Tap>& outer : positions) {
+      for (int64_t position = 0; position < output[i + 2]; ++position) {
+        std::vector<Tap>& taps = extended.emplace_back();
+        for (const Tap& tap : outer) {
+          for (int64_t k = 0; k < size[i]; ++k) {
+            const int64_t at = position * strides[i] + k * dilations[i] - pads_before[i];
+            if (at < 0 || at >= input[i + 2]) continue;
+            taps.push_back({tap.offset * size[i] + k, tap.input * input[i + 2] + at});
+          }
+        }
+      }
+    }
+    positions = std::move(extended);
+  }
+  return positions;
+}
+
+Shape spatial_axes(const Shape& shape) {
+  require(shape.size() >= 2, "the shape {} has no channel axis", to_string(shape));
+  return {shape.begin() + 2, shape.end()};
+}
+
+}  // namespace taut

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// Appends the backward pass to the graph, and returns the gradient of the scalar `loss` with
+/// respect to each of `variables`: null for one that the loss does not depend on. Variables may be
+/// any floating-point values, also ones that depend on each other.
+Gradients differentiate(Value loss, const Values& variables);
+
+}  // namespace taut
