@@ -18,6 +18,10 @@ Tensors load_tensors(const std::string& path);
 /// already there is replaced only once the new one is whole.
 void save_tensors(const std::string& path, const Tensors& tensors);
 
+/// Throws the Error that saving a model or tensors to `path` would, and leaves nothing behind. Call
+/// it before a long job, which would otherwise learn only at its end that it cannot save.
+void check_writable(const std::string& path);
+
 /// Named arrays whose samples lie along axis 0. Files are read as rows are asked for, never whole.
 class Dataset {
  public:
