@@ -12,6 +12,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/mapped_file.hpp"
 #include "taut/model.hpp"
 #include "taut/tensor.hpp"
 
@@ -86,7 +87,7 @@ struct Attribute {
                              std::vector<Initializer>, std::vector<Graph>>;
 
   std::string name;
-  Value value;
+  Value value = Other{};
   std::string unknown;
 };
 
@@ -153,6 +154,11 @@ struct Model {
   /// The file it was read from, for errors; "" if there is none.
   std::string path;
   bool has_external_data = false;
+  /// The files that its tensors are views of.
+  std::vector<std::shared_ptr<const MappedFile>> files;
+
+  /// Takes the weights that were read from `files` out of resident memory. They stay valid.
+  void release_pages() const;
 };
 
 /// Maps the file and its external data. Raw and external tensors are views of those mappings.

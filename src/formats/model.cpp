@@ -1,0 +1,50 @@
+#include "taut/model.hpp"
+
+#include <set>
+
+#include "base/types.hpp"
+#include "formats/onnx.hpp"
+
+namespace taut {
+
+std::string describe_type(const TensorInfo& info) {
+  if (!info.shape) return fmt::format("{}[...]", info.dtype);
+  std::string axes;
+  for (const Dim& dim : *info.shape) {
+    if (!axes.empty()) axes += ',';
+    const auto* name = std::get_if<std::string>(&dim);
+    axes += !name ? std::to_string(std::get<int64_t>(dim)) : name->empty() ? "?" : *name;
+  }
+  return fmt::format("{}[{}]", info.dtype, axes);
+}
+
+Model::Model(const std::string& path) : Model(ModelAccess::wrap(onnx::read_model(path))) {}
+
+Model Model::from_bytes(std::string bytes) {
+  return ModelAccess::wrap(onnx::parse_model(std::move(bytes)));
+}
+
+std::vector<TensorInfo> Model::inputs() const {
+  std::set<std::string_view> initialized;
+  for (const onnx::Initializer& tensor : proto_->graph.initializers)
+    initialized.insert(tensor.name);
+  std::vector<TensorInfo> inputs;
+  for (const onnx::ValueInfo& input : proto_->graph.inputs) {
+    if (!initialized.contains(input.name)) inputs.push_back(onnx::tensor_info(input));
+  }
+  return inputs;
+}
+
+std::vector<TensorInfo> Model::outputs() const {
+  std::vector<TensorInfo> outputs;
+  for (const onnx::ValueInfo& output : proto_->graph.outputs) {
+    outputs.push_back(onnx::tensor_info(output));
+  }
+  return outputs;
+}
+
+void Model::save(const std::string& path) const { onnx::write_model(*proto_, path); }
+
+std::string Model::to_bytes() const { return onnx::serialize_model(*proto_); }
+
+}  // namespace taut

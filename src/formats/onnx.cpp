@@ -1,0 +1,38 @@
+#include "formats/onnx.hpp"
+
+#include "base/errors.hpp"
+
+namespace taut::onnx {
+
+const Tensor& Initializer::tensor() const {
+  if (const auto* foreign = std::get_if<ForeignTensor>(&content)) {
+    fail<UnsupportedError>("{} has the element type {}, which Taut does not support",
+                           name.empty() ? "the tensor" : fmt::format("tensor \"{}\"", name),
+                           name_of_code(foreign->type_code));
+  }
+  return std::get<Tensor>(content);
+}
+
+const Attribute* Node::find_attribute(std::string_view attribute) const {
+  for (const Attribute& candidate : attributes) {
+    if (candidate.name == attribute) return &candidate;
+  }
+  return nullptr;
+}
+
+bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+std::optional<int64_t> opset_version(const std::vector<Opset>& opsets, std::string_view domain) {
+  for (const Opset& opset : opsets) {
+    if (opset.domain == domain || (is_default_domain(opset.domain) && is_default_domain(domain))) {
+      return opset.version;
+    }
+  }
+  return std::nullopt;
+}
+
+void Model::release_pages() const {
+  for (const auto& file : files) file->release_pages();
+}
+
+}  // namespace taut::onnx

@@ -1,0 +1,197 @@
+#include "formats/onnx_tensors.hpp"
+
+#include <charconv>
+#include <cstring>
+
+#include "base/errors.hpp"
+#include "base/paths.hpp"
+#include "base/types.hpp"
+#include "formats/file_kind.hpp"
+#include "formats/limits.hpp"
+#include "formats/onnx_schema.hpp"
+#include "formats/protobuf.hpp"
+
+namespace taut::onnx {
+namespace {
+
+using protobuf::Field;
+using protobuf::fields_of;
+using protobuf::WireType;
+
+/// The field that holds elements of `dtype` when they are not raw, and how it encodes each.
+std::pair<uint32_t, WireType> typed_field_for(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return {TensorField::float_data, WireType::fixed32};
+    case DType::f64: return {TensorField::double_data, WireType::fixed64};
+    case DType::i64: return {TensorField::int64_data, WireType::varint};
+    case DType::u32:
+    case DType::u64: return {TensorField::uint64_data, WireType::varint};
+    default: return {TensorField::int32_data, WireType::varint};
+  }
+}
+
+Tensor decode_typed(const TensorType& type, const std::vector<Field>& fields) {
+  const auto for_each_element = [&](const std::function<void(uint64_t)>& visit) {
+    const auto [number, wire_type] = typed_field_for(type.dtype);
+    for (const Field& field : fields) {
+      if (field.number == number) field.for_each(wire_type, visit);
+    }
+  };
+
+  // Counted first, so that a false shape allocates nothing.
+  int64_t count = 0;
+  for_each_element([&](uint64_t) { ++count; });
+  require(count == type.size(), "its type {} needs {} elements, but it has {}", type, type.size(),
+          count);
+
+  // For every type, f16 included, an element is the low bytes of the stored value.
+  Tensor tensor(type.dtype, type.shape);
+  auto* out = static_cast<char*>(tensor.mutable_data());
+  const int64_t width = size_of(type.dtype);
+  for_each_element([&](uint64_t bits) {
+    std::memcpy(out, &bits, width);
+    out += width;
+  });
+  return tensor;
+}
+
+int64_t parse_size(const Property& property) {
+  const char* end = property.value.data() + property.value.size();
+  int64_t size = -1;
+  const char* stop = std::from_chars(property.value.data(), end, size).ptr;
+  require(stop == end && size >= 0, "the {} of its external data, \"{}\", is not a size",
+          property.key, property.value);
+  return size;
+}
+
+bool stays_in_folder(const std::string& location) {
+  return !location.starts_with('/') && location.find('\0') == location.npos &&
+         fmt::format("/{}/", location).find("/../") == location.npos;
+}
+
+}  // namespace
+
+struct TensorDecoder::Parts {
+  int32_t type_code = 0;
+  Shape shape;
+  std::optional<std::string_view> raw;
+  std::vector<Field> typed;
+  bool is_external = false;
+  std::vector<Property> external;
+};
+
+Initializer TensorDecoder::decode(std::string_view message) {
+  Initializer tensor;
+  Parts parts;
+  for (const Field& field : fields_of(message)) {
+    switch (field.number) {
+      case TensorField::name: field.read_into(tensor.name, tensor.unknown); break;
+      case TensorField::dims: field.append_to(parts.shape); break;
+      case TensorField::data_type: parts.type_code = static_cast<int32_t>(field.integer()); break;
+      case TensorField::raw_data: parts.raw = field.bytes(); break;
+      case TensorField::float_data:
+      case TensorField::int32_data:
+      case TensorField::string_data:
+      case TensorField::int64_data:
+      case TensorField::double_data:
+      case TensorField::uint64_data: parts.typed.push_back(field); break;
+      case TensorField::external_data:
+        parts.external.push_back(decode_property(field.bytes()));
+        break;
+      case TensorField::data_location:
+        parts.is_external = field.integer() == TensorField::external;
+        break;
+      default: tensor.unknown += field.encoded;
+    }
+  }
+  try {
+    tensor.content = content_of(parts);
+  } catch (const Error& error) {
+    fail("tensor \"{}\": {}", tensor.name, error.what());
+  }
+  return tensor;
+}
+
+std::variant<Tensor, ForeignTensor> TensorDecoder::content_of(const Parts& parts) {
+  require(std::ssize(parts.shape) <= max_stored_rank, "it has {} axes, and the limit is {}",
+          parts.shape.size(), max_stored_rank);
+  const int64_t count = element_count(parts.shape);
+  const std::optional<DType> dtype = dtype_from_code(parts.type_code);
+
+  std::optional<Bytes> raw;
+  if (parts.is_external) {
+    raw = external_bytes(parts, dtype ? std::optional(count * size_of(*dtype)) : std::nullopt);
+  } else if (parts.raw && parts.typed.empty()) {
+    raw = {*parts.raw, owner_};
+  }
+
+  if (!dtype) {
+    ForeignTensor foreign{parts.type_code, parts.shape};
+    if (raw) {
+      foreign.raw_data =
+          Tensor::borrow(DType::u8, {std::ssize(raw->view)}, raw->view.data(), raw->owner);
+    }
+    for (const Field& field : parts.typed) foreign.typed_data += field.encoded;
+    return foreign;
+  }
+
+  const TensorType type{*dtype, parts.shape};
+  if (!raw) return decode_typed(type, parts.typed);
+  require(std::ssize(raw->view) == type.byte_size(), "its type {} needs {} bytes, but it has {}",
+          type, type.byte_size(), raw->view.size());
+  return Tensor::borrow(type.dtype, type.shape, raw->view.data(), raw->owner);
+}
+
+TensorDecoder::Bytes TensorDecoder::external_bytes(const Parts& parts,
+                                                   std::optional<int64_t> length) {
+  std::string location;
+  int64_t offset = 0;
+  for (const Property& property : parts.external) {
+    if (property.key == "location") location = property.value;
+    if (property.key == "offset") offset = parse_size(property);
+    if (property.key == "length") length = parse_size(property);
+  }
+
+  const std::shared_ptr<const MappedFile>& file = data_file(location);
+  const int64_t size = std::ssize(file->bytes());
+  require(offset <= size && length.value_or(0) <= size - offset,
+          "its external data \"{}\" is cut short: the tensor takes {} bytes at offset {}, but the "
+          "file has {}",
+          file->path(), length.value_or(0), offset, size);
+  return {file->bytes().substr(offset, length.value_or(size - offset)), file};
+}
+
+const std::shared_ptr<const MappedFile>& TensorDecoder::data_file(const std::string& location) {
+  std::shared_ptr<const MappedFile>& file = data_files_[location];
+  if (file) return file;
+
+  require(!location.empty(), "its external data has no location");
+  require(!model_.path.empty(),
+          "its data is in the file \"{}\", so the model must be opened by its path", location);
+  // Only the text is judged. Links may lead anywhere, as those of a Hugging Face cache do.
+  require(stays_in_folder(location), "its external data \"{}\" is outside the model's folder",
+          location);
+  try {
+    file = std::make_shared<const MappedFile>(beside(model_.path, location));
+  } catch (const Error& error) {
+    fail("{}\nhint: this file holds the model's external data, and must be kept beside it.",
+         error.what());
+  }
+  require(kind_of(file->bytes()) != FileKind::git_lfs_pointer,
+          "its external data is \"{}\", but {}", file->path(),
+          why_not_a_model(FileKind::git_lfs_pointer));
+  model_.has_external_data = true;
+  model_.files.push_back(file);
+  return file;
+}
+
+Property decode_property(std::string_view message) {
+  Property property;
+  for (const Field& field : fields_of(message)) {
+    if (field.number == PropertyField::key) property.key = field.bytes();
+    if (field.number == PropertyField::value) property.value = field.bytes();
+  }
+  return property;
+}
+
+}  // namespace taut::onnx
