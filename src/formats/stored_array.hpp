@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/file.hpp"
+#include "taut/tensor.hpp"
+
+namespace taut {
+
+/// Fills `out` with the bytes at `offset`.
+using ReadAt = std::function<void(int64_t offset, std::span<char> out)>;
+
+/// Reads `file`, with offsets counted from `start`.
+ReadAt reader_of(std::shared_ptr<const File> file, int64_t start = 0);
+
+/// What a file says about one array.
+struct ArrayFormat {
+  Shape shape;
+  /// Absent if Taut has no such type. `foreign_type` then says what the elements are.
+  std::optional<DType> dtype;
+  std::string foreign_type;
+  bool big_endian = false;
+  bool fortran_order = false;
+
+  /// Throws InputError unless the shape is sound and its elements fit in `available` bytes.
+  void check_fits(int64_t available) const;
+};
+
+/// An array whose elements stay where they are until they are asked for. Results are aligned,
+/// owned, row-major and in the machine's byte order. Safe on many threads.
+class StoredArray {
+ public:
+  /// `open` is called when the elements are first needed, so an array that is never read is never
+  /// unpacked and may be of any type. `origin` is for errors: `array "x" of "d.npz"`.
+  StoredArray(std::string origin, ArrayFormat format, std::function<ReadAt()> open);
+  /// An array that is in memory already.
+  StoredArray(const std::string& name, const Tensor& tensor);
+
+  const Shape& shape() const { return format_.shape; }
+
+  Tensor load() const;
+  /// The slices at these indices of axis 0, which the caller has checked.
+  Tensor rows(std::span<const int64_t> indices) const;
+
+ private:
+  /// Makes a tensor of `shape`, and lets `fill` read into it from the row-major elements.
+  Tensor read(Shape shape, const std::function<void(const ReadAt&, std::span<char>)>& fill) const;
+
+  std::string origin_;
+  ArrayFormat format_;
+  std::function<ReadAt()> open_;
+  mutable std::mutex mutex_;
+  mutable ReadAt reader_;
+};
+
+using StoredArrays = std::map<std::string, std::shared_ptr<const StoredArray>>;
+
+std::string origin_of(const std::string& array, const std::string& path);
+
+}  // namespace taut
