@@ -1,0 +1,12 @@
+#pragma once
+
+#include "flags.hpp"
+#include "report.hpp"
+
+namespace taut::cli {
+
+void plan_command(const PlanFlags& flags, const Report& report);
+void train_command(const TrainFlags& flags, const Report& report);
+void run_command(const RunFlags& flags, const Report& report);
+
+}  // namespace taut::cli

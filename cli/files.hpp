@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "taut/data.hpp"
+#include "taut/model.hpp"
+
+namespace taut::cli {
+
+/// The arrays for `inputs` out of these files, each given as FILE or NAME=FILE.
+Dataset open_data(const std::vector<std::string>& files, const std::vector<TensorInfo>& inputs);
+
+/// `count` samples from `first` on. The last sample stands in for any that are past the end.
+Tensors read_batch(const Dataset& data, int64_t first, int64_t count);
+
+/// Throws unless a file can be written there, so that no work is done only to be lost.
+void check_writable(const std::string& path);
+
+}  // namespace taut::cli

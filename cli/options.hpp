@@ -1,0 +1,14 @@
+#pragma once
+
+#include "flags.hpp"
+#include "taut/predictor.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut::cli {
+
+// The library's options for the user's flags. Both throw UsageError.
+
+PredictorOptions predictor_options(const JobFlags& job);
+TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags, const Model& model);
+
+}  // namespace taut::cli

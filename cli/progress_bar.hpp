@@ -1,0 +1,31 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+namespace taut::cli {
+
+/// One line on standard error that redraws itself. It draws only on a terminal.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  /// `done` counts from 1, and 1 starts a new estimate of the time left.
+  void show(std::string_view title, int64_t done, int64_t total, std::string_view detail = "");
+  /// Erases the line, so that something else can be printed.
+  void clear();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool on_terminal_;
+  bool drawn_ = false;
+  Clock::time_point started_at_;
+  Clock::time_point drawn_at_;
+};
+
+}  // namespace taut::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "taut/model.hpp"
+#include "taut/plan.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut::cli {
+
+/// How the results of the commands are written to standard output.
+struct Report {
+  void (*inspection)(const Inspection& inspection);
+  void (*plan)(const Plan& plan, bool training);
+  /// Called as each epoch ends.
+  void (*epoch)(const EpochReport& epoch, int64_t epochs);
+  /// Called once training has ended and the model is written.
+  void (*history)(const std::vector<EpochReport>& history);
+  void (*outputs)(const Tensors& outputs);
+};
+
+/// Tables for people.
+extern const Report text_report;
+/// One document for scripts.
+extern const Report json_report;
+
+/// "epoch 2/3  loss 0.4012  validation loss 0.4127  accuracy 85.20%  1.3 s"
+std::string describe_epoch(const EpochReport& epoch, int64_t epochs);
+
+}  // namespace taut::cli

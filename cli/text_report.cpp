@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "report.hpp"
+
+namespace taut::cli {
+namespace {
+
+using Row = std::vector<std::string>;
+
+void print_table(const std::vector<Row>& rows, std::string_view indent = "") {
+  std::vector<size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const Row& row : rows) {
+    fmt::print("{}", indent);
+    for (size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:{}}  ", row[i], widths[i]);
+    fmt::print("{}\n", row.back());
+  }
+}
+
+void print_section(std::string_view title, const std::vector<Row>& rows) {
+  if (rows.empty()) return;
+  fmt::print("\n{}\n", title);
+  print_table(rows, "  ");
+}
+
+std::string describe_shape(DType dtype, const Shape& shape) {
+  return fmt::format("{}[{}]", name_of(dtype), fmt::join(shape, ","));
+}
+
+void print_declarations(std::string_view title, const std::vector<TensorInfo>& tensors) {
+  std::vector<Row> rows;
+  rows.reserve(tensors.size());
+  for (const TensorInfo& tensor : tensors) rows.push_back({tensor.name, describe_type(tensor)});
+  print_section(title, rows);
+}
+
+void print_initializers(std::string_view title, const Inspection& inspection,
+                        InitializerInfo::Role role) {
+  std::vector<Row> rows;
+  int64_t total = 0;
+  int64_t bytes = 0;
+  for (const InitializerInfo& tensor : inspection.initializers) {
+    if (tensor.role != role) continue;
+    rows.push_back({tensor.name, describe_shape(tensor.dtype, tensor.shape), tensor.reason});
+    int64_t elements = 1;
+    for (const int64_t size : tensor.shape) elements *= size;
+    total += elements;
+    bytes += elements * size_of(tensor.dtype);
+  }
+  print_section(fmt::format("{} ({} values, {})", title, total, format_bytes(bytes)), rows);
+}
+
+void print_inspection(const Inspection& inspection) {
+  fmt::print("Opset {}", inspection.opset);
+  if (!inspection.producer.empty()) fmt::print(", written by {}", inspection.producer);
+  fmt::print("\n");
+
+  print_declarations("Inputs", inspection.inputs);
+  print_declarations("Outputs", inspection.outputs);
+  print_initializers("Parameters", inspection, InitializerInfo::Role::parameter);
+  print_initializers("Running statistics", inspection, InitializerInfo::Role::statistic);
+  print_initializers("Constants", inspection, InitializerInfo::Role::constant);
+
+  std::vector<Row> ops;
+  ops.reserve(inspection.ops.size());
+  for (const auto& [type, count] : inspection.ops) ops.push_back({type, std::to_string(count)});
+  print_section("Ops", ops);
+
+  std::vector<Row> unsupported;
+  for (const auto& [type, nodes] : inspection.unsupported_ops) {
+    std::string where = fmt::format("node \"{}\"", nodes.front());
+    if (nodes.size() > 1) where += fmt::format(" and {} more", nodes.size() - 1);
+    unsupported.push_back({type, where});
+  }
+  print_section("Unsupported ops", unsupported);
+}
+
+void print_plan(const Plan& plan, bool training) {
+  std::string table = to_string(plan);
+  if (!table.ends_with('\n')) table += '\n';
+  fmt::print("Plan for {}\n{}", training ? "a training step" : "inference", table);
+}
+
+void print_epoch(const EpochReport& epoch, int64_t epochs) {
+  fmt::print("{}\n", describe_epoch(epoch, epochs));
+  // A log or a pipe should get each line when it happens.
+  std::fflush(stdout);
+}
+
+void print_outputs(const Tensors& outputs) {
+  std::vector<Row> rows;
+  for (const auto& [name, tensor] : outputs) {
+    rows.push_back({name, describe_shape(tensor.dtype(), tensor.shape())});
+    if (tensor.size() == 1) rows.back().push_back(fmt::format("{:.7g}", tensor.item()));
+  }
+  print_table(rows);
+}
+
+}  // namespace
+
+std::string describe_epoch(const EpochReport& epoch, int64_t epochs) {
+  std::string line = fmt::format("epoch {:{}}/{}  loss {:#.5g}", epoch.epoch,
+                                 std::to_string(epochs).size(), epochs, epoch.loss);
+  if (epoch.validation_loss) {
+    line += fmt::format("  validation loss {:#.5g}", *epoch.validation_loss);
+  }
+  if (epoch.validation_accuracy) {
+    line += fmt::format("  accuracy {:.2f}%", 100 * *epoch.validation_accuracy);
+  }
+  return fmt::format("{}  {:.1f} s", line, epoch.seconds);
+}
+
+const Report text_report = {
+    .inspection = print_inspection,
+    .plan = print_plan,
+    .epoch = print_epoch,
+    .history = [](const std::vector<EpochReport>& /*already_printed*/) {},
+    .outputs = print_outputs,
+};
+
+}  // namespace taut::cli

@@ -1,0 +1,22 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITELIB}/nanobind/cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_native PRIVATE Taut::taut)
+
+# The build tree holds the whole package, so that PYTHONPATH=<build>/python imports it.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/taut)
+set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS taut/*.py taut/py.typed)
+foreach(module ${modules})
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+
+nanobind_add_stub(_native_stub
+  MODULE _native OUTPUT ${package}/_native.pyi PYTHON_PATH ${package} DEPENDS _native)
+
+install(TARGETS _native LIBRARY DESTINATION taut COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${package}/_native.pyi DESTINATION taut COMPONENT python EXCLUDE_FROM_ALL)

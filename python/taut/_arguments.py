@@ -1,0 +1,69 @@
+"""Checks and conversions that name the argument at fault."""
+
+import numbers
+import os
+from collections.abc import Iterable
+
+from . import _native
+from ._errors import InputError
+
+Path = str | os.PathLike[str]
+
+_INT32_MAX = 2**31 - 1
+_INT64_MAX = 2**63 - 1
+
+
+def wrong_type(argument: str, expected: str, value: object) -> TypeError:
+    found = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+    return TypeError(f"{argument} must be {expected}, not {found}")
+
+
+def integer(
+    argument: str, value: object, minimum: int = -_INT64_MAX - 1, maximum: int = _INT64_MAX
+) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise wrong_type(argument, "an integer", value)
+    number = int(value)
+    if number < minimum:
+        raise InputError(f"{argument} must be at least {minimum}, but is {number}")
+    if number > maximum:
+        raise InputError(f"{argument} must be at most {maximum}, but is {number}")
+    return number
+
+
+def int32(argument: str, value: object, minimum: int = -_INT32_MAX - 1) -> int:
+    return integer(argument, value, minimum, _INT32_MAX)
+
+
+def real(argument: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise wrong_type(argument, "a number", value)
+    return float(value)
+
+
+def text(argument: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(argument, "a string", value)
+    return value
+
+
+def texts(argument: str, values: object) -> list[str]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise wrong_type(argument, "a list of strings", values)
+    return [text(f"each item of {argument}", value) for value in values]
+
+
+def file_path(argument: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise wrong_type(argument, "a path", value)
+    return os.fsdecode(value)
+
+
+def budget(memory: object) -> int | None:
+    if memory is None:
+        return None
+    if isinstance(memory, str):
+        return _native.parse_bytes(memory)
+    if not isinstance(memory, numbers.Integral):
+        raise wrong_type("memory", 'a whole number of bytes or a size such as "512MiB"', memory)
+    return integer("memory", memory, minimum=0)

@@ -1,0 +1,58 @@
+"""ONNX models, and what can be said of them without compiling."""
+
+import os
+
+from . import _native
+from ._arguments import Path, file_path, wrong_type
+
+
+class Model:
+    """An ONNX model, read from a path or from bytes. It never changes.
+
+    A file and its external data are mapped, and weights are read only when they are used.
+    """
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._native = native_model(source)
+
+    @classmethod
+    def _wrap(cls, native: _native.Model) -> "Model":
+        model = cls.__new__(cls)
+        model._native = native
+        return model
+
+    @property
+    def inputs(self) -> list[_native.TensorInfo]:
+        """The inputs that the caller must feed; initializers are not among them."""
+        return self._native.inputs()
+
+    @property
+    def outputs(self) -> list[_native.TensorInfo]:
+        """The outputs that the model declares."""
+        return self._native.outputs()
+
+    def save(self, path: Path) -> None:
+        """Writes the model. A file that is already there is replaced once the new one is whole."""
+        self._native.save(file_path("path", path))
+
+    def to_bytes(self) -> bytes:
+        """The model as the contents of an ONNX file."""
+        return self._native.to_bytes()
+
+
+ModelSource = Model | Path | bytes
+
+
+def native_model(model: ModelSource) -> _native.Model:
+    if isinstance(model, Model):
+        return model._native
+    if isinstance(model, bytes):
+        return _native.Model.from_bytes(model)
+    if isinstance(model, str | os.PathLike):
+        return _native.Model(os.fsdecode(model))
+    raise wrong_type("model", "a path, the bytes of an ONNX file or a taut.Model", model)
+
+
+def inspect(model: ModelSource) -> _native.Inspection:
+    """Describes a model without compiling it: inputs, outputs, parameters and unsupported ops."""
+    return _native.inspect(native_model(model))

@@ -1,0 +1,48 @@
+"""Running a model."""
+
+from collections.abc import Iterable
+
+from . import _native
+from ._arguments import budget, int32, texts
+from ._arrays import Array, Batch, Shapes, as_arrays, plan
+from ._model import ModelSource, native_model
+
+
+class Predictor:
+    """Runs a model in evaluation mode, compiling a program for each set of input shapes it meets.
+
+    Calls release the GIL, and calls from several threads take turns.
+
+    Args:
+        model: A path, the bytes of an ONNX file or a `Model`.
+        fetch: Tensors to return beside the model's outputs.
+        memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
+        threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        fetch: Iterable[str] = (),
+        memory: int | str | None = None,
+        threads: int = 0,
+    ) -> None:
+        options = _native.PredictorOptions()
+        options.fetch = texts("fetch", fetch)
+        options.memory = budget(memory)
+        options.threads = int32("threads", threads, minimum=0)
+        self._native = _native.Predictor(native_model(model), options)
+
+    @property
+    def inputs(self) -> list[_native.TensorInfo]:
+        """What `run` must be given."""
+        return self._native.inputs()
+
+    def plan(self, batch: Batch | Shapes) -> _native.Plan:
+        """What `run` needs for these arrays, or for shapes such as `{"x": (32, 784)}`."""
+        return plan(self._native, batch)
+
+    def run(self, inputs: Batch) -> dict[str, Array]:
+        """The model's outputs and each fetched tensor. Arrays that are not inputs are ignored."""
+        return self._native.run(as_arrays("inputs", inputs))
