@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 project(Taut VERSION 0.1.0 LANGUAGES CXX)
 
 option(TAUT_BUILD_CLI "Build the taut command" ON)
+option(TAUT_BUILD_PYTHON "Build the Python package" OFF)
+option(TAUT_BUILD_EXAMPLES "Build the C++ examples" OFF)
+option(TAUT_BUILD_BENCHMARKS "Build the benchmarks' C++ programs" OFF)
 option(TAUT_BUILD_TESTS "Build the C++ tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -18,12 +21,25 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With a base directory, checkouts in different places share their objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 
+if(TAUT_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
+if(TAUT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TAUT_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(TAUT_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
 if(TAUT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,23 @@
+"""One sample of Taut on an exported workload. It never imports PyTorch.
+
+python time_taut.py FOLDER NAME
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import taut
+from sampling import Step, print_sample
+
+
+def set_up(folder: Path, name: str) -> Step:
+    spec = json.loads((folder / f"{name}.json").read_text())
+    optimizer = getattr(taut, spec["optimizer"]["kind"])(**spec["optimizer"]["options"])
+    trainer = taut.Trainer(folder / f"{name}.onnx", loss=spec["output"], optimizer=optimizer)
+    batch = taut.load_tensors(folder / f"{name}.npz")
+    return lambda: float(trainer.step(batch)["loss"])
+
+
+if __name__ == "__main__":
+    print_sample(lambda: set_up(Path(sys.argv[1]), sys.argv[2]))
