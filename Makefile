@@ -1,0 +1,79 @@
+# Each target does its own set-up on Debian 12: system packages, virtual environment and build.
+#
+#   make                 the library and the command, as build/release/bin/taut
+#   make demo            trains a small GPT and prints a sample; needs no Python
+#   make test            the C++ and Python tests; needs no PyTorch
+#   make parity          the tests that compare with PyTorch
+#   make bench           times Taut beside PyTorch; takes MODELS="mlp encoder" and ROUNDS=5
+#   make fashion-mnist   trains a convolutional net to over 90% test accuracy
+#   make lint            clang-format, clang-tidy, ruff and mypy
+#   make format          rewrites the code as the formatters want it
+
+JOBS ?= $(shell nproc)
+
+LIBRARY_PACKAGES := g++ cmake ninja-build ccache pkg-config libdnnl-dev libhwy-dev \
+  libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev libfmt-dev librandom123-dev
+TEST_PACKAGES := libgtest-dev librapidcheck-dev
+PYTHON_PACKAGES := python3-dev python3-venv
+LINT_PACKAGES := clang-format-14 clang-tidy-22
+
+VENV := build/venv/bin
+TORCH_VENV := build/torch-venv/bin
+WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
+CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
+
+.PHONY: release dev venv torch-venv demo test parity bench fashion-mnist lint format clean
+# The builds are parallel inside; two installers at once would fight over apt's lock.
+.NOTPARALLEL:
+
+release:
+	@scripts/install_packages.sh $(LIBRARY_PACKAGES)
+	cmake --preset release --log-level=WARNING
+	cmake --build --preset release --parallel $(JOBS)
+
+dev: venv
+	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	cmake --preset dev --log-level=WARNING
+	cmake --build --preset dev --parallel $(JOBS)
+
+venv:
+	@scripts/install_packages.sh $(PYTHON_PACKAGES)
+	@scripts/venv.sh build/venv scripts/requirements/dev.txt
+
+torch-venv: venv
+	@scripts/venv.sh build/torch-venv scripts/requirements/dev.txt scripts/requirements/torch.txt
+
+demo: release
+	@PATH="$(CURDIR)/build/release/bin:$$PATH" examples/gpt/demo.sh build/demo
+
+test: dev
+	ctest --preset dev
+	$(WITH_DEV_BUILD) $(VENV)/pytest tests/python
+
+parity: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity
+
+bench: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/compare.py $(MODELS) $(ROUNDS:%=--rounds=%)
+
+fashion-mnist: dev
+	@scripts/install_packages.sh dataset-fashion-mnist
+	$(WITH_DEV_BUILD) $(VENV)/python examples/fashion_mnist.py build/fashion-mnist
+
+# mypy runs beside PyTorch, whose types the benchmarks use.
+lint: dev torch-venv
+	@scripts/install_packages.sh $(LINT_PACKAGES)
+	@clang-format-14 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(TORCH_VENV)/mypy
+	$(VENV)/python scripts/clang_tidy.py build/dev --jobs $(JOBS)
+
+format: venv
+	@scripts/install_packages.sh $(LINT_PACKAGES)
+	@clang-format-14 -i $(CXX_FILES)
+	$(VENV)/ruff check --select I --fix
+	$(VENV)/ruff format
+
+clean:
+	rm -rf build
