@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from . import _native
-from ._arguments import integer, text, texts, wrong_type
+from ._arguments import integer, real, text, texts, wrong_type
 from ._arrays import Array, as_array
 from ._errors import InputError
 from ._model import Model
@@ -99,9 +99,9 @@ def _attribute(name: str, value: object) -> Attribute:
         case np.ndarray():
             return _tensor(name, value)
         case [*items] if all(isinstance(item, numbers.Integral) for item in items):
-            return [integer(name, int(item)) for item in items]
+            return [integer(name, item) for item in items]
         case [*items] if all(isinstance(item, numbers.Real) for item in items):
-            return [float(item) for item in items]
+            return [real(name, item) for item in items]
         case [*items]:
             return texts(name, items)
     raise wrong_type(name, "a number, a string, a list of either or an array", value)
