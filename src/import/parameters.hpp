@@ -7,6 +7,11 @@
 
 namespace taut {
 
+/// Makes each Identity of a floating-point initializer an initializer of its own, under the name of
+/// its output. That is how PyTorch's TorchScript exporter writes unrelated tensors whose values
+/// happen to be equal, as many are in a fresh model. An Identity that is a model output stays.
+void split_merged_initializers(onnx::Model& model);
+
 /// Decides, with a reason, whether each initializer of the main graph is a parameter, a running
 /// statistic or a constant. In the file's order.
 std::vector<InitializerInfo> classify_initializers(const onnx::Model& model);

@@ -1,0 +1,77 @@
+#include <set>
+
+#include "base/paths.hpp"
+#include "import/import.hpp"
+#include "import/lowering.hpp"
+#include "import/parameters.hpp"
+
+namespace taut {
+namespace {
+
+/// The ops of the main graph, of its subgraphs and of the functions that it reaches. A function's
+/// nodes count once, however often it is called.
+struct Census {
+  std::map<std::string, int64_t> counts;
+  std::map<std::string, std::vector<std::string>> unsupported;
+};
+
+std::string qualified_op(const onnx::Node& node) {
+  return onnx::is_default_domain(node.domain) ? node.op_type : node.domain + "." + node.op_type;
+}
+
+Census take_census(const onnx::Model& model) {
+  struct Body {
+    const std::vector<onnx::Node>* nodes;
+    int64_t opset;
+  };
+  Census census;
+  std::set<const onnx::Function*> reached;
+  std::vector<Body> bodies = {{&model.graph.nodes, opset_of(model)}};
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    const auto [nodes, opset] = bodies[i];
+    for (const onnx::Node& node : *nodes) {
+      const std::string op = qualified_op(node);
+      ++census.counts[op];
+      const auto [lowering, function] = find_definition(model, node, opset);
+      if (!lowering && !function) census.unsupported[op].push_back(label_of(node));
+      if (function && reached.insert(function).second) {
+        bodies.push_back({&function->nodes, opset_of(model, function)});
+      }
+      for (const onnx::Graph* graph : subgraphs_of(node)) bodies.push_back({&graph->nodes, opset});
+    }
+  }
+  return census;
+}
+
+}  // namespace
+
+void require_supported(const onnx::Model& model) {
+  const Census census = take_census(model);
+  if (census.unsupported.empty()) return;
+  std::string message =
+      fmt::format("{} (opset {}) uses {} not supported:",
+                  model.path.empty() ? "the model" : file_name_of(model.path), opset_of(model),
+                  census.unsupported.size() == 1 ? "an op that is" : "ops that are");
+  for (const auto& [op, nodes] : census.unsupported) {
+    message += fmt::format("\n  {}, in node \"{}\"", op, nodes[0]);
+    if (nodes.size() > 1) message += fmt::format(" and {} more", nodes.size() - 1);
+    if (find_lowering(op, INT64_MAX)) message += "; it needs a later opset";
+  }
+  throw UnsupportedError(message);
+}
+
+Inspection inspect(const Model& model) {
+  onnx::Model proto = ModelAccess::proto(model);
+  Census census = take_census(proto);
+  split_merged_initializers(proto);
+  const bool has_both = !proto.producer_name.empty() && !proto.producer_version.empty();
+  return {.opset = opset_of(proto),
+          .producer = proto.producer_name + (has_both ? " " : "") + proto.producer_version,
+          .inputs = model.inputs(),
+          .outputs = model.outputs(),
+          .initializers = classify_initializers(proto),
+          .ops = std::move(census.counts),
+          .unsupported_ops = std::move(census.unsupported)};
+}
+
+}  // namespace taut

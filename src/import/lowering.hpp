@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "import/onnx_node.hpp"
+
+// The table of ONNX ops. To add one, write a function and a row in the file of its family, in
+// lowerings/. Shapes and gradients follow from the primitives.
+
+namespace taut {
+
+struct Lowering {
+  std::string_view op;
+  /// The row holds from this opset until that of the op's next row.
+  int64_t since_opset = 1;
+  /// Returns the outputs in order. It may leave off, or leave null, those that are not wanted.
+  Values (*lower)(const OnnxNode&) = nullptr;
+  /// How many of the first inputs can be parameters. The others have no gradient, or act as
+  /// attributes.
+  size_t learnable_inputs = SIZE_MAX;
+};
+
+using Lowerings = std::span<const Lowering>;
+
+extern const Lowerings activation_ops;
+extern const Lowerings arithmetic_ops;
+extern const Lowerings indexing_ops;
+extern const Lowerings normalization_ops;
+extern const Lowerings reduction_ops;
+extern const Lowerings shape_ops;
+extern const Lowerings window_ops;
+
+/// The row for an op of the default domain, or null.
+const Lowering* find_lowering(std::string_view op, int64_t opset);
+
+/// How a node is imported. At most one is set, and neither if Taut lacks the op.
+struct Definition {
+  const Lowering* lowering = nullptr;
+  const onnx::Function* function = nullptr;
+};
+
+/// `opset` is the version of the default domain where the node stands.
+Definition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset);
+
+/// The version of the default domain in the main graph, or in the body of a function.
+int64_t opset_of(const onnx::Model& model, const onnx::Function* function = nullptr);
+
+/// The graphs in a node's attributes. `Node` is onnx::Node, const or not.
+template <class Node>
+auto subgraphs_of(Node& node) {
+  std::vector<decltype(std::get_if<onnx::Graph>(&node.attributes[0].value))> graphs;
+  for (auto& attribute : node.attributes) {
+    if (auto* graph = std::get_if<onnx::Graph>(&attribute.value)) graphs.push_back(graph);
+  }
+  return graphs;
+}
+
+}  // namespace taut

@@ -1,0 +1,156 @@
+// Activations, the softmax family and dropout. At a kink, the gradient is PyTorch's.
+
+#include <numbers>
+
+#include "import/lowerings/common.hpp"
+#include "ops/softmax.hpp"
+
+namespace taut {
+namespace {
+
+Value leaky_relu(Value x, Term slope) { return select(less(0, x), x, slope * x); }
+
+Values lower_leaky_relu(const OnnxNode& node) {
+  return {leaky_relu(node.input(0), node.attribute("alpha", 0.01f))};
+}
+
+Values lower_prelu(const OnnxNode& node) {
+  const Value x = node.input(0);
+  return {leaky_relu(x, broadcast_to(node.input(1), x.shape()))};
+}
+
+Values lower_thresholded_relu(const OnnxNode& node) {
+  const Value x = node.input(0);
+  return {select(less(node.attribute("alpha", 1.0f), x), x, 0)};
+}
+
+Values lower_shrink(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const double bias = node.attribute("bias", 0.0f), lambda = node.attribute("lambd", 0.5f);
+  return {select(less(x, -lambda), x + bias, select(less(lambda, x), x - bias, 0))};
+}
+
+/// x where it is positive, and alpha * (exp(x / width) - 1) elsewhere.
+Value elu(Value x, double alpha, double width = 1) {
+  // An overflow in the branch that is not taken would still make the gradient 0 * inf.
+  const Value is_positive = less(0, x);
+  return select(is_positive, x, alpha * expm1(select(is_positive, 0, x) / width));
+}
+
+Values lower_elu(const OnnxNode& node) {
+  return {elu(node.input(0), node.attribute("alpha", 1.0f))};
+}
+
+Values lower_selu(const OnnxNode& node) {
+  return {node.attribute("gamma", 1.05070102f) *
+          elu(node.input(0), node.attribute("alpha", 1.67326319f))};
+}
+
+Values lower_celu(const OnnxNode& node) {
+  const double alpha = node.attribute("alpha", 1.0f);
+  return {elu(node.input(0), alpha, alpha)};
+}
+
+Values lower_gelu(const OnnxNode& node) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  const Value x = node.input(0);
+  const Value s_curve = node.choice("approximate", {"none", "tanh"}) == "none"
+                            ? erf(x * (1 / sqrt2))
+                            : tanh(sqrt2 * inv_sqrtpi * (x + 0.044715 * x * x * x));
+  return {0.5 * x * (1 + s_curve)};
+}
+
+Values lower_swish(const OnnxNode& node) {
+  const Value x = node.input(0);
+  return {x * sigmoid(node.attribute("alpha", 1.0f) * x)};
+}
+
+/// The activation of the first input, times the second.
+template <Values (*activation)(const OnnxNode&)>
+Values gated(const OnnxNode& node) {
+  require_type(node.input(1).type(), node.input(0).type(), "input 1");
+  return {activation(node)[0] * node.input(1)};
+}
+
+Value hard_sigmoid(Value x, double alpha, double beta) {
+  const Value line = alpha * x + beta;
+  return select(less_equal(line, 0), 0, select(less_equal(1, line), 1, line));
+}
+
+Values lower_hard_sigmoid(const OnnxNode& node) {
+  return {hard_sigmoid(node.input(0), node.attribute("alpha", 0.2f), node.attribute("beta", 0.5f))};
+}
+
+Value hard_swish(Value x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
+
+/// max(x, 0) + log(1 + exp(-|x|)). One condition serves both terms, so the slope at 0 is 1/2.
+Value softplus(Value x) {
+  const Value is_positive = less(0, x);
+  return select(is_positive, x, 0) + log1p(exp(select(is_positive, -x, x)));
+}
+
+Value softsign(Value x) { return x / (1 + abs(x)); }
+Value mish(Value x) { return x * tanh(softplus(x)); }
+
+Value hardmax(Value x, int axis) {
+  const Value places = positions(x, axis);
+  return cast(equal(places, cast(arg_max(x, axis), places.dtype())), x.dtype());
+}
+
+/// Before opset 13, these ops treat all axes from `axis` on as one.
+template <Value (*formula)(Value, int)>
+Values softmax_like(const OnnxNode& node) {
+  const Value x = node.input(0);
+  if (node.opset() >= 13) return {formula(x, node.axis(x, -1))};
+  return {reshape(formula(flatten(x, node.axis(x, 1)), 1), x.shape())};
+}
+
+/// Before opset 12 the ratio is an attribute, and a file cannot ask for training mode.
+bool drops_elements(const OnnxNode& node) {
+  if (node.opset() < 12) return node.attribute("ratio", 0.5f) != 0 && node.is_training(false);
+  const Value ratio = node.optional_scalar(1), flag = node.optional_scalar(2);
+  const bool is_asked = node.mode() == Mode::as_exported && flag && node.evaluate(flag).item() != 0;
+  return node.is_training(is_asked) && (!ratio || node.evaluate(ratio).item() != 0);
+}
+
+Values lower_dropout(const OnnxNode& node) {
+  const Value x = node.input(0);
+  node.ignore("seed");
+  require<UnsupportedError>(!drops_elements(node),
+                            "dropout in training mode is not supported\n"
+                            "hint: mode \"eval\" trains without it.");
+  const DType mask_type = node.opset() < 10 ? x.dtype() : DType::boolean;
+  return {x, full(node.graph(), {mask_type, x.shape()}, 1)};
+}
+
+constexpr Lowering rows[] = {
+    {.op = "Celu", .since_opset = 12, .lower = lower_celu},
+    {.op = "Dropout", .since_opset = 7, .lower = lower_dropout, .learnable_inputs = 1},
+    {.op = "Elu", .since_opset = 6, .lower = lower_elu},
+    {.op = "GeGLU", .since_opset = 29, .lower = gated<lower_gelu>},
+    {.op = "Gelu", .since_opset = 20, .lower = lower_gelu},
+    {.op = "HardSigmoid", .since_opset = 6, .lower = lower_hard_sigmoid},
+    {.op = "HardSwish", .since_opset = 14, .lower = apply<hard_swish>},
+    {.op = "Hardmax", .since_opset = 1, .lower = softmax_like<hardmax>, .learnable_inputs = 0},
+    {.op = "LeakyRelu", .since_opset = 6, .lower = lower_leaky_relu},
+    {.op = "LogSoftmax", .since_opset = 1, .lower = softmax_like<log_softmax>},
+    {.op = "Mish", .since_opset = 18, .lower = apply<mish>},
+    {.op = "PRelu", .since_opset = 7, .lower = lower_prelu},
+    {.op = "Relu", .since_opset = 6, .lower = unary<Function::relu>},
+    {.op = "Selu", .since_opset = 6, .lower = lower_selu},
+    {.op = "Shrink", .since_opset = 9, .lower = lower_shrink},
+    {.op = "Sigmoid", .since_opset = 6, .lower = unary<Function::sigmoid>},
+    {.op = "Softmax", .since_opset = 1, .lower = softmax_like<softmax>},
+    {.op = "Softplus", .since_opset = 1, .lower = apply<softplus>},
+    {.op = "Softsign", .since_opset = 1, .lower = apply<softsign>},
+    {.op = "SwiGLU", .since_opset = 28, .lower = gated<lower_swish>},
+    {.op = "Swish", .since_opset = 24, .lower = lower_swish},
+    {.op = "Tanh", .since_opset = 6, .lower = unary<Function::tanh>},
+    {.op = "ThresholdedRelu", .since_opset = 10, .lower = lower_thresholded_relu},
+};
+
+}  // namespace
+
+constinit const Lowerings activation_ops = rows;
+
+}  // namespace taut

@@ -1,0 +1,187 @@
+// Arithmetic, comparison, logic, casts and matrix products.
+
+#include <cmath>
+
+#include "import/lowerings/common.hpp"
+#include "ops/matmul.hpp"
+
+namespace taut {
+namespace {
+
+using F = Function;
+
+template <Function function>
+Values binary(const OnnxNode& node) {
+  return {elementwise(function, {node.input(0), node.input(1)})};
+}
+
+template <Function function>
+Values swapped(const OnnxNode& node) {
+  return {elementwise(function, {node.input(1), node.input(0)})};
+}
+
+template <Function function>
+Values variadic(const OnnxNode& node) {
+  Value result;
+  for (const Value x : node.inputs()) result = result ? elementwise(function, {result, x}) : x;
+  return {result};
+}
+
+Value reciprocal(Value x) { return 1 / x; }
+Value tangent(Value x) { return sin(x) / cos(x); }
+Value hyperbolic_sine(Value x) { return 0.5 * (expm1(x) - expm1(-x)); }
+Value hyperbolic_cosine(Value x) { return 0.5 * (exp(x) + exp(-x)); }
+
+Values lower_xor(const OnnxNode& node) {
+  return {logical_not(equal(node.input(0), node.input(1)))};
+}
+
+Values lower_mean(const OnnxNode& node) {
+  return {variadic<F::add>(node)[0] / static_cast<double>(node.inputs().size())};
+}
+
+/// The remainder has the sign of b, or with fmod=1 that of a.
+Values lower_mod(const OnnxNode& node) {
+  const Value a = node.input(0), b = node.input(1);
+  const Value rest = elementwise(F::rem, {a, b});
+  if (node.attribute("fmod", false)) return {rest};
+  const Value has_wrong_sign = select(less(b, 0), less(0, rest), less(rest, 0));
+  return {select(has_wrong_sign, rest + b, rest)};
+}
+
+/// The result has the type of the base, whatever that of the exponent.
+Values lower_pow(const OnnxNode& node) {
+  const Value base = node.input(0), exponent = node.input(1);
+  DType common = base.dtype();
+  if (is_integer(common) && exponent.dtype() != common) {
+    common = is_float(exponent.dtype()) ? DType::f64 : DType::i64;
+  }
+  return {cast(pow(cast(base, common), cast(exponent, common)), base.dtype())};
+}
+
+Values lower_is_inf(const OnnxNode& node) {
+  const Value x = node.input(0);
+  require_float(x.type());
+  Value found = full(node.graph(), {DType::boolean, x.shape()}, 0);
+  if (node.attribute("detect_positive", true)) found = equal(x, INFINITY);
+  if (node.attribute("detect_negative", true)) found = logical_or(found, equal(x, -INFINITY));
+  return {found};
+}
+
+Values lower_where(const OnnxNode& node) {
+  return {select(node.input(0), node.input(1), node.input(2))};
+}
+
+// Unlike maximum and minimum, this gives x the whole gradient at a bound, as PyTorch does.
+Value clip(Value x, Value low, Value high) {
+  if (low) x = select(less(x, low), low, x);
+  if (high) x = select(less(high, x), high, x);
+  return x;
+}
+
+Values lower_clip(const OnnxNode& node) {
+  return {clip(node.input(0), node.optional_scalar(1), node.optional_scalar(2))};
+}
+
+Values lower_clip_by_attributes(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const auto bound = [&](std::string_view name) {
+    const auto* number = node.find_attribute<float>(name);
+    return number ? full_like(x, *number) : Value();
+  };
+  return {clip(x, bound("min"), bound("max"))};
+}
+
+Values cast_input(const OnnxNode& node, DType to) {
+  // Both concern only 8-bit floats.
+  node.ignore("saturate");
+  node.ignore("round_mode");
+  return {cast(node.input(0), to)};
+}
+
+Values lower_cast(const OnnxNode& node) {
+  return cast_input(node, resolve_dtype(node.attribute<int64_t>("to")));
+}
+
+Values lower_cast_like(const OnnxNode& node) { return cast_input(node, node.input(1).dtype()); }
+
+Values lower_matmul(const OnnxNode& node) { return {matmul(node.input(0), node.input(1))}; }
+
+/// Y = alpha * A B + beta * C, with A and B optionally transposed.
+Values lower_gemm(const OnnxNode& node) {
+  Value a = node.input(0, node.opset() < 29 ? Expected{.rank = 2} : Expected{.least_rank = 1});
+  Value b = node.input(1, {.rank = 2});
+  const bool transposes_b = node.attribute("transB", false);
+  if (node.attribute("transA", false) && a.rank() > 1) a = transpose_matrices(a);
+  if (transposes_b) b = transpose_matrices(b);
+
+  const int64_t columns = a.shape().back(), depth = b.shape()[0];
+  require(columns == depth || columns != b.shape()[1],
+          "the columns of A must match the rows of B, but {} != {}\n"
+          "hint: the shapes would fit with transB={:d}.",
+          columns, depth, !transposes_b);
+
+  const Value product = node.attribute("alpha", 1.0f) * matmul(a, b);
+  const Value c = node.optional_input(2);
+  const double beta = node.attribute("beta", 1.0f);
+  if (!c || beta == 0) return {product};
+  return {product + broadcast_to(beta * c, product.shape())};
+}
+
+constexpr Lowering rows[] = {
+    {.op = "Abs", .since_opset = 6, .lower = unary<F::abs>},
+    {.op = "Add", .since_opset = 7, .lower = binary<F::add>},
+    {.op = "And", .since_opset = 7, .lower = binary<F::logical_and>},
+    {.op = "Cast", .since_opset = 6, .lower = lower_cast},
+    {.op = "CastLike", .since_opset = 15, .lower = lower_cast_like, .learnable_inputs = 1},
+    {.op = "Ceil", .since_opset = 6, .lower = unary<F::ceil>, .learnable_inputs = 0},
+    {.op = "Clip", .since_opset = 6, .lower = lower_clip_by_attributes},
+    {.op = "Clip", .since_opset = 11, .lower = lower_clip, .learnable_inputs = 1},
+    {.op = "Cos", .since_opset = 7, .lower = unary<F::cos>},
+    {.op = "Cosh", .since_opset = 9, .lower = apply<hyperbolic_cosine>},
+    {.op = "Div", .since_opset = 7, .lower = binary<F::div>},
+    {.op = "Equal", .since_opset = 7, .lower = binary<F::equal>, .learnable_inputs = 0},
+    {.op = "Erf", .since_opset = 9, .lower = unary<F::erf>},
+    {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
+    {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
+    {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},
+    {.op = "Gemm", .since_opset = 7, .lower = lower_gemm},
+    {.op = "Greater", .since_opset = 7, .lower = swapped<F::less>, .learnable_inputs = 0},
+    {.op = "GreaterOrEqual",
+     .since_opset = 12,
+     .lower = swapped<F::less_equal>,
+     .learnable_inputs = 0},
+    {.op = "IsInf", .since_opset = 10, .lower = lower_is_inf, .learnable_inputs = 0},
+    {.op = "IsNaN", .since_opset = 9, .lower = unary<F::is_nan>, .learnable_inputs = 0},
+    {.op = "Less", .since_opset = 7, .lower = binary<F::less>, .learnable_inputs = 0},
+    {.op = "LessOrEqual", .since_opset = 12, .lower = binary<F::less_equal>, .learnable_inputs = 0},
+    {.op = "Log", .since_opset = 6, .lower = unary<F::log>},
+    {.op = "Log1p", .since_opset = 29, .lower = unary<F::log1p>},
+    {.op = "MatMul", .since_opset = 1, .lower = lower_matmul},
+    {.op = "Max", .since_opset = 6, .lower = variadic<F::max>},
+    {.op = "Mean", .since_opset = 6, .lower = lower_mean},
+    {.op = "Min", .since_opset = 6, .lower = variadic<F::min>},
+    {.op = "Mod", .since_opset = 10, .lower = lower_mod, .learnable_inputs = 1},
+    {.op = "Mul", .since_opset = 7, .lower = binary<F::mul>},
+    {.op = "Neg", .since_opset = 6, .lower = unary<F::neg>},
+    {.op = "Not", .since_opset = 1, .lower = unary<F::logical_not>},
+    {.op = "Or", .since_opset = 7, .lower = binary<F::logical_or>},
+    {.op = "Pow", .since_opset = 7, .lower = lower_pow, .learnable_inputs = 1},
+    {.op = "Reciprocal", .since_opset = 6, .lower = apply<reciprocal>},
+    {.op = "Round", .since_opset = 11, .lower = unary<F::round>, .learnable_inputs = 0},
+    {.op = "Sign", .since_opset = 9, .lower = unary<F::sign>, .learnable_inputs = 0},
+    {.op = "Sin", .since_opset = 7, .lower = unary<F::sin>},
+    {.op = "Sinh", .since_opset = 9, .lower = apply<hyperbolic_sine>},
+    {.op = "Sqrt", .since_opset = 6, .lower = unary<F::sqrt>},
+    {.op = "Sub", .since_opset = 7, .lower = binary<F::sub>},
+    {.op = "Sum", .since_opset = 6, .lower = variadic<F::add>},
+    {.op = "Tan", .since_opset = 7, .lower = apply<tangent>},
+    {.op = "Where", .since_opset = 9, .lower = lower_where},
+    {.op = "Xor", .since_opset = 7, .lower = lower_xor},
+};
+
+}  // namespace
+
+constinit const Lowerings arithmetic_ops = rows;
+
+}  // namespace taut

@@ -1,0 +1,223 @@
+// Ops that pick, join or pad parts of a tensor.
+
+#include "ops/indexing.hpp"
+
+#include <algorithm>
+
+#include "import/lowerings/common.hpp"
+#include "ops/checks.hpp"
+
+namespace taut {
+namespace {
+
+Values lower_concat(const OnnxNode& node) {
+  const Values parts = node.inputs();
+  return {concat(parts, resolve_axis(node.attribute<int64_t>("axis"), parts[0].rank()))};
+}
+
+/// Equal parts; from opset 18, the last may be smaller.
+Ints even_split(const OnnxNode& node, int64_t total) {
+  const auto count = static_cast<int>(node.output_count());
+  require(count > 0 && node.attribute("num_outputs", count) == count,
+          "num_outputs must be the number of outputs, {}", count);
+  require(node.opset() >= 18 || total % count == 0, "{} entries do not form {} equal parts", total,
+          count);
+  Ints sizes;
+  for (int64_t left = total; std::ssize(sizes) < count; left -= sizes.back()) {
+    sizes.push_back(std::min(left, ceil_div(total, count)));
+  }
+  return sizes;
+}
+
+Values lower_split(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const int axis = node.axis(x, 0);
+  const int64_t total = x.shape()[axis];
+  const std::optional<Ints> given = node.find_list("split", 1, 13);
+  const Ints sizes = given ? *given : even_split(node, total);
+
+  Values parts;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > total - start) break;
+    parts.push_back(slice_axis(x, axis, start, size));
+    start += size;
+  }
+  require(start == total && parts.size() == sizes.size() && parts.size() == node.output_count(),
+          "the sizes {} do not split {} entries into {} outputs", to_string(sizes), total,
+          node.output_count());
+  return parts;
+}
+
+struct Run {
+  int64_t start = 0, step = 1, count = 0;
+};
+
+/// What start:end:step picks from an axis. Bounds count from the end if negative, and are clamped.
+Run resolve_run(int64_t start, int64_t end, int64_t step, int64_t size) {
+  require(step != 0, "a step is 0");
+  const auto clamped = [&](int64_t index, int64_t lowest) {
+    return std::min(std::max(index < 0 ? index + size : index, lowest), step > 0 ? size : size - 1);
+  };
+  start = clamped(start, 0);
+  end = clamped(end, step > 0 ? 0 : -1);
+  if (step > 0 ? end <= start : end >= start) return {};
+  const int64_t count = (end - start - (step > 0 ? 1 : -1)) / step + 1;
+  // A step that is never taken may be large enough to overflow a stride.
+  return {start, count > 1 ? step : 1, count};
+}
+
+Values lower_slice(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Ints starts = node.list("starts", 1, 10), ends = node.list("ends", 2, 10);
+  const size_t count = starts.size();
+  const Ints axes = resolve_axes(
+      node.find_list("axes", 3, 10).value_or(indices_up_to(std::ssize(starts))), x.rank());
+  const Ints steps = node.find_list("steps", 4, 10).value_or(Ints(count, 1));
+  require(ends.size() == count && axes.size() == count && steps.size() == count,
+          "the starts {}, ends {}, axes {} and steps {} differ in length", to_string(starts),
+          to_string(ends), to_string(axes), to_string(steps));
+
+  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  Shape shape = x.shape();
+  for (size_t i = 0; i < count; ++i) {
+    const int64_t axis = axes[i];
+    const Run run = resolve_run(starts[i], ends[i], steps[i], shape[axis]);
+    box.starts[axis] = run.start;
+    box.steps[axis] = run.step;
+    shape[axis] = run.count;
+  }
+  return {slice(x, box, shape)};
+}
+
+/// How many entries each axis gains at its start and at its end.
+struct Margins {
+  Ints before, after;
+};
+
+Margins read_margins(const OnnxNode& node, int rank) {
+  const Ints pads = node.list("pads", 1, 11);
+  const Ints axes = node.optional_input(3) ? resolve_axes(node.ints(3), rank) : indices_up_to(rank);
+  require(pads.size() == 2 * axes.size(), "{} axes need {} pads, not {}", axes.size(),
+          2 * axes.size(), to_string(pads));
+  require(std::ranges::all_of(pads, [](int64_t n) { return INT32_MIN <= n && n <= INT32_MAX; }),
+          "the pads {} are out of range", to_string(pads));
+  Margins margins{Ints(rank), Ints(rank)};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    margins.before[axes[i]] = pads[i];
+    margins.after[axes[i]] = pads[i + axes.size()];
+  }
+  return margins;
+}
+
+/// Cuts off the margins that are negative, and sets them to 0.
+Value crop(Value x, Margins& margins) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t front = std::max<int64_t>(-margins.before[axis], 0);
+    const int64_t back = std::max<int64_t>(-margins.after[axis], 0);
+    const int64_t size = x.shape()[axis];
+    require(front + back <= size, "the pads remove {} entries from axis {}, which has {}",
+            front + back, axis, size);
+    x = slice_axis(x, axis, front, size - front - back);
+    margins.before[axis] += front;
+    margins.after[axis] += back;
+  }
+  return x;
+}
+
+Value pad_with_value(Value x, const Margins& margins, Value value) {
+  if (!value || uniform_value(value) == 0) {
+    Shape shape = x.shape();
+    for (int i = 0; i < x.rank(); ++i) shape[i] += margins.before[i] + margins.after[i];
+    return pad(x, {margins.before, Ints(x.rank(), 1)}, shape);
+  }
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const auto margin = [&](int64_t size) {
+      Shape shape = x.shape();
+      shape[axis] = size;
+      return broadcast_to(value, shape);
+    };
+    Values parts = {x};
+    if (margins.before[axis] > 0) parts.insert(parts.begin(), margin(margins.before[axis]));
+    if (margins.after[axis] > 0) parts.push_back(margin(margins.after[axis]));
+    x = concat(parts, axis);
+  }
+  return x;
+}
+
+/// The entry of an axis that fills place i, which may lie outside it.
+int64_t source_of(int64_t i, int64_t size, std::string_view mode) {
+  if (mode == "edge" || size == 1) return std::clamp<int64_t>(i, 0, size - 1);
+  const int64_t period = mode == "wrap" ? size : 2 * (size - 1);
+  const int64_t phase = (i % period + period) % period;
+  return phase < size ? phase : period - phase;
+}
+
+Value pad_with_copies(Value x, const Margins& margins, std::string_view mode) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const int64_t before = margins.before[axis], after = margins.after[axis];
+    const int64_t size = x.shape()[axis];
+    if (before == 0 && after == 0) continue;
+    require(size > 0, "axis {} is empty, so mode \"{}\" has nothing to copy", axis, mode);
+    Ints sources;
+    for (int64_t i = -before; i < size + after; ++i) sources.push_back(source_of(i, size, mode));
+    x = gather(x, constant_list(x.graph(), sources), axis);
+  }
+  return x;
+}
+
+Values lower_pad(const OnnxNode& node) {
+  const Value whole = node.input(0);
+  Margins margins = read_margins(node, whole.rank());
+  const Value x = crop(whole, margins);
+  const Value value = node.opset() >= 11
+                          ? node.optional_scalar(2)
+                          : full(node.graph(), {x.dtype(), {}}, node.attribute("value", 0.0f));
+  const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  return {mode == "constant" ? pad_with_value(x, margins, value)
+                             : pad_with_copies(x, margins, mode)};
+}
+
+/// Keeps what is on or above, or else on or below, the diagonal where column = row + k.
+Values lower_trilu(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  Value row = positions(x, x.rank() - 2), column = positions(x, x.rank() - 1);
+  const DType exact = std::max(row.dtype(), column.dtype());
+  row = cast(row, exact);
+  column = cast(column, exact);
+  if (const Value k = node.optional_scalar(1)) row = row + cast(k, exact);
+  const bool is_upper = node.attribute("upper", true);
+  return {select(is_upper ? less_equal(row, column) : less_equal(column, row), x, 0)};
+}
+
+Values lower_gather(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const int axis = node.axis(x, 0);
+  return {gather(x, check_index(node.input(1), x.shape()[axis]), axis)};
+}
+
+Values lower_gather_elements(const OnnxNode& node) {
+  const Value x = node.input(0), indices = node.input(1, {.rank = x.rank()});
+  const int axis = node.axis(x, 0);
+  // Along the other axes, the indices may cover only the start of x.
+  Shape covered = indices.shape();
+  covered[axis] = x.shape()[axis];
+  const Value part = slice(x, {Ints(x.rank(), 0), Ints(x.rank(), 1)}, covered);
+  return {gather_elements(part, check_index(indices, covered[axis]), axis)};
+}
+
+constexpr Lowering rows[] = {
+    {.op = "Concat", .since_opset = 4, .lower = lower_concat},
+    {.op = "Gather", .since_opset = 1, .lower = lower_gather},
+    {.op = "GatherElements", .since_opset = 11, .lower = lower_gather_elements},
+    {.op = "Pad", .since_opset = 2, .lower = lower_pad, .learnable_inputs = 1},
+    {.op = "Slice", .since_opset = 1, .lower = lower_slice},
+    {.op = "Split", .since_opset = 2, .lower = lower_split},
+    {.op = "Trilu", .since_opset = 14, .lower = lower_trilu},
+};
+
+}  // namespace
+
+constinit const Lowerings indexing_ops = rows;
+
+}  // namespace taut

@@ -1,0 +1,190 @@
+// The norms.
+
+#include <algorithm>
+
+#include "import/lowerings/common.hpp"
+#include "ops/norm.hpp"
+#include "ops/pool.hpp"
+
+namespace taut {
+namespace {
+
+double epsilon_of(const OnnxNode& node) { return node.attribute("epsilon", 1e-5f); }
+
+/// The type of the statistics that a node outputs. Taut computes them in at least f32 regardless.
+DType stash_type(const OnnxNode& node) {
+  return resolve_dtype(node.attribute("stash_type", onnx::code_of(DType::f32)));
+}
+
+/// Normalises over the axes from `axis` on. The scale and bias broadcast to x, and may be null.
+Value normalize_from(const Norm& norm, Value x, int axis, Value scale = {}, Value bias = {}) {
+  const Value matrix = flatten(x, axis);
+  const TensorType row = {x.dtype(), {matrix.shape()[1]}};
+
+  // The primitive applies what is the same for every row; the rest is algebra.
+  Shape one_row = x.shape();
+  std::fill_n(one_row.begin(), axis, 1);
+  const auto fits = [&](Value v) { return !v || broadcast_shapes(v.shape(), one_row) == one_row; };
+  if (!fits(scale) || !fits(bias)) {
+    const Value y = normalize_from(norm, x, axis) * broadcast_to(scale, x.shape());
+    return bias ? y + broadcast_to(bias, x.shape()) : y;
+  }
+  const auto as_row = [&](Value v, double fallback) {
+    if (!v) return full(x.graph(), row, fallback);
+    return reshape(v.size() == row.size() ? v : broadcast_to(v, one_row), row.shape);
+  };
+  return reshape(normalize(norm, matrix, as_row(scale, 1), as_row(bias, 0)).y, x.shape());
+}
+
+Values lower_layer_norm(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const int axis = node.axis(x, -1);
+  const Norm norm{NormKind::layer, epsilon_of(node)};
+  const DType stash = stash_type(node);
+  const Value y = normalize_from(norm, x, axis, node.input(1), node.optional_input(2));
+  if (!node.wants_output(1) && !node.wants_output(2)) return {y};
+
+  // The primitive's own statistics carry no gradient.
+  const Ints axes = axes_from(axis, x);
+  const Value stashed = cast(x, stash), centre = mean(stashed, axes), deviation = stashed - centre;
+  return {y, centre, 1 / sqrt(mean(deviation * deviation, axes) + norm.epsilon)};
+}
+
+/// The result has the type of the scale.
+Values lower_rms_norm(const OnnxNode& node) {
+  const Value x = node.input(0), scale = node.input(1);
+  const int axis = node.axis(x, -1);
+  const Norm norm{NormKind::rms, epsilon_of(node)};
+  node.ignore("stash_type");
+  if (scale.dtype() == x.dtype()) return {normalize_from(norm, x, axis, scale)};
+  return {cast(normalize_from(norm, x, axis), scale.dtype()) * broadcast_to(scale, x.shape())};
+}
+
+/// An input with one entry for each index of axis 1 of x.
+Value per_channel(const OnnxNode& node, size_t index, Value x) {
+  const Value vector = node.input(index, {.rank = 1});
+  require(vector.size() == x.shape()[1], "input {} must have {} entries, but is {}", index,
+          x.shape()[1], vector.type());
+  return vector;
+}
+
+Value scale_channels(Value x, Value scale, Value bias) {
+  return x * along_axis(scale, x, 1) + along_axis(bias, x, 1);
+}
+
+Values lower_instance_norm(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  const Value unit = normalize_from({NormKind::layer, epsilon_of(node)}, x, 2);
+  return {scale_channels(unit, per_channel(node, 1, x), per_channel(node, 2, x))};
+}
+
+/// Before opset 21, the scale and bias have one entry for each group, not each channel.
+Values lower_group_norm(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  const int64_t groups = node.attribute<int64_t>("num_groups"), channels = x.shape()[1];
+  require(groups > 0 && channels % groups == 0, "{} channels do not form {} groups", channels,
+          groups);
+  node.ignore("stash_type");
+  const int64_t members = channels / groups * element_count(spatial_axes(x.shape()));
+  const Value grouped = reshape(x, {x.shape()[0], groups, members});
+  Value y = normalize_from({NormKind::layer, epsilon_of(node)}, grouped, 2);
+  if (node.opset() >= 21) y = reshape(y, x.shape());
+  return {reshape(scale_channels(y, per_channel(node, 1, y), per_channel(node, 2, y)), x.shape())};
+}
+
+struct BatchNorm {
+  Value x, scale, bias, running_mean, running_variance;
+  double epsilon, momentum;
+};
+
+/// The outputs after the first are the running statistics, and before opset 14 also the batch's.
+Values batch_norm_by_running_statistics(const BatchNorm& op) {
+  const DType dtype = op.x.dtype(), wide = dtype == DType::f64 ? dtype : DType::f32;
+  const Value factor = cast(op.scale, wide) / sqrt(cast(op.running_variance, wide) + op.epsilon);
+  const Value offset = cast(op.bias, wide) - cast(op.running_mean, wide) * factor;
+  return {scale_channels(op.x, cast(factor, dtype), cast(offset, dtype)), op.running_mean,
+          op.running_variance, op.running_mean, op.running_variance};
+}
+
+Values batch_norm_by_batch_statistics(const OnnxNode& node, const BatchNorm& op) {
+  const DType dtype = op.x.dtype();
+  const auto [y, mean, variance] =
+      normalize({NormKind::batch, op.epsilon}, op.x, cast(op.scale, dtype), cast(op.bias, dtype));
+
+  // The stored variance is unbiased, as in PyTorch. The node's outputs follow ONNX, and are not.
+  const auto count = static_cast<double>(op.x.size()) / static_cast<double>(op.scale.size());
+  node.observe({op.running_mean, mean, op.momentum});
+  node.observe({op.running_variance, variance * (count / std::max(count - 1, 1.0)), op.momentum});
+
+  const auto blend = [&](Value running, Value batch) {
+    return op.momentum * running + (1 - op.momentum) * cast(batch, running.dtype());
+  };
+  return {y, blend(op.running_mean, mean), blend(op.running_variance, variance), cast(mean, dtype),
+          cast(variance, dtype)};
+}
+
+Values lower_batch_norm(const OnnxNode& node) {
+  const Value input = node.input(0, {.least_rank = 1});
+  const Value x = input.rank() == 1 ? flatten(input, 1) : input;
+  require<UnsupportedError>(node.attribute("spatial", true), "spatial=0 is not supported");
+  const BatchNorm op = {x,
+                        per_channel(node, 1, x),
+                        per_channel(node, 2, x),
+                        per_channel(node, 3, x),
+                        per_channel(node, 4, x),
+                        epsilon_of(node),
+                        node.attribute("momentum", 0.9f)};
+  const bool as_exported =
+      node.opset() >= 14 ? node.attribute("training_mode", false) : node.wants_output(1);
+  Values results = node.is_training(as_exported) ? batch_norm_by_batch_statistics(node, op)
+                                                 : batch_norm_by_running_statistics(op);
+  results[0] = reshape(results[0], input.shape());
+  return results;
+}
+
+Values lower_lp_norm(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Value length = p_norm(x, node.attribute("p", 2), Ints{node.axis(x, -1)});
+  return {x / select(equal(length, 0), 1, length)};
+}
+
+Values lower_mean_variance_norm(const OnnxNode& node) {
+  const Value x = node.input(0);
+  Ints axes = resolve_axes(node.attribute("axes", Ints{0, 2, 3}), x.rank());
+  if (axes.empty()) axes = indices_up_to(x.rank());
+  const Value deviation = x - mean(x, axes);
+  return {deviation / (sqrt(mean(deviation * deviation, axes)) + node.attribute("epsilon", 1e-9f))};
+}
+
+/// x / (bias + alpha * m)^beta, where m is the mean square over `size` neighbouring channels.
+Values lower_local_response_norm(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  const auto size = node.attribute<int64_t>("size");
+  require(size > 0, "the size must be positive, but is {}", size);
+  const Window across_channels = {.size = {size, 1},
+                                  .strides = {1, 1},
+                                  .dilations = {1, 1},
+                                  .pads_before = {(size - 1) / 2, 0},
+                                  .pads_after = {size / 2, 0}};
+  const Shape planes = {x.shape()[0], 1, x.shape()[1], element_count(spatial_axes(x.shape()))};
+  const Value sums = reshape(sum_pool(reshape(x * x, planes), across_channels), x.shape());
+  const double weight = node.attribute("alpha", 1e-4f) / static_cast<double>(size);
+  return {x * pow(node.attribute("bias", 1.0f) + weight * sums, -node.attribute("beta", 0.75f))};
+}
+
+constexpr Lowering rows[] = {
+    {.op = "BatchNormalization", .since_opset = 7, .lower = lower_batch_norm},
+    {.op = "GroupNormalization", .since_opset = 18, .lower = lower_group_norm},
+    {.op = "InstanceNormalization", .since_opset = 6, .lower = lower_instance_norm},
+    {.op = "LRN", .since_opset = 1, .lower = lower_local_response_norm},
+    {.op = "LayerNormalization", .since_opset = 17, .lower = lower_layer_norm},
+    {.op = "LpNormalization", .since_opset = 1, .lower = lower_lp_norm},
+    {.op = "MeanVarianceNormalization", .since_opset = 9, .lower = lower_mean_variance_norm},
+    {.op = "RMSNormalization", .since_opset = 23, .lower = lower_rms_norm},
+};
+
+}  // namespace
+
+constinit const Lowerings normalization_ops = rows;
+
+}  // namespace taut

@@ -1,0 +1,113 @@
+// Reductions and losses.
+
+#include <algorithm>
+
+#include "import/lowerings/common.hpp"
+#include "ops/losses.hpp"
+#include "ops/softmax.hpp"
+
+namespace taut {
+namespace {
+
+/// Drops the reduced `axes` of y, unless the node keeps them.
+Value apply_keepdims(const OnnxNode& node, Value y, const Ints& axes) {
+  if (node.attribute("keepdims", true)) return y;
+  Shape shape;
+  for (int axis = 0; axis < y.rank(); ++axis) {
+    if (std::ranges::find(axes, axis) == axes.end()) shape.push_back(y.shape()[axis]);
+  }
+  return reshape(y, shape);
+}
+
+template <Value (*formula)(Value, const Ints&), int64_t axes_are_an_input_since = 18>
+Values reduction(const OnnxNode& node) {
+  const Value x = node.input(0);
+  Ints axes =
+      resolve_axes(node.find_list("axes", 1, axes_are_an_input_since).value_or(Ints{}), x.rank());
+  const bool empty_means_none = node.attribute("noop_with_empty_axes", false);
+  if (axes.empty() && !empty_means_none) axes = indices_up_to(x.rank());
+  return {apply_keepdims(node, cast(formula(x, axes), x.dtype()), axes)};
+}
+
+Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f64); }
+
+Value largest(Value x, const Ints& axes) { return reduce(Reduction::max, x, axes); }
+Value smallest(Value x, const Ints& axes) { return reduce(Reduction::min, x, axes); }
+Value product(Value x, const Ints& axes) { return reduce(Reduction::product, x, axes); }
+Value sum_square(Value x, const Ints& axes) { return sum(x * x, axes); }
+Value l1_norm(Value x, const Ints& axes) { return p_norm(x, 1, axes); }
+Value l2_norm(Value x, const Ints& axes) { return p_norm(as_real(x), 2, axes); }
+Value log_sum(Value x, const Ints& axes) { return log(sum(as_real(x), axes)); }
+Value log_sum_exp(Value x, const Ints& axes) {
+  return reduce(Reduction::log_sum_exp, as_real(x), axes);
+}
+
+Value flip(Value x, int axis) {
+  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  box.starts[axis] = x.shape()[axis] - 1;
+  box.steps[axis] = -1;
+  return slice(x, box, x.shape());
+}
+
+Values index_of_largest(const OnnxNode& node, Value x) {
+  const int axis = node.axis(x, 0);
+  const auto last = static_cast<double>(x.shape()[axis] - 1);
+  const Value index = node.attribute("select_last_index", false)
+                          ? last - arg_max(flip(x, axis), axis)
+                          : arg_max(x, axis);
+  return {apply_keepdims(node, index, {axis})};
+}
+
+Values lower_arg_max(const OnnxNode& node) { return index_of_largest(node, node.input(0)); }
+
+Values lower_arg_min(const OnnxNode& node) {
+  const Value x = node.input(0);
+  // -x - 1 flips every bit, which reverses the order of any integer type without overflow.
+  return index_of_largest(node, is_float(x.dtype()) ? -x : -x - 1);
+}
+
+template <LabelLosses (*formula)(Value, Value, const LabelOptions&)>
+Values label_loss(const OnnxNode& node) {
+  LabelOptions options{.axis = 1, .class_weights = node.optional_input(2)};
+  if (const auto* label = node.find_attribute<int64_t>("ignore_index")) {
+    options.ignore_index = *label;
+  }
+  const LabelLosses each = formula(node.input(0, {.least_rank = 2}), node.input(1), options);
+  const std::string_view how = node.choice("reduction", {"mean", "sum", "none"});
+  return {how == "mean" ? each.mean() : how == "sum" ? each.total() : each.losses};
+}
+
+Values lower_cross_entropy(const OnnxNode& node) {
+  Values results = label_loss<cross_entropy>(node);
+  if (node.wants_output(1)) results.push_back(log_softmax(node.input(0), 1));
+  return results;
+}
+
+constexpr Lowering rows[] = {
+    {.op = "ArgMax", .since_opset = 1, .lower = lower_arg_max, .learnable_inputs = 0},
+    {.op = "ArgMin", .since_opset = 1, .lower = lower_arg_min, .learnable_inputs = 0},
+    {.op = "NegativeLogLikelihoodLoss",
+     .since_opset = 12,
+     .lower = label_loss<negative_log_likelihood>,
+     .learnable_inputs = 1},
+    {.op = "ReduceL1", .since_opset = 1, .lower = reduction<l1_norm>},
+    {.op = "ReduceL2", .since_opset = 1, .lower = reduction<l2_norm>},
+    {.op = "ReduceLogSum", .since_opset = 1, .lower = reduction<log_sum>},
+    {.op = "ReduceLogSumExp", .since_opset = 1, .lower = reduction<log_sum_exp>},
+    {.op = "ReduceMax", .since_opset = 1, .lower = reduction<largest>},
+    {.op = "ReduceMean", .since_opset = 1, .lower = reduction<mean>},
+    {.op = "ReduceMin", .since_opset = 1, .lower = reduction<smallest>},
+    {.op = "ReduceProd", .since_opset = 1, .lower = reduction<product>},
+    {.op = "ReduceSum", .since_opset = 1, .lower = reduction<sum, 13>},
+    {.op = "ReduceSumSquare", .since_opset = 1, .lower = reduction<sum_square>},
+    {.op = "SoftmaxCrossEntropyLoss",
+     .since_opset = 12,
+     .lower = lower_cross_entropy,
+     .learnable_inputs = 1},
+};
+
+}  // namespace
+
+constinit const Lowerings reduction_ops = rows;
+
+}  // namespace taut

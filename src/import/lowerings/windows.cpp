@@ -1,0 +1,212 @@
+// Convolutions and pools.
+
+#include <algorithm>
+
+#include "import/lowerings/common.hpp"
+#include "ops/conv.hpp"
+#include "ops/pool.hpp"
+
+namespace taut {
+namespace {
+
+constexpr Expected image = {.least_rank = 3};
+
+/// An attribute with as many entries as `fallback`, each at least `least`.
+Ints per_axis(const OnnxNode& node, std::string_view name, const Ints& fallback, int64_t least) {
+  Ints values = node.attribute(name, fallback);
+  require(values.size() == fallback.size(), "\"{}\" must have {} entries, but is {}", name,
+          fallback.size(), to_string(values));
+  require(std::ranges::all_of(values, [&](int64_t n) { return least <= n && n <= INT32_MAX; }),
+          "\"{}\" is out of range: {}", name, to_string(values));
+  return values;
+}
+
+/// The window as its attributes spell it out, before auto_pad. `size` is the default kernel_shape.
+Window declared_window(const OnnxNode& node, const Ints& size) {
+  const Ints ones(size.size(), 1);
+  const Ints pads = per_axis(node, "pads", Ints(2 * size.size(), 0), 0);
+  const auto middle = pads.begin() + std::ssize(size);
+  return {.size = per_axis(node, "kernel_shape", size, 1),
+          .strides = per_axis(node, "strides", ones, 1),
+          .dilations = per_axis(node, "dilations", ones, 1),
+          .pads_before = {pads.begin(), middle},
+          .pads_after = {middle, pads.end()}};
+}
+
+std::string_view auto_pad(const OnnxNode& node) {
+  return node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+}
+
+/// The length of input that `count` windows cover along spatial axis i.
+int64_t reach(const Window& window, size_t i, int64_t count) {
+  return (count - 1) * window.strides[i] + (window.size[i] - 1) * window.dilations[i] + 1;
+}
+
+/// Shares `total` between the two ends of an axis. Only SAME_UPPER puts an odd cell at the end.
+void share_padding(Window& window, size_t i, int64_t total, std::string_view rule) {
+  total = std::max<int64_t>(total, 0);
+  window.pads_before[i] = rule == "SAME_UPPER" ? total / 2 : total - total / 2;
+  window.pads_after[i] = total - window.pads_before[i];
+}
+
+Window sliding_window(const OnnxNode& node, Value x, const Ints& size) {
+  Window window = declared_window(node, size);
+  const std::string_view rule = auto_pad(node);
+  if (rule == "NOTSET") return window;
+  const Shape input = spatial_axes(x.shape());
+  for (size_t i = 0; i < input.size(); ++i) {
+    const int64_t needed = reach(window, i, ceil_div(input[i], window.strides[i]));
+    share_padding(window, i, rule == "VALID" ? 0 : needed - input[i], rule);
+  }
+  return window;
+}
+
+Value add_bias(Value y, Value bias) {
+  if (!bias) return y;
+  require_type(bias.type(), {y.dtype(), {y.shape()[1]}}, "the bias");
+  return y + along_axis(bias, y, 1);
+}
+
+Values lower_conv(const OnnxNode& node) {
+  const Value x = node.input(0, image), w = node.input(1, {.rank = x.rank()});
+  const Conv conv{sliding_window(node, x, spatial_axes(w.shape())), node.attribute("group", 1)};
+  return {add_bias(convolve(conv, x, w), node.optional_input(2))};
+}
+
+/// The spatial shape of a ConvTranspose's result. If that is given, it decides the pads.
+Shape transposed_size(const OnnxNode& node, const Shape& input, Window& window) {
+  const Ints extra = per_axis(node, "output_padding", Ints(input.size(), 0), 0);
+  const std::string_view rule = auto_pad(node);
+  const bool is_given = node.find_attribute<Ints>("output_shape") != nullptr;
+  Shape output = per_axis(node, "output_shape", input, 0);
+  for (size_t i = 0; i < input.size(); ++i) {
+    const int64_t unpadded = reach(window, i, input[i]) + extra[i];
+    if (!is_given && rule == "NOTSET") {
+      output[i] = unpadded - window.pads_before[i] - window.pads_after[i];
+      require(output[i] > 0, "the pads leave nothing of axis {}", i + 2);
+      continue;
+    }
+    if (!is_given) output[i] = rule == "VALID" ? unpadded : input[i] * window.strides[i];
+    share_padding(window, i, unpadded - output[i], rule);
+  }
+  return output;
+}
+
+/// The input gradient of a convolution, followed by zeros where no window reaches.
+Values lower_conv_transpose(const OnnxNode& node) {
+  const Value x = node.input(0, image), w = node.input(1, {.rank = x.rank()});
+  Conv conv{declared_window(node, spatial_axes(w.shape())), node.attribute("group", 1)};
+  require(x.shape()[1] == w.shape()[0], "the input has {} channels, but the weight expects {}",
+          x.shape()[1], w.shape()[0]);
+  require(conv.groups > 0 && w.shape()[0] % conv.groups == 0,
+          "{} input channels do not form {} groups", w.shape()[0], conv.groups);
+  const Shape input = spatial_axes(x.shape()), output = transposed_size(node, input, conv.window);
+
+  Shape shape = {x.shape()[0], w.shape()[1] * conv.groups}, reached = shape;
+  for (size_t i = 0; i < input.size(); ++i) {
+    const int64_t available = reach(conv.window, i, input[i]) - conv.window.pads_before[i];
+    shape.push_back(output[i]);
+    reached.push_back(std::min(output[i], available));
+    conv.window.pads_after[i] = available - reached.back();
+  }
+  const Box at_start{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  const Value y = pad(conv_input_gradient(conv, x, w, reached), at_start, shape);
+  return {add_bias(y, node.optional_input(2))};
+}
+
+/// A pool's window before ceil_mode.
+Window pool_window(const OnnxNode& node, Value x) {
+  node.attribute<Ints>("kernel_shape");  // It has no default here.
+  return sliding_window(node, x, Ints(x.rank() - 2, 1));
+}
+
+/// With ceil_mode, pads the end until a last, partial window fits; but no window may start in that
+/// padding.
+Window apply_ceil_mode(const OnnxNode& node, Value x, Window window) {
+  if (!node.attribute("ceil_mode", false)) return window;
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    const int64_t end = window.pads_before[i] + x.shape()[i + 2], stride = window.strides[i];
+    const int64_t slack = end + window.pads_after[i] - reach(window, i, 1);
+    if (slack <= -stride) continue;
+    int64_t count = ceil_div(slack, stride) + 1;
+    if ((count - 1) * stride >= end) --count;
+    window.pads_after[i] = std::max<int64_t>(reach(window, i, count) - end, 0);
+  }
+  return window;
+}
+
+Values lower_max_pool(const OnnxNode& node) {
+  const Value x = node.input(0, image);
+  node.ignore("storage_order");  // It concerns only the second output.
+  return {max_pool(x, apply_ceil_mode(node, x, pool_window(node, x)))};
+}
+
+/// For each of `count` windows along spatial axis i, how many of its taps lie in [first, end).
+Ints count_taps(const Window& window, size_t i, int64_t count, int64_t first, int64_t end) {
+  Ints taps(count);
+  for (int64_t position = 0; position < count; ++position) {
+    for (int64_t k = 0; k < window.size[i]; ++k) {
+      const int64_t at =
+          position * window.strides[i] + k * window.dilations[i] - window.pads_before[i];
+      taps[position] += first <= at && at < end;
+    }
+  }
+  return taps;
+}
+
+/// The padding that ceil_mode adds is never counted, even with count_include_pad.
+Values lower_average_pool(const OnnxNode& node) {
+  const Value x = node.input(0, image);
+  const Window window = pool_window(node, x);
+  const Value sums = sum_pool(x, apply_ceil_mode(node, x, window));
+  const bool counts_pads = node.attribute("count_include_pad", false);
+
+  Value counts = full(node.graph(), {DType::i64, {}}, 1);
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    const int64_t first = counts_pads ? -window.pads_before[i] : 0;
+    const int64_t end = x.shape()[i + 2] + (counts_pads ? window.pads_after[i] : 0);
+    Ints taps = count_taps(window, i, sums.shape()[i + 2], first, end);
+    if (std::ranges::count(taps, taps[0]) == std::ssize(taps)) taps.resize(1);
+    counts = counts * along_axis(constant_list(node.graph(), taps), x, i + 2);
+  }
+  return {sums * (1 / cast(maximum(counts, 1), x.dtype()))};
+}
+
+Values lower_lp_pool(const OnnxNode& node) {
+  const Value x = node.input(0, image);
+  const Window window = apply_ceil_mode(node, x, pool_window(node, x));
+  return {
+      p_norm(x, node.attribute("p", 2), [&](Value powers) { return sum_pool(powers, window); })};
+}
+
+Values lower_global_average_pool(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  return {mean(x, axes_from(2, x))};
+}
+
+Values lower_global_max_pool(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  return {reduce(Reduction::max, x, axes_from(2, x))};
+}
+
+Values lower_global_lp_pool(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  return {p_norm(x, node.attribute("p", 2), axes_from(2, x))};
+}
+
+constexpr Lowering rows[] = {
+    {.op = "AveragePool", .since_opset = 1, .lower = lower_average_pool},
+    {.op = "Conv", .since_opset = 1, .lower = lower_conv},
+    {.op = "ConvTranspose", .since_opset = 1, .lower = lower_conv_transpose},
+    {.op = "GlobalAveragePool", .since_opset = 1, .lower = lower_global_average_pool},
+    {.op = "GlobalLpPool", .since_opset = 2, .lower = lower_global_lp_pool},
+    {.op = "GlobalMaxPool", .since_opset = 1, .lower = lower_global_max_pool},
+    {.op = "LpPool", .since_opset = 2, .lower = lower_lp_pool},
+    {.op = "MaxPool", .since_opset = 1, .lower = lower_max_pool},
+};
+
+}  // namespace
+
+constinit const Lowerings window_ops = rows;
+
+}  // namespace taut

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/onnx.hpp"
+#include "ir/evaluate.hpp"
+#include "ir/graph.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut {
+
+/// A batch's share in a running statistic, which becomes
+/// momentum * statistic + (1 - momentum) * observed.
+struct Observation {
+  Value statistic;
+  Value observed;
+  double momentum = 0;
+};
+
+/// What the nodes of one graph or function body share.
+struct ImportContext {
+  Graph& graph;
+  Evaluator evaluate;
+  int64_t opset = 0;
+  Mode mode = Mode::as_exported;
+  /// In the order in which they take effect.
+  std::vector<Observation> observations;
+};
+
+/// What a lowering requires of an input.
+struct Expected {
+  std::optional<int> rank;
+  int least_rank = 0;
+};
+
+/// One ONNX node, as its lowering sees it. It notes what the lowering asks for, so that any other
+/// input or attribute is refused rather than ignored.
+class OnnxNode {
+ public:
+  /// `inputs` are null where the node leaves one out.
+  OnnxNode(const onnx::Node& proto, const Values& inputs, ImportContext& context);
+
+  Graph& graph() const { return context_.graph; }
+  int64_t opset() const { return context_.opset; }
+  /// Whether to run in training mode, given what the node itself says.
+  bool is_training(bool as_exported) const;
+  Mode mode() const { return context_.mode; }
+
+  Value input(size_t index, const Expected& expected = {}) const;
+  /// Null if it is left out.
+  Value optional_input(size_t index) const;
+  /// An input with one element, as a scalar; null if it is left out.
+  Value optional_scalar(size_t index) const;
+  Value scalar(size_t index) const;
+  /// The inputs of a variadic op: at least one.
+  Values inputs() const;
+
+  /// Computes `value` now. The graph is then right only for the inputs that this had to read, so
+  /// ask only for what decides a shape or stands for an attribute.
+  Tensor evaluate(Value value) const { return context_.evaluate(value); }
+  /// The same for an input that lists integers.
+  Ints ints(size_t index) const;
+  /// A list that was the attribute `name` until it became input `index` in `since_opset`.
+  std::optional<Ints> find_list(std::string_view name, size_t index, int64_t since_opset) const;
+  Ints list(std::string_view name, size_t index, int64_t since_opset) const;
+
+  /// T is int64_t, float, std::string, Ints, std::vector<float> or onnx::Initializer.
+  template <class T>
+  const T* find_attribute(std::string_view name) const;
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    const T* value = find_attribute<T>(name);
+    require(value != nullptr, "the attribute \"{}\" is missing", name);
+    return *value;
+  }
+  bool attribute(std::string_view name, bool fallback) const;
+  int64_t attribute(std::string_view name, int fallback) const;
+  double attribute(std::string_view name, float fallback) const;
+  Ints attribute(std::string_view name, const Ints& fallback) const;
+  /// A string attribute that is one of `choices`, and by default the first.
+  std::string_view choice(std::string_view name,
+                          std::initializer_list<std::string_view> choices) const;
+  /// The attribute "axis", as a non-negative axis of x.
+  int axis(Value x, int fallback) const;
+  /// Accepts an attribute that cannot change the result.
+  void ignore(std::string_view name) const { take(name); }
+
+  size_t output_count() const { return proto_.outputs.size(); }
+  bool wants_output(size_t index) const;
+
+  void observe(const Observation& observation) const {
+    context_.observations.push_back(observation);
+  }
+
+  /// Throws if the node has an input or an attribute that was not asked for.
+  void require_all_read() const;
+
+ private:
+  const onnx::Attribute* take(std::string_view name) const;
+
+  const onnx::Node& proto_;
+  const Values& inputs_;
+  ImportContext& context_;
+  mutable size_t inputs_read_ = 0;
+  mutable std::vector<bool> attributes_read_;
+};
+
+/// `Gemm node "head/fc"`.
+std::string describe(const onnx::Node& node);
+/// Its name, or else that of its first output.
+std::string label_of(const onnx::Node& node);
+
+/// A negative axis counts from the end.
+int resolve_axis(int64_t axis, int rank);
+/// The same for several, which must differ. They keep their order.
+Ints resolve_axes(Ints axes, int rank);
+/// Throws UnsupportedError for a TensorProto.DataType that Taut lacks.
+DType resolve_dtype(int64_t code);
+
+}  // namespace taut
