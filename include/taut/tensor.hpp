@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <span>
@@ -48,6 +49,10 @@ class Tensor {
     auto* out = static_cast<T*>(mutable_data());
     for (const T value : values) *out++ = value;
   }
+  // Without this, the `{}` of a scalar would be read as a DType, and integer values as a shape.
+  template <class T>
+  Tensor(std::initializer_list<int64_t> shape, const std::vector<T>& values)
+      : Tensor(Shape(shape), values) {}
 
   /// Reads `data` where it is. It must stay valid and unchanged while the tensor or a copy of it
   /// lives; `owner`, if given, is kept for that long.

@@ -24,7 +24,8 @@ struct TrainerOptions {
   Optimizer optimizer = AdamW{};
   /// Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
   std::vector<std::string> fetch;
-  /// Globs. If there are any, exactly the initializers that they match are trained.
+  /// Globs. If there are any, exactly the floating-point initializers that they match are trained,
+  /// running statistics aside.
   std::vector<std::string> train;
   /// Globs of initializers that are not trained.
   std::vector<std::string> freeze;

@@ -1,0 +1,83 @@
+#include "api/inputs.hpp"
+
+#include <algorithm>
+
+#include "base/elements.hpp"
+#include "base/errors.hpp"
+
+namespace taut {
+namespace {
+
+/// Null for an axis that may vary. Some exporters write -1 for one.
+const int64_t* fixed_size(const Dim& dim) {
+  const auto* size = std::get_if<int64_t>(&dim);
+  return size && *size >= 0 ? size : nullptr;
+}
+
+void require_fit(const TensorInfo& input, const std::vector<Dim>& dims, const Shape& shape) {
+  const auto fits = [](const Dim& dim, int64_t size) {
+    return !fixed_size(dim) || *fixed_size(dim) == size;
+  };
+  element_count(shape);
+  if (std::equal(dims.begin(), dims.end(), shape.begin(), shape.end(), fits)) return;
+  const bool only_batch_differs = dims.size() == shape.size() &&
+                                  std::equal(dims.begin() + 1, dims.end(), shape.begin() + 1, fits);
+  fail<InputError>("the input \"{}\" must be {}, but has the shape {}{}", input.name,
+                   describe_type(input), to_string(shape),
+                   only_batch_differs ? "\n  hint: the model was exported for one batch size; "
+                                        "export it with a dynamic batch axis to use others."
+                                      : "");
+}
+
+Shape declared_shape(const TensorInfo& input, const std::vector<Dim>& dims) {
+  Shape shape;
+  for (const Dim& dim : dims) {
+    require<InputError>(fixed_size(dim) != nullptr,
+                        "the shape of the input \"{}\" must be given, since it is declared as {}",
+                        input.name, describe_type(input));
+    shape.push_back(std::get<int64_t>(dim));
+  }
+  return shape;
+}
+
+}  // namespace
+
+void require_all_given(const std::vector<TensorInfo>& inputs,
+                       const std::vector<std::string>& given) {
+  std::vector<std::string> missing;
+  for (const TensorInfo& input : inputs) {
+    if (std::count(given.begin(), given.end(), input.name) == 0) missing.push_back(input.name);
+  }
+  require<InputError>(missing.empty(), "the data lacks the input{} {}; it has {}",
+                      missing.size() > 1 ? "s" : "", quoted_list(missing), quoted_list(given));
+}
+
+Tensors select_inputs(const std::vector<TensorInfo>& inputs, const Tensors& batch) {
+  Tensors selected;
+  for (const TensorInfo& input : inputs) {
+    if (!batch.contains(input.name)) require_all_given(inputs, keys_of(batch));
+    selected.emplace(input.name, convert(batch.at(input.name), input.dtype, input.name));
+  }
+  return selected;
+}
+
+Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given) {
+  Shapes shapes;
+  for (const TensorInfo& input : inputs) {
+    if (const auto found = given.find(input.name); found != given.end()) {
+      if (input.shape) require_fit(input, *input.shape, found->second);
+      shapes.insert(*found);
+    } else if (input.shape) {
+      shapes.emplace(input.name, declared_shape(input, *input.shape));
+    }
+  }
+  return shapes;
+}
+
+Shapes shapes_of(const Tensors& tensors) {
+  Shapes shapes;
+  for (const auto& [name, tensor] : tensors) shapes.emplace(name, tensor.shape());
+  return shapes;
+}
+
+}  // namespace taut

@@ -1,0 +1,79 @@
+#include "api/pipeline.hpp"
+
+#include <chrono>
+#include <cstdlib>
+
+#include "ir/text.hpp"
+#include "ir/verify.hpp"
+#include "passes/passes.hpp"
+#include "runtime/assemble.hpp"
+
+namespace taut {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  std::function<void(Graph&)> run;
+};
+
+std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training) {
+  const std::vector<Pass> optimise = {
+      // First, so that work on a broadcast scalar is folded as a scalar.
+      {"simplify", simplify},
+      {"fold_constants", fold_constants},
+      {"merge_duplicates", merge_duplicates},
+      {"simplify", simplify},
+      // Last, because no other pass looks inside a Map.
+      {"fuse_elementwise", fuse_elementwise},
+  };
+  std::vector<Pass> passes = {{"inline_calls", inline_calls}};
+  if (add_training) {
+    passes.insert(passes.end(), optimise.begin(), optimise.end());
+    passes.push_back({"add_training", add_training});
+  }
+  passes.push_back({"remove_markers", remove_markers});
+  passes.insert(passes.end(), optimise.begin(), optimise.end());
+  return passes;
+}
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+void timed(std::string_view name, const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  if (!environment("TAUT_TRACE").empty())
+    fmt::print(stderr, "# {}: {:.2f} ms\n", name, time.count());
+}
+
+}  // namespace
+
+bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
+
+Program compile(Graph graph, Backend& backend, const std::function<void(Graph&)>& add_training) {
+  const bool dump = environment("TAUT_TRACE") == "ir";
+  remove_dead_code(graph);
+  for (const Pass& pass : list_passes(add_training)) {
+    timed(pass.name, [&] {
+      pass.run(graph);
+      remove_dead_code(graph);
+    });
+    if (dump) fmt::print(stderr, "{}", print(graph));
+    if (extra_checks_wanted()) verify(graph);
+  }
+  verify(graph);
+
+  Program program;
+  timed("assemble", [&] { program = assemble(graph, backend); });
+  for (size_t i = 0; dump && i < program.steps.size(); ++i) {
+    const Program::Step& step = program.steps[i];
+    fmt::print(stderr, "# step {}: {} for {}\n", i, step.op,
+               step.origin ? *step.origin : "nothing");
+  }
+  return program;
+}
+
+}  // namespace taut

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "backend/backend.hpp"
+#include "ir/graph.hpp"
+#include "runtime/program.hpp"
+
+namespace taut {
+
+/// Takes an imported graph, with its outputs set, through all passes to a program. For training,
+/// `add_training` appends the backward pass and the updates to the optimised forward graph.
+///
+/// TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the
+/// graph after it and the final list of steps.
+Program compile(Graph graph, Backend& backend,
+                const std::function<void(Graph&)>& add_training = {});
+
+/// Whether TAUT_CHECK is set, as it is in the tests: then the graph is verified after every pass
+/// rather than only the last, and the arena is poisoned before each run.
+bool extra_checks_wanted();
+
+}  // namespace taut

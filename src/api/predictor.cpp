@@ -1,0 +1,48 @@
+#include "taut/predictor.hpp"
+
+#include <mutex>
+
+#include "api/session.hpp"
+
+namespace taut {
+
+struct Predictor::Impl {
+  Impl(const Model& model, const PredictorOptions& options)
+      : session(model, options.threads, options.memory), routine{model.inputs()} {
+    std::vector<std::string> names = options.fetch;
+    for (const std::string& name : names) session.require_tensor(name, "to fetch");
+    for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
+    routine.choose_outputs = [names](Graph& graph, const TensorSource& tensors) {
+      for (const std::string& name : names) graph.outputs.push_back({name, tensors.existing(name)});
+    };
+  }
+
+  std::mutex turn;
+  Session session;
+  Routine routine;
+};
+
+Predictor::Predictor(const Model& model, const PredictorOptions& options)
+    : impl_(std::make_unique<Impl>(model, options)) {}
+Predictor::Predictor(Predictor&&) noexcept = default;
+Predictor& Predictor::operator=(Predictor&&) noexcept = default;
+Predictor::~Predictor() = default;
+
+std::vector<TensorInfo> Predictor::inputs() const { return impl_->routine.inputs; }
+
+Tensors Predictor::run(const Tensors& inputs) {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->session.run(impl_->routine, inputs);
+}
+
+Plan Predictor::plan(const Tensors& inputs) {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->session.plan(impl_->routine, inputs);
+}
+
+Plan Predictor::plan(const Shapes& shapes) {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->session.plan(impl_->routine, shapes);
+}
+
+}  // namespace taut

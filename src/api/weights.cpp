@@ -1,0 +1,61 @@
+#include "api/weights.hpp"
+
+namespace taut {
+
+Weights::Weights(const onnx::Model& model, Executor& executor)
+    : model_(model), executor_(executor) {
+  for (const onnx::Initializer& initializer : model.graph.initializers) {
+    initializers_.emplace(initializer.name, &initializer);
+  }
+}
+
+std::vector<std::string> Weights::names() const {
+  std::vector<std::string> names;
+  for (const onnx::Initializer& initializer : model_.graph.initializers) {
+    if (roles_.contains(initializer.name)) names.push_back(initializer.name);
+  }
+  return names;
+}
+
+const Tensor& Weights::initial_value(const std::string& name) const {
+  if (!roles_.contains(name)) {
+    fail<InputError>("the model has no weight \"{}\"; it has {}", name, quoted_list(names()));
+  }
+  return initializers_.at(name)->tensor();
+}
+
+void Weights::load(const Program& program) {
+  for (const Program::State& state : program.state) {
+    if (state.role == Role::optimizer_state || executor_.has_state(state.name)) continue;
+    executor_.write_state(state.name, initial_value(state.name));
+    // After each one, so that the file and its copy are never both resident.
+    model_.release_pages();
+  }
+}
+
+Tensor Weights::read(const std::string& name) const {
+  Tensor value = initial_value(name);
+  if (executor_.has_state(name)) return executor_.read_state(name);
+  value.mutable_data();  // An aligned copy, which does not hold on to the file.
+  return value;
+}
+
+void Weights::write(const std::string& name, const Tensor& value) {
+  const Tensor& initial = initial_value(name);
+  require<InputError>(value.shape() == initial.shape(),
+                      "the weight \"{}\" is {}, but the new value has the shape {}", name,
+                      type_of(initial), to_string(value.shape()));
+  executor_.write_state(name, convert(value, initial.dtype(), name));
+}
+
+onnx::Model Weights::updated_model() const {
+  onnx::Model model = model_;
+  for (onnx::Initializer& initializer : model.graph.initializers) {
+    if (roles_.contains(initializer.name) && executor_.has_state(initializer.name)) {
+      initializer.content = executor_.read_state(initializer.name);
+    }
+  }
+  return model;
+}
+
+}  // namespace taut

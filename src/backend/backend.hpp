@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// The addresses that one call of a kernel works on.
+struct Addresses {
+  std::byte* const* operands;
+  std::byte* const* results;
+  std::byte* scratch;
+
+  template <class T = float>
+  const T* in(size_t index) const {
+    return reinterpret_cast<const T*>(operands[index]);
+  }
+  template <class T = float>
+  T* out(size_t index = 0) const {
+    return reinterpret_cast<T*>(results[index]);
+  }
+};
+
+/// How a back end computes one node: what it asks of the planner, and the code.
+struct Kernel {
+  /// The strides it reads each operand with. An operand that has others is copied first.
+  std::vector<Ints> operand_strides;
+  /// Without gaps.
+  std::vector<Ints> result_strides;
+
+  struct InPlace {
+    size_t result;
+    size_t operand;
+  };
+  /// Results that may be given the memory of an operand, best first. The planner does so only if
+  /// the two have the same type and strides.
+  std::vector<InPlace> in_place;
+
+  /// Aligned to a cache line, and undefined when the kernel starts.
+  int64_t scratch_bytes = 0;
+  /// In matrix products and convolutions.
+  int64_t flops = 0;
+  bool is_reference = false;
+
+  std::function<void(const Addresses&)> run;
+};
+
+using DeviceMemory = std::shared_ptr<std::byte>;
+
+/// All that the compiler and the executor know about a device.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Zeros, aligned to a cache line.
+  virtual DeviceMemory allocate(int64_t bytes) = 0;
+  virtual void upload(const void* host, std::byte* device, int64_t bytes) = 0;
+  virtual void download(const std::byte* device, void* host, int64_t bytes) = 0;
+
+  /// The kernel for a node that is not a view, whose operands now lie with these strides.
+  virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) = 0;
+  /// A kernel that copies one tensor from any strides to dense ones.
+  virtual Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) = 0;
+
+  /// Kernels are run only from inside `steps`, for which this sets the device up.
+  virtual void execute(const std::function<void()>& steps) = 0;
+};
+
+}  // namespace taut

@@ -1,0 +1,103 @@
+#include "cpu/backend.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "cpu/kernels.hpp"
+#include "cpu/strided_copy.hpp"
+
+namespace taut {
+namespace cpu {
+
+Kernel Site::row_major() const {
+  Kernel kernel;
+  for (const Value x : node.operands)
+    kernel.operand_strides.push_back(row_major_strides(x.shape()));
+  for (const TensorType& y : node.types)
+    kernel.result_strides.push_back(row_major_strides(y.shape));
+  return kernel;
+}
+
+namespace {
+
+Kernel reference_kernel(const Site& site) {
+  Kernel kernel = site.row_major();
+  kernel.is_reference = true;
+  kernel.run = [op = site.node.op, operands = types_of(site.node.operands),
+                results = site.node.types, in = std::vector<In>(),
+                out = std::vector<Out>()](const Addresses& at) mutable {
+    in.clear();
+    out.clear();
+    for (const TensorType& x : operands) in.push_back({{x.dtype, at.operands[in.size()]}, &x});
+    for (const TensorType& y : results) out.push_back({{y.dtype, at.results[out.size()]}, &y});
+    op.evaluate({in, out});
+  };
+  return kernel;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : threads_(threads) {}
+
+  DeviceMemory allocate(int64_t bytes) override {
+    constexpr int64_t cache_line = 64, huge_page = 2 << 20;
+    void* memory = nullptr;
+    const int64_t alignment = bytes >= huge_page ? huge_page : cache_line;
+    require<Error>(posix_memalign(&memory, alignment, std::max(bytes, cache_line)) == 0,
+                   "out of memory: cannot allocate {} bytes", bytes);
+    // Only advice: a step walks over far more 4 KiB pages than the TLB holds.
+    if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+    std::fill_n(static_cast<std::byte*>(memory), bytes, std::byte{0});
+    return {static_cast<std::byte*>(memory), std::free};
+  }
+
+  void upload(const void* host, std::byte* device, int64_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(host), bytes, device);
+  }
+
+  void download(const std::byte* device, void* host, int64_t bytes) override {
+    std::copy_n(device, bytes, static_cast<std::byte*>(host));
+  }
+
+  Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) override {
+    const Site site = {node, operand_strides, threads_};
+    const auto is_empty = [](Value x) { return x.size() == 0; };
+    if (std::any_of(node.operands.begin(), node.operands.end(), is_empty)) {
+      return reference_kernel(site);
+    }
+    const ThreadCountScope scope(threads_.count());
+    for (const auto family : {map_kernel, matmul_kernel, conv_kernel, reduce_kernel, softmax_kernel,
+                              norm_kernel, pool_kernel, indexing_kernel, join_kernel}) {
+      if (MaybeKernel kernel = family(site)) return std::move(*kernel);
+    }
+    return reference_kernel(site);
+  }
+
+  Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) override {
+    return {.operand_strides = {from},
+            .result_strides = {to},
+            .run = [copy = StridedCopy(type, from, to, threads_)](const Addresses& at) {
+              copy(at.operands[0], at.results[0]);
+            }};
+  }
+
+  void execute(const std::function<void()>& steps) override {
+    const ThreadCountScope scope(threads_.count());
+    const FlushDenormalsScope flush;
+    steps();
+  }
+
+ private:
+  Threads threads_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  return std::make_unique<cpu::CpuBackend>(threads);
+}
+
+}  // namespace taut

@@ -1,0 +1,95 @@
+#include "ops/indexing.hpp"
+
+#include "cpu/kernels.hpp"
+#include "cpu/simd/simd.hpp"
+#include "cpu/strided_copy.hpp"
+
+namespace taut::cpu {
+namespace {
+
+Kernel gather_kernel(const Gather& op, const Site& site) {
+  const AroundAxis x(site.shape(0), op.axis);
+  const int64_t count = element_count(site.shape(1));
+  const int64_t bytes = x.inner * size_of(site.node.types[0].dtype);
+  Kernel kernel = site.row_major();
+  kernel.run = [=, threads = site.threads](const Addresses& at) {
+    threads.for_each(x.outer * count, x.inner, [&](int64_t i) {
+      const int64_t row = i / count * x.size + at.in<int64_t>(1)[i % count];
+      std::copy_n(at.operands[0] + row * bytes, bytes, at.results[0] + i * bytes);
+    });
+  };
+  return kernel;
+}
+
+/// Calls visit(element of the indices, element of x) for each index, a line of them at a time.
+template <class Visit>
+auto element_loop(const Site& site, int axis, Visit visit) {
+  return [x = AroundAxis(site.shape(0), axis), indices = AroundAxis(site.shape(1), axis), visit,
+          threads = site.threads](const Addresses& at) {
+    threads.for_each(x.outer * x.inner, 4 * indices.size, [&](int64_t line) {
+      const int64_t x_start = x.along(line, 0);
+      int64_t picked = indices.along(line, 0);
+      for (int64_t i = 0; i < indices.size; ++i, picked += x.inner) {
+        visit(at, picked, x_start + at.in<int64_t>(1)[picked] * x.inner);
+      }
+    });
+  };
+}
+
+Kernel gather_elements_kernel(const GatherElements& op, const Site& site) {
+  const int64_t bytes = size_of(site.node.types[0].dtype);
+  Kernel kernel = site.row_major();
+  kernel.run = element_loop(site, op.axis, [=](const Addresses& at, int64_t picked, int64_t x) {
+    std::copy_n(at.operands[0] + x * bytes, bytes, at.results[0] + picked * bytes);
+  });
+  return kernel;
+}
+
+/// Starts the result as the first operand, which is often the same memory, and then runs `add`.
+Kernel scatter_kernel(const Site& site, const std::function<void(const Addresses&)>& add) {
+  Kernel kernel = site.row_major();
+  kernel.operand_strides[0] = site.strides[0];
+  kernel.in_place = {{0, 0}};
+  const StridedCopy copy(site.node.types[0], site.strides[0], kernel.result_strides[0],
+                         site.threads);
+  kernel.run = [=](const Addresses& at) {
+    if (at.operands[0] != at.results[0]) copy(at.operands[0], at.results[0]);
+    add(at);
+  };
+  return kernel;
+}
+
+Kernel scatter_add_kernel(const ScatterAdd& op, const Site& site) {
+  const AroundAxis x(site.shape(0), op.axis);
+  const int64_t count = element_count(site.shape(1));
+  // Each thread owns the rows with one remainder, so repeated indices add up in a fixed order.
+  const int64_t owners = site.threads.parts(count, x.outer * x.inner);
+  return scatter_kernel(site, [=, threads = site.threads](const Addresses& at) {
+    threads.for_each(owners, x.outer * count * x.inner, [&](int64_t owner) {
+      for (int64_t i = 0; i < x.outer * count; ++i) {
+        const int64_t index = at.in<int64_t>(1)[i % count];
+        if (index % owners != owner) continue;
+        simd::add_to(at.out() + x.at(i / count, index, 0), at.in(2) + i * x.inner, x.inner);
+      }
+    });
+  });
+}
+
+}  // namespace
+
+MaybeKernel indexing_kernel(const Site& site) {
+  const Op& op = site.node.op;
+  if (const auto* gather = op.as<Gather>()) return gather_kernel(*gather, site);
+  if (const auto* gather = op.as<GatherElements>()) return gather_elements_kernel(*gather, site);
+  if (site.node.types[0].dtype != DType::f32) return std::nullopt;
+  if (const auto* scatter = op.as<ScatterAdd>()) return scatter_add_kernel(*scatter, site);
+  if (const auto* scatter = op.as<ScatterAddElements>()) {
+    const auto add = [](const Addresses& at, int64_t picked, int64_t x) {
+      at.out()[x] += at.in(2)[picked];
+    };
+    return scatter_kernel(site, element_loop(site, scatter->axis, add));
+  }
+  return std::nullopt;
+}
+
+}  // namespace taut::cpu

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "backend/layout.hpp"
+#include "cpu/threads.hpp"
+
+namespace taut::cpu {
+
+/// A node that needs a kernel. None of its operands is empty.
+struct Site {
+  const Node& node;
+  /// How the operands lie now.
+  const std::vector<Ints>& strides;
+  Threads threads;
+
+  const Shape& shape(size_t operand) const { return node.operands[operand].shape(); }
+  const Shape& result_shape(size_t result = 0) const { return node.types[result].shape; }
+  bool is_f32() const { return node.operands[0].dtype() == DType::f32; }
+
+  /// A kernel, still without code, whose operands and results are all row-major.
+  Kernel row_major() const;
+};
+
+// One function for each family of primitives. It returns nothing for a node of another family, or
+// of an element type that it lacks.
+using MaybeKernel = std::optional<Kernel>;
+MaybeKernel conv_kernel(const Site& site);
+MaybeKernel indexing_kernel(const Site& site);
+MaybeKernel join_kernel(const Site& site);
+MaybeKernel map_kernel(const Site& site);
+MaybeKernel matmul_kernel(const Site& site);
+MaybeKernel norm_kernel(const Site& site);
+MaybeKernel pool_kernel(const Site& site);
+MaybeKernel reduce_kernel(const Site& site);
+MaybeKernel softmax_kernel(const Site& site);
+
+}  // namespace taut::cpu

@@ -1,0 +1,54 @@
+#include "cpu/onednn.hpp"
+
+#include "base/errors.hpp"
+
+namespace taut::cpu::onednn {
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+dnnl::primitive_attr attributes() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+Descriptor f32(const Shape& shape, const Ints& strides) {
+  return {shape, dnnl::memory::data_type::f32, strides};
+}
+
+Descriptor any_layout(const Shape& shape) {
+  return {shape, dnnl::memory::data_type::f32, dnnl::memory::format_tag::any};
+}
+
+Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments)
+    : primitive_(descriptor.get()),
+      stream_(engine()),
+      scratch_bytes_(static_cast<int64_t>(descriptor.scratchpad_desc().get_size())) {
+  const auto add = [&](int argument) {
+    memories_.emplace_back(descriptor.query_md(dnnl::query::exec_arg_md, argument), engine(),
+                           nullptr);
+    arguments_.push_back({argument, memories_.back().get()});
+  };
+  for (const int argument : arguments) add(argument);
+  if (scratch_bytes_ > 0) add(DNNL_ARG_SCRATCHPAD);
+}
+
+void Call::operator()(std::initializer_list<const void*> addresses, std::byte* scratch) const {
+  auto memory = memories_.begin();
+  for (const void* address : addresses) (memory++)->set_data_handle(const_cast<void*>(address));
+  if (scratch_bytes_ > 0) memory->set_data_handle(scratch);
+  const dnnl_status_t status = dnnl_primitive_execute(
+      primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()), arguments_.data());
+  require<Error>(status != dnnl_out_of_memory, "out of memory inside oneDNN");
+  ensure(status == dnnl_success, "oneDNN failed with status {}", static_cast<int>(status));
+}
+
+Call reorder(const Descriptor& from, const Descriptor& to) {
+  return {dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes()),
+          {DNNL_ARG_FROM, DNNL_ARG_TO}};
+}
+
+}  // namespace taut::cpu::onednn

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <cstddef>
+#include <initializer_list>
+#include <vector>
+
+#include "base/types.hpp"
+
+// All that differs between oneDNN 2 and 3, and what both matmul and convolution need.
+
+namespace taut::cpu::onednn {
+
+using Descriptor = dnnl::memory::desc;
+
+const dnnl::engine& engine();
+/// With the scratchpad in the caller's hands, so that the planner can place it.
+dnnl::primitive_attr attributes();
+
+Descriptor f32(const Shape& shape, const Ints& strides);
+/// For a tensor whose layout the primitive may choose.
+Descriptor any_layout(const Shape& shape);
+
+/// Makes a primitive descriptor. `hint` is the forward one, for a backward primitive.
+template <class Primitive, class... Hint, class... Arguments>
+typename Primitive::primitive_desc describe(const std::tuple<Arguments...>& arguments,
+                                            const Hint&... hint) {
+  const auto make = [&](const auto&... each) {
+#if DNNL_VERSION_MAJOR >= 3
+    return typename Primitive::primitive_desc(engine(), each..., hint..., attributes());
+#else
+    return typename Primitive::primitive_desc(typename Primitive::desc(each...), attributes(),
+                                              engine(), hint...);
+#endif
+  };
+  return std::apply(make, arguments);
+}
+
+/// A primitive with its memory objects made in advance, so that a call only sets addresses.
+class Call {
+ public:
+  /// `arguments` are DNNL_ARG_ numbers.
+  Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments);
+
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  /// One address for each of the arguments.
+  void operator()(std::initializer_list<const void*> addresses, std::byte* scratch) const;
+
+ private:
+  dnnl::primitive primitive_;
+  dnnl::stream stream_;
+  std::vector<dnnl::memory> memories_;
+  std::vector<dnnl_exec_arg_t> arguments_;
+  int64_t scratch_bytes_;
+};
+
+/// Copies its first argument to its second, in another layout.
+Call reorder(const Descriptor& from, const Descriptor& to);
+
+}  // namespace taut::cpu::onednn

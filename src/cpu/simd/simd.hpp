@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "ops/elementwise.hpp"
+#include "ops/reduce.hpp"
+
+// Vector loops over f32, each on one thread. They are compiled for every Highway target and chosen
+// at run time. Pointers need no alignment, and nothing outside the stated elements is touched.
+
+namespace taut::cpu::simd {
+
+// elementwise.cpp
+
+/// No vector has more lanes.
+inline constexpr int64_t max_lanes = 64;
+
+/// Where the values of one tile are. Booleans are 0 and 1.
+struct Slot {
+  float* data;
+  /// All ones, or 0 if `data` is max_lanes copies of a value that is the same everywhere.
+  int64_t index_mask;
+};
+
+struct Instruction {
+  Function function;
+  /// Slots. Operands that the function lacks repeat the first.
+  int result, a, b, c;
+};
+
+/// `count` is a multiple of max_lanes.
+void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count);
+
+// movement.cpp
+
+void fill(float* y, int64_t count, float value);
+/// y += x
+void add_to(float* y, const float* x, int64_t count);
+/// y[row * y_stride + column] = x[column * x_stride + row]
+void transpose(const float* x, int64_t x_stride, float* y, int64_t y_stride, int64_t rows,
+               int64_t columns);
+
+/// The rows of x at these offsets make up one window; each row holds `channels` elements.
+struct PoolWindow {
+  std::span<const int64_t> offsets;
+  int64_t channels;
+};
+void max_pool(PoolWindow window, const float* x, float* y);
+void sum_pool(PoolWindow window, const float* x, float* y);
+/// Adds dy to dx at each channel's first largest x.
+void max_pool_gradient(PoolWindow window, const float* x, const float* dy, float* dx);
+
+// reduce.cpp
+
+/// Reduces each of `rows` rows of x to one element of y.
+void reduce_rows(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y);
+/// Reduces each column, over at least one row. Not for log_sum_exp.
+void reduce_columns(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y);
+/// Along each row; y may be x.
+void softmax(const float* x, int64_t rows, int64_t columns, float* y);
+/// dx may be y or dy.
+void softmax_gradient(const float* y, const float* dy, int64_t rows, int64_t columns, float* dx);
+
+// norm.cpp
+
+/// Some rows of a norm's tensors. A layer norm has statistics for each row, and a batch norm for
+/// each column. Results may overwrite x or dy.
+struct NormRows {
+  int64_t rows;
+  int64_t columns;
+  const float* x;
+  /// Only for gradients.
+  const float* dy;
+};
+
+struct LayerNormOptions {
+  const float* scale;
+  float epsilon;
+  bool centered;
+};
+void layer_norm(NormRows in, LayerNormOptions options, const float* bias, float* y, float* mean,
+                float* variance);
+/// Adds to dscale and dbias.
+void layer_norm_gradient(NormRows in, LayerNormOptions options, const float* mean,
+                         const float* variance, float* dx, float* dscale, float* dbias);
+
+/// For each column, the sums of g and of g * (x - mean), where g is dy, or x - mean without dy.
+void column_moments(NormRows in, const float* mean, float* sums, float* products);
+/// y = (x - mean) * slope + shift, plus dy * dy_slope if there is a dy.
+void column_affine(NormRows in, const float* mean, const float* slope, const float* shift,
+                   const float* dy_slope, float* y);
+
+}  // namespace taut::cpu::simd

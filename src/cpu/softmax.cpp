@@ -1,0 +1,29 @@
+#include "ops/softmax.hpp"
+
+#include "cpu/kernels.hpp"
+#include "cpu/simd/simd.hpp"
+
+namespace taut::cpu {
+
+MaybeKernel softmax_kernel(const Site& site) {
+  const auto* forward = site.node.op.as<Softmax>();
+  const auto* backward = site.node.op.as<SoftmaxGradient>();
+  if ((!forward && !backward) || !site.is_f32()) return std::nullopt;
+
+  const int axis = forward ? forward->axis : backward->axis;
+  const Ints strides = dense_like(site.shape(0), site.strides[0], {axis});
+  const int64_t columns = site.shape(0)[axis], rows = element_count(site.shape(0)) / columns;
+  Kernel kernel = {std::vector(site.strides.size(), strides), {strides}, {{0, 0}}};
+  if (backward) kernel.in_place.push_back({0, 1});
+
+  kernel.run = [=, is_forward = !backward, threads = site.threads](const Addresses& at) {
+    threads.split(rows, 4 * columns, [&](Part part) {
+      const int64_t first = part.begin * columns, count = part.end - part.begin;
+      if (is_forward) return simd::softmax(at.in(0) + first, count, columns, at.out() + first);
+      simd::softmax_gradient(at.in(0) + first, at.in(1) + first, count, columns, at.out() + first);
+    });
+  };
+  return kernel;
+}
+
+}  // namespace taut::cpu

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace taut::cpu {
+
+/// One thread's share of a loop.
+struct Part {
+  int64_t index;
+  int64_t begin;
+  int64_t end;
+};
+
+/// A number of threads from the OpenMP pool, which oneDNN shares. The division of a loop depends
+/// only on its size and that number, so results repeat bit for bit.
+class Threads {
+ public:
+  /// 0 takes as many as OpenMP would.
+  explicit Threads(int count);
+
+  int count() const { return count_; }
+
+  /// Into how many parts `split` cuts a loop, where `cost` is about the number of elements that one
+  /// item touches. Small loops get one, since waking a thread would take longer.
+  int64_t parts(int64_t items, int64_t cost) const;
+
+  /// Calls body(Part) for each part, in parallel. It must not throw.
+  template <class Body>
+  void split(int64_t items, int64_t cost, const Body& body) const {
+    run_parts(items, parts(items, cost), std::cref(body));
+  }
+
+  /// Calls body(i) for each item, in parallel. It must not throw.
+  template <class Body>
+  void for_each(int64_t items, int64_t cost, const Body& body) const {
+    split(items, cost, [&](Part part) {
+      for (int64_t i = part.begin; i < part.end; ++i) body(i);
+    });
+  }
+
+ private:
+  void run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const;
+
+  int count_;
+};
+
+/// Until the end of the scope, oneDNN makes and runs its primitives for this many threads.
+class ThreadCountScope {
+ public:
+  explicit ThreadCountScope(int count);
+  ThreadCountScope(const ThreadCountScope&) = delete;
+  ThreadCountScope& operator=(const ThreadCountScope&) = delete;
+  ~ThreadCountScope();
+
+ private:
+  int previous_;
+};
+
+/// Until the end of the scope, this thread takes denormal numbers as zero. On x86 they are a
+/// hundred times slower, and a decaying optimizer moment would otherwise become one.
+class FlushDenormalsScope {
+ public:
+  FlushDenormalsScope();
+  FlushDenormalsScope(const FlushDenormalsScope&) = delete;
+  FlushDenormalsScope& operator=(const FlushDenormalsScope&) = delete;
+  ~FlushDenormalsScope();
+
+ private:
+  [[maybe_unused]] unsigned previous_ = 0;
+};
+
+}  // namespace taut::cpu

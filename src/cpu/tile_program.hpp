@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "cpu/simd/simd.hpp"
+#include "cpu/walk.hpp"
+#include "ir/graph.hpp"
+
+namespace taut::cpu {
+
+/// The body of a Map as a short list of vector loops, which run one after another over a tile that
+/// fits in the first-level cache. Memory is read and written once, however long the list is.
+///
+/// Each value of the body has a slot, which points into an operand or a result where it can, and
+/// otherwise at a register: a tile of scratch. Any result may overwrite any operand that lies as
+/// it does.
+class TileProgram {
+ public:
+  /// Elements in a tile.
+  static constexpr int64_t tile = 512;
+
+  /// `operands` walks each operand in the order in which the dense results lie.
+  TileProgram(const Graph& body, const std::vector<Walk>& operands);
+
+  /// For one thread; a multiple of a cache line.
+  int64_t scratch_bytes() const;
+  int64_t instruction_count() const { return std::ssize(instructions_); }
+
+  /// Computes the elements from `begin` to `end`.
+  void run(std::byte* const* operands, std::byte* const* results, std::byte* scratch, int64_t begin,
+           int64_t end) const;
+
+ private:
+  struct Transfer {
+    /// Among the operands, or the results.
+    size_t index;
+    int slot;
+    bool is_bool;
+    /// Whether the slot may point straight into the tensor.
+    bool is_direct;
+  };
+  struct Load : Transfer {
+    Walk walk;
+  };
+  struct SlotInfo {
+    int home_register = -1;
+    /// The same for every element, and so set only once.
+    bool is_uniform = false;
+  };
+
+  int new_slot(bool is_uniform = false);
+  int constant_slot(float value);
+  int emit(Function function, const std::vector<int>& operands);
+  void translate(const Graph& body, const std::vector<Walk>& operands);
+  void choose_direct_stores();
+  void assign_registers();
+
+  std::vector<SlotInfo> slots_;
+  std::vector<std::pair<int, float>> constants_;
+  std::vector<Load> loads_;
+  std::vector<simd::Instruction> instructions_;
+  std::vector<Transfer> stores_;
+  int registers_ = 0;
+};
+
+}  // namespace taut::cpu

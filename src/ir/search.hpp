@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// By position: whether an output, an update or a gate depends on the node.
+std::vector<bool> needed_nodes(const Graph& graph);
+
+/// By position: how often the node's results are an operand, an output, an update or a gate.
+std::vector<int> use_counts(const Graph& graph);
+
+}  // namespace taut

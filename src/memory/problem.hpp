@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// What the memory planner knows of a program: sizes and dependencies, and nothing about ops.
+
+namespace taut::memory {
+
+/// Every offset, and so every buffer, starts on a cache line.
+inline constexpr int64_t alignment = 64;
+
+/// A piece of the arena. One task writes it; if none does, it is filled before the first task.
+struct Buffer {
+  int64_t bytes = 0;
+  /// Read after the last task.
+  bool is_output = false;
+  /// For messages.
+  std::string name;
+};
+
+/// A task may put `write` exactly where `read` lies, if nothing needs `read` afterwards. The two
+/// have the same size.
+struct Reuse {
+  int write;
+  int read;
+};
+
+struct Task {
+  /// Buffers. A kernel's scratch is one that it writes and nobody reads.
+  std::vector<int> reads;
+  std::vector<int> writes;
+  std::vector<Reuse> reuses;
+  /// Tasks that must come first for a reason other than a buffer.
+  std::vector<int> after;
+};
+
+struct Problem {
+  std::vector<Buffer> buffers;
+  /// Their order here is the planner's first guess.
+  std::vector<Task> tasks;
+};
+
+struct Solution {
+  /// Tasks, in the order in which they run.
+  std::vector<int> order;
+  /// By buffer.
+  std::vector<int64_t> offsets;
+  int64_t arena_bytes = 0;
+  /// The live bytes at their peak.
+  int64_t lower_bound_bytes = 0;
+};
+
+}  // namespace taut::memory

@@ -1,0 +1,52 @@
+// The passes that only take nodes away.
+
+#include <unordered_set>
+
+#include "ir/rewrite.hpp"
+#include "ir/search.hpp"
+#include "ops/markers.hpp"
+#include "ops/regions.hpp"
+#include "passes/passes.hpp"
+
+namespace taut {
+
+void remove_dead_code(Graph& graph) {
+  const std::vector<bool> needed = needed_nodes(graph);
+  for (auto& node : graph.take_nodes()) {
+    if (needed[node->position] || node->op.as<Input>()) graph.put_back(std::move(node));
+  }
+}
+
+void merge_duplicates(Graph& graph) {
+  const auto hash = [](const Node* node) {
+    size_t total = node->op.hash();
+    for (const Value operand : node->operands) total = total * 31 + std::hash<Value>{}(operand);
+    return total;
+  };
+  const auto same = [](const Node* a, const Node* b) {
+    return a->operands == b->operands && a->op == b->op;
+  };
+  std::unordered_set<Node*, decltype(hash), decltype(same)> seen;
+  rewrite_nodes(graph, [&](Node& node) {
+    // Two markers on one value stand for two gradients.
+    if (node.op.as<Input>() || node.op.as<Marker>()) return Values{};
+    return (*seen.insert(&node).first)->results();
+  });
+}
+
+void inline_calls(Graph& graph) {
+  const std::function<Values(const Node&, const Values&)> copy = [&](const Node& node,
+                                                                     const Values& operands) {
+    const Call* call = node.op.as<Call>();
+    return call ? inline_region(graph, *call->body, operands, copy)
+                : graph.add(node.op, operands).results();
+  };
+  rewrite_nodes(
+      graph, [&](Node& node) { return node.op.as<Call>() ? copy(node, node.operands) : Values{}; });
+}
+
+void remove_markers(Graph& graph) {
+  rewrite<Marker>(graph, [](const Marker&, Value y) { return y.operand(0); });
+}
+
+}  // namespace taut

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/regions.hpp"
+#include "ops/shape.hpp"
+#include "passes/passes.hpp"
+
+namespace taut {
+namespace {
+
+// Keeps the tiles of one Map in the first-level cache, and the recomputation in a gradient cheap.
+constexpr size_t max_group_size = 48;
+
+bool is_fusible(const Node& node) {
+  if (!node.op.as<Elementwise>() && !node.op.as<Cast>() && !node.op.as<Map>()) return false;
+  const auto fits = [](const TensorType& type) {
+    return type.dtype == DType::f32 || type.dtype == DType::boolean;
+  };
+  const Types operands = types_of(node.operands);
+  return std::all_of(operands.begin(), operands.end(), fits) &&
+         std::all_of(node.types.begin(), node.types.end(), fits);
+}
+
+bool reads_several_tensors(const Node& node) {
+  Value first;
+  for (const Value operand : node.operands) {
+    if (operand.defined_by<Broadcast>()) continue;
+    if (first && operand != first) return true;
+    first = operand;
+  }
+  return false;
+}
+
+/// For each node that ends a group, the group's nodes, last first. A node joins a group if all its
+/// readers are in it, so only the last node's results leave a group, and no cycle can form.
+std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& graph) {
+  const Graph::Nodes& nodes = graph.nodes();
+  std::vector<int> kernels_before(nodes.size() + 1);
+  for (const auto& node : nodes) {
+    const bool is_kernel = !node->operands.empty() && !is_view(node->op) && !is_fusible(*node);
+    kernels_before[node->position + 1] = kernels_before[node->position] + is_kernel;
+  }
+
+  // The one group that reads each node: null before the first reader, and itself if there is none.
+  std::vector<const Node*> reader(nodes.size());
+  const auto read = [&](Value value, const Node* group) {
+    const Node*& known = reader[value.node().position];
+    known = group && (!known || known == group) ? group : &value.node();
+  };
+  for (const Value root : graph.roots()) read(root, nullptr);
+
+  std::unordered_map<const Node*, std::vector<Node*>> groups;
+  for (size_t i = nodes.size(); i-- > 0;) {
+    Node& node = *nodes[i];
+    const Node* group = nullptr;
+    if (is_fusible(node)) {
+      group = reader[i] ? reader[i] : &node;
+      // Putting off a node that folds two tensors into one would keep both alive meanwhile.
+      const bool holds_more =
+          kernels_before[group->position] > kernels_before[i] && reads_several_tensors(node);
+      if (holds_more || groups[group].size() >= max_group_size) group = &node;
+      groups[group].push_back(&node);
+    }
+    for (const Value operand : node.operands) read(operand, group);
+  }
+  return groups;
+}
+
+/// The group's nodes as they are now, since their operands may have been fused already.
+Values emit_map(Graph& graph, const std::vector<Node*>& members) {
+  Graph body;
+  Values operands;
+  std::unordered_map<Value, Value> scalars;
+  const auto scalar_for = [&](Value value) {
+    Value& scalar = scalars[value];
+    if (scalar) return scalar;
+    if (const std::optional<double> number = uniform_value(value)) {
+      return scalar = full(body, {value.dtype(), {}}, *number);
+    }
+    operands.push_back(value);
+    return scalar = body.add_input("", {value.dtype(), {}});
+  };
+
+  Values results;
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    Node& node = **member;
+    Values arguments;
+    for (const Value operand : node.operands) arguments.push_back(scalar_for(operand));
+    const Map* map = node.op.as<Map>();
+    results =
+        map ? inline_region(body, *map->body, arguments) : body.add(node.op, arguments).results();
+    for (size_t i = 0; i < results.size(); ++i) scalars[node.result(i)] = results[i];
+  }
+  if (operands.empty()) return {};
+
+  for (const Value result : results) body.outputs.push_back({"", result});
+  merge_duplicates(body);
+  remove_dead_code(body);
+  return graph.add(Op(Map{std::make_shared<Graph>(std::move(body))}), operands).results();
+}
+
+}  // namespace
+
+void fuse_elementwise(Graph& graph) {
+  const auto groups = find_groups(graph);
+  rewrite_nodes(graph, [&](Node& node) {
+    const auto group = groups.find(&node);
+    const bool is_worth_it = group != groups.end() && group->second.size() > 1;
+    return is_worth_it ? emit_map(graph, group->second) : Values{};
+  });
+}
+
+}  // namespace taut

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ir/graph.hpp"
+
+// Each pass takes a verified graph and leaves one with the same inputs, whose outputs, updates and
+// gates have the same values. Nodes that are no longer used are left for remove_dead_code.
+
+namespace taut {
+
+/// Deletes the nodes that no output, update or gate depends on. Inputs stay.
+void remove_dead_code(Graph& graph);
+
+/// Makes the readers of a node read an earlier one with the same op and operands.
+void merge_duplicates(Graph& graph);
+
+/// Replaces each Call by its body, to any depth.
+void inline_calls(Graph& graph);
+
+/// Removes the markers, which mean nothing once gradients have been taken.
+void remove_markers(Graph& graph);
+
+inline constexpr int64_t max_folded_bytes = 1 << 20;
+
+/// Evaluates the nodes that read only constants. Broadcasts stay, since they take no memory, and
+/// so does a node with an operand or result above max_folded_bytes.
+void fold_constants(Graph& graph);
+
+/// Applies algebraic identities until none is left: chains of views collapse, arithmetic with 0
+/// and 1 goes, work moves in front of broadcasts, and a sum of sparse gradients is built in one
+/// buffer. Results may differ in rounding and in the sign of a zero.
+void simplify(Graph& graph);
+
+/// Turns each tree of f32 and bool elementwise nodes into one Map, so that the values inside it
+/// are never stored. Before autodiff, this also makes the backward pass compute them again.
+///
+/// Expects: no dead code, which would count as a reader.
+void fuse_elementwise(Graph& graph);
+
+}  // namespace taut

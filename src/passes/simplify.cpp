@@ -1,0 +1,152 @@
+#include <algorithm>
+
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
+#include "ops/shape.hpp"
+#include "passes/passes.hpp"
+
+// Each rule takes a node's result, and returns a simpler equal value or null.
+
+namespace taut {
+namespace {
+
+Value uniform_constant(Value y) {
+  const Constant* node = y.defined_by<Constant>();
+  if (!node || y.size() < 2) return {};
+  const std::string_view bytes = bytes_of(node->value);
+  const auto step = static_cast<size_t>(size_of(y.dtype()));
+  if (bytes.substr(step) != bytes.substr(0, bytes.size() - step)) return {};
+  Tensor scalar(y.dtype(), {});
+  MutableElements(scalar).set(0, Elements(node->value), 0);
+  return broadcast_to(constant(y.graph(), scalar), y.shape());
+}
+
+Value view_of_uniform(Value y) {
+  if (!is_view(y.node().op) || !y.operand(0).defined_by<Broadcast>()) return {};
+  const Value source = y.operand(0).operand(0);
+  return source.size() == 1 ? broadcast_to(reshape(source, {}), y.shape()) : Value();
+}
+
+Value view_of_view(Value y) {
+  if (!is_view(y.node().op)) return {};
+  const Value x = y.operand(0);
+  if (y.defined_by<Reshape>() && x.defined_by<Reshape>()) return reshape(x.operand(0), y.shape());
+  if (y.defined_by<Broadcast>() && x.defined_by<Broadcast>()) {
+    return broadcast_to(x.operand(0), y.shape());
+  }
+  const Transpose *outer = y.defined_by<Transpose>(), *inner = x.defined_by<Transpose>();
+  return outer && inner ? transpose(x.operand(0), permute(inner->perm, outer->perm)) : Value();
+}
+
+Value arithmetic_identity(Value y) {
+  const Elementwise* op = y.defined_by<Elementwise>();
+  if (!op || y.node().operands.size() < 2) return {};
+  const Value a = y.operand(0), b = y.operand(1);
+  const std::optional<double> left = uniform_value(a), right = uniform_value(b);
+  switch (op->function) {
+    case Function::add: return right == 0 ? a : left == 0 ? b : Value();
+    case Function::sub: return right == 0 ? a : Value();
+    case Function::mul: return right == 1 ? a : left == 1 ? b : Value();
+    case Function::div: return right == 1 ? a : Value();
+    case Function::select: return !left ? Value() : *left != 0 ? b : y.operand(2);
+    case Function::pow:
+      if (right == 2) return a * a;
+      if (right == 3) return a * a * a;
+      return right == 0.5 ? sqrt(a) : right == 1 ? a : Value();
+    default: return {};
+  }
+}
+
+/// f(broadcast(a), broadcast(b)) = broadcast(f(a, b)), where that is less work.
+Value elementwise_before_broadcast(Value y) {
+  if (!y.defined_by<Elementwise>() && !y.defined_by<Cast>()) return {};
+  Values sources;
+  Shape shape;
+  for (const Value operand : y.node().operands) {
+    if (!operand.defined_by<Broadcast>()) return {};
+    sources.push_back(operand.operand(0));
+    shape = broadcast_shapes(shape, sources.back().shape());
+  }
+  if (element_count(shape) >= y.size()) return {};
+  for (Value& source : sources) source = broadcast_to(source, shape);
+  return broadcast_to(y.graph().add(y.node().op, sources).result(), y.shape());
+}
+
+bool is_sum(Value y) {
+  const Elementwise* op = y.defined_by<Elementwise>();
+  return op && op->function == Function::add;
+}
+
+/// a + scatter_add(zeros, ...) = scatter_add(a, ...). So the gradient of a gather goes straight
+/// into the other gradient of its table.
+Value scatter_into_addend(Value y) {
+  if (!is_sum(y)) return {};
+  for (const int side : {1, 0}) {
+    const Value sparse = y.operand(side);
+    const bool scatters =
+        sparse.defined_by<ScatterAdd>() || sparse.defined_by<ScatterAddElements>();
+    if (!scatters || uniform_value(sparse.operand(0)) != 0) continue;
+    const Values operands = {y.operand(1 - side), sparse.operand(1), sparse.operand(2)};
+    return y.graph().add(sparse.node().op, operands).result();
+  }
+  return {};
+}
+
+/// The sum of two pads whose boxes touch is one pad. So the gradient of a split is a concat.
+Value join_adjacent_pads(Value y) {
+  if (!is_sum(y)) return {};
+  const Pad *low = y.operand(0).defined_by<Pad>(), *high = y.operand(1).defined_by<Pad>();
+  const Ints ones(y.rank(), 1);
+  if (!low || !high || low->box.steps != ones || high->box.steps != ones) return {};
+  Value first = y.operand(0).operand(0), second = y.operand(1).operand(0);
+  if (high->box.starts < low->box.starts) {
+    std::swap(low, high);
+    std::swap(first, second);
+  }
+  for (int axis = 0; axis < y.rank(); ++axis) {
+    Ints end = low->box.starts;
+    end[axis] += first.shape()[axis];
+    Shape matching = first.shape();
+    matching[axis] = second.shape()[axis];
+    if (end == high->box.starts && matching == second.shape()) {
+      return pad(concat({first, second}, axis), low->box, y.shape());
+    }
+  }
+  return {};
+}
+
+Value concat_of_concats(Value y) {
+  const Concat* outer = y.defined_by<Concat>();
+  if (!outer) return {};
+  // Doubling a tensor again and again would otherwise make exponentially many operands.
+  constexpr size_t max_parts = 1024;
+  Values parts;
+  for (const Value part : y.node().operands) {
+    const Concat* inner = part.defined_by<Concat>();
+    const Values pieces = inner && inner->axis == outer->axis ? part.node().operands : Values{part};
+    parts.insert(parts.end(), pieces.begin(), pieces.end());
+  }
+  return parts == y.node().operands || parts.size() > max_parts ? Value()
+                                                                : concat(parts, outer->axis);
+}
+
+Values apply_first_rule(Node& node) {
+  if (node.types.size() != 1) return {};
+  for (const auto rule :
+       {uniform_constant, view_of_uniform, view_of_view, arithmetic_identity,
+        elementwise_before_broadcast, scatter_into_addend, join_adjacent_pads, concat_of_concats}) {
+    if (const Value simpler = rule(node.result())) return {simpler};
+  }
+  return {};
+}
+
+}  // namespace
+
+void simplify(Graph& graph) {
+  // Replaced nodes must go between sweeps, or they would match again.
+  while (rewrite_nodes(graph, apply_first_rule)) remove_dead_code(graph);
+}
+
+}  // namespace taut

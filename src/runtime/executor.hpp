@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "runtime/program.hpp"
+
+namespace taut {
+
+/// Owns the memory that programs share: the state, by name, and one arena.
+class Executor {
+ public:
+  explicit Executor(Backend& backend) : backend_(backend) {}
+
+  /// A program's state, found once so that a run looks up no name.
+  using Binding = std::vector<std::byte*>;
+
+  /// State that does not exist yet starts as zeros.
+  Binding bind(const Program& program);
+
+  /// Takes one tensor for each of the program's inputs, and returns a new one for each output. If
+  /// a gate refuses the run, no state has changed.
+  std::vector<Tensor> run(const Program& program, const Binding& binding,
+                          const std::vector<Tensor>& inputs);
+
+  bool has_state(const std::string& name) const { return state_.contains(name); }
+  Tensor read_state(const std::string& name) const;
+  /// Creates the state if need be; otherwise it must have this type.
+  void write_state(const std::string& name, const Tensor& value);
+
+  /// Fills the arena with NaN bytes before each run, so that reading stale memory shows.
+  bool poison_arena = false;
+
+ private:
+  struct State {
+    TensorType type;
+    DeviceMemory memory;
+  };
+
+  std::byte* state_memory(const std::string& name, const TensorType& type);
+  void prepare_arena(int64_t bytes);
+
+  Backend& backend_;
+  std::unordered_map<std::string, State> state_;
+  DeviceMemory arena_;
+  int64_t arena_bytes_ = -1;
+  /// Kept between runs, so that a step allocates nothing.
+  std::vector<std::byte*> memories_, addresses_;
+};
+
+}  // namespace taut

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// Makes every write to state wait until all indices have been checked and `loss` is known to be
+/// finite, so that a refused step changes nothing.
+void add_gate(Graph& graph, Value loss);
+
+}  // namespace taut
