@@ -15,9 +15,6 @@
 namespace taut {
 namespace {
 
-// Each level of calls takes some of the stack.
-constexpr int max_call_depth = 200;
-
 /// A line for each input of a node, to go under an error.
 std::string list_inputs(const onnx::Node& node, const Values& inputs) {
   size_t width = 0;
@@ -225,7 +222,7 @@ class Scope {
     // A region has no state, so what the body observes leaves it as further results.
     std::vector<Observation>& observations = callee.context_.observations;
     std::erase_if(observations,
-                  [](const auto& o) { return !o.statistic.node().op.template as<Input>(); });
+                  [](const Observation& o) { return !o.statistic.defined_by<Input>(); });
     for (const Observation& o : observations) body->outputs.push_back({"", o.observed});
 
     const Values results = emit_call(body, operands);

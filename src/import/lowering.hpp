@@ -36,6 +36,9 @@ extern const Lowerings window_ops;
 /// The row for an op of the default domain, or null.
 const Lowering* find_lowering(std::string_view op, int64_t opset);
 
+/// How deep calls of functions may nest, since each level takes some of the stack.
+inline constexpr int max_call_depth = 200;
+
 /// How a node is imported. At most one is set, and neither if Taut lacks the op.
 struct Definition {
   const Lowering* lowering = nullptr;

@@ -161,7 +161,9 @@ void OnnxNode::require_all_read() const {
 }
 
 std::string label_of(const onnx::Node& node) {
-  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  if (!node.name.empty()) return node.name;
+  const auto output = std::ranges::find_if_not(node.outputs, &std::string::empty);
+  return output == node.outputs.end() ? "" : *output;
 }
 
 std::string describe(const onnx::Node& node) {

@@ -56,7 +56,7 @@ class UseFinder {
       for (size_t slot = 0; slot < node->inputs.size(); ++slot) {
         Use use = {kind_of_slot(*node, slot, lowering), &*node, slot};
         if (is_op(*node, "Identity") && !node->outputs.empty()) use = uses[node->outputs[0]];
-        if (function && slot < function->inputs.size()) {
+        if (function && slot < function->inputs.size() && depth_ < max_call_depth) {
           use = in_function(*function)[function->inputs[slot]];
         }
         add(node->inputs[slot], use, uses);
@@ -70,7 +70,9 @@ class UseFinder {
     Uses& uses = entry->second;
     if (is_new) {
       for (const std::string& output : function.outputs) add(output, {Use::learnable}, uses);
+      ++depth_;
       add_nodes(function.nodes, opset_of(model_, &function), uses);
+      --depth_;
     }
     return uses;
   }
@@ -82,6 +84,7 @@ class UseFinder {
 
   const onnx::Model& model_;
   std::unordered_map<const onnx::Function*, Uses> functions_;
+  int depth_ = 0;
 };
 
 /// Looks at one page only, since reading a whole weight would bring the file into memory. A mask

@@ -53,11 +53,11 @@ Values lower_celu(const OnnxNode& node) {
 
 Values lower_gelu(const OnnxNode& node) {
   using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-  const Value x = node.input(0);
+  const Value x = widen(node.input(0));
   const Value s_curve = node.choice("approximate", {"none", "tanh"}) == "none"
                             ? erf(x * (1 / sqrt2))
                             : tanh(sqrt2 * inv_sqrtpi * (x + 0.044715 * x * x * x));
-  return {0.5 * x * (1 + s_curve)};
+  return {cast(0.5 * x * (1 + s_curve), node.input(0).dtype())};
 }
 
 Values lower_swish(const OnnxNode& node) {

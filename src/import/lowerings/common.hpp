@@ -25,6 +25,11 @@ Values apply(const OnnxNode& node) {
   return {formula(node.input(0))};
 }
 
+/// 16-bit floats as f32, for a formula whose intermediate values would overflow or cancel.
+inline Value widen(Value x) {
+  return x.dtype() == DType::f16 || x.dtype() == DType::bf16 ? cast(x, DType::f32) : x;
+}
+
 inline Value constant_list(Graph& graph, const Ints& values) {
   return constant(graph, Tensor({std::ssize(values)}, values));
 }

@@ -3,6 +3,8 @@
 #include "ops/indexing.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <utility>
 
 #include "import/lowerings/common.hpp"
 #include "ops/checks.hpp"
@@ -90,39 +92,35 @@ Values lower_slice(const OnnxNode& node) {
   return {slice(x, box, shape)};
 }
 
-/// How many entries each axis gains at its start and at its end.
+/// A number of entries at the start and at the end of each axis.
 struct Margins {
   Ints before, after;
 };
 
-Margins read_margins(const OnnxNode& node, int rank) {
+/// What the positive pads add, and what the negative ones remove.
+std::pair<Margins, Margins> read_pads(const OnnxNode& node, int rank) {
   const Ints pads = node.list("pads", 1, 11);
   const Ints axes = node.optional_input(3) ? resolve_axes(node.ints(3), rank) : indices_up_to(rank);
   require(pads.size() == 2 * axes.size(), "{} axes need {} pads, not {}", axes.size(),
           2 * axes.size(), to_string(pads));
-  require(std::ranges::all_of(pads, [](int64_t n) { return INT32_MIN <= n && n <= INT32_MAX; }),
-          "the pads {} are out of range", to_string(pads));
-  Margins margins{Ints(rank), Ints(rank)};
-  for (size_t i = 0; i < axes.size(); ++i) {
-    margins.before[axes[i]] = pads[i];
-    margins.after[axes[i]] = pads[i + axes.size()];
+  Margins added{Ints(rank), Ints(rank)}, removed = added;
+  for (size_t i = 0; i < pads.size(); ++i) {
+    require(INT32_MIN <= pads[i] && pads[i] <= INT32_MAX, "the pads {} are out of range",
+            to_string(pads));
+    Margins& margins = pads[i] < 0 ? removed : added;
+    Ints& side = i < axes.size() ? margins.before : margins.after;
+    side[axes[i % axes.size()]] = std::abs(pads[i]);
   }
-  return margins;
+  return {added, removed};
 }
 
-/// Cuts off the margins that are negative, and sets them to 0.
-Value crop(Value x, Margins& margins) {
+Value crop(Value x, const Margins& margins) {
+  Shape shape = x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const int64_t front = std::max<int64_t>(-margins.before[axis], 0);
-    const int64_t back = std::max<int64_t>(-margins.after[axis], 0);
-    const int64_t size = x.shape()[axis];
-    require(front + back <= size, "the pads remove {} entries from axis {}, which has {}",
-            front + back, axis, size);
-    x = slice_axis(x, axis, front, size - front - back);
-    margins.before[axis] += front;
-    margins.after[axis] += back;
+    shape[axis] -= margins.before[axis] + margins.after[axis];
+    require(shape[axis] >= 0, "the pads remove more than all of axis {}", axis);
   }
-  return x;
+  return slice(x, {margins.before, Ints(x.rank(), 1)}, shape);
 }
 
 Value pad_with_value(Value x, const Margins& margins, Value value) {
@@ -167,15 +165,15 @@ Value pad_with_copies(Value x, const Margins& margins, std::string_view mode) {
 }
 
 Values lower_pad(const OnnxNode& node) {
-  const Value whole = node.input(0);
-  Margins margins = read_margins(node, whole.rank());
-  const Value x = crop(whole, margins);
+  const Value x = node.input(0);
+  const auto [added, removed] = read_pads(node, x.rank());
   const Value value = node.opset() >= 11
                           ? node.optional_scalar(2)
                           : full(node.graph(), {x.dtype(), {}}, node.attribute("value", 0.0f));
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  return {mode == "constant" ? pad_with_value(x, margins, value)
-                             : pad_with_copies(x, margins, mode)};
+  // A crop may reach into constant padding, but copies are made of what it leaves.
+  if (mode == "constant") return {crop(pad_with_value(x, added, value), removed)};
+  return {pad_with_copies(crop(x, removed), added, mode)};
 }
 
 /// Keeps what is on or above, or else on or below, the diagonal where column = row + k.

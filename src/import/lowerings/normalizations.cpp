@@ -158,7 +158,7 @@ Values lower_mean_variance_norm(const OnnxNode& node) {
 
 /// x / (bias + alpha * m)^beta, where m is the mean square over `size` neighbouring channels.
 Values lower_local_response_norm(const OnnxNode& node) {
-  const Value x = node.input(0, {.least_rank = 2});
+  const Value input = node.input(0, {.least_rank = 2}), x = widen(input);
   const auto size = node.attribute<int64_t>("size");
   require(size > 0, "the size must be positive, but is {}", size);
   const Window across_channels = {.size = {size, 1},
@@ -169,7 +169,8 @@ Values lower_local_response_norm(const OnnxNode& node) {
   const Shape planes = {x.shape()[0], 1, x.shape()[1], element_count(spatial_axes(x.shape()))};
   const Value sums = reshape(sum_pool(reshape(x * x, planes), across_channels), x.shape());
   const double weight = node.attribute("alpha", 1e-4f) / static_cast<double>(size);
-  return {x * pow(node.attribute("bias", 1.0f) + weight * sums, -node.attribute("beta", 0.75f))};
+  const Value base = node.attribute("bias", 1.0f) + weight * sums;
+  return {cast(x * pow(base, -node.attribute("beta", 0.75f)), input.dtype())};
 }
 
 constexpr Lowering rows[] = {

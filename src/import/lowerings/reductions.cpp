@@ -26,7 +26,7 @@ Values reduction(const OnnxNode& node) {
       resolve_axes(node.find_list("axes", 1, axes_are_an_input_since).value_or(Ints{}), x.rank());
   const bool empty_means_none = node.attribute("noop_with_empty_axes", false);
   if (axes.empty() && !empty_means_none) axes = indices_up_to(x.rank());
-  return {apply_keepdims(node, cast(formula(x, axes), x.dtype()), axes)};
+  return {apply_keepdims(node, cast(formula(widen(x), axes), x.dtype()), axes)};
 }
 
 Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f64); }

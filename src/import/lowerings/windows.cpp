@@ -181,7 +181,7 @@ Values lower_lp_pool(const OnnxNode& node) {
 
 Values lower_global_average_pool(const OnnxNode& node) {
   const Value x = node.input(0, {.least_rank = 2});
-  return {mean(x, axes_from(2, x))};
+  return {cast(mean(widen(x), axes_from(2, x)), x.dtype())};
 }
 
 Values lower_global_max_pool(const OnnxNode& node) {
