@@ -1,0 +1,231 @@
+"""Every ONNX op: values against another runtime, and gradients against finite differences."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import taut
+from onnx_op_cases import CASES, case, normal, positive
+from small_models import run_onnxruntime
+
+# Their floating-point results are constant or piecewise constant, or are rounded.
+WITHOUT_GRADIENT = {"Cast", "CastLike", "Ceil", "Floor", "Hardmax", "Range", "Round", "Sign"}
+
+
+def declare(arrays):
+    return [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in arrays.items()
+    ]
+
+
+def inputs_of(case):
+    return {f"x{i}": x for i, x in enumerate(case.inputs) if x is not None}
+
+
+def node_of(case):
+    attributes = {
+        name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        for name, value in case.attributes.items()
+    }
+    inputs = ["" if x is None else f"x{i}" for i, x in enumerate(case.inputs)]
+    return helper.make_node(case.op, inputs, [f"y{i}" for i in range(case.outputs)], **attributes)
+
+
+def model_of(nodes, opset, inputs, outputs, initializers=()):
+    graph = helper.make_graph(nodes, "test", declare(inputs), outputs, initializers)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def expected_outputs(case):
+    node, inputs = node_of(case), inputs_of(case)
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
+    model = model_of([node], case.opset, inputs, outputs)
+    if not case.by_reference:
+        return run_onnxruntime(model.SerializeToString(), inputs)
+    return dict(zip(node.output, ReferenceEvaluator(model).run(None, inputs), strict=True))
+
+
+def is_float(x):
+    return x is not None and x.dtype.kind == "f"
+
+
+def in_f64(case):
+    return replace(case, inputs=[x.astype(np.float64) if is_float(x) else x for x in case.inputs])
+
+
+def loss_and_gradients(case, probes):
+    """A function of the inputs. The loss weights each element of each output by its probe."""
+    inputs = inputs_of(case)
+    variables = [name for name, x in inputs.items() if is_float(x)]
+    dtype = inputs[variables[0]].dtype
+    nodes, terms = [node_of(case)], []
+    weights = []
+    for name, probe in probes.items():
+        weights.append(numpy_helper.from_array(np.atleast_1d(probe).astype(dtype), f"{name}.probe"))
+        terms.append(f"{name}.term")
+        nodes += [
+            helper.make_node("Mul", [name, f"{name}.probe"], [f"{name}.weighted"]),
+            helper.make_node("ReduceSum", [f"{name}.weighted"], [terms[-1]], keepdims=0),
+        ]
+    nodes.append(helper.make_node("Sum", terms, ["loss"]))
+    model = model_of(nodes, case.opset, inputs, declare({"loss": np.zeros((), dtype)}), weights)
+    fetch = [f"Gradient___{name}" for name in variables]
+    return taut.Trainer(model.SerializeToString(), optimizer=taut.SGD(lr=0), fetch=fetch).step
+
+
+def gradient_of_sum(case):
+    step = loss_and_gradients(case, {"y0": np.ones_like(case.inputs[0])})
+    return step(inputs_of(case))["Gradient___x0"]
+
+
+def case_id(case):
+    return f"{case.op}-{case.opset}"
+
+
+def check_values(case):
+    expected, inputs = expected_outputs(case), inputs_of(case)
+    model = model_of([node_of(case)], case.opset, inputs, declare(expected))
+    actual = taut.Predictor(model.SerializeToString()).run(inputs)
+    for name, y in expected.items():
+        if is_float(y):
+            np.testing.assert_allclose(actual[name], y, rtol=1e-5, atol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(actual[name], y, strict=True)
+
+
+def check_gradients(case):
+    """In f64 against the slope along a random direction, and then in f32 against f64."""
+    rng = np.random.default_rng(1)
+    outputs = expected_outputs(case)
+    probes = {name: rng.standard_normal(y.shape) for name, y in outputs.items() if is_float(y)}
+    if case.op in ("BatchNormalization", "LayerNormalization"):
+        probes = {"y0": probes["y0"]}  # Their statistics are not differentiable, or are f32.
+    inputs, step = inputs_of(in_f64(case)), loss_and_gradients(in_f64(case), probes)
+    exact, single = step(inputs), loss_and_gradients(case, probes)(inputs_of(case))
+
+    for name, x in inputs.items():
+        if not is_float(x):
+            continue
+        gradient = exact[f"Gradient___{name}"]
+        assert gradient.shape == x.shape
+        direction, h = rng.standard_normal(x.shape), 1e-6
+        ahead, behind = (step({**inputs, name: x + s * direction})["loss"] for s in (h, -h))
+        slope = (ahead - behind) / (2 * h)
+        np.testing.assert_allclose(np.sum(gradient * direction), slope, rtol=1e-6, atol=1e-6)
+        np.testing.assert_allclose(single[f"Gradient___{name}"], gradient, rtol=1e-4, atol=1e-4)
+
+
+def is_differentiable(case):
+    comparisons = ("Arg", "Equal", "Greater", "Is", "Less", "Shape", "Size")
+    has_gradient = case.op not in WITHOUT_GRADIENT and not case.op.startswith(comparisons)
+    deciding_the_type = case.inputs[-1:] if case.op == "Where" else case.inputs[:1]
+    return has_gradient and any(is_float(x) for x in deciding_the_type)
+
+
+@pytest.mark.parametrize("case", CASES, ids=case_id)
+def test_values(case):
+    check_values(case)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if is_differentiable(c)], ids=case_id)
+def test_gradients(case):
+    check_gradients(case)
+
+
+def training_batch_norm(opset):
+    inputs = normal(4, 3, 5), normal(3), normal(3), normal(3), positive(3)
+    if opset < 14:
+        return case("BatchNormalization", opset, *inputs, outputs=5)
+    return case("BatchNormalization", opset, *inputs, outputs=3, training_mode=1)
+
+
+@pytest.mark.parametrize("opset", [9, 15])
+def test_batch_norm_in_training_mode(opset):
+    norm = training_batch_norm(opset)
+    check_gradients(norm)
+
+    expected, inputs = expected_outputs(norm), inputs_of(norm)
+    fetch = ["y0", "y1", "y2"]
+    model = model_of([node_of(norm)], opset, inputs, declare({"y0": expected["y0"]}))
+    model.graph.initializer.append(numpy_helper.from_array(inputs["x1"], "x1"))
+    trainer = taut.Trainer(
+        model.SerializeToString(), taut.MeanSquaredError("y0", "x0"), fetch=fetch
+    )
+    actual = trainer.step({name: x for name, x in inputs.items() if name != "x1"})
+    for name in fetch:
+        np.testing.assert_allclose(actual[name], expected[name], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("opset", [12, 15])
+def test_an_export_runs_in_evaluation_mode_anywhere(opset, tmp_path):
+    norm = training_batch_norm(opset)
+    x, scale, bias, mean, variance = norm.inputs
+    constants = {"ratio": np.float32(0.5), "training": np.array(True), **inputs_of(norm)}
+    weights = [numpy_helper.from_array(v, name) for name, v in constants.items() if name != "x0"]
+    nodes = [node_of(norm), helper.make_node("Dropout", ["y0", "ratio", "training"], ["z"])]
+    model = model_of(nodes, opset, {"x0": x}, declare({"z": x, "y2": variance}), weights)
+    path = tmp_path / "exported.onnx"
+
+    taut.Trainer(model.SerializeToString(), taut.MeanSquaredError("z", "x0")).export(path)
+
+    onnx.checker.check_model(path, full_check=True)
+    actual = run_onnxruntime(path, {"x0": x})
+    expected = ((x.mT - mean) / np.sqrt(variance + 1e-5) * scale + bias).mT
+    np.testing.assert_allclose(actual["z"], expected, rtol=1e-5, atol=1e-5)
+    np.testing.assert_array_equal(actual["y2"], variance)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "more", "slopes"),
+    [
+        ("Clip", [-1, 2], [-1, 2], [1, 1]),
+        ("Elu", [0], [], [1]),
+        ("HardSigmoid", [-2.5, 2.5], [], [0, 0]),
+        ("LeakyRelu", [0], [], [0.01]),
+        ("ReduceL2", [0, 0], [], [0, 0]),
+        ("Relu", [0], [], [0]),
+        ("Softplus", [0], [], [0.5]),
+    ],
+)
+def test_the_slope_at_a_kink_is_that_of_pytorch(op, x, more, slopes):
+    kink = case(op, 22, np.float32(x), *np.float32(more))
+    np.testing.assert_allclose(gradient_of_sum(kink), slopes, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "right_slope"),
+    [
+        *[(op, {}, 0) for op in ("Erf", "HardSigmoid", "Sigmoid", "Softsign", "Tanh")],
+        *[(op, {}, 1) for op in ("Celu", "Elu", "Gelu", "HardSwish", "Mish", "Softplus", "Swish")],
+        ("Gelu", {"approximate": "tanh"}, 1),
+        ("Selu", {"gamma": 2.0}, 2),
+    ],
+)
+def test_gradients_stay_finite_in_saturation(op, attributes, right_slope):
+    saturated = case(op, 24, np.float32([-1e12, -1e4, 1e4, 1e12]), **attributes)
+    slopes = [0, 0, right_slope, right_slope]
+    np.testing.assert_allclose(gradient_of_sum(saturated), slopes, atol=1e-6)
+
+
+def supported_ops():
+    ops = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    nodes = [helper.make_node(op, [], [op]) for op in ops]
+    model = model_of(nodes, onnx.defs.onnx_opset_version(), {}, [])
+    return ops - set(taut.inspect(model.SerializeToString()).unsupported_ops)
+
+
+def test_every_supported_op_has_a_case():
+    assert {each.op for each in CASES} == supported_ops()
+
+
+def test_the_docs_list_exactly_the_supported_ops():
+    text = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    table = text.split("## Supported ops")[1].split("\n## ")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(supported_ops())
