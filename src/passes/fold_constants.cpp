@@ -3,6 +3,7 @@
 #include "ir/evaluate.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
+#include "ops/markers.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
 
@@ -18,7 +19,7 @@ bool is_small_constant(Value x) {
 }
 
 bool is_worth_folding(const Node& node) {
-  if (node.operands.empty() || node.op.as<Broadcast>()) return false;
+  if (node.operands.empty() || node.op.as<Broadcast>() || node.op.as<Marker>()) return false;
   if (is_view(node.op) && !node.operands[0].defined_by<Constant>()) return false;
   return std::all_of(node.operands.begin(), node.operands.end(), is_small_constant) &&
          std::all_of(node.types.begin(), node.types.end(), is_small);

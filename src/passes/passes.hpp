@@ -24,7 +24,7 @@ void remove_markers(Graph& graph);
 inline constexpr int64_t max_folded_bytes = 1 << 20;
 
 /// Evaluates the nodes that read only constants. Broadcasts stay, since they take no memory, and
-/// so does a node with an operand or result above max_folded_bytes.
+/// so do markers and nodes with an operand or result above max_folded_bytes.
 void fold_constants(Graph& graph);
 
 /// Applies algebraic identities until none is left: chains of views collapse, arithmetic with 0
