@@ -31,7 +31,8 @@ void for_each_window(const Window& window, const Shape& x,
 int64_t first_largest(const In& x, const Ints& members) {
   int64_t best = members.front();
   for (const int64_t i : members) {
-    if (x.real(i) > x.real(best) || std::isnan(x.real(i))) best = i;
+    if (std::isnan(x.real(i))) return i;
+    if (x.real(i) > x.real(best)) best = i;
   }
   return best;
 }
