@@ -11,10 +11,13 @@ namespace {
 /// A norm's input as rows of features: the last axis, or the channels of a channels-last tensor.
 /// The rows are cut into pieces, each with its own partial sums of the features.
 struct Matrix {
+  /// In one piece. The rounding error of an f32 sum can grow in proportion to its length.
+  static constexpr int64_t most_rows = 256;
+
   Matrix(const Site& site, const Norm& norm)
       : columns(site.shape(1)[0]),
         rows(element_count(site.shape(0)) / columns),
-        pieces(std::max(site.threads.parts(rows, 2 * columns), ceil_div(rows, 1 << 13))),
+        pieces(round_up(ceil_div(rows, most_rows), site.threads.parts(rows, 2 * columns))),
         epsilon(static_cast<float>(norm.epsilon)),
         threads(site.threads) {}
 

@@ -54,10 +54,10 @@ Kernel fold_kernel(const Reduce& op, const Site& site) {
 
   // A long axis is reduced in pieces, and then the pieces are: to give each thread work when there
   // are few results, and to keep f32 sums short.
-  const int64_t longest = whole.inner == 1 ? 1 << 18 : 1 << 13;
+  constexpr int64_t longest = 1 << 13;
   const int64_t for_threads =
       whole.outer < threads.count() ? threads.parts(whole.size, whole.inner) : 1;
-  const int64_t pieces = std::max(for_threads, ceil_div(whole.size, longest));
+  const int64_t pieces = round_up(ceil_div(whole.size, longest), for_threads);
   if (pieces == 1) {
     kernel.run = [=, kind = op.kind, whole = whole](const Addresses& at) {
       threads.split(whole.outer, slab, [&](Part part) {
