@@ -1,9 +1,15 @@
 #include "ir/verify.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace taut {
 namespace {
+
+bool has_state(const Graph& graph) {
+  return std::any_of(graph.inputs().begin(), graph.inputs().end(),
+                     [](Value input) { return input.defined_by<Input>()->role != Role::data; });
+}
 
 void verify_state(const Graph& graph) {
   std::unordered_set<std::string> names;
@@ -52,9 +58,9 @@ void verify(const Graph& graph) {
     }
     verify_types(*node);
     for (const Region& region : node->op.regions()) {
-      ensure(region->updates.empty() && region->gates.empty(), "the region of {} has state",
-             node->op.name());
       verify(*region);
+      ensure(!has_state(*region) && region->gates.empty(), "the region of {} has state",
+             node->op.name());
     }
     input_nodes += node->op.as<Input>() != nullptr;
     defined.insert(node.get());
@@ -64,6 +70,9 @@ void verify(const Graph& graph) {
          graph.inputs().size(), input_nodes);
   for (const Value input : graph.inputs()) ensure(is_defined(input), "an input is not defined");
   for (const Value root : graph.roots()) ensure(is_defined(root), "a result is not defined");
+  for (const Update& update : graph.updates) {
+    ensure(is_defined(update.state), "the state that an update replaces is not defined");
+  }
   verify_state(graph);
 }
 
