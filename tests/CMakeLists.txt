@@ -3,6 +3,16 @@ find_package(GTest REQUIRED)
 # Tests spend their time in the library, and compile much faster unoptimised.
 add_compile_options(-O0)
 
+# Helpers that several programs share, compiled once.
+add_library(test_graphs STATIC support/graphs.cpp support/examples.cpp support/random_graphs.cpp)
+target_include_directories(test_graphs PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_graphs PUBLIC taut_ops GTest::gtest)
+# Comparing tensors is where the kernels' tests would otherwise spend their time.
+set_source_files_properties(support/graphs.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+add_library(test_runner STATIC support/runner.cpp)
+target_link_libraries(test_runner PUBLIC test_graphs taut_runtime taut_cpu)
+
 # One program for each folder of src/.
 function(taut_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
@@ -13,17 +23,19 @@ function(taut_test name)
   target_include_directories(${name}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name}_test PRIVATE taut_${name} ${ARGN} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  # Some tests use more threads than there may be cores, and spinning ones would starve the rest.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "TAUT_CHECK=1;OMP_WAIT_POLICY=passive")
 endfunction()
 
 taut_test(base)
 taut_test(formats)
-taut_test(ir taut_ops)
-taut_test(ops)
+taut_test(ir test_graphs)
+taut_test(ops test_graphs)
 taut_test(import)
-taut_test(train)
-taut_test(backend)
-taut_test(passes)
+taut_test(train test_graphs)
+taut_test(backend test_graphs)
+taut_test(passes test_graphs)
 taut_test(memory)
-taut_test(runtime taut_cpu)
-taut_test(cpu taut_runtime)
-taut_test(api)
+taut_test(runtime test_runner taut_train)
+taut_test(cpu test_runner)
+taut_test(api test_runner)

@@ -1,0 +1,45 @@
+#include "api/pipeline.hpp"
+
+#include "ir/text.hpp"
+#include "support/graphs.hpp"
+#include "support/random_graphs.hpp"
+#include "support/runner.hpp"
+#include "train/autodiff.hpp"
+#include "train/gate.hpp"
+
+namespace taut {
+namespace {
+
+/// Returns the gradients of the data, and moves each weight by its own.
+void add_descent(Graph& graph) {
+  const Value loss = graph.outputs[0].value;
+  const Values inputs = graph.inputs();
+  const Gradients gradients = differentiate(loss, inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value x = inputs[i], gradient = gradients[i] ? gradients[i] : full_like(x, 0);
+    const Role role = x.defined_by<Input>()->role;
+    if (role == Role::data) graph.outputs.push_back({"", gradient});
+    if (role == Role::weight) graph.updates.push_back({x, x - 10 * gradient});
+  }
+  add_gate(graph, loss);
+}
+
+void expect_reference_results(const std::function<void(Graph&)>& add_training) {
+  for (uint32_t seed = 0; seed < 500; ++seed) {
+    Graph untouched = random_graph(seed);
+    if (add_training) add_training(untouched);
+    Runner runner(untouched, 1, [&](Backend& backend) {
+      return compile(random_graph(seed), backend, add_training);
+    });
+    const std::vector<Tensor> inputs = random_inputs(untouched, seed);
+    ASSERT_TRUE(are_close(runner.run(inputs), outputs_and_state(untouched, inputs), 2e-5))
+        << "seed " << seed << "\n"
+        << print(untouched);
+  }
+}
+
+TEST(Pipeline, KeepsTheResultsAndUpdatesOfRandomGraphs) { expect_reference_results({}); }
+TEST(Pipeline, KeepsTheGradientsOfRandomGraphs) { expect_reference_results(add_descent); }
+
+}  // namespace
+}  // namespace taut

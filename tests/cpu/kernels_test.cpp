@@ -1,0 +1,446 @@
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "ir/evaluate.hpp"
+#include "ir/text.hpp"
+#include "support/graphs.hpp"
+#include "support/runner.hpp"
+
+namespace taut {
+namespace {
+
+/// Calls test(the target's name) with the kernels limited to each target that can run here.
+void for_each_target(const std::function<void(const char*)>& test) {
+  static const auto targets = hwy::SupportedAndGeneratedTargets();
+  ASSERT_FALSE(targets.empty());
+  for (const auto target : targets) {
+    hwy::SetSupportedTargetsForTest(target);
+    test(hwy::TargetName(target));
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+enum class Layout : uint8_t {
+  dense,
+  transposed,
+  channels_last,
+  strided,
+  reversed,
+  broadcast,
+  mixed
+};
+
+/// A view with this type and layout, of a new input.
+Value add_operand(Graph& graph, const TensorType& type, Layout layout) {
+  const auto input = [&](const Shape& shape) { return graph.add_input("", {type.dtype, shape}); };
+  const int rank = type.rank();
+  Shape shape = type.shape;
+  Ints order = indices_up_to(rank), starts(rank, 0), steps(rank, 1);
+  if (rank == 0) return input(shape);
+  switch (layout) {
+    case Layout::dense: break;
+    case Layout::transposed: std::reverse(order.begin(), order.end()); break;
+    case Layout::channels_last:
+      if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+      break;
+    case Layout::strided:  // Gaps between rows, which also start off a vector's boundary.
+      shape.back() += 3;
+      starts.back() = 1;
+      return slice(input(shape), {starts, steps}, type.shape);
+    case Layout::reversed:
+      shape.back() *= 2;
+      for (int axis = 0; axis < rank; ++axis) starts[axis] = shape[axis] - 1;
+      steps.assign(rank, -1);
+      steps.back() = -2;
+      return slice(input(shape), {starts, steps}, type.shape);
+    case Layout::broadcast:
+      shape[graph.inputs().size() % 2 == 0 ? 0 : rank - 1] = 1;
+      return broadcast_to(input(shape), type.shape);
+    case Layout::mixed:
+      return add_operand(graph, type, static_cast<Layout>(graph.inputs().size() % 5));
+  }
+  return transpose(input(permute(shape, order)), inverse_permutation(order));
+}
+
+struct Case {
+  Types operands;
+  Formula formula;
+};
+
+class Cases : public std::vector<Case> {
+ public:
+  void add(std::string_view operands, const Formula& formula) {
+    push_back({parse_types(operands), formula});
+  }
+  void add(const Op& op, const Types& operands) {
+    push_back({operands, [op](const Values& x) { return x[0].graph().add(op, x).results(); }});
+  }
+};
+
+TensorType f32(const Shape& shape) { return {DType::f32, shape}; }
+
+void expect_match(const Graph& graph, const std::vector<Tensor>& inputs,
+                  const std::vector<Tensor>& expected) {
+  for (const int threads : {1, 3}) {
+    Runner runner(graph, threads);
+    ASSERT_EQ(runner.plan().reference_steps, 0) << print(graph).substr(0, 2000);
+    for_each_target([&](const char* target) {
+      if (testing::Test::HasFailure()) return;
+      EXPECT_TRUE(are_close(runner.run(inputs), expected, 1e-5))
+          << target << ", " << threads << " thread(s)\n"
+          << print(graph).substr(0, 2000);
+    });
+  }
+}
+
+void expect_match(const Cases& cases) {
+  for (const Case& each : cases) {
+    for (int layout = 0; layout <= static_cast<int>(Layout::mixed); ++layout) {
+      Graph graph;
+      Values operands;
+      for (const TensorType& type : each.operands) {
+        operands.push_back(add_operand(graph, type, static_cast<Layout>(layout)));
+      }
+      for (const Value y : each.formula(operands)) graph.outputs.push_back({"", y});
+      const std::vector<Tensor> inputs = random_inputs(graph);
+      std::vector<Tensor> expected = evaluate(graph, inputs);
+      expect_match(graph, inputs, expected);
+
+      // Inputs that are also outputs cannot be overwritten, and show it if they are.
+      for (const Value x : graph.inputs()) graph.outputs.push_back({"", x});
+      expected.insert(expected.end(), inputs.begin(), inputs.end());
+      expect_match(graph, inputs, expected);
+    }
+  }
+}
+
+/// The types of a function's operands.
+Types operands_of(Function function, const Shape& shape) {
+  const TensorType real = f32(shape), mask = {DType::boolean, shape};
+  if (function == Function::select) return {mask, real, real};
+  if (function == Function::logical_not) return {mask};
+  if (function == Function::logical_and || function == Function::logical_or) return {mask, mask};
+  return Types(function < Function::add ? 1 : 2, real);
+}
+
+// Results that are operands, repeat, are constant, or are made before the last read of an operand.
+Values crossing(const Values& x) {
+  const Value early = x[0] + x[1], mask = less(x[0], x[1]);
+  const Value late = select(mask, tanh(early) * x[0], x[1] - 1) * cast(mask, DType::f32);
+  return {early, late, x[1], late, full_like(x[0], 3), mask, cast(relu(x[0]), DType::boolean)};
+}
+
+Cases elementwise_cases() {
+  Cases cases;
+  for (int i = 0; i < function_count; ++i) {
+    const auto function = static_cast<Function>(i);
+    cases.add(Op(Elementwise{function}), operands_of(function, {9, 67}));
+  }
+  cases.add("f32[9,67]", FORMULA(cast(relu(x[0]), DType::boolean)));
+  cases.add("bool[9,67]", FORMULA(cast(x[0], DType::f32)));
+  cases.add("f32[67,67]", FORMULA(x[0] + transpose_matrices(x[0])));
+  cases.add("f32[67,67]", FORMULA(x[0] - slice_axis(x[0], 0, 0, 1)));
+  // Around a vector, a padded tile, a tile, and the size at which threads start.
+  for (const Shape& shape : std::vector<Shape>{
+           {}, {1}, {15}, {64}, {65}, {511}, {512}, {513}, {3, 1024}, {3, 5, 7, 11}, {37, 701}}) {
+    cases.add(Op(Elementwise{Function::sub}), {f32(shape), f32(shape)});
+    cases.push_back({{f32(shape), f32(shape)}, FORMULA(map_elements(x, crossing))});
+  }
+  cases.add("f32[2,640] f32[2,640]", FORMULA(map_elements(x, FORMULA(x[1], x[0]))));
+  cases.add("f32[2,640] f32[2,640]", FORMULA(map_elements(x, FORMULA(x[0] + x[1], x[0] - x[1]))));
+  cases.add("f32[2,640] f32[]", FORMULA(map_elements(x, FORMULA(x[0] * x[1], exp(x[1])))));
+  return cases;
+}
+
+Cases movement_cases() {
+  Cases cases;
+  for (const char* type : {"f32[3,5,7]", "f32[2,16,33]", "f32[5,67,83]", "bool[3,5,7]",
+                           "f16[3,5,7]", "i32[3,5,7]", "i64[3,5,7]"}) {
+    cases.add(type, FORMULA(transpose(x[0], {2, 0, 1}), transpose(x[0], {0, 2, 1}),
+                            reshape(x[0], {x[0].size()}), slice_axis(x[0], 1, 1, 3),
+                            broadcast_to(slice_axis(x[0], 2, 2, 1), x[0].shape())));
+    cases.add(type, FORMULA(concat({x[0], slice_axis(x[0], 1, 2, 1), x[0]}, 1)));
+    cases.add(type, FORMULA(pad(x[0], {{1, 0, 84}, {1, 2, -1}}, {6, 135, 85})));
+  }
+  cases.add("f32[3,5] f32[3,1] f32[3,18]", FORMULA(concat(x, 1)));
+  cases.add("f32[1,5] f32[4,5]", FORMULA(concat(x, 0)));
+  return cases;
+}
+
+Cases reduction_cases() {
+  const std::pair<Shape, Ints> geometries[] = {
+      {{1}, {0}},          {{3, 15}, {1}},   {{3, 32}, {1}},      {{3, 33}, {1}},
+      {{9, 17}, {0}},      {{3, 5, 7}, {1}}, {{3, 5, 7}, {0, 2}}, {{3, 1, 7, 2}, {1, 2}},
+      {{3, 5, 7}, {}},     {{61, 431}, {1}}, {{2, 13001}, {1}},   {{431, 61}, {0}},
+      {{2, 8195, 3}, {1}}, {{3, 8193}, {1}}, {{100'003}, {0}}};
+  Cases cases;
+  for (const auto& [shape, axes] : geometries) {
+    for (int i = 0; i < reduction_count; ++i) {
+      const Reduce op = {static_cast<Reduction>(i), axes};
+      if (op.kind != Reduction::product || element_count(shape) < 1000) {
+        cases.add(Op(op), {f32(shape)});
+      } else {  // A long product would underflow, but one of signs is exact.
+        const auto of_signs = [op](const Values& x) { return Values{emit(op, sign(x[0] + 1e-4))}; };
+        cases.push_back({{f32(shape)}, of_signs});
+      }
+    }
+    if (axes.size() == 1) cases.add(Op(ArgMax{static_cast<int>(axes[0])}), {f32(shape)});
+  }
+  return cases;
+}
+
+Cases softmax_cases() {
+  const std::pair<Shape, int> geometries[] = {{{3, 1}, 1},   {{3, 15}, 1},   {{3, 32}, 1},
+                                              {{3, 33}, 1},  {{3, 5, 7}, 1}, {{19, 5}, 0},
+                                              {{31, 257}, 1}};
+  Cases cases;
+  for (const auto& [shape, axis] : geometries) {
+    cases.add(Op(Softmax{axis}), {f32(shape)});
+    cases.add(Op(SoftmaxGradient{axis}), {f32(shape), f32(shape)});
+  }
+  return cases;
+}
+
+Cases norm_cases() {
+  Cases cases;
+  for (int i = 0; i < norm_kind_count; ++i) {
+    const Norm norm = {static_cast<NormKind>(i), 0.01};
+    for (const Shape& shape : std::vector<Shape>{
+             {3, 1}, {1, 15}, {9, 32}, {2, 33, 5}, {3, 5, 4, 7}, {131, 101}, {8195, 3}}) {
+      const TensorType x = f32(shape);
+      const TensorType scale = f32({norm.kind == NormKind::batch ? shape[1] : shape.back()});
+      const TensorType statistic = norm.infer(x, scale, scale)[1];
+      cases.add(Op(norm), {x, scale, scale});
+      const auto gradient = [norm](const Values& in) {
+        return emit_all(NormGradient{norm}, {in[0], in[1], in[2], abs(in[3]) + 1, in[4]});
+      };
+      cases.push_back({{x, scale, statistic, statistic, x}, gradient});
+    }
+  }
+  return cases;
+}
+
+Cases matmul_cases() {
+  Cases cases;
+  for (const char* types :
+       {"f32[1,1] f32[1,1]", "f32[1,7] f32[7,1]", "f32[7,1] f32[1,5]", "f32[1,33] f32[33,17]",
+        "f32[17,33] f32[33,1]", "f32[67,35] f32[35,83]", "f32[2,5,7] f32[2,7,3]",
+        "f32[1,5,7] f32[1,7,3]", "f32[4,1,7] f32[4,7,1]", "f32[3,3,37,41] f32[3,3,41,43]"}) {
+    cases.add(Op(MatMul{}), parse_types(types));
+  }
+  cases.add("f32[19,19]", FORMULA(matmul(x[0], transpose_matrices(x[0]))));
+  return cases;
+}
+
+const Window uneven = {{3, 2}, {2, 1}, {1, 2}, {1, 0}, {1, 2}};
+const Window same_3x3 = {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+const Window cube = {{2, 1, 2}, {1, 2, 1}, {2, 1, 1}, {0, 0, 1}, {1, 0, 0}};
+// Its first and last positions lie wholly in the padding.
+const Window overhanging = {{2}, {3}, {1}, {3}, {4}};
+
+Cases convolution_cases() {
+  const struct {
+    Conv conv;
+    Shape x, w;
+  } geometries[] = {
+      {{{{3}, {2}, {1}, {1}, {0}}}, {2, 3, 11}, {5, 3, 3}},
+      {{overhanging}, {2, 3, 4}, {5, 3, 2}},
+      {{same_3x3}, {3, 17, 5, 7}, {19, 17, 3, 3}},
+      {{same_3x3}, {1, 1, 5, 7}, {1, 1, 3, 3}},
+      {{same_3x3, 17}, {2, 17, 5, 7}, {17, 1, 3, 3}},
+      {{uneven, 2}, {2, 6, 9, 5}, {10, 3, 3, 2}},
+      {{{{1, 1}, {2, 2}, {1, 1}, {0, 0}, {0, 0}}}, {2, 16, 6, 7}, {33, 16, 1, 1}},
+      {{cube}, {2, 3, 5, 4, 3}, {5, 3, 2, 1, 2}},
+  };
+  Cases cases;
+  for (const auto& [conv, x, w] : geometries) {
+    const TensorType y = conv.infer(f32(x), f32(w));
+    cases.add(Op(conv), {f32(x), f32(w)});
+    cases.add(Op(ConvInputGradient{conv, x}), {y, f32(w)});
+    cases.add(Op(ConvWeightGradient{conv}), {f32(x), y});
+  }
+  return cases;
+}
+
+Cases pool_cases() {
+  const std::pair<Window, Shape> geometries[] = {{overhanging, {2, 1, 4}},
+                                                 {uneven, {2, 15, 9, 5}},
+                                                 {same_3x3, {4, 33, 7, 5}},
+                                                 {cube, {1, 16, 5, 4, 3}}};
+  Cases cases;
+  for (const auto& [window, x] : geometries) {
+    const TensorType y = MaxPool{window}.infer(f32(x));
+    cases.add(Op(MaxPool{window}), {f32(x)});
+    cases.add(Op(SumPool{window}), {f32(x)});
+    cases.add(Op(MaxPoolGradient{window}), {f32(x), y});
+    cases.add(Op(SumPoolGradient{window, x}), {y});
+  }
+  return cases;
+}
+
+Cases indexing_cases() {
+  Cases cases;
+  cases.add("f32[2,4,17] i64[3,5]", FORMULA(gather(x[0], x[1], 1)));
+  cases.add("i64[5,4] i64[]", FORMULA(gather(x[0], x[1], 1)));
+  cases.add("f32[53,67]", FORMULA(gather(x[0], random_indices(x[0], {401}, 53), 0)));
+  cases.add("f32[2,4,17] i64[3,5] f32[2,3,5,17]", FORMULA(scatter_add(x[0], x[1], x[2], 1)));
+  cases.add("f32[53,67] f32[401,67]",
+            FORMULA(scatter_add(x[0], random_indices(x[0], {401}, 53), x[1], 0)));
+  cases.add("f32[5,17] i64[5]", FORMULA(scatter_add(x[0], x[1], x[0], 0)));
+  cases.add("f32[3,4,5] i64[3,7,5]", FORMULA(gather_elements(x[0], x[1], 1)));
+  cases.add("u8[301,5] i64[301,23]", FORMULA(gather_elements(x[0], x[1], 1)));
+  cases.add(Op(ScatterAddElements{1}), parse_types("f32[3,4,5] i64[3,7,5] f32[3,7,5]"));
+  cases.add(Op(ScatterAddElements{0}), parse_types("f32[5,301] i64[23,301] f32[23,301]"));
+  return cases;
+}
+
+TEST(Kernels, Elementwise) { expect_match(elementwise_cases()); }
+TEST(Kernels, Movement) { expect_match(movement_cases()); }
+TEST(Kernels, Reductions) { expect_match(reduction_cases()); }
+TEST(Kernels, Softmax) { expect_match(softmax_cases()); }
+TEST(Kernels, Norms) { expect_match(norm_cases()); }
+TEST(Kernels, MatMul) { expect_match(matmul_cases()); }
+TEST(Kernels, Convolutions) { expect_match(convolution_cases()); }
+TEST(Kernels, Pools) { expect_match(pool_cases()); }
+TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
+
+TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
+  // Passes remove the first two, and the checks read only indices and the loss.
+  std::set<std::string_view> known = {"call", "marker", "check_index", "check_finite"};
+  for (const auto family :
+       {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
+        convolution_cases, pool_cases, indexing_cases}) {
+    for (const Case& each : family()) {
+      const Graph graph = graph_of(each.operands, each.formula);
+      for (const auto& node : graph.nodes()) known.insert(node->op.name());
+    }
+  }
+  for (const Op& op : all_primitives()) EXPECT_TRUE(known.contains(op.name())) << op.name();
+}
+
+TEST(Kernels, OtherElementTypesFallBackToTheReference) {
+  const Graph graph = graph_of(parse_types("f64[3,5] i32[4]"),
+                               FORMULA(softmax(transpose_matrices(x[0]), 1), x[1] * x[1]));
+  Runner runner(graph);
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  EXPECT_TRUE(are_close(runner.run(inputs), evaluate(graph, inputs), 0));
+  EXPECT_EQ(runner.plan().reference_steps, 2);
+  EXPECT_EQ(runner.plan().largest_reference_bytes, 3 * 5 * 8);
+}
+
+// Results below this are flushed to zero.
+constexpr float smallest = std::numeric_limits<float>::min();
+
+std::vector<float> special_values() {
+  std::vector<float> values = {NAN};
+  for (const float size : {0.0F,
+                           smallest,
+                           1e-30F,
+                           1e-8F,
+                           1e-4F,
+                           0.3F,
+                           0.49999997F,
+                           0.5F,
+                           0.999F,
+                           1.0F,
+                           1.001F,
+                           1.5F,
+                           2.0F,
+                           2.5F,
+                           3.0F,
+                           3.9F,
+                           4.0F,
+                           9.0F,
+                           17.0F,
+                           87.0F,
+                           88.5F,
+                           89.0F,
+                           104.0F,
+                           200.0F,
+                           8388607.5F,
+                           8388609.0F,
+                           3e9F,
+                           1e20F,
+                           std::numeric_limits<float>::max(),
+                           INFINITY}) {
+    values.insert(values.end(), {size, -size});
+  }
+  return values;
+}
+
+bool is_within_a_few_ulps(float found, float wanted) {
+  if (!std::isfinite(wanted)) return std::isnan(wanted) ? std::isnan(found) : found == wanted;
+  return std::abs(found - wanted) <= 1e-6 * std::abs(wanted) + smallest;
+}
+
+TEST(SpecialValues, OfEachElementwiseFunction) {
+  const std::vector<float> values = special_values();
+  const int64_t count = std::ssize(values);
+  const std::vector<Tensor> inputs = {Tensor({count, 1}, values), Tensor({count}, values)};
+  for (int i = 0; i < function_count; ++i) {
+    const auto function = static_cast<Function>(i);
+    const Graph graph = graph_of({f32({count, 1}), f32({count})}, [&](const Values& x) {
+      std::vector<Term> terms;
+      for (const TensorType& type : operands_of(function, {})) {
+        terms.emplace_back(cast(x[terms.size() % 2], type.dtype));
+      }
+      return Values{cast(elementwise(function, terms), DType::f32)};
+    });
+    const Tensor expected = evaluate(graph, inputs)[0];
+    Runner runner(graph);
+    for_each_target([&](const char* target) {
+      const Tensor actual = runner.run(inputs)[0];
+      const int64_t columns = actual.shape()[1];
+      for (int64_t at = 0; at < actual.size(); ++at) {
+        const float found = actual.values<float>()[at], wanted = expected.values<float>()[at];
+        EXPECT_TRUE(is_within_a_few_ulps(found, wanted))
+            << fmt::format("{}: {}({}, {}) is {}, not {}", target, Elementwise{function}.name(),
+                           values[at / columns], values[at % columns], found, wanted);
+      }
+    });
+  }
+}
+
+TEST(SpecialValues, ReachTheResultsOfReductionsFromAnyLane) {
+  constexpr int64_t size = 37;
+  const Graph graph = graph_of({f32({size, size}), f32({size})}, [](const Values& x) {
+    const Window window = {{size}, {1}, {1}, {0}, {0}};
+    const Value image = reshape(x[0], {1, size, size});
+    Values results = {max_pool(image, window),
+                      emit(MaxPoolGradient{window}, image, reshape(x[1], {1, size, 1}))};
+    for (const int axis : {0, 1}) {
+      results.insert(results.end(), {softmax(x[0], axis), arg_max(x[0], axis)});
+      for (const Reduction kind :
+           {Reduction::sum, Reduction::max, Reduction::min, Reduction::log_sum_exp}) {
+        results.push_back(reduce(kind, x[0], {axis}));
+      }
+    }
+    return results;
+  });
+  for (const float special : {NAN, INFINITY, -INFINITY, 1e30F}) {
+    SCOPED_TRACE(special);
+    std::vector<Tensor> inputs = random_inputs(graph);
+    const std::span<float> x = inputs[0].mutable_values<float>();
+    for (int64_t i = 0; i < size; ++i) x[i * size + i] = special;
+    expect_match(graph, inputs, evaluate(graph, inputs));
+    std::fill(x.begin(), x.end(), special);
+    expect_match(graph, inputs, evaluate(graph, inputs));
+  }
+}
+
+TEST(SpecialValues, ALargeMeanDoesNotCancelTheVarianceOfANorm) {
+  for (const NormKind kind : {NormKind::layer, NormKind::batch}) {
+    const Graph graph = graph_of(parse_types("f32[37,37] f32[37]"), [&](const Values& x) {
+      return Values{emit_all(Norm{kind}, {x[0] + 1000, x[1], x[1]})[2]};
+    });
+    const std::vector<Tensor> inputs = random_inputs(graph);
+    expect_match(graph, inputs, evaluate(graph, inputs));
+  }
+}
+
+}  // namespace
+}  // namespace taut

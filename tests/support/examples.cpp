@@ -1,0 +1,177 @@
+#include "support/examples.hpp"
+
+#include <memory>
+
+#include "support/graphs.hpp"
+
+namespace taut {
+namespace {
+
+struct Example {
+  std::string_view operands;
+  Values (*formula)(const Values&);
+};
+
+Value positive(Value x) { return x * x + 0.5; }
+Value on(Function function, Value x) { return elementwise(function, {x}); }
+
+Values call_of(const Values& operands, const Formula& formula) {
+  const Region body = std::make_shared<Graph>(graph_of(types_of(operands), formula));
+  return call(operands[0].graph(), body, operands);
+}
+
+// Its results are an inner value, an operand, a value twice, a constant and a mask.
+Values tangle(const Values& x) {
+  const Value inner = tanh(x[0] * x[1]), last = exp(inner) * x[0];
+  return {last, inner, x[1], last, full_like(x[0], 2), less(x[0], x[1])};
+}
+
+Values nested_regions(const Values& x) {
+  const Values inner = call_of(x, tangle);
+  return {map_elements({inner[0], inner[1]}, tangle)[0]};
+}
+
+Values norm_of(NormKind kind, const Values& x) {
+  return {normalize({kind, 0.1}, x[0], x[1], x[2]).y};
+}
+
+Values norm_gradient_of(NormKind kind, const Values& x) {
+  const Normalized forward = normalize({kind, 0.1}, x[0], x[1], x[1]);
+  return emit_all(NormGradient{{kind, 0.1}}, {x[0], x[1], forward.mean, forward.variance, x[0]});
+}
+
+const Window overlapping = {{3, 2}, {2, 1}, {1, 2}, {1, 0}, {1, 2}};
+const Window pairs = {{2}, {2}, {1}, {0}, {0}};
+
+const Example table[] = {
+    {"f64[]", FORMULA(constant(x[0].graph(), Tensor({2}, std::vector{0.1, -3e100})))},
+    {"f64[5]", FORMULA(emit(Cast{DType::f64}, x[0]))},
+
+    {"f64[9]", FORMULA(-x[0])},
+    {"f64[9]", FORMULA(abs(x[0]))},
+    {"f64[9]", FORMULA(sign(x[0]))},
+    {"f64[9]", FORMULA(on(Function::floor, x[0]))},
+    {"f64[9]", FORMULA(on(Function::ceil, x[0]))},
+    {"f64[9]", FORMULA(on(Function::round, x[0]))},
+    {"f64[9]", FORMULA(relu(x[0]))},
+    {"f64[9]", FORMULA(sqrt(positive(x[0])))},
+    {"f64[9]", FORMULA(exp(x[0]))},
+    {"f64[9]", FORMULA(expm1(x[0]))},
+    {"f64[9]", FORMULA(log(positive(x[0])))},
+    {"f64[9]", FORMULA(log1p(positive(x[0])))},
+    {"f64[9]", FORMULA(tanh(x[0]))},
+    {"f64[9]", FORMULA(sigmoid(x[0]))},
+    {"f64[9]", FORMULA(erf(x[0]))},
+    {"f64[9]", FORMULA(sin(x[0]))},
+    {"f64[9]", FORMULA(cos(x[0]))},
+    {"f64[9]", FORMULA(on(Function::is_nan, x[0]))},
+    {"f64[9]", FORMULA(logical_not(less(x[0], 0)))},
+    {"f64[2,1,3] f64[4,1]", FORMULA(x[0] + x[1], x[0] + x[0])},
+    {"f64[2,3] f64[]", FORMULA(x[0] - x[1], x[0] - x[0])},
+    {"f64[2,3] f64[3]", FORMULA(x[0] * x[1], x[0] * x[0])},
+    {"f64[2,3] f64[2,1]", FORMULA(x[0] / positive(x[1]), x[0] / x[0])},
+    {"f64[9] f64[9]", FORMULA(elementwise(Function::rem, {5 * x[0], positive(x[1])}))},
+    {"f64[9] f64[9]", FORMULA(pow(positive(x[0]), x[1]), pow(x[0], 3), pow(2, x[1]))},
+    {"f64[9]", FORMULA(pow(relu(x[0]), 0), pow(0, positive(x[0])))},
+    {"f64[9] f64[9]", FORMULA(maximum(x[0], x[1]), maximum(x[0], x[0]))},
+    {"f64[9] f64[9]", FORMULA(minimum(x[0], x[1]), minimum(x[0], x[0]))},
+    {"f64[9] f64[9]", FORMULA(equal(x[0], x[1]))},
+    {"f64[9] f64[9]", FORMULA(less(x[0], x[1]))},
+    {"f64[9] f64[9]", FORMULA(less_equal(x[0], x[1]))},
+    {"f64[9] bool[9]", FORMULA(logical_and(less(x[0], 0), x[1]))},
+    {"f64[9] bool[9]", FORMULA(logical_or(less(x[0], 0), x[1]))},
+    {"bool[2,5] f64[5] f64[2,1]", FORMULA(select(x[0], x[1], x[2]), select(x[0], x[1], x[1]))},
+
+    {"f64[2,3,2]", FORMULA(reshape(x[0], {3, 4}))},
+    {"f64[2,3,4]", FORMULA(transpose(x[0], {1, 2, 0}))},
+    {"f64[3,1]", FORMULA(broadcast_to(x[0], {2, 3, 4}), broadcast_to(x[0], {1, 3, 1}))},
+    {"f64[5,6]", FORMULA(slice(x[0], {{1, 5}, {2, -2}}, {2, 3}))},
+    {"f64[2,3]", FORMULA(pad(x[0], {{1, 5}, {2, -2}}, {5, 6}))},
+    {"f64[2,3] f64[2,1] f64[2,0]", FORMULA(concat({x[0], x[1], x[2], x[0]}, 1))},
+
+    {"f64[2,3,4]", FORMULA(sum(x[0], {0, 2}), mean(x[0], {1}))},
+    {"f64[2,3,4]", FORMULA(reduce(Reduction::max, x[0], {1, 2}))},
+    {"f64[2,3,4]", FORMULA(reduce(Reduction::min, x[0], {0}))},
+    {"f64[3]", FORMULA(reduce(Reduction::max, broadcast_to(x[0], {4, 3}), {0}))},
+    {"f64[2,3,4]", FORMULA(reduce(Reduction::product, x[0], {1}))},
+    {"f64[2,3,4]", FORMULA(reduce(Reduction::log_sum_exp, x[0], {0, 2}))},
+    {"f64[2,3]", FORMULA(arg_max(x[0], 1))},
+
+    // Random indices are below 3, so these repeat some and miss others.
+    {"f64[2,4,2] i64[2,3]", FORMULA(gather(x[0], x[1], 1))},
+    {"f64[4,2] i64[]", FORMULA(gather(x[0], x[1], 0))},
+    {"f64[2,4,2] i64[5] f64[2,5,2]", FORMULA(scatter_add(x[0], x[1], x[2], 1))},
+    {"f64[2,4,2] i64[2,5,2]", FORMULA(gather_elements(x[0], x[1], 1))},
+    {"f64[2,4,2] i64[2,5,2] f64[2,5,2]", FORMULA(scatter_add_elements(x[0], x[1], x[2], 1))},
+
+    {"f64[4]", FORMULA(check_labels(cast(abs(x[0]), DType::i32), 3, "a \"quoted\" \\ name"))},
+    {"f64[4]", FORMULA(check_finite(x[0], "the loss"))},
+    {"f64[4]", FORMULA(watch(x[0]))},
+
+    {"f64[2,3] f64[3,4]", FORMULA(matmul(x[0], x[1]))},
+    {"f64[3,3]", FORMULA(matmul(x[0], x[0]), matmul(x[0], transpose_matrices(x[0])))},
+    {"f64[2,3,2] f64[2,4,3]", FORMULA(matmul(transpose_matrices(x[0]), transpose_matrices(x[1])))},
+    {"f64[3,2,2] f64[2,3,4]", FORMULA(matmul(transpose(x[0], {1, 2, 0}), x[1]))},
+    {"f64[2,1,2,3] f64[3,3,2] f64[3]",
+     FORMULA(matmul(x[0], x[1]), matmul(x[0], x[2]), matmul(x[2], x[1]), matmul(x[2], x[2]))},
+
+    {"f64[2,2,5,4]", FORMULA(max_pool(x[0], overlapping))},
+    {"f64[2,2,5,4]", FORMULA(sum_pool(x[0], overlapping))},
+    {"f64[1,2,5]", FORMULA(max_pool(x[0], pairs), sum_pool(x[0], pairs))},
+    {"f64[1,2,5] f64[1,2,2]", FORMULA(emit(MaxPoolGradient{pairs}, x[0], x[1]))},
+    {"f64[1,2,2]", FORMULA(emit(SumPoolGradient{pairs, {1, 2, 5}}, x[0]))},
+
+    {"f64[2,3,4]", FORMULA(softmax(x[0], 1), softmax(x[0], 2), log_softmax(x[0], 0))},
+    {"f64[2,3] f64[2,3]", FORMULA(emit(SoftmaxGradient{1}, x[0], x[1]))},
+
+    {"f64[2,3,4] f64[4] f64[4]", FORMULA(norm_of(NormKind::layer, x))},
+    {"f64[4]", FORMULA(norm_of(NormKind::layer, {x[0], x[0], x[0]}))},
+    {"f64[2,3,4] f64[4] f64[4]", FORMULA(norm_of(NormKind::rms, x))},
+    {"f64[2,3,4] f64[3] f64[3]", FORMULA(norm_of(NormKind::batch, x))},
+    {"f64[5,3] f64[3] f64[3]", FORMULA(norm_of(NormKind::batch, x))},
+    {"f64[2,3] f64[3]", FORMULA(norm_gradient_of(NormKind::layer, x))},
+    {"f64[2,3] f64[3]", FORMULA(norm_gradient_of(NormKind::rms, x))},
+    {"f64[2,3] f64[3]", FORMULA(norm_gradient_of(NormKind::batch, x))},
+
+    {"f64[2,3] f64[3]", FORMULA(map_elements(x, tangle))},
+    {"f64[4]", FORMULA(map_elements({x[0], x[0]}, tangle))},
+    {"f64[4]", FORMULA(map_elements({x[0], sin(x[0])}, tangle)[1])},
+    {"f64[2,3] f64[2,3]", FORMULA(call_of(x, tangle))},
+    {"f64[4]", FORMULA(call_of({x[0], x[0]}, tangle))},
+    {"f64[4]", FORMULA(call_of({sin(x[0]), x[0]}, nested_regions))},
+    {"f64[2,3] f64[3] f64[3]", FORMULA(call_of(x, FORMULA(norm_of(NormKind::layer, x))))},
+};
+
+struct Convolution {
+  Conv conv;
+  Shape x, w;
+};
+
+const Convolution convolutions[] = {
+    {{{{3}, {2}, {1}, {1}, {0}}}, {2, 2, 7}, {3, 2, 3}},
+    {{{{2}, {3}, {1}, {3}, {3}}, 2}, {1, 2, 4}, {4, 1, 2}},
+    {{overlapping, 2}, {2, 4, 5, 4}, {2, 2, 3, 2}},
+    {{{{2, 1, 2}, {1, 2, 1}, {2, 1, 1}, {0, 0, 1}, {1, 0, 0}}}, {1, 2, 3, 4, 2}, {2, 2, 2, 1, 2}},
+};
+
+}  // namespace
+
+std::vector<Graph> primitive_examples() {
+  std::vector<Graph> graphs;
+  for (const Example& example : table) {
+    graphs.push_back(graph_of(parse_types(example.operands), example.formula));
+  }
+  for (const Convolution& each : convolutions) {
+    const TensorType x = {DType::f64, each.x}, w = {DType::f64, each.w}, y = each.conv.infer(x, w);
+    const auto add = [&](const Op& op, const Types& operands) {
+      graphs.push_back(graph_of(
+          operands, [&](const Values& in) { return in[0].graph().add(op, in).results(); }));
+    };
+    add(Op(each.conv), {x, w});
+    add(Op(ConvInputGradient{each.conv, each.x}), {y, w});
+    add(Op(ConvWeightGradient{each.conv}), {x, y});
+  }
+  return graphs;
+}
+
+}  // namespace taut

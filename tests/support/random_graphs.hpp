@@ -1,0 +1,17 @@
+#pragma once
+
+#include <random>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// A reshape, transpose, slice or broadcast of `x`, or sometimes `x` itself.
+Value random_view(Value x, std::mt19937& random);
+
+/// An f32 graph of views, elementwise ops, reductions, products, joins and gathers, with data,
+/// weights that it only reads, and statistics that it updates, often from each other. Its first
+/// output is a scalar that depends on most of its nodes.
+Graph random_graph(uint32_t seed);
+
+}  // namespace taut
