@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "commands.hpp"
-#include "files.hpp"
+#include "data.hpp"
 #include "options.hpp"
 
 namespace taut::cli {

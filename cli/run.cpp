@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "commands.hpp"
-#include "files.hpp"
+#include "data.hpp"
 #include "options.hpp"
 #include "progress_bar.hpp"
 #include "taut/error.hpp"

@@ -82,9 +82,7 @@ void print_inspection(const Inspection& inspection) {
 }
 
 void print_plan(const Plan& plan, bool training) {
-  std::string table = to_string(plan);
-  if (!table.ends_with('\n')) table += '\n';
-  fmt::print("Plan for {}\n{}", training ? "a training step" : "inference", table);
+  fmt::print("Plan for {}\n{}\n", training ? "a training step" : "inference", to_string(plan));
 }
 
 void print_epoch(const EpochReport& epoch, int64_t epochs) {

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "commands.hpp"
-#include "files.hpp"
+#include "data.hpp"
 #include "options.hpp"
 #include "progress_bar.hpp"
 

@@ -1,16 +1,11 @@
-#include "files.hpp"
+#include "data.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
 #include <filesystem>
 
 #include "flags.hpp"
-#include "taut/error.hpp"
 
 namespace taut::cli {
 namespace {
@@ -50,21 +45,6 @@ Tensors read_batch(const Dataset& data, int64_t first, int64_t count) {
   std::vector<int64_t> indices(count);
   for (int64_t i = 0; i < count; ++i) indices[i] = std::min(first + i, last);
   return data.rows(indices);
-}
-
-void check_writable(const std::string& path) {
-  const auto cannot_write = [&](int code) {
-    return Error(fmt::format("cannot write {}: {}", path, std::strerror(code)));
-  };
-  if (path.empty()) throw UsageError("--output needs a file name");
-  if (std::filesystem::is_directory(path)) throw cannot_write(EISDIR);
-
-  // Permissions do not tell the whole story, so make a file where the real one will be made.
-  std::string probe = path + ".XXXXXX";
-  const int descriptor = mkstemp(probe.data());
-  if (descriptor < 0) throw cannot_write(errno);
-  close(descriptor);
-  std::filesystem::remove(probe);
 }
 
 }  // namespace taut::cli

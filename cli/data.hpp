@@ -15,7 +15,4 @@ Dataset open_data(const std::vector<std::string>& files, const std::vector<Tenso
 /// `count` samples from `first` on. The last sample stands in for any that are past the end.
 Tensors read_batch(const Dataset& data, int64_t first, int64_t count);
 
-/// Throws unless a file can be written there, so that no work is done only to be lost.
-void check_writable(const std::string& path);
-
 }  // namespace taut::cli
