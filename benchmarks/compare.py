@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 from sampling import Sample
@@ -24,7 +25,9 @@ Samples = dict[str, list[Sample]]
 
 def measure(workload: Workload, rounds: int) -> Samples:
     with tempfile.TemporaryDirectory() as folder:
-        export(workload, Path(folder))
+        # The exporter warns at length about exporting a model as it trains.
+        with warnings.catch_warnings(action="ignore"):
+            export(workload, Path(folder))
         commands = {
             "Taut": [sys.executable, str(HERE / "time_taut.py"), folder, workload.name],
             "PyTorch": [sys.executable, str(HERE / "time_torch.py"), workload.name],

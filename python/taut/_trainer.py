@@ -28,7 +28,7 @@ class Trainer:
         loss: A loss to add, or the name of a scalar tensor that the model computes itself.
         optimizer: `SGD`, `Adam` or `AdamW`.
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
-        train: Globs. If there are any, exactly the initializers that they match are trained.
+        train: Globs. If there are any, exactly the weights that they match are trained.
         freeze: Globs of initializers that are not trained.
         mode: How `step` runs BatchNormalization and Dropout; by default, as the file states.
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
