@@ -2,6 +2,8 @@
 //
 //   gpt_data TRAINING.npz VALIDATION.npz < TEXT
 
+#include <algorithm>
+#include <cctype>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -16,10 +18,14 @@ namespace {
 constexpr int64_t training_samples = 4096;
 constexpr int64_t validation_samples = 256;
 
-/// The words with one space between them, since indentation and line breaks teach nothing.
+bool is_prose(unsigned char c) { return std::isalpha(c) || c == ',' || c == '.' || c == '\''; }
+
+/// The plain words with one space between them, since markup would drown a small model.
 std::string read_words(std::istream& in) {
   std::string text;
-  for (std::string word; in >> word;) text += word + ' ';
+  for (std::string word; in >> word;) {
+    if (std::ranges::all_of(word, is_prose)) text += word + ' ';
+  }
   return text;
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr int sample_bytes = 400;
 /// Below 1, it favours the likelier bytes.
-constexpr double temperature = 0.6;
+constexpr double temperature = 0.5;
 
 char next_byte(taut::Predictor& predictor, const std::string& text, std::mt19937& random) {
   // The model is causal, so the zeros after a short text cannot affect it.
