@@ -1,8 +1,8 @@
-#!/ usr / bin / env bash
-#Trains a small byte - level GPT on this repository's licence and manual, and prints a sample.
+#!/usr/bin/env bash
+# Trains a small byte-level GPT on this repository's licence and manual, and prints a sample.
 # `make demo` builds the programs that it calls and puts them on the PATH.
 #
-#examples / gpt / demo.sh OUTPUT_FOLDER
+#   examples/gpt/demo.sh OUTPUT_FOLDER
 set -euo pipefail
 
 root=$(realpath "$(dirname "$0")/../..")
@@ -15,8 +15,7 @@ show() {
 }
 
 show gpt_model gpt.onnx
-cat "$root"/{
-  LICENSE, docs/*.md} | show gpt_data train.npz validation.npz
+cat "$root"/{LICENSE,docs/*.md} | show gpt_data train.npz validation.npz
 
 job=(gpt.onnx --data train.npz --loss cross-entropy --lr 2e-3 --weight-decay 0.3 --batch-size 32)
 show taut plan "${job[@]}"
