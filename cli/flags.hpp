@@ -19,7 +19,7 @@ class UsageError : public std::runtime_error {
 
 struct LossFlags {
   /// "cross-entropy", "mse" or the name of a tensor.
-  std::string name = "loss";
+  std::optional<std::string> name;
   std::optional<std::string> logits;
   std::optional<std::string> labels;
   std::optional<int64_t> ignore_index;

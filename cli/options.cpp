@@ -25,33 +25,40 @@ std::string default_output(const Model& model, std::string_view flag) {
                                fmt::join(names, R"(", ")"), flag));
 }
 
+std::string default_loss(const Model& model) {
+  if (std::ranges::count(model.outputs(), "loss", &TensorInfo::name) > 0) return "loss";
+  throw UsageError(
+      R"(the model has no output "loss", so --loss is needed: cross-entropy, mse or a tensor)");
+}
+
 Loss make_loss(const LossFlags& flags, const Model& model) {
-  const std::string choice = "--loss " + flags.name;
-  if (flags.name != "cross-entropy") {
+  std::string name = flags.name ? *flags.name : default_loss(model);
+  const std::string choice = "--loss " + name;
+  if (name != "cross-entropy") {
     refuse(flags.logits, "--logits", choice);
     refuse(flags.labels, "--labels", choice);
     refuse(flags.ignore_index, "--ignore-index", choice);
     refuse(flags.class_axis, "--class-axis", choice);
   }
-  if (flags.name != "mse") {
+  if (name != "mse") {
     refuse(flags.prediction, "--prediction", choice);
     refuse(flags.target, "--target", choice);
   }
 
-  if (flags.name == "cross-entropy") {
+  if (name == "cross-entropy") {
     CrossEntropy loss{flags.logits ? *flags.logits : default_output(model, "--logits")};
     loss.labels = flags.labels.value_or(loss.labels);
     loss.ignore_index = flags.ignore_index.value_or(loss.ignore_index);
     loss.axis = flags.class_axis.value_or(loss.axis);
     return loss;
   }
-  if (flags.name == "mse") {
+  if (name == "mse") {
     MeanSquaredError loss{flags.prediction ? *flags.prediction
                                            : default_output(model, "--prediction")};
     loss.target = flags.target.value_or(loss.target);
     return loss;
   }
-  return flags.name;
+  return name;
 }
 
 SGD make_sgd(const OptimizerFlags& flags) {

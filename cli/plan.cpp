@@ -31,14 +31,23 @@ Shapes::value_type parse_shape(const std::string& argument) {
   return {argument.substr(0, equals), shape};
 }
 
+Shapes parse_shapes(const std::vector<std::string>& arguments,
+                    const std::vector<TensorInfo>& inputs) {
+  Shapes shapes;
+  for (const std::string& argument : arguments) {
+    const auto [name, shape] = parse_shape(argument);
+    if (std::ranges::count(inputs, name, &TensorInfo::name) == 0) {
+      throw UsageError(fmt::format(R"(--shape: the model has no input "{}")", name));
+    }
+    shapes[name] = shape;
+  }
+  return shapes;
+}
+
 /// Plans for --shape, or else for the first batch of --data, which is all of it by default.
 template <class Compiler>
 Plan plan_for(Compiler& compiler, const PlanFlags& flags, std::optional<int64_t> batch_size) {
-  if (flags.job.data.empty()) {
-    Shapes shapes;
-    for (const std::string& argument : flags.shapes) shapes.insert(parse_shape(argument));
-    return compiler.plan(shapes);
-  }
+  if (flags.job.data.empty()) return compiler.plan(parse_shapes(flags.shapes, compiler.inputs()));
   const Dataset data = open_data(flags.job.data, compiler.inputs());
   if (!batch_size) return compiler.plan(data.load());
   return compiler.plan(read_batch(data, 0, std::min(*batch_size, data.size())));

@@ -321,6 +321,8 @@ class TestErrors:
             (f"{TRAIN} --optimizer sgd --eps 1", "--eps does not apply to --optimizer sgd"),
             (f"{TRAIN} --target y", "--target does not apply to --loss cross-entropy"),
             ("run mlp.onnx --data x=data.npz", "data.npz holds 2 arrays"),
+            ("train mlp.onnx --data data.npz", "--loss is needed"),
+            ("plan mlp.onnx --shape y=8,6", 'no input "y"'),
             ("plan mlp.onnx --shape x=8,", "--shape takes"),
             ("plan mlp.onnx --shape x=8,6 --data data.npz", "excludes"),
         ],
