@@ -17,8 +17,8 @@ show() {
 show gpt_model gpt.onnx
 cat "$root"/{LICENSE,docs/*.md} | show gpt_data train.npz validation.npz
 
-job=(gpt.onnx --data train.npz --loss cross-entropy --lr 2e-3 --weight-decay 0.3 --batch-size 32)
+job=(gpt.onnx --data train.npz --loss cross-entropy --lr 2e-3 --weight-decay 0.6 --batch-size 32)
 show taut plan "${job[@]}"
-show taut train "${job[@]}" --validation validation.npz --epochs 6 -o trained.onnx
+show taut train "${job[@]}" --validation validation.npz --epochs 5 -o trained.onnx
 
 show gpt_sample trained.onnx The | fold --spaces --width=100
