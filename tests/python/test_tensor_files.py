@@ -1,5 +1,5 @@
-import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 
@@ -44,10 +44,9 @@ def test_an_npy_file_goes_both_ways_and_names_its_array(tmp_path, name):
 
 
 def test_bfloat16_arrives_as_float32(tmp_path):
+    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
     values = np.array([1.5, -256, 2.0**-100], np.float32)
-    safetensors.numpy.save_file(
-        {"x": values.astype(ml_dtypes.bfloat16)}, tmp_path / "x.safetensors"
-    )
+    safetensors.numpy.save_file({"x": values.astype(bfloat16)}, tmp_path / "x.safetensors")
     assert_same_arrays(taut.load_tensors(tmp_path / "x.safetensors"), {"x": values})
 
 
