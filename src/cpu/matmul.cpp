@@ -49,7 +49,7 @@ MaybeKernel matmul_kernel(const Site& site) {
                    leading_axes(kernel.operand_strides[1]));
   kernel.flops = 2 * batch.size() * m * k * n;
 
-  if (batch.size() == 1 && a.is_dense && b.is_dense && !getenv("SGEMM")) {
+  if (batch.size() == 1 && a.is_dense && b.is_dense) {
     const onednn::Call product(onednn::describe<dnnl::matmul>(std::tuple(
                                    onednn::f32({m, k}, a.strides()),
                                    onednn::f32({k, n}, b.strides()), onednn::f32({m, n}, {n, 1}))),

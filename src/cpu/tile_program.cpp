@@ -1,11 +1,15 @@
 #include "cpu/tile_program.hpp"
 
+#include <array>
 #include <set>
 
 #include "ops/constant.hpp"
 
 namespace taut::cpu {
 namespace {
+
+// Fewer elements than this are probably in the cache already.
+constexpr int64_t least_to_prefetch = 1 << 17;
 
 template <class T>
 void gather(const Walk& walk, const T* x, int64_t begin, int64_t end, float* tile) {
@@ -148,12 +152,21 @@ void TileProgram::run(std::byte* const* operands, std::byte* const* results, std
     const int64_t count = std::min(tile, end - first), padded = round_up(count, simd::max_lanes);
     // The loops run over whole vectors, so a ragged last tile must go through registers.
     const bool is_whole = count == padded;
+    std::array<const float*, 8> ahead = {};
+    size_t streams = 0;
+    const auto prefetch_after = [&](const float* current) {
+      auto* const known = ahead.begin() + streams;
+      if (end - begin < least_to_prefetch || first + 2 * tile > end || known == ahead.end()) return;
+      if (std::find(ahead.begin(), known, current + tile) == known)
+        ahead[streams++] = current + tile;
+    };
     for (const Load& load : loads_) {
       if (slots_[load.slot].is_uniform) continue;
       const int64_t row = load.walk.inner().size;
       if (load.is_direct && is_whole && first % row + count <= row) {
         slots[load.slot].data =
             reinterpret_cast<float*>(operands[load.index]) + load.walk.offsets(first).first;
+        if (load.walk.axes.size() == 1) prefetch_after(slots[load.slot].data);
       } else {
         load_into_home(load, first, first + count);
       }
@@ -161,9 +174,10 @@ void TileProgram::run(std::byte* const* operands, std::byte* const* results, std
     for (const Transfer& store : stores_) {
       float* const in_result = reinterpret_cast<float*>(results[store.index]) + first;
       slots[store.slot].data = store.is_direct && is_whole ? in_result : home(store.slot);
+      if (!store.is_bool) prefetch_after(in_result);
     }
 
-    simd::run_tile(instructions_, slots, padded);
+    simd::run_tile(instructions_, slots, padded, {ahead.data(), streams});
 
     for (const Transfer& store : stores_) {
       const float* const from = home(store.slot);

@@ -104,7 +104,8 @@ Gradients Reduce::gradient(const Backward& op) const {
   switch (kind) {
     case Reduction::sum: return {broadcast_to(dy, x.shape())};
     case Reduction::product: return {dy * product_of_others(x, axes)};
-    case Reduction::log_sum_exp: return {dy * exp(x - y)};
+    // A line that the loss ignores may be all infinities, whose softmax is NaN.
+    case Reduction::log_sum_exp: return {select(equal(dy, 0), 0, dy * exp(x - y))};
     case Reduction::max:
     case Reduction::min: break;
   }

@@ -117,6 +117,7 @@ Value join_adjacent_pads(Value y) {
   return {};
 }
 
+/// Also drops empty parts, such as a cache that holds nothing yet.
 Value concat_of_concats(Value y) {
   const Concat* outer = y.defined_by<Concat>();
   if (!outer) return {};
@@ -124,6 +125,7 @@ Value concat_of_concats(Value y) {
   constexpr size_t max_parts = 1024;
   Values parts;
   for (const Value part : y.node().operands) {
+    if (part.size() == 0 && y.size() > 0) continue;
     const Concat* inner = part.defined_by<Concat>();
     const Values pieces = inner && inner->axis == outer->axis ? part.node().operands : Values{part};
     parts.insert(parts.end(), pieces.begin(), pieces.end());

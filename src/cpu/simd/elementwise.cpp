@@ -84,8 +84,15 @@ void run(Function function, Operands x) {
 
 #undef TAUT_FORMULA
 
-void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count) {
+void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count,
+              std::span<const float* const> ahead) {
+  constexpr int64_t line = 16;
+  const int64_t share = round_up(ceil_div(count, std::ssize(program)), line);
+  int64_t fetched = 0;
   for (const Instruction& step : program) {
+    for (const int64_t end = std::min(fetched + share, count); fetched < end; fetched += line) {
+      for (const float* next : ahead) __builtin_prefetch(next + fetched, 0, 2);
+    }
     run(step.function,
         {slots[step.a], slots[step.b], slots[step.c], slots[step.result].data, count});
   }
@@ -98,8 +105,9 @@ HWY_AFTER_NAMESPACE();
 namespace taut::cpu::simd {
 
 HWY_EXPORT(run_tile);
-void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(run_tile)(program, slots, count);
+void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count,
+              std::span<const float* const> ahead) {
+  HWY_DYNAMIC_DISPATCH(run_tile)(program, slots, count, ahead);
 }
 
 }  // namespace taut::cpu::simd

@@ -29,8 +29,10 @@ struct Instruction {
   int result, a, b, c;
 };
 
-/// `count` is a multiple of max_lanes.
-void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count);
+/// `count` is a multiple of max_lanes. As many elements from each address in `ahead` are prefetched
+/// bit by bit meanwhile, so that memory stays busy while the loops work in the cache.
+void run_tile(std::span<const Instruction> program, const Slot* slots, int64_t count,
+              std::span<const float* const> ahead);
 
 // movement.cpp
 
