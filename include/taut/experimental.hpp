@@ -1,0 +1,147 @@
+#pragma once
+
+// The compiler's insides, for people who build tools. All of it is open to change.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace taut::experimental {
+
+/// When the operands and results of a call cross into and out of the called graph.
+enum class CopyStrategy : uint8_t {
+  /// Each input just before its first use, and each output just after its last change.
+  just_in_time,
+  on_enter_and_exit,
+};
+
+/// None of these changes a result, beyond rounding.
+struct CompilerOptions {
+  /// Optimise across the model's own functions. Otherwise each stays a called graph.
+  bool inline_calls = true;
+  /// Turn repeated sequences of kernels into called graphs.
+  bool outline = true;
+  /// What outlining must save, where a product or convolution counts 1000 and another kernel 0.1.
+  double outline_threshold = 1;
+  CopyStrategy copies = CopyStrategy::just_in_time;
+  /// Let a called graph work on its caller's memory, so that a copy moves no bytes.
+  bool share_buffers = true;
+};
+
+enum class NodeKind : uint8_t {
+  normal,
+  enter,
+  exit,
+  copy_input,
+  copy_output,
+  copy_modified,
+  copy_loop_carried,
+};
+
+/// The phase of a run that an op belongs to. A called graph runs in its caller's.
+enum class Context : uint8_t {
+  weights_from_host,
+  optimizer_from_host,
+  normal,
+  accumulate_outer,
+  weights_to_host,
+};
+
+/// An op, by its graph and its place there. Graph 0 is the main one.
+struct OpId {
+  int graph = 0;
+  int op = 0;
+  bool operator==(const OpId&) const = default;
+};
+
+/// A tensor is a piece of memory: a result computed in place is its operand, modified.
+struct TensorId {
+  int graph = 0;
+  int tensor = 0;
+  bool operator==(const TensorId&) const = default;
+};
+
+struct ScheduleNode {
+  NodeKind kind = NodeKind::normal;
+  /// For all but a normal node, the call, branch or loop that it belongs to.
+  OpId op;
+  /// Which input, output or carried value a copy moves.
+  int index = 0;
+  /// 0, or 1 in the bracket of an else branch.
+  int branch = 0;
+  /// In the second pass over a loop's body, which shows what lives from one trip to the next.
+  bool is_duplicate = false;
+  std::vector<TensorId> consumes;
+  std::vector<TensorId> produces;
+};
+
+/// One entry of a graph's schedule: an op, or a piece of a call.
+struct PartItem {
+  enum class Kind : uint8_t { op, copy_input, copy_output, copy_modified, call_part };
+
+  Kind kind = Kind::op;
+  int op = 0;
+  /// Which input or output is copied, or which part of the called graph runs.
+  int index = 0;
+  /// The part of its own graph that it lies in.
+  int part = 0;
+  bool operator==(const PartItem&) const = default;
+};
+
+/// A program's ops in the order in which they run, with each called graph spelled out in place,
+/// both branches of each If, and each loop's body twice. A position is an index into `nodes`.
+/// An id or a position that does not exist is an InputError.
+class Schedule {
+ public:
+  struct Data;
+  explicit Schedule(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+
+  const std::vector<ScheduleNode>& nodes() const;
+
+  /// The ops from the main graph down to the node's own.
+  std::vector<OpId> call_stack(int position) const;
+  /// For each op in turn, its first node after the one found for the op before; -1 if there is none.
+  int position_of(const std::vector<OpId>& call_stack) const;
+  /// The exit of an enter node, or the enter of an exit node.
+  int partner(int position) const;
+  /// In the order in which they are first met.
+  std::vector<OpId> call_sites(int graph) const;
+  /// The first and the last position, or -1 twice.
+  std::pair<int, int> span_of(Context context) const;
+
+  /// The positions that consume or produce the tensor, ascending.
+  std::vector<int> uses(TensorId tensor) const;
+  /// Whether the node changes what the tensor holds; and whether it writes all of it and reads none.
+  bool modifies(int position, TensorId tensor) const;
+  bool overwrites(int position, TensorId tensor) const;
+  /// The half-open intervals of positions in which the tensor's contents matter.
+  std::vector<std::pair<int, int>> liveness(TensorId tensor) const;
+
+  int graph_count() const;
+  /// A graph is compiled once, into consecutive parts, between which its callers copy.
+  int part_count(int graph) const;
+  /// The half-open range of parts of its graph that an op takes part in.
+  std::pair<int, int> parts_of(OpId op) const;
+  std::vector<PartItem> items(int graph) const;
+  /// The items of one call.
+  std::vector<PartItem> items(OpId call) const;
+
+  std::string name(int graph) const;
+  std::string name(OpId op) const;
+  std::string name(TensorId tensor) const;
+  /// The tensors that hold a value of this name, with or without its graph's scope, at some time.
+  std::vector<TensorId> find_tensors(const std::string& name) const;
+
+  /// One line for each node.
+  std::string to_string() const;
+  /// Who produces, reads and modifies the tensors of this name, and when they are live.
+  std::string describe_tensor(const std::string& name) const;
+
+ private:
+  std::shared_ptr<const Data> data_;
+};
+
+}  // namespace taut::experimental

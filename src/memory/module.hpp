@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "taut/experimental.hpp"
+
+// A program after its order has been fixed: graphs of ops that read and write tensors. It knows
+// sizes and nothing about kernels. Unlike the IR it is imperative, since a result that is computed
+// in place has become its operand, modified.
+
+namespace taut::memory {
+
+using experimental::Context;
+using experimental::CopyStrategy;
+
+struct Variable {
+  int64_t bytes = 0;
+  /// Of the values that it holds, one after another. There may be none.
+  std::vector<std::string> names;
+  /// Only in the main graph: it lies outside the arena, in the caller's memory of this number, and
+  /// is live throughout.
+  int external = -1;
+};
+
+/// Operands cross into a called graph by value: what it does to an input shows only if the call
+/// declares that input modified. Whether bytes really move is the planner's decision.
+struct Operation {
+  enum class Kind : uint8_t {
+    /// Reads its operands and writes all of its results. A result that is also an operand is
+    /// modified in place. Scratch is a result that nobody reads.
+    kernel,
+    /// Operand i is the callee's input i, and result o its output o.
+    call,
+    /// Operand 0 is the condition, and operand i + 1 is input i of both callees.
+    branch,
+    /// Operands and body are as for the IR's Loop: operand i is the body's input i, but for the
+    /// trip count, and result o is the body's output o + 1.
+    loop,
+  };
+
+  Kind kind = Kind::kernel;
+  std::vector<int> operands;
+  std::vector<int> results;
+  /// Graphs: one, or for a branch two.
+  std::vector<int> callees;
+  /// For a call: the operands, ascending, that take the final value of their input. No tensor is
+  /// among them twice.
+  std::vector<int> modified;
+
+  /// What a kernel or a loop does, as a number of the caller's. Ops with equal codes are
+  /// interchangeable, given equal wiring.
+  int code = 0;
+  /// What it is worth to have one copy of it fewer.
+  double value = 0;
+  /// It can refuse the run, and so stays even if nobody reads its results.
+  bool is_check = false;
+  Context context = Context::normal;
+  std::string name;
+};
+
+/// The results of a call or a branch are tensors that nothing has used before; a loop's may also be
+/// the initial value that it replaces, if that is passed only once. Inputs are distinct. Each output
+/// of a loop's body is either the input that it replaces or a tensor of its own, so that the
+/// carried copies cannot disturb each other. The body of a loop or a branch changes no input that
+/// it does not replace.
+struct Procedure {
+  std::string name;
+  std::vector<Variable> tensors;
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  std::vector<Operation> ops;
+};
+
+/// Graph 0 is the main one. There is no recursion.
+struct Module {
+  std::vector<Procedure> graphs;
+};
+
+/// The graphs that the main one reaches, each after all those that it calls.
+std::vector<int> callees_first(const Module& module);
+
+/// By graph: whether it is not the main one, and only calls use it.
+std::vector<bool> partitionable_graphs(const Module& module);
+
+/// Throws an internal error that names the first broken rule of this header.
+void verify(const Module& module);
+
+}  // namespace taut::memory
