@@ -4,10 +4,11 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "taut/plan.hpp"
 
 namespace taut::experimental {
 
@@ -143,5 +144,9 @@ class Schedule {
  private:
   std::shared_ptr<const Data> data_;
 };
+
+/// The schedule of the program that a plan describes. It doubles with each nested loop, and one of
+/// more than a few million nodes is an UnsupportedError.
+Schedule schedule(const Plan& plan);
 
 }  // namespace taut::experimental

@@ -2,10 +2,15 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <memory>
 #include <string>
 #include <string_view>
 
 namespace taut {
+
+namespace memory {
+struct PlannedModule;
+}
 
 /// What one compiled program needs, known before it runs.
 struct Plan {
@@ -20,13 +25,19 @@ struct Plan {
   /// The arena's live bytes at their peak; no packing of this order can need less.
   int64_t lower_bound_bytes = 0;
 
-  /// Kernel calls in one run of the program.
+  /// Kernel calls in one run of the program. Here and below, a loop's body and both branches of an
+  /// If count once.
   int64_t steps = 0;
+  /// Those that the program holds. A graph that is called many times is compiled once.
+  int64_t kernels = 0;
   /// Those that use the scalar reference evaluation, and the largest tensor any of them touches.
   int64_t reference_steps = 0;
   int64_t largest_reference_bytes = 0;
   /// Floating-point operations in matrix products and convolutions.
   int64_t flops = 0;
+
+  /// For experimental::schedule.
+  std::shared_ptr<const memory::PlannedModule> internals;
 };
 
 /// The plan as a table.

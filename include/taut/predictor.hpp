@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "taut/experimental.hpp"
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
 #include "taut/tensor.hpp"
@@ -19,6 +20,10 @@ struct PredictorOptions {
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
+  /// A bound for each Loop that needs one and has none of its own: one that is trained through, or
+  /// has scan outputs. A run in which it would go on for longer is refused.
+  std::optional<int64_t> max_trips;
+  experimental::CompilerOptions experimental;
 };
 
 /// Runs a model in evaluation mode. It compiles a program for each set of input shapes it meets.

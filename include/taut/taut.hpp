@@ -3,6 +3,7 @@
 #include "taut/builder.hpp"
 #include "taut/data.hpp"
 #include "taut/error.hpp"
+#include "taut/experimental.hpp"
 #include "taut/loss.hpp"
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"

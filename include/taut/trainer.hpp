@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "taut/data.hpp"
+#include "taut/experimental.hpp"
 #include "taut/loss.hpp"
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"
@@ -36,6 +37,10 @@ struct TrainerOptions {
   int threads = 0;
   /// Keys the order of the samples in `fit`.
   uint64_t seed = 0;
+  /// A bound for each Loop that needs one and has none of its own: one that is trained through, or
+  /// has scan outputs. A run in which it would go on for longer is refused.
+  std::optional<int64_t> max_trips;
+  experimental::CompilerOptions experimental;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.

@@ -1,15 +1,16 @@
 #pragma once
 
-#include "memory/problem.hpp"
+#include "memory/planner.hpp"
 
 namespace taut::memory {
 
-/// Proves a solution right, or throws an internal error that names the buffers at fault. It shares
-/// no code with the planner: it plays the tasks through, and tracks whose bytes lie where.
+/// Proves a layout right, or throws an internal error that names the tensor at fault. It shares no
+/// reasoning with the planner. It plays the parts through, with both branches of each If and two
+/// trips of each loop, and keeps two accounts: which value each tensor should hold, if every copy
+/// were real, and which value lies at each address. Every read must find the two equal.
 ///
-/// Each task runs once, after those it waits for. Every buffer is aligned and inside the arena,
-/// and is still whole whenever it is read and, for an output, at the end. A task's results overlap
-/// neither each other nor its operands, except by one of its reuses.
-void check(const Problem& problem, const Solution& solution);
+/// So no two live tensors overlap, no result lies over an operand other than the one it modifies,
+/// and no shared tensor is changed behind a reader's back. All are aligned and inside the arena.
+void check(const Module& module, const std::vector<Parts>& parts, const Layout& layout);
 
 }  // namespace taut::memory

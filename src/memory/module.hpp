@@ -58,11 +58,16 @@ struct Operation {
   bool is_check = false;
   Context context = Context::normal;
   std::string name;
+
+  /// The operand that feeds a callee's input; for a loop, not meaningful for the iteration number.
+  int operand_for(int input) const { return operands[input + (kind == Kind::branch)]; }
+  /// The callee's output that feeds a result.
+  int output_for(int result) const { return result + (kind == Kind::loop); }
 };
 
 /// The results of a call or a branch are tensors that nothing has used before; a loop's may also be
-/// the initial value that it replaces, if that is passed only once. Inputs are distinct. Each output
-/// of a loop's body is either the input that it replaces or a tensor of its own, so that the
+/// the initial value that it replaces, if that is passed only once. Inputs are distinct. Each
+/// output of a loop's body is either the input that it replaces or a tensor of its own, so that the
 /// carried copies cannot disturb each other. The body of a loop or a branch changes no input that
 /// it does not replace.
 struct Procedure {
@@ -73,7 +78,8 @@ struct Procedure {
   std::vector<Operation> ops;
 };
 
-/// Graph 0 is the main one. There is no recursion.
+/// Graph 0 is the main one. There is no recursion, and no graph that a branch or a loop uses is
+/// used in another way as well.
 struct Module {
   std::vector<Procedure> graphs;
 };
@@ -81,8 +87,8 @@ struct Module {
 /// The graphs that the main one reaches, each after all those that it calls.
 std::vector<int> callees_first(const Module& module);
 
-/// By graph: whether it is not the main one, and only calls use it.
-std::vector<bool> partitionable_graphs(const Module& module);
+/// The tensors that an op changes: its results, and a call's modified operands.
+std::vector<int> written_by(const Operation& op);
 
 /// Throws an internal error that names the first broken rule of this header.
 void verify(const Module& module);

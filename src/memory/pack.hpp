@@ -21,8 +21,8 @@ struct Packing {
 /// The most bytes that are in use at one time. No packing is smaller.
 int64_t peak_bytes(const std::vector<Block>& blocks);
 
-/// Places the blocks so that those in use at the same time do not overlap. It is greedy: the best
-/// of a few orders, each block at the lowest offset that is free.
+/// Places the blocks so that those in use at the same time do not overlap. It takes the best of a
+/// few greedy methods, and only a near-linear one when there are very many blocks.
 Packing pack(const std::vector<Block>& blocks);
 
 }  // namespace taut::memory

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
-// What the memory planner knows of a program: sizes and dependencies, and nothing about ops.
+// One graph before its order is fixed: sizes and dependencies, and nothing about ops.
 
 namespace taut::memory {
 
@@ -14,10 +13,8 @@ inline constexpr int64_t alignment = 64;
 /// A piece of the arena. One task writes it; if none does, it is filled before the first task.
 struct Buffer {
   int64_t bytes = 0;
-  /// Read after the last task.
+  /// Needed after the last task.
   bool is_output = false;
-  /// For messages.
-  std::string name;
 };
 
 /// A task may put `write` exactly where `read` lies, if nothing needs `read` afterwards. The two
@@ -34,22 +31,14 @@ struct Task {
   std::vector<Reuse> reuses;
   /// Tasks that must come first for a reason other than a buffer.
   std::vector<int> after;
+  /// It runs as soon as it can, whatever it allocates, because much else waits for it.
+  bool is_urgent = false;
 };
 
 struct Problem {
   std::vector<Buffer> buffers;
   /// Their order here is the planner's first guess.
   std::vector<Task> tasks;
-};
-
-struct Solution {
-  /// Tasks, in the order in which they run.
-  std::vector<int> order;
-  /// By buffer.
-  std::vector<int64_t> offsets;
-  int64_t arena_bytes = 0;
-  /// The live bytes at their peak.
-  int64_t lower_bound_bytes = 0;
 };
 
 }  // namespace taut::memory

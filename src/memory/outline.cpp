@@ -1,0 +1,251 @@
+#include "memory/outline.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <map>
+#include <queue>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/types.hpp"
+
+// A kernel that occurs once in each layer is an anchor: growing a window around all its occurrences
+// at once, for as long as they agree, finds the layer. Each code is tried as an anchor, and the
+// windows that gain most are taken first. That is near linear, since one window answers for all
+// the codes in it that are as frequent as its anchor.
+
+namespace taut::memory {
+namespace {
+
+using Kind = Operation::Kind;
+
+/// Equal windows of ops, which start at `starts`.
+struct Match {
+  std::vector<int> starts;
+  int length = 0;
+  double gain = 0;
+};
+
+/// When each tensor of a graph is first and last touched; what crosses its boundary always is.
+struct Spans {
+  explicit Spans(const Procedure& graph)
+      : first(graph.tensors.size(), INT_MAX), last(graph.tensors.size(), -1) {
+    for (int i = 0; i < std::ssize(graph.ops); ++i) {
+      for (const auto* tensors : {&graph.ops[i].operands, &graph.ops[i].results}) {
+        for (const int tensor : *tensors) {
+          first[tensor] = std::min(first[tensor], i);
+          last[tensor] = i;
+        }
+      }
+    }
+    for (const int tensor : graph.outputs) last[tensor] = INT_MAX;
+    for (const int tensor : graph.inputs) first[tensor] = -1, last[tensor] = INT_MAX;
+    for (size_t tensor = 0; tensor < graph.tensors.size(); ++tensor) {
+      if (graph.tensors[tensor].external >= 0) first[tensor] = -1, last[tensor] = INT_MAX;
+    }
+  }
+
+  std::vector<int> first, last;
+};
+
+std::vector<int> tensors_of(const Operation& op) {
+  std::vector<int> tensors = op.operands;
+  tensors.insert(tensors.end(), op.results.begin(), op.results.end());
+  return tensors;
+}
+
+class Matcher {
+ public:
+  Matcher(const Procedure& graph, const Spans& spans)
+      : graph_(graph), spans_(spans), taken_(graph.ops.size()) {}
+
+  std::vector<Match> find(double threshold) {
+    std::map<int, std::vector<int>> occurrences;
+    for (int i = 0; i < std::ssize(graph_.ops); ++i) {
+      if (graph_.ops[i].kind == Kind::kernel) occurrences[graph_.ops[i].code].push_back(i);
+    }
+
+    std::priority_queue<std::pair<double, int>> anchors;
+    std::vector<size_t> answered_for(graph_.ops.size());
+    for (const auto& [code, positions] : occurrences) {
+      if (positions.size() < 2) continue;
+      const Match match =
+          answered_for[positions[0]] == positions.size() ? Match{} : grow(positions);
+      for (const int start : match.starts) {
+        std::fill_n(answered_for.begin() + start, match.length, match.starts.size());
+      }
+      anchors.emplace(match.gain, -code);
+    }
+
+    // A window can only shrink when others are taken, so a stale gain is an upper bound.
+    std::vector<Match> matches;
+    while (!anchors.empty()) {
+      const auto [promised, code] = anchors.top();
+      anchors.pop();
+      std::vector<int>& positions = occurrences[-code];
+      std::erase_if(positions, [&](int i) { return taken_[i]; });
+      Match match = grow(positions);
+      if (match.gain < promised) {
+        anchors.emplace(match.gain, code);
+      } else if (match.gain >= threshold && match.length >= (threshold < 0 ? 1 : 2)) {
+        for (const int start : match.starts)
+          std::fill_n(taken_.begin() + start, match.length, true);
+        matches.push_back(std::move(match));
+      }
+    }
+    return matches;
+  }
+
+ private:
+  /// For one window: the order in which its tensors were met.
+  using Numbering = std::unordered_map<int, size_t>;
+
+  Match grow(const std::vector<int>& anchors) const {
+    if (anchors.size() < 2) return {};
+    int room = INT_MAX;
+    for (size_t i = 1; i < anchors.size(); ++i) room = std::min(room, anchors[i] - anchors[i - 1]);
+
+    std::vector<Numbering> numberings(anchors.size());
+    int before = 0, after = 0;
+    while (after < room && extend(anchors, after, numberings)) ++after;
+    if (after == 0) return {};
+    while (before + after < room && extend(anchors, -before - 1, numberings)) ++before;
+
+    Match match = {anchors, before + after};
+    for (int& start : match.starts) start -= before;
+    for (int i = 0; i < match.length; ++i) match.gain += graph_.ops[match.starts[0] + i].value;
+    match.gain *= static_cast<double>(anchors.size() - 1);
+    return match;
+  }
+
+  /// Adds the op at `offset` from each anchor to its window, if all of them agree.
+  bool extend(const std::vector<int>& anchors, int offset,
+              std::vector<Numbering>& numberings) const {
+    if (anchors.front() + offset < 0 || anchors.back() + offset >= std::ssize(graph_.ops)) {
+      return false;
+    }
+    Ints expected;
+    for (size_t i = 0; i < anchors.size(); ++i) {
+      const int position = anchors[i] + offset;
+      if (taken_[position] || graph_.ops[position].kind != Kind::kernel) return false;
+      const Ints found = fingerprint(position, numberings[i]);
+      if (i == 0) expected = found;
+      if (found != expected) return false;
+    }
+    for (size_t i = 0; i < anchors.size(); ++i) {
+      for (const int tensor : tensors_of(graph_.ops[anchors[i] + offset])) {
+        numberings[i].emplace(tensor, numberings[i].size());
+      }
+    }
+    return true;
+  }
+
+  Ints fingerprint(int position, const Numbering& known) const {
+    const Operation& op = graph_.ops[position];
+    Ints print = {op.code, static_cast<int64_t>(op.context), std::ssize(op.operands)};
+    Numbering fresh;
+    for (const int tensor : tensors_of(op)) {
+      const auto old = known.find(tensor);
+      const size_t number = old != known.end()
+                                ? old->second
+                                : fresh.emplace(tensor, known.size() + fresh.size()).first->second;
+      print.insert(print.end(), {static_cast<int64_t>(number), graph_.tensors[tensor].bytes,
+                                 spans_.first[tensor] == position});
+    }
+    return print;
+  }
+
+  const Procedure& graph_;
+  const Spans& spans_;
+  std::vector<bool> taken_;
+};
+
+/// A window's tensors in the order in which it meets them; the callee numbers them so.
+std::vector<int> tensors_in(const Procedure& graph, int start, int length) {
+  std::vector<int> tensors;
+  std::unordered_set<int> met;
+  for (int i = start; i < start + length; ++i) {
+    for (const int tensor : tensors_of(graph.ops[i])) {
+      if (met.insert(tensor).second) tensors.push_back(tensor);
+    }
+  }
+  return tensors;
+}
+
+/// Makes the graph for a match, and puts a call of it in `calls` under each start.
+Procedure extract(const Procedure& caller, const Spans& spans, const Match& match, int index,
+                  std::map<int, std::pair<Operation, int>>& calls) {
+  std::vector<std::vector<int>> sites;
+  for (const int start : match.starts) sites.push_back(tensors_in(caller, start, match.length));
+  std::unordered_map<int, int> numbers;
+  for (const int tensor : sites[0]) numbers.emplace(tensor, numbers.size());
+  const auto outlives = [&](size_t site, int tensor) {
+    return spans.last[sites[site][tensor]] >= match.starts[site] + match.length;
+  };
+
+  Procedure callee = {fmt::format("outlined{}", index)};
+  std::vector<bool> written(sites[0].size());
+  for (int i = 0; i < match.length; ++i) {
+    Operation& op = callee.ops.emplace_back(caller.ops[match.starts[0] + i]);
+    for (int& tensor : op.operands) tensor = numbers.at(tensor);
+    for (int& tensor : op.results) written[tensor = numbers.at(tensor)] = true;
+  }
+  for (int tensor = 0; tensor < std::ssize(written); ++tensor) {
+    Variable& inner = callee.tensors.emplace_back(Variable{caller.tensors[sites[0][tensor]].bytes});
+    bool is_read_later = false;
+    for (size_t site = 0; site < sites.size(); ++site) {
+      const std::vector<std::string>& names = caller.tensors[sites[site][tensor]].names;
+      if (site == 0 || sites[site][tensor] != sites[0][tensor]) {
+        inner.names.insert(inner.names.end(), names.begin(), names.end());
+      }
+      is_read_later |= outlives(site, tensor);
+    }
+    if (spans.first[sites[0][tensor]] < match.starts[0]) {
+      callee.inputs.push_back(tensor);
+    } else if (is_read_later) {
+      callee.outputs.push_back(tensor);
+    }
+  }
+
+  for (size_t site = 0; site < sites.size(); ++site) {
+    Operation call = {.kind = Kind::call,
+                      .callees = {index},
+                      .context = callee.ops[0].context,
+                      .name = fmt::format("call {} of {}", site, callee.name)};
+    for (const int input : callee.inputs) {
+      if (written[input] && outlives(site, input)) {
+        call.modified.push_back(static_cast<int>(call.operands.size()));
+      }
+      call.operands.push_back(sites[site][input]);
+    }
+    for (const int output : callee.outputs) call.results.push_back(sites[site][output]);
+    calls[match.starts[site]] = {std::move(call), match.length};
+  }
+  return callee;
+}
+
+}  // namespace
+
+void outline(Module& module, double threshold) {
+  for (const int g : callees_first(module)) {
+    Procedure graph = std::move(module.graphs[g]);
+    const Spans spans(graph);
+    // By the position of the first op that it replaces: a call, and how many it replaces.
+    std::map<int, std::pair<Operation, int>> calls;
+    for (const Match& match : Matcher(graph, spans).find(threshold)) {
+      const auto index = static_cast<int>(module.graphs.size());
+      module.graphs.push_back(extract(graph, spans, match, index, calls));
+    }
+
+    std::vector<Operation> ops;
+    for (int i = 0; i < std::ssize(graph.ops);) {
+      const auto call = calls.find(i);
+      ops.push_back(std::move(call == calls.end() ? graph.ops[i] : call->second.first));
+      i += call == calls.end() ? 1 : call->second.second;
+    }
+    graph.ops = std::move(ops);
+    module.graphs[g] = std::move(graph);
+  }
+}
+
+}  // namespace taut::memory

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "memory/copies.hpp"
+
+namespace taut::memory {
+
+using Item = experimental::PartItem;
+
+/// One graph, as it is compiled: once, into consecutive parts, between which its callers copy.
+struct Parts {
+  std::vector<Item> items;
+  /// Part k holds the items from starts[k] up to starts[k + 1]. A graph with no items has no part.
+  std::vector<int> starts = {0};
+
+  int count() const { return static_cast<int>(starts.size()) - 1; }
+};
+
+/// By graph. A graph is cut wherever any of its sites, or their callers, copies between two of its
+/// items; so a site may run several parts back to back. Each site calls each part once, in order.
+std::vector<Parts> partition(const Module& module, const Placement& placement);
+
+}  // namespace taut::memory
