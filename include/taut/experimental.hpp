@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -69,7 +70,8 @@ struct ScheduleNode {
   NodeKind kind = NodeKind::normal;
   /// For all but a normal node, the call, branch or loop that it belongs to.
   OpId op;
-  /// Which input, output or carried value a copy moves.
+  /// Which input, output or carried value a copy moves. Inputs and outputs are counted as the op
+  /// has them, so those of a branch or a loop start at input 1.
   int index = 0;
   /// 0, or 1 in the bracket of an else branch.
   int branch = 0;
@@ -92,6 +94,10 @@ struct PartItem {
   bool operator==(const PartItem&) const = default;
 };
 
+/// The enumerator's own name, such as "copy_input".
+std::string_view name_of(NodeKind kind);
+std::string_view name_of(PartItem::Kind kind);
+
 /// A program's ops in the order in which they run, with each called graph spelled out in place,
 /// both branches of each If, and each loop's body twice. A position is an index into `nodes`.
 /// An id or a position that does not exist is an InputError.
@@ -104,18 +110,23 @@ class Schedule {
 
   /// The ops from the main graph down to the node's own.
   std::vector<OpId> call_stack(int position) const;
-  /// For each op in turn, its first node after the one found for the op before; -1 if there is none.
+  /// For each op in turn, its first node after the one found for the op before; -1 if there is
+  /// none.
   int position_of(const std::vector<OpId>& call_stack) const;
   /// The exit of an enter node, or the enter of an exit node.
   int partner(int position) const;
   /// In the order in which they are first met.
   std::vector<OpId> call_sites(int graph) const;
+  /// The graph of a call or a loop, the two of a branch, or none.
+  std::vector<int> callees(OpId op) const;
   /// The first and the last position, or -1 twice.
   std::pair<int, int> span_of(Context context) const;
 
+  int64_t bytes(TensorId tensor) const;
   /// The positions that consume or produce the tensor, ascending.
   std::vector<int> uses(TensorId tensor) const;
-  /// Whether the node changes what the tensor holds; and whether it writes all of it and reads none.
+  /// Whether the node changes what the tensor holds; and whether it writes all of it and reads
+  /// none.
   bool modifies(int position, TensorId tensor) const;
   bool overwrites(int position, TensorId tensor) const;
   /// The half-open intervals of positions in which the tensor's contents matter.
@@ -130,14 +141,20 @@ class Schedule {
   /// The items of one call.
   std::vector<PartItem> items(OpId call) const;
 
+  /// Outside the main graph, ops and tensors are called "graph/name". A tensor has the name of the
+  /// first value that it holds, or a number such as "%3".
   std::string name(int graph) const;
   std::string name(OpId op) const;
   std::string name(TensorId tensor) const;
   /// The tensors that hold a value of this name, with or without its graph's scope, at some time.
   std::vector<TensorId> find_tensors(const std::string& name) const;
+  /// The same, but it is an InputError if there is none.
+  std::vector<TensorId> tensors(const std::string& name) const;
 
   /// One line for each node.
   std::string to_string() const;
+  /// The items of each graph, part by part.
+  std::string describe_parts() const;
   /// Who produces, reads and modifies the tensors of this name, and when they are live.
   std::string describe_tensor(const std::string& name) const;
 
