@@ -16,22 +16,30 @@ struct Pass {
   std::function<void(Graph&)> run;
 };
 
-std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training) {
+/// A pass that also runs in the regions of calls, branches and loops.
+Pass everywhere(std::string_view name, void (*pass)(Graph&)) {
+  return {name, [pass](Graph& graph) { run_everywhere(graph, pass); }};
+}
+
+std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, bool inlines_calls) {
   const std::vector<Pass> optimise = {
       // First, so that work on a broadcast scalar is folded as a scalar.
-      {"simplify", simplify},
-      {"fold_constants", fold_constants},
-      {"merge_duplicates", merge_duplicates},
-      {"simplify", simplify},
+      everywhere("simplify", simplify),
+      everywhere("fold_constants", fold_constants),
+      {"sink_constants", sink_constants},
+      everywhere("fold_constants", fold_constants),
+      everywhere("merge_duplicates", merge_duplicates),
+      everywhere("simplify", simplify),
       // Last, because no other pass looks inside a Map.
-      {"fuse_elementwise", fuse_elementwise},
+      everywhere("fuse_elementwise", fuse_elementwise),
   };
-  std::vector<Pass> passes = {{"inline_calls", inline_calls}};
+  std::vector<Pass> passes;
+  if (inlines_calls) passes.push_back(everywhere("inline_calls", inline_calls));
   if (add_training) {
     passes.insert(passes.end(), optimise.begin(), optimise.end());
     passes.push_back({"add_training", add_training});
   }
-  passes.push_back({"remove_markers", remove_markers});
+  passes.push_back(everywhere("remove_markers", remove_markers));
   passes.insert(passes.end(), optimise.begin(), optimise.end());
   return passes;
 }
@@ -56,7 +64,7 @@ bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 Program compile(Graph graph, Backend& backend, const std::function<void(Graph&)>& add_training) {
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
-  for (const Pass& pass : list_passes(add_training)) {
+  for (const Pass& pass : list_passes(add_training, true)) {
     timed(pass.name, [&] {
       pass.run(graph);
       remove_dead_code(graph);

@@ -1,11 +1,44 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ir/graph.hpp"
 
 namespace taut {
+
+/// Which derivatives of a region are wanted.
+struct SplitRequest {
+  /// By output: whether it has a gradient.
+  std::vector<bool> seeded;
+  /// By input: whether it needs one.
+  std::vector<bool> wanted;
+  /// For the body of a loop: the inputs from this one on are the same in every trip, so what
+  /// depends on them alone is computed again rather than saved once for each trip.
+  std::optional<size_t> first_captured;
+
+  bool operator==(const SplitRequest&) const = default;
+};
+
+/// A region, taken apart for reverse-mode differentiation.
+struct Split {
+  /// An input or an output of `forward`, or the gradient of such an output.
+  struct Source {
+    enum class Kind : uint8_t { input, output, seed };
+    Kind kind;
+    size_t index;
+  };
+
+  /// The region with more outputs after its own: the residuals, which only `backward` reads.
+  Region forward;
+  Region backward;
+  /// For each input of `backward`.
+  std::vector<Source> sources;
+  /// For each output of `backward`: the input of `forward` whose gradient it is.
+  std::vector<size_t> targets;
+};
 
 /// What a gradient rule sees of one node. The forward values that the rule uses are the ones that
 /// stay alive for the backward pass; nobody declares them.
@@ -20,9 +53,15 @@ class Backward {
   /// Gradients that are not needed are dropped, so a rule asks only to spare costly work.
   virtual bool needs(size_t input) const = 0;
 
-  /// For an op with a region: the gradients of the inputs, given nodes from position `first` on
-  /// that compute `results`, equal to the op's own, from those inputs.
+  /// For an op that is spelled out again: the gradients of the inputs, given nodes from position
+  /// `first` on that compute `results`, equal to the op's own, from those inputs.
   virtual Gradients through(size_t first, const Values& results) const = 0;
+
+  /// Made once for each region and request, so that all who ask share both halves.
+  virtual const Split& split(const Region& region, const SplitRequest& request) const = 0;
+  /// Replaces the node's op by one that gives the same results and then more, and returns them all.
+  /// The node's readers stay as they are. The operands may be new nodes.
+  virtual Values augment(Op op, Values operands) const = 0;
 
   Value input(size_t index = 0) const { return inputs()[index]; }
   Value output(size_t index = 0) const { return outputs()[index]; }

@@ -5,17 +5,22 @@
 namespace taut {
 
 Tensor Evaluator::operator()(Value value) {
+  // Autodiff may have given a node more results since it was evaluated.
+  const auto is_known = [&](const Node& node) {
+    const auto found = results_.find(&node);
+    return found != results_.end() && found->second.size() == node.types.size();
+  };
   // An explicit stack, since a chain of nodes can be far deeper than the call stack.
   std::vector<Node*> pending = {&value.node()};
   while (!pending.empty()) {
     Node& node = *pending.back();
     const size_t depth = pending.size();
     for (const Value operand : node.operands) {
-      if (!results_.contains(&operand.node())) pending.push_back(&operand.node());
+      if (!is_known(operand.node())) pending.push_back(&operand.node());
     }
     if (pending.size() > depth) continue;
     pending.pop_back();
-    if (results_.contains(&node)) continue;
+    if (is_known(node)) continue;
 
     if (node.op.as<Input>()) {
       results_[&node] = {read_input_(node.result())};
@@ -57,16 +62,21 @@ std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inpu
   return results;
 }
 
-void evaluate_region(const Graph& region, const Evaluation& evaluation) {
-  std::vector<Tensor> inputs;
-  for (const In& in : evaluation.in) {
-    inputs.push_back(Tensor::borrow(in.dtype(), in.shape(), in.address()));
-  }
-  const std::vector<Tensor> results = evaluate(region, inputs);
+std::vector<Tensor> borrow_tensors(std::span<const In> operands) {
+  std::vector<Tensor> tensors;
+  for (const In& in : operands)
+    tensors.push_back(Tensor::borrow(in.dtype(), in.shape(), in.address()));
+  return tensors;
+}
+
+void store_tensors(std::span<const Tensor> tensors, std::span<const Out> results) {
   for (size_t i = 0; i < results.size(); ++i) {
-    std::copy_n(Elements(results[i]).address(), results[i].byte_size(),
-                evaluation.out[i].address());
+    std::copy_n(Elements(tensors[i]).address(), tensors[i].byte_size(), results[i].address());
   }
+}
+
+void evaluate_region(const Graph& region, const Evaluation& evaluation) {
+  store_tensors(evaluate(region, borrow_tensors(evaluation.in)), evaluation.out);
 }
 
 }  // namespace taut

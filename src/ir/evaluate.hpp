@@ -29,6 +29,10 @@ Evaluator evaluator_for(const Graph& graph, const std::vector<Tensor>& inputs);
 /// The graph's outputs. Gates are checked; updates are not made.
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs);
 
+/// Between tensors and the memory of a reference evaluation.
+std::vector<Tensor> borrow_tensors(std::span<const In> operands);
+void store_tensors(std::span<const Tensor> tensors, std::span<const Out> results);
+
 /// Runs a graph as the reference evaluation of the op that owns it.
 void evaluate_region(const Graph& region, const Evaluation& evaluation);
 

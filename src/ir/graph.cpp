@@ -19,6 +19,7 @@ void Input::evaluate(const Evaluation&) const { fail_internally("an input was ev
 Graph::Graph(Graph&& other) noexcept { *this = std::move(other); }
 
 Graph& Graph::operator=(Graph&& other) noexcept {
+  name = std::move(other.name);
   outputs = std::move(other.outputs);
   updates = std::move(other.updates);
   gates = std::move(other.gates);
@@ -48,6 +49,12 @@ Node& Graph::add(Op op, Values operands) {
   put_back(std::make_unique<Node>(
       Node{std::move(op), std::move(operands), std::move(types), std::move(names), origin}));
   return *nodes_.back();
+}
+
+Values Graph::output_values() const {
+  Values values;
+  for (const Output& output : outputs) values.push_back(output.value);
+  return values;
 }
 
 Values Graph::roots() const {

@@ -102,6 +102,7 @@ class Graph {
 
   const Nodes& nodes() const { return nodes_; }
   const Values& inputs() const { return inputs_; }
+  Values output_values() const;
   /// The outputs, the new values of state, and the gates.
   Values roots() const;
 
@@ -109,6 +110,8 @@ class Graph {
   Nodes take_nodes();
   void put_back(std::unique_ptr<Node> node);
 
+  /// Of a region: the scope of its values' names. It may be empty, and need not be unique.
+  std::string name;
   std::vector<Output> outputs;
   std::vector<Update> updates;
   /// Checks that must all have passed before any state is written.

@@ -77,11 +77,13 @@ class Op {
   /// A copy whose fields `edit` has set.
   Op edited(const std::function<void(const Fields&)>& edit) const;
   std::vector<Region> regions() const;
+  Op with_regions(const std::function<Region(const Region&)>& replace) const;
 
   Types infer(const Types& operands) const { return self_->infer(operands); }
   Gradients gradient(const Backward& backward) const;
   void evaluate(const Evaluation& evaluation) const { self_->evaluate(evaluation); }
 
+  /// Regions are equal if they have the same nodes in the same order, whatever their names.
   bool operator==(const Op& other) const;
   size_t hash() const;
 

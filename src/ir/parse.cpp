@@ -18,6 +18,7 @@ class Parser {
   Graph parse() && {
     require(depth_ <= max_nesting, "regions are nested more than {} deep", max_nesting);
     require(scan_.accept("graph"), "expected \"graph\"");
+    if (scan_.peek() == '"') graph_.name = scan_.quoted();
     bracketed('(', ')', [&] { input(); });
     scan_.expect('{');
     while (!scan_.accept("return")) statement();

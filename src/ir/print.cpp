@@ -35,8 +35,9 @@ class Printer {
   }
 
   std::string print() const {
-    std::string text = fmt::format(
-        "graph({}) {{\n", join(graph_.inputs(), [&](Value input) { return declaration(input); }));
+    std::string text =
+        fmt::format("graph{}({}) {{\n", graph_.name.empty() ? "" : " " + quote(graph_.name),
+                    join(graph_.inputs(), [&](Value input) { return declaration(input); }));
     const auto line = [&](const std::string& content) { text += indent_ + "  " + content + "\n"; };
     for (const auto& node : graph_.nodes()) {
       if (!node->op.as<Input>()) line(statement(*node));

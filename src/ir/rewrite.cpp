@@ -1,5 +1,6 @@
 #include "ir/rewrite.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 
@@ -56,6 +57,72 @@ Values inline_region(Graph& graph, const Graph& region, const Values& arguments,
   Values results;
   for (const Output& output : region.outputs) results.push_back(copy_of(output.value));
   return results;
+}
+
+Graph extract(const Graph& source, const Values& inputs, const Values& results) {
+  Graph graph;
+  graph.name = source.name;
+  std::unordered_map<Value, Value> copies;
+  for (const Value input : inputs)
+    copies.emplace(input, graph.add_input(input.name(), input.type()));
+
+  std::vector<bool> needed(source.nodes().size());
+  const auto need = [&](Value value) {
+    if (!copies.contains(value)) needed[value.node().position] = true;
+  };
+  std::ranges::for_each(results, need);
+  for (size_t i = needed.size(); i-- > 0;) {
+    if (needed[i]) std::ranges::for_each(source.nodes()[i]->operands, need);
+  }
+
+  for (const auto& node : source.nodes()) {
+    if (!needed[node->position]) continue;
+    ensure(!node->op.as<Input>(), "the extracted graph lacks the input \"{}\"", node->names[0]);
+    auto copy = std::make_unique<Node>(*node);
+    for (Value& operand : copy->operands) operand = copies.at(operand);
+    for (size_t i = 0; i < node->types.size(); ++i)
+      copies.emplace(node->result(i), copy->result(i));
+    graph.put_back(std::move(copy));
+  }
+  for (const Value result : results) graph.outputs.push_back({"", copies.at(result)});
+  return graph;
+}
+
+Graph editable_copy(const Graph& region) {
+  Graph copy = extract(region, region.inputs(), region.output_values());
+  for (size_t i = 0; i < copy.outputs.size(); ++i) copy.outputs[i].name = region.outputs[i].name;
+  return copy;
+}
+
+Values add_inputs_like(Graph& graph, const Values& models) {
+  Values inputs;
+  for (const Value model : models) inputs.push_back(graph.add_input(model.name(), model.type()));
+  return inputs;
+}
+
+Region finish_region(Graph graph, const Values& results) {
+  for (const Value result : results) graph.outputs.push_back({"", result});
+  return std::make_shared<const Graph>(std::move(graph));
+}
+
+void restore_order(Graph& graph) {
+  Graph::Nodes waiting = graph.take_nodes();
+  // A node's position leads to its place in `waiting` only until it is put back.
+  const auto is_waiting = [&](const Node* node) { return waiting[node->position].get() == node; };
+  std::vector<const Node*> pending;
+  for (const auto& next : waiting) {
+    if (next) pending.push_back(next.get());
+    while (!pending.empty()) {
+      const Node* node = pending.back();
+      const size_t depth = pending.size();
+      for (const Value operand : node->operands) {
+        if (is_waiting(&operand.node())) pending.push_back(&operand.node());
+      }
+      if (pending.size() > depth) continue;
+      pending.pop_back();
+      if (is_waiting(node)) graph.put_back(std::move(waiting[node->position]));
+    }
+  }
 }
 
 }  // namespace taut

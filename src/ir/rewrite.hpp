@@ -28,4 +28,20 @@ bool rewrite(Graph& graph, Rule rule) {
 Values inline_region(Graph& graph, const Graph& region, const Values& arguments,
                      const std::function<Values(const Node&, const Values&)>& copy = {});
 
+/// A graph of the same name that computes `results` from `inputs`, which may be any distinct values
+/// of `source`, by copies of the nodes between them.
+Graph extract(const Graph& source, const Values& inputs, const Values& results);
+
+/// A copy of a region, without its dead code, for a pass to change.
+Graph editable_copy(const Graph& region);
+
+/// Adds an input with the type and the name of each of `models`.
+Values add_inputs_like(Graph& graph, const Values& models);
+
+/// Gives the graph these outputs, and closes it to changes.
+Region finish_region(Graph graph, const Values& results);
+
+/// Moves each node that follows one of its readers to just before the first of them.
+void restore_order(Graph& graph);
+
 }  // namespace taut

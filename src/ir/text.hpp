@@ -20,7 +20,8 @@
 //   }
 //
 // A name with other characters than letters, digits, "_" and "." is quoted: %"a/b". "#" starts a
-// comment. Origins are not part of the text.
+// comment. A graph's own name follows the word: graph "block"(...). Origins are not part of the
+// text, and a region is written out for each op that shares it.
 
 namespace taut {
 

@@ -38,9 +38,8 @@ void verify_types(const Node& node) {
          node.op.name());
 }
 
-}  // namespace
-
-void verify(const Graph& graph) {
+/// `verified` holds the regions seen so far, which many ops may share.
+void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
   // Membership is tested by address, since a faulty operand may point to a node that is gone.
   std::unordered_set<const Node*> defined;
   const auto is_defined = [&](Value value) {
@@ -58,7 +57,8 @@ void verify(const Graph& graph) {
     }
     verify_types(*node);
     for (const Region& region : node->op.regions()) {
-      verify(*region);
+      if (!verified.insert(region).second) continue;
+      verify_graph(*region, verified);
       ensure(!has_state(*region) && region->gates.empty(), "the region of {} has state",
              node->op.name());
     }
@@ -74,6 +74,13 @@ void verify(const Graph& graph) {
     ensure(is_defined(update.state), "the state that an update replaces is not defined");
   }
   verify_state(graph);
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  std::unordered_set<Region> verified;
+  verify_graph(graph, verified);
 }
 
 }  // namespace taut

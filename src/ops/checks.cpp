@@ -1,7 +1,9 @@
 #include "ops/checks.hpp"
 
 #include <cmath>
+#include <unordered_set>
 
+#include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
@@ -44,6 +46,22 @@ void CheckFinite::evaluate(const Evaluation& op) const {
                         subject, std::isnan(value) ? "NaN" : "infinite");
   }
   copy_elements(op.in[0], op.out[0]);
+}
+
+bool checks_its_operands(const Op& op) {
+  std::vector<const Op*> pending = {&op};
+  std::unordered_set<Region> seen;
+  while (!pending.empty()) {
+    const Op& next = *pending.back();
+    pending.pop_back();
+    const Loop* loop = next.as<Loop>();
+    if (next.as<CheckIndex>() || (loop && loop->max_trips >= 0)) return true;
+    for (const Region& region : next.regions()) {
+      if (!seen.insert(region).second) continue;
+      for (const auto& node : region->nodes()) pending.push_back(&node->op);
+    }
+  }
+  return false;
 }
 
 std::string user_name(Value x) {

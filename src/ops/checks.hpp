@@ -32,6 +32,9 @@ struct CheckFinite {
   void evaluate(const Evaluation& op) const;
 };
 
+/// Whether the op, or one in its regions, is a CheckIndex or a Loop with a limit.
+bool checks_its_operands(const Op& op);
+
 /// The name of the graph input that `x` is a view or a cast of, or else its nearest own name.
 std::string user_name(Value x);
 

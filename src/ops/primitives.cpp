@@ -3,6 +3,7 @@
 #include "ir/text.hpp"
 #include "ops/checks.hpp"
 #include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
 #include "ops/conv.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
@@ -28,7 +29,8 @@ std::vector<Op> list_primitives() {
       one_of_each<Constant, Cast, Reshape, Transpose, Broadcast, Slice, Pad, Concat, ArgMax, Gather,
                   ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
                   MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
-                  SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map>();
+                  SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop,
+                  SetRow>();
   for (int i = 0; i < function_count; ++i) ops.emplace_back(Elementwise{static_cast<Function>(i)});
   for (int i = 0; i < reduction_count; ++i) ops.emplace_back(Reduce{static_cast<Reduction>(i)});
   for (int i = 0; i < norm_kind_count; ++i) {

@@ -5,46 +5,20 @@
 #include "ir/evaluate.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
-namespace {
 
 Types result_types(const Region& body, const Types& operands) {
   require(body != nullptr, "the body is missing");
   require(operands == types_of(body->inputs()), "the operands do not match the body's inputs");
-  Types results;
-  for (const Output& output : body->outputs) results.push_back(output.value.type());
-  return results;
+  return types_of(body->output_values());
 }
-
-/// Differentiates a second copy of a body, which `spell_out` emits. So only the op's operands and
-/// results are kept for the backward pass, and what lies between them is computed again.
-Gradients by_recomputing(const Backward& op, const std::function<Values()>& spell_out) {
-  const Graph::Nodes& nodes = op.output().graph().nodes();
-  const size_t first = nodes.size();
-  const Values copies = spell_out();
-  const size_t first_backward = nodes.size();
-  Gradients gradients = op.through(first, copies);
-
-  for (size_t i = first_backward; i < nodes.size(); ++i) {
-    for (size_t result = 0; result < copies.size(); ++result) {
-      std::replace(nodes[i]->operands.begin(), nodes[i]->operands.end(), copies[result],
-                   op.output(result));
-    }
-  }
-  return gradients;
-}
-
-}  // namespace
 
 Types Call::infer(const Types& operands) const { return result_types(body, operands); }
-
-Gradients Call::gradient(const Backward& op) const {
-  return by_recomputing(op, [&] { return inline_region(op.output().graph(), *body, op.inputs()); });
-}
 
 void Call::evaluate(const Evaluation& op) const { evaluate_region(*body, op); }
 
@@ -74,8 +48,22 @@ Values Map::expand(const Values& operands) const {
   });
 }
 
+// Differentiates a second copy of the body. So only the operands and the results are kept for the
+// backward pass, and what lies between them is computed again.
 Gradients Map::gradient(const Backward& op) const {
-  return by_recomputing(op, [&] { return expand(op.inputs()); });
+  const Graph::Nodes& nodes = op.output().graph().nodes();
+  const size_t first = nodes.size();
+  const Values copies = expand(op.inputs());
+  const size_t first_backward = nodes.size();
+  Gradients gradients = op.through(first, copies);
+
+  for (size_t i = first_backward; i < nodes.size(); ++i) {
+    for (size_t result = 0; result < copies.size(); ++result) {
+      std::replace(nodes[i]->operands.begin(), nodes[i]->operands.end(), copies[result],
+                   op.output(result));
+    }
+  }
+  return gradients;
 }
 
 void Map::evaluate(const Evaluation& op) const {
@@ -84,6 +72,8 @@ void Map::evaluate(const Evaluation& op) const {
   for (const Value result : expand(whole.inputs())) whole.outputs.push_back({"", result});
   evaluate_region(whole, op);
 }
+
+bool runs_subgraphs(const Op& op) { return op.as<Call>() || op.as<If>() || op.as<Loop>(); }
 
 Values call(Graph& graph, const Region& body, const Values& operands) {
   return graph.add(Op(Call{body}), operands).results();

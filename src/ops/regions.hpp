@@ -34,6 +34,12 @@ struct Map {
   Values expand(const Values& operands) const;
 };
 
+/// Throws unless the body takes operands of these types.
+Types result_types(const Region& body, const Types& operands);
+
+/// Whether the op is a Call, an If or a Loop, whose regions are programs on whole tensors.
+bool runs_subgraphs(const Op& op);
+
 Values call(Graph& graph, const Region& body, const Values& operands);
 
 /// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.

@@ -3,7 +3,9 @@
 #include "ir/evaluate.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
 #include "ops/markers.hpp"
+#include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
 
@@ -20,22 +22,42 @@ bool is_small_constant(Value x) {
 
 bool is_worth_folding(const Node& node) {
   if (node.operands.empty() || node.op.as<Broadcast>() || node.op.as<Marker>()) return false;
+  if (runs_subgraphs(node.op)) return false;  // There is no telling how long it would take.
   if (is_view(node.op) && !node.operands[0].defined_by<Constant>()) return false;
   return std::all_of(node.operands.begin(), node.operands.end(), is_small_constant) &&
          std::all_of(node.types.begin(), node.types.end(), is_small);
 }
 
+Values folded(Node& node) {
+  if (!is_worth_folding(node)) return {};
+  Evaluator value_of(nullptr);
+  Values constants;
+  try {
+    for (const Value result : node.results())
+      constants.push_back(constant(*node.graph, value_of(result)));
+  } catch (const InputError&) {
+    return {};  // It may lie in a branch that is never taken.
+  }
+  return constants;
+}
+
+Values taken_branch(Node& node) {
+  const If* branch = node.op.as<If>();
+  const std::optional<double> condition = branch ? uniform_value(node.operands[0]) : std::nullopt;
+  if (!condition) return {};
+  return inline_region(*node.graph, *condition != 0 ? *branch->then_body : *branch->else_body,
+                       Values(node.operands.begin() + 1, node.operands.end()));
+}
+
 }  // namespace
 
 void fold_constants(Graph& graph) {
-  rewrite_nodes(graph, [&](Node& node) {
-    Values constants;
-    if (!is_worth_folding(node)) return constants;
-    Evaluator value_of(nullptr);
-    for (const Value result : node.results())
-      constants.push_back(constant(graph, value_of(result)));
-    return constants;
-  });
+  rewrite_nodes(graph, folded);
+  const auto is_if = [](const auto& node) { return node->op.template as<If>() != nullptr; };
+  while (std::ranges::any_of(graph.nodes(), is_if) && rewrite_nodes(graph, taken_branch)) {
+    remove_dead_code(graph);
+    rewrite_nodes(graph, folded);
+  }
 }
 
 }  // namespace taut

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "ir/graph.hpp"
 
@@ -8,6 +9,14 @@
 // gates have the same values. Nodes that are no longer used are left for remove_dead_code.
 
 namespace taut {
+
+/// Runs `pass` and then remove_dead_code on the graph, and on the regions of every Call, If and
+/// Loop that stays, outermost first. A region that was shared is visited once, and is still shared.
+void run_everywhere(Graph& graph, const std::function<void(Graph&)>& pass);
+
+/// Moves the small constants that an If or a Loop captures into its regions, where they can be
+/// folded and fused. Unlike the other passes, it finds its own way into regions.
+void sink_constants(Graph& graph);
 
 /// Deletes the nodes that no output, update or gate depends on. Inputs stay.
 void remove_dead_code(Graph& graph);
@@ -23,8 +32,9 @@ void remove_markers(Graph& graph);
 
 inline constexpr int64_t max_folded_bytes = 1 << 20;
 
-/// Evaluates the nodes that read only constants. Broadcasts stay, since they take no memory, and
-/// so do markers and nodes with an operand or result above max_folded_bytes.
+/// Evaluates the nodes that read only constants, and replaces an If on a constant by that branch.
+/// Broadcasts stay, since they take no memory, and so do markers, calls, loops, checks that fail,
+/// and nodes with an operand or result above max_folded_bytes.
 void fold_constants(Graph& graph);
 
 /// Applies algebraic identities until none is left: chains of views collapse, arithmetic with 0

@@ -1,21 +1,34 @@
 #include "train/autodiff.hpp"
 
 #include <algorithm>
+#include <list>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "ir/backward.hpp"
+#include "ir/names.hpp"
+#include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
+#include "train/split.hpp"
 
 namespace taut {
 namespace {
 
+/// The regions that have been split so far, at any depth.
+class Splits {
+ public:
+  const Split& get(const Region& region, const SplitRequest& request);
+
+ private:
+  std::unordered_map<Region, std::list<std::pair<SplitRequest, Split>>> known_;
+};
+
 /// One reverse sweep over the nodes from position `first` to the graph's present end.
 class Sweep {
  public:
-  Sweep(Graph& graph, size_t first, const Values& variables)
-      : graph_(graph), first_(first), end_(graph.nodes().size()) {
+  Sweep(Graph& graph, size_t first, const Values& variables, Splits& splits)
+      : graph_(graph), splits_(splits), first_(first), end_(graph.nodes().size()) {
     varied_.insert(variables.begin(), variables.end());
     for (size_t i = first_; i < end_; ++i) {
       Node& node = *graph_.nodes()[i];
@@ -56,6 +69,7 @@ class Sweep {
   void visit(Node& node);
 
   Graph& graph_;
+  Splits& splits_;
   size_t first_, end_;
   std::unordered_set<Value> varied_;
   std::unordered_map<Value, Value> gradients_;
@@ -63,8 +77,12 @@ class Sweep {
 
 class NodeBackward final : public Backward {
  public:
-  NodeBackward(const Sweep& sweep, Node& node)
-      : sweep_(sweep), inputs_(node.operands), outputs_(node.results()) {
+  NodeBackward(const Sweep& sweep, Splits& splits, Node& node)
+      : sweep_(sweep),
+        splits_(splits),
+        node_(node),
+        inputs_(node.operands),
+        outputs_(node.results()) {
     for (const Value output : outputs_) gradients_.push_back(sweep.gradient_of(output));
   }
 
@@ -78,7 +96,7 @@ class NodeBackward final : public Backward {
     for (const Value input : inputs_) {
       if (sweep_.is_varied(input)) variables.push_back(input);
     }
-    Sweep inner(output().graph(), first, variables);
+    Sweep inner(output().graph(), first, variables, splits_);
     for (size_t i = 0; i < results.size(); ++i) inner.contribute(results[i], gradients_[i]);
     inner.run();
 
@@ -91,33 +109,95 @@ class NodeBackward final : public Backward {
     return gradients;
   }
 
+  const Split& split(const Region& region, const SplitRequest& request) const override {
+    return splits_.get(region, request);
+  }
+
+  // In place, so that the values which the caller of `differentiate` holds stay the live ones.
+  Values augment(Op op, Values operands) const override {
+    Types types = op.infer(types_of(operands));
+    ensure(std::ranges::mismatch(node_.types, types).in1 == node_.types.end(),
+           "augmenting {} changed its results", op.name());
+    for (const TensorType& type : types) element_count(type.shape);  // Refuses absurd sizes.
+    node_.op = std::move(op);
+    node_.operands = std::move(operands);
+    node_.types = std::move(types);
+    node_.names.resize(node_.types.size());
+    return node_.results();
+  }
+
  private:
   const Sweep& sweep_;
+  Splits& splits_;
+  Node& node_;
   Values inputs_, outputs_, gradients_;
 };
 
 void Sweep::visit(Node& node) {
   if (!reads_varied(node)) return;
-  const NodeBackward backward(*this, node);
+  const NodeBackward backward(*this, splits_, node);
   const Values& given = backward.output_gradients();
   if (std::count(given.begin(), given.end(), Value()) == std::ssize(given)) return;
 
   const OriginScope scope(graph_, node.origin);
   try {
-    const Gradients gradients = node.op.gradient(backward);
-    for (size_t i = 0; i < gradients.size(); ++i) contribute(node.operands[i], gradients[i]);
+    const Op op = node.op;  // The rule may replace the node's.
+    const Gradients gradients = op.gradient(backward);
+    for (size_t i = 0; i < gradients.size(); ++i) contribute(backward.input(i), gradients[i]);
   } catch (Error& error) {
     if (node.origin) add_context(error, "cannot differentiate " + *node.origin);
     throw;
   }
 }
 
+/// Differentiates a copy of the region, with one more input for each seed, and cuts it in two.
+Split split_region(const Graph& region, const SplitRequest& request, Splits& splits) {
+  Graph joint = editable_copy(region);
+  Values forward_values, variables;
+  for (const auto& node : joint.nodes()) {
+    for (const Value result : node->results()) forward_values.push_back(result);
+  }
+  const Values inputs = joint.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (request.wanted[i]) variables.push_back(inputs[i]);
+  }
+
+  Sweep sweep(joint, 0, variables, splits);
+  Values seeds(joint.outputs.size());
+  for (size_t i = 0; i < seeds.size(); ++i) {
+    if (!request.seeded[i]) continue;
+    const Value output = joint.outputs[i].value;
+    seeds[i] = joint.add_input(gradient_name(output.name()), output.type());
+    sweep.contribute(output, seeds[i]);
+  }
+  sweep.run();
+  restore_order(joint);
+
+  for (const Value value : forward_values) {
+    if (const Value gradient = sweep.gradient_of(value))
+      gradient.suggest_name(gradient_name(value.name()));
+  }
+  Gradients gradients;
+  for (const Value input : inputs) gradients.push_back(sweep.gradient_of(input));
+  return cut_in_two(joint, seeds, gradients, request.first_captured);
+}
+
+const Split& Splits::get(const Region& region, const SplitRequest& request) {
+  auto& made = known_[region];
+  for (const auto& [earlier, split] : made) {
+    if (earlier == request) return split;
+  }
+  return made.emplace_back(request, split_region(*region, request, *this)).second;
+}
+
 }  // namespace
 
 Gradients differentiate(Value loss, const Values& variables) {
-  Sweep sweep(loss.graph(), 0, variables);
+  Splits splits;
+  Sweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
   sweep.run();
+  restore_order(loss.graph());
   Gradients gradients;
   for (const Value variable : variables) gradients.push_back(sweep.gradient_of(variable));
   return gradients;

@@ -7,6 +7,8 @@ namespace taut {
 /// Appends the backward pass to the graph, and returns the gradient of the scalar `loss` with
 /// respect to each of `variables`: null for one that the loss does not depend on. Variables may be
 /// any floating-point values, also ones that depend on each other.
+///
+/// A Call, If or Loop on the way gains results: what its backward pass reads from inside it.
 Gradients differentiate(Value loss, const Values& variables);
 
 }  // namespace taut

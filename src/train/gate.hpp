@@ -4,8 +4,8 @@
 
 namespace taut {
 
-/// Makes every write to state wait until all indices have been checked and `loss` is known to be
-/// finite, so that a refused step changes nothing.
+/// Makes every write to state wait until all indices have been checked, all loops have kept to
+/// their limits and `loss` is known to be finite, so that a refused step changes nothing.
 void add_gate(Graph& graph, Value loss);
 
 }  // namespace taut

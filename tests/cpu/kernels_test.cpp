@@ -309,8 +309,9 @@ TEST(Kernels, Pools) { expect_match(pool_cases()); }
 TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
 
 TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
-  // Passes remove the first two, and the checks read only indices and the loss.
-  std::set<std::string_view> known = {"call", "marker", "check_index", "check_finite"};
+  // Passes remove markers, regions are lowered, and the checks read only indices and the loss.
+  std::set<std::string_view> known = {"call",   "if",          "loop",        "set_row",
+                                      "marker", "check_index", "check_finite"};
   for (const auto family :
        {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
         convolution_cases, pool_cases, indexing_cases}) {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "support/graphs.hpp"
+#include "support/regions.hpp"
 
 namespace taut {
 namespace {
@@ -15,11 +16,6 @@ struct Example {
 Value positive(Value x) { return x * x + 0.5; }
 Value on(Function function, Value x) { return elementwise(function, {x}); }
 
-Values call_of(const Values& operands, const Formula& formula) {
-  const Region body = std::make_shared<Graph>(graph_of(types_of(operands), formula));
-  return call(operands[0].graph(), body, operands);
-}
-
 // Its results are an inner value, an operand, a value twice, a constant and a mask.
 Values tangle(const Values& x) {
   const Value inner = tanh(x[0] * x[1]), last = exp(inner) * x[0];
@@ -30,6 +26,39 @@ Values nested_regions(const Values& x) {
   const Values inner = call_of(x, tangle);
   return {map_elements({inner[0], inner[1]}, tangle)[0]};
 }
+
+Values untangle(const Values& x) {
+  return {sin(x[0] * x[0]), x[0], cos(exp(x[1])), x[1], x[0] * x[1], less(x[1], x[0])};
+}
+
+Values branches(double condition, const Values& operands) {
+  return if_of(flag(operands[0], condition), operands, tangle, untangle);
+}
+
+// The bodies of loops take (trip, condition, carried..., captured...).
+
+Values recurrence(const Values& x) { return {x[1], tanh(x[2] * x[3] + cast(x[0], x[2].dtype()))}; }
+
+Values swapping(const Values& x) { return {x[1], x[3], sin(x[2]) * x[4]}; }
+
+// The third carried value reaches the first only after two trips.
+Values delay_line(const Values& x) { return {x[1], sin(x[3]), cos(x[4]), x[5] * x[5]}; }
+
+Values ending_early(const Values& x) { return {less(x[0], 1), recurrence(x)[1]}; }
+
+Values scanning(const Values& x) {
+  const Value state = tanh(matmul(x[2], exp(x[5])) + gather(x[4], x[0], 0));
+  return {x[1], state, emit(SetRow{}, x[3], x[0], state * state)};
+}
+
+Values nested_flow(const Values& x) {
+  const auto inner_loop = FORMULA(loop_of(2, {x[0]}, {x[1]}, recurrence));
+  const auto inner_call = FORMULA(call_of(x, tangle)[0]);
+  return {x[1], sin(if_of(equal(x[0], 1), {x[2], x[3]}, inner_call, inner_loop)[0])};
+}
+
+// The second carried value has an infinite slope, but no bearing on the first.
+Values with_a_bystander(const Values& x) { return {x[1], sin(x[2]), sqrt(x[2] - x[2])}; }
 
 Values norm_of(NormKind kind, const Values& x) {
   return {normalize({kind, 0.1}, x[0], x[1], x[2]).y};
@@ -140,6 +169,23 @@ const Example table[] = {
     {"f64[4]", FORMULA(call_of({x[0], x[0]}, tangle))},
     {"f64[4]", FORMULA(call_of({sin(x[0]), x[0]}, nested_regions))},
     {"f64[2,3] f64[3] f64[3]", FORMULA(call_of(x, FORMULA(norm_of(NormKind::layer, x))))},
+
+    {"f64[3] f64[3]", FORMULA(branches(1, x))},
+    {"f64[3] f64[3]", FORMULA(branches(0, x))},
+    {"f64[3]", FORMULA(branches(1, {x[0], x[0]})[0])},
+    {"f64[3]", FORMULA(branches(0, {x[0], x[0]})[2])},
+    {"f64[3] f64[3]", FORMULA(loop_of(3, {x[0]}, {x[1]}, recurrence))},
+    {"f64[3] f64[3]", FORMULA(loop_of(0, {x[0]}, {x[1]}, recurrence))},
+    {"f64[3]", FORMULA(loop_of(3, {x[0]}, {x[0]}, recurrence))},
+    {"f64[3] f64[3]", FORMULA(loop_of(5, {x[0]}, {x[1]}, ending_early))},
+    {"f64[2] f64[2] f64[2]", FORMULA(loop_of(3, {x[0], x[1]}, {x[2]}, swapping))},
+    {"f64[2] f64[2]", FORMULA(loop_of(3, {x[0], x[0]}, {x[1]}, swapping)[1])},
+    {"f64[2] f64[2]", FORMULA(loop_of(4, {x[0], x[0], x[0]}, {x[1]}, delay_line)[0])},
+    {"f64[2]", FORMULA(loop_of(2, {x[0], x[0]}, {}, with_a_bystander)[0])},
+    {"f64[1,2] f64[3,1,2] f64[3,1,2] f64[2,2]",
+     FORMULA(loop_of(3, {x[0], x[1]}, {x[2], x[3]}, scanning))},
+    {"f64[2] f64[2]", FORMULA(loop_of(3, {x[0]}, {x[1]}, nested_flow))},
+    {"f64[3,2] f64[2]", FORMULA(emit(SetRow{}, x[0], random_indices(x[0], {}, 3), x[1]))},
 };
 
 struct Convolution {

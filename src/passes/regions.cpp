@@ -1,0 +1,103 @@
+// The passes that reach into the regions of calls, branches and loops.
+
+#include "ops/regions.hpp"
+
+#include <list>
+#include <optional>
+#include <unordered_map>
+
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
+#include "ops/shape.hpp"
+#include "passes/passes.hpp"
+
+namespace taut {
+namespace {
+
+void run_on_graph_and_regions(Graph& graph, const std::function<void(Graph&)>& pass,
+                              std::unordered_map<Region, Region>& done) {
+  pass(graph);
+  remove_dead_code(graph);
+  for (const auto& node : graph.nodes()) {
+    if (!runs_subgraphs(node->op)) continue;
+    node->op = node->op.with_regions([&](const Region& region) {
+      Region& result = done[region];
+      if (!result) {
+        Graph copy = editable_copy(*region);
+        run_on_graph_and_regions(copy, pass, done);
+        result = std::make_shared<const Graph>(std::move(copy));
+      }
+      return result;
+    });
+  }
+}
+
+/// For each input of a region: the constant that is broadcast to it, if there is one.
+using Bindings = std::vector<std::optional<Op>>;
+
+std::optional<Op> small_constant(Value x) {
+  if (x.defined_by<Broadcast>()) x = x.operand(0);
+  if (!x.defined_by<Constant>() || x.type().byte_size() > max_folded_bytes) return std::nullopt;
+  return x.node().op;
+}
+
+class ConstantSinker {
+ public:
+  void visit(Graph& graph) {
+    for (const auto& node : graph.nodes()) {
+      if (runs_subgraphs(node->op)) visit(*node);
+    }
+  }
+
+ private:
+  void visit(Node& node) {
+    // A called graph takes none, or each site would come to have its own.
+    const size_t first_captured = node.op.as<If>()     ? 1
+                                  : node.op.as<Loop>() ? 2 + node.types.size()
+                                                       : node.operands.size();
+    Bindings bindings;
+    Values kept;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      bindings.push_back(i < first_captured ? std::nullopt : small_constant(node.operands[i]));
+      if (!bindings.back()) kept.push_back(node.operands[i]);
+    }
+    if (node.op.as<If>()) bindings.erase(bindings.begin());
+    node.op = node.op.with_regions([&](const Region& region) { return bound(region, bindings); });
+    node.operands = std::move(kept);
+  }
+
+  Region bound(const Region& region, const Bindings& bindings) {
+    auto& made = done_[region];
+    for (const auto& [earlier, result] : made) {
+      if (earlier == bindings) return result;
+    }
+    Graph body;
+    body.name = region->name;
+    Values arguments;
+    for (size_t i = 0; i < bindings.size(); ++i) {
+      const Value input = region->inputs()[i];
+      arguments.push_back(bindings[i]
+                              ? broadcast_to(body.add(*bindings[i], {}).result(), input.shape())
+                              : body.add_input(input.name(), input.type()));
+    }
+    for (const Value result : inline_region(body, *region, arguments)) {
+      body.outputs.push_back({region->outputs[body.outputs.size()].name, result});
+    }
+    visit(body);
+    return made.emplace_back(bindings, std::make_shared<const Graph>(std::move(body))).second;
+  }
+
+  std::unordered_map<Region, std::list<std::pair<Bindings, Region>>> done_;
+};
+
+}  // namespace
+
+void run_everywhere(Graph& graph, const std::function<void(Graph&)>& pass) {
+  std::unordered_map<Region, Region> done;
+  run_on_graph_and_regions(graph, pass, done);
+}
+
+void sink_constants(Graph& graph) { ConstantSinker().visit(graph); }
+
+}  // namespace taut
