@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "taut/experimental.hpp"
+
 namespace taut::cli {
 
 /// The flags contradict each other or leave something open.
@@ -57,12 +59,16 @@ struct JobFlags {
   std::vector<std::string> fetch;
   std::optional<std::string> memory;
   int threads = 0;
+  std::optional<int64_t> max_trips;
+  experimental::CompilerOptions experimental;
 };
 
 struct PlanFlags {
   JobFlags job;
   /// Each is NAME=2,3.
   std::vector<std::string> shapes;
+  bool schedule = false;
+  std::vector<std::string> tensors;
   /// Absent for a plan of inference.
   std::optional<TrainingFlags> training;
 };

@@ -62,18 +62,83 @@ void print_inspection(const Inspection& inspection) {
                   {"unsupported_ops", inspection.unsupported_ops}});
 }
 
-void print_plan(const Plan& plan, bool training) {
-  print_document({{"training", training},
+using experimental::Schedule;
+
+Json list_nodes(const Schedule& schedule) {
+  const auto names = [&](const std::vector<experimental::TensorId>& tensors) {
+    Json list = Json::array();
+    for (const experimental::TensorId tensor : tensors) list.push_back(schedule.name(tensor));
+    return list;
+  };
+  Json nodes = Json::array();
+  for (const experimental::ScheduleNode& node : schedule.nodes()) {
+    nodes.push_back({{"kind", name_of(node.kind)},
+                     {"op", schedule.name(node.op)},
+                     {"index", node.index},
+                     {"branch", node.branch},
+                     {"is_duplicate", node.is_duplicate},
+                     {"consumes", names(node.consumes)},
+                     {"produces", names(node.produces)}});
+  }
+  return nodes;
+}
+
+Json list_graphs(const Schedule& schedule) {
+  Json graphs = Json::array();
+  for (int graph = 0; graph < schedule.graph_count(); ++graph) {
+    if (graph > 0 && schedule.call_sites(graph).empty()) continue;
+    Json parts(schedule.part_count(graph), Json::array());
+    for (const experimental::PartItem& item : schedule.items(graph)) {
+      parts[item.part].push_back({{"kind", name_of(item.kind)},
+                                  {"op", schedule.name(experimental::OpId{graph, item.op})},
+                                  {"index", item.index}});
+    }
+    graphs.push_back({{"name", schedule.name(graph)}, {"parts", parts}});
+  }
+  return graphs;
+}
+
+Json list_holders(const Schedule& schedule, const std::string& name) {
+  Json holders = Json::array();
+  for (const experimental::TensorId tensor : schedule.tensors(name)) {
+    Json uses = Json::array();
+    for (const int position : schedule.uses(tensor)) {
+      uses.push_back({{"position", position},
+                      {"op", schedule.name(schedule.nodes()[position].op)},
+                      {"modifies", schedule.modifies(position, tensor)},
+                      {"overwrites", schedule.overwrites(position, tensor)}});
+    }
+    holders.push_back({{"name", schedule.name(tensor)},
+                       {"bytes", schedule.bytes(tensor)},
+                       {"live", schedule.liveness(tensor)},
+                       {"uses", uses}});
+  }
+  return holders;
+}
+
+void print_plan(const PlanReport& report) {
+  const Plan& plan = report.plan;
+  Json document = {{"training", report.is_training},
                   {"total_bytes", plan.total_bytes},
                   {"weight_bytes", plan.weight_bytes},
                   {"state_bytes", plan.state_bytes},
                   {"constant_bytes", plan.constant_bytes},
                   {"arena_bytes", plan.arena_bytes},
                   {"lower_bound_bytes", plan.lower_bound_bytes},
-                  {"steps", plan.steps},
+                  {"steps", plan.steps}, {"kernels", plan.kernels},
                   {"reference_steps", plan.reference_steps},
                   {"largest_reference_bytes", plan.largest_reference_bytes},
-                  {"flops", plan.flops}});
+                  {"flops", plan.flops}};
+  if (const auto& schedule = report.schedule) {
+    if (report.shows_schedule) {
+      document["schedule"] = list_nodes(*schedule);
+      document["graphs"] = list_graphs(*schedule);
+    }
+    for (const std::string& name : report.tensors) {
+      document["tensors"][name] = list_holders(*schedule, name);
+    }
+  }
+  print_document(document);
 }
 
 /// Standard output is kept for the document, so until then an epoch is only progress.

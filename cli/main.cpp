@@ -38,6 +38,25 @@ void add_model(CLI::App& command, std::string& path) {
   command.add_option("model", path, "An ONNX file")->required()->type_name("FILE");
 }
 
+void add_compiler_options(CLI::App& command, experimental::CompilerOptions& options) {
+  using experimental::CopyStrategy;
+  const auto set_copies = [&options](const std::string& name) {
+    options.copies =
+        name == "just-in-time" ? CopyStrategy::just_in_time : CopyStrategy::on_enter_and_exit;
+  };
+  for (CLI::Option* option : {
+           command.add_flag("!--no-inline", options.inline_calls, "Keep the model's own calls"),
+           command.add_flag("!--no-outline", options.outline, "Do not turn repeats into calls"),
+           command.add_option("--outline-threshold", options.outline_threshold,
+                              "What outlining must save; a product counts 1000 (default: 1)"),
+           command.add_option_function<std::string>("--copies", set_copies, "Default: just-in-time")
+               ->check(CLI::IsMember({"just-in-time", "on-enter-and-exit"})),
+           command.add_flag("!--no-share", options.share_buffers, "Make every copy move bytes"),
+       }) {
+    option->group("Experimental");
+  }
+}
+
 void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_help) {
   add_model(command, job.model);
   add_repeated(command, "--data", job.data, "[NAME=]FILE",
@@ -46,6 +65,9 @@ void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_hel
   command.add_option("--memory", job.memory, "Refuse a plan that needs more, such as 512MiB")
       ->type_name("SIZE");
   command.add_option("--threads", job.threads, "Default: all cores")->check(at_least(0));
+  command.add_option("--max-trips", job.max_trips, "A bound for loops whose trips are not fixed")
+      ->check(at_least(0));
+  add_compiler_options(command, job.experimental);
 }
 
 void add_fetch(CLI::App& command, JobFlags& job) {
@@ -149,6 +171,9 @@ class CommandLine {
         ->excludes("--data");
     command.get_option("--batch-size")->needs("--data");
     add_fetch(command, plan_.job);
+    command.add_flag("--schedule", plan_.schedule, "Also show the global schedule and the parts");
+    add_repeated(command, "--tensor", plan_.tensors, "TENSOR",
+                 "Also show who uses this tensor, and when it is live");
     add_training(command, plan_.training.emplace());
     command.callback([this, &command] {
       if (!has_training_flag(command)) plan_.training.reset();

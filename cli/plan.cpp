@@ -57,13 +57,18 @@ Plan plan_for(Compiler& compiler, const PlanFlags& flags, std::optional<int64_t>
 
 void plan_command(const PlanFlags& flags, const Report& report) {
   const Model model(flags.job.model);
+  PlanReport result = {.is_training = flags.training.has_value(),
+                       .shows_schedule = flags.schedule,
+                       .tensors = flags.tensors};
   if (flags.training) {
     Trainer trainer(model, trainer_options(flags.job, *flags.training, model));
-    report.plan(plan_for(trainer, flags, trainer.batch_size(flags.job.batch_size)), true);
+    result.plan = plan_for(trainer, flags, trainer.batch_size(flags.job.batch_size));
   } else {
     Predictor predictor(model, predictor_options(flags.job));
-    report.plan(plan_for(predictor, flags, flags.job.batch_size), false);
+    result.plan = plan_for(predictor, flags, flags.job.batch_size);
   }
+  if (flags.schedule || !flags.tensors.empty()) result.schedule = experimental::schedule(result.plan);
+  report.plan(result);
 }
 
 }  // namespace taut::cli

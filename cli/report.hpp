@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,19 @@
 
 namespace taut::cli {
 
+struct PlanReport {
+  Plan plan;
+  bool is_training = false;
+  /// Present if either of the next two asks for it.
+  std::optional<experimental::Schedule> schedule;
+  bool shows_schedule = false;
+  std::vector<std::string> tensors;
+};
+
 /// How the results of the commands are written to standard output.
 struct Report {
   void (*inspection)(const Inspection& inspection);
-  void (*plan)(const Plan& plan, bool training);
+  void (*plan)(const PlanReport& report);
   /// Called as each epoch ends.
   void (*epoch)(const EpochReport& epoch, int64_t epochs);
   /// Called once training has ended and the model is written.

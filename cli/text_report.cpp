@@ -81,8 +81,16 @@ void print_inspection(const Inspection& inspection) {
   print_section("Unsupported ops", unsupported);
 }
 
-void print_plan(const Plan& plan, bool training) {
-  fmt::print("Plan for {}\n{}\n", training ? "a training step" : "inference", to_string(plan));
+void print_plan(const PlanReport& report) {
+  std::string text = fmt::format(
+      "Plan for {}\n{}\n", report.is_training ? "a training step" : "inference", to_string(report.plan));
+  if (const auto& schedule = report.schedule) {
+    if (report.shows_schedule) {
+      text += fmt::format("\nSchedule\n{}\nParts\n{}", schedule->to_string(), schedule->describe_parts());
+    }
+    for (const std::string& name : report.tensors) text += '\n' + schedule->describe_tensor(name);
+  }
+  fmt::print("{}", text);
 }
 
 void print_epoch(const EpochReport& epoch, int64_t epochs) {

@@ -166,4 +166,21 @@ class Schedule {
 /// more than a few million nodes is an UnsupportedError.
 Schedule schedule(const Plan& plan);
 
+/// The name of the graph that computes the gradients of the graph `forward`.
+std::string backward_graph_name(std::string_view forward);
+
+/// Maps names between a forward graph F and its backward graph B. A name in the wrong scope, or a
+/// gradient's without its prefix, is an InputError.
+struct GradientScopes {
+  std::string forward;
+  std::string backward;
+
+  /// "F/x" to "B/Gradient___x", and back.
+  std::string forward_to_gradient(std::string_view name) const;
+  std::string gradient_to_forward(std::string_view name) const;
+  /// "F/x" to "B/x", which is x saved or computed again, and back.
+  std::string forward_to_clone(std::string_view name) const;
+  std::string clone_to_forward(std::string_view name) const;
+};
+
 }  // namespace taut::experimental

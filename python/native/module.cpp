@@ -1,5 +1,5 @@
 // The private half of the package: the C++ API as it is. The modules in python/taut/ check and
-// convert arguments before they get here. One file, since each would compile the casters anew.
+// convert arguments before they get here.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
@@ -15,16 +15,11 @@
 #include <exception>
 
 #include "arrays.hpp"
+#include "bindings.hpp"
 #include "taut/taut.hpp"
 
 namespace taut::python {
 namespace {
-
-namespace nb = nanobind;
-
-// Every call that may wait for a Trainer or Predictor must let go of the GIL, not only the slow
-// ones: the thread whose turn it is needs the GIL for callbacks and to release borrowed arrays.
-using without_gil = nb::call_guard<nb::gil_scoped_release>;
 
 template <class... Details>
 void set_python_error(const char* type_name, const Error& error, Details... details) {
@@ -49,27 +44,6 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     set_python_error("Error", error);
   }
-}
-
-/// "Name(field=value, ...)", as for a dataclass.
-nb::str record_repr(nb::handle self) {
-  nb::list fields;
-  for (const nb::handle name : self.type().attr("__dict__")) {
-    if (nb::str(name).c_str()[0] == '_') continue;
-    fields.append(nb::str("{}={!r}").format(name, self.attr(name)));
-  }
-  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));
-}
-
-/// A public class that is only read.
-template <class T>
-nb::class_<T> record(nb::module_& module, const char* name, const char* doc) {
-  return nb::class_<T>(module, name, doc).def("__repr__", record_repr);
-}
-
-template <class Enum>
-std::string python_name(Enum value) {
-  return nb::cast<std::string>(nb::cast(value).attr("name"));
 }
 
 void bind_data(nb::module_& module) {
@@ -176,6 +150,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("lower_bound_bytes", &Plan::lower_bound_bytes,
               "The arena's live bytes at their peak.")
       .def_ro("steps", &Plan::steps, "Kernel calls in one run of the program.")
+      .def_ro("kernels", &Plan::kernels, "Those that the program holds; a called graph's count once.")
       .def_ro("reference_steps", &Plan::reference_steps,
               "The steps that use the scalar reference evaluation.")
       .def_ro("largest_reference_bytes", &Plan::largest_reference_bytes,
@@ -191,7 +166,8 @@ void bind_predictor(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("fetch", &PredictorOptions::fetch)
       .def_rw("memory", &PredictorOptions::memory)
-      .def_rw("threads", &PredictorOptions::threads);
+      .def_rw("threads", &PredictorOptions::threads)
+.def_rw("max_trips", &PredictorOptions::max_trips).def_rw("experimental", &PredictorOptions::experimental);
 
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const Model&, const PredictorOptions&>(), without_gil())
@@ -227,7 +203,8 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("mode", &TrainerOptions::mode)
       .def_rw("memory", &TrainerOptions::memory)
       .def_rw("threads", &TrainerOptions::threads)
-      .def_rw("seed", &TrainerOptions::seed);
+      .def_rw("seed", &TrainerOptions::seed)
+.def_rw("max_trips", &TrainerOptions::max_trips).def_rw("experimental", &TrainerOptions::experimental);
 }
 
 void bind_trainer(nb::module_& module) {
@@ -281,6 +258,7 @@ NB_MODULE(_native, module) {
   bind_data(module);
   bind_model(module);
   bind_plan(module);
+  bind_experimental(module);
   bind_predictor(module);
   bind_trainer_options(module);
   bind_trainer(module);

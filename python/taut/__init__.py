@@ -1,6 +1,6 @@
 """Taut trains ONNX models on the CPU."""
 
-from . import _native
+from . import _native, experimental
 from ._builder import Builder
 from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
@@ -34,6 +34,7 @@ __all__ = [
     "TensorInfo",
     "Trainer",
     "UnsupportedError",
+    "experimental",
     "inspect",
     "load_tensors",
     "save_tensors",

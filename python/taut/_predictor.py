@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from . import _native
-from ._arguments import budget, int32, texts
+from ._arguments import budget, int32, integer, texts
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._model import ModelSource, native_model
+from .experimental import CompilerOptions, _native_options
 
 
 class Predictor:
@@ -18,6 +19,9 @@ class Predictor:
         fetch: Tensors to return beside the model's outputs.
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+        max_trips: The most trips that a Loop may make, if it has scan outputs or is trained
+            through and the model does not fix their number.
+        experimental: Options of the compiler, which are open to change.
     """
 
     def __init__(
@@ -27,11 +31,16 @@ class Predictor:
         fetch: Iterable[str] = (),
         memory: int | str | None = None,
         threads: int = 0,
+        max_trips: int | None = None,
+        experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         options = _native.PredictorOptions()
         options.fetch = texts("fetch", fetch)
         options.memory = budget(memory)
         options.threads = int32("threads", threads, minimum=0)
+        if max_trips is not None:
+            options.max_trips = integer("max_trips", max_trips, minimum=0)
+        options.experimental = _native_options(experimental)
         self._native = _native.Predictor(native_model(model), options)
 
     @property

@@ -15,6 +15,7 @@ from ._model import ModelSource, native_model
 from ._optimizers import AdamW, Optimizer, native_optimizer
 from ._progress import EpochBars
 from ._weights import Weights
+from .experimental import CompilerOptions, _native_options
 
 
 class Trainer:
@@ -34,6 +35,9 @@ class Trainer:
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         seed: Keys the order of the samples in `fit`.
+        max_trips: The most trips that a Loop may make, if it has scan outputs or is trained
+            through and the model does not fix their number.
+        experimental: Options of the compiler, which are open to change.
     """
 
     def __init__(
@@ -49,6 +53,8 @@ class Trainer:
         memory: int | str | None = None,
         threads: int = 0,
         seed: int = 0,
+        max_trips: int | None = None,
+        experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         if mode not in (None, "train", "eval"):
             raise InputError(f'mode must be "train", "eval" or None, but is {mode!r}')
@@ -62,6 +68,9 @@ class Trainer:
         options.memory = budget(memory)
         options.threads = int32("threads", threads, minimum=0)
         options.seed = integer("seed", seed, minimum=0, maximum=2**64 - 1)
+        if max_trips is not None:
+            options.max_trips = integer("max_trips", max_trips, minimum=0)
+        options.experimental = _native_options(experimental)
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
 

@@ -34,7 +34,8 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
       everywhere("fuse_elementwise", fuse_elementwise),
   };
   std::vector<Pass> passes;
-  if (inlines_calls) passes.push_back(everywhere("inline_calls", inline_calls));
+  passes.push_back(inlines_calls ? everywhere("inline_calls", inline_calls)
+                                 : Pass{"share_equal_callees", share_equal_callees});
   if (add_training) {
     passes.insert(passes.end(), optimise.begin(), optimise.end());
     passes.push_back({"add_training", add_training});
@@ -61,10 +62,11 @@ void timed(std::string_view name, const std::function<void()>& work) {
 
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 
-Program compile(Graph graph, Backend& backend, const std::function<void(Graph&)>& add_training) {
+Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
+ const std::function<void(Graph&)>& add_training) {
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
-  for (const Pass& pass : list_passes(add_training, true)) {
+  for (const Pass& pass : list_passes(add_training, options.inline_calls)) {
     timed(pass.name, [&] {
       pass.run(graph);
       remove_dead_code(graph);
@@ -75,12 +77,7 @@ Program compile(Graph graph, Backend& backend, const std::function<void(Graph&)>
   verify(graph);
 
   Program program;
-  timed("assemble", [&] { program = assemble(graph, backend); });
-  for (size_t i = 0; dump && i < program.steps.size(); ++i) {
-    const Program::Step& step = program.steps[i];
-    fmt::print(stderr, "# step {}: {} for {}\n", i, step.op,
-               step.origin ? *step.origin : "nothing");
-  }
+  timed("assemble", [&] { program = assemble(graph, backend, options); });
   return program;
 }
 

@@ -5,6 +5,7 @@
 #include "backend/backend.hpp"
 #include "ir/graph.hpp"
 #include "runtime/program.hpp"
+#include "taut/experimental.hpp"
 
 namespace taut {
 
@@ -12,8 +13,8 @@ namespace taut {
 /// `add_training` appends the backward pass and the updates to the optimised forward graph.
 ///
 /// TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the
-/// graph after it and the final list of steps.
-Program compile(Graph graph, Backend& backend,
+/// graph after it.
+Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
                 const std::function<void(Graph&)>& add_training = {});
 
 /// Whether TAUT_CHECK is set, as it is in the tests: then the graph is verified after every pass

@@ -21,7 +21,7 @@ std::string to_string(const Plan& plan) {
                      row("arena", plan.arena_bytes,
                          fmt::format("(lower bound {})", format_bytes(plan.lower_bound_bytes))) +
                      row("total", plan.total_bytes);
-  text += fmt::format("{} kernel calls, {:.3g} GFLOP", plan.steps,
+  text += fmt::format("{} calls of {} kernels, {:.3g} GFLOP", plan.steps, plan.kernels,
                       static_cast<double>(plan.flops) / 1e9);
   if (plan.reference_steps == 0) return text;
   return text + fmt::format("; {} in scalar code, on at most {}", plan.reference_steps,

@@ -8,12 +8,12 @@ namespace taut {
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, options.threads, options.memory), routine{model.inputs()} {
+      : session(model, SessionOptions(options)), routine{model.inputs()} {
     std::vector<std::string> names = options.fetch;
     for (const std::string& name : names) session.require_tensor(name, "to fetch");
     for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
-    routine.choose_outputs = [names](Graph& graph, const TensorSource& tensors) {
-      for (const std::string& name : names) graph.outputs.push_back({name, tensors.existing(name)});
+    routine.choose_outputs = [names](Graph&, const TensorSource& tensors) {
+      for (const std::string& name : names) tensors.add_output(name);
     };
   }
 

@@ -6,7 +6,11 @@
 #include "api/pipeline.hpp"
 #include "cpu/backend.hpp"
 #include "import/parameters.hpp"
+#include "ir/evaluate.hpp"
+#include "ir/names.hpp"
+#include "ops/control_flow.hpp"
 #include "ops/markers.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
@@ -16,6 +20,7 @@ constexpr size_t max_cached_programs = 32;
 onnx::Model prepare(const Model& source) {
   onnx::Model model = ModelAccess::proto(source);
   require_supported(model);
+  hoist_initializers(model);
   split_merged_initializers(model);
   return model;
 }
@@ -24,16 +29,23 @@ bool has_named(const auto& items, const std::string& name) {
   return std::any_of(items.begin(), items.end(), [&](const auto& x) { return x.name == name; });
 }
 
+Tensor first_rows(const Tensor& tensor, int64_t count) {
+  Shape shape = tensor.shape();
+  shape[0] = count;
+  return Tensor::borrow(tensor.dtype(), shape, tensor.data(), std::make_shared<Tensor>(tensor));
+}
+
 }  // namespace
 
-Session::Session(const Model& source, int threads, std::optional<int64_t> memory)
+Session::Session(const Model& source, const SessionOptions& options)
     : model_(prepare(source)),
       initializers_(classify_initializers(model_)),
-      memory_(memory),
-      backend_(make_cpu_backend(threads)),
+      options_(options),
+      backend_(make_cpu_backend(options.threads)),
       executor_(*backend_),
       weights_(model_, executor_) {
-  require<InputError>(memory.value_or(0) >= 0, "memory must not be negative");
+  require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
+  require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
   executor_.poison_arena = extra_checks_wanted();
   for (const InitializerInfo& info : initializers_) {
     if (info.role == InitializerInfo::Role::parameter) weights_.add(info.name, Role::weight);
@@ -79,7 +91,7 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
   Routine::Compiled compiled = {given};
   const Shapes shapes = resolve_shapes(routine.inputs, given);
   ImportOptions options = {
-      .state = weights_.roles(), .mode = routine.mode, .watched = routine.watched};
+      .state = weights_.roles(), .mode = routine.mode, .watched = routine.watched, .is_for_training = routine.add_training != nullptr, .max_trips = options_.max_trips, .provisional_trips = routine.provisional_trips};
   std::map<std::string, DType> added_inputs;
   for (const TensorInfo& input : routine.inputs) {
     if (!has_named(model_.graph.inputs, input.name)) {
@@ -99,9 +111,24 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
   };
 
   Imported imported = import_model(model_, options);
-  const auto existing = [&](const std::string& name) {
+  const auto with_spare_rows = [&](const std::string& name) {
     require(imported.tensors.contains(name), "nothing in the model computes \"{}\"", name);
     return imported.tensors.at(name);
+  };
+  Evaluator evaluate([&](Value input) { return options.read_value(input.name()); });
+  const auto existing = [&](const std::string& name) {
+    const Value x = with_spare_rows(name);
+    const auto rows = imported.row_counts.find(x);
+    if (rows == imported.row_counts.end()) return x;
+    return slice_axis(x, 0, 0, to_ints(evaluate(rows->second))[0]);
+  };
+  const auto add_output = [&](const std::string& name) {
+    const Value x = with_spare_rows(name);
+    imported.graph.outputs.push_back({name, x});
+    if (!imported.row_counts.contains(x)) return;
+    const std::string key = prefixed(prefix::row_count, name);
+    compiled.row_counts[key] = name;
+    imported.graph.outputs.push_back({key, imported.row_counts.at(x)});
   };
   const auto existing_or_new = [&](const std::string& name, const Shape& shape) {
     if (!added_inputs.contains(name)) return existing(name);
@@ -110,13 +137,13 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
     const Value input = imported.graph.add_input(name, type);
     return imported.tensors[name] = routine.watched.contains(name) ? watch(input) : input;
   };
-  routine.choose_outputs(imported.graph, {existing, existing_or_new});
-  compiled.program = compile(std::move(imported.graph), *backend_, routine.add_training);
+  routine.choose_outputs(imported.graph, {existing, existing_or_new, add_output});
+  compiled.program = compile(std::move(imported.graph), *backend_, options_.compiler, routine.add_training);
 
   const int64_t needed = compiled.program.plan.total_bytes;
-  if (memory_ && needed > *memory_) {
+  if (options_.memory && needed > *options_.memory) {
     throw BudgetError(fmt::format("the job needs {} ({} bytes), but the memory budget is {}",
-                                  format_bytes(needed), needed, format_bytes(*memory_)),
+                                  format_bytes(needed), needed, format_bytes(*options_.memory)),
                       needed);
   }
   return compiled;
@@ -142,18 +169,38 @@ Routine::Compiled& Session::find_or_compile(Routine& routine, const Shapes& shap
   return cache.front();
 }
 
+/// Inference changes nothing, so a run whose loop had too little room can be made again with more.
+template <class Job>
+auto Session::with_room_for_loops(Routine& routine, const Job& job) {
+  for (;; routine.cache.clear()) {
+    try {
+      return job();
+    } catch (const TripLimitError&) {
+      if (routine.add_training || options_.max_trips) throw;
+      routine.provisional_trips *= 4;
+    }
+  }
+}
+
 Plan Session::plan(Routine& routine, const Tensors& batch) {
   const Tensors values = select_inputs(routine.inputs, batch);
-  return find_or_compile(routine, shapes_of(values), values).program.plan;
+  return with_room_for_loops(
+      routine, [&] { return find_or_compile(routine, shapes_of(values), values).program.plan; });
 }
 
 Plan Session::plan(Routine& routine, const Shapes& shapes) {
-  return find_or_compile(routine, shapes, {}).program.plan;
+  return with_room_for_loops(routine,
+                             [&] { return find_or_compile(routine, shapes, {}).program.plan; });
 }
 
 Tensors Session::run(Routine& routine, const Tensors& batch) {
   const Tensors values = select_inputs(routine.inputs, batch);
-  Routine::Compiled& compiled = find_or_compile(routine, shapes_of(values), values);
+  return with_room_for_loops(routine, [&] {
+    return run_compiled(find_or_compile(routine, shapes_of(values), values), values);
+  });
+}
+
+Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values) {
   const Program& program = compiled.program;
   if (!compiled.binding) {
     weights_.load(program);
@@ -166,6 +213,9 @@ Tensors Session::run(Routine& routine, const Tensors& batch) {
   const std::vector<Tensor> outputs = executor_.run(program, *compiled.binding, inputs);
   Tensors results;
   for (size_t i = 0; i < outputs.size(); ++i) results.emplace(program.outputs[i].name, outputs[i]);
+  for (const auto& [key, name] : compiled.row_counts) {
+    results[name] = first_rows(results[name], to_ints(results.extract(key).mapped())[0]);
+  }
   return results;
 }
 

@@ -29,16 +29,33 @@ struct Routine {
     /// The inputs and weights that decided a shape, with the values that they had.
     Tensors decisive;
     Program program;
+    /// Scan outputs of which only some rows count. The program returns how many under the key.
+    std::map<std::string, std::string> row_counts;
     std::optional<Executor::Binding> binding;
   };
   /// The most recently used first.
   std::list<Compiled> cache;
+  /// See ImportOptions. It grows when a run needs more.
+  int64_t provisional_trips = ImportOptions().provisional_trips;
+};
+
+/// The options that a Trainer and a Predictor have in common.
+struct SessionOptions {
+  template <class Options>
+  explicit SessionOptions(const Options& options)
+      : threads(options.threads), memory(options.memory), max_trips(options.max_trips),
+        compiler(options.experimental) {}
+
+  int threads;
+  std::optional<int64_t> memory;
+  std::optional<int64_t> max_trips;
+  experimental::CompilerOptions compiler;
 };
 
 /// What a Trainer and a Predictor share: a model, its state on a device, and a compiler for it.
 class Session {
  public:
-  Session(const Model& source, int threads, std::optional<int64_t> memory);
+  Session(const Model& source, const SessionOptions& options);
 
   const std::vector<InitializerInfo>& initializers() const { return initializers_; }
   Weights& weights() { return weights_; }
@@ -55,6 +72,9 @@ class Session {
   Plan plan(Routine& routine, const Shapes& shapes);
 
  private:
+  template <class Job>
+  auto with_room_for_loops(Routine& routine, const Job& job);
+  Tensors run_compiled(Routine::Compiled& compiled, const Tensors& values);
   Routine::Compiled& find_or_compile(Routine& routine, const Shapes& shapes, const Tensors& values);
   Routine::Compiled compile_for(const Routine& routine, const Shapes& shapes,
                                 const Tensors& values);
@@ -62,7 +82,7 @@ class Session {
 
   onnx::Model model_;
   std::vector<InitializerInfo> initializers_;
-  std::optional<int64_t> memory_;
+  SessionOptions options_;
   std::unique_ptr<Backend> backend_;
   Executor executor_;
   Weights weights_;

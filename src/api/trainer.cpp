@@ -10,7 +10,7 @@ namespace taut {
 
 struct Trainer::Impl {
   Impl(const Model& model, const TrainerOptions& options)
-      : session(model, options.threads, options.memory),
+      : session(model, SessionOptions(options)),
         parameters(choose_parameters(session.initializers(), options)),
         step(training_step(model, session, options, parameters)),
         evaluate(evaluation(model, session, options)),

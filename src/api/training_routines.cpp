@@ -71,7 +71,7 @@ Objective add_outputs(Graph& graph, const TensorSource& tensors, const Loss& los
                       const Names& fetched) {
   const Objective objective = add_objective(loss, tensors);
   graph.outputs.push_back({"loss", objective.loss});
-  for (const std::string& name : fetched) graph.outputs.push_back({name, tensors.existing(name)});
+  for (const std::string& name : fetched) tensors.add_output(name);
   return objective;
 }
 

@@ -61,6 +61,7 @@ class Backend {
   virtual DeviceMemory allocate(int64_t bytes) = 0;
   virtual void upload(const void* host, std::byte* device, int64_t bytes) = 0;
   virtual void download(const std::byte* device, void* host, int64_t bytes) = 0;
+  virtual void copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
 
   /// The kernel for a node that is not a view, whose operands now lie with these strides.
   virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) = 0;

@@ -61,6 +61,12 @@ class CpuBackend final : public Backend {
     std::copy_n(device, bytes, static_cast<std::byte*>(host));
   }
 
+  void copy(const std::byte* from, std::byte* to, int64_t bytes) override {
+    threads_.split(bytes, 1, [&](Part part) {
+      std::copy(from + part.begin, from + part.end, to + part.begin);
+    });
+  }
+
   Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) override {
     const Site site = {node, operand_strides, threads_};
     const auto is_empty = [](Value x) { return x.size() == 0; };

@@ -3,6 +3,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/strided_copy.hpp"
+#include "ops/control_flow.hpp"
 
 namespace taut::cpu {
 namespace {
@@ -75,12 +76,19 @@ Kernel scatter_add_kernel(const ScatterAdd& op, const Site& site) {
   });
 }
 
+Kernel set_row_kernel(const Site& site) {
+  return scatter_kernel(site, [bytes = site.node.operands[2].type().byte_size()](const Addresses& at) {
+    std::copy_n(at.operands[2], bytes, at.results[0] + *at.in<int64_t>(1) * bytes);
+  });
+}
+
 }  // namespace
 
 MaybeKernel indexing_kernel(const Site& site) {
   const Op& op = site.node.op;
   if (const auto* gather = op.as<Gather>()) return gather_kernel(*gather, site);
   if (const auto* gather = op.as<GatherElements>()) return gather_elements_kernel(*gather, site);
+  if (op.as<SetRow>()) return set_row_kernel(site);
   if (site.node.types[0].dtype != DType::f32) return std::nullopt;
   if (const auto* scatter = op.as<ScatterAdd>()) return scatter_add_kernel(*scatter, site);
   if (const auto* scatter = op.as<ScatterAddElements>()) {

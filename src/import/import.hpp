@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -26,6 +27,14 @@ struct ImportOptions {
   /// Tensors whose gradient will be asked for. Each is a value of its own, which all of its
   /// readers read.
   std::set<std::string> watched;
+
+  /// Whether the graph will be differentiated, so that every loop wants a bound.
+  bool is_for_training = false;
+  /// The user's bound for loops that may end early.
+  std::optional<int64_t> max_trips;
+  /// In inference, the room that a loop with scan outputs and no bound at all gets. A run that
+  /// needs more throws TripLimitError.
+  int64_t provisional_trips = 16;
 };
 
 struct Imported {
@@ -34,6 +43,9 @@ struct Imported {
   Graph graph;
   /// Every tensor of the main graph, by its ONNX name.
   std::unordered_map<std::string, Value> tensors;
+  /// Those that are scan outputs of a loop that may end early, each with the number of its rows
+  /// that count. The other rows are zeros.
+  std::unordered_map<Value, Value> row_counts;
 };
 
 /// Lowers a model onto primitives, for one set of input shapes. An error names the node and the

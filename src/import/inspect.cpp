@@ -15,10 +15,6 @@ struct Census {
   std::map<std::string, std::vector<std::string>> unsupported;
 };
 
-std::string qualified_op(const onnx::Node& node) {
-  return onnx::is_default_domain(node.domain) ? node.op_type : node.domain + "." + node.op_type;
-}
-
 Census take_census(const onnx::Model& model) {
   struct Body {
     const std::vector<onnx::Node>* nodes;
@@ -63,6 +59,7 @@ void require_supported(const onnx::Model& model) {
 Inspection inspect(const Model& model) {
   onnx::Model proto = ModelAccess::proto(model);
   Census census = take_census(proto);
+  hoist_initializers(proto);
   split_merged_initializers(proto);
   const bool has_both = !proto.producer_name.empty() && !proto.producer_version.empty();
   return {.opset = opset_of(proto),

@@ -2,9 +2,13 @@
 
 namespace taut {
 
+std::string qualified_op(const onnx::Node& node) {
+  return onnx::is_default_domain(node.domain) ? node.op_type : node.domain + "." + node.op_type;
+}
+
 const Lowering* find_lowering(std::string_view op, int64_t opset) {
   const Lowering* newest = nullptr;
-  for (const Lowerings family : {activation_ops, arithmetic_ops, indexing_ops, normalization_ops,
+  for (const Lowerings family : {activation_ops, arithmetic_ops, control_flow_ops, indexing_ops, normalization_ops,
                                  reduction_ops, shape_ops, window_ops}) {
     for (const Lowering& row : family) {
       if (row.op != op || row.since_opset > opset) continue;
@@ -15,10 +19,8 @@ const Lowering* find_lowering(std::string_view op, int64_t opset) {
 }
 
 Definition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset) {
+  if (const Lowering* lowering = find_lowering(qualified_op(node), opset)) return {lowering};
   const bool is_standard = onnx::is_default_domain(node.domain);
-  if (is_standard) {
-    if (const Lowering* lowering = find_lowering(node.op_type, opset)) return {lowering};
-  }
   for (const onnx::Function& function : model.functions) {
     const bool in_domain =
         is_standard ? onnx::is_default_domain(function.domain) : function.domain == node.domain;

@@ -13,6 +13,7 @@
 namespace taut {
 
 struct Lowering {
+  /// Outside the default domain, "domain.Op".
   std::string_view op;
   /// The row holds from this opset until that of the op's next row.
   int64_t since_opset = 1;
@@ -27,13 +28,17 @@ using Lowerings = std::span<const Lowering>;
 
 extern const Lowerings activation_ops;
 extern const Lowerings arithmetic_ops;
+extern const Lowerings control_flow_ops;
 extern const Lowerings indexing_ops;
 extern const Lowerings normalization_ops;
 extern const Lowerings reduction_ops;
 extern const Lowerings shape_ops;
 extern const Lowerings window_ops;
 
-/// The row for an op of the default domain, or null.
+/// The op as Lowering spells it.
+std::string qualified_op(const onnx::Node& node);
+
+/// The row for an op, or null.
 const Lowering* find_lowering(std::string_view op, int64_t opset);
 
 /// How deep calls of functions may nest, since each level takes some of the stack.

@@ -21,6 +21,8 @@ template <>
 constexpr std::string_view kind_name<std::vector<float>> = "a list of floats";
 template <>
 constexpr std::string_view kind_name<onnx::Initializer> = "a tensor";
+template <>
+constexpr std::string_view kind_name<onnx::Graph> = "a graph";
 
 std::string_view kind_of(const onnx::Attribute& attribute) {
   return std::visit([]<class T>(const T&) { return kind_name<T>; }, attribute.value);
@@ -28,10 +30,10 @@ std::string_view kind_of(const onnx::Attribute& attribute) {
 
 }  // namespace
 
-OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, ImportContext& context)
+OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope)
     : proto_(proto),
       inputs_(inputs),
-      context_(context),
+      scope_(scope),
       attributes_read_(proto.attributes.size()) {}
 
 bool OnnxNode::is_training(bool as_exported) const {
@@ -64,9 +66,14 @@ Value OnnxNode::optional_scalar(size_t index) const {
 }
 
 Values OnnxNode::inputs() const {
-  Values all = {input(0)};
-  while (all.size() < inputs_.size()) all.push_back(input(all.size()));
-  return all;
+  input(0);
+  return inputs_from(0);
+}
+
+Values OnnxNode::inputs_from(size_t first) const {
+  Values values;
+  for (size_t i = first; i < inputs_.size(); ++i) values.push_back(input(i));
+  return values;
 }
 
 Ints OnnxNode::ints(size_t index) const {
@@ -112,6 +119,7 @@ template const std::string* OnnxNode::find_attribute(std::string_view) const;
 template const Ints* OnnxNode::find_attribute(std::string_view) const;
 template const std::vector<float>* OnnxNode::find_attribute(std::string_view) const;
 template const onnx::Initializer* OnnxNode::find_attribute(std::string_view) const;
+template const onnx::Graph* OnnxNode::find_attribute(std::string_view) const;
 
 bool OnnxNode::attribute(std::string_view name, bool fallback) const {
   return attribute(name, static_cast<int>(fallback)) != 0;

@@ -7,30 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/onnx.hpp"
-#include "ir/evaluate.hpp"
-#include "ir/graph.hpp"
-#include "taut/trainer.hpp"
+#include "import/scope.hpp"
 
 namespace taut {
-
-/// A batch's share in a running statistic, which becomes
-/// momentum * statistic + (1 - momentum) * observed.
-struct Observation {
-  Value statistic;
-  Value observed;
-  double momentum = 0;
-};
-
-/// What the nodes of one graph or function body share.
-struct ImportContext {
-  Graph& graph;
-  Evaluator evaluate;
-  int64_t opset = 0;
-  Mode mode = Mode::as_exported;
-  /// In the order in which they take effect.
-  std::vector<Observation> observations;
-};
 
 /// What a lowering requires of an input.
 struct Expected {
@@ -43,13 +22,15 @@ struct Expected {
 class OnnxNode {
  public:
   /// `inputs` are null where the node leaves one out.
-  OnnxNode(const onnx::Node& proto, const Values& inputs, ImportContext& context);
+  OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope);
 
-  Graph& graph() const { return context_.graph; }
-  int64_t opset() const { return context_.opset; }
+  const Scope& scope() const { return scope_; }
+  Body& body() const { return scope_.body(); }
+  Graph& graph() const { return body().graph; }
+  int64_t opset() const { return body().opset; }
   /// Whether to run in training mode, given what the node itself says.
   bool is_training(bool as_exported) const;
-  Mode mode() const { return context_.mode; }
+  Mode mode() const { return body().options.mode; }
 
   Value input(size_t index, const Expected& expected = {}) const;
   /// Null if it is left out.
@@ -59,17 +40,19 @@ class OnnxNode {
   Value scalar(size_t index) const;
   /// The inputs of a variadic op: at least one.
   Values inputs() const;
+  /// Any number, also none.
+  Values inputs_from(size_t first) const;
 
   /// Computes `value` now. The graph is then right only for the inputs that this had to read, so
   /// ask only for what decides a shape or stands for an attribute.
-  Tensor evaluate(Value value) const { return context_.evaluate(value); }
+  Tensor evaluate(Value value) const { return body().evaluate(value); }
   /// The same for an input that lists integers.
   Ints ints(size_t index) const;
   /// A list that was the attribute `name` until it became input `index` in `since_opset`.
   std::optional<Ints> find_list(std::string_view name, size_t index, int64_t since_opset) const;
   Ints list(std::string_view name, size_t index, int64_t since_opset) const;
 
-  /// T is int64_t, float, std::string, Ints, std::vector<float> or onnx::Initializer.
+  /// T is int64_t, float, std::string, Ints, std::vector<float>, onnx::Initializer or onnx::Graph.
   template <class T>
   const T* find_attribute(std::string_view name) const;
   template <class T>
@@ -94,7 +77,7 @@ class OnnxNode {
   bool wants_output(size_t index) const;
 
   void observe(const Observation& observation) const {
-    context_.observations.push_back(observation);
+    body().observations.push_back(observation);
   }
 
   /// Throws if the node has an input or an attribute that was not asked for.
@@ -105,7 +88,7 @@ class OnnxNode {
 
   const onnx::Node& proto_;
   const Values& inputs_;
-  ImportContext& context_;
+  const Scope& scope_;
   mutable size_t inputs_read_ = 0;
   mutable std::vector<bool> attributes_read_;
 };

@@ -12,6 +12,10 @@ namespace taut {
 /// happen to be equal, as many are in a fresh model. An Identity that is a model output stays.
 void split_merged_initializers(onnx::Model& model);
 
+/// Moves the floating-point arrays that branches and loop bodies hold as initializers into the main
+/// graph, where they can be trained. One whose name is used elsewhere becomes "graph/name".
+void hoist_initializers(onnx::Model& model);
+
 /// Decides, with a reason, whether each initializer of the main graph is a parameter, a running
 /// statistic or a constant. In the file's order.
 std::vector<InitializerInfo> classify_initializers(const onnx::Model& model);

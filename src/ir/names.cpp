@@ -21,6 +21,8 @@ std::string gradient_name(std::string_view name) {
   return name.empty() ? "" : prefixed(prefix::gradient, name);
 }
 
+namespace experimental {
+
 std::string backward_graph_name(std::string_view forward) {
   return forward.empty() ? "" : fmt::format("{}_bwd", forward);
 }
@@ -43,4 +45,5 @@ std::string GradientScopes::clone_to_forward(std::string_view name) const {
   return scoped(forward, within(backward, name));
 }
 
+}  // namespace experimental
 }  // namespace taut

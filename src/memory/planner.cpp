@@ -36,6 +36,7 @@ class GraphPlanner {
       note_uses(begin, end);
     }
     GraphLayout& out = layout_.graphs[index_];
+    out.deaths.resize(items.size());
     const std::vector<Address> places = index_ == 0 ? place_main(out) : place_callee(out);
 
     out.addresses.assign(places.begin(), places.begin() + std::ssize(graph_.tensors));
@@ -135,6 +136,10 @@ class GraphPlanner {
     const Packing packing = pack(select(members));
     for (size_t i = 0; i < members.size(); ++i) {
       places[members[i]] = {static_cast<int>(out.areas.size()), packing.offsets[i]};
+      const Block& block = blocks_[members[i]];
+      if (0 <= block.last && block.last < std::ssize(out.deaths)) {
+        out.deaths[block.last].emplace_back(places[members[i]], block.bytes);
+      }
     }
     area.bytes = packing.bytes;
     out.areas.push_back(area);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "memory/module.hpp"
@@ -39,6 +40,8 @@ struct GraphLayout {
   std::vector<Address> addresses;
   /// By op, one for each callee.
   std::vector<std::vector<Frame>> frames;
+  /// By item: the addresses, and how many bytes at each, that nothing needs after it.
+  std::vector<std::vector<std::pair<Address, int64_t>>> deaths;
 };
 
 struct Layout {

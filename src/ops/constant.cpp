@@ -20,6 +20,12 @@ Value full(Graph& graph, const TensorType& type, double number) {
 
 Value full_like(Value x, double number) { return full(x.graph(), x.type(), number); }
 
+Value index_constant(Graph& graph, int64_t number) {
+  return constant(graph, Tensor({}, Ints{number}));
+}
+
+Value true_constant(Graph& graph) { return full(graph, {DType::boolean, {}}, 1); }
+
 Value uniform_source(Value x) {
   if (x.defined_by<Broadcast>()) x = x.operand(0);
   return x.defined_by<Constant>() && x.size() == 1 ? x : Value();

@@ -19,6 +19,9 @@ Value constant(Graph& graph, Tensor value);
 /// One number everywhere. It takes no memory, being a broadcast scalar.
 Value full(Graph& graph, const TensorType& type, double number);
 Value full_like(Value x, double number);
+/// An i64 scalar.
+Value index_constant(Graph& graph, int64_t number);
+Value true_constant(Graph& graph);
 
 /// The scalar constant that `x` is, or is a broadcast of; null if there is none.
 Value uniform_source(Value x);

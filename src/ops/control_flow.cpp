@@ -58,7 +58,7 @@ void Loop::evaluate(const Evaluation& op) const {
 }
 
 void require_trip_allowed(int64_t iteration, int64_t max_trips) {
-  require<InputError>(max_trips < 0 || iteration < max_trips,
+  require<TripLimitError>(max_trips < 0 || iteration < max_trips,
                       "a loop has not ended after {} trips, which is all that there is room for\n  "
                       "hint: raise max_trips.",
                       max_trips);

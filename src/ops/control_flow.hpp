@@ -31,13 +31,18 @@ struct Loop {
   static constexpr std::string_view name = "loop";
   Region body;
   /// The most trips that there is room for, or -1 if nothing needs a limit. A loop that would go
-  /// on past it is refused with an InputError.
+  /// on past it is refused with a TripLimitError.
   int64_t max_trips = -1;
 
   Fields fields() { return {{"max_trips", &max_trips}, {"body", &body}}; }
   Types infer(const Types& operands) const;
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
+};
+
+class TripLimitError : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 /// Throws if a loop with this limit may not start trip number `iteration`, counted from 0.

@@ -164,7 +164,7 @@ Tape record_trips(const Backward& op, const Split& split, int64_t max_trips) {
   const size_t carried = op.outputs().size(), first_captured = first_carried + carried;
   const Values& models = split.forward->inputs();
 
-  Values blank = {full(graph, {DType::i64, {}}, 0)};
+  Values blank = {index_constant(graph, 0)};
   std::vector<size_t> stacked;
   for (size_t i = 0; i < split.sources.size(); ++i) {
     if (!is_stacked(split.sources[i], first_captured)) continue;
@@ -209,7 +209,7 @@ Values replay_trips(const Backward& op, const Split& split, const Tape& tape,
   };
 
   const Value trips_undone = pass_in(tape.trips_made);
-  const Value go_on = pass_in(full(graph, {DType::boolean, {}}, 1));
+  const Value go_on = pass_in(true_constant(graph));
   Gradients so_far(op.inputs().size());
   for (const size_t i : targets) {
     const Value seed = i < first_captured ? op.output_gradient(i - first_carried) : Value();

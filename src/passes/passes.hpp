@@ -27,6 +27,10 @@ void merge_duplicates(Graph& graph);
 /// Replaces each Call by its body, to any depth.
 void inline_calls(Graph& graph);
 
+/// Makes the calls of equal graphs call one graph, at any depth, so that it is differentiated and
+/// compiled once.
+void share_equal_callees(Graph& graph);
+
 /// Removes the markers, which mean nothing once gradients have been taken.
 void remove_markers(Graph& graph);
 

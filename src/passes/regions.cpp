@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
@@ -91,7 +92,35 @@ class ConstantSinker {
   std::unordered_map<Region, std::list<std::pair<Bindings, Region>>> done_;
 };
 
+class CalleeSharer {
+ public:
+  void visit(const Graph& graph) {
+    for (const auto& node : graph.nodes()) {
+      if (!runs_subgraphs(node->op)) continue;
+      node->op = node->op.with_regions([&](const Region& region) {
+        Region& result = done_[region];
+        if (!result) {
+          Graph copy = editable_copy(*region);
+          visit(copy);
+          result = std::make_shared<const Graph>(std::move(copy));
+        }
+        return result;
+      });
+      if (node->op.as<Call>()) node->op = *calls_.insert(node->op).first;
+    }
+  }
+
+ private:
+  struct Hash {
+    size_t operator()(const Op& op) const { return op.hash(); }
+  };
+  std::unordered_set<Op, Hash> calls_;
+  std::unordered_map<Region, Region> done_;
+};
+
 }  // namespace
+
+void share_equal_callees(Graph& graph) { CalleeSharer().visit(graph); }
 
 void run_everywhere(Graph& graph, const std::function<void(Graph&)>& pass) {
   std::unordered_map<Region, Region> done;

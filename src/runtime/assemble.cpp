@@ -2,71 +2,75 @@
 
 #include <algorithm>
 
-#include "memory/check.hpp"
-#include "memory/planner.hpp"
+#include "memory/dead_ops.hpp"
+#include "memory/plan.hpp"
+#include "runtime/emit.hpp"
 #include "runtime/lower.hpp"
 
 namespace taut {
 namespace {
 
-Plan summarize(const Lowered& lowered, const memory::Solution& solution, int64_t constant_bytes) {
-  Plan plan = {.constant_bytes = constant_bytes,
-               .arena_bytes = solution.arena_bytes,
-               .lower_bound_bytes = solution.lower_bound_bytes,
-               .steps = std::ssize(lowered.calls)};
-  for (const Program::State& state : lowered.state) {
-    (state.role == Role::weight ? plan.weight_bytes : plan.state_bytes) += state.type.byte_size();
+/// Fills in what the plan says about kernels.
+void count_work(const memory::Module& module, const KernelTable& kernels, Plan& plan) {
+  const std::vector<int> order = callees_first(module);
+  std::vector<int64_t> runs(module.graphs.size());
+  runs[0] = 1;
+  for (auto graph = order.rbegin(); graph != order.rend(); ++graph) {
+    for (const memory::Operation& op : module.graphs[*graph].ops) {
+      for (const int callee : op.callees) runs[callee] += runs[*graph];
+      if (!op.callees.empty()) continue;
+      const auto& [kernel, bytes] = kernels.entry(kernels.invocation(op.code).kernel);
+      ++plan.kernels;
+      plan.steps += runs[*graph];
+      plan.flops += runs[*graph] * kernel->flops;
+      if (!kernel->is_reference) continue;
+      plan.reference_steps += runs[*graph];
+      plan.largest_reference_bytes = std::max(plan.largest_reference_bytes, bytes);
+    }
+  }
+}
+
+Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const KernelTable& kernels,
+               const std::vector<Program::State>& state) {
+  Plan plan = {.constant_bytes = kernels.constant_bytes(),
+               .arena_bytes = planned->layout.arena_bytes(),
+               .lower_bound_bytes = planned->layout.lower_bound_bytes};
+  for (const Program::State& each : state) {
+    (each.role == Role::weight ? plan.weight_bytes : plan.state_bytes) += each.type.byte_size();
   }
   plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes;
-  for (const Lowered::Call& call : lowered.calls) {
-    plan.flops += call.kernel.flops;
-    if (!call.kernel.is_reference) continue;
-    ++plan.reference_steps;
-    plan.largest_reference_bytes =
-        std::max(plan.largest_reference_bytes, call.largest_tensor_bytes);
-  }
+  count_work(planned->module, kernels, plan);
+  plan.internals = std::move(planned);
   return plan;
 }
 
 }  // namespace
 
-Program assemble(const Graph& graph, Backend& backend) {
-  Lowered lowered = lower(graph, backend);
-  const memory::Solution solution = memory::solve(lowered.problem);
-  memory::check(lowered.problem, solution);
+Program assemble(const Graph& graph, Backend& backend,
+                 const experimental::CompilerOptions& options) {
+  KernelTable kernels(backend, options.outline);
+  Lowered lowered = lower(graph, kernels);
+  memory::remove_dead_ops(lowered.module);
+  const auto planned =
+      std::make_shared<memory::PlannedModule>(memory::plan(std::move(lowered.module), options));
 
-  Ints constant_offsets = {0};
-  for (const Tensor& constant : lowered.constants) {
-    constant_offsets.push_back(constant_offsets.back() +
-                               round_up(constant.byte_size(), memory::alignment));
+  Program program = {.constants = kernels.upload_constants()};
+  for (const Value input : graph.inputs()) {
+    const Role role = input.defined_by<Input>()->role;
+    role == Role::data ? program.inputs.push_back({input.name(), input.type()})
+                       : program.state.push_back({input.name(), input.type(), role});
   }
-  Program program = {.state = lowered.state,
-                     .constants = backend.allocate(constant_offsets.back()),
-                     .plan = summarize(lowered, solution, constant_offsets.back())};
-  for (size_t i = 0; i < lowered.constants.size(); ++i) {
-    backend.upload(lowered.constants[i].data(), program.constants.get() + constant_offsets[i],
-                   lowered.constants[i].byte_size());
-  }
+  const std::vector<Location> at = emit_blocks(*planned, kernels, lowered.trip_limits, program);
 
-  const auto locate = [&](const Place& place) {
-    const Ints& starts = place.memory == Location::arena ? solution.offsets : constant_offsets;
-    const int64_t start = place.index < 0 ? 0 : starts[place.index];
-    return Location{place.memory, start + place.view.offset * size_of(place.dtype)};
-  };
-  for (const auto& [input, place] : lowered.inputs) {
-    program.inputs.push_back({input.name(), input.type(), locate(place)});
-  }
-  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+  const memory::Procedure& main = planned->module.graphs[0];
+  for (size_t i = 0; i < main.inputs.size(); ++i) program.inputs[i].location = at[main.inputs[i]];
+  for (size_t i = 0; i < main.outputs.size(); ++i) {
     const auto& [name, value] = graph.outputs[i];
-    program.outputs.push_back({name, value.type(), locate(lowered.outputs[i])});
+    const Location start = at[main.outputs[i]];
+    program.outputs.push_back(
+        {name, value.type(), {start.slot, start.offset + lowered.output_offsets[i]}});
   }
-  for (const int task : solution.order) {
-    Lowered::Call& call = lowered.calls[task];
-    std::vector<Location> locations;
-    for (const Place& place : call.places) locations.push_back(locate(place));
-    program.steps.push_back({std::move(call.kernel.run), std::move(locations),
-                             call.kernel.operand_strides.size(), call.op, call.origin});
-  }
+  program.plan = summarize(planned, kernels, program.state);
   return program;
 }
 

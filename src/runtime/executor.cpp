@@ -29,29 +29,25 @@ void Executor::write_state(const std::string& name, const Tensor& value) {
 }
 
 void Executor::prepare_arena(int64_t bytes) {
-  if (bytes > arena_bytes_) {
-    // The old one goes first, so that the two never exist together.
-    arena_.reset();
-    arena_bytes_ = -1;
-    arena_ = backend_.allocate(bytes);
-    arena_bytes_ = bytes;
-  }
-  if (poison_arena) backend_.upload(std::string(bytes, '\xff').data(), arena_.get(), bytes);
+  if (bytes <= arena_bytes_) return;
+  // The old one goes first, so that the two never exist together.
+  arena_.reset();
+  arena_bytes_ = -1;
+  arena_ = backend_.allocate(bytes);
+  arena_bytes_ = bytes;
 }
 
 std::vector<Tensor> Executor::run(const Program& program, const Binding& binding,
                                   const std::vector<Tensor>& inputs) {
   prepare_arena(program.plan.arena_bytes);
-  memories_ = {arena_.get(), program.constants.get()};
-  memories_.insert(memories_.end(), binding.begin(), binding.end());
-  const auto address = [&](Location at) { return memories_[at.memory] + at.offset; };
+  interpreter_.start(program, arena_.get(), binding, poison_arena);
 
   ensure(inputs.size() == program.inputs.size(), "a program got the wrong number of inputs");
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Program::Port& port = program.inputs[i];
     ensure(inputs[i].dtype() == port.type.dtype && inputs[i].shape() == port.type.shape,
            "the input \"{}\" is not {}", port.name, port.type);
-    backend_.upload(inputs[i].data(), address(port.location), inputs[i].byte_size());
+    backend_.upload(inputs[i].data(), interpreter_.address(port.location), inputs[i].byte_size());
   }
   // Before the steps, so that nothing can fail once state has been written.
   std::vector<Tensor> outputs;
@@ -60,16 +56,9 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     outputs.emplace_back(port.type.dtype, port.type.shape);
   }
 
-  backend_.execute([&] {
-    for (const Program::Step& step : program.steps) {
-      addresses_.clear();
-      for (const Location location : step.locations) addresses_.push_back(address(location));
-      step.run({addresses_.data(), addresses_.data() + step.operand_count, addresses_.back()});
-    }
-  });
-
+  interpreter_.run();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    backend_.download(address(program.outputs[i].location), outputs[i].mutable_data(),
+    backend_.download(interpreter_.address(program.outputs[i].location), outputs[i].mutable_data(),
                       outputs[i].byte_size());
   }
   return outputs;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "runtime/interpreter.hpp"
 #include "runtime/program.hpp"
 
 namespace taut {
@@ -13,7 +14,7 @@ namespace taut {
 /// Owns the memory that programs share: the state, by name, and one arena.
 class Executor {
  public:
-  explicit Executor(Backend& backend) : backend_(backend) {}
+  explicit Executor(Backend& backend) : backend_(backend), interpreter_(backend) {}
 
   /// A program's state, found once so that a run looks up no name.
   using Binding = std::vector<std::byte*>;
@@ -31,7 +32,8 @@ class Executor {
   /// Creates the state if need be; otherwise it must have this type.
   void write_state(const std::string& name, const Tensor& value);
 
-  /// Fills the arena with NaN bytes before each run, so that reading stale memory shows.
+  /// Fills the arena with NaN bytes before each run, and each tensor as soon as it is dead, so that
+  /// a wrong lifetime shows.
   bool poison_arena = false;
 
  private:
@@ -47,8 +49,7 @@ class Executor {
   std::unordered_map<std::string, State> state_;
   DeviceMemory arena_;
   int64_t arena_bytes_ = -1;
-  /// Kept between runs, so that a step allocates nothing.
-  std::vector<std::byte*> memories_, addresses_;
+  Interpreter interpreter_;
 };
 
 }  // namespace taut

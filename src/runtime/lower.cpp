@@ -2,151 +2,197 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/search.hpp"
 #include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
+#include "ops/regions.hpp"
 #include "ops/shape.hpp"
+#include "runtime/tasks.hpp"
 
 namespace taut {
 namespace {
 
-bool same_storage(const Place& a, const Place& b) {
-  return a.memory == b.memory && a.index == b.index;
-}
+using Kind = memory::Operation::Kind;
+
+/// What the graphs of one module share while they are lowered.
+struct Context {
+  KernelTable& kernels;
+  Lowered out;
+  std::map<std::pair<const Graph*, Kind>, int> graph_numbers;
+};
+
+std::string reason_for(const Node& node) { return node.origin ? " for " + *node.origin : ""; }
 
 class Lowerer {
  public:
-  Lowerer(const Graph& graph, Backend& backend)
-      : graph_(graph), backend_(backend), uses_(use_counts(graph)) {}
+  Lowerer(const Graph& graph, Context& context)
+      : graph_(graph), context_(context), tasks_(context.kernels), uses_(use_counts(graph)) {}
 
-  Lowered lower() && {
-    for (const Value input : graph_.inputs()) place_input(input);
-    for (const auto& [state, value] : graph_.updates) {
-      state_replaced_by_[value] = state;
-      state_use_[places_.at(state).memory];
+  memory::Procedure lower_main() && {
+    lower_nodes();
+    for (const Output& output : graph_.outputs) {
+      Place place = places_.at(output.value);
+      if (!is_row_major(output.value.shape(), place.view.strides) ||
+          place.kind == Place::Kind::constant || tasks_.is_updated_state(place)) {
+        place = copy(output.value);
+      }
+      add_output(place);
+      context_.out.output_offsets.push_back(place.byte_offset());
     }
-    for (const auto& node : graph_.nodes()) {
-      if (!node->op.as<Input>()) lower_node(*node);
-    }
-    for (const Output& output : graph_.outputs) keep_output(output.value);
     for (const Update& update : graph_.updates) finish_update(update);
-    order_state_writes();
-    return std::move(out_);
+    for (const Value gate : graph_.gates) tasks_.add_gate(places_.at(gate));
+    tasks_.settle();
+    return tasks_.finish("main", inputs_, outputs_);
+  }
+
+  memory::Procedure lower_region(Kind user, std::string name) && {
+    lower_nodes();
+    for (const Output& output : graph_.outputs) add_output(whole(output.value));
+    // Only a loop's carried values belong to its body, which may overwrite them.
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (user != Kind::loop || i == 0 || i > outputs_.size()) tasks_.keep(inputs_[i]);
+    }
+    tasks_.settle();
+    if (user == Kind::loop) separate_carried_values();
+    return tasks_.finish(std::move(name), inputs_, outputs_);
   }
 
  private:
-  /// The tasks that touch one piece of state that is updated.
-  struct StateUse {
-    std::vector<int> readers;
-    int writer = -1;
-  };
-
-  Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name) {
-    Place place = {Location::arena, -1, type.dtype, {0, strides}};
-    if (type.size() == 0) return place;
-    place.index = static_cast<int>(out_.problem.buffers.size());
-    out_.problem.buffers.push_back({type.byte_size(), false, name});
-    return place;
-  }
-
-  static bool is_buffer(const Place& place) {
-    return place.memory == Location::arena && place.index >= 0;
-  }
-  bool is_updated_state(const Place& place) const { return state_use_.contains(place.memory); }
-
-  void place_input(Value input) {
-    const Role role = input.defined_by<Input>()->role;
-    const Ints strides = row_major_strides(input.shape());
-    if (role == Role::data) {
-      places_[input] = new_buffer(input.type(), strides, input.name());
-      out_.inputs.emplace_back(input, places_[input]);
-    } else {
-      const int memory = Location::first_state + static_cast<int>(out_.state.size());
-      places_[input] = {memory, -1, input.dtype(), {0, strides}};
-      out_.state.push_back({input.name(), input.type(), role});
+  void lower_nodes() {
+    std::unordered_set<Value> updated;
+    for (const auto& [state, value] : graph_.updates) {
+      state_replaced_by_[value] = state;
+      updated.insert(state);
+    }
+    for (const Value input : graph_.inputs()) {
+      if (input.defined_by<Input>()->role == Role::data) {
+        inputs_.push_back(places_[input] = new_buffer(input));
+      } else {
+        places_[input] = tasks_.new_state(input.type(), input.name(), updated.contains(input));
+      }
+    }
+    for (const auto& node : graph_.nodes()) {
+      if (!node->op.as<Input>()) lower_node(*node);
     }
   }
 
   void lower_node(Node& node) {
     const auto is_empty = [](const TensorType& type) { return type.size() == 0; };
     if (std::all_of(node.types.begin(), node.types.end(), is_empty)) {
-      for (const Value y : node.results()) {
-        places_[y] = new_buffer(y.type(), row_major_strides(y.shape()), y.name());
-      }
+      for (const Value y : node.results()) places_[y] = new_buffer(y);
     } else if (const auto* constant = node.op.as<Constant>()) {
       const Tensor& value = constant->value;
-      places_[node.result()] = {Location::constants,
-                                static_cast<int>(out_.constants.size()),
-                                value.dtype(),
-                                {0, row_major_strides(value.shape())}};
-      out_.constants.push_back(value);
+      places_[node.result()] = {Place::Kind::constant, context_.kernels.add_constant(value),
+                                value.dtype(), {0, row_major_strides(value.shape())}};
     } else if (is_view(node.op)) {
       lower_view(node);
+    } else if (node.op.as<Call>() || node.op.as<If>() || node.op.as<Loop>()) {
+      lower_site(node);
     } else {
       lower_kernel(node);
     }
   }
 
   void lower_view(Node& node) {
-    const Value x = node.operands[0];
+    const Value x = node.operands[0], y = node.result();
     Place place = places_.at(x);
     if (const std::optional<View> view = view_through(node.op, x.shape(), place.view)) {
       place.view = *view;
     } else {
-      place = copy(x, row_major_strides(x.shape()));
-      place.view.strides = row_major_strides(node.result().shape());
+      place = copy(x);
+      place.view.strides = row_major_strides(y.shape());
     }
-    places_[node.result()] = place;
+    tasks_.add_name(places_[y] = place, y.name());
+  }
+
+  int number_of(const Graph& region, Kind user) {
+    std::vector<memory::Procedure>& graphs = context_.out.module.graphs;
+    const auto [known, is_new] =
+        context_.graph_numbers.emplace(std::pair(&region, user), graphs.size());
+    const int number = known->second;
+    if (!is_new) return number;
+    graphs.emplace_back();
+    const std::string name = region.name.empty() ? fmt::format("graph{}", number) : region.name;
+    memory::Procedure procedure = Lowerer(region, context_).lower_region(user, name);
+    graphs[number] = std::move(procedure);
+    return number;
+  }
+
+  void lower_site(Node& node) {
+    const Loop* loop = node.op.as<Loop>();
+    Tasks::Task task = {{.kind = loop ? Kind::loop : node.op.as<If>() ? Kind::branch : Kind::call,
+                         .name = std::string(node.op.name()) + reason_for(node)}};
+    for (const Region& region : node.op.regions()) {
+      task.op.callees.push_back(number_of(*region, task.op.kind));
+    }
+    for (const Value x : node.operands) task.operands.push_back(whole(x));
+    for (const Value y : node.results()) task.results.push_back(places_[y] = new_buffer(y));
+
+    if (loop) {
+      task.op.code = static_cast<int>(context_.out.trip_limits.size());
+      context_.out.trip_limits.push_back(loop->max_trips);
+      for (size_t i = 0; i < task.results.size(); ++i) {
+        const Place& initial = task.operands[i + 2];
+        const auto is_it = [&](const Place& other) { return other.shares_storage(initial); };
+        if (std::count_if(task.operands.begin(), task.operands.end(), is_it) == 1) {
+          allow_reuse(task, task.results[i], initial);
+        }
+      }
+    }
+    tasks_.add(std::move(task));
   }
 
   void lower_kernel(Node& node) {
     std::vector<Ints> strides;
     for (const Value x : node.operands) strides.push_back(places_.at(x).view.strides);
-    Lowered::Call call = {backend_.kernel_for(node, strides), {}, node.op.name(), node.origin};
-
+    Tasks::Task task = {{.name = std::string(node.op.name()) + reason_for(node)},
+                        context_.kernels.kernel_for(node, strides)};
+    const Kernel& kernel = *context_.kernels.entry(task.kernel).kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];
-      const Ints& needed = call.kernel.operand_strides[i];
-      call.places.push_back(same_strides(x.shape(), strides[i], needed) ? places_.at(x)
-                                                                        : copy(x, needed));
-      call.largest_tensor_bytes = std::max(call.largest_tensor_bytes, x.type().byte_size());
+      const Ints& needed = kernel.operand_strides[i];
+      task.operands.push_back(same_strides(x.shape(), strides[i], needed) ? places_.at(x)
+                                                                          : copy(x, needed));
     }
 
-    const bool into_state = can_write_state(node, call);
-    std::vector<memory::Reuse> reuses;
+    const bool into_state = can_write_state(node, kernel, task.operands);
     for (const Value y : node.results()) {
-      const Place place =
-          into_state ? places_.at(state_replaced_by_.at(y))
-                     : new_buffer(y.type(), call.kernel.result_strides[y.index()], y.name());
-      call.places.push_back(places_[y] = place);
-      call.largest_tensor_bytes = std::max(call.largest_tensor_bytes, y.type().byte_size());
+      places_[y] = into_state
+                       ? places_.at(state_replaced_by_.at(y))
+                       : tasks_.new_buffer(y.type(), kernel.result_strides[y.index()], y.name());
+      task.results.push_back(places_[y]);
     }
-    for (const auto [result, operand] : call.kernel.in_place) {
-      const Place &write = places_.at(node.result(result)), &read = call.places[operand];
-      if (is_buffer(write) && is_buffer(read) && can_overwrite(node, call, result, read) &&
-          out_.problem.buffers[read.index].bytes == node.types[result].byte_size()) {
-        reuses.push_back({write.index, read.index});
+    for (const auto [result, operand] : kernel.in_place) {
+      if (can_overwrite(node, kernel, task.operands, result, task.operands[operand])) {
+        allow_reuse(task, task.results[result], task.operands[operand]);
       }
     }
-    add_task(std::move(call), std::move(reuses));
+    tasks_.add(std::move(task));
+  }
+
+  void allow_reuse(Tasks::Task& task, const Place& write, const Place& read) const {
+    if (write.is_buffer() && read.is_buffer() && tasks_.bytes_of(write) == tasks_.bytes_of(read)) {
+      task.reuses.push_back({static_cast<int>(write.index), static_cast<int>(read.index)});
+    }
   }
 
   /// Whether the kernel may put a result at the start of `storage`. Every operand that lies there
   /// must allow it: x + transpose(x) cannot overwrite x.
-  static bool can_overwrite(const Node& node, const Lowered::Call& call, size_t result,
-                            const Place& storage) {
-    const Kernel& kernel = call.kernel;
+  static bool can_overwrite(const Node& node, const Kernel& kernel,
+                            const std::vector<Place>& operands, size_t result, const Place& storage) {
     const TensorType& type = node.types[result];
-    for (size_t i = 0; i < node.operands.size(); ++i) {
-      const Place& operand = call.places[i];
-      if (!same_storage(operand, storage)) continue;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!operands[i].shares_storage(storage)) continue;
       const auto allows = [&](Kernel::InPlace pair) {
         return pair.result == result && pair.operand == i;
       };
       if (std::none_of(kernel.in_place.begin(), kernel.in_place.end(), allows) ||
-          node.operands[i].type() != type || operand.view.offset != 0 ||
-          !same_strides(type.shape, operand.view.strides, kernel.result_strides[result])) {
+          node.operands[i].type() != type || operands[i].view.offset != 0 ||
+          !same_strides(type.shape, operands[i].view.strides, kernel.result_strides[result])) {
         return false;
       }
     }
@@ -155,105 +201,87 @@ class Lowerer {
 
   /// A node writes state directly if its results have no other use, and it reads no state that
   /// another node replaces. Then no task ever waits for a writer of state, so none can deadlock.
-  bool can_write_state(Node& node, const Lowered::Call& call) const {
+  bool can_write_state(Node& node, const Kernel& kernel, const std::vector<Place>& operands) const {
     if (uses_[node.position] != std::ssize(node.types)) return false;
-    std::vector<int> own;
+    std::set<int64_t> own;
     for (const Value y : node.results()) {
       const auto state = state_replaced_by_.find(y);
       if (state == state_replaced_by_.end() ||
-          !is_row_major(y.shape(), call.kernel.result_strides[y.index()]) ||
-          !can_overwrite(node, call, y.index(), places_.at(state->second))) {
+          !is_row_major(y.shape(), kernel.result_strides[y.index()]) ||
+          !can_overwrite(node, kernel, operands, y.index(), places_.at(state->second))) {
         return false;
       }
-      own.push_back(places_.at(state->second).memory);
+      own.insert(places_.at(state->second).index);
     }
-    return std::none_of(call.places.begin(), call.places.end(), [&](const Place& operand) {
-      return is_updated_state(operand) && std::count(own.begin(), own.end(), operand.memory) == 0;
+    return std::none_of(operands.begin(), operands.end(), [&](const Place& operand) {
+      return tasks_.is_updated_state(operand) && !own.contains(operand.index);
     });
   }
 
-  void add_task(Lowered::Call call, std::vector<memory::Reuse> reuses = {}) {
-    const int index = static_cast<int>(out_.calls.size());
-    call.places.push_back(new_buffer({DType::u8, {call.kernel.scratch_bytes}}, {1}, "scratch"));
-    memory::Task task = {.reuses = std::move(reuses)};
-    for (size_t i = 0; i < call.places.size(); ++i) {
-      const Place& place = call.places[i];
-      const bool is_operand = i < call.kernel.operand_strides.size();
-      if (is_buffer(place)) {
-        (is_operand ? task.reads : task.writes).push_back(place.index);
-        if (!is_operand) writer_of_[place.index] = index;
-      } else if (is_updated_state(place) && is_operand) {
-        state_use_[place.memory].readers.push_back(index);
-      } else if (is_updated_state(place)) {
-        state_use_[place.memory].writer = index;
-      }
-    }
-    out_.problem.tasks.push_back(std::move(task));
-    out_.calls.push_back(std::move(call));
-  }
-
-  void copy_between(Value x, const Place& from, const Place& to) {
-    if (x.size() == 0) return;
-    add_task({backend_.copy_kernel(x.type(), from.view.strides, to.view.strides),
-              {from, to},
-              "copy",
-              x.node().origin});
+  Place new_buffer(Value x) {
+    return tasks_.new_buffer(x.type(), row_major_strides(x.shape()), x.name());
   }
 
   Place copy(Value x, const Ints& strides) {
-    Place to = new_buffer(x.type(), strides, x.name());
-    copy_between(x, places_.at(x), to);
+    Place to = tasks_.new_buffer(x.type(), strides, x.name());
+    tasks_.add_copy(x.type(), places_.at(x), to, reason_for(x.node()));
     return to;
   }
+  Place copy(Value x) { return copy(x, row_major_strides(x.shape())); }
 
-  void keep_output(Value x) {
-    Place place = places_.at(x);
-    if (!is_row_major(x.shape(), place.view.strides) || is_updated_state(place)) {
-      place = copy(x, row_major_strides(x.shape()));
-    }
-    if (is_buffer(place)) out_.problem.buffers[place.index].is_output = true;
-    out_.outputs.push_back(place);
+  /// x as a row-major tensor of its own, rather than a view of a part of one.
+  Place whole(Value x) {
+    const Place& place = places_.at(x);
+    const bool is_whole = place.kind != Place::Kind::constant &&
+                          tasks_.bytes_of(place) == x.type().byte_size() &&
+                          is_row_major(x.shape(), place.view.strides);
+    return is_whole ? place : copy(x);
+  }
+
+  void add_output(const Place& place) {
+    tasks_.keep(place);
+    outputs_.push_back(place);
   }
 
   void finish_update(const Update& update) {
     const Place state = places_.at(update.state);
-    if (state_use_.at(state.memory).writer >= 0 || update.value == update.state) return;
+    if (tasks_.is_written(state) || update.value == update.state) return;
     Place source = places_.at(update.value);
-    if (is_updated_state(source)) source = copy(update.value, state.view.strides);
-    copy_between(update.value, source, state);
+    if (tasks_.is_updated_state(source)) source = copy(update.value);
+    tasks_.add_copy(update.value.type(), source, state, reason_for(update.value.node()));
   }
 
-  void order_state_writes() {
-    std::vector<int> gates;
-    for (const Value gate : graph_.gates) {
-      const Place& place = places_.at(gate);
-      if (is_buffer(place) && writer_of_.contains(place.index)) {
-        gates.push_back(writer_of_.at(place.index));
-      }
-    }
-    for (const auto& [memory, use] : state_use_) {
-      if (use.writer < 0) continue;
-      std::vector<int>& after = out_.problem.tasks[use.writer].after;
-      after.insert(after.end(), gates.begin(), gates.end());
-      after.insert(after.end(), use.readers.begin(), use.readers.end());
-      std::erase(after, use.writer);
+  /// Makes each output of a loop's body the input that it replaces, or a tensor of its own.
+  void separate_carried_values() {
+    std::set<int> taken;
+    for (const Place& input : inputs_) taken.insert(tasks_.tensor_of(input));
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const int tensor = tasks_.tensor_of(outputs_[i]);
+      if (tensor == tasks_.tensor_of(inputs_[i + 1]) || taken.insert(tensor).second) continue;
+      const Value carried = graph_.outputs[i].value;
+      const Place own = new_buffer(carried);
+      tasks_.add_copy(carried.type(), outputs_[i], own, " of a carried value");
+      outputs_[i] = own;
     }
   }
 
   const Graph& graph_;
-  Backend& backend_;
+  Context& context_;
+  Tasks tasks_;
   std::vector<int> uses_;
-  Lowered out_;
   std::unordered_map<Value, Place> places_;
   std::unordered_map<Value, Value> state_replaced_by_;
-  /// By memory.
-  std::map<int, StateUse> state_use_;
-  /// The task that writes each buffer.
-  std::unordered_map<int, int> writer_of_;
+  std::vector<Place> inputs_, outputs_;
 };
 
 }  // namespace
 
-Lowered lower(const Graph& graph, Backend& backend) { return Lowerer(graph, backend).lower(); }
+Lowered lower(const Graph& graph, KernelTable& kernels) {
+  Context context = {kernels};
+  context.out.module.graphs.emplace_back();
+  memory::Procedure main = Lowerer(graph, context).lower_main();
+  context.out.module.graphs[0] = std::move(main);
+  return std::move(context.out);
+}
 
 }  // namespace taut

@@ -1,51 +1,28 @@
 #pragma once
 
-#include <string>
-#include <utility>
+#include <cstdint>
 #include <vector>
 
-#include "backend/backend.hpp"
-#include "backend/layout.hpp"
-#include "memory/problem.hpp"
-#include "runtime/program.hpp"
+#include "ir/graph.hpp"
+#include "memory/module.hpp"
+#include "runtime/kernel_table.hpp"
 
 namespace taut {
 
-/// Where a value lies before the arena is packed.
-struct Place {
-  /// As in Location.
-  int memory = Location::arena;
-  /// In the arena, a buffer of the problem, or -1 for an empty tensor. Among the constants, an
-  /// index into Lowered::constants.
-  int index = -1;
-  DType dtype = DType::f32;
-  View view;
-};
-
-/// A graph as kernel calls on buffers. Views have become strides, and copies stand wherever a
-/// kernel cannot follow them.
+/// A graph and its regions as ordered kernel calls on tensors. Views have become strides, and
+/// copies stand wherever a kernel cannot follow them. What crosses into or out of a graph is
+/// row-major.
 struct Lowered {
-  struct Call {
-    Kernel kernel;
-    /// The operands, then the results, then the scratch.
-    std::vector<Place> places;
-    std::string_view op;
-    Origin origin;
-    int64_t largest_tensor_bytes = 0;
-  };
-
-  memory::Problem problem;
-  /// One for each task of the problem.
-  std::vector<Call> calls;
-  std::vector<Tensor> constants;
-  std::vector<Program::State> state;
-  /// Row-major. The inputs are the graph's data inputs.
-  std::vector<std::pair<Value, Place>> inputs;
-  std::vector<Place> outputs;
+  /// The main graph's inputs are the data inputs, and its external tensors the state, both in the
+  /// IR's order. The code of a kernel is the KernelTable's; that of a loop indexes `trip_limits`.
+  memory::Module module;
+  std::vector<int64_t> trip_limits;
+  /// For each output of the main graph, how far into its tensor it starts.
+  std::vector<int64_t> output_offsets;
 };
 
-/// Chooses kernels and layouts. State is row-major and is written in place, by tasks that wait for
-/// the gates and for every other reader of that state.
-Lowered lower(const Graph& graph, Backend& backend);
+/// Chooses kernels, layouts and the order. State is written in place, by ops that come after the
+/// gates and after every other reader of that state.
+Lowered lower(const Graph& graph, KernelTable& kernels);
 
 }  // namespace taut

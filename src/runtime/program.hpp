@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "backend/backend.hpp"
@@ -9,16 +11,80 @@
 
 namespace taut {
 
-/// A byte offset into one of the memories that a program uses.
+/// A byte offset from the address that a slot holds.
 struct Location {
+  /// Program::state[i] is in slot first_state + i. The slots after those belong to called graphs,
+  /// and each site binds them.
   static constexpr int arena = 0, constants = 1, first_state = 2;
 
-  /// One of the above; Program::state[i] is first_state + i.
-  int memory = arena;
+  int slot = arena;
   int64_t offset = 0;
 };
 
-/// A graph as a flat list of kernel calls, with a fixed place for every operand.
+namespace step {
+
+struct Run {
+  std::shared_ptr<const Kernel> kernel;
+  /// The operands, then the results, then the scratch.
+  std::vector<Location> locations;
+};
+
+struct Bind {
+  int slot;
+  Location to;
+};
+
+/// It moves nothing if the two turn out to be one address.
+struct Copy {
+  Location from;
+  Location to;
+  int64_t bytes;
+};
+
+struct Swap {
+  int first_slot;
+  int second_slot;
+};
+
+struct Call {
+  int block;
+};
+
+struct Branch {
+  Location condition;
+  int then_block;
+  int else_block;
+};
+
+/// Runs a block while `condition` holds, and sets `iteration` before each trip.
+struct Repeat {
+  Location trips;
+  Location condition;
+  Location iteration;
+  int64_t max_trips;
+  int block;
+  std::string name;
+};
+
+}  // namespace step
+
+using Step = std::variant<step::Run, step::Bind, step::Copy, step::Swap, step::Call, step::Branch,
+                          step::Repeat>;
+
+/// A flat list of steps, such as one part of a graph.
+struct Block {
+  /// Bytes that nothing needs once this many steps have run.
+  struct Death {
+    size_t steps;
+    Location location;
+    int64_t bytes;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Death> deaths;
+};
+
+/// A graph with its kernels chosen and a fixed place for every operand.
 struct Program {
   /// A row-major tensor that goes in or comes out.
   struct Port {
@@ -33,21 +99,13 @@ struct Program {
     Role role = Role::weight;
   };
 
-  struct Step {
-    std::function<void(const Addresses&)> run;
-    /// The operands, then the results, then the scratch.
-    std::vector<Location> locations;
-    size_t operand_count = 0;
-    /// The primitive and what it came from, for people to read.
-    std::string_view op;
-    Origin origin;
-  };
-
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<State> state;
   DeviceMemory constants;
-  std::vector<Step> steps;
+  std::vector<Block> blocks;
+  int main_block = 0;
+  int slot_count = 0;
   Plan plan;
 };
 

@@ -15,6 +15,8 @@ struct TensorSource {
   std::function<Value(const std::string& name)> existing;
   /// A tensor of the model, or else a new input, which has this shape unless a batch gives another.
   std::function<Value(const std::string& name, const Shape& shape)> existing_or_new;
+  /// Makes a tensor of the model an output of the program.
+  std::function<void(const std::string& name)> add_output;
 };
 
 /// Scalars. The last two are null unless the loss has labels.

@@ -2,6 +2,7 @@
 
 #include "ir/text.hpp"
 #include "support/graphs.hpp"
+#include "support/modules.hpp"
 #include "support/random_graphs.hpp"
 #include "support/runner.hpp"
 #include "train/autodiff.hpp"
@@ -29,7 +30,7 @@ void expect_reference_results(const std::function<void(Graph&)>& add_training) {
     Graph untouched = random_graph(seed);
     if (add_training) add_training(untouched);
     Runner runner(untouched, 1, [&](Backend& backend) {
-      return compile(random_graph(seed), backend, add_training);
+      return compile(random_graph(seed), backend, {}, add_training);
     });
     const std::vector<Tensor> inputs = random_inputs(untouched, seed);
     ASSERT_TRUE(are_close(runner.run(inputs), outputs_and_state(untouched, inputs), 2e-5))
@@ -40,6 +41,37 @@ void expect_reference_results(const std::function<void(Graph&)>& add_training) {
 
 TEST(Pipeline, KeepsTheResultsAndUpdatesOfRandomGraphs) { expect_reference_results({}); }
 TEST(Pipeline, KeepsTheGradientsOfRandomGraphs) { expect_reference_results(add_descent); }
+
+void expect_reference_results_with_regions(const std::function<void(Graph&)>& add_training) {
+  using enum experimental::CopyStrategy;
+  for (uint32_t seed = 0; seed < 60; ++seed) {
+    Graph untouched = random_graph(seed, 3);
+    if (add_training) add_training(untouched);
+    const std::vector<Tensor> inputs = random_inputs(untouched, seed);
+    const std::vector<Tensor> expected = outputs_and_state(untouched, inputs);
+    for (int choice = 0; choice < 8; ++choice) {
+      SCOPED_TRACE(fmt::format("seed {}, choice {}", seed, choice));
+      const experimental::CompilerOptions options = {
+          .inline_calls = seed % 3 == 0,
+          .outline = (choice & 1) != 0,
+          .outline_threshold = seed % 2 == 0 ? -1.0 : 0.0,
+          .copies = choice & 2 ? just_in_time : on_enter_and_exit,
+          .share_buffers = (choice & 4) != 0};
+      Runner runner(untouched, 1, [&](Backend& backend) {
+        return compile(random_graph(seed, 3), backend, options, add_training);
+      });
+      ASSERT_TRUE(are_close(runner.run(inputs), expected, 2e-5)) << print(untouched);
+      ASSERT_EQ(flatten_parts(*runner.plan().internals), flatten_schedule(*runner.plan().internals));
+    }
+  }
+}
+
+TEST(Pipeline, KeepsTheResultsOfRandomCallsBranchesAndLoops) {
+  expect_reference_results_with_regions({});
+}
+TEST(Pipeline, KeepsTheGradientsOfRandomCallsBranchesAndLoops) {
+  expect_reference_results_with_regions(add_descent);
+}
 
 }  // namespace
 }  // namespace taut

@@ -1,216 +1,140 @@
-#include "memory/planner.hpp"
-
-#include <algorithm>
-#include <numeric>
-#include <random>
-
 #include "memory/check.hpp"
-#include "memory/pack.hpp"
+#include "memory/dead_ops.hpp"
+#include "memory/in_place.hpp"
+#include "memory/order.hpp"
 #include "support/errors.hpp"
+#include "support/modules.hpp"
 
 namespace taut::memory {
 namespace {
 
-class Random {
- public:
-  explicit Random(uint32_t seed) : engine_(seed) {}
-  int below(size_t count) { return static_cast<int>(engine_() % count); }
-
- private:
-  std::mt19937 engine_;
-};
-
-Problem random_problem(Random& random) {
-  Problem problem;
-  const auto add_buffer = [&] {
-    constexpr int64_t sizes[] = {0, 1, 64, 100, 100, 1000, 1000, 5000};
-    problem.buffers.push_back({sizes[random.below(std::size(sizes))], random.below(6) == 0});
-    return static_cast<int>(problem.buffers.size()) - 1;
-  };
-  for (int i = random.below(3); i >= 0; --i) add_buffer();
-  for (int tasks = random.below(30); tasks > 0; --tasks) {
-    Task task;
-    for (int i = random.below(4); i > 0; --i) {
-      task.reads.push_back(random.below(problem.buffers.size()));
-    }
-    for (int i = random.below(4); i > 0; --i) task.writes.push_back(add_buffer());
-    for (const int write : task.writes) {
-      for (const int read : task.reads) {
-        const bool fits = problem.buffers[write].bytes == problem.buffers[read].bytes;
-        if (fits && random.below(4) > 0) task.reuses.push_back({write, read});
-      }
-    }
-    if (!problem.tasks.empty() && random.below(4) == 0) {
-      task.after = {random.below(problem.tasks.size())};
-    }
-    problem.tasks.push_back(task);
-  }
-  return problem;
+PlannedModule plan_of(const std::string& text, experimental::CompilerOptions options = {}) {
+  options.outline = false;
+  return plan(parse_module(text), options);
 }
 
-TEST(Planner, RandomProblemsPassTheCheck) {
-  for (uint32_t seed = 0; seed < 2000; ++seed) {
-    Random random(seed);
-    const Problem problem = random_problem(random);
-    const Solution solution = solve(problem);
-    ASSERT_NO_THROW(check(problem, solution)) << "seed " << seed;
-    ASSERT_GE(solution.arena_bytes, solution.lower_bound_bytes) << "seed " << seed;
-  }
+TEST(Order, RunsATaskThatFreesMemoryAsSoonAsItCan) {
+  const Problem problem = {std::vector<Buffer>(2, {1024}),
+                           {{.writes = {0}}, {.writes = {1}}, {.reads = {0}}, {.reads = {1}}}};
+  EXPECT_EQ(choose_order(problem), (std::vector{0, 2, 1, 3}));
+}
+
+TEST(Order, RefusesTasksThatWaitForEachOther) {
+  const Problem problem = {{{64}}, {{.writes = {0}, .after = {1}}, {.reads = {0}}}};
+  EXPECT_ERROR(Error, choose_order(problem), "the tasks wait for each other");
+}
+
+TEST(InPlace, TakesOnlyWhatIsReadForTheLastTime) {
+  const Problem problem = {{{64}, {64}, {64, true}, {64}},
+                           {{{0}, {1}, {{1, 0}}}, {{0}, {2}, {{2, 0}}}, {{2}, {3}, {{3, 2}}}}};
+  EXPECT_EQ(share_in_place(problem, {0, 1, 2}), (std::vector{0, 1, 0, 3}));
+  EXPECT_EQ(share_in_place(problem, {1, 0, 2}), (std::vector{0, 0, 2, 3}));
 }
 
 TEST(Planner, AChainNeedsOneBufferInPlaceAndTwoOtherwise) {
-  for (const bool in_place : {true, false}) {
-    Problem problem = {std::vector<Buffer>(6, {1024})};
-    for (int i = 0; i < 5; ++i) {
-      problem.tasks.push_back({{i}, {i + 1}});
-      if (in_place) problem.tasks.back().reuses = {{i + 1, i}};
-    }
-    const Solution solution = solve(problem);
-    EXPECT_EQ(solution.arena_bytes, in_place ? 1024 : 2048);
-    EXPECT_EQ(solution.lower_bound_bytes, solution.arena_bytes);
+  const Layout in_place = plan_of("main(x){a:x=x+x; b:x=x+x; c:x=x+x; ret x}").layout;
+  const Layout apart = plan_of("main(x){a=x+x; b=a+a; c=b+b; ret c}").layout;
+  EXPECT_EQ(in_place.arena_bytes(), 128);
+  EXPECT_EQ(apart.arena_bytes(), 256);
+  EXPECT_EQ(apart.lower_bound_bytes, 256);
+}
+
+TEST(Planner, JustInTimeCopiesLowerThePeak) {
+  const std::string late = "main(x,y){r=f(x,y); ret r} f(x,y){a=x+x; b=a+y; ret b}";
+  EXPECT_EQ(plan_of(late).layout.arena_bytes(), 3 * 128);
+  EXPECT_EQ(plan_of(late, {.copies = CopyStrategy::on_enter_and_exit}).layout.arena_bytes(), 4 * 128);
+}
+
+TEST(DeadOps, StayIfAnySiteOrTripNeedsThem) {
+  Module module = parse_module(
+      "main(n,c,x){r,_,_=f(x,x); _,s,_=f(x,x); y,_,_=loop body(n,c,r,s,x); ret y}"
+      "f(a,b){p=a+a; q=a*a; dead=b+b; ret p,q,dead}"
+      "body(i,c,u,v,w){p=u+v; q=v+v; dead=w+w; ret c,p,q,dead}");
+  remove_dead_ops(module);
+  verify(module);
+  for (const int graph : {1, 2}) {
+    ASSERT_EQ(module.graphs[graph].ops.size(), 2);
+    EXPECT_EQ(module.graphs[graph].ops[1].name, "q");
   }
+  EXPECT_EQ(module.graphs[1].inputs.size(), 1);
+  EXPECT_EQ(module.graphs[2].inputs.size(), 4);
 }
 
-TEST(Planner, RunsATaskThatFreesMemoryAsSoonAsItCan) {
-  const Problem problem = {std::vector<Buffer>(2, {1024}),
-                           {{.writes = {0}}, {.writes = {1}}, {.reads = {0}}, {.reads = {1}}}};
-  EXPECT_EQ(solve(problem).order, (std::vector{0, 2, 1, 3}));
-}
-
-TEST(Planner, RefusesTasksThatWaitForEachOther) {
-  const Problem problem = {{{64}}, {{.writes = {0}, .after = {1}}, {.reads = {0}}}};
-  EXPECT_ERROR(Error, solve(problem), "the tasks wait for each other");
-}
-
-/// A sound plan with no sharing, for each test to damage.
+/// A sound layout in which no two tensors share a byte, for each test to damage.
 class Check : public testing::Test {
  protected:
   enum : uint8_t { input, hidden, scratch, early, result };
 
-  void SetUp() override { check(problem, solution); }
-  void place(int buffer, int over, int64_t shift = 0) {
-    solution.offsets[buffer] = solution.offsets[over] + shift;
+  void SetUp() override {
+    planned.layout.graphs[0].areas[0].bytes = 1280;
+    for (int64_t i = input; i <= result; ++i) offset(i) = 256 * i;
+    run();
   }
+  int64_t& offset(int64_t tensor) { return planned.layout.graphs[0].addresses[tensor].offset; }
+  void run() const { check(planned.module, planned.parts, planned.layout); }
 
-  Problem problem = {{{128, false, "input"},
-                      {128, false, "hidden"},
-                      {128, false, "scratch"},
-                      {128, true, "early"},
-                      {128, true, "result"}},
-                     {{{input}, {hidden, scratch}, {{hidden, input}}},
-                      {{input}, {early}},
-                      {{hidden}, {result}, {{result, hidden}}, {1}}}};
-  Solution solution = {{0, 1, 2}, {0, 256, 512, 768, 1024}, 1280};
+  PlannedModule planned = plan_of(
+      "main(input){hidden,scratch=input+input; early=input+input; result=hidden+hidden;"
+      "ret early,result}");
 };
 
-TEST_F(Check, AcceptsReuseAndSharingWithTheDead) {
-  place(result, hidden);
-  place(early, scratch, 64);
-  EXPECT_NO_THROW(check(problem, solution));
+TEST_F(Check, AcceptsSharingWithTheDead) {
+  offset(result) = offset(input);
+  offset(early) = offset(scratch) + 64;
+  EXPECT_NO_THROW(run());
 }
 
-TEST_F(Check, CatchesAPartialOverlapWithALiveBuffer) {
+TEST_F(Check, CatchesAPartialOverlapWithALiveTensor) {
   for (const int64_t shift : {-64, 0, 64}) {
-    place(early, hidden, shift);
-    EXPECT_ERROR(Error, check(problem, solution), "\"early\" overwrites buffer 1 \"hidden\"");
+    offset(early) = offset(hidden) + shift;
+    EXPECT_ERROR(Error, run(), "(\"hidden\") is overwritten when it is needed by result");
   }
 }
 
 TEST_F(Check, CatchesAnOverwrittenOutput) {
-  place(result, early);
-  EXPECT_ERROR(Error, check(problem, solution), "\"result\" overwrites buffer 3 \"early\"");
+  offset(result) = offset(early);
+  EXPECT_ERROR(Error, run(), "(\"early\") is overwritten when it is needed by the end of the run");
 }
 
 TEST_F(Check, CatchesScratchOverAResult) {
-  place(scratch, hidden);
-  EXPECT_ERROR(Error, check(problem, solution), "\"scratch\" overwrites buffer 1 \"hidden\"");
+  offset(scratch) = offset(hidden);
+  EXPECT_ERROR(Error, run(), "(\"hidden\") is overwritten when it is needed by hidden");
 }
 
-TEST_F(Check, CatchesReuseThatTheTaskDoesNotAllow) {
-  place(early, input);
-  EXPECT_ERROR(Error, check(problem, solution), "\"early\" overwrites buffer 0 \"input\"");
-}
-
-TEST_F(Check, CatchesReuseOfWhatIsReadLater) {
-  place(hidden, input);
-  EXPECT_ERROR(Error, check(problem, solution), "\"hidden\" overwrites buffer 0 \"input\"");
-  solution.order = {1, 0, 2};
-  EXPECT_NO_THROW(check(problem, solution));
-}
-
-TEST_F(Check, CatchesShiftedReuse) {
-  place(result, hidden, 64);
-  EXPECT_ERROR(Error, check(problem, solution), "\"result\" overwrites buffer 1 \"hidden\"");
+TEST_F(Check, CatchesAResultOverAnOperandThatItDoesNotModify) {
+  offset(early) = offset(input);
+  EXPECT_ERROR(Error, run(), "(\"input\") is overwritten when it is needed by early");
 }
 
 TEST_F(Check, CatchesBadOffsets) {
-  for (const int64_t offset : {-128, 1028, 1216}) {
-    solution.offsets[result] = offset;
-    EXPECT_ERROR(Error, check(problem, solution), "\"result\" is misaligned or outside");
+  for (const int64_t bad : {-128, 1028, 1216}) {
+    offset(result) = bad;
+    EXPECT_ERROR(Error, run(), "(\"result\") is misaligned or outside");
   }
 }
 
-TEST_F(Check, CatchesBadOrders) {
-  solution.order = {1, 2, 0};
-  EXPECT_ERROR(Error, check(problem, solution), "\"hidden\" is read before it is written");
-  solution.order = {0, 2, 1};
-  EXPECT_ERROR(Error, check(problem, solution), "task 2 runs before task 1");
-  solution.order = {0, 1, 1};
-  EXPECT_ERROR(Error, check(problem, solution), "task 1 runs twice");
-  solution.order = {0, 1};
-  EXPECT_ERROR(Error, check(problem, solution), "leaves out a task");
+TEST_F(Check, CatchesABadOrder) {
+  std::swap(planned.parts[0].items[0], planned.parts[0].items[2]);
+  EXPECT_ERROR(Error, run(), "(\"hidden\") is not written");
 }
 
-bool meet(const Block& a, const Block& b) { return a.first <= b.last && b.first <= a.last; }
-
-// Some best packing has each block resting on those below it, so trying every order finds it.
-int64_t smallest_packing(const std::vector<Block>& blocks) {
-  std::vector<size_t> order(blocks.size());
-  std::iota(order.begin(), order.end(), 0);
-  int64_t best = INT64_MAX;
-  do {
-    std::vector<int64_t> tops(blocks.size());
-    for (const size_t i : order) {
-      int64_t offset = 0;
-      for (size_t j = 0; j < blocks.size(); ++j) {
-        if (meet(blocks[i], blocks[j])) offset = std::max(offset, tops[j]);
-      }
-      tops[i] = offset + blocks[i].bytes;
-    }
-    best = std::min(best, *std::max_element(tops.begin(), tops.end()));
-  } while (std::next_permutation(order.begin(), order.end()));
-  return best;
+TEST_F(Check, CatchesSharingWithATensorThatTheCalleeChanges) {
+  planned = plan_of("main(x){y=f(x); z=x+y; ret z} f(a){t:a=a+a; u=a+a; ret u}");
+  GraphLayout& main = planned.layout.graphs[0];
+  main.frames[0][0].bindings[0] = main.addresses[0];
+  main.frames[0][0].is_shared[0] = true;
+  EXPECT_ERROR(Error, run(), "(\"x\") is overwritten when it is needed by z");
 }
 
-TEST(Pack, AgreesWithBruteForceOnTinyCases) {
-  constexpr int cases = 300, times = 8;
-  int optimal = 0;
-  for (uint32_t seed = 0; seed < cases; ++seed) {
-    SCOPED_TRACE(seed);
-    Random random(seed);
-    std::vector<Block> blocks(3 + random.below(4));
-    std::vector<int64_t> live(times);
-    for (Block& block : blocks) {
-      const int first = random.below(times - 2);
-      block = {1 + random.below(9), first, first + random.below(3)};
-      for (int time = first; time <= block.last; ++time) live[time] += block.bytes;
-    }
-    EXPECT_EQ(peak_bytes(blocks), *std::max_element(live.begin(), live.end()));
-
-    const Packing packing = pack(blocks);
-    const auto end = [&](size_t i) { return packing.offsets[i] + blocks[i].bytes; };
-    for (size_t i = 0; i < blocks.size(); ++i) {
-      EXPECT_TRUE(packing.offsets[i] >= 0 && end(i) <= packing.bytes);
-      for (size_t j = 0; j < i; ++j) {
-        const bool overlap = packing.offsets[i] < end(j) && packing.offsets[j] < end(i);
-        EXPECT_FALSE(overlap && meet(blocks[i], blocks[j])) << i << " and " << j;
-      }
-    }
-    const int64_t best = smallest_packing(blocks);
-    EXPECT_GE(packing.bytes, best);
-    optimal += packing.bytes == best;
-  }
-  EXPECT_GE(optimal, cases * 95 / 100);
+TEST_F(Check, CatchesALifetimeThatCrossesTrips) {
+  planned = plan_of("main(n,c,x,w){y=loop b(n,c,x,w); ret y} b(i,c,x,w){t=x+w; u=t+t; v=u+u; ret c,v}");
+  const GraphLayout& body = planned.layout.graphs[1];
+  GraphLayout& main = planned.layout.graphs[0];
+  // u lands on w, which the next trip reads.
+  const Address u = body.addresses[5], block = main.frames[0][0].bindings[u.area];
+  main.addresses[3].offset = block.offset + u.offset;
+  main.frames[0][0].bindings[body.addresses[3].area] = main.addresses[3];
+  EXPECT_ERROR(Error, run(), "(\"w\") is overwritten");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "support/random_graphs.hpp"
 
-#include "support/graphs.hpp"
+#include "ir/rewrite.hpp"
+#include "support/regions.hpp"
 
 namespace taut {
 namespace {
@@ -41,7 +42,7 @@ Value random_slice(Value x, std::mt19937& random) {
 
 class Generator {
  public:
-  explicit Generator(uint32_t seed) : random_(seed) {}
+  Generator(uint32_t seed, int depth) : random_(seed), depth_(depth) {}
 
   Graph generate() && {
     // Few shapes, so that values often fit each other as they are.
@@ -54,8 +55,7 @@ class Generator {
     const Values inputs = values_;
     Value total = full(graph_, {}, 0);
     for (int64_t count = 3 + below(20); count > 0; --count) {
-      const Value y = random_op(pick());
-      if (y.size() <= 1000) values_.push_back(y);
+      const Value y = add_random_op();
       if (count == 1 || below(4) == 0) {
         const Value weighted = sin(y) * constant(graph_, random_tensor(y.type(), random_));
         total = total + sum_to(weighted, {}) / static_cast<double>(y.size());
@@ -134,7 +134,55 @@ class Generator {
     }
   }
 
+  Value add_random_op() {
+    const Value x = pick();
+    const Value y = depth_ > 0 && below(3) == 0 ? random_site(x) : random_op(x);
+    if (y.size() <= 1000) values_.push_back(y);
+    return y;
+  }
+
+  /// Returns `results` values of the type of the operand `first_real`. For a loop, where that is 2,
+  /// a condition comes before them.
+  Region random_region(const Values& operands, size_t first_real, size_t results) {
+    Generator inner(random_(), depth_ - 1);
+    const Values inputs = add_inputs_like(inner.graph_, operands);
+    inner.values_.assign(inputs.begin() + static_cast<int>(first_real), inputs.end());
+    for (int64_t count = below(5); count > 0; --count) inner.add_random_op();
+    Values outputs;
+    if (first_real > 0) outputs = {below(2) == 0 ? inputs[1] : less(inputs[0], 1)};
+    while (results-- > 0) {
+      const Value y = inner.shaped(inner.pick(), operands[first_real].shape());
+      outputs.push_back(below(3) == 0 ? y : sin(y));
+    }
+    return finish_region(std::move(inner.graph_), outputs);
+  }
+
+  /// Calls, a branch or a loop, which may take one value twice and read only some.
+  Value random_site(Value x) {
+    Values operands = {x, below(2) == 0 ? x : partner(x.shape())};
+    operands.push_back(pick());
+    Values results;
+    if (const int64_t kind = below(3); kind == 0) {
+      const Region body = random_region(operands, 0, 2);
+      for (int64_t count = below(3); count >= 0; --count) {
+        results = call(graph_, body, operands);
+        std::ranges::copy(results, operands.begin());
+      }
+    } else if (kind == 1) {
+      const If op = {random_region(operands, 0, 2), random_region(operands, 0, 2)};
+      operands.insert(operands.begin(), less(shaped(graph_.inputs().back(), {}), 0.123));
+      results = emit_all(op, operands);
+    } else {
+      operands.insert(operands.begin(), {index_constant(graph_, below(4)), true_constant(graph_)});
+      results = emit_all(Loop{random_region(operands, 2, 2), 3}, operands);
+    }
+    values_.push_back(results[1]);
+    return results[0];
+  }
+
   std::mt19937 random_;
+  /// How many levels of regions may lie below this graph.
+  int depth_;
   Graph graph_;
   Values values_;
 };
@@ -154,6 +202,6 @@ Value random_view(Value x, std::mt19937& random) {
   return broadcast_to(x, shape);
 }
 
-Graph random_graph(uint32_t seed) { return Generator(seed).generate(); }
+Graph random_graph(uint32_t seed, int depth) { return Generator(seed, depth).generate(); }
 
 }  // namespace taut

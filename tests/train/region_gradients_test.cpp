@@ -72,7 +72,7 @@ TEST(CallGradient, SavesNoInputOutputOrViewAndNamesValuesAfterTheForwardOnes) {
 }
 
 TEST(GradientScopes, MapNamesBothWaysAndRefuseTheWrongScope) {
-  const GradientScopes scopes = {"main/F", "B"};
+  const experimental::GradientScopes scopes = {"main/F", "B"};
   EXPECT_EQ(scopes.forward_to_gradient("main/F/x"), "B/Gradient___x");
   EXPECT_EQ(scopes.gradient_to_forward("B/Gradient___x"), "main/F/x");
   EXPECT_EQ(scopes.forward_to_clone("main/F/x"), "B/x");

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "import/import.hpp"
+#include "ir/evaluate.hpp"
+
+namespace taut {
+
+/// A batch's share in a running statistic, which becomes
+/// momentum * statistic + (1 - momentum) * observed.
+struct Observation {
+  Value statistic;
+  Value observed;
+  double momentum = 0;
+};
+
+/// A graph of the IR while it is imported: the main one, or a region inside another body.
+class Body {
+ public:
+  Body(const onnx::Model& model, const ImportOptions& options);
+  /// `opset` is the version of the default domain that its nodes follow.
+  Body(Body& outer, const std::string& name, int64_t opset);
+  Body(const Body&) = delete;
+  Body& operator=(const Body&) = delete;
+
+  bool is_main() const { return outer_ == nullptr; }
+  int depth() const { return outer_ ? outer_->depth() + 1 : 0; }
+
+  /// A new input that stands for a value of the outer body.
+  Value add_argument(const std::string& name, Value outer);
+  /// A value of this body or of any around it, as a value of this one.
+  Value capture(Value value);
+  /// What the inputs from add_argument and capture stand for. Any other input changes from one trip
+  /// of a loop to the next, and must come before these.
+  const Values& arguments() const { return arguments_; }
+  /// Null unless `input` is one of those.
+  Value argument_for(Value input) const;
+
+  /// Whether the value follows from constants and shapes alone.
+  bool is_constant(Value value);
+  /// Computes a value now. The graph is then right only for the inputs that this had to read.
+  Tensor evaluate(Value value) { return evaluator_(value); }
+  bool holds(Value condition) { return evaluate(condition).item() != 0; }
+
+  const onnx::Model& model;
+  const ImportOptions& options;
+  const int64_t opset;
+  Graph graph;
+  /// In the order in which they take effect.
+  std::vector<Observation> observations;
+  /// The scan outputs of loops that may end early, each with the number of its rows that count.
+  std::unordered_map<Value, Value> row_counts;
+
+ private:
+  Tensor read_input(Value input);
+
+  Body* outer_ = nullptr;
+  Evaluator evaluator_{[this](Value input) { return read_input(input); }};
+  Values arguments_;
+  /// From an input to its argument, and from a captured value to its input.
+  std::unordered_map<Value, Value> argument_of_, input_of_;
+  /// By position, for the nodes looked at so far.
+  std::vector<bool> is_constant_;
+};
+
+/// Thrown when evaluating a value needs an input that changes from trip to trip.
+class VariesByTrip : public UnsupportedError {
+ public:
+  explicit VariesByTrip(const Body& loop_body)
+      : UnsupportedError("a shape changes from one trip of a loop to the next"), body(&loop_body) {}
+
+  const Body* body;
+};
+
+}  // namespace taut

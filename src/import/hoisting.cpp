@@ -1,0 +1,70 @@
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "import/lowering.hpp"
+#include "import/parameters.hpp"
+
+namespace taut {
+namespace {
+
+/// How many tensors have each name.
+using Counts = std::unordered_map<std::string, int>;
+
+void count_names(const onnx::Graph& graph, Counts& counts) {
+  for (const onnx::ValueInfo& input : graph.inputs) ++counts[input.name];
+  for (const onnx::Initializer& initializer : graph.initializers) ++counts[initializer.name];
+  for (const onnx::Node& node : graph.nodes) {
+    for (const std::string& output : node.outputs) ++counts[output];
+    for (const onnx::Graph* inner : subgraphs_of(node)) count_names(*inner, counts);
+  }
+}
+
+bool has_named(const auto& items, const std::string& name) {
+  return std::ranges::any_of(items, [&](const auto& item) { return item.name == name; });
+}
+
+void rename_reads(onnx::Graph& graph, const std::string& from, const std::string& to) {
+  for (onnx::Node& node : graph.nodes) {
+    std::ranges::replace(node.inputs, from, to);
+    for (onnx::Graph* inner : subgraphs_of(node)) {
+      const bool shadows = has_named(inner->inputs, from) || has_named(inner->initializers, from);
+      if (!shadows) rename_reads(*inner, from, to);
+    }
+  }
+}
+
+bool can_move(const onnx::Initializer& initializer, const onnx::Graph& graph) {
+  const auto* tensor = std::get_if<Tensor>(&initializer.content);
+  return tensor && is_float(tensor->dtype()) && !tensor->shape().empty() &&
+         !has_named(graph.inputs, initializer.name) && !has_named(graph.outputs, initializer.name);
+}
+
+void hoist_from_subgraphs(onnx::Graph& graph, onnx::Graph& main, Counts& counts) {
+  for (onnx::Node& node : graph.nodes) {
+    for (onnx::Graph* inner : subgraphs_of(node)) {
+      for (onnx::Initializer& initializer : std::exchange(inner->initializers, {})) {
+        const bool moves = can_move(initializer, *inner);
+        if (moves && counts[initializer.name] > 1) {
+          std::string fresh = inner->name + '/' + initializer.name;
+          while (counts[fresh]++ > 0) fresh += '_';
+          rename_reads(*inner, initializer.name, fresh);
+          initializer.name = fresh;
+        }
+        (moves ? main : *inner).initializers.push_back(std::move(initializer));
+      }
+      hoist_from_subgraphs(*inner, main, counts);
+    }
+  }
+}
+
+}  // namespace
+
+void hoist_initializers(onnx::Model& model) {
+  // Until IR version 4 each is an input of its graph as well, and so stays.
+  Counts counts;
+  count_names(model.graph, counts);
+  hoist_from_subgraphs(model.graph, model.graph, counts);
+}
+
+}  // namespace taut

@@ -1,0 +1,166 @@
+#include "import/loops.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+namespace {
+
+/// Exporters write a huge trip count, such as INT64_MAX, for a loop that has none.
+constexpr int64_t endless_trips = INT32_MAX;
+constexpr int64_t max_unrolled_trips = 10'000;
+
+Shape with_leading_axis(int64_t size, Shape shape) {
+  shape.insert(shape.begin(), size);
+  return shape;
+}
+
+/// How many trips a loop must have room for.
+struct Bound {
+  /// -1 if it needs no room.
+  int64_t trips = -1;
+  /// Whether it makes just that many.
+  bool is_exact = false;
+};
+
+Bound choose_bound(Body& body, const Iteration& loop, bool never_breaks) {
+  const ImportOptions& options = body.options;
+  if (loop.rows.empty() && !options.is_for_training) return {};
+  // A count that is an input decides the shape of the scan outputs, like any other.
+  const bool decides_shape = never_breaks && !loop.rows.empty() && !options.max_trips;
+  std::optional<int64_t> own;
+  if (body.is_constant(loop.trips) || decides_shape) {
+    own = std::max<int64_t>(to_ints(body.evaluate(loop.trips))[0], 0);
+  }
+  if (own >= endless_trips) own.reset();
+
+  if (own && never_breaks) return {*own, true};
+  if (own || options.max_trips) {
+    return {std::min(own.value_or(INT64_MAX), options.max_trips.value_or(INT64_MAX))};
+  }
+  if (loop.rows.empty()) return {};  // Autodiff asks for a bound if it comes this way.
+  require<InputError>(!options.is_for_training,
+                      "nothing limits the trips of this loop, so the memory for its scan outputs "
+                      "cannot be planned\n  hint: set max_trips to the most that it may make.");
+  return {options.provisional_trips};
+}
+
+/// Makes each scan output a carried stack, and if need be carries a count of the trips.
+Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& trip, Bound bound) {
+  const size_t carried = loop.initial.size();
+  const bool counts = !trip.rows.empty() && !bound.is_exact;
+  Values operands = {loop.trips, loop.condition};
+  operands.insert(operands.end(), loop.initial.begin(), loop.initial.end());
+  Values added;
+  for (const Value row : trip.rows) {
+    const Shape shape = with_leading_axis(bound.trips, row.shape());
+    added.push_back(full(outer.graph, {row.dtype(), shape}, 0));
+  }
+  if (counts) added.push_back(index_constant(outer.graph, 0));
+
+  Values outputs = {trip.goes_on};
+  for (const Values& part : {trip.carried, trip.rows}) {
+    outputs.insert(outputs.end(), part.begin(), part.end());
+  }
+  const Region plain = finish_region(std::move(body.graph), outputs);
+  const auto first_captured = plain->inputs().begin() + std::ssize(operands);
+
+  Graph stacking;
+  stacking.name = plain->name;
+  stacking.origin = outer.graph.origin;
+  Values inputs = add_inputs_like(stacking, {plain->inputs().begin(), first_captured});
+  const Values stacks = add_inputs_like(stacking, added);
+  for (const Value input : add_inputs_like(stacking, {first_captured, plain->inputs().end()})) {
+    inputs.push_back(input);
+  }
+  outputs = inline_region(stacking, *plain, inputs);
+  for (size_t i = 0; i < trip.rows.size(); ++i) {
+    Value& row = outputs[1 + carried + i];
+    row = emit(SetRow{}, stacks[i], inputs[0], row);
+  }
+  if (counts) outputs.push_back(inputs[0] + 1);
+
+  for (const Values& part : {added, body.arguments()}) {
+    operands.insert(operands.end(), part.begin(), part.end());
+  }
+  Values results = emit_all(Loop{finish_region(std::move(stacking), outputs), bound.trips}, operands);
+  for (size_t i = 0; counts && i < trip.rows.size(); ++i) {
+    outer.row_counts.emplace(results[carried + i], results.back());
+  }
+  results.resize(carried + trip.rows.size());
+  return results;
+}
+
+/// Nothing if a shape changes from trip to trip, or the body updates running statistics.
+std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
+  Body body(outer, loop.name, outer.opset);
+  const Value number = body.graph.add_input("", loop.trips.type());
+  const Value condition = body.graph.add_input("", loop.condition.type());
+  Values carried;
+  for (const Value initial : loop.initial) carried.push_back(body.graph.add_input("", initial.type()));
+
+  Trip trip;
+  try {
+    trip = loop.import_trip(body, number, condition, carried);
+  } catch (const VariesByTrip& error) {
+    if (error.body != &body) throw;
+    return std::nullopt;
+  }
+  if (types_of(trip.carried) != types_of(carried) || !body.observations.empty()) return std::nullopt;
+
+  Value goes_on = trip.goes_on;
+  while (goes_on.defined_by<Reshape>()) goes_on = goes_on.operand(0);
+  const bool never_breaks =
+      outer.is_constant(loop.condition) && outer.holds(loop.condition) &&
+      (goes_on == condition || (body.is_constant(goes_on) && body.holds(goes_on)));
+  return emit_loop(outer, loop, body, trip, choose_bound(outer, loop, never_breaks));
+}
+
+/// With no trip to show it, only its declaration says what a scan output is like.
+Value empty_stack(Graph& graph, const onnx::ValueInfo& row) {
+  const TensorInfo declared = onnx::tensor_info(row);
+  Shape shape = {0};
+  for (const Dim& dim : declared.shape.value_or(std::vector<Dim>())) {
+    shape.push_back(std::holds_alternative<int64_t>(dim) ? std::get<int64_t>(dim) : 0);
+  }
+  return full(graph, {declared.dtype, shape}, 0);
+}
+
+Values unroll(Body& body, const Iteration& loop) {
+  const int64_t trips = to_ints(body.evaluate(loop.trips))[0];
+  Trip trip = {loop.condition, loop.initial};
+  std::vector<Values> rows(loop.rows.size());
+  for (int64_t number = 0; number < trips && body.holds(trip.goes_on); ++number) {
+    require<UnsupportedError>(number < max_unrolled_trips,
+                              "a shape changes from one trip to the next, so each trip must be "
+                              "compiled on its own, but there are more than {}",
+                              max_unrolled_trips);
+    trip = loop.import_trip(body, index_constant(body.graph, number), true_constant(body.graph), trip.carried);
+    for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(trip.rows[i]);
+  }
+  Values results = trip.carried;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    results.push_back(rows[i].empty() ? empty_stack(body.graph, loop.rows[i]) : stack(rows[i]));
+  }
+  return results;
+}
+
+}  // namespace
+
+Values iterate(Body& body, const Iteration& loop) {
+  std::optional<Values> results = loop_with_region(body, loop);
+  return results ? *std::move(results) : unroll(body, loop);
+}
+
+Value stack(Values rows) {
+  for (Value& row : rows) row = reshape(row, with_leading_axis(1, row.shape()));
+  return concat(rows, 0);
+}
+
+}  // namespace taut

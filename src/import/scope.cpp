@@ -1,0 +1,147 @@
+#include "import/scope.hpp"
+
+#include <algorithm>
+
+#include "base/paths.hpp"
+#include "import/calls.hpp"
+#include "import/lowering.hpp"
+#include "ops/constant.hpp"
+#include "ops/markers.hpp"
+
+namespace taut {
+namespace {
+
+/// A line for each input of a node, to go under an error.
+std::string list_inputs(const onnx::Node& node, const Values& inputs) {
+  size_t width = 0;
+  for (const std::string& name : node.inputs) width = std::max(width, name.size() + 2);
+  std::string lines;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]) continue;
+    lines += fmt::format("{}    input {} = {:{}}  {}", lines.empty() ? "" : "\n", i,
+                         '"' + node.inputs[i] + '"', width, inputs[i].type());
+  }
+  return lines;
+}
+
+}  // namespace
+
+Scope::Scope(Body& body, const Scope& caller, const onnx::Function& function)
+    : body_(body), parent_(&caller), function_(&function) {
+  for (const Scope* scope = &caller; scope; scope = scope->parent_) {
+    require(scope->function_ != &function, "the function \"{}\" calls itself", function.name);
+  }
+}
+
+void Scope::define(const std::string& name, Value value) {
+  if (value) value.suggest_name(name);
+  if (!parent_ && body_.options.watched.contains(name)) {
+    value = watch(body_.capture(value));
+    value.suggest_name(name);
+  }
+  require(!defines(name), "the tensor \"{}\" is defined twice", name);
+  tensors_.emplace(name, value);
+}
+
+void Scope::define(const onnx::Initializer& initializer) {
+  const std::string& name = initializer.name;
+  const std::map<std::string, Role>& state = body_.options.state;
+  if (!parent_ && state.contains(name)) {
+    define(name, body_.graph.add_input(name, type_of(initializer.tensor()), state.at(name)));
+  } else if (const auto* tensor = std::get_if<Tensor>(&initializer.content)) {
+    define(name, constant(body_.graph, *tensor));
+  } else {
+    foreign_.emplace(name, &initializer);
+  }
+}
+
+bool Scope::defines(const std::string& name) const {
+  return tensors_.contains(name) || foreign_.contains(name);
+}
+
+Value Scope::look_up(const std::string& name) const {
+  if (name.empty()) return {};
+  if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+  if (const auto found = foreign_.find(name); found != foreign_.end()) {
+    found->second->tensor();  // Throws, naming the element type.
+  }
+  require(sees_parent_, "\"{}\" is not an input, an initializer or the output of an earlier node",
+          name);
+  return parent_->look_up(name);
+}
+
+Value Scope::find(const std::string& name) const {
+  const Value value = look_up(name);
+  return value ? body_.capture(value) : value;
+}
+
+void Scope::import_node(const onnx::Node& node) {
+  const std::string description = describe(node);
+  const OriginScope origin(
+      body_.graph, parent_ ? fmt::format("{} in {}", description, *body_.graph.origin) : description);
+  // A new name for a scan output must not force its length to be known.
+  const bool only_renames = node.op_type == "Identity" && onnx::is_default_domain(node.domain);
+  Values inputs;
+  try {
+    for (const std::string& name : node.inputs) {
+      inputs.push_back(only_renames && tensors_.contains(name) ? look_up(name) : find(name));
+    }
+    define_outputs(node, lower(node, inputs));
+  } catch (Error& error) {
+    add_context(error, fmt::format("cannot import {} ({})", description, place()),
+                list_inputs(node, inputs));
+    throw;
+  }
+}
+
+Values Scope::import_graph(const onnx::Graph& graph, const Values& inputs) && {
+  // Until IR version 4, every initializer had to be an input as well.
+  const auto is_initialized = [&](const onnx::ValueInfo& input) {
+    return std::ranges::count(graph.initializers, input.name, &onnx::Initializer::name) > 0;
+  };
+  require(inputs.size() <= graph.inputs.size() &&
+              std::all_of(graph.inputs.begin() + std::ssize(inputs), graph.inputs.end(),
+                          is_initialized),
+          "the graph \"{}\" must have {} inputs, but has {}", graph.name, inputs.size(),
+          graph.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].name, inputs[i]);
+  for (const onnx::Initializer& initializer : graph.initializers) {
+    if (!defines(initializer.name)) define(initializer);
+  }
+  for (const onnx::Node& node : graph.nodes) import_node(node);
+
+  Values outputs;
+  for (const onnx::ValueInfo& output : graph.outputs) {
+    require(static_cast<bool>(outputs.emplace_back(find(output.name))),
+            "the output \"{}\" of the graph \"{}\" has no value", output.name, graph.name);
+  }
+  return outputs;
+}
+
+Values Scope::lower(const onnx::Node& node, const Values& inputs) const {
+  const Definition definition = find_definition(body_.model, node, body_.opset);
+  if (definition.function) return import_call(*this, *definition.function, node, inputs);
+  ensure(definition.lowering != nullptr, "{} passed as supported", node.op_type);
+  const OnnxNode view(node, inputs, *this);
+  Values results = definition.lowering->lower(view);
+  view.require_all_read();
+  return results;
+}
+
+void Scope::define_outputs(const onnx::Node& node, const Values& results) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    require<UnsupportedError>(i < results.size() && results[i],
+                              "output {}, \"{}\", is not supported", i, node.outputs[i]);
+    define(node.outputs[i], results[i]);
+  }
+}
+
+std::string Scope::place() const {
+  const std::string opset = fmt::format("opset {}", body_.opset);
+  if (function_) return fmt::format("function \"{}\", {}", function_->name, opset);
+  const std::string& path = body_.model.path;
+  return path.empty() ? opset : fmt::format("{}, {}", file_name_of(path), opset);
+}
+
+}  // namespace taut

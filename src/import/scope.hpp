@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "import/body.hpp"
+
+namespace taut {
+
+/// One namespace of a model, whose nodes it imports: the main graph, a function at one call, or a
+/// graph in an attribute. Its nodes land in `body`, which other scopes may share.
+class Scope {
+ public:
+  /// The main graph.
+  explicit Scope(Body& body) : body_(body) {}
+  /// A graph in an attribute of a node of `outer`, whose names it sees.
+  Scope(Body& body, const Scope& outer)
+      : body_(body), parent_(&outer), sees_parent_(true), function_(outer.function_) {}
+  /// A function that a node of `caller` calls. Throws if that is recursion.
+  Scope(Body& body, const Scope& caller, const onnx::Function& function);
+
+  Body& body() const { return body_; }
+
+  /// The value may be null, for an optional input of a function that is left out.
+  void define(const std::string& name, Value value);
+  void define(const onnx::Initializer& initializer);
+  bool defines(const std::string& name) const;
+  /// As a value of this scope's body. Null for an optional input that is left out.
+  Value find(const std::string& name) const;
+  std::unordered_map<std::string, Value> take_tensors() && { return std::move(tensors_); }
+
+  void import_node(const onnx::Node& node);
+  /// Imports a graph in an attribute, with `inputs` for its inputs, and returns its outputs.
+  Values import_graph(const onnx::Graph& graph, const Values& inputs) &&;
+
+ private:
+  /// As a value of whichever body it lies in.
+  Value look_up(const std::string& name) const;
+  Values lower(const onnx::Node& node, const Values& inputs) const;
+  void define_outputs(const onnx::Node& node, const Values& results);
+  std::string place() const;
+
+  Body& body_;
+  const Scope* parent_ = nullptr;
+  bool sees_parent_ = false;
+  const onnx::Function* function_ = nullptr;
+  std::unordered_map<std::string, Value> tensors_;
+  /// Initializers of element types that Taut lacks, which are an error only when they are read.
+  std::unordered_map<std::string, const onnx::Initializer*> foreign_;
+};
+
+}  // namespace taut

@@ -1,0 +1,82 @@
+#include "runtime/interpreter.hpp"
+
+#include "ops/control_flow.hpp"
+
+namespace taut {
+
+void Interpreter::start(const Program& program, std::byte* arena,
+                        const std::vector<std::byte*>& state, bool poison) {
+  program_ = &program;
+  poisons_ = poison;
+  slots_ = {arena, program.constants.get()};
+  slots_.insert(slots_.end(), state.begin(), state.end());
+  slots_.resize(program.slot_count);
+  if (poisons_) this->poison(arena, program.plan.arena_bytes);
+}
+
+void Interpreter::run() {
+  backend_.execute([this] { run(program_->main_block); });
+}
+
+void Interpreter::run(int block) {
+  const auto& [steps, deaths] = program_->blocks[block];
+  auto death = deaths.begin();
+  for (size_t done = 0;; ++done) {
+    for (; poisons_ && death != deaths.end() && death->steps == done; ++death) {
+      poison(address(death->location), death->bytes);
+    }
+    if (done == steps.size()) return;
+    std::visit([this](const auto& step) { perform(step); }, steps[done]);
+  }
+}
+
+void Interpreter::poison(std::byte* at, int64_t bytes) {
+  backend_.upload(std::string(bytes, '\xff').data(), at, bytes);
+}
+
+template <class T>
+T Interpreter::read(Location at) {
+  T value = 0;
+  backend_.download(address(at), &value, sizeof value);
+  return value;
+}
+
+void Interpreter::perform(const step::Run& step) {
+  addresses_.clear();
+  for (const Location location : step.locations) addresses_.push_back(address(location));
+  const size_t operands = step.kernel->operand_strides.size();
+  step.kernel->run({addresses_.data(), addresses_.data() + operands, addresses_.back()});
+}
+
+void Interpreter::perform(const step::Bind& step) { slots_[step.slot] = address(step.to); }
+
+void Interpreter::perform(const step::Copy& step) {
+  std::byte *const from = address(step.from), *const to = address(step.to);
+  if (from != to) backend_.copy(from, to, step.bytes);
+}
+
+void Interpreter::perform(const step::Swap& step) {
+  std::swap(slots_[step.first_slot], slots_[step.second_slot]);
+}
+
+void Interpreter::perform(const step::Call& step) { run(step.block); }
+
+void Interpreter::perform(const step::Branch& step) {
+  run(read<uint8_t>(step.condition) ? step.then_block : step.else_block);
+}
+
+void Interpreter::perform(const step::Repeat& step) {
+  const auto trips = read<int64_t>(step.trips);
+  for (int64_t i = 0; i < trips && read<uint8_t>(step.condition); ++i) {
+    try {
+      require_trip_allowed(i, step.max_trips);
+    } catch (Error& error) {
+      add_context(error, "cannot finish the " + step.name);
+      throw;
+    }
+    backend_.upload(&i, address(step.iteration), sizeof i);
+    run(step.block);
+  }
+}
+
+}  // namespace taut

@@ -1,0 +1,61 @@
+#include "runtime/kernel_table.hpp"
+
+#include <algorithm>
+
+#include "memory/problem.hpp"
+
+namespace taut {
+
+int KernelTable::add(Kernel kernel, int64_t largest_tensor_bytes) {
+  entries_.push_back({std::make_shared<Kernel>(std::move(kernel)), largest_tensor_bytes});
+  return static_cast<int>(entries_.size()) - 1;
+}
+
+int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides) {
+  const Types operands = types_of(node.operands);
+  size_t hash = node.op.hash();
+  int64_t largest = 0;
+  for (const Types* types : {&operands, &node.types}) {
+    for (const TensorType& type : *types) {
+      hash = hash * 31 + type.size();
+      largest = std::max(largest, type.byte_size());
+    }
+  }
+  for (auto [each, end] = known_.equal_range(hash); each != end; ++each) {
+    const Known& known = each->second;
+    if (known.operands == operands && known.strides == operand_strides && known.op == node.op) {
+      return known.kernel;
+    }
+  }
+  const int kernel = add(backend_.kernel_for(node, operand_strides), largest);
+  if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, kernel});
+  return kernel;
+}
+
+int KernelTable::copy_kernel(const TensorType& type, const Ints& from, const Ints& to) {
+  const std::vector<Ints> key = {{static_cast<int64_t>(type.dtype)}, type.shape, from, to};
+  if (reuse_ && copies_.contains(key)) return copies_.at(key);
+  return copies_[key] = add(backend_.copy_kernel(type, from, to), type.byte_size());
+}
+
+int KernelTable::code_for(const Invocation& invocation) {
+  const auto [known, is_new] = codes_.emplace(invocation, invocations_.size());
+  if (is_new) invocations_.push_back(&known->first);
+  return known->second;
+}
+
+int64_t KernelTable::add_constant(const Tensor& value) {
+  constants_.emplace_back(constant_bytes_, value);
+  constant_bytes_ += round_up(value.byte_size(), memory::alignment);
+  return constants_.back().first;
+}
+
+DeviceMemory KernelTable::upload_constants() const {
+  DeviceMemory memory = backend_.allocate(constant_bytes_);
+  for (const auto& [offset, value] : constants_) {
+    backend_.upload(value.data(), memory.get() + offset, value.byte_size());
+  }
+  return memory;
+}
+
+}  // namespace taut

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backend/layout.hpp"
+#include "memory/module.hpp"
+#include "memory/problem.hpp"
+#include "runtime/kernel_table.hpp"
+
+namespace taut {
+
+/// Where a value lies before memory is planned.
+struct Place {
+  enum class Kind : uint8_t { buffer, state, constant };
+
+  Kind kind = Kind::buffer;
+  /// The number of the buffer or of the state, or a byte offset among the constants.
+  int64_t index = 0;
+  DType dtype = DType::f32;
+  View view;
+
+  bool is_buffer() const { return kind == Kind::buffer; }
+  bool shares_storage(const Place& other) const {
+    return kind == other.kind && index == other.index;
+  }
+  /// From the start of the buffer, the state or the constants.
+  int64_t byte_offset() const {
+    return (kind == Kind::constant ? index : 0) + view.offset * size_of(dtype);
+  }
+};
+
+/// The work of one graph, collected in any valid order and then turned into a Procedure.
+class Tasks {
+ public:
+  explicit Tasks(KernelTable& kernels) : kernels_(kernels) {}
+
+  struct Task {
+    /// All but its operands and results.
+    memory::Operation op;
+    /// For a kernel op.
+    int kernel = -1;
+    std::vector<Place> operands;
+    std::vector<Place> results;
+    /// Pairs of buffers.
+    std::vector<memory::Reuse> reuses;
+  };
+
+  Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name);
+  /// `is_updated` if a task will write it.
+  Place new_state(const TensorType& type, const std::string& name, bool is_updated);
+  void add_name(const Place& place, const std::string& name);
+  int64_t bytes_of(const Place& place) const;
+  bool is_updated_state(const Place& place) const;
+  bool is_written(const Place& state) const { return state_[state.index].writer >= 0; }
+
+  void add(Task task);
+  void add_copy(const TensorType& type, const Place& from, const Place& to, const std::string& why);
+  /// Nothing may overwrite it.
+  void keep(const Place& place);
+  /// Whatever writes state waits for the task that computes this.
+  void add_gate(const Place& place);
+
+  /// Fixes the order, and what is computed in place. Tasks that are added later come last.
+  void settle();
+  /// After `settle`. Not for a constant.
+  int tensor_of(const Place& place);
+  memory::Procedure finish(std::string name, const std::vector<Place>& inputs,
+                           const std::vector<Place>& outputs);
+
+ private:
+  struct State {
+    memory::Variable variable;
+    bool is_updated = false;
+    std::vector<int> readers;
+    int writer = -1;
+  };
+  struct Buffer {
+    std::vector<std::string> names;
+    int writer = -1;
+    int root = -1;
+    int tensor = -1;
+  };
+
+  memory::Operation to_operation(Task& task);
+
+  KernelTable& kernels_;
+  std::vector<Task> tasks_;
+  memory::Problem problem_;
+  std::vector<Buffer> buffers_;
+  std::vector<State> state_;
+  std::vector<int> gates_, order_;
+  std::vector<memory::Variable> tensors_;
+};
+
+}  // namespace taut
