@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "taut/experimental.hpp"
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
 #include "taut/tensor.hpp"
@@ -19,6 +20,10 @@ struct PredictorOptions {
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
+  /// The most trips that a Loop may make, if it has scan outputs or is trained through and the
+  /// model does not fix their number. A run in which it would go on for longer is refused.
+  std::optional<int64_t> max_trips;
+  experimental::CompilerOptions experimental;
 };
 
 /// Runs a model in evaluation mode. It compiles a program for each set of input shapes it meets.

@@ -16,22 +16,31 @@ struct Pass {
   std::function<void(Graph&)> run;
 };
 
-std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training) {
+/// A pass that also runs in the regions of calls, branches and loops.
+Pass everywhere(std::string_view name, void (*pass)(Graph&)) {
+  return {name, [pass](Graph& graph) { run_everywhere(graph, pass); }};
+}
+
+std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, bool inlines_calls) {
   const std::vector<Pass> optimise = {
       // First, so that work on a broadcast scalar is folded as a scalar.
-      {"simplify", simplify},
-      {"fold_constants", fold_constants},
-      {"merge_duplicates", merge_duplicates},
-      {"simplify", simplify},
+      everywhere("simplify", simplify),
+      everywhere("fold_constants", fold_constants),
+      {"sink_constants", sink_constants},
+      everywhere("fold_constants", fold_constants),
+      everywhere("merge_duplicates", merge_duplicates),
+      everywhere("simplify", simplify),
       // Last, because no other pass looks inside a Map.
-      {"fuse_elementwise", fuse_elementwise},
+      everywhere("fuse_elementwise", fuse_elementwise),
   };
-  std::vector<Pass> passes = {{"inline_calls", inline_calls}};
+  std::vector<Pass> passes;
+  passes.push_back(inlines_calls ? everywhere("inline_calls", inline_calls)
+                                 : Pass{"share_equal_callees", share_equal_callees});
   if (add_training) {
     passes.insert(passes.end(), optimise.begin(), optimise.end());
     passes.push_back({"add_training", add_training});
   }
-  passes.push_back({"remove_markers", remove_markers});
+  passes.push_back(everywhere("remove_markers", remove_markers));
   passes.insert(passes.end(), optimise.begin(), optimise.end());
   return passes;
 }
@@ -53,10 +62,11 @@ void timed(std::string_view name, const std::function<void()>& work) {
 
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 
-Program compile(Graph graph, Backend& backend, const std::function<void(Graph&)>& add_training) {
+Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
+ const std::function<void(Graph&)>& add_training) {
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
-  for (const Pass& pass : list_passes(add_training)) {
+  for (const Pass& pass : list_passes(add_training, options.inline_calls)) {
     timed(pass.name, [&] {
       pass.run(graph);
       remove_dead_code(graph);
@@ -67,12 +77,7 @@ Program compile(Graph graph, Backend& backend, const std::function<void(Graph&)>
   verify(graph);
 
   Program program;
-  timed("assemble", [&] { program = assemble(graph, backend); });
-  for (size_t i = 0; dump && i < program.steps.size(); ++i) {
-    const Program::Step& step = program.steps[i];
-    fmt::print(stderr, "# step {}: {} for {}\n", i, step.op,
-               step.origin ? *step.origin : "nothing");
-  }
+  timed("assemble", [&] { program = assemble(graph, backend, options); });
   return program;
 }
 
