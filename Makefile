@@ -5,6 +5,7 @@
 #   make test            the C++ and Python tests; needs no PyTorch
 #   make parity          the tests that compare with PyTorch
 #   make bench           times Taut beside PyTorch; takes MODELS="mlp encoder" and ROUNDS=5
+#   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
 #   make lint            clang-format, clang-tidy, ruff and mypy
 #   make format          rewrites the code as the formatters want it
@@ -22,7 +23,7 @@ TORCH_VENV := build/torch-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
-.PHONY: release dev venv torch-venv demo test parity bench fashion-mnist lint format clean
+.PHONY: release dev venv torch-venv demo test parity bench bench-compiler fashion-mnist lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -55,6 +56,10 @@ parity: dev torch-venv
 
 bench: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/compare.py $(MODELS) $(ROUNDS:%=--rounds=%)
+
+bench-compiler: dev torch-venv
+	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/compile_time.py
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/outlining.py
 
 fashion-mnist: dev
 	@scripts/install_packages.sh dataset-fashion-mnist

@@ -119,16 +119,17 @@ Json list_holders(const Schedule& schedule, const std::string& name) {
 void print_plan(const PlanReport& report) {
   const Plan& plan = report.plan;
   Json document = {{"training", report.is_training},
-                  {"total_bytes", plan.total_bytes},
-                  {"weight_bytes", plan.weight_bytes},
-                  {"state_bytes", plan.state_bytes},
-                  {"constant_bytes", plan.constant_bytes},
-                  {"arena_bytes", plan.arena_bytes},
-                  {"lower_bound_bytes", plan.lower_bound_bytes},
-                  {"steps", plan.steps}, {"kernels", plan.kernels},
-                  {"reference_steps", plan.reference_steps},
-                  {"largest_reference_bytes", plan.largest_reference_bytes},
-                  {"flops", plan.flops}};
+                   {"total_bytes", plan.total_bytes},
+                   {"weight_bytes", plan.weight_bytes},
+                   {"state_bytes", plan.state_bytes},
+                   {"constant_bytes", plan.constant_bytes},
+                   {"arena_bytes", plan.arena_bytes},
+                   {"lower_bound_bytes", plan.lower_bound_bytes},
+                   {"steps", plan.steps},
+                   {"kernels", plan.kernels},
+                   {"reference_steps", plan.reference_steps},
+                   {"largest_reference_bytes", plan.largest_reference_bytes},
+                   {"flops", plan.flops}};
   if (const auto& schedule = report.schedule) {
     if (report.shows_schedule) {
       document["schedule"] = list_nodes(*schedule);

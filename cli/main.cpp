@@ -49,7 +49,8 @@ void add_compiler_options(CLI::App& command, experimental::CompilerOptions& opti
            command.add_flag("!--no-outline", options.outline, "Do not turn repeats into calls"),
            command.add_option("--outline-threshold", options.outline_threshold,
                               "What outlining must save; a product counts 1000 (default: 1)"),
-           command.add_option_function<std::string>("--copies", set_copies, "Default: just-in-time")
+           command
+               .add_option_function<std::string>("--copies", set_copies, "Default: just-in-time")
                ->check(CLI::IsMember({"just-in-time", "on-enter-and-exit"})),
            command.add_flag("!--no-share", options.share_buffers, "Make every copy move bytes"),
        }) {

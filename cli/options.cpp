@@ -110,7 +110,11 @@ std::optional<int64_t> make_budget(const std::optional<std::string>& flag) {
 }  // namespace
 
 PredictorOptions predictor_options(const JobFlags& job) {
-  return {.fetch = job.fetch, .memory = make_budget(job.memory), .threads = job.threads, .max_trips = job.max_trips, .experimental = job.experimental};
+  return {.fetch = job.fetch,
+          .memory = make_budget(job.memory),
+          .threads = job.threads,
+          .max_trips = job.max_trips,
+          .experimental = job.experimental};
 }
 
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
@@ -122,7 +126,9 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
           .freeze = flags.freeze,
           .mode = make_mode(flags.mode),
           .memory = make_budget(job.memory),
-          .threads = job.threads, .max_trips = job.max_trips, .experimental = job.experimental};
+          .threads = job.threads,
+          .max_trips = job.max_trips,
+          .experimental = job.experimental};
 }
 
 }  // namespace taut::cli

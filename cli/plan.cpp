@@ -67,7 +67,8 @@ void plan_command(const PlanFlags& flags, const Report& report) {
     Predictor predictor(model, predictor_options(flags.job));
     result.plan = plan_for(predictor, flags, flags.job.batch_size);
   }
-  if (flags.schedule || !flags.tensors.empty()) result.schedule = experimental::schedule(result.plan);
+  if (flags.schedule || !flags.tensors.empty())
+    result.schedule = experimental::schedule(result.plan);
   report.plan(result);
 }
 

@@ -82,11 +82,13 @@ void print_inspection(const Inspection& inspection) {
 }
 
 void print_plan(const PlanReport& report) {
-  std::string text = fmt::format(
-      "Plan for {}\n{}\n", report.is_training ? "a training step" : "inference", to_string(report.plan));
+  std::string text =
+      fmt::format("Plan for {}\n{}\n", report.is_training ? "a training step" : "inference",
+                  to_string(report.plan));
   if (const auto& schedule = report.schedule) {
     if (report.shows_schedule) {
-      text += fmt::format("\nSchedule\n{}\nParts\n{}", schedule->to_string(), schedule->describe_parts());
+      text += fmt::format("\nSchedule\n{}\nParts\n{}", schedule->to_string(),
+                          schedule->describe_parts());
     }
     for (const std::string& name : report.tensors) text += '\n' + schedule->describe_tensor(name);
   }

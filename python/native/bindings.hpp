@@ -17,7 +17,7 @@ using without_gil = nb::call_guard<nb::gil_scoped_release>;
 inline nb::str record_repr(nb::handle self) {
   nb::list fields;
   for (const nb::handle name : self.type().attr("__dict__")) {
-    if (nb::str(name).c_str()[0] == '_') continue;
+    if (nb::str(name).c_str()[0] == '_' || PyCallable_Check(self.attr(name).ptr())) continue;
     fields.append(nb::str("{}={!r}").format(name, self.attr(name)));
   }
   return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(fields));

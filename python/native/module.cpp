@@ -150,7 +150,8 @@ void bind_plan(nb::module_& module) {
       .def_ro("lower_bound_bytes", &Plan::lower_bound_bytes,
               "The arena's live bytes at their peak.")
       .def_ro("steps", &Plan::steps, "Kernel calls in one run of the program.")
-      .def_ro("kernels", &Plan::kernels, "Those that the program holds; a called graph's count once.")
+      .def_ro("kernels", &Plan::kernels,
+              "Those that the program holds; a called graph's count once.")
       .def_ro("reference_steps", &Plan::reference_steps,
               "The steps that use the scalar reference evaluation.")
       .def_ro("largest_reference_bytes", &Plan::largest_reference_bytes,
@@ -167,7 +168,8 @@ void bind_predictor(nb::module_& module) {
       .def_rw("fetch", &PredictorOptions::fetch)
       .def_rw("memory", &PredictorOptions::memory)
       .def_rw("threads", &PredictorOptions::threads)
-.def_rw("max_trips", &PredictorOptions::max_trips).def_rw("experimental", &PredictorOptions::experimental);
+      .def_rw("max_trips", &PredictorOptions::max_trips)
+      .def_rw("experimental", &PredictorOptions::experimental);
 
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const Model&, const PredictorOptions&>(), without_gil())
@@ -204,7 +206,8 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("memory", &TrainerOptions::memory)
       .def_rw("threads", &TrainerOptions::threads)
       .def_rw("seed", &TrainerOptions::seed)
-.def_rw("max_trips", &TrainerOptions::max_trips).def_rw("experimental", &TrainerOptions::experimental);
+      .def_rw("max_trips", &TrainerOptions::max_trips)
+      .def_rw("experimental", &TrainerOptions::experimental);
 }
 
 void bind_trainer(nb::module_& module) {

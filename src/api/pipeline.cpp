@@ -63,7 +63,7 @@ void timed(std::string_view name, const std::function<void()>& work) {
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 
 Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
- const std::function<void(Graph&)>& add_training) {
+                const std::function<void(Graph&)>& add_training) {
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
   for (const Pass& pass : list_passes(add_training, options.inline_calls)) {

@@ -90,8 +90,12 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
                                        const Tensors& values) {
   Routine::Compiled compiled = {given};
   const Shapes shapes = resolve_shapes(routine.inputs, given);
-  ImportOptions options = {
-      .state = weights_.roles(), .mode = routine.mode, .watched = routine.watched, .is_for_training = routine.add_training != nullptr, .max_trips = options_.max_trips, .provisional_trips = routine.provisional_trips};
+  ImportOptions options = {.state = weights_.roles(),
+                           .mode = routine.mode,
+                           .watched = routine.watched,
+                           .is_for_training = routine.add_training != nullptr,
+                           .max_trips = options_.max_trips,
+                           .provisional_trips = routine.provisional_trips};
   std::map<std::string, DType> added_inputs;
   for (const TensorInfo& input : routine.inputs) {
     if (!has_named(model_.graph.inputs, input.name)) {
@@ -138,7 +142,8 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
     return imported.tensors[name] = routine.watched.contains(name) ? watch(input) : input;
   };
   routine.choose_outputs(imported.graph, {existing, existing_or_new, add_output});
-  compiled.program = compile(std::move(imported.graph), *backend_, options_.compiler, routine.add_training);
+  compiled.program =
+      compile(std::move(imported.graph), *backend_, options_.compiler, routine.add_training);
 
   const int64_t needed = compiled.program.plan.total_bytes;
   if (options_.memory && needed > *options_.memory) {

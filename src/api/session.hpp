@@ -43,7 +43,9 @@ struct Routine {
 struct SessionOptions {
   template <class Options>
   explicit SessionOptions(const Options& options)
-      : threads(options.threads), memory(options.memory), max_trips(options.max_trips),
+      : threads(options.threads),
+        memory(options.memory),
+        max_trips(options.max_trips),
         compiler(options.experimental) {}
 
   int threads;

@@ -77,9 +77,10 @@ Kernel scatter_add_kernel(const ScatterAdd& op, const Site& site) {
 }
 
 Kernel set_row_kernel(const Site& site) {
-  return scatter_kernel(site, [bytes = site.node.operands[2].type().byte_size()](const Addresses& at) {
-    std::copy_n(at.operands[2], bytes, at.results[0] + *at.in<int64_t>(1) * bytes);
-  });
+  return scatter_kernel(
+      site, [bytes = site.node.operands[2].type().byte_size()](const Addresses& at) {
+        std::copy_n(at.operands[2], bytes, at.results[0] + *at.in<int64_t>(1) * bytes);
+      });
 }
 
 }  // namespace

@@ -30,6 +30,11 @@ void bind_attributes(onnx::Node& node, const onnx::Function& function, const onn
 
 }  // namespace
 
+// An error about an index must name the user's own tensor. Others take the callee's name for them.
+Value pass_to(Body& callee, Value argument) {
+  return callee.add_argument(is_float(argument.dtype()) ? "" : user_name(argument), argument);
+}
+
 Values import_call(const Scope& caller, const onnx::Function& function, const onnx::Node& site,
                    Values arguments) {
   require(site.inputs.size() <= function.inputs.size(),
@@ -43,8 +48,7 @@ Values import_call(const Scope& caller, const onnx::Function& function, const on
 
   arguments.resize(function.inputs.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const Value given = arguments[i];
-    scope.define(function.inputs[i], given ? body.add_argument(user_name(given), given) : Value());
+    scope.define(function.inputs[i], arguments[i] ? pass_to(body, arguments[i]) : Value());
   }
   for (onnx::Node node : function.nodes) {
     bind_attributes(node, function, site);

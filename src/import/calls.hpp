@@ -4,6 +4,9 @@
 
 namespace taut {
 
+/// A new input of `callee` that stands for `argument`.
+Value pass_to(Body& callee, Value argument);
+
 /// Imports a node that calls a model-local function. Each call gets a body of its own, since types,
 /// attributes and shapes may differ.
 Values import_call(const Scope& caller, const onnx::Function& function, const onnx::Node& site,

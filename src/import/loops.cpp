@@ -89,7 +89,8 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
   for (const Values& part : {added, body.arguments()}) {
     operands.insert(operands.end(), part.begin(), part.end());
   }
-  Values results = emit_all(Loop{finish_region(std::move(stacking), outputs), bound.trips}, operands);
+  Values results =
+      emit_all(Loop{finish_region(std::move(stacking), outputs), bound.trips}, operands);
   for (size_t i = 0; counts && i < trip.rows.size(); ++i) {
     outer.row_counts.emplace(results[carried + i], results.back());
   }
@@ -103,7 +104,8 @@ std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
   const Value number = body.graph.add_input("", loop.trips.type());
   const Value condition = body.graph.add_input("", loop.condition.type());
   Values carried;
-  for (const Value initial : loop.initial) carried.push_back(body.graph.add_input("", initial.type()));
+  for (const Value initial : loop.initial)
+    carried.push_back(body.graph.add_input("", initial.type()));
 
   Trip trip;
   try {
@@ -112,7 +114,8 @@ std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
     if (error.body != &body) throw;
     return std::nullopt;
   }
-  if (types_of(trip.carried) != types_of(carried) || !body.observations.empty()) return std::nullopt;
+  if (types_of(trip.carried) != types_of(carried) || !body.observations.empty())
+    return std::nullopt;
 
   Value goes_on = trip.goes_on;
   while (goes_on.defined_by<Reshape>()) goes_on = goes_on.operand(0);
@@ -141,7 +144,8 @@ Values unroll(Body& body, const Iteration& loop) {
                               "a shape changes from one trip to the next, so each trip must be "
                               "compiled on its own, but there are more than {}",
                               max_unrolled_trips);
-    trip = loop.import_trip(body, index_constant(body.graph, number), true_constant(body.graph), trip.carried);
+    trip = loop.import_trip(body, index_constant(body.graph, number), true_constant(body.graph),
+                            trip.carried);
     for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(trip.rows[i]);
   }
   Values results = trip.carried;

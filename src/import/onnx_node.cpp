@@ -31,10 +31,7 @@ std::string_view kind_of(const onnx::Attribute& attribute) {
 }  // namespace
 
 OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope)
-    : proto_(proto),
-      inputs_(inputs),
-      scope_(scope),
-      attributes_read_(proto.attributes.size()) {}
+    : proto_(proto), inputs_(inputs), scope_(scope), attributes_read_(proto.attributes.size()) {}
 
 bool OnnxNode::is_training(bool as_exported) const {
   return mode() == Mode::as_exported ? as_exported : mode() == Mode::train;

@@ -76,9 +76,7 @@ class OnnxNode {
   size_t output_count() const { return proto_.outputs.size(); }
   bool wants_output(size_t index) const;
 
-  void observe(const Observation& observation) const {
-    body().observations.push_back(observation);
-  }
+  void observe(const Observation& observation) const { body().observations.push_back(observation); }
 
   /// Throws if the node has an input or an attribute that was not asked for.
   void require_all_read() const;

@@ -78,7 +78,8 @@ Value Scope::find(const std::string& name) const {
 void Scope::import_node(const onnx::Node& node) {
   const std::string description = describe(node);
   const OriginScope origin(
-      body_.graph, parent_ ? fmt::format("{} in {}", description, *body_.graph.origin) : description);
+      body_.graph,
+      parent_ ? fmt::format("{} in {}", description, *body_.graph.origin) : description);
   // A new name for a scan output must not force its length to be known.
   const bool only_renames = node.op_type == "Identity" && onnx::is_default_domain(node.domain);
   Values inputs;
@@ -99,11 +100,11 @@ Values Scope::import_graph(const onnx::Graph& graph, const Values& inputs) && {
   const auto is_initialized = [&](const onnx::ValueInfo& input) {
     return std::ranges::count(graph.initializers, input.name, &onnx::Initializer::name) > 0;
   };
-  require(inputs.size() <= graph.inputs.size() &&
-              std::all_of(graph.inputs.begin() + std::ssize(inputs), graph.inputs.end(),
-                          is_initialized),
-          "the graph \"{}\" must have {} inputs, but has {}", graph.name, inputs.size(),
-          graph.inputs.size());
+  require(
+      inputs.size() <= graph.inputs.size() && std::all_of(graph.inputs.begin() + std::ssize(inputs),
+                                                          graph.inputs.end(), is_initialized),
+      "the graph \"{}\" must have {} inputs, but has {}", graph.name, inputs.size(),
+      graph.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].name, inputs[i]);
   for (const onnx::Initializer& initializer : graph.initializers) {
     if (!defines(initializer.name)) define(initializer);

@@ -58,10 +58,11 @@ void Loop::evaluate(const Evaluation& op) const {
 }
 
 void require_trip_allowed(int64_t iteration, int64_t max_trips) {
-  require<TripLimitError>(max_trips < 0 || iteration < max_trips,
-                      "a loop has not ended after {} trips, which is all that there is room for\n  "
-                      "hint: raise max_trips.",
-                      max_trips);
+  require<TripLimitError>(
+      max_trips < 0 || iteration < max_trips,
+      "a loop has not ended after {} trips, which is all that there is room for\n  "
+      "hint: raise max_trips.",
+      max_trips);
 }
 
 TensorType SetRow::infer(const TensorType& stack, const TensorType& index,

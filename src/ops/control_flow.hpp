@@ -48,7 +48,8 @@ class TripLimitError : public InputError {
 /// Throws if a loop with this limit may not start trip number `iteration`, counted from 0.
 void require_trip_allowed(int64_t iteration, int64_t max_trips);
 
-/// (stack, index, row) -> the stack with stack[index] replaced. The index is an i64 scalar in range.
+/// (stack, index, row) -> the stack with stack[index] replaced. The index is an i64 scalar in
+/// range.
 struct SetRow {
   static constexpr std::string_view name = "set_row";
 

@@ -168,16 +168,18 @@ class Emitter {
       if (body.outputs[i] == body.inputs[i + 1]) continue;
       const Location from = locate(site.callee, body.outputs[i]);
       const Location to = locate(site.callee, body.inputs[i + 1]);
-      trip.steps.push_back(swaps_carried_
-                               ? Step(step::Swap{from.slot, to.slot})
-                               : Step(step::Copy{from, to, body.tensors[body.outputs[i]].bytes}));
+      if (swaps_carried_) {
+        trip.steps.emplace_back(step::Swap{from.slot, to.slot});
+      } else {
+        trip.steps.emplace_back(step::Copy{from, to, body.tensors[body.outputs[i]].bytes});
+      }
     }
     for (int i = carried + 1; i < std::ssize(body.inputs); ++i) copy_input(site, i, block);
     call_whole(site.callee, trip);
-    block.steps.emplace_back(step::Repeat{
-        locate(site.graph, site.op.operands[0]), locate(site.callee, body.outputs[0]),
-        locate(site.callee, body.inputs[0]), trip_limits_[site.op.code], add(std::move(trip)),
-        site.op.name});
+    block.steps.emplace_back(
+        step::Repeat{locate(site.graph, site.op.operands[0]), locate(site.callee, body.outputs[0]),
+                     locate(site.callee, body.inputs[0]), trip_limits_[site.op.code],
+                     add(std::move(trip)), site.op.name});
     for (int i = 0; i < std::ssize(site.op.results); ++i) copy_output(site, i, block);
   }
 

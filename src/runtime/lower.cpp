@@ -86,8 +86,10 @@ class Lowerer {
       for (const Value y : node.results()) places_[y] = new_buffer(y);
     } else if (const auto* constant = node.op.as<Constant>()) {
       const Tensor& value = constant->value;
-      places_[node.result()] = {Place::Kind::constant, context_.kernels.add_constant(value),
-                                value.dtype(), {0, row_major_strides(value.shape())}};
+      places_[node.result()] = {Place::Kind::constant,
+                                context_.kernels.add_constant(value),
+                                value.dtype(),
+                                {0, row_major_strides(value.shape())}};
     } else if (is_view(node.op)) {
       lower_view(node);
     } else if (node.op.as<Call>() || node.op.as<If>() || node.op.as<Loop>()) {
@@ -124,7 +126,9 @@ class Lowerer {
 
   void lower_site(Node& node) {
     const Loop* loop = node.op.as<Loop>();
-    Tasks::Task task = {{.kind = loop ? Kind::loop : node.op.as<If>() ? Kind::branch : Kind::call,
+    Tasks::Task task = {{.kind = loop               ? Kind::loop
+                                 : node.op.as<If>() ? Kind::branch
+                                                    : Kind::call,
                          .name = std::string(node.op.name()) + reason_for(node)}};
     for (const Region& region : node.op.regions()) {
       task.op.callees.push_back(number_of(*region, task.op.kind));
@@ -183,7 +187,8 @@ class Lowerer {
   /// Whether the kernel may put a result at the start of `storage`. Every operand that lies there
   /// must allow it: x + transpose(x) cannot overwrite x.
   static bool can_overwrite(const Node& node, const Kernel& kernel,
-                            const std::vector<Place>& operands, size_t result, const Place& storage) {
+                            const std::vector<Place>& operands, size_t result,
+                            const Place& storage) {
     const TensorType& type = node.types[result];
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!operands[i].shares_storage(storage)) continue;

@@ -61,8 +61,8 @@ struct Repeat {
   Location trips;
   Location condition;
   Location iteration;
-  int64_t max_trips;
-  int block;
+  int64_t max_trips = -1;
+  int block = 0;
   std::string name;
 };
 

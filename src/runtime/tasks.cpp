@@ -119,7 +119,8 @@ memory::Operation Tasks::to_operation(Task& task) {
     if (place.kind == Place::Kind::constant) {
       invocation.arguments.push_back({Source::constants, 0, place.byte_offset()});
     } else {
-      invocation.arguments.push_back({source, static_cast<int>(tensors.size()), place.byte_offset()});
+      invocation.arguments.push_back(
+          {source, static_cast<int>(tensors.size()), place.byte_offset()});
       tensors.push_back(tensor_of(place));
     }
   };

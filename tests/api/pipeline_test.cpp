@@ -61,7 +61,8 @@ void expect_reference_results_with_regions(const std::function<void(Graph&)>& ad
         return compile(random_graph(seed, 3), backend, options, add_training);
       });
       ASSERT_TRUE(are_close(runner.run(inputs), expected, 2e-5)) << print(untouched);
-      ASSERT_EQ(flatten_parts(*runner.plan().internals), flatten_schedule(*runner.plan().internals));
+      ASSERT_EQ(flatten_parts(*runner.plan().internals),
+                flatten_schedule(*runner.plan().internals));
     }
   }
 }

@@ -42,7 +42,8 @@ TEST(Planner, AChainNeedsOneBufferInPlaceAndTwoOtherwise) {
 TEST(Planner, JustInTimeCopiesLowerThePeak) {
   const std::string late = "main(x,y){r=f(x,y); ret r} f(x,y){a=x+x; b=a+y; ret b}";
   EXPECT_EQ(plan_of(late).layout.arena_bytes(), 3 * 128);
-  EXPECT_EQ(plan_of(late, {.copies = CopyStrategy::on_enter_and_exit}).layout.arena_bytes(), 4 * 128);
+  EXPECT_EQ(plan_of(late, {.copies = CopyStrategy::on_enter_and_exit}).layout.arena_bytes(),
+            4 * 128);
 }
 
 TEST(DeadOps, StayIfAnySiteOrTripNeedsThem) {
@@ -127,7 +128,8 @@ TEST_F(Check, CatchesSharingWithATensorThatTheCalleeChanges) {
 }
 
 TEST_F(Check, CatchesALifetimeThatCrossesTrips) {
-  planned = plan_of("main(n,c,x,w){y=loop b(n,c,x,w); ret y} b(i,c,x,w){t=x+w; u=t+t; v=u+u; ret c,v}");
+  planned =
+      plan_of("main(n,c,x,w){y=loop b(n,c,x,w); ret y} b(i,c,x,w){t=x+w; u=t+t; v=u+u; ret c,v}");
   const GraphLayout& body = planned.layout.graphs[1];
   GraphLayout& main = planned.layout.graphs[0];
   // u lands on w, which the next trip reads.

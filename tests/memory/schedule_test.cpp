@@ -13,7 +13,8 @@ using Intervals = std::vector<std::pair<int, int>>;
 constexpr CopyStrategy jit = CopyStrategy::just_in_time, eager = CopyStrategy::on_enter_and_exit;
 
 /// A module's schedule and parts in short words: E and X for enter and exit, I, O, M and L with an
-/// index for the copies, P for a call of a part, and | between parts. ' marks a nested call's nodes.
+/// index for the copies, P for a call of a part, and | between parts. ' marks a nested call's
+/// nodes.
 struct Spelled {
   Spelled(Module module, CopyStrategy copies)
       : planned(plan(std::move(module), {.outline = false, .copies = copies})),
@@ -151,7 +152,8 @@ TEST(Schedule, ACopysSourceDiesWhereItsTargetIsBorn) {
   EXPECT_EQ(late.schedule.liveness(late.tensor("s")), (Intervals{{6, 8}}));
 
   const Spelled trips(loop, jit);
-  EXPECT_EQ(trips.schedule.liveness(trips.tensor("body/p")), (Intervals{{2, 5}, {7, 10}, {12, 14}}));
+  EXPECT_EQ(trips.schedule.liveness(trips.tensor("body/p")),
+            (Intervals{{2, 5}, {7, 10}, {12, 14}}));
 }
 
 TEST(Schedule, LeavesOutAGraphThatNothingCalls) {
@@ -192,8 +194,7 @@ TEST(Pitfall, AnAncestorsCopyNeverSplitsALoop) {
       "main(n,c,x,y){r,s=f(n,c,x,y); ret r,s} f(n,c,a,b){t=loop body(n,c,a,b); u=t+b; ret t,u}"
       "body(i,c,x,w){p=x+x; q=p+w; ret c,q}",
       jit);
-  EXPECT_EQ(late.nodes(),
-            "E I0 I1 I2 I3 E' I1' I2' I3' L0' L1' p q L0' L1' p q O0' X' O0 u O1 X");
+  EXPECT_EQ(late.nodes(), "E I0 I1 I2 I3 E' I1' I2' I3' L0' L1' p q L0' L1' p q O0' X' O0 u O1 X");
   EXPECT_EQ(late.parts(2), "p q");
   EXPECT_EQ(late.parts(1), "t | u");
 }

@@ -11,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 import taut
+from layered_models import transformer
 from small_models import (
     CLASSES,
     FEATURES,
@@ -329,3 +330,35 @@ class TestErrors:
     )
     def test_wrong_usage(self, arguments, message):
         assert message in error_of(arguments, status=2)
+
+
+PLAN_LAYERS = "plan layers.onnx --shape ids=2,5 --loss cross-entropy"
+
+
+def test_plan_prints_the_schedule_and_the_life_of_a_tensor():
+    Path("layers.onnx").write_bytes(transformer(as_functions=True))
+
+    text = run(f"{PLAN_LAYERS} --schedule --tensor l1_up --tensor ids").stdout
+    for piece in ("enter call outlined", "copy_modified", "call sites", "l1_up: 512 bytes", "live"):
+        assert piece in text
+
+    report = run_json(f"{PLAN_LAYERS} --schedule --tensor l1_up")
+    (weight,) = (each for each in report["tensors"]["l1_up"] if each["name"] == "l1_up")
+    (write,) = (use for use in weight["uses"] if use["modifies"])
+    assert report["schedule"][write["position"]]["produces"] == ["l1_up"]
+    assert weight["live"] == [[0, len(report["schedule"])]]
+    assert '"nothing"' in error_of(f"{PLAN_LAYERS} --tensor nothing")
+
+
+def test_the_compiler_options_have_flags():
+    Path("layers.onnx").write_bytes(transformer(as_functions=True))
+
+    def parts(flags):
+        graphs = run_json(f"{PLAN_LAYERS} --schedule {flags}")["graphs"]
+        return {graph["name"]: len(graph["parts"]) for graph in graphs}
+
+    assert parts("--no-outline") == parts("--outline-threshold 1e9") == {"main": 1}
+    assert parts("--no-outline --no-inline")["layer"] > 1
+    assert parts("--no-outline --no-inline --copies on-enter-and-exit")["layer"] == 1
+    shared, copied = (run_json(f"{PLAN_LAYERS} {flag}") for flag in ("", "--no-share"))
+    assert shared["arena_bytes"] < copied["arena_bytes"]

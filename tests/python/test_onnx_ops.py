@@ -222,7 +222,8 @@ def supported_ops():
 
 
 def test_every_supported_op_has_a_case():
-    assert {each.op for each in CASES} == supported_ops()
+    in_test_control_flow = {"If", "Loop", "Scan"}
+    assert {each.op for each in CASES} | in_test_control_flow == supported_ops()
 
 
 def test_the_docs_list_exactly_the_supported_ops():

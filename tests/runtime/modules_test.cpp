@@ -133,7 +133,8 @@ void assign_kernels(Module& module, KernelTable& kernels) {
 }
 
 /// Runs a module in a poisoned arena and compares it with ByValue. Returns the bytes it copied.
-int64_t expect_results_by_value(const Module& source, const experimental::CompilerOptions& options) {
+int64_t expect_results_by_value(const Module& source,
+                                const experimental::CompilerOptions& options) {
   HashingBackend backend;
   KernelTable kernels(backend, true);
   Module module = source;

@@ -27,7 +27,8 @@ std::vector<std::string> split(std::string text, std::string_view separators) {
 
 int tensor_named(Procedure& graph, const std::string& name) {
   const auto found = std::ranges::find(graph.tensors, std::vector{name}, &Variable::names);
-  if (found != graph.tensors.end() && name != "_") return static_cast<int>(found - graph.tensors.begin());
+  if (found != graph.tensors.end() && name != "_")
+    return static_cast<int>(found - graph.tensors.begin());
   graph.tensors.push_back({128, {name}});
   return static_cast<int>(graph.tensors.size()) - 1;
 }
@@ -70,7 +71,8 @@ void flatten(const PlannedModule& planned, int graph, int first_part, int end_pa
     } else if (op.kind == Kind::kernel) {
       words.push_back(word_for("normal", graph, item.op, 0));
     } else {
-      for (const int body : op.callees) flatten(planned, body, 0, planned.parts[body].count(), words);
+      for (const int body : op.callees)
+        flatten(planned, body, 0, planned.parts[body].count(), words);
     }
   }
 }
@@ -204,7 +206,8 @@ class Generator {
       const int initial = op.kind == Kind::loop ? op.operands[i + 1] : -1;
       const bool replaces = std::ranges::count(op.operands, initial) == 1 &&
                             !draft.fixed.contains(initial) && below(2) == 0;
-      op.results.push_back(replaces ? initial : add(draft, callee.tensors[callee.outputs[i]].bytes));
+      op.results.push_back(replaces ? initial
+                                    : add(draft, callee.tensors[callee.outputs[i]].bytes));
     }
   }
 

@@ -11,7 +11,6 @@
 #include "import/loops.hpp"
 #include "import/lowerings/common.hpp"
 #include "ir/rewrite.hpp"
-#include "ops/checks.hpp"
 #include "ops/indexing.hpp"
 
 namespace taut {
@@ -72,9 +71,10 @@ Values lower_loop(const OnnxNode& node) {
   const auto& graph = node.attribute<onnx::Graph>("body");
   const Value trips = node.optional_scalar(0), condition = node.optional_input(1);
   require(!trips || trips.dtype() == DType::i64, "the trip count must be an int64");
-  Iteration loop = {graph.name, trips ? trips : index_constant(node.graph(), INT64_MAX),
-                    condition ? condition_of(condition, "the condition") : true_constant(node.graph()),
-                    node.inputs_from(2)};
+  Iteration loop = {
+      graph.name, trips ? trips : index_constant(node.graph(), INT64_MAX),
+      condition ? condition_of(condition, "the condition") : true_constant(node.graph()),
+      node.inputs_from(2)};
   const auto carried = std::ssize(loop.initial);
   require(std::ssize(graph.inputs) >= 2 + carried && std::ssize(graph.outputs) >= 1 + carried,
           "with {} carried values, the body needs {} inputs and at least {} outputs, but has {} "
@@ -116,8 +116,9 @@ Values scan(const OnnxNode& node, const Values& states, const Values& sequences,
     const auto first_row = outputs.begin() + std::ssize(states);
     return Trip{goes_on, {outputs.begin(), first_row}, {first_row, outputs.end()}};
   };
-  return iterate(node.body(), {graph.name, index_constant(node.graph(), length), true_constant(node.graph()),
-                               states, import_trip, std::span(graph.outputs).subspan(states.size())});
+  return iterate(node.body(),
+                 {graph.name, index_constant(node.graph(), length), true_constant(node.graph()),
+                  states, import_trip, std::span(graph.outputs).subspan(states.size())});
 }
 
 /// A Scan's inputs from `first` on, as its states and its sequences.
@@ -198,7 +199,7 @@ Values lower_call(const OnnxNode& node) {
   const auto& graph = node.attribute<onnx::Graph>("callee");
   Body body(node.body(), graph.name, node.opset());
   Values inputs = node.inputs_from(0);
-  for (Value& input : inputs) input = body.add_argument(user_name(input), input);
+  for (Value& input : inputs) input = pass_to(body, input);
   return finish_call(node.body(), body, import_into(body, node, graph, inputs));
 }
 
