@@ -11,14 +11,28 @@
 namespace taut {
 namespace {
 
+/// It leaves no dead code.
 struct Pass {
   std::string_view name;
   std::function<void(Graph&)> run;
 };
 
+Pass in_main(std::string_view name, const std::function<void(Graph&)>& pass) {
+  return {name, [pass](Graph& graph) {
+            pass(graph);
+            remove_dead_code(graph);
+          }};
+}
+
 /// A pass that also runs in the regions of calls, branches and loops.
-Pass everywhere(std::string_view name, void (*pass)(Graph&)) {
+Pass everywhere(std::string_view name, bool (*pass)(Graph&)) {
   return {name, [pass](Graph& graph) { run_everywhere(graph, pass); }};
+}
+
+void sink_and_fold_constants(Graph& graph) {
+  if (!sink_constants(graph)) return;
+  remove_dead_code(graph);
+  run_everywhere(graph, fold_constants);
 }
 
 std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, bool inlines_calls) {
@@ -26,8 +40,7 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
       // First, so that work on a broadcast scalar is folded as a scalar.
       everywhere("simplify", simplify),
       everywhere("fold_constants", fold_constants),
-      {"sink_constants", sink_constants},
-      everywhere("fold_constants", fold_constants),
+      {"sink_constants", sink_and_fold_constants},
       everywhere("merge_duplicates", merge_duplicates),
       everywhere("simplify", simplify),
       // Last, because no other pass looks inside a Map.
@@ -35,10 +48,10 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
   };
   std::vector<Pass> passes;
   passes.push_back(inlines_calls ? everywhere("inline_calls", inline_calls)
-                                 : Pass{"share_equal_callees", share_equal_callees});
+                                 : in_main("share_equal_callees", share_equal_callees));
   if (add_training) {
     passes.insert(passes.end(), optimise.begin(), optimise.end());
-    passes.push_back({"add_training", add_training});
+    passes.push_back(in_main("add_training", add_training));
   }
   passes.push_back(everywhere("remove_markers", remove_markers));
   passes.insert(passes.end(), optimise.begin(), optimise.end());
@@ -67,10 +80,7 @@ Program compile(Graph graph, Backend& backend, const experimental::CompilerOptio
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
   for (const Pass& pass : list_passes(add_training, options.inline_calls)) {
-    timed(pass.name, [&] {
-      pass.run(graph);
-      remove_dead_code(graph);
-    });
+    timed(pass.name, [&] { pass.run(graph); });
     if (dump) fmt::print(stderr, "{}", print(graph));
     if (extra_checks_wanted()) verify(graph);
   }

@@ -64,7 +64,11 @@ Values Graph::roots() const {
   return roots;
 }
 
-Graph::Nodes Graph::take_nodes() { return std::exchange(nodes_, {}); }
+Graph::Nodes Graph::take_nodes() {
+  Nodes nodes = std::exchange(nodes_, {});
+  nodes_.reserve(nodes.size());
+  return nodes;
+}
 
 void Graph::put_back(std::unique_ptr<Node> node) {
   node->graph = this;

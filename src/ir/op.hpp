@@ -161,3 +161,8 @@ struct Op::Holder final : Interface {
 };
 
 }  // namespace taut
+
+template <>
+struct std::hash<taut::Op> {
+  size_t operator()(const taut::Op& op) const { return op.hash(); }
+};

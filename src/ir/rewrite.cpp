@@ -14,13 +14,18 @@ bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
     }
   };
 
+  const OriginScope no_origin(graph, Origin());
   for (auto& owned : graph.take_nodes()) {
     Node& node = *owned;
     graph.put_back(std::move(owned));
-    for (Value& operand : node.operands) redirect(operand);
+    if (!replacements.empty()) std::ranges::for_each(node.operands, redirect);
 
-    const OriginScope scope(graph, node.origin);
+    // Most rules emit nothing, and then the origin's shared count is not touched.
+    const size_t first_new = graph.nodes().size();
     const Values results = rule(node);
+    for (size_t i = first_new; i < graph.nodes().size(); ++i) {
+      if (!graph.nodes()[i]->origin) graph.nodes()[i]->origin = node.origin;
+    }
     for (size_t i = 0; i < results.size(); ++i) {
       if (results[i] == node.result(i)) continue;
       ensure(results[i].type() == node.types[i], "a rewrite of {} changed {} to {}", node.op.name(),

@@ -1,6 +1,7 @@
 #include "ir/verify.hpp"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 namespace taut {
@@ -41,7 +42,8 @@ void verify_types(const Node& node) {
 /// `verified` holds the regions seen so far, which many ops may share.
 void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
   // Membership is tested by address, since a faulty operand may point to a node that is gone.
-  std::unordered_set<const Node*> defined;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<const Node*> defined(graph.nodes().size(), &memory);
   const auto is_defined = [&](Value value) {
     return value && defined.contains(&value.node()) &&
            value.index() < std::ssize(value.node().types);

@@ -4,8 +4,10 @@
 #include <climits>
 #include <map>
 #include <queue>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/types.hpp"
 
@@ -54,10 +56,30 @@ std::vector<int> tensors_of(const Operation& op) {
   return tensors;
 }
 
+/// One operand or result, among those of all the ops in a row. Two windows have the same wiring if
+/// each slot is equally far from the last or the next one of its tensor inside the window.
+struct Slot {
+  int previous = -1;
+  int next = INT_MAX;
+  int64_t bytes = 0;
+  /// Whether its op is the first to touch the tensor.
+  bool is_new = false;
+};
+
 class Matcher {
  public:
-  Matcher(const Procedure& graph, const Spans& spans)
-      : graph_(graph), spans_(spans), taken_(graph.ops.size()) {}
+  Matcher(const Procedure& graph, const Spans& spans) : graph_(graph), taken_(graph.ops.size()) {
+    std::vector<int> latest(graph.tensors.size(), -1);
+    for (int i = 0; i < std::ssize(graph.ops); ++i) {
+      for (const int tensor : tensors_of(graph.ops[i])) {
+        const auto slot = static_cast<int>(slots_.size());
+        if (latest[tensor] >= 0) slots_[latest[tensor]].next = slot;
+        slots_.push_back({std::exchange(latest[tensor], slot), INT_MAX, graph.tensors[tensor].bytes,
+                          spans.first[tensor] == i});
+      }
+      first_slots_.push_back(static_cast<int>(slots_.size()));
+    }
+  }
 
   std::vector<Match> find(double threshold) {
     std::map<int, std::vector<int>> occurrences;
@@ -97,19 +119,15 @@ class Matcher {
   }
 
  private:
-  /// For one window: the order in which its tensors were met.
-  using Numbering = std::unordered_map<int, size_t>;
-
   Match grow(const std::vector<int>& anchors) const {
     if (anchors.size() < 2) return {};
     int room = INT_MAX;
     for (size_t i = 1; i < anchors.size(); ++i) room = std::min(room, anchors[i] - anchors[i - 1]);
 
-    std::vector<Numbering> numberings(anchors.size());
     int before = 0, after = 0;
-    while (after < room && extend(anchors, after, numberings)) ++after;
+    while (after < room && agree(anchors, after, 0, after + 1)) ++after;
     if (after == 0) return {};
-    while (before + after < room && extend(anchors, -before - 1, numberings)) ++before;
+    while (before + after < room && agree(anchors, -before - 1, -before - 1, after)) ++before;
 
     Match match = {anchors, before + after};
     for (int& start : match.starts) start -= before;
@@ -118,45 +136,38 @@ class Matcher {
     return match;
   }
 
-  /// Adds the op at `offset` from each anchor to its window, if all of them agree.
-  bool extend(const std::vector<int>& anchors, int offset,
-              std::vector<Numbering>& numberings) const {
+  /// Whether the ops at `offset` from the anchors are the same, in windows from `begin` to `end`.
+  bool agree(const std::vector<int>& anchors, int offset, int begin, int end) const {
     if (anchors.front() + offset < 0 || anchors.back() + offset >= std::ssize(graph_.ops)) {
       return false;
     }
-    Ints expected;
-    for (size_t i = 0; i < anchors.size(); ++i) {
-      const int position = anchors[i] + offset;
+    const auto describe_op = [&](int anchor) {
+      const Operation& op = graph_.ops[anchor + offset];
+      return std::tuple(op.code, op.context, op.operands.size(), op.results.size());
+    };
+    const auto describe_slot = [&](int anchor, int index) {
+      const int at = first_slots_[anchor + offset] + index;
+      const Slot& slot = slots_[at];
+      return std::tuple(slot.previous >= first_slots_[anchor + begin] ? at - slot.previous : 0,
+                        slot.next < first_slots_[anchor + end] ? slot.next - at : 0, slot.bytes,
+                        slot.is_new);
+    };
+    const int first = anchors.front();
+    return std::ranges::all_of(anchors, [&](int anchor) {
+      const int position = anchor + offset;
       if (taken_[position] || graph_.ops[position].kind != Kind::kernel) return false;
-      const Ints found = fingerprint(position, numberings[i]);
-      if (i == 0) expected = found;
-      if (found != expected) return false;
-    }
-    for (size_t i = 0; i < anchors.size(); ++i) {
-      for (const int tensor : tensors_of(graph_.ops[anchors[i] + offset])) {
-        numberings[i].emplace(tensor, numberings[i].size());
+      if (describe_op(anchor) != describe_op(first)) return false;
+      for (int i = 0; i < first_slots_[position + 1] - first_slots_[position]; ++i) {
+        if (describe_slot(anchor, i) != describe_slot(first, i)) return false;
       }
-    }
-    return true;
-  }
-
-  Ints fingerprint(int position, const Numbering& known) const {
-    const Operation& op = graph_.ops[position];
-    Ints print = {op.code, static_cast<int64_t>(op.context), std::ssize(op.operands)};
-    Numbering fresh;
-    for (const int tensor : tensors_of(op)) {
-      const auto old = known.find(tensor);
-      const size_t number = old != known.end()
-                                ? old->second
-                                : fresh.emplace(tensor, known.size() + fresh.size()).first->second;
-      print.insert(print.end(), {static_cast<int64_t>(number), graph_.tensors[tensor].bytes,
-                                 spans_.first[tensor] == position});
-    }
-    return print;
+      return true;
+    });
   }
 
   const Procedure& graph_;
-  const Spans& spans_;
+  std::vector<Slot> slots_;
+  /// By op, and one more for the end.
+  std::vector<int> first_slots_ = {0};
   std::vector<bool> taken_;
 };
 

@@ -79,18 +79,19 @@ Values call(Graph& graph, const Region& body, const Values& operands) {
   return graph.add(Op(Call{body}), operands).results();
 }
 
-Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {
+Map make_map(const Values& operands, const std::function<Values(const Values&)>& formula) {
   Graph body;
-  Shape shape;
-  for (const Value operand : operands) {
-    body.add_input("", {operand.dtype(), {}});
-    shape = broadcast_shapes(shape, operand.shape());
-  }
-  for (const Value result : formula(body.inputs())) body.outputs.push_back({"", result});
+  for (const Value operand : operands) body.add_input("", {operand.dtype(), {}});
+  const Values results = formula(body.inputs());
+  return {finish_region(std::move(body), results)};
+}
 
+Values map_elements(const Map& map, const Values& operands) {
+  Shape shape;
+  for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
   Values stretched;
   for (const Value operand : operands) stretched.push_back(broadcast_to(operand, shape));
-  return emit_all(Map{std::make_shared<Graph>(std::move(body))}, stretched);
+  return emit_all(map, stretched);
 }
 
 }  // namespace taut

@@ -42,7 +42,13 @@ bool runs_subgraphs(const Op& op);
 
 Values call(Graph& graph, const Region& body, const Values& operands);
 
-/// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.
-Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
+/// A Map for operands of these element types, whose body is what `formula` makes of scalars.
+Map make_map(const Values& operands, const std::function<Values(const Values&)>& formula);
+/// The operands are broadcast together.
+Values map_elements(const Map& map, const Values& operands);
+inline Values map_elements(const Values& operands,
+                           const std::function<Values(const Values&)>& formula) {
+  return map_elements(make_map(operands, formula), operands);
+}
 
 }  // namespace taut

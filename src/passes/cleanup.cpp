@@ -1,5 +1,7 @@
 // The passes that only take nodes away.
 
+#include <algorithm>
+#include <memory_resource>
 #include <unordered_set>
 
 #include "ir/rewrite.hpp"
@@ -12,12 +14,15 @@ namespace taut {
 
 void remove_dead_code(Graph& graph) {
   const std::vector<bool> needed = needed_nodes(graph);
+  const auto dead = std::count(needed.begin(), needed.end(), false);
+  const auto is_unread = [&](Value input) { return !needed[input.node().position]; };
+  if (dead == 0 || dead == std::ranges::count_if(graph.inputs(), is_unread)) return;
   for (auto& node : graph.take_nodes()) {
     if (needed[node->position] || node->op.as<Input>()) graph.put_back(std::move(node));
   }
 }
 
-void merge_duplicates(Graph& graph) {
+bool merge_duplicates(Graph& graph) {
   const auto hash = [](const Node* node) {
     size_t total = node->op.hash();
     for (const Value operand : node->operands) total = total * 31 + std::hash<Value>{}(operand);
@@ -26,27 +31,29 @@ void merge_duplicates(Graph& graph) {
   const auto same = [](const Node* a, const Node* b) {
     return a->operands == b->operands && a->op == b->op;
   };
-  std::unordered_set<Node*, decltype(hash), decltype(same)> seen;
-  rewrite_nodes(graph, [&](Node& node) {
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<Node*, decltype(hash), decltype(same)> seen(graph.nodes().size(),
+                                                                      &memory);
+  return rewrite_nodes(graph, [&](Node& node) {
     // Two markers on one value stand for two gradients.
     if (node.op.as<Input>() || node.op.as<Marker>()) return Values{};
     return (*seen.insert(&node).first)->results();
   });
 }
 
-void inline_calls(Graph& graph) {
+bool inline_calls(Graph& graph) {
   const std::function<Values(const Node&, const Values&)> copy = [&](const Node& node,
                                                                      const Values& operands) {
     const Call* call = node.op.as<Call>();
     return call ? inline_region(graph, *call->body, operands, copy)
                 : graph.add(node.op, operands).results();
   };
-  rewrite_nodes(
+  return rewrite_nodes(
       graph, [&](Node& node) { return node.op.as<Call>() ? copy(node, node.operands) : Values{}; });
 }
 
-void remove_markers(Graph& graph) {
-  rewrite<Marker>(graph, [](const Marker&, Value y) { return y.operand(0); });
+bool remove_markers(Graph& graph) {
+  return rewrite<Marker>(graph, [](const Marker&, Value y) { return y.operand(0); });
 }
 
 }  // namespace taut

@@ -51,13 +51,14 @@ Values taken_branch(Node& node) {
 
 }  // namespace
 
-void fold_constants(Graph& graph) {
-  rewrite_nodes(graph, folded);
+bool fold_constants(Graph& graph) {
+  bool changed = rewrite_nodes(graph, folded);
   const auto is_if = [](const auto& node) { return node->op.template as<If>() != nullptr; };
   while (std::ranges::any_of(graph.nodes(), is_if) && rewrite_nodes(graph, taken_branch)) {
     remove_dead_code(graph);
-    rewrite_nodes(graph, folded);
+    changed = rewrite_nodes(graph, folded);
   }
+  return changed;
 }
 
 }  // namespace taut

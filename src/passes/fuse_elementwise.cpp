@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
@@ -70,7 +71,8 @@ std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& gra
 }
 
 /// The group's nodes as they are now, since their operands may have been fused already.
-Values emit_map(Graph& graph, const std::vector<Node*>& members) {
+/// Equal groups share one body from `maps`, which keeps a deep model's graph small.
+Values emit_map(Graph& graph, const std::vector<Node*>& members, std::unordered_set<Op>& maps) {
   Graph body;
   Values operands;
   std::unordered_map<Value, Value> scalars;
@@ -99,17 +101,19 @@ Values emit_map(Graph& graph, const std::vector<Node*>& members) {
   for (const Value result : results) body.outputs.push_back({"", result});
   merge_duplicates(body);
   remove_dead_code(body);
-  return graph.add(Op(Map{std::make_shared<Graph>(std::move(body))}), operands).results();
+  return graph.add(*maps.emplace(Map{std::make_shared<Graph>(std::move(body))}).first, operands)
+      .results();
 }
 
 }  // namespace
 
-void fuse_elementwise(Graph& graph) {
+bool fuse_elementwise(Graph& graph) {
   const auto groups = find_groups(graph);
-  rewrite_nodes(graph, [&](Node& node) {
+  std::unordered_set<Op> maps;
+  return rewrite_nodes(graph, [&](Node& node) {
     const auto group = groups.find(&node);
     const bool is_worth_it = group != groups.end() && group->second.size() > 1;
-    return is_worth_it ? emit_map(graph, group->second) : Values{};
+    return is_worth_it ? emit_map(graph, group->second, maps) : Values{};
   });
 }
 

@@ -6,50 +6,52 @@
 #include "ir/graph.hpp"
 
 // Each pass takes a verified graph and leaves one with the same inputs, whose outputs, updates and
-// gates have the same values. Nodes that are no longer used are left for remove_dead_code.
+// gates have the same values. Nodes that are no longer used are left for remove_dead_code,
+// and a pass returns whether it may have left any.
 
 namespace taut {
 
-/// Runs `pass` and then remove_dead_code on the graph, and on the regions of every Call, If and
-/// Loop that stays, outermost first. A region that was shared is visited once, and is still shared.
-void run_everywhere(Graph& graph, const std::function<void(Graph&)>& pass);
+/// Runs `pass` and, if need be, remove_dead_code on the graph, and on the regions of every Call, If
+/// and Loop that stays, outermost first. A region that was shared is visited once, and is still
+/// shared.
+void run_everywhere(Graph& graph, const std::function<bool(Graph&)>& pass);
 
 /// Moves the small constants that an If or a Loop captures into its regions, where they can be
 /// folded and fused. Unlike the other passes, it finds its own way into regions.
-void sink_constants(Graph& graph);
+bool sink_constants(Graph& graph);
 
 /// Deletes the nodes that no output, update or gate depends on. Inputs stay.
 void remove_dead_code(Graph& graph);
 
 /// Makes the readers of a node read an earlier one with the same op and operands.
-void merge_duplicates(Graph& graph);
+bool merge_duplicates(Graph& graph);
 
 /// Replaces each Call by its body, to any depth.
-void inline_calls(Graph& graph);
+bool inline_calls(Graph& graph);
 
 /// Makes the calls of equal graphs call one graph, at any depth, so that it is differentiated and
 /// compiled once.
 void share_equal_callees(Graph& graph);
 
 /// Removes the markers, which mean nothing once gradients have been taken.
-void remove_markers(Graph& graph);
+bool remove_markers(Graph& graph);
 
 inline constexpr int64_t max_folded_bytes = 1 << 20;
 
 /// Evaluates the nodes that read only constants, and replaces an If on a constant by that branch.
 /// Broadcasts stay, since they take no memory, and so do markers, calls, loops, checks that fail,
 /// and nodes with an operand or result above max_folded_bytes.
-void fold_constants(Graph& graph);
+bool fold_constants(Graph& graph);
 
 /// Applies algebraic identities until none is left: chains of views collapse, arithmetic with 0
 /// and 1 goes, work moves in front of broadcasts, and a sum of sparse gradients is built in one
 /// buffer. Results may differ in rounding and in the sign of a zero.
-void simplify(Graph& graph);
+bool simplify(Graph& graph);
 
 /// Turns each tree of f32 and bool elementwise nodes into one Map, so that the values inside it
 /// are never stored. Before autodiff, this also makes the backward pass compute them again.
 ///
 /// Expects: no dead code, which would count as a reader.
-void fuse_elementwise(Graph& graph);
+bool fuse_elementwise(Graph& graph);
 
 }  // namespace taut

@@ -16,10 +16,9 @@
 namespace taut {
 namespace {
 
-void run_on_graph_and_regions(Graph& graph, const std::function<void(Graph&)>& pass,
+void run_on_graph_and_regions(Graph& graph, const std::function<bool(Graph&)>& pass,
                               std::unordered_map<Region, Region>& done) {
-  pass(graph);
-  remove_dead_code(graph);
+  if (pass(graph)) remove_dead_code(graph);
   for (const auto& node : graph.nodes()) {
     if (!runs_subgraphs(node->op)) continue;
     node->op = node->op.with_regions([&](const Region& region) {
@@ -45,10 +44,15 @@ std::optional<Op> small_constant(Value x) {
 
 class ConstantSinker {
  public:
-  void visit(Graph& graph) {
+  /// Returns whether the graph has regions.
+  bool visit(Graph& graph) {
+    bool found = false;
     for (const auto& node : graph.nodes()) {
-      if (runs_subgraphs(node->op)) visit(*node);
+      if (!runs_subgraphs(node->op)) continue;
+      visit(*node);
+      found = true;
     }
+    return found;
   }
 
  private:
@@ -111,10 +115,7 @@ class CalleeSharer {
   }
 
  private:
-  struct Hash {
-    size_t operator()(const Op& op) const { return op.hash(); }
-  };
-  std::unordered_set<Op, Hash> calls_;
+  std::unordered_set<Op> calls_;
   std::unordered_map<Region, Region> done_;
 };
 
@@ -122,11 +123,11 @@ class CalleeSharer {
 
 void share_equal_callees(Graph& graph) { CalleeSharer().visit(graph); }
 
-void run_everywhere(Graph& graph, const std::function<void(Graph&)>& pass) {
+void run_everywhere(Graph& graph, const std::function<bool(Graph&)>& pass) {
   std::unordered_map<Region, Region> done;
   run_on_graph_and_regions(graph, pass, done);
 }
 
-void sink_constants(Graph& graph) { ConstantSinker().visit(graph); }
+bool sink_constants(Graph& graph) { return ConstantSinker().visit(graph); }
 
 }  // namespace taut

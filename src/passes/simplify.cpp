@@ -146,9 +146,10 @@ Values apply_first_rule(Node& node) {
 
 }  // namespace
 
-void simplify(Graph& graph) {
+bool simplify(Graph& graph) {
   // Replaced nodes must go between sweeps, or they would match again.
   while (rewrite_nodes(graph, apply_first_rule)) remove_dead_code(graph);
+  return false;
 }
 
 }  // namespace taut

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "ir/search.hpp"
+#include "ir/value_table.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/regions.hpp"
@@ -30,12 +29,17 @@ std::string reason_for(const Node& node) { return node.origin ? " for " + *node.
 class Lowerer {
  public:
   Lowerer(const Graph& graph, Context& context)
-      : graph_(graph), context_(context), tasks_(context.kernels), uses_(use_counts(graph)) {}
+      : graph_(graph),
+        context_(context),
+        tasks_(context.kernels),
+        uses_(use_counts(graph)),
+        places_(graph),
+        state_replaced_by_(graph) {}
 
   memory::Procedure lower_main() && {
     lower_nodes();
     for (const Output& output : graph_.outputs) {
-      Place place = places_.at(output.value);
+      Place place = places_[output.value];
       if (!is_row_major(output.value.shape(), place.view.strides) ||
           place.kind == Place::Kind::constant || tasks_.is_updated_state(place)) {
         place = copy(output.value);
@@ -44,7 +48,7 @@ class Lowerer {
       context_.out.output_offsets.push_back(place.byte_offset());
     }
     for (const Update& update : graph_.updates) finish_update(update);
-    for (const Value gate : graph_.gates) tasks_.add_gate(places_.at(gate));
+    for (const Value gate : graph_.gates) tasks_.add_gate(places_[gate]);
     tasks_.settle();
     return tasks_.finish("main", inputs_, outputs_);
   }
@@ -63,16 +67,17 @@ class Lowerer {
 
  private:
   void lower_nodes() {
-    std::unordered_set<Value> updated;
+    std::vector<bool> updated(graph_.nodes().size());
     for (const auto& [state, value] : graph_.updates) {
       state_replaced_by_[value] = state;
-      updated.insert(state);
+      updated[state.node().position] = true;
     }
     for (const Value input : graph_.inputs()) {
       if (input.defined_by<Input>()->role == Role::data) {
         inputs_.push_back(places_[input] = new_buffer(input));
       } else {
-        places_[input] = tasks_.new_state(input.type(), input.name(), updated.contains(input));
+        places_[input] =
+            tasks_.new_state(input.type(), input.name(), updated[input.node().position]);
       }
     }
     for (const auto& node : graph_.nodes()) {
@@ -101,7 +106,7 @@ class Lowerer {
 
   void lower_view(Node& node) {
     const Value x = node.operands[0], y = node.result();
-    Place place = places_.at(x);
+    Place place = places_[x];
     if (const std::optional<View> view = view_through(node.op, x.shape(), place.view)) {
       place.view = *view;
     } else {
@@ -152,21 +157,21 @@ class Lowerer {
 
   void lower_kernel(Node& node) {
     std::vector<Ints> strides;
-    for (const Value x : node.operands) strides.push_back(places_.at(x).view.strides);
+    for (const Value x : node.operands) strides.push_back(places_[x].view.strides);
     Tasks::Task task = {{.name = std::string(node.op.name()) + reason_for(node)},
                         context_.kernels.kernel_for(node, strides)};
     const Kernel& kernel = *context_.kernels.entry(task.kernel).kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];
       const Ints& needed = kernel.operand_strides[i];
-      task.operands.push_back(same_strides(x.shape(), strides[i], needed) ? places_.at(x)
+      task.operands.push_back(same_strides(x.shape(), strides[i], needed) ? places_[x]
                                                                           : copy(x, needed));
     }
 
     const bool into_state = can_write_state(node, kernel, task.operands);
     for (const Value y : node.results()) {
       places_[y] = into_state
-                       ? places_.at(state_replaced_by_.at(y))
+                       ? places_[state_replaced_by_[y]]
                        : tasks_.new_buffer(y.type(), kernel.result_strides[y.index()], y.name());
       task.results.push_back(places_[y]);
     }
@@ -210,13 +215,12 @@ class Lowerer {
     if (uses_[node.position] != std::ssize(node.types)) return false;
     std::set<int64_t> own;
     for (const Value y : node.results()) {
-      const auto state = state_replaced_by_.find(y);
-      if (state == state_replaced_by_.end() ||
-          !is_row_major(y.shape(), kernel.result_strides[y.index()]) ||
-          !can_overwrite(node, kernel, operands, y.index(), places_.at(state->second))) {
+      const Value state = state_replaced_by_[y];
+      if (!state || !is_row_major(y.shape(), kernel.result_strides[y.index()]) ||
+          !can_overwrite(node, kernel, operands, y.index(), places_[state])) {
         return false;
       }
-      own.insert(places_.at(state->second).index);
+      own.insert(places_[state].index);
     }
     return std::none_of(operands.begin(), operands.end(), [&](const Place& operand) {
       return tasks_.is_updated_state(operand) && !own.contains(operand.index);
@@ -229,14 +233,14 @@ class Lowerer {
 
   Place copy(Value x, const Ints& strides) {
     Place to = tasks_.new_buffer(x.type(), strides, x.name());
-    tasks_.add_copy(x.type(), places_.at(x), to, reason_for(x.node()));
+    tasks_.add_copy(x.type(), places_[x], to, reason_for(x.node()));
     return to;
   }
   Place copy(Value x) { return copy(x, row_major_strides(x.shape())); }
 
   /// x as a row-major tensor of its own, rather than a view of a part of one.
   Place whole(Value x) {
-    const Place& place = places_.at(x);
+    const Place& place = places_[x];
     const bool is_whole = place.kind != Place::Kind::constant &&
                           tasks_.bytes_of(place) == x.type().byte_size() &&
                           is_row_major(x.shape(), place.view.strides);
@@ -249,9 +253,9 @@ class Lowerer {
   }
 
   void finish_update(const Update& update) {
-    const Place state = places_.at(update.state);
+    const Place state = places_[update.state];
     if (tasks_.is_written(state) || update.value == update.state) return;
-    Place source = places_.at(update.value);
+    Place source = places_[update.value];
     if (tasks_.is_updated_state(source)) source = copy(update.value);
     tasks_.add_copy(update.value.type(), source, state, reason_for(update.value.node()));
   }
@@ -274,8 +278,8 @@ class Lowerer {
   Context& context_;
   Tasks tasks_;
   std::vector<int> uses_;
-  std::unordered_map<Value, Place> places_;
-  std::unordered_map<Value, Value> state_replaced_by_;
+  ValueTable<Place> places_;
+  ValueTable<Value> state_replaced_by_;
   std::vector<Place> inputs_, outputs_;
 };
 

@@ -80,7 +80,7 @@ UpdateRule rule_for(Graph& graph, const AdamW& adam) {
   return rule_for(graph, Adam{adam.lr, adam.betas, adam.eps}, 1 - adam.lr * adam.weight_decay);
 }
 
-void apply(const UpdateRule& rule, const TrainedWeight& trained) {
+void apply(const UpdateRule& rule, const TrainedWeight& trained, std::map<DType, Map>& maps) {
   const Value weight = trained.weight;
   Graph& graph = weight.graph();
   const OriginScope scope(graph, fmt::format("the update of \"{}\"", weight.name()));
@@ -94,13 +94,16 @@ void apply(const UpdateRule& rule, const TrainedWeight& trained) {
   operands.push_back(trained.gradient);
   for (const Value factor : rule.factors) operands.push_back(cast(factor, weight.dtype()));
 
-  const Values results = map_elements(operands, [&](const Values& in) {
-    const auto gradient = in.begin() + std::ssize(state);
-    Element x = {in[0], *gradient, {in.begin() + 1, gradient}, {gradient + 1, in.end()}};
-    rule.formula(x);
-    x.state.insert(x.state.begin(), x.weight);
-    return x.state;
-  });
+  Map& map = maps[weight.dtype()];
+  if (!map.body)
+    map = make_map(operands, [&](const Values& in) {
+      const auto gradient = in.begin() + std::ssize(state);
+      Element x = {in[0], *gradient, {in.begin() + 1, gradient}, {gradient + 1, in.end()}};
+      rule.formula(x);
+      x.state.insert(x.state.begin(), x.weight);
+      return x.state;
+    });
+  const Values results = map_elements(map, operands);
   for (size_t i = 0; i < state.size(); ++i) graph.updates.push_back({state[i], results[i]});
 }
 
@@ -142,7 +145,8 @@ void add_optimizer(Graph& graph, const Optimizer& optimizer,
   const OriginScope scope(graph, "the optimizer");
   const UpdateRule rule =
       std::visit([&](const auto& kind) { return rule_for(graph, kind); }, optimizer);
-  for (const TrainedWeight& weight : weights) apply(rule, weight);
+  std::map<DType, Map> maps;
+  for (const TrainedWeight& weight : weights) apply(rule, weight, maps);
 }
 
 }  // namespace taut

@@ -18,7 +18,7 @@ std::string flat(const std::string& text) {
 }
 
 /// The pass turns the statements `before` into `after`, and the results stay the same.
-void expect_rewrite(void (*pass)(Graph&), const std::string& inputs, const std::string& before,
+void expect_rewrite(const std::function<void(Graph&)>& pass, const std::string& inputs, const std::string& before,
                     const std::string& after) {
   Graph graph = parse("graph(" + inputs + ") {" + before + "}");
   const std::vector<Tensor> values = random_inputs(graph);
@@ -30,7 +30,7 @@ void expect_rewrite(void (*pass)(Graph&), const std::string& inputs, const std::
   EXPECT_TRUE(are_close(outputs_and_state(graph, values), expected, 1e-6)) << print(graph);
 }
 
-void expect_unchanged(void (*pass)(Graph&), const std::string& inputs, const std::string& body) {
+void expect_unchanged(const std::function<void(Graph&)>& pass, const std::string& inputs, const std::string& body) {
   expect_rewrite(pass, inputs, body, body);
 }
 

@@ -27,7 +27,7 @@ TEST(RunEverywhere, VisitsASharedRegionOnceAndLeavesMapsAlone) {
   expect_same_results(graph, [&](Graph& outermost) {
     run_everywhere(outermost, [&](Graph& each) {
       ++visits;
-      fuse_elementwise(each);
+      return fuse_elementwise(each);
     });
   });
   EXPECT_EQ(visits, 62);
