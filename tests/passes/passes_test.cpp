@@ -18,8 +18,8 @@ std::string flat(const std::string& text) {
 }
 
 /// The pass turns the statements `before` into `after`, and the results stay the same.
-void expect_rewrite(const std::function<void(Graph&)>& pass, const std::string& inputs, const std::string& before,
-                    const std::string& after) {
+void expect_rewrite(const std::function<void(Graph&)>& pass, const std::string& inputs,
+                    const std::string& before, const std::string& after) {
   Graph graph = parse("graph(" + inputs + ") {" + before + "}");
   const std::vector<Tensor> values = random_inputs(graph);
   const std::vector<Tensor> expected = outputs_and_state(graph, values);
@@ -30,7 +30,8 @@ void expect_rewrite(const std::function<void(Graph&)>& pass, const std::string& 
   EXPECT_TRUE(are_close(outputs_and_state(graph, values), expected, 1e-6)) << print(graph);
 }
 
-void expect_unchanged(const std::function<void(Graph&)>& pass, const std::string& inputs, const std::string& body) {
+void expect_unchanged(const std::function<void(Graph&)>& pass, const std::string& inputs,
+                      const std::string& body) {
   expect_rewrite(pass, inputs, body, body);
 }
 
