@@ -1,5 +1,6 @@
 #include "taut/experimental.hpp"
 
+#include <nanobind/make_iterator.h>
 #include <nanobind/operators.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
@@ -74,6 +75,13 @@ void bind_schedule(nb::module_& module) {
                        "A sequence of nodes: a program's ops in the order in which they run.")
       .def("__len__", [](const Schedule& schedule) { return schedule.nodes().size(); })
       .def("__getitem__", node_at)
+      .def(
+          "__iter__",
+          [](const Schedule& schedule) {
+            return nb::make_iterator<nb::rv_policy::copy>(
+                nb::type<Schedule>(), "Iterator", schedule.nodes().begin(), schedule.nodes().end());
+          },
+          nb::keep_alive<0, 1>())
       .def("__str__", &Schedule::to_string)
       .def("call_stack", &Schedule::call_stack, "position"_a)
       .def("position_of", &Schedule::position_of, "call_stack"_a)
