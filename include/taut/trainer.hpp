@@ -37,8 +37,8 @@ struct TrainerOptions {
   int threads = 0;
   /// Keys the order of the samples in `fit`.
   uint64_t seed = 0;
-  /// The most trips that a Loop may make, if it has scan outputs or is trained through and the
-  /// model does not fix their number. A run in which it would go on for longer is refused.
+  /// The most trips that a Loop may make, unless the model fixes their number. A run in which it
+  /// would go on for longer is refused. Training through such a loop needs this.
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
 };

@@ -19,8 +19,7 @@ class Predictor:
         fetch: Tensors to return beside the model's outputs.
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
-        max_trips: The most trips that a Loop may make, if it has scan outputs or is trained
-            through and the model does not fix their number.
+        max_trips: The most trips that a Loop may make, unless the model fixes their number.
         experimental: Options of the compiler, which are open to change.
     """
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import _native
-from ._arguments import real, wrong_type
+from ._arguments import real, text, wrong_type
 from ._errors import InputError
 from ._native import (
     Context,
@@ -55,7 +55,7 @@ def _native_options(options: CompilerOptions) -> _native.CompilerOptions:
     if not isinstance(options, CompilerOptions):
         raise wrong_type("experimental", "a taut.experimental.CompilerOptions", options)
     strategies = _native.CopyStrategy.__members__
-    if options.copies not in strategies:
+    if text("copies", options.copies) not in strategies:
         raise InputError(f"copies must be one of {list(strategies)}, but is {options.copies!r}")
     return _native.CompilerOptions(
         bool(options.inline_calls),

@@ -1,6 +1,7 @@
 #include "api/session.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "api/inputs.hpp"
 #include "api/pipeline.hpp"
@@ -46,6 +47,8 @@ Session::Session(const Model& source, const SessionOptions& options)
       weights_(model_, executor_) {
   require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
   require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
+  require<InputError>(!std::isnan(options.compiler.outline_threshold),
+                      "outline_threshold must be a number");
   executor_.poison_arena = extra_checks_wanted();
   for (const InitializerInfo& info : initializers_) {
     if (info.role == InitializerInfo::Role::parameter) weights_.add(info.name, Role::weight);
@@ -177,12 +180,16 @@ Routine::Compiled& Session::find_or_compile(Routine& routine, const Shapes& shap
 /// Inference changes nothing, so a run whose loop had too little room can be made again with more.
 template <class Job>
 auto Session::with_room_for_loops(Routine& routine, const Job& job) {
-  for (;; routine.cache.clear()) {
+  for (const int64_t before = routine.provisional_trips;; routine.cache.clear()) {
     try {
       return job();
     } catch (const TripLimitError&) {
       if (routine.add_training || options_.max_trips) throw;
-      routine.provisional_trips *= 4;
+      routine.provisional_trips *= 2;
+    } catch (const Error&) {
+      // Otherwise one run that passes the budget would make all later ones pass it too.
+      routine.provisional_trips = before;
+      throw;
     }
   }
 }

@@ -78,8 +78,7 @@ class Session {
   auto with_room_for_loops(Routine& routine, const Job& job);
   Tensors run_compiled(Routine::Compiled& compiled, const Tensors& values);
   Routine::Compiled& find_or_compile(Routine& routine, const Shapes& shapes, const Tensors& values);
-  Routine::Compiled compile_for(const Routine& routine, const Shapes& shapes,
-                                const Tensors& values);
+  Routine::Compiled compile_for(const Routine& routine, const Shapes& given, const Tensors& values);
   std::optional<Tensor> value_of(const std::string& name, const Tensors& values) const;
 
   onnx::Model model_;

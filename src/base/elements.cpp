@@ -91,7 +91,7 @@ int64_t Elements::integer(int64_t index) const {
 }
 
 void MutableElements::set_real(int64_t index, double value) const {
-  std::byte* at = address(index);
+  std::byte* at = mutable_address(index);
   switch (dtype()) {
     case DType::boolean: return store<uint8_t>(at, value != 0);
     case DType::f16: return store(at, f16.encode(value));
@@ -109,12 +109,12 @@ void MutableElements::set_real(int64_t index, double value) const {
 void MutableElements::set_integer(int64_t index, int64_t value) const {
   static_assert(std::endian::native == std::endian::little);
   if (!is_integer(dtype())) return set_real(index, static_cast<double>(value));
-  std::memcpy(address(index), &value, size_of(dtype()));
+  std::memcpy(mutable_address(index), &value, size_of(dtype()));
 }
 
 void MutableElements::set(int64_t index, const Elements& source, int64_t source_index) const {
   if (source.dtype() == dtype()) {
-    std::memcpy(address(index), source.address(source_index), size_of(dtype()));
+    std::memcpy(mutable_address(index), source.address(source_index), size_of(dtype()));
   } else if (is_float(source.dtype()) || is_float(dtype())) {
     set_real(index, source.real(source_index));
   } else {

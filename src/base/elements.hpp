@@ -34,8 +34,8 @@ class MutableElements : public Elements {
   explicit MutableElements(Tensor& tensor)
       : MutableElements(tensor.dtype(), tensor.mutable_data()) {}
 
-  std::byte* address(int64_t index = 0) const {
-    return const_cast<std::byte*>(Elements::address(index));
+  std::byte* mutable_address(int64_t index = 0) const {
+    return const_cast<std::byte*>(address(index));
   }
 
   void set_real(int64_t index, double value) const;

@@ -21,6 +21,8 @@ using Zip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 /// libzip allows one thread at a time in an archive and its members.
 struct Archive {
+  explicit Archive(Zip opened) : zip(std::move(opened)) {}
+
   Zip zip;
   std::mutex mutex;
 };
@@ -122,7 +124,7 @@ bool add_member(zip_t* zip, const std::string& name, std::string_view header,
 StoredArrays open_npz(const File& file) {
   Zip zip(zip_open(file.path().c_str(), ZIP_RDONLY, nullptr), zip_discard);
   require<InputError>(zip != nullptr, "it is a zip archive that is cut short or damaged");
-  const auto archive = std::shared_ptr<Archive>(new Archive{std::move(zip)});
+  const auto archive = std::make_shared<Archive>(std::move(zip));
 
   StoredArrays arrays;
   const zip_int64_t count = zip_get_num_entries(archive->zip.get(), 0);
@@ -163,7 +165,7 @@ void write_npz(const std::string& path, const Tensors& tensors) {
     check(add_member(zip.get(), name + std::string(member_suffix), header, bytes_of(tensor)));
   }
   check(zip_close(zip.get()) == 0);
-  static_cast<void>(zip.release());  // Closing freed it.
+  std::ignore = zip.release();  // Closing freed it.
   file.commit();
 }
 

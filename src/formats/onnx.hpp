@@ -72,22 +72,26 @@ struct Graph {
   std::string unknown;
 };
 
+/// In a function's body: takes the value of the caller's attribute `name`.
+struct AttributeReference {
+  std::string name;
+  int32_t type_code = 0;
+};
+
+/// A kind of value that stays in `unknown`: a sparse tensor, a type, or a list of these.
+struct OtherAttribute {
+  int32_t type_code = 0;
+};
+
 struct Attribute {
-  /// In a function's body: takes the value of the caller's attribute `name`.
-  struct Reference {
-    std::string name;
-    int32_t type_code = 0;
-  };
-  /// A kind of value that stays in `unknown`: a sparse tensor, a type, or a list of these.
-  struct Other {
-    int32_t type_code = 0;
-  };
+  using Reference = AttributeReference;
+  using Other = OtherAttribute;
   using Value = std::variant<Other, Reference, int64_t, float, std::string, Initializer, Graph,
                              std::vector<int64_t>, std::vector<float>, std::vector<std::string>,
                              std::vector<Initializer>, std::vector<Graph>>;
 
   std::string name;
-  Value value = Other{};
+  Value value;
   std::string unknown;
 };
 

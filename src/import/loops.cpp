@@ -31,7 +31,7 @@ struct Bound {
 
 Bound choose_bound(Body& body, const Iteration& loop, bool never_breaks) {
   const ImportOptions& options = body.options;
-  if (loop.rows.empty() && !options.is_for_training) return {};
+  if (loop.rows.empty() && !options.is_for_training && !options.max_trips) return {};
   // A count that is an input decides the shape of the scan outputs, like any other.
   const bool decides_shape = never_breaks && !loop.rows.empty() && !options.max_trips;
   std::optional<int64_t> own;
@@ -137,16 +137,23 @@ Value empty_stack(Graph& graph, const onnx::ValueInfo& row) {
 
 Values unroll(Body& body, const Iteration& loop) {
   const int64_t trips = to_ints(body.evaluate(loop.trips))[0];
+  const bool is_counted = body.is_constant(loop.trips) && trips < endless_trips;
   Trip trip = {loop.condition, loop.initial};
   std::vector<Values> rows(loop.rows.size());
   for (int64_t number = 0; number < trips && body.holds(trip.goes_on); ++number) {
+    if (!is_counted) require_trip_allowed(number, body.options.max_trips.value_or(-1));
     require<UnsupportedError>(number < max_unrolled_trips,
                               "a shape changes from one trip to the next, so each trip must be "
                               "compiled on its own, but there are more than {}",
                               max_unrolled_trips);
     trip = loop.import_trip(body, index_constant(body.graph, number), true_constant(body.graph),
                             trip.carried);
-    for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(trip.rows[i]);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i].push_back(trip.rows[i]);
+      require(trip.rows[i].type() == rows[i][0].type(),
+              "the scan output \"{}\" is {} in the first trip, but {} in trip {}",
+              loop.rows[i].name, rows[i][0].type(), trip.rows[i].type(), number + 1);
+    }
   }
   Values results = trip.carried;
   for (size_t i = 0; i < rows.size(); ++i) {

@@ -71,7 +71,8 @@ std::vector<Tensor> borrow_tensors(std::span<const In> operands) {
 
 void store_tensors(std::span<const Tensor> tensors, std::span<const Out> results) {
   for (size_t i = 0; i < results.size(); ++i) {
-    std::copy_n(Elements(tensors[i]).address(), tensors[i].byte_size(), results[i].address());
+    std::copy_n(Elements(tensors[i]).address(), tensors[i].byte_size(),
+                results[i].mutable_address());
   }
 }
 

@@ -75,7 +75,7 @@ class Printer {
 
   std::string declaration(Value input) const {
     const Role role = input.defined_by<Input>()->role;
-    const std::string text = fmt::format("{}: {}", reference(input), input.type());
+    std::string text = fmt::format("{}: {}", reference(input), input.type());
     if (role == Role::data) return text;
     return fmt::format("{} {}", role_names[static_cast<size_t>(role)], text);
   }

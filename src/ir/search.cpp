@@ -1,5 +1,7 @@
 #include "ir/search.hpp"
 
+#include <unordered_set>
+
 namespace taut {
 
 std::vector<bool> needed_nodes(const Graph& graph) {
@@ -19,6 +21,21 @@ std::vector<int> use_counts(const Graph& graph) {
     for (const Value operand : node->operands) ++uses[operand.node().position];
   }
   return uses;
+}
+
+bool any_within(const Op& op, const std::function<bool(const Op&)>& test) {
+  std::vector<const Op*> pending = {&op};
+  std::unordered_set<Region> seen;
+  while (!pending.empty()) {
+    const Op& next = *pending.back();
+    pending.pop_back();
+    if (test(next)) return true;
+    for (const Region& region : next.regions()) {
+      if (!seen.insert(region).second) continue;
+      for (const auto& node : region->nodes()) pending.push_back(&node->op);
+    }
+  }
+  return false;
 }
 
 }  // namespace taut

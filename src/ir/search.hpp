@@ -12,4 +12,7 @@ std::vector<bool> needed_nodes(const Graph& graph);
 /// By position: how often the node's results are an operand, an output, an update or a gate.
 std::vector<int> use_counts(const Graph& graph);
 
+/// Whether the op, or one in its regions at any depth, passes the test.
+bool any_within(const Op& op, const std::function<bool(const Op&)>& test);
+
 }  // namespace taut

@@ -112,7 +112,7 @@ std::vector<TensorId> Schedule::tensors(const std::string& name) const {
       "no tensor of this program holds \"{}\"\n"
       "  Either the model has no such value, or the value needs no memory of its own: it is\n"
       "  fused into a kernel, is only a view of another, or is not needed.\n"
-      "  hint: a value that is fetched always has a tensor.",
+      "  hint: a value of the main graph has a tensor if it is fetched.",
       name);
   return found;
 }

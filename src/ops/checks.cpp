@@ -1,8 +1,8 @@
 #include "ops/checks.hpp"
 
 #include <cmath>
-#include <unordered_set>
 
+#include "ir/search.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/rules.hpp"
@@ -49,19 +49,9 @@ void CheckFinite::evaluate(const Evaluation& op) const {
 }
 
 bool checks_its_operands(const Op& op) {
-  std::vector<const Op*> pending = {&op};
-  std::unordered_set<Region> seen;
-  while (!pending.empty()) {
-    const Op& next = *pending.back();
-    pending.pop_back();
-    const Loop* loop = next.as<Loop>();
-    if (next.as<CheckIndex>() || (loop && loop->max_trips >= 0)) return true;
-    for (const Region& region : next.regions()) {
-      if (!seen.insert(region).second) continue;
-      for (const auto& node : region->nodes()) pending.push_back(&node->op);
-    }
-  }
-  return false;
+  return any_within(op, [](const Op& each) {
+    return each.as<CheckIndex>() || (each.as<Loop>() && each.as<Loop>()->max_trips >= 0);
+  });
 }
 
 std::string user_name(Value x) {

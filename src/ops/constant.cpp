@@ -7,7 +7,7 @@
 namespace taut {
 
 void Constant::evaluate(const Evaluation& op) const {
-  std::copy_n(Elements(value).address(), value.byte_size(), op.out[0].address());
+  std::copy_n(Elements(value).address(), value.byte_size(), op.out[0].mutable_address());
 }
 
 Value constant(Graph& graph, Tensor value) {

@@ -82,7 +82,7 @@ void SetRow::evaluate(const Evaluation& op) const {
   const int64_t index = op.in[1].integer(0), rows = op.in[0].shape()[0];
   ensure(0 <= index && index < rows, "row {} of {} was not checked", index, rows);
   copy_elements(op.in[0], op.out[0]);
-  std::copy_n(row.address(), row.type->byte_size(), op.out[0].address(index * row.size()));
+  std::copy_n(row.address(), row.type->byte_size(), op.out[0].mutable_address(index * row.size()));
 }
 
 }  // namespace taut

@@ -196,7 +196,7 @@ TensorType Elementwise::infer(const Types& operands) const {
   require(operands.size() == rules.arity, "{} takes {} operands, not {}", rules.name, rules.arity,
           operands.size());
   const TensorType& x = operands.back();
-  const TensorType mask = {DType::boolean, x.shape};
+  TensorType mask = {DType::boolean, x.shape};
   for (size_t i = rules.kind == selection; i < operands.size(); ++i) {
     require_same_dtype(operands[i], x);
     require_type(operands[i], x, "each input");

@@ -9,6 +9,7 @@
 #include "ir/backward.hpp"
 #include "ir/names.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
@@ -244,9 +245,14 @@ Values replay_trips(const Backward& op, const Split& split, const Tape& tape,
 }  // namespace
 
 // Every floating-point input is differentiated, so that sites share the halves whatever they need.
+// The exception is a body with an unbounded loop, which may only be differentiated if it must be.
 Gradients Call::gradient(const Backward& op) const {
   SplitRequest request = {.seeded = are_present(op.output_gradients())};
-  for (const Value input : op.inputs()) request.wanted.push_back(is_float(input.dtype()));
+  const bool is_choosy = any_within(
+      Op(*this), [](const Op& each) { return each.as<Loop>() && each.as<Loop>()->max_trips < 0; });
+  for (size_t i = 0; i < op.inputs().size(); ++i) {
+    request.wanted.push_back(is_choosy ? op.needs(i) : is_float(op.input(i).dtype()));
+  }
   const Split& split = op.split(body, request);
   if (split.targets.empty()) return {};
 

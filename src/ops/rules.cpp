@@ -21,7 +21,7 @@ void require_type(const TensorType& found, const TensorType& needed, std::string
 }
 
 void copy_elements(const In& from, const Out& to) {
-  std::copy_n(from.address(), from.type->byte_size(), to.address());
+  std::copy_n(from.address(), from.type->byte_size(), to.mutable_address());
 }
 
 void store(const std::vector<double>& sums, const Out& to) {

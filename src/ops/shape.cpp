@@ -121,7 +121,7 @@ Gradients Pad::gradient(const Backward& op) const {
 void Pad::evaluate(const Evaluation& op) const {
   const Out& y = op.out[0];
   const Ints whole = row_major_strides(shape);
-  std::fill_n(y.address(), y.type->byte_size(), std::byte{0});
+  std::fill_n(y.mutable_address(), y.type->byte_size(), std::byte{0});
   for_each_offset(op.in[0].shape(), box.strides(whole), box.offset(whole),
                   [&](int64_t i, int64_t at) { y.set(at, op.in[0], i); });
 }

@@ -44,6 +44,7 @@ class Lowerer {
           place.kind == Place::Kind::constant || tasks_.is_updated_state(place)) {
         place = copy(output.value);
       }
+      if (output.name != output.value.name()) tasks_.add_name(place, output.name);
       add_output(place);
       context_.out.output_offsets.push_back(place.byte_offset());
     }

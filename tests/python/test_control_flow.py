@@ -300,3 +300,31 @@ def test_an_rnn_written_as_a_scan_trains_like_its_unrolled_form(options):
 def test_a_transformer_of_functions_trains_like_its_unrolled_form(options):
     loss = taut.CrossEntropy("logits")
     assert_train_alike(transformer(True), transformer(False), loss, transformer_batch, options)
+
+
+def test_max_trips_also_bounds_inference():
+    predictor = taut.Predictor(parse(WHILE, w=np.float32([1, 1])), max_trips=3)
+    with pytest.raises(taut.InputError, match="3 trips"):
+        predictor.run({"x": np.float32([2, 2])})
+
+
+def test_a_run_over_the_budget_does_not_spoil_later_ones():
+    budget = taut.Predictor(GROWING).plan(growing()).total_bytes
+    predictor = taut.Predictor(GROWING, memory=budget)
+    with pytest.raises(taut.BudgetError):
+        predictor.run(growing(trips=500))
+    assert predictor.run(growing())["sums"].shape == (5,)
+
+
+def test_a_branch_that_is_not_taken_need_not_suit_the_shapes():
+    model = parse(
+        """
+        guarded (bool flag, float[N] x) => (float[M] y) {
+          y = If<then_branch = a () => (float[2] p) { p = MatMul(x, w) },
+                 else_branch = b () => (float[N] q) { q = Neg(x) }>(flag)
+        }""",
+        w=noise(3, 2),
+    )
+    assert_runs_as_onnxruntime(model, {"flag": False, "x": noise(2)}, {"flag": True, "x": noise(3)})
+    with pytest.raises(taut.ModelError, match="MatMul"):
+        taut.Predictor(model).run({"flag": True, "x": noise(2)})

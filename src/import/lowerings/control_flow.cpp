@@ -27,17 +27,16 @@ Value condition_of(Value x, std::string_view what) {
   return reshape(x, {});
 }
 
-/// Nothing if the branches give different types, or update running statistics.
+/// Nothing if the branches give different types, or update running statistics, or if one does not
+/// suit these shapes, which its condition may be there to guard against.
 std::optional<Values> if_with_regions(const OnnxNode& node, Value condition,
-                                      const std::array<const onnx::Graph*, 2>& graphs) {
+                                      const std::array<const onnx::Graph*, 2>& graphs) try {
   Body &outer = node.body(), then(outer, graphs[0]->name, outer.opset);
   const Values first = import_into(then, node, *graphs[0]);
   // Both branches take all that either captures, in the same order.
   Body otherwise(outer, graphs[1]->name, outer.opset);
   for (const Value argument : then.arguments()) otherwise.capture(argument);
   const Values second = import_into(otherwise, node, *graphs[1]);
-  require(first.size() == second.size(), "one branch has {} outputs, but the other has {}",
-          first.size(), second.size());
   if (types_of(first) != types_of(second)) return std::nullopt;
   if (!then.observations.empty() || !otherwise.observations.empty()) return std::nullopt;
 
@@ -49,12 +48,17 @@ std::optional<Values> if_with_regions(const OnnxNode& node, Value condition,
   return emit_all(If{finish_region(std::move(then.graph), first),
                      finish_region(std::move(otherwise.graph), second)},
                   operands);
+} catch (const ModelError&) {
+  return std::nullopt;
 }
 
 Values lower_if(const OnnxNode& node) {
   const Value condition = condition_of(node.input(0), "the condition");
   const std::array graphs = {&node.attribute<onnx::Graph>("then_branch"),
                              &node.attribute<onnx::Graph>("else_branch")};
+  require(graphs[0]->outputs.size() == graphs[1]->outputs.size(),
+          "one branch has {} outputs, but the other has {}", graphs[0]->outputs.size(),
+          graphs[1]->outputs.size());
   if (!node.body().is_constant(condition)) {
     if (std::optional<Values> results = if_with_regions(node, condition, graphs)) return *results;
   }
