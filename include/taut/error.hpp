@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <string>
 
@@ -42,5 +43,8 @@ class BudgetError : public Error {
  private:
   int64_t minimum_bytes_;
 };
+
+/// Takes a message about something that is no failure. Without one, it goes to standard error.
+using WarningHandler = std::function<void(const std::string&)>;
 
 }  // namespace taut

@@ -166,6 +166,27 @@ class Schedule {
 /// more than a few million nodes is an UnsupportedError.
 Schedule schedule(const Plan& plan);
 
+/// The start of the names of one kind of generated tensor.
+struct ReservedPrefix {
+  std::string prefix;
+  /// Such as "optimizer state" or "autodiff".
+  std::string group;
+};
+
+/// Taut's own and PopART's. A model may use them, unless one of its names is generated as well.
+const std::vector<ReservedPrefix>& reserved_prefixes();
+/// Takes reserved prefixes off the front until none is left, and the longest first.
+std::string strip_prefixes(std::string_view name);
+
+/// "Gradient___x". The gradient of a value with no name has none.
+std::string gradient_name(std::string_view name);
+/// What one operand of one op adds to a gradient: "Gradient___<op>_<operand>".
+std::string edge_gradient_name(int64_t op, int64_t operand);
+/// "x__re"
+std::string recomputed_name(std::string_view name);
+/// "F/x" for the value x of the graph F. Scopes nest, and the main graph's is empty.
+std::string scoped(std::string_view scope, std::string_view name);
+
 /// The name of the graph that computes the gradients of the graph `forward`.
 std::string backward_graph_name(std::string_view forward);
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -58,7 +59,8 @@ class Model {
 
 /// What Taut does with one of the model's initializers, unless told otherwise.
 struct InitializerInfo {
-  enum class Role : uint8_t { parameter, statistic, constant };
+  /// Only a checkpoint has frozen parameters and optimizer state.
+  enum class Role : uint8_t { parameter, statistic, constant, frozen, optimizer_state };
 
   std::string name;
   DType dtype = DType::f32;
@@ -66,6 +68,9 @@ struct InitializerInfo {
   Role role = Role::constant;
   std::string reason;
 };
+
+/// The enumerator's own name.
+std::string_view name_of(InitializerInfo::Role role);
 
 struct Inspection {
   /// The version of the default ONNX domain.

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
+#include "taut/precision.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
@@ -20,10 +22,14 @@ struct PredictorOptions {
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
+  Precision precision = Precision::f32;
+  /// Keys the random ops, together with the number of runs so far.
+  uint64_t seed = 0;
   /// The most trips that a Loop may make, unless the model fixes their number. A run in which it
   /// would go on for longer is refused. Training through such a loop needs this.
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
+  WarningHandler on_warning;
 };
 
 /// Runs a model in evaluation mode. It compiles a program for each set of input shapes it meets.

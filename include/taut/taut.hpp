@@ -1,6 +1,7 @@
 #pragma once
 
 #include "taut/builder.hpp"
+#include "taut/collector.hpp"
 #include "taut/data.hpp"
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
@@ -8,6 +9,7 @@
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"
 #include "taut/plan.hpp"
+#include "taut/precision.hpp"
 #include "taut/predictor.hpp"
 #include "taut/tensor.hpp"
 #include "taut/trainer.hpp"

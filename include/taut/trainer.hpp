@@ -2,23 +2,36 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "taut/collector.hpp"
 #include "taut/data.hpp"
+#include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/loss.hpp"
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"
 #include "taut/plan.hpp"
+#include "taut/precision.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
 
 /// How `step` runs BatchNormalization and Dropout.
 enum class Mode : uint8_t { as_exported, train, eval };
+
+/// How the losses and gradients of micro-batches are combined.
+enum class Accumulation : uint8_t { mean, sum, running_mean };
+
+/// The gradients of the trained weights that these globs match are clipped by their joint norm.
+struct ClipGroup {
+  std::vector<std::string> globs;
+  double max_norm = 1;
+};
 
 struct TrainerOptions {
   Loss loss = "loss";
@@ -30,17 +43,34 @@ struct TrainerOptions {
   std::vector<std::string> train;
   /// Globs of initializers that are not trained.
   std::vector<std::string> freeze;
+  /// Where several match a weight, a later one overrides an earlier one.
+  std::vector<ParameterGroup> groups;
+  LRSchedule lr_schedule;
+  /// `step` cuts its batch into this many micro-batches, and makes one update from them all.
+  int64_t accumulate = 1;
+  Accumulation accumulation = Accumulation::mean;
+  /// The largest norm of all gradients together; or else the same for groups of them.
+  std::optional<double> clip_norm;
+  std::vector<ClipGroup> clip_groups;
+  /// Clips what PopART does in place of the gradient, such as SGD's velocity.
+  bool clip_as_popart = false;
+  Precision precision = Precision::f32;
+  /// By default automatic for f16, and none otherwise.
+  std::optional<LossScale> loss_scale;
   Mode mode = Mode::as_exported;
   /// A plan whose total_bytes is larger is refused with a BudgetError.
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
-  /// Keys the order of the samples in `fit`.
-  uint64_t seed = 0;
+  /// Keys dropout, the random ops and the order of the samples. By default the checkpoint's, or 0.
+  std::optional<uint64_t> seed;
+  /// Whether to go on from where a checkpoint stopped, rather than take only its weights.
+  bool resume = true;
   /// The most trips that a Loop may make, unless the model fixes their number. A run in which it
   /// would go on for longer is refused. Training through such a loop needs this.
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
+  WarningHandler on_warning;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
@@ -50,6 +80,8 @@ struct Progress {
   int64_t steps_per_epoch = 0;
   /// The mean over this epoch so far.
   double loss = 0;
+  /// Those of the step that has just been made.
+  Tensors results;
 };
 
 struct EpochReport {
@@ -60,19 +92,28 @@ struct EpochReport {
   /// From 0 to 1; only for a cross-entropy loss.
   std::optional<double> validation_accuracy;
   double seconds = 0;
+  /// The steps whose gradients overflowed.
+  int64_t skipped_steps = 0;
 };
 
 struct FitOptions {
-  /// By default the batch size that the model fixes, or 32 if it fixes none.
+  /// The samples in one update. By default `accumulate` times the size that the model fixes, or
+  /// times 32 if it fixes none.
   std::optional<int64_t> batch_size;
+  /// After a `fit` that was cut short, here or before a checkpoint, that one's epochs count too.
   int64_t epochs = 1;
+  /// Counts the epochs of every earlier `fit`, so that a finished run is not made again.
+  bool epochs_are_total = false;
   bool shuffle = true;
   std::optional<Dataset> validation;
+  /// Where to save after every checkpoint_every steps, unless that is 0, and when `fit` returns.
+  std::optional<std::string> checkpoint;
+  int64_t checkpoint_every = 0;
   /// An exception from a callback ends `fit` between two steps.
   std::function<void(const Progress&)> on_step;
   std::function<void(const EpochReport&)> on_epoch;
-  /// By default warnings go to standard error.
-  std::function<void(const std::string&)> on_warning;
+  /// Asked after each step. If it says so, `fit` returns early.
+  std::function<bool()> should_stop;
 };
 
 /// Trains a model. It compiles a program for each set of input shapes it meets; all of them share
@@ -98,7 +139,21 @@ class Trainer {
   /// One update. Returns "loss" and each fetched tensor, as they were before it. An index out of
   /// range or a loss that is not finite throws InputError and changes nothing. Entries of the
   /// batch that are not inputs are ignored.
+  ///
+  /// With clipping or a loss scale, a step whose gradients are not finite changes no weight, and
+  /// the result "skipped" says so. They also add "gradient_norm" and "loss_scale".
   Tensors step(const Tensors& batch);
+  /// One step for each batch, with their results gathered as a Collector does.
+  Tensors steps(const std::vector<Tensors>& batches, const std::map<std::string, Keep>& keep = {});
+  /// Skipped ones too, and those before a checkpoint.
+  int64_t step_count() const;
+
+  /// Changes numbers for the steps to come: the optimizer's own, or those of the group with this
+  /// glob. "loss_scale" sets that. Only a momentum that becomes or stops being 0 costs compiling.
+  void set_hyperparameters(const Hyperparameters& values,
+                           const std::optional<std::string>& group = std::nullopt);
+  /// Those of one trained weight, before the schedule's factor.
+  Hyperparameters hyperparameters(const std::string& weight) const;
 
   /// Runs in evaluation mode and changes nothing. Returns "loss", each fetched tensor that is not
   /// a gradient, and "accuracy" for a cross-entropy loss.
@@ -112,6 +167,14 @@ class Trainer {
   Tensor weight(const std::string& name) const;
   void set_weight(const std::string& name, const Tensor& value);
 
+  /// Writes all weights to a safetensors or npz file.
+  void save_weights(const std::string& path) const;
+  /// Reads them from one. Unless `strict`, names that only one side has are just a warning.
+  void load_weights(const std::string& path, bool strict = true);
+
+  /// Writes a checkpoint: an ONNX model from which a Trainer goes on exactly. A file that is
+  /// already there is replaced only once the new one is whole.
+  void save(const std::string& path) const;
   /// Writes the model for inference: current weights, evaluation mode, no optimizer state.
   void export_model(const std::string& path) const;
 

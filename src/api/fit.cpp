@@ -1,175 +1,192 @@
 #include "api/fit.hpp"
 
-#include <Random123/philox.h>
-
-#include <algorithm>
 #include <chrono>
 
+#include "api/batches.hpp"
 #include "api/inputs.hpp"
-#include "api/training_routines.hpp"
 
 namespace taut {
 namespace {
 
 constexpr int64_t default_batch_size = 32;
 
-/// The first input whose axis 0 has a declared size, if any, and that size.
-std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs) {
-  for (const TensorInfo& input : inputs) {
-    if (!input.shape || input.shape->empty()) continue;
-    const auto* size = std::get_if<int64_t>(&input.shape->front());
-    if (size && *size > 0) return std::pair(input, *size);
-  }
-  return std::nullopt;
-}
-
-/// A data set cut into batches, of which the last may be short.
-class Batches {
- public:
-  Batches(const std::vector<TensorInfo>& inputs, const Dataset& data, const FitOptions& options,
-          std::string_view role)
-      : data_(only_inputs(inputs, data)),
-        samples_(data_.size()),
-        used_(samples_),
-        size_(choose_batch_size(inputs, options.batch_size)) {
-    require<InputError>(samples_ > 0, "the {} data has no samples", role);
-    if (!fixed_batch(inputs) || samples_ % size_ == 0) return;
-    require<InputError>(samples_ > size_,
-                        "the {} data has {} samples, but the model was exported for batches of {}",
-                        role, samples_, size_);
-    used_ -= samples_ % size_;
-    const std::string warning = fmt::format(
-        "the model was exported for batches of exactly {}, so {} of the {} {} samples are left out "
-        "of each epoch",
-        size_, samples_ - used_, samples_, role);
-    options.on_warning ? options.on_warning(warning) : fmt::print(stderr, "warning: {}\n", warning);
-  }
-
-  int64_t samples() const { return samples_; }
-  int64_t count() const { return (used_ - 1) / size_ + 1; }
-  int64_t size_of(int64_t batch) const { return std::min(size_, used_ - batch * size_); }
-
-  Tensors read(int64_t batch, std::span<const int64_t> order) const {
-    return data_.rows(order.subspan(batch * size_, size_of(batch)));
-  }
-
- private:
-  static Dataset only_inputs(const std::vector<TensorInfo>& inputs, const Dataset& data) {
-    require_all_given(inputs, keys_of(data.shapes()));
-    std::vector<std::string> names;
-    names.reserve(inputs.size());
-    for (const TensorInfo& input : inputs) names.push_back(input.name);
-    return data.selected(names);
-  }
-
-  Dataset data_;
-  int64_t samples_, used_, size_;
-};
-
-struct WeightedMean {
-  double total = 0, weight = 0;
-
-  void add(double value, double its_weight) {
-    total += value * its_weight;
-    weight += its_weight;
-  }
-  double value() const { return weight == 0 ? 0 : total / weight; }
-};
-
 /// Tells the user where the run had got to when `work` failed.
 template <class Work>
-auto during(std::string_view what, int64_t epoch, int64_t batch, const Work& work) {
+auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work) {
   try {
     return work();
   } catch (Error& error) {
-    add_context(error, fmt::format("{} stopped at step {} of epoch {}", what, batch + 1, epoch));
+    add_context(error, fmt::format("{} stopped at step {} of epoch {}", what, step, epoch));
     throw;
   }
 }
 
-void validate_epoch(const FitTarget& target, const Batches& batches, EpochReport& report) {
-  const Ints order = indices_up_to(batches.samples());
-  WeightedMean loss, accuracy;
-  for (int64_t i = 0; i < batches.count(); ++i) {
-    const Tensors results = during("validation", report.epoch, i,
-                                   [&] { return target.evaluate(batches.read(i, order)); });
-    const bool has_labels = results.contains(label_count_name);
-    const double weight =
-        has_labels ? results.at(label_count_name).item() : static_cast<double>(batches.size_of(i));
-    loss.add(results.at("loss").item(), weight);
-    if (has_labels) {
-      accuracy.add(results.at("accuracy").item(), weight);
-      report.validation_accuracy = accuracy.value();
+double share(double part, double whole) { return whole == 0 ? 0 : part / whole; }
+
+class Fit {
+ public:
+  Fit(TrainerState& trainer, const Dataset& data, const FitOptions& options)
+      : trainer_(trainer),
+        options_(options),
+        size_(choose_batch_size(trainer.step.inputs, trainer.accumulate, options.batch_size)),
+        training_(trainer.session, trainer.step.inputs, data, size_, size_ / trainer.accumulate,
+                  "training") {
+    require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
+    require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
+    require<InputError>(options.checkpoint || options.checkpoint_every == 0,
+                        "checkpoint_every needs the path of a checkpoint");
+    if (options.checkpoint) check_writable(*options.checkpoint);
+    if (options.validation) open_validation(*options.validation);
+
+    at_ = in_turn([&] { return trainer.position; });
+    if (at_.samples_done > 0 && at_.samples != training_.samples()) {
+      trainer.session.warn(fmt::format(
+          "the data has {} samples, not the {} of the unfinished epoch, so that starts again",
+          training_.samples(), at_.samples));
+      at_ = {at_.epochs, at_.epochs_of_call};
     }
   }
-  report.validation_loss = loss.value();
-}
 
-double train_epoch(const FitTarget& target, const Batches& batches, const FitOptions& options,
-                   int64_t epoch) {
-  const Ints order = (options.shuffle ? target.next_order : indices_up_to)(batches.samples());
-  WeightedMean loss;
-  for (int64_t i = 0; i < batches.count(); ++i) {
-    const Tensors results =
-        during("training", epoch, i, [&] { return target.step(batches.read(i, order)); });
-    loss.add(results.at("loss").item(), static_cast<double>(batches.size_of(i)));
-    if (options.on_step) options.on_step({epoch, i + 1, batches.count(), loss.value()});
+  std::vector<EpochReport> run() && {
+    std::vector<EpochReport> reports;
+    while (epoch() <= options_.epochs) {
+      const auto start = std::chrono::steady_clock::now();
+      if (!train_epoch()) break;
+      EpochReport report = {
+          .epoch = epoch(), .loss = mean_loss(), .skipped_steps = at_.skipped_steps};
+      if (validation_) validate(report);
+      report.seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      at_ = {at_.epochs + 1, epoch() == options_.epochs ? 0 : at_.epochs_of_call + 1};
+      in_turn([&] { trainer_.position = at_; });
+      reports.push_back(report);
+      if (options_.on_epoch) options_.on_epoch(report);
+      if (report.epoch == options_.epochs) break;
+    }
+    if (!is_stopped_) in_turn([&] { trainer_.position.epochs_of_call = 0; });
+    if (options_.checkpoint) save();
+    return reports;
   }
-  return loss.value();
-}
+
+ private:
+  template <class Work>
+  std::invoke_result_t<Work> in_turn(const Work& work) {
+    const std::scoped_lock lock(trainer_.turn);
+    return work();
+  }
+
+  int64_t epoch() const {
+    return 1 + (options_.epochs_are_total ? at_.epochs : at_.epochs_of_call);
+  }
+  double mean_loss() const { return share(at_.loss_sum, static_cast<double>(at_.samples_done)); }
+  void save() {
+    in_turn([&] { trainer_.save(*options_.checkpoint); });
+  }
+
+  // Faults in the validation data should not wait for the end of the first epoch.
+  void open_validation(const Dataset& data) try {
+    const int64_t size = size_ / trainer_.accumulate;
+    validation_.emplace(trainer_.session, trainer_.step.inputs, data, size, size, "validation");
+    const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)));
+    in_turn([&] { trainer_.session.plan(trainer_.evaluation, first, {}); });
+  } catch (InputError& error) {
+    add_context(error, "cannot use the validation data");
+    throw;
+  }
+
+  /// Returns whether it got to the epoch's end.
+  bool train_epoch() {
+    const uint64_t key = random_key(trainer_.seed, Stream::shuffle, at_.epochs);
+    const Ints order = options_.shuffle ? shuffled_order(training_.samples(), key)
+                                        : indices_up_to(training_.samples());
+    Progress now = {epoch(), ceil_div(at_.samples_done, size_)};
+    now.steps_per_epoch = now.step + training_.count_from(at_.samples_done);
+    while (now.step < now.steps_per_epoch && !is_stopped_) {
+      ++now.step;
+      now.results = during("training", now.epoch, now.step, [&] { return step(order); });
+      now.loss = mean_loss();
+      if (options_.checkpoint_every > 0 && steps_ % options_.checkpoint_every == 0) save();
+      if (options_.on_step) options_.on_step(now);
+      is_stopped_ = options_.should_stop && options_.should_stop();
+    }
+    return !is_stopped_;
+  }
+
+  Tensors step(const Ints& order) {
+    const int64_t first = at_.samples_done, size = training_.size_at(first);
+    const Tensors batch = training_.read(first, order);
+    // In floating point, since a vast number of epochs is a way to ask for no end.
+    const double later = static_cast<double>(options_.epochs - epoch()) *
+                         static_cast<double>(training_.count_from(0));
+    const int64_t left =
+        training_.count_from(first) + static_cast<int64_t>(std::min(later, 0x1p60));
+
+    const std::scoped_lock lock(trainer_.turn);
+    Tensors results = trainer_.run_step(batch, training_.micro_batches_at(first),
+                                        trainer_.optimization.steps() + left);
+    at_.samples = training_.samples();
+    at_.samples_done += size;
+    at_.loss_sum += results.at("loss").item() * static_cast<double>(size);
+    at_.skipped_steps += trainer_.recipe.update.may_skip() && results.at(port::skipped).item() != 0;
+    trainer_.position = at_;
+    steps_ = trainer_.optimization.steps();
+    return results;
+  }
+
+  void validate(EpochReport& report) {
+    const Ints order = indices_up_to(validation_->samples());
+    double loss = 0, weights = 0, right = 0, labels = 0;
+    for (int64_t first = 0, step = 1; validation_->size_at(first) > 0;
+         first += validation_->size_at(first), ++step) {
+      const Tensors results = during("validation", report.epoch, step, [&] {
+        const Tensors batch = validation_->read(first, order);
+        return in_turn([&] { return trainer_.run_evaluation(batch, 1); });
+      });
+      const double weight = results.contains(port::loss_weight)
+                                ? results.at(port::loss_weight).item()
+                                : static_cast<double>(validation_->size_at(first));
+      loss += weight * results.at("loss").item();
+      weights += weight;
+      if (!results.contains(port::label_count)) continue;
+      right += results.at(port::right_count).item();
+      labels += results.at(port::label_count).item();
+      report.validation_accuracy = share(right, labels);
+    }
+    report.validation_loss = share(loss, weights);
+  }
+
+  TrainerState& trainer_;
+  const FitOptions& options_;
+  int64_t size_;
+  Batches training_;
+  std::optional<Batches> validation_;
+  FitPosition at_;
+  int64_t steps_ = 0;
+  bool is_stopped_ = false;
+};
 
 }  // namespace
 
-int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, std::optional<int64_t> requested) {
+int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, int64_t accumulate,
+                          std::optional<int64_t> requested) {
   const auto fixed = fixed_batch(inputs);
-  const int64_t size = requested.value_or(fixed ? fixed->second : default_batch_size);
+  const int64_t usual = element_count({accumulate, fixed ? fixed->second : default_batch_size});
+  const int64_t size = requested.value_or(usual);
   require<InputError>(size > 0, "the batch size must be at least 1, but is {}", size);
-  if (fixed && size != fixed->second) {
+  if (fixed && size != usual) {
     fail<InputError>(
         "the batch size must be {}, not {}, because the input \"{}\" is declared as {}\n  hint: "
-        "export the model with a dynamic batch axis to use others.",
-        fixed->second, size, fixed->first.name, describe_type(fixed->first));
+        "to use others, accumulate, or export the model with a dynamic batch axis.",
+        usual, size, fixed->first.name, describe_type(fixed->first));
   }
+  require<InputError>(size % accumulate == 0, "a batch of {} does not make {} equal micro-batches",
+                      size, accumulate);
   return size;
 }
 
-std::vector<EpochReport> run_epochs(const FitTarget& target, const Dataset& data,
+std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,
                                     const FitOptions& options) {
-  require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
-  const Batches training(target.inputs, data, options, "training");
-  std::optional<Batches> validation;
-  if (options.validation) {
-    // Faults in the validation data should not wait for the end of the first epoch.
-    try {
-      validation.emplace(target.inputs, *options.validation, options, "validation");
-      target.check_evaluation(validation->read(0, indices_up_to(validation->size_of(0))));
-    } catch (InputError& error) {
-      add_context(error, "cannot use the validation data");
-      throw;
-    }
-  }
-
-  std::vector<EpochReport> reports;
-  for (int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
-    const auto start = std::chrono::steady_clock::now();
-    EpochReport report = {epoch, train_epoch(target, training, options, epoch)};
-    if (validation) validate_epoch(target, *validation, report);
-    report.seconds =
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    reports.push_back(report);
-    if (options.on_epoch) options.on_epoch(report);
-  }
-  return reports;
-}
-
-// Fisher-Yates. With 64 random bits, the bias of the remainder is far too small to matter.
-std::vector<int64_t> shuffled_order(int64_t count, uint64_t seed, uint64_t epoch) {
-  Ints order = indices_up_to(count);
-  for (uint64_t i = 1; i < order.size(); ++i) {
-    const uint64_t bits = r123::Philox2x64()({{i, epoch}}, {{seed}})[0];
-    std::swap(order[i], order[bits % (i + 1)]);
-  }
-  return order;
+  return Fit(trainer, data, options).run();
 }
 
 }  // namespace taut

@@ -1,32 +1,19 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+#include <optional>
 #include <vector>
 
-#include "taut/trainer.hpp"
+#include "api/trainer_state.hpp"
 
 namespace taut {
 
-/// What the training loop needs of a trainer.
-struct FitTarget {
-  std::vector<TensorInfo> inputs;
-  std::function<Tensors(const Tensors&)> step;
-  /// With the label count among its results, if the loss has labels.
-  std::function<Tensors(const Tensors&)> evaluate;
-  /// Throws what `evaluate` would for a batch of these shapes.
-  std::function<void(const Tensors&)> check_evaluation;
-  /// A permutation of this many samples; a new one at each call.
-  std::function<std::vector<int64_t>(int64_t)> next_order;
-};
+/// The requested size, if the inputs' declared shapes and the number of micro-batches allow it.
+int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, int64_t accumulate,
+                          std::optional<int64_t> requested);
 
-/// The requested size, if the inputs' declared shapes allow it.
-int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, std::optional<int64_t> requested);
-
-std::vector<EpochReport> run_epochs(const FitTarget& target, const Dataset& data,
+/// Takes the trainer's turn for each step, and never holds it during a callback.
+std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,
                                     const FitOptions& options);
-
-/// A permutation that depends on nothing but its arguments, on any platform.
-std::vector<int64_t> shuffled_order(int64_t count, uint64_t seed, uint64_t epoch);
 
 }  // namespace taut

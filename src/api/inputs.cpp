@@ -74,6 +74,44 @@ Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given
   return shapes;
 }
 
+std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs) {
+  for (const TensorInfo& input : inputs) {
+    if (!input.shape || input.shape->empty()) continue;
+    const auto* size = std::get_if<int64_t>(&input.shape->front());
+    if (size && *size > 0) return std::pair(input, *size);
+  }
+  return std::nullopt;
+}
+
+Shapes cut_shapes(const std::vector<TensorInfo>& inputs, Shapes whole, MicroBatches& batches) {
+  if (batches.count == 1) return whole;
+  for (const TensorInfo& input : inputs) {
+    const auto given = whole.find(input.name);
+    const bool is_given = given != whole.end();
+    if (is_given ? given->second.empty() : !input.shape || input.shape->empty()) continue;
+    batches.inputs.insert(input.name);
+    if (!is_given) continue;
+
+    int64_t& samples = given->second.front();
+    const int64_t* fixed =
+        input.shape && !input.shape->empty() ? fixed_size(input.shape->front()) : nullptr;
+    require<InputError>(samples > 0 && samples % batches.count == 0 &&
+                            (!fixed || samples / batches.count == *fixed),
+                        "the input \"{}\" has {} samples, which do not make {} {}", input.name,
+                        samples, batches.count,
+                        fixed ? fmt::format("micro-batches of the {} that the model fixes", *fixed)
+                              : "equal micro-batches");
+    samples /= batches.count;
+  }
+  return whole;
+}
+
+int64_t count_micro_batches(int64_t samples, int64_t size) {
+  if (samples <= size) return 1;
+  while (samples % size != 0) --size;
+  return samples / size;
+}
+
 Shapes shapes_of(const Tensors& tensors) {
   Shapes shapes;
   for (const auto& [name, tensor] : tensors) shapes.emplace(name, tensor.shape());

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "taut/model.hpp"
 #include "taut/tensor.hpp"
+#include "train/accumulation.hpp"
 
 // Checks of what a user feeds against what the model declares. Each failure is an InputError.
 
@@ -20,6 +23,16 @@ Tensors select_inputs(const std::vector<TensorInfo>& inputs, const Tensors& batc
 /// Checks each given shape against its declaration, and fills in those that the model fixes. An
 /// input that declares no shape and is given none is left out.
 Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given);
+
+/// The first input whose axis 0 has a declared size, if any, and that size.
+std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs);
+
+/// The shapes of one of batches.count micro-batches. It adds the inputs that it cuts to `batches`:
+/// all that have an axis.
+Shapes cut_shapes(const std::vector<TensorInfo>& inputs, Shapes whole, MicroBatches& batches);
+
+/// The fewest equal micro-batches of at most `size` that so many samples can be cut into.
+int64_t count_micro_batches(int64_t samples, int64_t size);
 
 Shapes shapes_of(const Tensors& tensors);
 

@@ -25,7 +25,7 @@ Pass in_main(std::string_view name, const std::function<void(Graph&)>& pass) {
 }
 
 /// A pass that also runs in the regions of calls, branches and loops.
-Pass everywhere(std::string_view name, bool (*pass)(Graph&)) {
+Pass everywhere(std::string_view name, const std::function<bool(Graph&)>& pass) {
   return {name, [pass](Graph& graph) { run_everywhere(graph, pass); }};
 }
 
@@ -35,7 +35,8 @@ void sink_and_fold_constants(Graph& graph) {
   run_everywhere(graph, fold_constants);
 }
 
-std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, bool inlines_calls) {
+std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, bool inlines_calls,
+                              Precision precision) {
   const std::vector<Pass> optimise = {
       // First, so that work on a broadcast scalar is folded as a scalar.
       everywhere("simplify", simplify),
@@ -55,6 +56,11 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
   }
   passes.push_back(everywhere("remove_markers", remove_markers));
   passes.insert(passes.end(), optimise.begin(), optimise.end());
+  if (precision == Precision::f32) return passes;
+  // After autodiff, so that gradients stay f32 until a product reads them.
+  const auto round = [=](Graph& graph) { return round_products(graph, narrow_dtype(precision)); };
+  passes.push_back(everywhere("round_products", round));
+  passes.push_back(everywhere("merge_duplicates", merge_duplicates));
   return passes;
 }
 
@@ -76,10 +82,10 @@ void timed(std::string_view name, const std::function<void()>& work) {
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 
 Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
-                const std::function<void(Graph&)>& add_training) {
+                const std::function<void(Graph&)>& add_training, Precision precision) {
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
-  for (const Pass& pass : list_passes(add_training, options.inline_calls)) {
+  for (const Pass& pass : list_passes(add_training, options.inline_calls, precision)) {
     timed(pass.name, [&] { pass.run(graph); });
     if (dump) fmt::print(stderr, "{}", print(graph));
     if (extra_checks_wanted()) verify(graph);

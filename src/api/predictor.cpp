@@ -8,7 +8,7 @@ namespace taut {
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, SessionOptions(options)), routine{model.inputs()} {
+      : session(model, SessionOptions(options)), routine{model.inputs()}, seed(options.seed) {
     std::vector<std::string> names = options.fetch;
     for (const std::string& name : names) session.require_tensor(name, "to fetch");
     for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
@@ -17,9 +17,13 @@ struct Predictor::Impl {
     };
   }
 
+  RunOptions next_run() const { return {random_key(seed, Stream::inference, runs)}; }
+
   std::mutex turn;
   Session session;
   Routine routine;
+  uint64_t seed;
+  int64_t runs = 0;
 };
 
 Predictor::Predictor(const Model& model, const PredictorOptions& options)
@@ -32,17 +36,19 @@ std::vector<TensorInfo> Predictor::inputs() const { return impl_->routine.inputs
 
 Tensors Predictor::run(const Tensors& inputs) {
   const std::scoped_lock lock(impl_->turn);
-  return impl_->session.run(impl_->routine, inputs);
+  Tensors results = impl_->session.run(impl_->routine, inputs, impl_->next_run());
+  ++impl_->runs;
+  return results;
 }
 
 Plan Predictor::plan(const Tensors& inputs) {
   const std::scoped_lock lock(impl_->turn);
-  return impl_->session.plan(impl_->routine, inputs);
+  return impl_->session.plan(impl_->routine, inputs, impl_->next_run());
 }
 
 Plan Predictor::plan(const Shapes& shapes) {
   const std::scoped_lock lock(impl_->turn);
-  return impl_->session.plan(impl_->routine, shapes);
+  return impl_->session.plan(impl_->routine, shapes, impl_->next_run());
 }
 
 }  // namespace taut

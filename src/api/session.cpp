@@ -6,25 +6,17 @@
 #include "api/inputs.hpp"
 #include "api/pipeline.hpp"
 #include "cpu/backend.hpp"
-#include "import/parameters.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/names.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/markers.hpp"
+#include "ops/random.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
 namespace {
 
 constexpr size_t max_cached_programs = 32;
-
-onnx::Model prepare(const Model& source) {
-  onnx::Model model = ModelAccess::proto(source);
-  require_supported(model);
-  hoist_initializers(model);
-  split_merged_initializers(model);
-  return model;
-}
 
 bool has_named(const auto& items, const std::string& name) {
   return std::any_of(items.begin(), items.end(), [&](const auto& x) { return x.name == name; });
@@ -38,26 +30,50 @@ Tensor first_rows(const Tensor& tensor, int64_t count) {
 
 }  // namespace
 
+uint64_t random_key(uint64_t seed, Stream stream, int64_t count) {
+  return mix_key(mix_key(seed, static_cast<uint64_t>(stream)), count);
+}
+
 Session::Session(const Model& source, const SessionOptions& options)
-    : model_(prepare(source)),
-      initializers_(classify_initializers(model_)),
+    : source_(source),
       options_(options),
       backend_(make_cpu_backend(options.threads)),
       executor_(*backend_),
-      weights_(model_, executor_) {
+      weights_(source_.model, executor_) {
   require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
   require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
   require<InputError>(!std::isnan(options.compiler.outline_threshold),
                       "outline_threshold must be a number");
   executor_.poison_arena = extra_checks_wanted();
-  for (const InitializerInfo& info : initializers_) {
-    if (info.role == InitializerInfo::Role::parameter) weights_.add(info.name, Role::weight);
-    if (info.role == InitializerInfo::Role::statistic) weights_.add(info.name, Role::statistic);
+  for (const InitializerInfo& info : initializers()) {
+    if (info.role == InitializerInfo::Role::constant) continue;
+    weights_.add(info.name,
+                 info.role == InitializerInfo::Role::statistic ? Role::statistic : Role::weight);
+  }
+  require_free(std::string(prefix::random_seed), "the key of its random numbers");
+
+  const DType narrow = narrow_dtype(options.precision);
+  if (options.precision != Precision::f32 && !backend_->has_fast_products(narrow)) {
+    warn(
+        fmt::format("there is no fast path for {0} on this CPU: products take {0} operands, but "
+                    "run in f32, and are slower than with precision f32",
+                    narrow));
   }
 }
 
+void Session::warn(const std::string& message) const {
+  options_.on_warning ? options_.on_warning(message) : fmt::print(stderr, "warning: {}\n", message);
+}
+
+void Session::require_free(const std::string& name, std::string_view purpose) const {
+  require<InputError>(
+      !has_tensor(name),
+      "the model has a tensor \"{}\", but Taut needs that name for {}\n  hint: rename the tensor.",
+      name, purpose);
+}
+
 std::optional<TensorInfo> Session::declaration(const std::string& name) const {
-  const onnx::Graph& graph = model_.graph;
+  const onnx::Graph& graph = source_.model.graph;
   for (const auto* values : {&graph.inputs, &graph.outputs, &graph.value_infos}) {
     for (const onnx::ValueInfo& value : *values) {
       if (value.name == name) return onnx::find_tensor_info(value);
@@ -67,18 +83,13 @@ std::optional<TensorInfo> Session::declaration(const std::string& name) const {
 }
 
 bool Session::has_tensor(const std::string& name) const {
-  const onnx::Graph& graph = model_.graph;
-  const auto makes_it = [&](const onnx::Node& node) {
-    return std::count(node.outputs.begin(), node.outputs.end(), name) > 0;
-  };
-  return !name.empty() && (has_named(graph.inputs, name) || has_named(graph.initializers, name) ||
-                           std::any_of(graph.nodes.begin(), graph.nodes.end(), makes_it));
+  return source_.tensor_names.contains(name);
 }
 
 void Session::require_tensor(const std::string& name, std::string_view purpose) const {
   if (has_tensor(name)) return;
   std::vector<std::string> outputs;
-  for (const onnx::ValueInfo& output : model_.graph.outputs) outputs.push_back(output.name);
+  for (const onnx::ValueInfo& output : source_.model.graph.outputs) outputs.push_back(output.name);
   fail<InputError>("the model has no tensor \"{}\" {}; its outputs are {}", name, purpose,
                    quoted_list(outputs));
 }
@@ -89,19 +100,20 @@ std::optional<Tensor> Session::value_of(const std::string& name, const Tensors& 
   return std::nullopt;
 }
 
-Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& given,
-                                       const Tensors& values) {
-  Routine::Compiled compiled = {given};
-  const Shapes shapes = resolve_shapes(routine.inputs, given);
+Routine::Compiled Session::compile_for(const Routine& routine, const Request& request) {
+  Routine::Compiled compiled = {request.shapes, request.micro_batches};
+  MicroBatches batches = {request.micro_batches};
+  const Shapes shapes =
+      resolve_shapes(routine.inputs, cut_shapes(routine.inputs, request.shapes, batches));
   ImportOptions options = {.state = weights_.roles(),
                            .mode = routine.mode,
                            .watched = routine.watched,
-                           .is_for_training = routine.add_training != nullptr,
+                           .is_for_training = routine.is_training,
                            .max_trips = options_.max_trips,
                            .provisional_trips = routine.provisional_trips};
   std::map<std::string, DType> added_inputs;
   for (const TensorInfo& input : routine.inputs) {
-    if (!has_named(model_.graph.inputs, input.name)) {
+    if (!has_named(source_.model.graph.inputs, input.name)) {
       added_inputs.emplace(input.name, input.dtype);
       continue;
     }
@@ -110,14 +122,17 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
     options.inputs.emplace(input.name, TensorType{input.dtype, shapes.at(input.name)});
   }
   options.read_value = [&](const std::string& name) {
-    std::optional<Tensor> value = value_of(name, values);
+    require<UnsupportedError>(
+        !batches.inputs.contains(name),
+        "the values of \"{}\" decide a shape, so its batch cannot be cut up to accumulate", name);
+    std::optional<Tensor> value = value_of(name, request.values);
     if (!value)
       fail<InputError>("the values of \"{}\" decide a shape, so a plan needs a batch", name);
     value->mutable_data();  // A copy, since the caller's array may change.
     return compiled.decisive[name] = *value;
   };
 
-  Imported imported = import_model(model_, options);
+  Imported imported = import_model(source_.model, options);
   const auto with_spare_rows = [&](const std::string& name) {
     require(imported.tensors.contains(name), "nothing in the model computes \"{}\"", name);
     return imported.tensors.at(name);
@@ -133,6 +148,9 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
     const Value x = with_spare_rows(name);
     imported.graph.outputs.push_back({name, x});
     if (!imported.row_counts.contains(x)) return;
+    require<UnsupportedError>(
+        batches.count == 1,
+        "the length of \"{}\" may vary, so it cannot be fetched from micro-batches", name);
     const std::string key = prefixed(prefix::row_count, name);
     compiled.row_counts[key] = name;
     imported.graph.outputs.push_back({key, imported.row_counts.at(x)});
@@ -141,12 +159,16 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
     if (!added_inputs.contains(name)) return existing(name);
     const TensorType type = {added_inputs.at(name),
                              shapes.contains(name) ? shapes.at(name) : shape};
+    if (!shapes.contains(name) && batches.count > 1 && type.rank() > 0) batches.inputs.insert(name);
     const Value input = imported.graph.add_input(name, type);
     return imported.tensors[name] = routine.watched.contains(name) ? watch(input) : input;
   };
   routine.choose_outputs(imported.graph, {existing, existing_or_new, add_output});
+  std::function<void(Graph&)> finish;
+  if (routine.is_training || batches.count > 1)
+    finish = [&](Graph& graph) { routine.finish(graph, batches); };
   compiled.program =
-      compile(std::move(imported.graph), *backend_, options_.compiler, routine.add_training);
+      compile(std::move(imported.graph), *backend_, options_.compiler, finish, options_.precision);
 
   const int64_t needed = compiled.program.plan.total_bytes;
   if (options_.memory && needed > *options_.memory) {
@@ -157,21 +179,20 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Shapes& giv
   return compiled;
 }
 
-Routine::Compiled& Session::find_or_compile(Routine& routine, const Shapes& shapes,
-                                            const Tensors& values) {
+Routine::Compiled& Session::find_or_compile(Routine& routine, const Request& request) {
   const auto is_unchanged = [&](const auto& decisive) {
-    const std::optional<Tensor> now = value_of(decisive.first, values);
+    const std::optional<Tensor> now = value_of(decisive.first, request.values);
     return now && identical(*now, decisive.second);
   };
   auto& cache = routine.cache;
   const auto found = std::find_if(cache.begin(), cache.end(), [&](const Routine::Compiled& old) {
-    return old.shapes == shapes &&
+    return old.shapes == request.shapes && old.micro_batches == request.micro_batches &&
            std::all_of(old.decisive.begin(), old.decisive.end(), is_unchanged);
   });
   if (found != cache.end()) {
     cache.splice(cache.begin(), cache, found);
   } else {
-    cache.push_front(compile_for(routine, shapes, values));
+    cache.push_front(compile_for(routine, request));
     if (cache.size() > max_cached_programs) cache.pop_back();
   }
   return cache.front();
@@ -184,7 +205,7 @@ auto Session::with_room_for_loops(Routine& routine, const Job& job) {
     try {
       return job();
     } catch (const TripLimitError&) {
-      if (routine.add_training || options_.max_trips) throw;
+      if (routine.is_training || options_.max_trips) throw;
       routine.provisional_trips *= 2;
     } catch (const Error&) {
       // Otherwise one run that passes the budget would make all later ones pass it too.
@@ -194,22 +215,33 @@ auto Session::with_room_for_loops(Routine& routine, const Job& job) {
   }
 }
 
-Plan Session::plan(Routine& routine, const Tensors& batch) {
-  const Tensors values = select_inputs(routine.inputs, batch);
-  return with_room_for_loops(
-      routine, [&] { return find_or_compile(routine, shapes_of(values), values).program.plan; });
+Session::Request Session::make_request(const Shapes& shapes, Tensors batch,
+                                       const RunOptions& options) {
+  Request request = {shapes, std::move(batch), options.micro_batches};
+  request.values.insert(options.feeds.begin(), options.feeds.end());
+  request.values.emplace(prefix::random_seed,
+                         Tensor({}, Ints{static_cast<int64_t>(options.random_key)}));
+  return request;
 }
 
-Plan Session::plan(Routine& routine, const Shapes& shapes) {
+Plan Session::plan(Routine& routine, const Tensors& batch, const RunOptions& options) {
+  const Tensors values = select_inputs(routine.inputs, batch);
+  const Request request = make_request(shapes_of(values), values, options);
   return with_room_for_loops(routine,
-                             [&] { return find_or_compile(routine, shapes, {}).program.plan; });
+                             [&] { return find_or_compile(routine, request).program.plan; });
 }
 
-Tensors Session::run(Routine& routine, const Tensors& batch) {
+Plan Session::plan(Routine& routine, const Shapes& shapes, const RunOptions& options) {
+  const Request request = make_request(shapes, {}, options);
+  return with_room_for_loops(routine,
+                             [&] { return find_or_compile(routine, request).program.plan; });
+}
+
+Tensors Session::run(Routine& routine, const Tensors& batch, const RunOptions& options) {
   const Tensors values = select_inputs(routine.inputs, batch);
-  return with_room_for_loops(routine, [&] {
-    return run_compiled(find_or_compile(routine, shapes_of(values), values), values);
-  });
+  const Request request = make_request(shapes_of(values), values, options);
+  return with_room_for_loops(
+      routine, [&] { return run_compiled(find_or_compile(routine, request), request.values); });
 }
 
 Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values) {

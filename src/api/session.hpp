@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "api/prepared_model.hpp"
 #include "api/weights.hpp"
 #include "import/import.hpp"
+#include "train/accumulation.hpp"
 #include "train/objective.hpp"
 
 namespace taut {
@@ -21,11 +23,13 @@ struct Routine {
   Mode mode = Mode::eval;
   std::set<std::string> watched;
   std::function<void(Graph&, const TensorSource&)> choose_outputs;
-  /// See compile.
-  std::function<void(Graph&)> add_training;
+  bool is_training = false;
+  /// Gets the optimised graph of one micro-batch, if this is training or there are several.
+  std::function<void(Graph&, const MicroBatches&)> finish;
 
   struct Compiled {
     Shapes shapes;
+    int64_t micro_batches = 1;
     /// The inputs and weights that decided a shape, with the values that they had.
     Tensors decisive;
     Program program;
@@ -39,6 +43,18 @@ struct Routine {
   int64_t provisional_trips = ImportOptions().provisional_trips;
 };
 
+/// What one run takes beside its batch.
+struct RunOptions {
+  uint64_t random_key = 0;
+  int64_t micro_batches = 1;
+  /// Values for inputs that the routine generates.
+  Tensors feeds;
+};
+
+/// Each use of a seed has its own stream of keys.
+enum class Stream : uint8_t { step, evaluation, inference, shuffle };
+uint64_t random_key(uint64_t seed, Stream stream, int64_t count);
+
 /// The options that a Trainer and a Predictor have in common.
 struct SessionOptions {
   template <class Options>
@@ -46,12 +62,16 @@ struct SessionOptions {
       : threads(options.threads),
         memory(options.memory),
         max_trips(options.max_trips),
-        compiler(options.experimental) {}
+        precision(options.precision),
+        compiler(options.experimental),
+        on_warning(options.on_warning) {}
 
   int threads;
   std::optional<int64_t> memory;
   std::optional<int64_t> max_trips;
+  Precision precision;
   experimental::CompilerOptions compiler;
+  WarningHandler on_warning;
 };
 
 /// What a Trainer and a Predictor share: a model, its state on a device, and a compiler for it.
@@ -59,7 +79,10 @@ class Session {
  public:
   Session(const Model& source, const SessionOptions& options);
 
-  const std::vector<InitializerInfo>& initializers() const { return initializers_; }
+  /// Without optimizer state.
+  const std::vector<InitializerInfo>& initializers() const { return source_.initializers; }
+  const Checkpoint& checkpoint() const { return source_.checkpoint; }
+  void warn(const std::string& message) const;
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }
 
@@ -69,20 +92,31 @@ class Session {
   /// Throws InputError; `purpose` is such as "to fetch".
   void require_tensor(const std::string& name, std::string_view purpose) const;
 
-  Tensors run(Routine& routine, const Tensors& batch);
-  Plan plan(Routine& routine, const Tensors& batch);
-  Plan plan(Routine& routine, const Shapes& shapes);
+  /// Throws InputError if the model has a tensor of a name that Taut needs for `purpose`.
+  void require_free(const std::string& name, std::string_view purpose) const;
+
+  Tensors run(Routine& routine, const Tensors& batch, const RunOptions& options);
+  Plan plan(Routine& routine, const Tensors& batch, const RunOptions& options);
+  Plan plan(Routine& routine, const Shapes& shapes, const RunOptions& options);
 
  private:
+  /// What a program is wanted for.
+  struct Request {
+    Shapes shapes;
+    /// The batch, if there is one, and the feeds.
+    Tensors values;
+    int64_t micro_batches;
+  };
+
+  static Request make_request(const Shapes& shapes, Tensors batch, const RunOptions& options);
   template <class Job>
   auto with_room_for_loops(Routine& routine, const Job& job);
   Tensors run_compiled(Routine::Compiled& compiled, const Tensors& values);
-  Routine::Compiled& find_or_compile(Routine& routine, const Shapes& shapes, const Tensors& values);
-  Routine::Compiled compile_for(const Routine& routine, const Shapes& given, const Tensors& values);
+  Routine::Compiled& find_or_compile(Routine& routine, const Request& request);
+  Routine::Compiled compile_for(const Routine& routine, const Request& request);
   std::optional<Tensor> value_of(const std::string& name, const Tensors& values) const;
 
-  onnx::Model model_;
-  std::vector<InitializerInfo> initializers_;
+  PreparedModel source_;
   SessionOptions options_;
   std::unique_ptr<Backend> backend_;
   Executor executor_;

@@ -1,41 +1,47 @@
 #include "taut/trainer.hpp"
 
-#include <atomic>
-#include <mutex>
+#include <algorithm>
 
 #include "api/fit.hpp"
-#include "api/training_routines.hpp"
+#include "api/inputs.hpp"
+#include "api/trainer_state.hpp"
+#include "api/weight_files.hpp"
+#include "ir/names.hpp"
 
 namespace taut {
+namespace {
 
-struct Trainer::Impl {
-  Impl(const Model& model, const TrainerOptions& options)
-      : session(model, SessionOptions(options)),
-        parameters(choose_parameters(session.initializers(), options)),
-        step(training_step(model, session, options, parameters)),
-        evaluate(evaluation(model, session, options)),
-        seed(options.seed) {
-    for (const std::string& name : parameters) session.weights().add(name, Role::weight);
+/// Unlike a step, an evaluation takes a batch that is not `accumulate` equal parts.
+int64_t micro_batches_to_evaluate(const TrainerState& state, const Tensors& batch) {
+  if (state.accumulate == 1) return 1;
+  const auto fixed = fixed_batch(state.evaluation.inputs);
+  for (const TensorInfo& input : state.evaluation.inputs) {
+    if (!batch.contains(input.name) || batch.at(input.name).shape().empty()) continue;
+    const int64_t samples = batch.at(input.name).shape()[0];
+    return fixed ? std::max<int64_t>(samples / fixed->second, 1)
+                 : count_micro_batches(samples, ceil_div(samples, state.accumulate));
   }
+  return 1;
+}
 
-  Tensors run(Routine& routine, const Tensors& batch) {
-    const std::scoped_lock lock(turn);
-    return session.run(routine, batch);
+void require_results(const Recipe& recipe, const std::vector<std::string>& names) {
+  std::vector<std::string> results = recipe.values;
+  results.insert(results.begin(), "loss");
+  for (const std::string& name : recipe.gradients) results.push_back(gradient_name(name));
+  if (recipe.update.may_skip()) results.push_back(port::skipped);
+  if (recipe.update.may_overflow) results.emplace_back("loss_scale");
+  if (!recipe.update.max_norms.empty()) results.push_back(port::gradient_norm);
+  for (const std::string& name : names) {
+    require<InputError>(std::ranges::count(results, name) > 0,
+                        "a step has no result \"{}\" to keep; it has {}", name,
+                        quoted_list(results));
   }
+}
 
-  Plan plan(Routine& routine, const auto& batch_or_shapes) {
-    const std::scoped_lock lock(turn);
-    return session.plan(routine, batch_or_shapes);
-  }
+}  // namespace
 
-  std::mutex turn;
-  Session session;
-  std::vector<std::string> parameters;
-  Routine step;
-  Routine evaluate;
-  uint64_t seed;
-  /// Over all calls of fit, so that a second one does not repeat the first one's order.
-  std::atomic<uint64_t> epochs_shuffled = 0;
+struct Trainer::Impl : TrainerState {
+  using TrainerState::TrainerState;
 };
 
 Trainer::Trainer(const Model& model, const TrainerOptions& options)
@@ -48,29 +54,73 @@ std::vector<TensorInfo> Trainer::inputs() const { return impl_->step.inputs; }
 std::vector<std::string> Trainer::parameters() const { return impl_->parameters; }
 
 int64_t Trainer::batch_size(std::optional<int64_t> requested) const {
-  return choose_batch_size(impl_->step.inputs, requested);
+  return choose_batch_size(impl_->step.inputs, impl_->accumulate, requested);
 }
 
-Plan Trainer::plan(const Tensors& batch) { return impl_->plan(impl_->step, batch); }
-Plan Trainer::plan(const Shapes& shapes) { return impl_->plan(impl_->step, shapes); }
-Tensors Trainer::step(const Tensors& batch) { return impl_->run(impl_->step, batch); }
+Plan Trainer::plan(const Tensors& batch) {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->session.plan(impl_->step, batch, {.micro_batches = impl_->accumulate});
+}
+
+Plan Trainer::plan(const Shapes& shapes) {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->session.plan(impl_->step, shapes, {.micro_batches = impl_->accumulate});
+}
+
+Tensors Trainer::step(const Tensors& batch) {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->run_step(batch, impl_->accumulate, std::nullopt);
+}
+
+Tensors Trainer::steps(const std::vector<Tensors>& batches,
+                       const std::map<std::string, Keep>& keep) {
+  const std::scoped_lock lock(impl_->turn);
+  require_results(impl_->recipe, keys_of(keep));
+  Collector collector(keep);
+  for (size_t i = 0; i < batches.size(); ++i) {
+    try {
+      collector.add(impl_->run_step(batches[i], impl_->accumulate, std::nullopt));
+    } catch (Error& error) {
+      add_context(error, fmt::format("training stopped at batch {} of {}", i + 1, batches.size()));
+      throw;
+    }
+  }
+  return collector.results();
+}
+
+int64_t Trainer::step_count() const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->optimization.steps();
+}
+
+void Trainer::set_hyperparameters(const Hyperparameters& values,
+                                  const std::optional<std::string>& group) {
+  const std::scoped_lock lock(impl_->turn);
+  if (!impl_->optimization.change(values, group)) return;
+  impl_->recipe.update = impl_->optimization.plan();
+  impl_->step.cache.clear();
+}
+
+Hyperparameters Trainer::hyperparameters(const std::string& weight) const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->optimization.settings_of(weight).values;
+}
 
 Tensors Trainer::evaluate(const Tensors& batch) {
-  Tensors results = impl_->run(impl_->evaluate, batch);
-  results.erase(label_count_name);
+  const std::scoped_lock lock(impl_->turn);
+  Tensors results = impl_->run_evaluation(batch, micro_batches_to_evaluate(*impl_, batch));
+  results.erase(port::loss_weight);
+  results.erase(port::batch_count);
+  if (const auto labels = results.extract(port::label_count)) {
+    const double right = results.extract(port::right_count).mapped().item();
+    results["accuracy"] =
+        scalar_tensor(results.at("loss").dtype(), right / std::max(labels.mapped().item(), 1.0));
+  }
   return results;
 }
 
 std::vector<EpochReport> Trainer::fit(const Dataset& data, const FitOptions& options) {
-  Impl& self = *impl_;
-  const FitTarget target = {
-      .inputs = inputs(),
-      .step = [&](const Tensors& batch) { return step(batch); },
-      .evaluate = [&](const Tensors& batch) { return self.run(self.evaluate, batch); },
-      .check_evaluation = [&](const Tensors& batch) { self.plan(self.evaluate, batch); },
-      .next_order = [&](int64_t n) { return shuffled_order(n, self.seed, self.epochs_shuffled++); },
-  };
-  return run_epochs(target, data, options);
+  return run_epochs(*impl_, data, options);
 }
 
 std::vector<std::string> Trainer::weight_names() const { return impl_->session.weights().names(); }
@@ -83,6 +133,21 @@ Tensor Trainer::weight(const std::string& name) const {
 void Trainer::set_weight(const std::string& name, const Tensor& value) {
   const std::scoped_lock lock(impl_->turn);
   impl_->session.weights().write(name, value);
+}
+
+void Trainer::save_weights(const std::string& path) const {
+  const std::scoped_lock lock(impl_->turn);
+  write_weight_file(impl_->session, path);
+}
+
+void Trainer::load_weights(const std::string& path, bool strict) {
+  const std::scoped_lock lock(impl_->turn);
+  read_weight_file(impl_->session, path, strict);
+}
+
+void Trainer::save(const std::string& path) const {
+  const std::scoped_lock lock(impl_->turn);
+  impl_->save(path);
 }
 
 void Trainer::export_model(const std::string& path) const {

@@ -1,36 +1,14 @@
 #include "api/training_routines.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
+#include "api/globs.hpp"
 #include "ir/names.hpp"
-#include "ops/constant.hpp"
-#include "train/autodiff.hpp"
-#include "train/gate.hpp"
-#include "train/optimizer.hpp"
 
 namespace taut {
 namespace {
 
 using Names = std::vector<std::string>;
-
-/// The candidates that any glob matches. A glob that matches none is almost surely a mistake.
-std::set<std::string> matching(const Names& globs, const Names& candidates,
-                               std::string_view option) {
-  std::set<std::string> matches;
-  for (const std::string& glob : globs) {
-    bool found = false;
-    for (const std::string& name : candidates) {
-      if (name != glob && fnmatch(glob.c_str(), name.c_str(), FNM_NOESCAPE) != 0) continue;
-      matches.insert(name);
-      found = true;
-    }
-    require<InputError>(found, "{}: \"{}\" matches none of the model's weights, which are {}",
-                        option, glob, quoted_list(candidates));
-  }
-  return matches;
-}
 
 /// The model's inputs, and the labels or the target unless the model has them.
 std::vector<TensorInfo> inputs_with_truth(const Model& model, const Session& session,
@@ -47,59 +25,28 @@ std::vector<TensorInfo> inputs_with_truth(const Model& model, const Session& ses
   return inputs;
 }
 
-struct Fetches {
-  Names values;
-  /// The tensors whose gradients are fetched.
-  Names gradients;
-};
-
-Fetches sort_fetches(const Session& session, const TrainerOptions& options) {
-  Fetches fetches;
-  for (const std::string& name : options.fetch) {
-    if (name == "loss") continue;
-    const std::optional<std::string> base =
-        session.has_tensor(name) ? std::nullopt : without_prefix(prefix::gradient, name);
-    const std::string tensor = base.value_or(name);
-    if (tensor != truth_name(options.loss)) session.require_tensor(tensor, "to fetch");
-    (base ? fetches.gradients : fetches.values).push_back(tensor);
+/// The tensor whose gradient a fetch asks for, if it does.
+std::optional<std::string> gradient_base(const Session& session, const std::string& fetch) {
+  std::optional<std::string> base = without_prefix(prefix::gradient, fetch);
+  if (base && session.has_tensor(*base)) {
+    session.require_free(fetch, fmt::format("the gradient of \"{}\"", *base));
   }
-  return fetches;
+  return session.has_tensor(fetch) ? std::nullopt : base;
 }
 
-/// The loss is the first output.
-Objective add_outputs(Graph& graph, const TensorSource& tensors, const Loss& loss,
-                      const Names& fetched) {
-  const Objective objective = add_objective(loss, tensors);
-  graph.outputs.push_back({"loss", objective.loss});
-  for (const std::string& name : fetched) tensors.add_output(name);
-  return objective;
-}
-
-/// The last `fetched` outputs arrive as tensors, and leave as those tensors' gradients.
-void add_training(Graph& graph, const Optimizer& optimizer, const std::set<std::string>& parameters,
-                  size_t fetched) {
-  const Value loss = graph.outputs.front().value;
-  const std::span<Output> gradient_outputs = std::span(graph.outputs).last(fetched);
-  Values variables;
-  for (const Output& output : gradient_outputs) variables.push_back(output.value);
-  for (const Value input : graph.inputs()) {
-    if (parameters.contains(input.name())) variables.push_back(input);
+void require_generated_names_free(const Session& session, const Recipe& recipe) {
+  for (const std::string& name :
+       {factors_name, port::loss_scale, port::loss_weight, port::batch_count, port::label_count,
+        port::right_count, port::tracked_count, port::large_count}) {
+    session.require_free(name, "a number that it keeps");
   }
-
-  const Gradients gradients = differentiate(loss, variables);
-  std::vector<TrainedWeight> weights;
-  for (size_t i = 0; i < variables.size(); ++i) {
-    if (i < fetched) {
-      gradient_outputs[i].value = gradients[i] ? gradients[i] : full_like(variables[i], 0);
-    } else if (gradients[i]) {  // As in PyTorch, a weight with no gradient does not even decay.
-      weights.push_back({variables[i], gradients[i]});
-    }
+  Names results;
+  if (std::holds_alternative<CrossEntropy>(recipe.loss)) results.emplace_back("accuracy");
+  if (recipe.update.may_skip())
+    results.insert(results.end(), {port::skipped, port::gradient_norm, "loss_scale"});
+  for (const std::string& name : results) {
+    if (std::ranges::count(recipe.values, name) > 0) session.require_free(name, "a result");
   }
-  require<InputError>(
-      !weights.empty() || fetched > 0,
-      "the loss depends on none of the trained weights, so there is nothing to train");
-  add_optimizer(graph, optimizer, weights);
-  add_gate(graph, loss);
 }
 
 }  // namespace
@@ -111,14 +58,16 @@ Names choose_parameters(const std::vector<InitializerInfo>& initializers,
   for (const InitializerInfo& info : initializers) {
     if (is_float(info.dtype) && info.role != statistic) candidates.push_back(info.name);
   }
-  const std::set<std::string> chosen = matching(options.train, candidates, "train");
-  const std::set<std::string> frozen = matching(options.freeze, candidates, "freeze");
+  const std::set<std::string> chosen =
+      matching(options.train, candidates, "train", "model's weights");
+  const std::set<std::string> left_out =
+      matching(options.freeze, candidates, "freeze", "model's weights");
 
   Names parameters;
   for (const InitializerInfo& info : initializers) {
-    const bool is_chosen =
-        options.train.empty() ? info.role == parameter : chosen.contains(info.name);
-    if (!is_chosen || frozen.contains(info.name)) continue;
+    const bool by_default = info.role == parameter || (info.role == frozen && !options.resume);
+    const bool is_chosen = options.train.empty() ? by_default : chosen.contains(info.name);
+    if (!is_chosen || left_out.contains(info.name)) continue;
     require<UnsupportedError>(size_of(info.dtype) >= 4,
                               "the weight \"{}\" is {}, in which small updates round to nothing\n  "
                               "hint: export the model in float32, or freeze that weight.",
@@ -128,38 +77,50 @@ Names choose_parameters(const std::vector<InitializerInfo>& initializers,
   return parameters;
 }
 
-Routine training_step(const Model& model, const Session& session, const TrainerOptions& options,
-                      const Names& parameters) {
-  validate(options.optimizer);
-  Routine routine = {inputs_with_truth(model, session, options.loss), options.mode};
-  const Fetches fetches = sort_fetches(session, options);
-  routine.watched = {fetches.gradients.begin(), fetches.gradients.end()};
+Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update) {
+  require<InputError>(options.accumulate > 0, "accumulate must be at least 1, but is {}",
+                      options.accumulate);
+  Recipe recipe = {
+      .loss = options.loss, .accumulation = options.accumulation, .update = std::move(update)};
+  for (const std::string& name : options.fetch) {
+    if (name == "loss") continue;
+    const std::optional<std::string> base = gradient_base(session, name);
+    const std::string tensor = base.value_or(name);
+    if (tensor != truth_name(options.loss)) session.require_tensor(tensor, "to fetch");
+    (base ? recipe.gradients : recipe.values).push_back(tensor);
+  }
+  if (const auto* rule =
+          options.loss_scale ? std::get_if<HistogramLossScale>(&*options.loss_scale) : nullptr) {
+    for (const std::string& name : rule->track) session.require_tensor(name, "to track");
+    recipe.histogram = *rule;
+  }
+  require_generated_names_free(session, recipe);
+  return recipe;
+}
 
-  routine.choose_outputs = [fetches, loss = options.loss](Graph& graph,
-                                                          const TensorSource& tensors) {
-    add_outputs(graph, tensors, loss, fetches.values);
-    for (const std::string& name : fetches.gradients) {
-      const Value x = tensors.existing(name);
-      require<InputError>(is_float(x.dtype()), "\"{}\" is {}, and so has no gradient", name,
-                          x.type());
-      graph.outputs.push_back({prefixed(prefix::gradient, name), x});
-    }
+Routine training_step(const Model& model, const Session& session, const Recipe& recipe, Mode mode) {
+  Routine routine = {inputs_with_truth(model, session, recipe.loss),
+                     mode,
+                     {recipe.gradients.begin(), recipe.gradients.end()}};
+  if (recipe.histogram)
+    routine.watched.insert(recipe.histogram->track.begin(), recipe.histogram->track.end());
+  routine.is_training = true;
+  routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
+    choose_step_outputs(graph, tensors, recipe);
   };
-  routine.add_training = [optimizer = options.optimizer, fetched = fetches.gradients.size(),
-                          trained = std::set(parameters.begin(), parameters.end())](Graph& graph) {
-    add_training(graph, optimizer, trained, fetched);
+  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches) {
+    finish_step(graph, recipe, batches);
   };
   return routine;
 }
 
-Routine evaluation(const Model& model, const Session& session, const TrainerOptions& options) {
-  Routine routine = {inputs_with_truth(model, session, options.loss), Mode::eval};
-  routine.choose_outputs = [fetched = sort_fetches(session, options).values, loss = options.loss](
-                               Graph& graph, const TensorSource& tensors) {
-    const Objective objective = add_outputs(graph, tensors, loss, fetched);
-    if (!objective.accuracy) return;
-    graph.outputs.push_back({"accuracy", objective.accuracy});
-    graph.outputs.push_back({label_count_name, objective.label_count});
+Routine evaluation(const Model& model, const Session& session, const Recipe& recipe) {
+  Routine routine = {inputs_with_truth(model, session, recipe.loss), Mode::eval};
+  routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
+    choose_evaluation_outputs(graph, tensors, recipe);
+  };
+  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches) {
+    finish_evaluation(graph, recipe, batches);
   };
   return routine;
 }

@@ -26,8 +26,9 @@ const Tensor& Weights::initial_value(const std::string& name) const {
 
 void Weights::load(const Program& program) {
   for (const Program::State& state : program.state) {
-    if (state.role == Role::optimizer_state || executor_.has_state(state.name)) continue;
-    executor_.write_state(state.name, initial_value(state.name));
+    const std::optional<Tensor> value = view(state.name);
+    if (!value || executor_.has_state(state.name)) continue;
+    executor_.write_state(state.name, *value);
     // After each one, so that the file and its copy are never both resident.
     model_.release_pages();
   }
@@ -48,12 +49,16 @@ void Weights::write(const std::string& name, const Tensor& value) {
   executor_.write_state(name, convert(value, initial.dtype(), name));
 }
 
+std::optional<Tensor> Weights::view(const std::string& name) const {
+  if (executor_.has_state(name)) return executor_.view_state(name);
+  if (roles_.contains(name)) return initial_value(name);
+  return restored_.contains(name) ? std::optional(restored_.at(name)) : std::nullopt;
+}
+
 onnx::Model Weights::updated_model() const {
   onnx::Model model = model_;
   for (onnx::Initializer& initializer : model.graph.initializers) {
-    if (roles_.contains(initializer.name) && executor_.has_state(initializer.name)) {
-      initializer.content = executor_.read_state(initializer.name);
-    }
+    if (roles_.contains(initializer.name)) initializer.content = *view(initializer.name);
   }
   return model;
 }

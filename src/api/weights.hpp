@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,13 +22,19 @@ class Weights {
   /// In the file's order.
   std::vector<std::string> names() const;
 
+  /// Optimizer state starts from this value, as a checkpoint holds it, rather than from zeros.
+  void restore(const std::string& name, const Tensor& value) { restored_[name] = value; }
+
   /// Brings in those that the program needs.
   void load(const Program& program);
 
   Tensor read(const std::string& name) const;
   void write(const std::string& name, const Tensor& value);
 
-  /// The model with the current values for its initializers.
+  /// The value of a weight or of optimizer state with no copy, and so good only until the next run.
+  /// Nothing for state that is still zeros.
+  std::optional<Tensor> view(const std::string& name) const;
+  /// The model with such views for its initializers.
   onnx::Model updated_model() const;
 
  private:
@@ -38,6 +45,7 @@ class Weights {
   Executor& executor_;
   std::map<std::string, const onnx::Initializer*> initializers_;
   std::map<std::string, Role> roles_;
+  Tensors restored_;
 };
 
 }  // namespace taut

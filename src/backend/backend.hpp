@@ -62,6 +62,11 @@ class Backend {
   virtual void upload(const void* host, std::byte* device, int64_t bytes) = 0;
   virtual void download(const std::byte* device, void* host, int64_t bytes) = 0;
   virtual void copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
+  /// The memory as a tensor, for as long as no program runs. It is no copy if the host can read it.
+  virtual Tensor view(const DeviceMemory& memory, const TensorType& type) = 0;
+
+  /// Whether products of this 16-bit type have their own instructions, rather than run in f32.
+  virtual bool has_fast_products(DType narrow) const = 0;
 
   /// The kernel for a node that is not a view, whose operands now lie with these strides.
   virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) = 0;

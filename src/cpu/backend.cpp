@@ -67,6 +67,12 @@ class CpuBackend final : public Backend {
     });
   }
 
+  Tensor view(const DeviceMemory& memory, const TensorType& type) override {
+    return Tensor::borrow(type.dtype, type.shape, memory.get(), memory);
+  }
+
+  bool has_fast_products(DType narrow) const override { return has_instructions_for(narrow); }
+
   Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) override {
     const Site site = {node, operand_strides, threads_};
     const auto is_empty = [](Value x) { return x.size() == 0; };
@@ -75,7 +81,8 @@ class CpuBackend final : public Backend {
     }
     const ThreadCountScope scope(threads_.count());
     for (const auto family : {map_kernel, matmul_kernel, conv_kernel, reduce_kernel, softmax_kernel,
-                              norm_kernel, pool_kernel, indexing_kernel, join_kernel}) {
+                              norm_kernel, pool_kernel, indexing_kernel, join_kernel, random_kernel,
+                              rounding_kernel, mixed_kernel}) {
       if (MaybeKernel kernel = family(site)) return std::move(*kernel);
     }
     return reference_kernel(site);

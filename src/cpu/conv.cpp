@@ -15,18 +15,19 @@ using onednn::Descriptor;
 /// One convolution in oneDNN's terms.
 class Geometry {
  public:
-  Geometry(const Conv& conv, const Shape& x, Shape w, const Shape& y)
+  Geometry(const Conv& conv, const TensorType& x, TensorType weights, const TensorType& y)
       : window_(conv.window),
-        flops_(2 * element_count(y) * (element_count(w) / w[0])),
-        x_(onednn::f32(x, channels_last_strides(x))),
-        y_(onednn::f32(y, channels_last_strides(y))) {
+        flops_(2 * y.size() * (weights.size() / weights.shape[0])),
+        x_(onednn::strided(x.dtype, x.shape, channels_last_strides(x.shape))),
+        y_(onednn::strided(y.dtype, y.shape, channels_last_strides(y.shape))) {
+    Shape& w = weights.shape;
     for (int64_t& dilation : window_.dilations) --dilation;  // oneDNN counts the gaps.
     if (conv.groups > 1) {
       w[0] /= conv.groups;
       w.insert(w.begin(), conv.groups);
     }
-    stored_w_ = onednn::f32(w, row_major_strides(w));
-    any_w_ = onednn::any_layout(w);
+    stored_w_ = onednn::strided(weights.dtype, w, row_major_strides(w));
+    any_w_ = onednn::any_layout(weights.dtype, w);
   }
 
   int64_t flops() const { return flops_; }
@@ -37,9 +38,10 @@ class Geometry {
         std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), arguments()));
   }
 
+  /// `hint` has the types of the forward pass, which differ from these in a lower precision.
   template <class Primitive>
-  auto backward() const {
-    return onednn::describe<Primitive>(arguments(), forward());
+  auto backward(const Geometry& hint) const {
+    return onednn::describe<Primitive>(arguments(), hint.forward());
   }
 
  private:
@@ -83,23 +85,33 @@ Kernel reading_weights(const Site& site, const Geometry& geometry, const Descrip
   return kernel;
 }
 
+TensorType operand_type(const Site& site, size_t i) { return {site.operand_dtype, site.shape(i)}; }
+
+Geometry forward_geometry(const Conv& op, const Site& site, const Shape& x, const Shape& w,
+                          const Shape& y) {
+  return {op, {site.operand_dtype, x}, {site.operand_dtype, w}, {DType::f32, y}};
+}
+
 Kernel forward_kernel(const Conv& op, const Site& site) {
-  const Geometry geometry(op, site.shape(0), site.shape(1), site.result_shape());
+  const Geometry geometry =
+      forward_geometry(op, site, site.shape(0), site.shape(1), site.result_shape());
   const auto conv = geometry.forward();
   return reading_weights(site, geometry, conv.weights_desc(),
                          {conv, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}});
 }
 
 Kernel input_gradient_kernel(const Conv& op, const Site& site) {
-  const Geometry geometry(op, site.result_shape(), site.shape(1), site.shape(0));
-  const auto conv = geometry.backward<dnnl::convolution_backward_data>();
+  const Geometry geometry(op, site.node.types[0], operand_type(site, 1), operand_type(site, 0));
+  const auto conv = geometry.backward<dnnl::convolution_backward_data>(
+      forward_geometry(op, site, site.result_shape(), site.shape(1), site.shape(0)));
   return reading_weights(site, geometry, conv.weights_desc(),
                          {conv, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}});
 }
 
 Kernel weight_gradient_kernel(const Conv& op, const Site& site) {
-  const Geometry geometry(op, site.shape(0), site.result_shape(), site.shape(1));
-  const auto descriptor = geometry.backward<dnnl::convolution_backward_weights>();
+  const Geometry geometry(op, operand_type(site, 0), site.node.types[0], operand_type(site, 1));
+  const auto descriptor = geometry.backward<dnnl::convolution_backward_weights>(
+      forward_geometry(op, site, site.shape(0), site.result_shape(), site.shape(1)));
   const Descriptor blocked = descriptor.diff_weights_desc();
   const Call conv(descriptor, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
   const Call unpack = onednn::reorder(blocked, geometry.stored_weights());

@@ -15,6 +15,8 @@ struct Site {
   /// How the operands lie now.
   const std::vector<Ints>& strides;
   Threads threads;
+  /// For the f32 body of a Mixed: the type that its operands really have.
+  DType operand_dtype = DType::f32;
 
   const Shape& shape(size_t operand) const { return node.operands[operand].shape(); }
   const Shape& result_shape(size_t result = 0) const { return node.types[result].shape; }
@@ -32,9 +34,15 @@ MaybeKernel indexing_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);
 MaybeKernel map_kernel(const Site& site);
 MaybeKernel matmul_kernel(const Site& site);
+MaybeKernel mixed_kernel(const Site& site);
 MaybeKernel norm_kernel(const Site& site);
 MaybeKernel pool_kernel(const Site& site);
+MaybeKernel random_kernel(const Site& site);
 MaybeKernel reduce_kernel(const Site& site);
+MaybeKernel rounding_kernel(const Site& site);
 MaybeKernel softmax_kernel(const Site& site);
+
+/// Whether this processor multiplies numbers of a 16-bit type directly.
+bool has_instructions_for(DType narrow);
 
 }  // namespace taut::cpu

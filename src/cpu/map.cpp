@@ -9,6 +9,7 @@ namespace {
 
 Region body_of(const Node& node) {
   if (const auto* map = node.op.as<Map>()) return map->body;
+  if (const auto* map = node.op.as<MapSum>()) return map->body;
   if (!node.op.as<Elementwise>() && !node.op.as<Cast>()) return nullptr;
   Graph body;
   for (const Value operand : node.operands) body.add_input("", {operand.dtype(), {}});
@@ -39,31 +40,84 @@ Ints commonest_order(const Shape& shape, const std::vector<Ints>& operands) {
                            [&](const Ints& a, const Ints& b) { return votes(a) < votes(b); });
 }
 
+/// How the elements of a Map are divided among threads.
+struct Tiling {
+  Tiling(const TileProgram& program, int64_t elements, const Threads& pool)
+      : size(elements),
+        tiles(ceil_div(size, TileProgram::tile)),
+        cost(TileProgram::tile * ceil_div(program.instruction_count(), 4)),
+        threads(pool) {}
+
+  int64_t parts() const { return threads.parts(tiles, cost); }
+
+  /// Calls body(Part) with ranges of elements.
+  template <class Body>
+  void split(const Body& body) const {
+    threads.split(tiles, cost, [&](Part part) {
+      body(Part{part.index, part.begin * TileProgram::tile,
+                std::min(part.end * TileProgram::tile, size)});
+    });
+  }
+
+  int64_t size, tiles, cost;
+  Threads threads;
+};
+
+/// Each part sums on its own. Its scratch starts with its sums, and then their addresses.
+Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling& tiling) {
+  const size_t count = site.node.types.size();
+  const int64_t head = round_up(static_cast<int64_t>(count * (sizeof(double) + sizeof(void*))), 64);
+  const int64_t each = head + program.scratch_bytes();
+  Kernel kernel = {site.strides, std::vector<Ints>(count)};
+  kernel.scratch_bytes = tiling.parts() * each;
+  kernel.run = [=](const Addresses& at) {
+    const auto sums_of = [&](int64_t part) {
+      return reinterpret_cast<double*>(at.scratch + part * each);
+    };
+    tiling.split([&](Part part) {
+      double* const sums = sums_of(part.index);
+      auto** const results = reinterpret_cast<std::byte**>(sums + count);
+      for (size_t i = 0; i < count; ++i) results[i] = reinterpret_cast<std::byte*>(&(sums[i] = 0));
+      program.run(at.operands, results, at.scratch + part.index * each + head, part.begin,
+                  part.end);
+    });
+    for (size_t i = 0; i < count; ++i) {
+      double total = 0;
+      for (int64_t part = 0; part < tiling.parts(); ++part) total += sums_of(part)[i];
+      *at.out(i) = static_cast<float>(total);
+    }
+  };
+  return kernel;
+}
+
 }  // namespace
 
 MaybeKernel map_kernel(const Site& site) {
   const Region body = body_of(site.node);
   if (!body || !is_f32_and_bool(*body)) return std::nullopt;
 
-  const Shape& shape = site.result_shape();
+  const Shape& shape = site.shape(0);
   const Ints order = commonest_order(shape, site.strides);
-  Kernel kernel = {site.strides, std::vector(site.node.types.size(), dense_strides(shape, order))};
   std::vector<Walk> walks;
+  for (const Ints& strides : site.strides) {
+    walks.emplace_back(permute(shape, order), permute(strides, order));
+  }
+  const bool sums = site.node.op.as<MapSum>() != nullptr;
+  const TileProgram program(*body, walks, sums);
+  const Tiling tiling(program, element_count(shape), site.threads);
+  if (sums) return summing_kernel(site, program, tiling);
+
+  Kernel kernel = {site.strides, std::vector(site.node.types.size(), dense_strides(shape, order))};
   for (size_t operand = 0; operand < site.strides.size(); ++operand) {
-    walks.emplace_back(permute(shape, order), permute(site.strides[operand], order));
     for (size_t result = 0; result < site.node.types.size(); ++result) {
       kernel.in_place.push_back({result, operand});
     }
   }
-
-  const TileProgram program(*body, walks);
-  const int64_t size = element_count(shape), tiles = ceil_div(size, TileProgram::tile);
-  const int64_t cost = TileProgram::tile * ceil_div(program.instruction_count(), 4);
-  kernel.scratch_bytes = site.threads.parts(tiles, cost) * program.scratch_bytes();
-  kernel.run = [=, threads = site.threads](const Addresses& at) {
-    threads.split(tiles, cost, [&](Part part) {
+  kernel.scratch_bytes = tiling.parts() * program.scratch_bytes();
+  kernel.run = [=](const Addresses& at) {
+    tiling.split([&](Part part) {
       program.run(at.operands, at.results, at.scratch + part.index * program.scratch_bytes(),
-                  part.begin * TileProgram::tile, std::min(part.end * TileProgram::tile, size));
+                  part.begin, part.end);
     });
   };
   return kernel;

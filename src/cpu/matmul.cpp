@@ -31,6 +31,13 @@ std::optional<Matrix> as_matrix(const Shape& shape, const Ints& strides) {
   return std::nullopt;
 }
 
+/// Row-major, but with each matrix transposed if it is so now.
+Ints dense_stack(const Shape& shape, const Ints& strides) {
+  Ints order = indices_up_to(std::ssize(shape));
+  if (strides.end()[-2] < strides.back()) std::swap(order.end()[-2], order.back());
+  return dense_strides(shape, order);
+}
+
 Ints leading_axes(const Ints& values) { return {values.begin(), values.end() - 2}; }
 
 }  // namespace
@@ -38,9 +45,12 @@ Ints leading_axes(const Ints& values) { return {values.begin(), values.end() - 2
 MaybeKernel matmul_kernel(const Site& site) {
   if (!site.node.op.as<MatMul>() || !site.is_f32()) return std::nullopt;
   Kernel kernel = site.row_major();
+  // There is no sgemm for 16-bit operands, and so they must be dense stacks of matrices.
+  const bool is_narrow = site.operand_dtype != DType::f32;
   const auto matrix = [&](size_t i) {
-    const std::optional<Matrix> as_it_lies = as_matrix(site.shape(i), site.strides[i]);
-    if (as_it_lies) kernel.operand_strides[i] = site.strides[i];
+    const Ints strides = is_narrow ? dense_stack(site.shape(i), site.strides[i]) : site.strides[i];
+    const std::optional<Matrix> as_it_lies = as_matrix(site.shape(i), strides);
+    if (as_it_lies) kernel.operand_strides[i] = strides;
     return as_it_lies.value_or(Matrix{false, site.shape(i).back(), true});
   };
   const Matrix a = matrix(0), b = matrix(1);
@@ -49,11 +59,17 @@ MaybeKernel matmul_kernel(const Site& site) {
                    leading_axes(kernel.operand_strides[1]));
   kernel.flops = 2 * batch.size() * m * k * n;
 
-  if (batch.size() == 1 && a.is_dense && b.is_dense) {
-    const onednn::Call product(onednn::describe<dnnl::matmul>(std::tuple(
-                                   onednn::f32({m, k}, a.strides()),
-                                   onednn::f32({k, n}, b.strides()), onednn::f32({m, n}, {n, 1}))),
-                               {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
+  if (is_narrow || (batch.size() == 1 && a.is_dense && b.is_dense)) {
+    const auto stack = [&](DType dtype, int64_t rows, int64_t columns, const Ints& strides) {
+      if (batch.size() == 1) return onednn::strided(dtype, {rows, columns}, strides);
+      return onednn::strided(dtype, {batch.size(), rows, columns},
+                             {rows * columns, strides[0], strides[1]});
+    };
+    const onednn::Call product(
+        onednn::describe<dnnl::matmul>(std::tuple(stack(site.operand_dtype, m, k, a.strides()),
+                                                  stack(site.operand_dtype, k, n, b.strides()),
+                                                  stack(DType::f32, m, n, {n, 1}))),
+        {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
     kernel.scratch_bytes = product.scratch_bytes();
     kernel.run = [product](const Addresses& at) {
       product({at.in(0), at.in(1), at.out()}, at.scratch);

@@ -3,6 +3,13 @@
 #include "base/errors.hpp"
 
 namespace taut::cpu::onednn {
+namespace {
+
+dnnl::memory::data_type data_type(DType dtype) {
+  return dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+}  // namespace
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -15,12 +22,12 @@ dnnl::primitive_attr attributes() {
   return attributes;
 }
 
-Descriptor f32(const Shape& shape, const Ints& strides) {
-  return {shape, dnnl::memory::data_type::f32, strides};
+Descriptor strided(DType dtype, const Shape& shape, const Ints& strides) {
+  return {shape, data_type(dtype), strides};
 }
 
-Descriptor any_layout(const Shape& shape) {
-  return {shape, dnnl::memory::data_type::f32, dnnl::memory::format_tag::any};
+Descriptor any_layout(DType dtype, const Shape& shape) {
+  return {shape, data_type(dtype), dnnl::memory::format_tag::any};
 }
 
 Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments)

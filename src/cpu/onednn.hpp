@@ -18,9 +18,10 @@ const dnnl::engine& engine();
 /// With the scratchpad in the caller's hands, so that the planner can place it.
 dnnl::primitive_attr attributes();
 
-Descriptor f32(const Shape& shape, const Ints& strides);
+/// `dtype` is f32 or bf16.
+Descriptor strided(DType dtype, const Shape& shape, const Ints& strides);
 /// For a tensor whose layout the primitive may choose.
-Descriptor any_layout(const Shape& shape);
+Descriptor any_layout(DType dtype, const Shape& shape);
 
 /// Makes a primitive descriptor. `hint` is the forward one, for a backward primitive.
 template <class Primitive, class... Hint, class... Arguments>

@@ -29,9 +29,10 @@ void gather(const Walk& walk, const T* x, int64_t begin, int64_t end, float* til
 
 }  // namespace
 
-TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands) {
+TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands, bool sums)
+    : sums_(sums) {
   translate(body, operands);
-  choose_direct_stores();
+  if (!sums) choose_direct_stores();
   assign_registers();
 }
 
@@ -172,6 +173,7 @@ void TileProgram::run(std::byte* const* operands, std::byte* const* results, std
       }
     }
     for (const Transfer& store : stores_) {
+      if (sums_) break;
       float* const in_result = reinterpret_cast<float*>(results[store.index]) + first;
       slots[store.slot].data = store.is_direct && is_whole ? in_result : home(store.slot);
       if (!store.is_bool) prefetch_after(in_result);
@@ -181,7 +183,11 @@ void TileProgram::run(std::byte* const* operands, std::byte* const* results, std
 
     for (const Transfer& store : stores_) {
       const float* const from = home(store.slot);
-      if (store.is_bool) {
+      if (sums_) {
+        float sum = 0;
+        simd::reduce_rows(Reduction::sum, from, 1, count, &sum);
+        *reinterpret_cast<double*>(results[store.index]) += sum;
+      } else if (store.is_bool) {
         std::copy_n(from, count, reinterpret_cast<bool*>(results[store.index]) + first);
       } else if (slots[store.slot].data == from) {
         std::copy_n(from, count, reinterpret_cast<float*>(results[store.index]) + first);

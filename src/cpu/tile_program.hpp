@@ -22,7 +22,8 @@ class TileProgram {
   static constexpr int64_t tile = 512;
 
   /// `operands` walks each operand in the order in which the dense results lie.
-  TileProgram(const Graph& body, const std::vector<Walk>& operands);
+  /// With `sums`, each result is a double to which the elements are added.
+  TileProgram(const Graph& body, const std::vector<Walk>& operands, bool sums = false);
 
   /// For one thread; a multiple of a cache line.
   int64_t scratch_bytes() const;
@@ -63,6 +64,7 @@ class TileProgram {
   std::vector<simd::Instruction> instructions_;
   std::vector<Transfer> stores_;
   int registers_ = 0;
+  bool sums_;
 };
 
 }  // namespace taut::cpu

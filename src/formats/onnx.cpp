@@ -35,4 +35,11 @@ void Model::release_pages() const {
   for (const auto& file : files) file->release_pages();
 }
 
+void add_initializer(Model& model, const std::string& name, const Tensor& value) {
+  model.graph.initializers.push_back({name, value});
+  if (model.ir_version >= 4) return;
+  const std::vector<Dim> shape(value.shape().begin(), value.shape().end());
+  model.graph.inputs.push_back(value_info({name, value.dtype(), shape}));
+}
+
 }  // namespace taut::onnx

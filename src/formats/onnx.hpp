@@ -165,6 +165,9 @@ struct Model {
   void release_pages() const;
 };
 
+/// To the main graph. Until IR version 4, every initializer had to be an input as well.
+void add_initializer(Model& model, const std::string& name, const Tensor& value);
+
 /// Maps the file and its external data. Raw and external tensors are views of those mappings.
 Model read_model(const std::string& path);
 /// Raw tensors are views of `bytes`, which they keep. External data is an error.

@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "import/lowering.hpp"
+#include "ir/names.hpp"
 #include "ops/checks.hpp"
+#include "ops/constant.hpp"
+#include "ops/random.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
@@ -51,6 +54,15 @@ bool Body::is_constant(Value value) {
                                                : std::ranges::all_of(node.operands, is_known));
   }
   return is_known(value);
+}
+
+Value Body::next_random_key() {
+  if (!random_key_) {
+    random_key_ = is_main() ? graph.add_input(prefix::random_seed, {DType::i64, {}})
+                            : add_argument("", outer_->next_random_key());
+    if (trip) random_key_ = mix_key(random_key_, trip);
+  }
+  return mix_key(random_key_, index_constant(graph, keys_made_++));
 }
 
 Tensor Body::read_input(Value input) {

@@ -46,10 +46,15 @@ class Body {
   Tensor evaluate(Value value) { return evaluator_(value); }
   bool holds(Value condition) { return evaluate(condition).item() != 0; }
 
+  /// A new key for random numbers. It differs for each op, call path and trip of a loop.
+  Value next_random_key();
+
   const onnx::Model& model;
   const ImportOptions& options;
   const int64_t opset;
   Graph graph;
+  /// In the body of a loop, the number of the trip.
+  Value trip;
   /// In the order in which they take effect.
   std::vector<Observation> observations;
   /// The scan outputs of loops that may end early, each with the number of its rows that count.
@@ -65,6 +70,8 @@ class Body {
   std::unordered_map<Value, Value> argument_of_, input_of_;
   /// By position, for the nodes looked at so far.
   std::vector<bool> is_constant_;
+  Value random_key_;
+  int64_t keys_made_ = 0;
 };
 
 /// Thrown when evaluating a value needs an input that changes from trip to trip.

@@ -101,7 +101,7 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
 /// Nothing if a shape changes from trip to trip, or the body updates running statistics.
 std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
   Body body(outer, loop.name, outer.opset);
-  const Value number = body.graph.add_input("", loop.trips.type());
+  const Value number = body.trip = body.graph.add_input("", loop.trips.type());
   const Value condition = body.graph.add_input("", loop.condition.type());
   Values carried;
   for (const Value initial : loop.initial)

@@ -8,8 +8,9 @@ std::string qualified_op(const onnx::Node& node) {
 
 const Lowering* find_lowering(std::string_view op, int64_t opset) {
   const Lowering* newest = nullptr;
-  for (const Lowerings family : {activation_ops, arithmetic_ops, control_flow_ops, indexing_ops,
-                                 normalization_ops, reduction_ops, shape_ops, window_ops}) {
+  for (const Lowerings family :
+       {activation_ops, arithmetic_ops, control_flow_ops, indexing_ops, normalization_ops,
+        random_ops, reduction_ops, shape_ops, window_ops}) {
     for (const Lowering& row : family) {
       if (row.op != op || row.since_opset > opset) continue;
       if (!newest || row.since_opset > newest->since_opset) newest = &row;

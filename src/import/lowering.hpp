@@ -31,6 +31,7 @@ extern const Lowerings arithmetic_ops;
 extern const Lowerings control_flow_ops;
 extern const Lowerings indexing_ops;
 extern const Lowerings normalization_ops;
+extern const Lowerings random_ops;
 extern const Lowerings reduction_ops;
 extern const Lowerings shape_ops;
 extern const Lowerings window_ops;

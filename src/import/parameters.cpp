@@ -6,7 +6,9 @@
 #include <unordered_set>
 #include <utility>
 
+#include "formats/manifest.hpp"
 #include "import/lowering.hpp"
+#include "ir/names.hpp"
 
 namespace taut {
 namespace {
@@ -115,6 +117,23 @@ std::pair<InitializerInfo::Role, std::string> decide(const Tensor& tensor, const
   return {parameter, use.reader ? "read by " + describe(*use.reader) : "an output"};
 }
 
+/// PopART's checkpoints have no manifest. Their state is unused, and is named after a parameter.
+void find_unlisted_state(std::vector<InitializerInfo>& infos, Uses& uses) {
+  std::unordered_map<std::string_view, InitializerInfo*> unused;
+  for (InitializerInfo& info : infos) {
+    if (uses[info.name].kind == Use::none) unused.emplace(info.name, &info);
+  }
+  for (const InitializerInfo& weight : infos) {
+    if (unused.empty() || weight.role != InitializerInfo::Role::parameter) continue;
+    for (const std::string_view kind : prefix::optimizer_state) {
+      const auto state = unused.find(prefixed(kind, weight.name));
+      if (state == unused.end()) continue;
+      state->second->role = InitializerInfo::Role::optimizer_state;
+      state->second->reason = fmt::format("unused, and named as state of \"{}\"", weight.name);
+    }
+  }
+}
+
 }  // namespace
 
 void split_merged_initializers(onnx::Model& model) {
@@ -138,21 +157,20 @@ void split_merged_initializers(onnx::Model& model) {
     const std::string& name = node.outputs[0];
     const Tensor tensor = floats.at(node.inputs[0]);
     floats.emplace(name, tensor);
-    graph.initializers.push_back({name, tensor});
-    // Until IR version 4, every initializer had to be an input as well.
-    if (model.ir_version < 4) {
-      const std::vector<Dim> shape(tensor.shape().begin(), tensor.shape().end());
-      graph.inputs.push_back(onnx::value_info({name, tensor.dtype(), shape}));
-    }
+    onnx::add_initializer(model, name, tensor);
   }
 }
 
 std::vector<InitializerInfo> classify_initializers(const onnx::Model& model) {
+  const std::optional<Manifest> manifest = read_manifest(model);
   Uses uses = UseFinder(model).in_main_graph();
   std::vector<InitializerInfo> infos;
   for (const auto& [name, content, unknown] : model.graph.initializers) {
     if (const auto* tensor = std::get_if<Tensor>(&content)) {
-      auto [role, reason] = decide(*tensor, uses[name]);
+      const bool is_listed = manifest && manifest->roles.contains(name);
+      auto [role, reason] =
+          is_listed ? std::pair(manifest->roles.at(name), std::string("as the checkpoint says"))
+                    : decide(*tensor, uses[name]);
       infos.push_back({name, tensor->dtype(), tensor->shape(), role, std::move(reason)});
     } else {
       const auto& foreign = std::get<onnx::ForeignTensor>(content);
@@ -161,6 +179,7 @@ std::vector<InitializerInfo> classify_initializers(const onnx::Model& model) {
                                    onnx::name_of_code(foreign.type_code))});
     }
   }
+  if (!manifest) find_unlisted_state(infos, uses);
   return infos;
 }
 

@@ -17,7 +17,7 @@ void split_merged_initializers(onnx::Model& model);
 void hoist_initializers(onnx::Model& model);
 
 /// Decides, with a reason, whether each initializer of the main graph is a parameter, a running
-/// statistic or a constant. In the file's order.
+/// statistic or a constant, unless a checkpoint says so. In the file's order.
 std::vector<InitializerInfo> classify_initializers(const onnx::Model& model);
 
 }  // namespace taut

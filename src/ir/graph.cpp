@@ -23,6 +23,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   outputs = std::move(other.outputs);
   updates = std::move(other.updates);
   gates = std::move(other.gates);
+  accumulates = other.accumulates;
   origin = std::move(other.origin);
   nodes_ = std::move(other.nodes_);
   inputs_ = std::move(other.inputs_);

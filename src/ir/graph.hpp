@@ -116,6 +116,8 @@ class Graph {
   std::vector<Update> updates;
   /// Checks that must all have passed before any state is written.
   Values gates;
+  /// Whether its only loop runs over micro-batches, so that what follows that is the update.
+  bool accumulates = false;
   /// Given to each new node.
   Origin origin;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,12 +9,21 @@
 
 namespace taut {
 
-/// The prefixes of the tensor names that Taut makes.
+/// The prefixes of the tensor names that Taut makes. names.cpp has the whole table.
 namespace prefix {
 inline constexpr std::string_view gradient = "Gradient___";
+inline constexpr std::string_view combined_velocity = "Accl___";
 inline constexpr std::string_view first_moment = "Accl1___";
 inline constexpr std::string_view second_moment = "Accl2___";
+inline constexpr std::string_view third_moment = "Accl3___";
 inline constexpr std::string_view step = "Step___";
+inline constexpr std::array optimizer_state = {combined_velocity, first_moment, second_moment,
+                                               third_moment, step};
+inline constexpr std::string_view accumulator = "Accum___";
+inline constexpr std::string_view weight_norm = "LambR1Sq___";
+inline constexpr std::string_view update_norm = "LambR2Sq___";
+inline constexpr std::string_view global_norm = "GlobalNorm___";
+inline constexpr std::string_view random_seed = "randomSeed___";
 inline constexpr std::string_view row_count = "RowCount___";
 }  // namespace prefix
 
@@ -27,12 +37,9 @@ inline std::optional<std::string> without_prefix(std::string_view prefix, std::s
   return std::string(name.substr(prefix.size()));
 }
 
-/// "F/x" for the value x of the graph F. Scopes nest, and the main graph's is empty.
-std::string scoped(std::string_view scope, std::string_view name);
-
-/// "Gradient___x" for "x". The gradient of a value with no name has none.
-std::string gradient_name(std::string_view name);
-
 using experimental::backward_graph_name;
+using experimental::edge_gradient_name;
+using experimental::gradient_name;
+using experimental::scoped;
 
 }  // namespace taut

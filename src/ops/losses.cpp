@@ -38,19 +38,32 @@ LabelLosses below(Term baseline, Value scores, Value labels, const LabelOptions&
     weights = gather(options.class_weights, indices, 0);
   }
   const Value score = gather_elements(scores, reshape(indices, column), options.axis);
+  Value losses = weights * reshape(baseline - score, shape);
+  if (options.smoothing != 0) {
+    Value mean_score = mean(scores, {options.axis}),
+          mean_weight = full(graph, {scores.dtype(), {}}, 1);
+    if (options.class_weights) {
+      Shape row(scores.rank() - options.axis, 1);
+      row[0] = classes;
+      mean_score = mean(scores * reshape(options.class_weights, row), {options.axis});
+      mean_weight = mean(options.class_weights, {0});
+    }
+    losses = (1 - options.smoothing) * losses +
+             options.smoothing * reshape(baseline * mean_weight - mean_score, shape);
+  }
   // Selected rather than multiplied by 0, since an ignored row may hold infinities.
-  return {select(ignored, 0, weights * reshape(baseline - score, shape)),
-          select(ignored, 0, weights)};
+  return {select(ignored, 0, losses), select(ignored, 0, weights), logical_not(ignored)};
 }
 
 }  // namespace
 
+Value mean_or_zero(Value total, Value weight) {
+  return total / select(equal(weight, 0), 1, weight);
+}
+
 Value LabelLosses::total() const { return sum_to(losses, {}); }
 
-Value LabelLosses::mean() const {
-  const Value weight = sum_to(weights, {});
-  return total() / select(equal(weight, 0), 1, weight);
-}
+Value LabelLosses::mean() const { return mean_or_zero(total(), sum_to(weights, {})); }
 
 LabelLosses negative_log_likelihood(Value log_probabilities, Value labels,
                                     const LabelOptions& options) {

@@ -15,18 +15,25 @@ struct LabelOptions {
   std::optional<int64_t> ignore_index;
   /// One for each class, or null.
   Value class_weights;
+  /// The share of each label that is spread evenly over all classes.
+  double smoothing = 0;
 };
 
-/// Both are shaped like the labels, and are 0 where a label is ignored.
+/// All are shaped like the labels, and are 0 where a label is ignored.
 struct LabelLosses {
   /// Already multiplied by the weights.
   Value losses;
   Value weights;
+  /// Whether a label is not ignored.
+  Value counts;
 
   Value total() const;
   /// 0 if every label is ignored.
   Value mean() const;
 };
+
+/// total / weight, or 0 if both are.
+Value mean_or_zero(Value total, Value weight);
 
 LabelLosses negative_log_likelihood(Value log_probabilities, Value labels,
                                     const LabelOptions& options);

@@ -11,6 +11,7 @@
 #include "ops/matmul.hpp"
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
+#include "ops/random.hpp"
 #include "ops/reduce.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
@@ -29,8 +30,8 @@ std::vector<Op> list_primitives() {
       one_of_each<Constant, Cast, Reshape, Transpose, Broadcast, Slice, Pad, Concat, ArgMax, Gather,
                   ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
                   MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
-                  SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop,
-                  SetRow>();
+                  SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
+                  MapSum, Mixed, MixKey, Draw>();
   for (int i = 0; i < function_count; ++i) ops.emplace_back(Elementwise{static_cast<Function>(i)});
   for (int i = 0; i < reduction_count; ++i) ops.emplace_back(Reduce{static_cast<Reduction>(i)});
   for (int i = 0; i < norm_kind_count; ++i) {

@@ -7,10 +7,29 @@
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/reduce.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
+namespace {
+
+Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula) {
+  Graph body;
+  for (const Value operand : operands) body.add_input("", {operand.dtype(), {}});
+  const Values results = formula(body.inputs());
+  return finish_region(std::move(body), results);
+}
+
+/// The reference evaluation of an op that `formula` spells out in other primitives.
+void evaluate_as(const Evaluation& op, const std::function<Values(const Values&)>& formula) {
+  Graph whole;
+  for (const In& operand : op.in) whole.add_input("", *operand.type);
+  for (const Value result : formula(whole.inputs())) whole.outputs.push_back({"", result});
+  evaluate_region(whole, op);
+}
+
+}  // namespace
 
 Types result_types(const Region& body, const Types& operands) {
   require(body != nullptr, "the body is missing");
@@ -67,10 +86,46 @@ Gradients Map::gradient(const Backward& op) const {
 }
 
 void Map::evaluate(const Evaluation& op) const {
-  Graph whole;
-  for (const In& operand : op.in) whole.add_input("", *operand.type);
-  for (const Value result : expand(whole.inputs())) whole.outputs.push_back({"", result});
-  evaluate_region(whole, op);
+  evaluate_as(op, [&](const Values& operands) { return expand(operands); });
+}
+
+Types MapSum::infer(const Types& operands) const {
+  Types results = Map{body}.infer(operands);
+  for (TensorType& result : results) {
+    require_float(result);
+    result.shape = {};
+  }
+  return results;
+}
+
+void MapSum::evaluate(const Evaluation& op) const {
+  evaluate_as(op, [&](const Values& operands) {
+    Values results = Map{body}.expand(operands);
+    for (Value& result : results) result = sum_to(result, {});
+    return results;
+  });
+}
+
+Types Mixed::infer(const Types& operands) const {
+  Types wide;
+  for (const TensorType& operand : operands) {
+    require_same_dtype(operand, operands[0]);
+    require(operand.dtype == DType::bf16 || operand.dtype == DType::f16,
+            "each operand must be bf16 or f16, but one is {}", operand);
+    wide.push_back({DType::f32, operand.shape});
+  }
+  Types results = result_types(body, wide);
+  require(body->nodes().size() == operands.size() + 1 &&
+              body->nodes().back()->operands == body->inputs(),
+          "the body must be one op on its inputs");
+  return results;
+}
+
+void Mixed::evaluate(const Evaluation& op) const {
+  evaluate_as(op, [&](Values operands) {
+    for (Value& operand : operands) operand = cast(operand, DType::f32);
+    return inline_region(operands[0].graph(), *body, operands);
+  });
 }
 
 bool runs_subgraphs(const Op& op) { return op.as<Call>() || op.as<If>() || op.as<Loop>(); }
@@ -79,19 +134,19 @@ Values call(Graph& graph, const Region& body, const Values& operands) {
   return graph.add(Op(Call{body}), operands).results();
 }
 
-Map make_map(const Values& operands, const std::function<Values(const Values&)>& formula) {
-  Graph body;
-  for (const Value operand : operands) body.add_input("", {operand.dtype(), {}});
-  const Values results = formula(body.inputs());
-  return {finish_region(std::move(body), results)};
-}
-
-Values map_elements(const Map& map, const Values& operands) {
+Values broadcast_together(Values operands) {
   Shape shape;
   for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
-  Values stretched;
-  for (const Value operand : operands) stretched.push_back(broadcast_to(operand, shape));
-  return emit_all(map, stretched);
+  for (Value& operand : operands) operand = broadcast_to(operand, shape);
+  return operands;
+}
+
+Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {
+  return emit_all(Map{scalar_body(operands, formula)}, broadcast_together(operands));
+}
+
+Values sum_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {
+  return emit_all(MapSum{scalar_body(operands, formula)}, broadcast_together(operands));
 }
 
 }  // namespace taut

@@ -34,6 +34,26 @@ struct Map {
   Values expand(const Values& operands) const;
 };
 
+/// The sum over all elements of each result of a Map, which is never stored.
+struct MapSum {
+  static constexpr std::string_view name = "map_sum";
+  Region body;
+
+  Fields fields() { return {{"body", &body}}; }
+  Types infer(const Types& operands) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// Runs `body`, which is one product or convolution in f32, on operands of a 16-bit type.
+struct Mixed {
+  static constexpr std::string_view name = "mixed";
+  Region body;
+
+  Fields fields() { return {{"body", &body}}; }
+  Types infer(const Types& operands) const;
+  void evaluate(const Evaluation& op) const;
+};
+
 /// Throws unless the body takes operands of these types.
 Types result_types(const Region& body, const Types& operands);
 
@@ -42,13 +62,11 @@ bool runs_subgraphs(const Op& op);
 
 Values call(Graph& graph, const Region& body, const Values& operands);
 
-/// A Map for operands of these element types, whose body is what `formula` makes of scalars.
-Map make_map(const Values& operands, const std::function<Values(const Values&)>& formula);
-/// The operands are broadcast together.
-Values map_elements(const Map& map, const Values& operands);
-inline Values map_elements(const Values& operands,
-                           const std::function<Values(const Values&)>& formula) {
-  return map_elements(make_map(operands, formula), operands);
-}
+/// Broadcasts them all to one shape.
+Values broadcast_together(Values operands);
+
+/// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.
+Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
+Values sum_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
 
 }  // namespace taut

@@ -48,6 +48,11 @@ bool fold_constants(Graph& graph);
 /// buffer. Results may differ in rounding and in the sign of a zero.
 bool simplify(Graph& graph);
 
+/// Makes each f32 product and convolution a Mixed one, whose operands are rounded to `narrow`. A
+/// value is rounded before it is transposed or reshaped, so that merge_duplicates leaves one
+/// rounded copy, and that copy is what the backward pass keeps.
+bool round_products(Graph& graph, DType narrow);
+
 /// Turns each tree of f32 and bool elementwise nodes into one Map, so that the values inside it
 /// are never stored. Before autodiff, this also makes the backward pass compute them again.
 ///

@@ -24,6 +24,11 @@ Tensor Executor::read_state(const std::string& name) const {
   return value;
 }
 
+Tensor Executor::view_state(const std::string& name) const {
+  const State& state = state_.at(name);
+  return backend_.view(state.memory, state.type);
+}
+
 void Executor::write_state(const std::string& name, const Tensor& value) {
   backend_.upload(value.data(), state_memory(name, type_of(value)), value.byte_size());
 }

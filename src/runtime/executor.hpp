@@ -29,6 +29,8 @@ class Executor {
 
   bool has_state(const std::string& name) const { return state_.contains(name); }
   Tensor read_state(const std::string& name) const;
+  /// Without a copy, and so good only until the next run.
+  Tensor view_state(const std::string& name) const;
   /// Creates the state if need be; otherwise it must have this type.
   void write_state(const std::string& name, const Tensor& value);
 

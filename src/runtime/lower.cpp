@@ -34,7 +34,8 @@ class Lowerer {
         tasks_(context.kernels),
         uses_(use_counts(graph)),
         places_(graph),
-        state_replaced_by_(graph) {}
+        state_replaced_by_(graph),
+        carried_from_(graph) {}
 
   memory::Procedure lower_main() && {
     lower_nodes();
@@ -51,10 +52,18 @@ class Lowerer {
     for (const Update& update : graph_.updates) finish_update(update);
     for (const Value gate : graph_.gates) tasks_.add_gate(places_[gate]);
     tasks_.settle();
-    return tasks_.finish("main", inputs_, outputs_);
+    memory::Procedure main = tasks_.finish("main", inputs_, outputs_);
+    for (auto op = main.ops.rbegin(); graph_.accumulates && op != main.ops.rend(); ++op) {
+      if (op->kind == Kind::loop) break;
+      op->context = memory::Context::accumulate_outer;
+    }
+    return main;
   }
 
   memory::Procedure lower_region(Kind user, std::string name) && {
+    for (size_t i = 0; user == Kind::loop && i < graph_.outputs.size(); ++i) {
+      carried_from_[graph_.outputs[i].value] = graph_.inputs()[i + 1];
+    }
     lower_nodes();
     for (const Output& output : graph_.outputs) add_output(whole(output.value));
     // Only a loop's carried values belong to its body, which may overwrite them.
@@ -176,7 +185,12 @@ class Lowerer {
                        : tasks_.new_buffer(y.type(), kernel.result_strides[y.index()], y.name());
       task.results.push_back(places_[y]);
     }
-    for (const auto [result, operand] : kernel.in_place) {
+    // A carried value that stays where it was, such as an accumulator, needs no second place.
+    std::vector<Kernel::InPlace> pairs = kernel.in_place;
+    std::ranges::stable_partition(pairs, [&](Kernel::InPlace pair) {
+      return carried_from_[node.result(pair.result)] == node.operands[pair.operand];
+    });
+    for (const auto [result, operand] : pairs) {
       if (can_overwrite(node, kernel, task.operands, result, task.operands[operand])) {
         allow_reuse(task, task.results[result], task.operands[operand]);
       }
@@ -281,6 +295,8 @@ class Lowerer {
   std::vector<int> uses_;
   ValueTable<Place> places_;
   ValueTable<Value> state_replaced_by_;
+  /// In a loop's body: the input that an output replaces.
+  ValueTable<Value> carried_from_;
   std::vector<Place> inputs_, outputs_;
 };
 

@@ -58,6 +58,11 @@ class Sweep {
 
   void run() {
     for (size_t i = end_; i-- > first_;) visit(*graph_.nodes()[i]);
+    for (size_t i = first_; i < end_; ++i) {
+      for (const Value x : graph_.nodes()[i]->results()) {
+        if (const Value gradient = gradient_of(x)) gradient.suggest_name(gradient_name(x.name()));
+      }
+    }
   }
 
  private:
@@ -143,7 +148,13 @@ void Sweep::visit(Node& node) {
   try {
     const Op op = node.op;  // The rule may replace the node's.
     const Gradients gradients = op.gradient(backward);
-    for (size_t i = 0; i < gradients.size(); ++i) contribute(backward.input(i), gradients[i]);
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (gradients[i] && gradient_of(backward.input(i))) {
+        gradients[i].suggest_name(
+            edge_gradient_name(static_cast<int64_t>(node.position), static_cast<int64_t>(i)));
+      }
+      contribute(backward.input(i), gradients[i]);
+    }
   } catch (Error& error) {
     if (node.origin) add_context(error, "cannot differentiate " + *node.origin);
     throw;
@@ -153,10 +164,7 @@ void Sweep::visit(Node& node) {
 /// Differentiates a copy of the region, with one more input for each seed, and cuts it in two.
 Split split_region(const Graph& region, const SplitRequest& request, Splits& splits) {
   Graph joint = editable_copy(region);
-  Values forward_values, variables;
-  for (const auto& node : joint.nodes()) {
-    for (const Value result : node->results()) forward_values.push_back(result);
-  }
+  Values variables;
   const Values inputs = joint.inputs();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (request.wanted[i]) variables.push_back(inputs[i]);
@@ -173,10 +181,6 @@ Split split_region(const Graph& region, const SplitRequest& request, Splits& spl
   sweep.run();
   restore_order(joint);
 
-  for (const Value value : forward_values) {
-    if (const Value gradient = sweep.gradient_of(value))
-      gradient.suggest_name(gradient_name(value.name()));
-  }
   Gradients gradients;
   for (const Value input : inputs) gradients.push_back(sweep.gradient_of(input));
   return cut_in_two(joint, seeds, gradients, request.first_captured);

@@ -1,19 +1,109 @@
 #include "train/objective.hpp"
 
+#include <algorithm>
+#include <cmath>
+
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/losses.hpp"
+#include "ops/markers.hpp"
 #include "ops/reduce.hpp"
+#include "ops/regions.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
 namespace {
+
+bool is_made_by(Value x, Function function) {
+  const Elementwise* op = x.defined_by<Elementwise>();
+  return op && op->function == function;
+}
+
+/// Looks through what does not change a number, into calls too.
+Value underlying(Value x) {
+  while (true) {
+    if (is_view(x.node().op) || x.defined_by<Cast>() || x.defined_by<Marker>()) {
+      x = x.operand(0);
+    } else if (const Call* call = x.defined_by<Call>()) {
+      x = inline_region(x.graph(), *call->body, x.node().operands)[x.index()];
+    } else {
+      return x;
+    }
+  }
+}
+
+bool depends_on_weights(Value x) {
+  std::vector<bool> depends;
+  for (const auto& node : x.graph().nodes()) {
+    const Input* input = node->op.as<Input>();
+    const auto passes_it_on = [&](Value operand) -> bool {
+      return depends[operand.node().position];
+    };
+    depends.push_back(input ? input->role == Role::weight
+                            : std::ranges::any_of(node->operands, passes_it_on));
+  }
+  return depends[x.node().position];
+}
+
+/// If a loss is a constant times total / count, where the count is a sum that no weight affects and
+/// may be guarded against 0: that count. ONNX's loss ops and a masked mean all have this form.
+Value count_behind(Value loss) {
+  loss = underlying(loss);
+  const bool is_quotient = is_made_by(loss, Function::div);
+  if (!is_quotient && !is_made_by(loss, Function::mul)) return {};
+  if (uniform_value(underlying(loss.operand(1)))) return count_behind(loss.operand(0));
+  if (!is_quotient)
+    return uniform_value(underlying(loss.operand(0))) ? count_behind(loss.operand(1)) : Value();
+
+  Value count = underlying(loss.operand(1));
+  if (is_made_by(count, Function::select)) count = underlying(count.operand(2));
+  if (is_made_by(count, Function::max) &&
+      uniform_value(underlying(count.operand(1))).value_or(2) <= 1) {
+    count = underlying(count.operand(0));
+  }
+  const Reduce* sum = count.defined_by<Reduce>();
+  const bool is_count = sum && sum->kind == Reduction::sum && !depends_on_weights(count);
+  return is_count ? reshape(count, {}) : Value();
+}
 
 Objective objective(const std::string& name, Value loss, const TensorSource&) {
   require<InputError>(is_float(loss.dtype()) && loss.size() == 1,
                       "the loss \"{}\" must be one floating-point number, but is {}\n  hint: to "
                       "train on a model's predictions, use a cross-entropy or squared-error loss.",
                       name, loss.type());
-  return {reshape(loss, {})};
+  return {reshape(loss, {}), count_behind(loss)};
+}
+
+void require_smoothing(double smoothing) {
+  require<InputError>(0 <= smoothing && smoothing <= 1,
+                      "label_smoothing must be from 0 to 1, but is {}", smoothing);
+}
+
+Value class_weights(const std::vector<double>& weights, int64_t classes, Value logits) {
+  require<InputError>(std::ssize(weights) == classes, "there are {} class weights for {} classes",
+                      weights.size(), classes);
+  for (const double weight : weights) {
+    require<InputError>(std::isfinite(weight) && weight >= 0,
+                        "a class weight must be 0 or more, but one is {}", weight);
+  }
+  return constant(logits.graph(), cast(Tensor({classes}, weights), logits.dtype()));
+}
+
+/// Each label moved one place back, and the last place ignored. The logits are then not copied.
+Value shifted(Value labels, const CrossEntropy& loss) {
+  require<InputError>(labels.rank() >= 2 && labels.shape().back() > 0,
+                      "shift needs labels that are sequences, but \"{}\" is {}", loss.labels,
+                      labels.type());
+  if (!is_integer(labels.dtype())) return labels;  // The loss refuses them, with its own message.
+  const int axis = labels.rank() - 1;
+  Shape end = labels.shape();
+  end[axis] = 1;
+  const Value next = slice_axis(cast(labels, DType::i64), axis, 1, labels.shape()[axis] - 1);
+  const Value result =
+      concat({next, broadcast_to(index_constant(labels.graph(), loss.ignore_index), end)}, axis);
+  result.suggest_name(loss.labels);
+  return result;
 }
 
 Objective objective(const CrossEntropy& loss, Value logits, const TensorSource& tensors) {
@@ -22,25 +112,66 @@ Objective objective(const CrossEntropy& loss, Value logits, const TensorSource& 
                       "the logits \"{}\" must be floating point and have an axis {} for the "
                       "classes, but are {}",
                       loss.logits, loss.axis, logits.type());
+  require_smoothing(loss.label_smoothing);
   Shape shape = logits.shape();
   shape.erase(shape.begin() + axis);
-  const Value labels = tensors.existing_or_new(loss.labels, shape);
-  const LabelLosses each = cross_entropy(logits, labels, {axis, loss.ignore_index});
+  Value labels = tensors.existing_or_new(loss.labels, shape);
+  if (loss.shift) labels = shifted(labels, loss);
+  LabelOptions options = {axis, loss.ignore_index, {}, loss.label_smoothing};
+  if (!loss.class_weights.empty()) {
+    options.class_weights = class_weights(loss.class_weights, logits.shape()[axis], logits);
+  }
+  const LabelLosses each = cross_entropy(logits, labels, options);
 
-  const Value guesses = reshape(arg_max(logits, axis), shape);
-  const Value right = select(equal(guesses, cast(labels, DType::i64)), each.weights, 0);
-  return {each.mean(), sum_to(each.weights, {}), LabelLosses{right, each.weights}.mean()};
+  const Value is_right = equal(reshape(arg_max(logits, axis), shape), cast(labels, DType::i64));
+  const auto count = [](Value flags) { return sum_to(cast(flags, DType::f32), {}); };
+  return {each.mean(), sum_to(each.weights, {}), count(each.counts),
+          count(logical_and(each.counts, is_right))};
 }
 
-Objective objective(const MeanSquaredError& loss, Value output, const TensorSource& tensors) {
-  const Value target = tensors.existing_or_new(loss.target, output.shape());
+Value target_for(Value output, const std::string& output_name, const std::string& name,
+                 const TensorSource& tensors) {
+  const Value target = tensors.existing_or_new(name, output.shape());
   // Broadcasting [n] against [n,1] would train quietly on nonsense.
   require<InputError>(is_float(output.dtype()) && target.shape() == output.shape(),
                       "the target \"{}\" must have the shape of the floating-point output \"{}\", "
                       "but they are {} and {}",
-                      loss.target, loss.output, target.type(), output.type());
-  const Value error = output - cast(target, output.dtype());
-  return {sum_to(error * error, {}) / static_cast<double>(error.size())};
+                      name, output_name, target.type(), output.type());
+  return cast(target, output.dtype());
+}
+
+Objective mean_of(Value losses) {
+  return {sum_to(losses, {}) / static_cast<double>(losses.size())};
+}
+
+Objective objective(const MeanSquaredError& loss, Value output, const TensorSource& tensors) {
+  const Value error = output - target_for(output, loss.output, loss.target, tensors);
+  return mean_of(error * error);
+}
+
+Objective objective(const L1& loss, Value output, const TensorSource& tensors) {
+  return mean_of(abs(output - target_for(output, loss.output, loss.target, tensors)));
+}
+
+Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource& tensors) {
+  require_smoothing(loss.label_smoothing);
+  const Value target =
+      (1 - loss.label_smoothing) * target_for(x, loss.logits, loss.target, tensors) +
+      loss.label_smoothing / 2;
+  Value positive = target;
+  if (!loss.class_weights.empty()) {
+    const int64_t classes = loss.class_weights.size() == 1 || x.rank() == 0 ? 1 : x.shape().back();
+    positive = target * class_weights(loss.class_weights, classes, x);
+  }
+  if (!loss.from_logits) {
+    // The floor keeps the loss and its gradient finite where a sigmoid has rounded to 0 or 1.
+    const auto surprise = [](Value p) { return -log(maximum(p, 1e-30)); };
+    return mean_of(positive * surprise(x) + (1 - target) * surprise(1 - x));
+  }
+  // -log(sigmoid(x)), with no overflow and with the right slope at 0.
+  const Value is_negative = less(x, 0);
+  const Value surprise = log1p(exp(select(is_negative, x, -x))) - select(is_negative, x, 0);
+  return mean_of(positive * surprise + (1 - target) * (surprise + x));
 }
 
 }  // namespace
@@ -52,15 +183,25 @@ Objective add_objective(const Loss& loss, const TensorSource& tensors) {
 }
 
 const std::string& prediction_name(const Loss& loss) {
-  if (const auto* entropy = std::get_if<CrossEntropy>(&loss)) return entropy->logits;
-  if (const auto* squared = std::get_if<MeanSquaredError>(&loss)) return squared->output;
-  return std::get<std::string>(loss);
+  const auto name = [](const auto& kind) -> const std::string& {
+    if constexpr (requires { kind.logits; }) {
+      return kind.logits;
+    } else if constexpr (requires { kind.output; }) {
+      return kind.output;
+    } else {
+      return kind;
+    }
+  };
+  return std::visit(name, loss);
 }
 
 std::optional<std::string> truth_name(const Loss& loss) {
-  if (const auto* entropy = std::get_if<CrossEntropy>(&loss)) return entropy->labels;
-  if (const auto* squared = std::get_if<MeanSquaredError>(&loss)) return squared->target;
-  return std::nullopt;
+  const auto name = [](const auto& kind) -> std::optional<std::string> {
+    if constexpr (requires { kind.labels; }) return kind.labels;
+    if constexpr (requires { kind.target; }) return kind.target;
+    return std::nullopt;
+  };
+  return std::visit(name, loss);
 }
 
 }  // namespace taut

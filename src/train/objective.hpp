@@ -19,12 +19,16 @@ struct TensorSource {
   std::function<void(const std::string& name)> add_output;
 };
 
-/// Scalars. The last two are null unless the loss has labels.
+/// Scalars.
 struct Objective {
   Value loss;
-  /// How many labels are not ignored, and the share of those whose class has the largest logit.
+  /// What the loss is a mean over, such as the labels that are not ignored; null if the same for
+  /// any batch of this size, or not known.
+  Value weight;
+  /// How many labels are not ignored, and for how many their class has the largest logit. Null
+  /// unless the loss has labels.
   Value label_count;
-  Value accuracy;
+  Value right_count;
 };
 
 Objective add_objective(const Loss& loss, const TensorSource& tensors);

@@ -1,152 +1,167 @@
 #include "train/optimizer.hpp"
 
 #include <cmath>
+#include <tuple>
 
 #include "ir/names.hpp"
+#include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/regions.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
 
-/// One element's view of an update, whose formula changes `weight` and `state`.
-struct Element {
-  Value weight;
-  Value gradient;
-  Values state;
-  Values factors;
+using Source = Element::Source;
+
+/// Traced once, for all the weights that share it.
+struct Passes {
+  Element::Pass update, norm, trust;
+  std::vector<Source> targets;
 };
 
-struct UpdateRule {
-  /// A name prefix for each tensor of state that a weight has.
-  std::vector<std::string_view> state;
-  /// Scalars that change from step to step, and that all weights share.
-  Values factors;
-  std::function<void(Element&)> formula;
-};
+class Updater {
+ public:
+  Updater(Graph& graph, const UpdatePlan& plan)
+      : graph_(graph),
+        plan_(plan),
+        table_(graph.add_input(factors_name,
+                               {DType::f64, {std::ssize(plan.cohorts), factor_count}})) {}
 
-/// The number of the step in progress, from 1, as f64.
-Value count_steps(Graph& graph) {
-  const Value done = graph.add_input(prefix::step, {DType::i64, {}}, Role::optimizer_state);
-  const Value step = done + 1;
-  graph.updates.push_back({done, step});
-  return cast(step, DType::f64);
-}
-
-Value with_penalty(const Element& x, double weight_decay) {
-  return weight_decay == 0 ? x.gradient : x.gradient + weight_decay * x.weight;
-}
-
-UpdateRule rule_for(Graph& graph, const SGD& sgd) {
-  UpdateRule rule;
-  if (sgd.momentum != 0) rule.state = {prefix::first_moment};
-  if (sgd.momentum != 0 && sgd.dampening != 0) {
-    // The first gradient becomes the velocity as it is.
-    rule.factors = {1 - sgd.dampening * cast(less(1, count_steps(graph)), DType::f64)};
-  }
-  rule.formula = [sgd](Element& x) {
-    Value direction = with_penalty(x, sgd.weight_decay);
-    if (sgd.momentum != 0) {
-      Value& velocity = x.state[0];
-      velocity =
-          sgd.momentum * velocity + (x.factors.empty() ? direction : x.factors[0] * direction);
-      direction = sgd.nesterov ? direction + sgd.momentum * velocity : velocity;
+  void add(const TrainedWeight& trained) {
+    const Value weight = trained.weight;
+    const UpdatePlan::Weight& choice = plan_.weights.at(weight.name());
+    Job& job = jobs_.emplace_back(Job{weight, choice, &passes_for(choice, weight.dtype())});
+    job.values = {{Element::Tensor::weight, weight}, {Element::Tensor::gradient, trained.gradient}};
+    for (const Source& target : job.passes->targets) {
+      if (const auto* kind = std::get_if<std::string_view>(&target)) {
+        job.values[target] =
+            graph_.add_input(prefixed(*kind, weight.name()), weight.type(), Role::optimizer_state);
+      }
     }
-    x.weight = x.weight - sgd.lr * direction;
-  };
-  return rule;
-}
-
-/// Adam, whose weights also shrink by `shrink` each step.
-UpdateRule rule_for(Graph& graph, const Adam& adam, double shrink = 1) {
-  // Both bias corrections are folded into two scalars, which saves a division for each element:
-  //   lr (m / c1) / (sqrt(v / c2) + eps) = (lr sqrt(c2) / c1) m / (sqrt(v) + eps sqrt(c2))
-  const Value step = count_steps(graph);
-  const Value c1 = 1 - pow(adam.betas[0], step), root_c2 = sqrt(1 - pow(adam.betas[1], step));
-  const auto formula = [adam, shrink](Element& x) {
-    const Value g = with_penalty(x, adam.weight_decay), rate = x.factors[0], eps = x.factors[1];
-    const Value weight = shrink == 1 ? x.weight : shrink * x.weight;
-    const Value m = adam.betas[0] * x.state[0] + (1 - adam.betas[0]) * g;
-    const Value v = adam.betas[1] * x.state[1] + (1 - adam.betas[1]) * g * g;
-    x.weight = weight - rate * m / (sqrt(v) + eps);
-    x.state = {m, v};
-  };
-  return {{prefix::first_moment, prefix::second_moment},
-          {adam.lr * root_c2 / c1, adam.eps * root_c2},
-          formula};
-}
-
-UpdateRule rule_for(Graph& graph, const AdamW& adam) {
-  return rule_for(graph, Adam{adam.lr, adam.betas, adam.eps}, 1 - adam.lr * adam.weight_decay);
-}
-
-void apply(const UpdateRule& rule, const TrainedWeight& trained, std::map<DType, Map>& maps) {
-  const Value weight = trained.weight;
-  Graph& graph = weight.graph();
-  const OriginScope scope(graph, fmt::format("the update of \"{}\"", weight.name()));
-
-  Values state = {weight};
-  for (const std::string_view kind : rule.state) {
-    state.push_back(
-        graph.add_input(prefixed(kind, weight.name()), weight.type(), Role::optimizer_state));
   }
-  Values operands = state;
-  operands.push_back(trained.gradient);
-  for (const Value factor : rule.factors) operands.push_back(cast(factor, weight.dtype()));
 
-  Map& map = maps[weight.dtype()];
-  if (!map.body)
-    map = make_map(operands, [&](const Values& in) {
-      const auto gradient = in.begin() + std::ssize(state);
-      Element x = {in[0], *gradient, {in.begin() + 1, gradient}, {gradient + 1, in.end()}};
-      rule.formula(x);
-      x.state.insert(x.state.begin(), x.weight);
-      return x.state;
-    });
-  const Values results = map_elements(map, operands);
-  for (size_t i = 0; i < state.size(); ++i) graph.updates.push_back({state[i], results[i]});
-}
-
-void require_non_negative(std::string_view name, double value) {
-  require<InputError>(std::isfinite(value) && value >= 0,
-                      "the optimizer's {} must be 0 or more, but is {}", name, value);
-}
-
-void validate_own(const SGD& sgd) {
-  require_non_negative("momentum", sgd.momentum);
-  require_non_negative("dampening", sgd.dampening);
-  require<InputError>(!sgd.nesterov || (sgd.momentum > 0 && sgd.dampening == 0),
-                      "nesterov needs a momentum above 0, and no dampening");
-}
-
-void validate_own(const auto& adam) {
-  require_non_negative("eps", adam.eps);
-  for (const double beta : adam.betas) {
-    require<InputError>(0 <= beta && beta < 1,
-                        "the optimizer's betas must be at least 0 and below 1, but one is {}",
-                        beta);
+  UpdateReport finish() {
+    UpdateReport report;
+    if (plan_.may_skip()) report = measure_gradients();
+    for (Job& job : jobs_) update(job);
+    return report;
   }
-}
+
+ private:
+  struct Job {
+    Value weight;
+    UpdatePlan::Weight choice;
+    const Passes* passes;
+    std::map<Source, Value> values;
+  };
+
+  const Passes& passes_for(const UpdatePlan::Weight& choice, DType dtype) {
+    const ClipPoint point = choice.clip_group < 0   ? ClipPoint::nowhere
+                            : plan_.clips_as_popart ? ClipPoint::as_popart
+                                                    : ClipPoint::gradient;
+    Passes& passes = passes_[{choice.cohort, point, dtype}];
+    if (passes.update.body) return passes;
+    Element x(dtype, point);
+    trace_update(plan_.cohorts[choice.cohort], x);
+    return passes = {x.update(plan_.may_skip()), x.square_for_norm(), x.squares_for_trust(),
+                     x.targets()};
+  }
+
+  /// A view of the table, in the weight's type.
+  Value factor(const Job& job, Factor which) {
+    Value& table = tables_[job.weight.dtype()];
+    if (!table) table = cast(table_, job.weight.dtype());
+    const Ints at = {static_cast<int64_t>(job.choice.cohort), static_cast<int64_t>(which)};
+    return reshape(slice(table, {at, {1, 1}}, {1, 1}), {});
+  }
+
+  Values operands_for(const Job& job, const Element::Pass& pass) {
+    const Shape& shape = job.weight.shape();
+    Values operands;
+    for (const Source& source : pass.operands) {
+      const auto* which = std::get_if<Factor>(&source);
+      if (!which) {
+        operands.push_back(broadcast_to(job.values.at(source), shape));
+        continue;
+      }
+      Value& stretched = stretched_[{job.choice.cohort, *which, job.weight.dtype(), shape}];
+      if (!stretched) stretched = broadcast_to(factor(job, *which), shape);
+      operands.push_back(stretched);
+    }
+    return operands;
+  }
+
+  Values sums_of(const Job& job, const Element::Pass& pass) {
+    return emit_all(MapSum{pass.body}, operands_for(job, pass));
+  }
+
+  UpdateReport measure_gradients() {
+    const DType dtype = jobs_.empty() ? DType::f32 : jobs_[0].weight.dtype();
+    // The first is for the weights that are not clipped.
+    Values squares(1 + plan_.max_norms.size(), full(graph_, {dtype, {}}, 0));
+    for (const Job& job : jobs_) {
+      const OriginScope scope(graph_, fmt::format("the norm of \"{}\"", job.weight.name()));
+      Value& total = squares[1 + job.choice.clip_group];
+      total = total + cast(sums_of(job, job.passes->norm)[0], dtype);
+    }
+
+    UpdateReport report;
+    Values clip_factors;
+    Value total = squares[0];
+    for (size_t group = 0; group < plan_.max_norms.size(); ++group) {
+      total = total + squares[1 + group];
+      const Value norm = report.norms.emplace_back(sqrt(squares[1 + group]));
+      norm.suggest_name(prefixed(prefix::global_norm, std::to_string(group)));
+      const double most = plan_.max_norms[group];
+      clip_factors.push_back(minimum(1, most / (plan_.clips_as_popart ? norm : norm + 1e-6)));
+    }
+    report.is_finite = less(total, INFINITY);
+    for (Job& job : jobs_) {
+      job.values[Measure::is_finite] = report.is_finite;
+      if (job.choice.clip_group < 0) continue;
+      job.values[Measure::clip_factor] =
+          cast(clip_factors[job.choice.clip_group], job.weight.dtype());
+    }
+    return report;
+  }
+
+  Value trust_ratio(const Job& job) {
+    const Values squares = sums_of(job, job.passes->trust);
+    squares[0].suggest_name(prefixed(prefix::weight_norm, job.weight.name()));
+    squares[1].suggest_name(prefixed(prefix::update_norm, job.weight.name()));
+    const Value own = minimum(sqrt(squares[0]), factor(job, Factor::max_weight_norm));
+    const Value step = sqrt(squares[1]);
+    return select(logical_or(equal(own, 0), equal(step, 0)), 1, own / step);
+  }
+
+  void update(Job& job) {
+    const OriginScope scope(graph_, fmt::format("the update of \"{}\"", job.weight.name()));
+    const Passes& passes = *job.passes;
+    if (passes.trust.body) job.values[Measure::trust_ratio] = trust_ratio(job);
+    const Values results = emit_all(Map{passes.update.body}, operands_for(job, passes.update));
+    for (size_t i = 0; i < results.size(); ++i) {
+      graph_.updates.push_back({job.values.at(passes.targets[i]), results[i]});
+    }
+  }
+
+  Graph& graph_;
+  const UpdatePlan& plan_;
+  Value table_;
+  std::map<DType, Value> tables_;
+  std::map<std::tuple<size_t, Factor, DType, Shape>, Value> stretched_;
+  std::map<std::tuple<size_t, ClipPoint, DType>, Passes> passes_;
+  std::vector<Job> jobs_;
+};
 
 }  // namespace
 
-void validate(const Optimizer& optimizer) {
-  std::visit(
-      [](const auto& kind) {
-        require_non_negative("lr", kind.lr);
-        require_non_negative("weight_decay", kind.weight_decay);
-        validate_own(kind);
-      },
-      optimizer);
-}
-
-void add_optimizer(Graph& graph, const Optimizer& optimizer,
-                   const std::vector<TrainedWeight>& weights) {
+UpdateReport add_optimizer(Graph& graph, const UpdatePlan& plan,
+                           const std::vector<TrainedWeight>& weights) {
   const OriginScope scope(graph, "the optimizer");
-  const UpdateRule rule =
-      std::visit([&](const auto& kind) { return rule_for(graph, kind); }, optimizer);
-  std::map<DType, Map> maps;
-  for (const TrainedWeight& weight : weights) apply(rule, weight, maps);
+  Updater updater(graph, plan);
+  for (const TrainedWeight& weight : weights) updater.add(weight);
+  return updater.finish();
 }
 
 }  // namespace taut

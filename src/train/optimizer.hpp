@@ -1,14 +1,33 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "ir/graph.hpp"
-#include "taut/optimizer.hpp"
+#include "train/update_rules.hpp"
 
 namespace taut {
 
-/// Throws InputError for an argument that is out of range.
-void validate(const Optimizer& optimizer);
+/// How the weights are updated, as far as that is compiled.
+struct UpdatePlan {
+  struct Weight {
+    /// Those of a cohort have the same settings and the same number of updates behind them.
+    size_t cohort = 0;
+    /// An index into max_norms, or -1.
+    int clip_group = -1;
+  };
+
+  std::map<std::string, Weight> weights;
+  std::vector<Settings> cohorts;
+  std::vector<double> max_norms;
+  bool clips_as_popart = false;
+  /// Whether the loss is scaled.
+  bool may_overflow = false;
+
+  /// Then no weight is updated until every gradient is known to be finite.
+  bool may_skip() const { return may_overflow || !max_norms.empty(); }
+};
 
 struct TrainedWeight {
   /// A graph input.
@@ -16,9 +35,20 @@ struct TrainedWeight {
   Value gradient;
 };
 
-/// Adds the optimizer's state as inputs, which start at zero, and updates for it and the weights.
-/// Each weight's update is one Map, and so one pass over memory.
-void add_optimizer(Graph& graph, const Optimizer& optimizer,
-                   const std::vector<TrainedWeight>& weights);
+struct UpdateReport {
+  /// A bool scalar; null unless the plan may skip.
+  Value is_finite;
+  /// A scalar for each clip group, from before clipping.
+  Values norms;
+};
+
+/// The name of the input that holds the Factors of each cohort, as the rows of an f64 matrix.
+inline const std::string factors_name = "Factors___update";
+
+/// Adds that input, the optimizer's state, which starts at zero, and updates for it and the
+/// weights. Each update is one Map, and so one pass over memory. A norm is one more pass, which
+/// only reads.
+UpdateReport add_optimizer(Graph& graph, const UpdatePlan& plan,
+                           const std::vector<TrainedWeight>& weights);
 
 }  // namespace taut

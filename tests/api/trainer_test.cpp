@@ -219,11 +219,11 @@ TEST(Fit, ShufflesByTheSeedAndTheEpoch) {
 }
 
 TEST(Fit, DropsTheRemainderOfAFixedBatchWithAWarning) {
-  Trainer trainer(line(2), {squared_error, SGD{0}});
-  const Tensors data = samples({0, 0, 0, 0, 2});
   Names warnings;
   const auto warn = [&](const std::string& text) { warnings.push_back(text); };
-  EXPECT_EQ(trainer.fit(data, {.shuffle = false, .on_warning = warn})[0].loss, 1);
+  Trainer trainer(line(2), {.loss = squared_error, .optimizer = SGD{0}, .on_warning = warn});
+  const Tensors data = samples({0, 0, 0, 0, 2});
+  EXPECT_EQ(trainer.fit(data, {.shuffle = false})[0].loss, 1);
   ASSERT_EQ(warnings.size(), 1);
   EXPECT_NE(warnings[0].find("1 of the 5 training samples"), std::string::npos);
   EXPECT_ERROR(InputError, trainer.fit(data, {.batch_size = 3}), "must be 2, not 3");

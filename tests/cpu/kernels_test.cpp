@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <set>
 
 #include "ir/evaluate.hpp"
@@ -298,6 +299,65 @@ Cases indexing_cases() {
   return cases;
 }
 
+Cases training_cases() {
+  Cases cases;
+  for (const char* operands : {"f32[3,67] f32[3,67]", "f32[130,517] f32[517]", "f32[] f32[]"}) {
+    cases.add(operands, [](const Values& x) {
+      return sum_elements(x, FORMULA(x[0] * x[0], abs(x[1]), cast(less(x[0], x[1]), DType::f32)));
+    });
+  }
+  cases.add("i64[]", FORMULA(emit(Draw{{3}}, x[0]), emit(Draw{{67, 301}}, x[0])));
+  cases.add("i64[]", FORMULA(emit(Draw{{67, 301}}, x[0], full(x[0].graph(), f32({}), 0.3))));
+  return cases;
+}
+
+Cases precision_cases() {
+  Cases cases;
+  const Conv conv = {{{3, 2}, {2, 1}, {1, 1}, {1, 0}, {1, 1}}};
+  const TensorType x = f32({2, 5, 9, 7}), w = f32({19, 5, 3, 2}), y = conv.infer(x, w);
+  for (const DType narrow : {DType::bf16, DType::f16}) {
+    const auto add = [&](const Op& product, const Types& operands) {
+      cases.push_back({operands, [=](const Values& in) { return mixed(narrow, product, in); }});
+    };
+    for (const char* operands : {"f32[13,37] f32[37,19]", "f32[2,3,5,7] f32[2,3,7,9]",
+                                 "f32[1,7] f32[7,1]", "f32[3,5,1] f32[3,1,4]"}) {
+      add(Op(MatMul{}), parse_types(operands));
+    }
+    add(Op(conv), {x, w});
+    add(Op(ConvInputGradient{conv, x.shape}), {y, w});
+    add(Op(ConvWeightGradient{conv}), {x, y});
+  }
+  return cases;
+}
+
+TEST(Kernels, RoundingIsExactForEvery16BitNumberAndBetweenThem) {
+  for (const DType narrow : {DType::bf16, DType::f16}) {
+    Tensor all(narrow, {1 << 16});
+    std::iota(static_cast<uint16_t*>(all.mutable_data()),
+              static_cast<uint16_t*>(all.mutable_data()) + all.size(), 0);
+    const Tensor wide = cast(all, DType::f32);
+    std::vector<float> probes = {65519.99F, 65520, 1e10F, std::numeric_limits<float>::max(),
+                                 1e-30F};
+    for (int i = 0; i + 1 < wide.size(); ++i) {
+      const float low = wide.values<float>()[i], tie = low / 2 + wide.values<float>()[i + 1] / 2;
+      probes.insert(probes.end(),
+                    {low, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
+    }
+    const std::vector inputs = {all, Tensor({std::ssize(probes)}, probes)};
+    const Graph graph = graph_of({type_of(inputs[0]), type_of(inputs[1])}, [&](const Values& x) {
+      return Values{cast(x[0], DType::f32), cast(x[1], narrow)};
+    });
+    Runner runner(graph);
+    ASSERT_EQ(runner.plan().reference_steps, 0);
+    const std::vector<Tensor> expected = evaluate(graph, inputs);
+    for_each_target([&](const char* target) {
+      EXPECT_TRUE(are_close(runner.run(inputs), expected, 0)) << target;
+    });
+  }
+}
+
+TEST(Kernels, SumsAndRandomNumbers) { expect_match(training_cases()); }
+TEST(Kernels, LowerPrecision) { expect_match(precision_cases()); }
 TEST(Kernels, Elementwise) { expect_match(elementwise_cases()); }
 TEST(Kernels, Movement) { expect_match(movement_cases()); }
 TEST(Kernels, Reductions) { expect_match(reduction_cases()); }
@@ -309,12 +369,12 @@ TEST(Kernels, Pools) { expect_match(pool_cases()); }
 TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
 
 TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
-  // Passes remove markers, regions are lowered, and the checks read only indices and the loss.
-  std::set<std::string_view> known = {"call",   "if",          "loop",        "set_row",
-                                      "marker", "check_index", "check_finite"};
+  // Passes remove markers, regions are lowered, and the rest read only indices and scalars.
+  std::set<std::string_view> known = {"call",   "if",          "loop",         "set_row",
+                                      "marker", "check_index", "check_finite", "mix_key"};
   for (const auto family :
        {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
-        convolution_cases, pool_cases, indexing_cases}) {
+        convolution_cases, pool_cases, indexing_cases, training_cases, precision_cases}) {
     for (const Case& each : family()) {
       const Graph graph = graph_of(each.operands, each.formula);
       for (const auto& node : graph.nodes()) known.insert(node->op.name());

@@ -276,8 +276,8 @@ TEST(Dropout, IsTheIdentityUnlessItWouldDropSomething) {
   EXPECT_EQ(import(0.5, false, Mode::as_exported).evaluate("y"), (Floats{1, 3}));
   EXPECT_EQ(import(0.5, true, Mode::eval).evaluate("y"), (Floats{1, 3}));
   EXPECT_EQ(import(0, true, Mode::train).evaluate("y"), (Floats{1, 3}));
-  EXPECT_ERROR(UnsupportedError, import(0.5, true, Mode::as_exported), "mode \"eval\"");
-  EXPECT_ERROR(UnsupportedError, import(0.5, false, Mode::train), "mode \"eval\"");
+  EXPECT_ERROR(ModelError, import(1.5, true, Mode::as_exported), "from 0 to 1");
+  EXPECT_ERROR(ModelError, import(-1, false, Mode::train), "from 0 to 1");
 }
 
 TEST(SwitchToEvaluation, KeepsTheStatisticsThatAreRead) {

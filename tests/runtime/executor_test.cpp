@@ -93,7 +93,7 @@ TEST(Plan, ViewsCostNothingAndAChainRunsInPlace) {
   EXPECT_LT(runner.plan().arena_bytes, bytes + bytes / 8);
 }
 
-/// Inputs: x, labels, the indices of a fetch that the loss does not need, then the state.
+/// Inputs: x, labels, the indices of a fetch that the loss does not need, then the rest.
 Graph mlp_step(int layers, int64_t width, int64_t fetched_columns) {
   Graph graph;
   Value y = graph.add_input("x", {DType::f32, {2, width}});
@@ -108,8 +108,12 @@ Graph mlp_step(int layers, int64_t width, int64_t fetched_columns) {
   const Value loss = cross_entropy(y, labels, {}).mean();
   const Gradients gradients = differentiate(loss, weights);
   std::vector<TrainedWeight> trained;
-  for (int i = 0; i < layers; ++i) trained.push_back({weights[i], gradients[i]});
-  add_optimizer(graph, AdamW{}, trained);
+  UpdatePlan plan = {.cohorts = {Settings(SGD{.momentum = 0.9})}};
+  for (int i = 0; i < layers; ++i) {
+    trained.push_back({weights[i], gradients[i]});
+    plan.weights[weights[i].name()] = {};
+  }
+  add_optimizer(graph, plan, trained);
   const Value fetched = gather(y, check_index(broadcast_to(picks, {fetched_columns}), width), 1);
   graph.outputs = {{"loss", loss}, {"fetched", fetched}};
   add_gate(graph, loss);
@@ -127,7 +131,11 @@ TEST(Gate, ARefusedStepChangesNoState) {
   // The fetch is last and large, so that only the gate can make its check precede the updates.
   const Graph graph = mlp_step(3, 8, 1000);
   Runner runner(graph);
-  const std::vector<Tensor> good = random_inputs(graph), state(good.begin() + 3, good.end());
+  const std::vector<Tensor> good = random_inputs(graph);
+  std::vector<Tensor> state;
+  for (size_t i = 0; i < good.size(); ++i) {
+    if (graph.inputs()[i].defined_by<Input>()->role != Role::data) state.push_back(good[i]);
+  }
   const struct {
     size_t input;
     Tensor value;

@@ -91,6 +91,10 @@ class HashingBackend final : public Backend {
     std::memcpy(to, from, bytes);
     copied_bytes += bytes;
   }
+  Tensor view(const DeviceMemory& memory, const TensorType& type) override {
+    return Tensor::borrow(type.dtype, type.shape, memory.get());
+  }
+  bool has_fast_products(DType) const override { return false; }
   void execute(const std::function<void()>& steps) override { steps(); }
   Kernel kernel_for(const Node&, const std::vector<Ints>&) override { return {}; }
 

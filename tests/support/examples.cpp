@@ -186,6 +186,12 @@ const Example table[] = {
      FORMULA(loop_of(3, {x[0], x[1]}, {x[2], x[3]}, scanning))},
     {"f64[2] f64[2]", FORMULA(loop_of(3, {x[0]}, {x[1]}, nested_flow))},
     {"f64[3,2] f64[2]", FORMULA(emit(SetRow{}, x[0], random_indices(x[0], {}, 3), x[1]))},
+    {"f64[2,3] f64[3]",
+     [](const Values& x) { return sum_elements(x, FORMULA(x[0] * x[1], x[0])); }},
+    {"f32[2,3] f32[3,2]", [](const Values& x) { return mixed(DType::bf16, Op(MatMul{}), x); }},
+    {"i64[] i64[]", FORMULA(mix_key(x[0], x[1]))},
+    {"i64[]", FORMULA(emit(Draw{{2, 3}}, x[0]))},
+    {"f32[] i64[]", FORMULA(emit(Draw{{5}}, x[1], x[0]))},
 };
 
 struct Convolution {

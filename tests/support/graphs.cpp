@@ -77,6 +77,13 @@ Graph graph_of(const Types& operands, const Formula& formula) {
 }
 
 // The standard's distributions differ from library to library, but the engine's output does not.
+Values mixed(DType narrow, const Op& product, const Values& operands) {
+  Graph body = graph_of(types_of(operands),
+                        [&](const Values& x) { return x[0].graph().add(product, x).results(); });
+  return emit_all(Mixed{std::make_shared<const Graph>(std::move(body))},
+                  {cast(operands[0], narrow), cast(operands[1], narrow)});
+}
+
 int64_t random_below(int64_t count, std::mt19937& random) {
   return static_cast<int64_t>(random()) % count;
 }

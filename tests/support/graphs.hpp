@@ -20,6 +20,7 @@
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
 #include "ops/primitives.hpp"
+#include "ops/random.hpp"
 #include "ops/reduce.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
@@ -40,6 +41,9 @@ std::vector<Tensor> parse_tensors(std::string_view text);
 
 /// A graph with inputs of these types, which returns what `formula` makes of them.
 Graph graph_of(const Types& operands, const Formula& formula);
+
+/// A Mixed that runs `product` on two f32 operands, rounded to `narrow`.
+Values mixed(DType narrow, const Op& product, const Values& operands);
 
 /// From 0 to count - 1.
 int64_t random_below(int64_t count, std::mt19937& random);

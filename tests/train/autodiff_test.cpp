@@ -14,13 +14,19 @@ namespace {
 
 // Their results are constant, piecewise constant or not floating point.
 const std::set<std::string_view> passes_no_gradient = {
-    "constant", "sign", "floor",      "ceil", "round", "is_nan",  "not",
-    "equal",    "less", "less_equal", "and",  "or",    "arg_max", "check_index"};
+    "constant", "sign",       "floor", "ceil", "round",   "is_nan",      "not",     "equal",
+    "less",     "less_equal", "and",   "or",   "arg_max", "check_index", "mix_key", "draw"};
 
 // They appear only after autodiff has run.
-const std::set<std::string_view> refuses_gradient = {
-    "check_finite",        "max_pool_gradient", "sum_pool_gradient",  "softmax_gradient",
-    "layer_norm_gradient", "rms_norm_gradient", "batch_norm_gradient"};
+const std::set<std::string_view> refuses_gradient = {"check_finite",
+                                                     "max_pool_gradient",
+                                                     "sum_pool_gradient",
+                                                     "softmax_gradient",
+                                                     "layer_norm_gradient",
+                                                     "rms_norm_gradient",
+                                                     "batch_norm_gradient",
+                                                     "map_sum",
+                                                     "mixed"};
 
 std::string_view subject_of(const Graph& graph) { return graph.outputs[0].value.node().op.name(); }
 

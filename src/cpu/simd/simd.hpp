@@ -53,6 +53,12 @@ void sum_pool(PoolWindow window, const float* x, float* y);
 /// Adds dy to dx at each channel's first largest x.
 void max_pool_gradient(PoolWindow window, const float* x, const float* dy, float* dx);
 
+// rounding.cpp
+
+/// To the bits of a bf16 or an f16: to the nearest, with ties to even.
+void round_to(DType narrow, const float* x, int64_t count, uint16_t* y);
+void widen(DType narrow, const uint16_t* x, int64_t count, float* y);
+
 // reduce.cpp
 
 /// Reduces each of `rows` rows of x to one element of y.

@@ -1,4 +1,4 @@
-// Activations, the softmax family and dropout. At a kink, the gradient is PyTorch's.
+// Activations and the softmax family. At a kink, the gradient is PyTorch's.
 
 #include <numbers>
 
@@ -105,27 +105,8 @@ Values softmax_like(const OnnxNode& node) {
   return {reshape(formula(flatten(x, node.axis(x, 1)), 1), x.shape())};
 }
 
-/// Before opset 12 the ratio is an attribute, and a file cannot ask for training mode.
-bool drops_elements(const OnnxNode& node) {
-  if (node.opset() < 12) return node.attribute("ratio", 0.5f) != 0 && node.is_training(false);
-  const Value ratio = node.optional_scalar(1), flag = node.optional_scalar(2);
-  const bool is_asked = node.mode() == Mode::as_exported && flag && node.evaluate(flag).item() != 0;
-  return node.is_training(is_asked) && (!ratio || node.evaluate(ratio).item() != 0);
-}
-
-Values lower_dropout(const OnnxNode& node) {
-  const Value x = node.input(0);
-  node.ignore("seed");
-  require<UnsupportedError>(!drops_elements(node),
-                            "dropout in training mode is not supported\n"
-                            "hint: mode \"eval\" trains without it.");
-  const DType mask_type = node.opset() < 10 ? x.dtype() : DType::boolean;
-  return {x, full(node.graph(), {mask_type, x.shape()}, 1)};
-}
-
 constexpr Lowering rows[] = {
     {.op = "Celu", .since_opset = 12, .lower = lower_celu},
-    {.op = "Dropout", .since_opset = 7, .lower = lower_dropout, .learnable_inputs = 1},
     {.op = "Elu", .since_opset = 6, .lower = lower_elu},
     {.op = "GeGLU", .since_opset = 29, .lower = gated<lower_gelu>},
     {.op = "Gelu", .since_opset = 20, .lower = lower_gelu},

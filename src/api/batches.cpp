@@ -1,0 +1,65 @@
+#include "api/batches.hpp"
+
+#include <algorithm>
+
+#include "api/inputs.hpp"
+#include "ops/random.hpp"
+
+namespace taut {
+namespace {
+
+Dataset only_inputs(const std::vector<TensorInfo>& inputs, const Dataset& data) {
+  require_all_given(inputs, keys_of(data.shapes()));
+  std::vector<std::string> names;
+  names.reserve(inputs.size());
+  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  return data.selected(names);
+}
+
+}  // namespace
+
+Batches::Batches(const Session& session, const std::vector<TensorInfo>& inputs, const Dataset& data,
+                 int64_t size, int64_t micro_size, std::string_view role)
+    : data_(only_inputs(inputs, data)),
+      samples_(data_.size()),
+      size_(size),
+      micro_size_(micro_size),
+      is_fixed_(fixed_batch(inputs).has_value()) {
+  require<InputError>(samples_ > 0, "the {} data has no samples", role);
+  require<InputError>(usable_from(0) > 0,
+                      "the {} data has {} samples, but the model was exported for batches of {}",
+                      role, samples_, micro_size);
+  if (usable_from(0) == samples_) return;
+  session.warn(fmt::format(
+      "the model was exported for batches of exactly {}, so {} of the {} {} samples are left out "
+      "of each epoch",
+      micro_size, samples_ - usable_from(0), samples_, role));
+}
+
+int64_t Batches::usable_from(int64_t first) const {
+  const int64_t left = samples_ - first;
+  return is_fixed_ ? left - left % micro_size_ : left;
+}
+
+int64_t Batches::count_from(int64_t first) const {
+  return usable_from(first) == 0 ? 0 : (usable_from(first) - 1) / size_ + 1;
+}
+
+int64_t Batches::size_at(int64_t first) const { return std::min(size_, usable_from(first)); }
+
+int64_t Batches::micro_batches_at(int64_t first) const {
+  return count_micro_batches(size_at(first), micro_size_);
+}
+
+Tensors Batches::read(int64_t first, std::span<const int64_t> order) const {
+  return data_.rows(order.subspan(first, size_at(first)));
+}
+
+// Fisher-Yates. With 64 random bits, the bias of the remainder is far too small to matter.
+std::vector<int64_t> shuffled_order(int64_t count, uint64_t key) {
+  Ints order = indices_up_to(count);
+  for (uint64_t i = 1; i < order.size(); ++i) std::swap(order[i], order[mix_key(key, i) % (i + 1)]);
+  return order;
+}
+
+}  // namespace taut

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "api/session.hpp"
+#include "taut/data.hpp"
+
+namespace taut {
+
+/// A data set cut into batches, of which the last may be short. A batch is known by the number of
+/// samples before it.
+class Batches {
+ public:
+  /// `role` is "training" or "validation". It warns if the model's fixed size leaves samples out.
+  Batches(const Session& session, const std::vector<TensorInfo>& inputs, const Dataset& data,
+          int64_t size, int64_t micro_size, std::string_view role);
+
+  int64_t samples() const { return samples_; }
+  /// The batches from this one on.
+  int64_t count_from(int64_t first) const;
+  int64_t size_at(int64_t first) const;
+  int64_t micro_batches_at(int64_t first) const;
+  Tensors read(int64_t first, std::span<const int64_t> order) const;
+
+ private:
+  /// How many of the samples from `first` on can be used.
+  int64_t usable_from(int64_t first) const;
+
+  Dataset data_;
+  int64_t samples_, size_, micro_size_;
+  bool is_fixed_;
+};
+
+/// A permutation that depends on nothing but its arguments, on any platform.
+std::vector<int64_t> shuffled_order(int64_t count, uint64_t key);
+
+}  // namespace taut

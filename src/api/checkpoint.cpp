@@ -1,0 +1,119 @@
+#include "api/checkpoint.hpp"
+
+#include <algorithm>
+
+#include "api/inputs.hpp"
+#include "ir/names.hpp"
+
+namespace taut {
+namespace {
+
+using enum InitializerInfo::Role;
+
+/// Whether the state means the same to this optimizer. A file with no manifest is taken on trust.
+bool takes_state(const Checkpoint& checkpoint, const TrainerOptions& options) {
+  return options.resume && (!checkpoint.manifest ||
+                            checkpoint.manifest->optimizer == Settings(options.optimizer).name);
+}
+
+/// Calls visit(weight, name) for each tensor of state that the updates use.
+void for_each_state(const UpdatePlan& plan,
+                    const std::function<void(const std::string&, const std::string&)>& visit) {
+  std::vector<std::vector<std::string_view>> prefixes;
+  for (const Settings& settings : plan.cohorts) prefixes.push_back(state_prefixes(settings));
+  for (const auto& [weight, choice] : plan.weights) {
+    for (const std::string_view kind : prefixes[choice.cohort])
+      visit(weight, prefixed(kind, weight));
+  }
+}
+
+void require_all_stored(const Checkpoint& checkpoint) {
+  for (const auto& [name, role] : checkpoint.manifest->roles) {
+    require(role != optimizer_state || checkpoint.optimizer_state.contains(name),
+            "the checkpoint has lost its tensor \"{}\", perhaps to a tool that removes unused "
+            "initializers\n  hint: without resuming, its weights can still be trained.",
+            name);
+  }
+}
+
+}  // namespace
+
+std::map<std::string, int64_t> stored_updates(const Session& session, const TrainerOptions& options,
+                                              const std::vector<std::string>& parameters) {
+  const Tensors& state = session.checkpoint().optimizer_state;
+  const bool is_taken = takes_state(session.checkpoint(), options);
+  std::map<std::string, int64_t> updates;
+  for (const std::string& weight : parameters) {
+    const auto stored = state.find(prefixed(prefix::step, weight));
+    if (!is_taken || stored == state.end()) {
+      // PopART counts no steps for SGD. Its velocity has still seen a first one.
+      const auto has = [&](std::string_view kind) {
+        return state.contains(prefixed(kind, weight));
+      };
+      updates[weight] = is_taken && std::ranges::any_of(prefix::optimizer_state, has);
+      continue;
+    }
+    const double count = stored->second.size() == 1 ? stored->second.item() : -1;
+    require(0 <= count && count < 0x1p60, "the checkpoint's \"{}\" is not a count", stored->first);
+    updates[weight] = static_cast<int64_t>(count);
+  }
+  return updates;
+}
+
+void restore_state(Session& session, const TrainerOptions& options,
+                   const Optimization& optimization) {
+  const Checkpoint& checkpoint = session.checkpoint();
+  const bool is_taken = takes_state(checkpoint, options);
+  if (is_taken && checkpoint.manifest) require_all_stored(checkpoint);
+
+  Tensors left = options.resume ? checkpoint.optimizer_state : Tensors();
+  for (const auto& entry : optimization.plan().weights) {
+    const std::string name = prefixed(prefix::step, entry.first);
+    session.require_free(name, fmt::format("the step count of \"{}\"", entry.first));
+    if (is_taken) left.erase(name);
+  }
+  for_each_state(optimization.plan(), [&](const std::string& weight, const std::string& name) {
+    session.require_free(name, fmt::format("the optimizer state of \"{}\"", weight));
+    if (!is_taken || !left.contains(name)) return;
+    const Tensor value = left.extract(name).mapped();
+    const TensorType needed = type_of(*session.weights().view(weight));
+    require(type_of(value) == needed, "the checkpoint's \"{}\" is {}, but its weight is {}", name,
+            type_of(value), needed);
+    session.weights().restore(name, value);
+  });
+  if (left.empty()) return;
+
+  const std::string why =
+      is_taken ? "these settings do not use it"
+               : fmt::format("it is {}'s and the optimizer is now {}",
+                             checkpoint.manifest->optimizer, Settings(options.optimizer).name);
+  session.warn(fmt::format("optimizer state of the checkpoint is dropped, since {}: {}", why,
+                           quoted_list(keys_of(left))));
+}
+
+void write_checkpoint(const Session& session, const Optimization& optimization, Manifest manifest,
+                      const std::string& path) {
+  const UpdatePlan& plan = optimization.plan();
+  onnx::Model model = session.weights().updated_model();
+  for (const InitializerInfo& info : session.initializers()) {
+    manifest.roles[info.name] = plan.weights.contains(info.name) ? parameter
+                                : info.role == parameter         ? frozen
+                                                                 : info.role;
+  }
+  const auto add_state = [&](const std::string& name, const Tensor& value) {
+    onnx::add_initializer(model, name, value);
+    manifest.roles[name] = optimizer_state;
+  };
+  for (const auto& entry : plan.weights) {
+    add_state(prefixed(prefix::step, entry.first),
+              Tensor({}, Ints{optimization.updates_of(entry.first)}));
+  }
+  for_each_state(plan, [&](const std::string&, const std::string& name) {
+    if (const std::optional<Tensor> value = session.weights().view(name)) add_state(name, *value);
+  });
+  optimization.save(manifest);
+  add_manifest(model, manifest);
+  onnx::write_model(model, path);
+}
+
+}  // namespace taut

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "api/optimization.hpp"
+#include "api/session.hpp"
+
+namespace taut {
+
+/// For each trained weight: how many updates the checkpoint's state of it has seen. It is 0 if
+/// there is none to go on from.
+std::map<std::string, int64_t> stored_updates(const Session& session, const TrainerOptions& options,
+                                              const std::vector<std::string>& parameters);
+
+/// Hands the checkpoint's optimizer state to the session, and warns of any that is dropped. Throws
+/// if the model uses a name that the state needs.
+void restore_state(Session& session, const TrainerOptions& options,
+                   const Optimization& optimization);
+
+/// Streams the weights and the state from where they lie. `manifest` has the seed and the position.
+void write_checkpoint(const Session& session, const Optimization& optimization, Manifest manifest,
+                      const std::string& path);
+
+}  // namespace taut

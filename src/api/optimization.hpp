@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "taut/trainer.hpp"
+#include "train/loss_scaler.hpp"
+#include "train/optimizer.hpp"
+
+namespace taut {
+
+/// The host's side of the optimizer: each weight's settings, the counts and the loss scale, and
+/// from those the numbers that each step is fed.
+class Optimization {
+ public:
+  /// `updates` has each trained weight, with the number of updates that its state has seen.
+  Optimization(const TrainerOptions& options, const std::map<std::string, int64_t>& updates);
+
+  const UpdatePlan& plan() const { return plan_; }
+  int64_t steps() const { return steps_; }
+  int64_t updates_of(const std::string& weight) const;
+  /// Throws InputError unless the weight is trained.
+  const Settings& settings_of(const std::string& weight) const;
+
+  /// See Trainer::set_hyperparameters. Returns whether a formula has changed.
+  bool change(Hyperparameters values, const std::optional<std::string>& group);
+
+  /// `last_step` stands in for a schedule's total_steps.
+  Tensors feeds(std::optional<int64_t> last_step) const;
+  /// Takes note of a step, and turns its program's outputs into its results.
+  void conclude(Tensors& outputs);
+
+  void save(Manifest& manifest) const;
+  void restore(const Manifest& manifest);
+
+ private:
+  struct Cohort {
+    /// Indices into groups_, ascending.
+    std::vector<size_t> groups;
+    int64_t updates = 0;
+    auto operator<=>(const Cohort&) const = default;
+  };
+
+  void form_cohorts(const std::map<std::string, int64_t>& updates);
+  void form_clip_groups(const TrainerOptions& options);
+  std::vector<Settings> settle(const Settings& defaults,
+                               const std::vector<ParameterGroup>& groups) const;
+
+  Settings defaults_;
+  std::vector<ParameterGroup> groups_;
+  LRSchedule schedule_;
+  std::optional<LossScale> scale_rule_;
+  std::vector<Cohort> cohorts_;
+  UpdatePlan plan_;
+  int64_t steps_ = 0;
+  LossScaleState scale_;
+  double previous_scale_ = 1;
+};
+
+}  // namespace taut

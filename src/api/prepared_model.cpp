@@ -1,0 +1,34 @@
+#include "api/prepared_model.hpp"
+
+#include "import/import.hpp"
+#include "import/parameters.hpp"
+
+namespace taut {
+
+PreparedModel::PreparedModel(const Model& source) : model(ModelAccess::proto(source)) {
+  checkpoint.manifest = read_manifest(model);
+  require_supported(model);
+  hoist_initializers(model);
+  split_merged_initializers(model);
+  initializers = classify_initializers(model);
+  remove_manifest(model);
+
+  onnx::Graph& graph = model.graph;
+  for (size_t i = 0; i < initializers.size(); ++i) {
+    if (initializers[i].role != InitializerInfo::Role::optimizer_state) continue;
+    checkpoint.optimizer_state[initializers[i].name] = graph.initializers[i].tensor();
+  }
+  const auto is_state = [&](const auto& x) { return checkpoint.optimizer_state.contains(x.name); };
+  std::erase_if(initializers, is_state);
+  std::erase_if(graph.initializers, is_state);
+  std::erase_if(graph.inputs, is_state);
+
+  for (const onnx::ValueInfo& input : graph.inputs) tensor_names.insert(input.name);
+  for (const onnx::Initializer& initializer : graph.initializers)
+    tensor_names.insert(initializer.name);
+  for (const onnx::Node& node : graph.nodes)
+    tensor_names.insert(node.outputs.begin(), node.outputs.end());
+  tensor_names.erase("");
+}
+
+}  // namespace taut

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "formats/manifest.hpp"
+
+namespace taut {
+
+/// What a file holds beside the model. Both are empty unless it is a checkpoint.
+struct Checkpoint {
+  std::optional<Manifest> manifest;
+  /// Views of the file.
+  Tensors optimizer_state;
+};
+
+/// A model that Taut can import, with its repairs made and any training state taken out.
+struct PreparedModel {
+  explicit PreparedModel(const Model& source);
+
+  onnx::Model model;
+  std::vector<InitializerInfo> initializers;
+  /// Those of the main graph.
+  std::unordered_set<std::string> tensor_names;
+  Checkpoint checkpoint;
+};
+
+}  // namespace taut

@@ -1,0 +1,45 @@
+#include "api/trainer_state.hpp"
+
+#include "api/checkpoint.hpp"
+#include "api/training_routines.hpp"
+
+namespace taut {
+
+TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
+    : session(model, SessionOptions(options)),
+      parameters(choose_parameters(session.initializers(), options)),
+      optimization(options, stored_updates(session, options, parameters)),
+      recipe(make_recipe(session, options, optimization.plan())),
+      step(training_step(model, session, recipe, options.mode)),
+      evaluation(taut::evaluation(model, session, recipe)),
+      accumulate(options.accumulate) {
+  for (const std::string& name : parameters) session.weights().add(name, Role::weight);
+  restore_state(session, options, optimization);
+  if (const std::optional<Manifest>& manifest = session.checkpoint().manifest;
+      manifest && options.resume) {
+    optimization.restore(*manifest);
+    seed = manifest->seed;
+    position = manifest->position;
+  }
+  seed = options.seed.value_or(seed);
+}
+
+Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
+                               std::optional<int64_t> last_step) {
+  Tensors results = session.run(step, batch,
+                                {random_key(seed, Stream::step, optimization.steps()),
+                                 micro_batches, optimization.feeds(last_step)});
+  optimization.conclude(results);
+  return results;
+}
+
+Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches) {
+  return session.run(evaluation, batch,
+                     {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches});
+}
+
+void TrainerState::save(const std::string& path) const {
+  write_checkpoint(session, optimization, {.seed = seed, .position = position}, path);
+}
+
+}  // namespace taut

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "api/session.hpp"
+
+namespace taut {
+
+// See Trainer::save_weights and load_weights.
+
+void write_weight_file(const Session& session, const std::string& path);
+/// Changes no weight unless all the names and shapes fit.
+void read_weight_file(Session& session, const std::string& path, bool strict);
+
+}  // namespace taut

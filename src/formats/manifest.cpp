@@ -1,0 +1,95 @@
+#include "formats/manifest.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/errors.hpp"
+
+namespace taut {
+
+// NOLINTBEGIN: the names are the library's.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, steps, tracked, large)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitPosition, epochs, epochs_of_call, samples, samples_done,
+                                   loss_sum, skipped_steps)
+// NOLINTEND
+
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view key = "taut.checkpoint";
+/// In the order of InitializerInfo::Role.
+constexpr std::array<std::string_view, 5> role_names = {"parameter", "statistic", "constant",
+                                                        "frozen", "optimizer_state"};
+
+bool is_manifest(const onnx::Property& property) { return property.key == key; }
+
+void require_sense(const Manifest& manifest) {
+  const FitPosition& at = manifest.position;
+  const auto is_count = [](int64_t number) { return 0 <= number && number < int64_t{1} << 60; };
+  const LossScaleState scale = manifest.loss_scale.value_or(LossScaleState());
+  require(std::ranges::all_of(
+              std::array{manifest.steps, scale.steps, at.epochs, at.samples, at.skipped_steps},
+              is_count) &&
+              0 <= at.epochs_of_call && at.epochs_of_call <= at.epochs && 0 <= at.samples_done &&
+              at.samples_done <= at.samples && scale.scale > 0 && manifest.previous_loss_scale > 0,
+          "the checkpoint's manifest is damaged: a count or a scale is out of range");
+}
+
+Manifest decode(const Json& json) {
+  const int64_t format = json.at("format");
+  require<UnsupportedError>(format <= Manifest::format,
+                            "the checkpoint has format {}, but this version of Taut reads only up "
+                            "to format {}\n  hint: upgrade Taut.",
+                            format, Manifest::format);
+  Manifest manifest = {.optimizer = json.at("optimizer"),
+                       .seed = json.at("seed"),
+                       .steps = json.at("steps"),
+                       .previous_loss_scale = json.at("previous_loss_scale"),
+                       .position = json.at("position")};
+  if (!json.at("loss_scale").is_null())
+    manifest.loss_scale = json.at("loss_scale").get<LossScaleState>();
+  for (const auto& [name, role] : json.at("roles").items()) {
+    const auto* known = std::ranges::find(role_names, role.get<std::string>());
+    require(known != role_names.end(), "the checkpoint gives \"{}\" the unknown role {}", name,
+            role.dump());
+    manifest.roles[name] = static_cast<InitializerInfo::Role>(known - role_names.begin());
+  }
+  require_sense(manifest);
+  return manifest;
+}
+
+}  // namespace
+
+std::string_view name_of(InitializerInfo::Role role) {
+  return role_names[static_cast<size_t>(role)];
+}
+
+std::optional<Manifest> read_manifest(const onnx::Model& model) try {
+  const auto found = std::ranges::find_if(model.metadata, is_manifest);
+  if (found == model.metadata.end()) return std::nullopt;
+  return decode(Json::parse(found->value));
+} catch (const Json::exception& error) {
+  fail("the checkpoint's manifest is damaged: {}", error.what());
+}
+
+void add_manifest(onnx::Model& model, const Manifest& manifest) try {
+  Json roles = Json::object();
+  for (const auto& [name, role] : manifest.roles) roles[name] = name_of(role);
+  const Json json = {{"format", Manifest::format},
+                     {"roles", roles},
+                     {"optimizer", manifest.optimizer},
+                     {"seed", manifest.seed},
+                     {"steps", manifest.steps},
+                     {"loss_scale", manifest.loss_scale ? Json(*manifest.loss_scale) : Json()},
+                     {"previous_loss_scale", manifest.previous_loss_scale},
+                     {"position", manifest.position}};
+  model.metadata.push_back({std::string(key), json.dump()});
+} catch (const Json::type_error& error) {
+  fail("cannot write a checkpoint, since a tensor's name is not UTF-8: {}", error.what());
+}
+
+void remove_manifest(onnx::Model& model) { std::erase_if(model.metadata, is_manifest); }
+
+}  // namespace taut

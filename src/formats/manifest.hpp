@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "formats/onnx.hpp"
+
+namespace taut {
+
+/// What a loss scale's rule remembers.
+struct LossScaleState {
+  double scale = 1;
+  /// Since the scale last changed: the steps, and the tracked elements, in all and above the edge.
+  int64_t steps = 0;
+  double tracked = 0;
+  double large = 0;
+};
+
+/// Where `fit` has got to in the data.
+struct FitPosition {
+  /// The epochs that have ended, over all calls.
+  int64_t epochs = 0;
+  /// How many of those belong to a call that has not ended.
+  int64_t epochs_of_call = 0;
+  /// Of the epoch under way: the samples that it has in all, and those that it has trained on.
+  int64_t samples = 0;
+  int64_t samples_done = 0;
+  /// The sum of its steps' losses, each times the size of its batch.
+  double loss_sum = 0;
+  int64_t skipped_steps = 0;
+};
+
+/// What makes an ONNX model a checkpoint. docs/checkpoints.md describes how it is stored.
+struct Manifest {
+  static constexpr int64_t format = 1;
+
+  /// By the name of the initializer.
+  std::map<std::string, InitializerInfo::Role> roles;
+  std::string optimizer;
+  uint64_t seed = 0;
+  int64_t steps = 0;
+  std::optional<LossScaleState> loss_scale;
+  /// That of the last update.
+  double previous_loss_scale = 1;
+  FitPosition position;
+};
+
+/// Nothing if the model is no checkpoint. Throws UnsupportedError for a newer format.
+std::optional<Manifest> read_manifest(const onnx::Model& model);
+void add_manifest(onnx::Model& model, const Manifest& manifest);
+void remove_manifest(onnx::Model& model);
+
+}  // namespace taut

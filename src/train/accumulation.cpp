@@ -1,0 +1,174 @@
+#include "train/accumulation.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/names.hpp"
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
+#include "ops/losses.hpp"
+#include "ops/random.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+namespace {
+
+TensorType stacked(TensorType type, int64_t count) {
+  type.shape.insert(type.shape.begin(), count);
+  return type;
+}
+
+/// The same elements with the stack's axis and the next one joined.
+Shape joined(Shape shape, int64_t count) {
+  if (shape.empty()) return {count};
+  shape[0] *= count;
+  return shape;
+}
+
+/// Builds the loop. Its carried values are the sum of the weights, then one for each output, then
+/// the running statistics.
+class Repetition {
+ public:
+  Repetition(const Graph& micro, const MicroBatches& batches, Accumulation how,
+             const std::vector<Merge>& merges)
+      : micro_(micro),
+        batches_(batches),
+        how_(how),
+        merges_(merges),
+        is_affected_(affected_by(micro, batches.inputs)) {
+    body_.name = "micro_batch";
+    body_.origin = whole_.origin = std::make_shared<const std::string>("the micro-batches");
+  }
+
+  Graph build(Value weight) && {
+    for (const Value input : micro_.inputs()) {
+      TensorType type = input.type();
+      if (is_cut(input)) type.shape = joined(type.shape, batches_.count);
+      outer_[input] = whole_.add_input(input.name(), type, input.defined_by<Input>()->role);
+    }
+    trip_ = pass_in(index_constant(whole_, batches_.count));
+    Values next = {pass_in(true_constant(whole_))};
+    const Value weight_so_far = pass_in(full(whole_, weight.type(), 0));
+    Values so_far;
+    for (size_t i = 0; i < merges_.size(); ++i) {
+      const TensorType& type = micro_.outputs[i].value.type();
+      so_far.push_back(
+          pass_in(full(whole_, is_stacked(i) ? stacked(type, batches_.count) : type, 0)));
+    }
+
+    const Values results = run_micro_batch(weight);
+    next.push_back(weight_so_far + results[0]);
+    for (size_t i = 0; i < merges_.size(); ++i) {
+      next.push_back(merge(i, so_far[i], results[1 + i], results[0], next[1]));
+    }
+    next.insert(next.end(), results.begin() + 1 + std::ssize(merges_), results.end());
+    finish(emit_all(Loop{finish_region(std::move(body_), next)}, operands_));
+    return std::move(whole_);
+  }
+
+ private:
+  bool is_cut(Value input) const { return batches_.inputs.contains(input.name()); }
+
+  bool is_stacked(size_t i) const {
+    const bool is_affected = is_affected_[micro_.outputs[i].value.node().position];
+    return merges_[i] == Merge::activation_gradient || (merges_[i] == Merge::value && is_affected);
+  }
+
+  Value pass_in(Value operand, const std::string& name = "") {
+    operands_.push_back(operand);
+    return body_.add_input(name, operand.type());
+  }
+
+  /// Returns its weight, its outputs and its new statistics.
+  Values run_micro_batch(Value weight) {
+    Values wanted = micro_.output_values();
+    wanted.insert(wanted.begin(), weight);
+    std::unordered_map<Value, Value> statistics;
+    for (const auto& [state, value] : micro_.updates) {
+      statistics[state] = pass_in(outer_.at(state), state.name());
+      wanted.push_back(value);
+    }
+
+    Values arguments;
+    for (const Value input : micro_.inputs()) {
+      Value x = statistics.contains(input) ? statistics.at(input)
+                                           : pass_in(outer_.at(input), input.name());
+      if (is_cut(input))
+        x = gather(reshape(x, stacked(input.type(), batches_.count).shape), trip_, 0);
+      if (input.name() == prefix::random_seed) x = mix_key(x, trip_);
+      arguments.push_back(x);
+    }
+    return inline_region(body_, extract(micro_, micro_.inputs(), wanted), arguments);
+  }
+
+  Value merge(size_t i, Value so_far, Value x, Value weight, Value weight_so_far) {
+    if (merges_[i] == Merge::value) return is_stacked(i) ? emit(SetRow{}, so_far, trip_, x) : x;
+    const bool is_plain_sum = merges_[i] == Merge::total || how_ == Accumulation::sum;
+    if (is_stacked(i)) {
+      return emit(SetRow{}, so_far, trip_, is_plain_sum ? x : x * cast(weight, x.dtype()));
+    }
+    const Value next =
+        is_plain_sum ? so_far + x
+        : how_ == Accumulation::mean
+            ? so_far + x * cast(weight, x.dtype())
+            : so_far + (x - so_far) * cast(mean_or_zero(weight, weight_so_far), x.dtype());
+    const std::string& name = micro_.outputs[i].name;
+    if (merges_[i] == Merge::weight_gradient)
+      next.suggest_name(prefixed(prefix::accumulator, name));
+    return next;
+  }
+
+  void finish(const Values& results) {
+    const Value share = mean_or_zero(full_like(results[0], 1), results[0]);
+    for (size_t i = 0; i < merges_.size(); ++i) {
+      const auto& [name, micro] = micro_.outputs[i];
+      Value x = results[1 + i];
+      const bool is_weighted = merges_[i] != Merge::value && merges_[i] != Merge::total;
+      if (is_weighted && how_ != Accumulation::sum &&
+          (how_ == Accumulation::mean || is_stacked(i))) {
+        x = x * cast(share, x.dtype());
+      }
+      if (is_stacked(i)) x = reshape(x, joined(micro.shape(), batches_.count));
+      whole_.outputs.push_back({name, x});
+    }
+    for (size_t i = 0; i < micro_.updates.size(); ++i) {
+      whole_.updates.push_back(
+          {outer_.at(micro_.updates[i].state), results[1 + merges_.size() + i]});
+    }
+    whole_.origin = nullptr;
+    whole_.accumulates = true;
+  }
+
+  const Graph& micro_;
+  const MicroBatches& batches_;
+  Accumulation how_;
+  const std::vector<Merge>& merges_;
+  std::vector<bool> is_affected_;
+  Graph whole_, body_;
+  /// From an input of the micro-batch's graph to that of the whole one.
+  std::unordered_map<Value, Value> outer_;
+  Values operands_;
+  Value trip_;
+};
+
+}  // namespace
+
+std::vector<bool> affected_by(const Graph& graph, const std::set<std::string>& inputs) {
+  std::vector<bool> affected;
+  const auto is_affected = [&](Value x) -> bool { return affected[x.node().position]; };
+  for (const auto& node : graph.nodes()) {
+    affected.push_back(node->op.as<Input>() ? inputs.contains(node->names[0])
+                                            : std::ranges::any_of(node->operands, is_affected));
+  }
+  return affected;
+}
+
+void repeat_over(Graph& graph, const MicroBatches& batches, Accumulation how, Value weight,
+                 const std::vector<Merge>& merges) {
+  graph = Repetition(graph, batches, how, merges).build(weight);
+}
+
+}  // namespace taut

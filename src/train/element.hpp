@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// The numbers in an update that may change from step to step. The host works them out in f64.
+enum class Factor : uint8_t {
+  /// What the raw gradient is multiplied by.
+  gradient,
+  loss_scale,
+  /// Weight decay: into the gradient, as a factor on the weight, or into Lamb's direction.
+  penalty,
+  shrink,
+  decay,
+  /// A running average is keep * old + take * new.
+  keep1,
+  take1,
+  keep2,
+  take2,
+  /// State starts as zeros, so the first step adds what it should have held.
+  start,
+  momentum,
+  velocity_scale,
+  correction,
+  eps,
+  max_weight_norm,
+  rate,
+};
+inline constexpr int factor_count = static_cast<int>(Factor::rate) + 1;
+
+/// The scalars in an update that are computed from whole tensors.
+enum class Measure : uint8_t { clip_factor, trust_ratio, is_finite };
+
+/// Where a formula lets clipping act.
+enum class ClipPoint : uint8_t { nowhere, gradient, as_popart };
+
+/// One element's view of an update. A formula reads and sets its parts, and so traces a graph of
+/// scalars, from which the passes over memory are cut.
+class Element {
+ public:
+  enum class Tensor : uint8_t { weight, gradient };
+  /// What an input stands for. A piece of state goes by the prefix of its name.
+  using Source = std::variant<Tensor, std::string_view, Factor, Measure>;
+
+  /// One pass over memory.
+  struct Pass {
+    Region body;
+    std::vector<Source> operands;
+  };
+
+  Element(DType dtype, ClipPoint clip_point) : dtype_(dtype), clip_point_(clip_point) {}
+
+  /// The value before the update.
+  Value operator[](const Source& source);
+  Value weight() { return (*this)[Tensor::weight]; }
+  /// Returns `value`.
+  Value set(const Source& target, Value value);
+
+  bool clips_at(ClipPoint point) const { return point == clip_point_; }
+  /// x, clipped if this is where that happens.
+  Value clip(ClipPoint point, Value x);
+  /// What Lamb multiplies this direction by.
+  Value trust_ratio(Value direction);
+
+  /// What was set, in the order of the update's results.
+  const std::vector<Source>& targets() const { return targets_; }
+  /// If `may_skip`, it changes nothing unless Measure::is_finite.
+  Pass update(bool may_skip);
+  /// The square of what is clipped, or else of the gradient.
+  Pass square_for_norm();
+  /// The squares of the weight and of its direction; no body unless a trust ratio was asked for.
+  Pass squares_for_trust();
+
+ private:
+  Pass cut(const Values& results);
+
+  DType dtype_;
+  ClipPoint clip_point_;
+  Graph graph_;
+  std::map<Source, Value> inputs_;
+  std::vector<Source> targets_;
+  Values results_;
+  Value measured_, direction_;
+};
+
+}  // namespace taut

@@ -1,0 +1,185 @@
+#include "train/step.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/names.hpp"
+#include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/products.hpp"
+#include "ops/regions.hpp"
+#include "ops/shape.hpp"
+#include "train/autodiff.hpp"
+#include "train/gate.hpp"
+
+// Between the two halves, the outputs are the loss, its weight and the fetched values. A step has
+// after those the tensors whose gradients it returns, and then those whose gradients it tracks.
+
+namespace taut {
+namespace {
+
+constexpr size_t weight_output = 1;
+
+Objective add_loss_and_values(Graph& graph, const TensorSource& tensors, const Recipe& recipe) {
+  const Objective objective = add_objective(recipe.loss, tensors);
+  const Value weight = objective.weight ? cast(objective.weight, objective.loss.dtype())
+                                        : full_like(objective.loss, 1);
+  graph.outputs = {{"loss", objective.loss},
+                   {objective.weight ? port::loss_weight : port::batch_count, weight}};
+  for (const std::string& name : recipe.values) tensors.add_output(name);
+  return objective;
+}
+
+std::vector<Merge> merges_of_loss_and_values(size_t outputs) {
+  std::vector<Merge> merges(outputs, Merge::value);
+  merges[0] = Merge::loss;
+  merges[weight_output] = Merge::total;
+  return merges;
+}
+
+void add_gradient_output(Graph& graph, const TensorSource& tensors, const std::string& name) {
+  const Value x = tensors.existing(name);
+  require<InputError>(is_float(x.dtype()), "\"{}\" is {}, and so has no gradient", name, x.type());
+  graph.outputs.push_back({name, x});
+}
+
+Values take_last_outputs(Graph& graph, size_t count) {
+  const Values all = graph.output_values();
+  graph.outputs.resize(all.size() - count);
+  return {all.end() - static_cast<int64_t>(count), all.end()};
+}
+
+Values tracked_tensors(Graph& graph, const Recipe& recipe) {
+  if (!recipe.histogram) return {};
+  if (!recipe.histogram->track.empty())
+    return take_last_outputs(graph, recipe.histogram->track.size());
+  Values products;
+  for (const auto& node : graph.nodes()) {
+    if (is_product(node->op)) products.push_back(node->result());
+  }
+  return products;
+}
+
+void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
+  constexpr double largest_f16 = 65504;
+  const auto is_large = [&](const Values& x) {
+    return Values{cast(less(bin_edge * largest_f16, abs(x[0])), DType::f32)};
+  };
+  Value large = full(graph, {DType::f32, {}}, 0);
+  double count = 0;
+  for (const Value gradient : gradients) {
+    if (!gradient) continue;
+    large = large + sum_elements({gradient}, is_large)[0];
+    count += static_cast<double>(gradient.size());
+  }
+  require<InputError>(count > 0, "the loss scale has no gradient to track; name some in its track");
+  graph.outputs.push_back({port::large_count, large});
+  graph.outputs.push_back({port::tracked_count, full_like(large, count)});
+}
+
+/// Adds the backward pass of one micro-batch, and returns how to merge the outputs. These end with
+/// the gradients, under the weights' names, of which there are `weight_count`.
+std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
+                                size_t& weight_count) {
+  const Values tracked = tracked_tensors(graph, recipe);
+  const Values fetched = take_last_outputs(graph, recipe.gradients.size());
+  Values variables = fetched;
+  for (const Value input : graph.inputs()) {
+    if (recipe.update.weights.contains(input.name())) variables.push_back(input);
+  }
+  const auto first_tracked = std::ssize(variables);
+  variables.insert(variables.end(), tracked.begin(), tracked.end());
+
+  const Value loss = graph.outputs[0].value;
+  const Value scale =
+      recipe.update.may_overflow ? graph.add_input(port::loss_scale, {DType::f64, {}}) : Value();
+  const Gradients gradients =
+      differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables);
+
+  std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size());
+  const std::vector<bool> is_activation = affected_by(graph, batches.inputs);
+  for (size_t i = 0; i < fetched.size(); ++i) {
+    const Value gradient = gradients[i] ? gradients[i] : full_like(fetched[i], 0);
+    graph.outputs.push_back({gradient_name(recipe.gradients[i]),
+                             scale ? gradient / cast(scale, gradient.dtype()) : gradient});
+    merges.push_back(is_activation[fetched[i].node().position] ? Merge::activation_gradient
+                                                               : Merge::weight_gradient);
+  }
+  if (recipe.histogram) {
+    add_histogram(graph, {gradients.begin() + first_tracked, gradients.end()},
+                  recipe.histogram->bin_edge);
+    merges.resize(graph.outputs.size(), Merge::total);
+  }
+  // As in PyTorch, a weight with no gradient does not even decay.
+  for (auto i = std::ssize(fetched); i < first_tracked; ++i) {
+    if (gradients[i]) graph.outputs.push_back({variables[i].name(), gradients[i]});
+  }
+  weight_count = graph.outputs.size() - merges.size();
+  merges.resize(graph.outputs.size(), Merge::weight_gradient);
+  return merges;
+}
+
+std::vector<TrainedWeight> take_gradients(Graph& graph, size_t count) {
+  std::unordered_map<std::string_view, Value> inputs;
+  for (const Value input : graph.inputs()) inputs.emplace(input.name(), input);
+  std::vector<TrainedWeight> weights;
+  for (const auto& [name, gradient] : std::span(graph.outputs).last(count)) {
+    weights.push_back({inputs.at(name), gradient});
+  }
+  graph.outputs.resize(graph.outputs.size() - count);
+  return weights;
+}
+
+}  // namespace
+
+void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe) {
+  add_loss_and_values(graph, tensors, recipe);
+  for (const std::string& name : recipe.gradients) add_gradient_output(graph, tensors, name);
+  if (!recipe.histogram) return;
+  for (const std::string& name : recipe.histogram->track) add_gradient_output(graph, tensors, name);
+}
+
+void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches) {
+  size_t weight_count = 0;
+  const std::vector<Merge> merges = add_backward(graph, recipe, batches, weight_count);
+  require<InputError>(
+      weight_count > 0 || !recipe.gradients.empty(),
+      "the loss depends on none of the trained weights, so there is nothing to train");
+  if (batches.count > 1) {
+    repeat_over(graph, batches, recipe.accumulation, graph.outputs[weight_output].value, merges);
+  }
+  graph.outputs.erase(graph.outputs.begin() + weight_output);
+
+  const size_t statistics = graph.updates.size();
+  const UpdateReport report =
+      add_optimizer(graph, recipe.update, take_gradients(graph, weight_count));
+  if (report.is_finite) {
+    for (auto& [state, value] : std::span(graph.updates).first(statistics)) {
+      value = select(report.is_finite, value, state);
+    }
+    graph.outputs.push_back({port::skipped, logical_not(report.is_finite)});
+  }
+  Values norms = report.norms;
+  if (norms.size() > 1) {
+    for (Value& norm : norms) norm = reshape(norm, {1});
+  }
+  if (!norms.empty())
+    graph.outputs.push_back({port::gradient_norm, norms.size() > 1 ? concat(norms, 0) : norms[0]});
+  add_gate(graph, graph.outputs[0].value);
+}
+
+void choose_evaluation_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe) {
+  const Objective objective = add_loss_and_values(graph, tensors, recipe);
+  if (!objective.label_count) return;
+  graph.outputs.push_back({port::label_count, objective.label_count});
+  graph.outputs.push_back({port::right_count, objective.right_count});
+}
+
+void finish_evaluation(Graph& graph, const Recipe& recipe, const MicroBatches& batches) {
+  const size_t counts = std::holds_alternative<CrossEntropy>(recipe.loss) ? 2 : 0;
+  std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size() - counts);
+  merges.resize(graph.outputs.size(), Merge::total);
+  repeat_over(graph, batches, recipe.accumulation, graph.outputs[weight_output].value, merges);
+}
+
+}  // namespace taut
