@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <stdexcept>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "taut/experimental.hpp"
+#include "taut/optimizer.hpp"
 
 namespace taut::cli {
 
@@ -17,10 +18,16 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// "weight_decay" for "weight-decay".
+inline std::string setting_name(std::string flag) {
+  std::ranges::replace(flag, '-', '_');
+  return flag;
+}
+
 // What the user typed. A flag that was not given is empty, and takes the library's default.
 
 struct LossFlags {
-  /// "cross-entropy", "mse" or the name of a tensor.
+  /// One of Taut's, such as "cross-entropy", or the name of a tensor.
   std::optional<std::string> name;
   std::optional<std::string> logits;
   std::optional<std::string> labels;
@@ -28,26 +35,55 @@ struct LossFlags {
   std::optional<int> class_axis;
   std::optional<std::string> prediction;
   std::optional<std::string> target;
+  std::vector<double> class_weights;
+  std::optional<double> label_smoothing;
+  bool shift = false;
+  bool probabilities = false;
 };
 
 struct OptimizerFlags {
   std::string name = "adamw";
-  std::optional<double> lr;
-  std::optional<double> weight_decay;
-  std::optional<double> momentum;
-  std::optional<double> dampening;
-  std::optional<bool> nesterov;
-  std::optional<std::array<double, 2>> betas;
-  std::optional<double> eps;
+  Hyperparameters values;
+  /// Each is GLOB:NAME=VALUE,...
+  std::vector<std::string> groups;
+};
+
+struct ScheduleFlags {
+  std::string decay = "constant";
+  int64_t warmup_steps = 0;
+  std::optional<int64_t> total_steps;
+  std::optional<double> final_factor;
+  std::optional<int64_t> step_size;
+  std::optional<double> gamma;
+};
+
+struct LossScaleFlags {
+  /// A number, "auto" or "histogram".
+  std::optional<std::string> rule;
+  std::optional<double> initial;
+  std::optional<int64_t> growth_interval;
+  std::optional<int64_t> update_period;
+  std::optional<double> bin_edge;
+  std::optional<double> threshold;
+  std::vector<std::string> track;
 };
 
 struct TrainingFlags {
   LossFlags loss;
   OptimizerFlags optimizer;
+  ScheduleFlags schedule;
+  LossScaleFlags loss_scale;
   std::vector<std::string> train;
   std::vector<std::string> freeze;
+  int64_t accumulate = 1;
+  std::string accumulation = "mean";
+  std::optional<double> clip_norm;
+  /// Each is GLOB,...=NORM.
+  std::vector<std::string> clip_groups;
+  bool clip_as_popart = false;
   /// "train" or "eval".
   std::optional<std::string> mode;
+  bool weights_only = false;
 };
 
 /// What every command that compiles a model takes.
@@ -59,6 +95,8 @@ struct JobFlags {
   std::vector<std::string> fetch;
   std::optional<std::string> memory;
   int threads = 0;
+  std::string precision = "f32";
+  std::optional<uint64_t> seed;
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
 };
@@ -79,8 +117,16 @@ struct TrainFlags {
   std::vector<std::string> validation;
   int64_t epochs = 1;
   bool no_shuffle = false;
-  uint64_t seed = 0;
   std::optional<std::string> output;
+  std::optional<std::string> checkpoint;
+  int64_t checkpoint_every = 0;
+  bool resume = false;
+  std::optional<std::string> load_weights;
+  bool partial_weights = false;
+  std::optional<std::string> save_weights;
+  std::optional<std::string> results;
+  /// Each is NAME=all, final, sum or a period.
+  std::vector<std::string> keep;
 };
 
 struct RunFlags {

@@ -35,22 +35,13 @@ Json declarations(const std::vector<TensorInfo>& tensors) {
   return list;
 }
 
-std::string_view role_name(InitializerInfo::Role role) {
-  switch (role) {
-    case InitializerInfo::Role::parameter: return "parameter";
-    case InitializerInfo::Role::statistic: return "statistic";
-    case InitializerInfo::Role::constant: break;
-  }
-  return "constant";
-}
-
 void print_inspection(const Inspection& inspection) {
   Json initializers = Json::array();
   for (const InitializerInfo& tensor : inspection.initializers) {
     initializers.push_back({{"name", tensor.name},
                             {"dtype", name_of(tensor.dtype)},
                             {"shape", tensor.shape},
-                            {"role", role_name(tensor.role)},
+                            {"role", name_of(tensor.role)},
                             {"reason", tensor.reason}});
   }
   print_document({{"opset", inspection.opset},
@@ -154,7 +145,8 @@ void print_history(const std::vector<EpochReport>& history) {
                       {"loss", epoch.loss},
                       {"validation_loss", value_or_null(epoch.validation_loss)},
                       {"validation_accuracy", value_or_null(epoch.validation_accuracy)},
-                      {"seconds", epoch.seconds}});
+                      {"seconds", epoch.seconds},
+                      {"skipped_steps", epoch.skipped_steps}});
   }
   print_document({{"epochs", epochs}});
 }

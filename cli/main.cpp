@@ -1,38 +1,17 @@
-// The flags of the `taut` command, and its exit status. CLI11 is slow to compile, so no other
-// file includes it.
+// The commands of `taut`, and its exit status.
 
-#include <CLI/CLI.hpp>
-#include <charconv>
 #include <cstdio>
 #include <iostream>
 
 #include "commands.hpp"
+#include "config.hpp"
+#include "declare.hpp"
 #include "taut/taut.hpp"
 
 namespace taut::cli {
 namespace {
 
 enum ExitStatus : uint8_t { done = 0, failed = 1, wrong_usage = 2, over_budget = 3 };
-
-constexpr const char* training_group = "Training";
-
-CLI::Validator at_least(uint64_t minimum) {
-  const auto check = [minimum](const std::string& text) -> std::string {
-    uint64_t value = 0;
-    const char* const end = text.data() + text.size();
-    const auto [rest, error] = std::from_chars(text.data(), end, value);
-    if (error == std::errc() && rest == end && value >= minimum) return "";
-    return "needs a whole number of at least " + std::to_string(minimum) + ", not " + text;
-  };
-  return {check, ""};
-}
-
-/// One value each time it is given, so that it never swallows the model's path.
-CLI::Option* add_repeated(CLI::App& command, const std::string& flag,
-                          std::vector<std::string>& values, const std::string& type,
-                          const std::string& help) {
-  return command.add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
-}
 
 void add_model(CLI::App& command, std::string& path) {
   command.add_option("model", path, "An ONNX file")->required()->type_name("FILE");
@@ -66,61 +45,41 @@ void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_hel
   command.add_option("--memory", job.memory, "Refuse a plan that needs more, such as 512MiB")
       ->type_name("SIZE");
   command.add_option("--threads", job.threads, "Default: all cores")->check(at_least(0));
+  command.add_option("--precision", job.precision, "Of products and convolutions (default: f32)")
+      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+  command.add_option("--seed", job.seed, "Keys random ops and the order of samples (default: 0)")
+      ->check(at_least(0));
+  add_repeated(command, "--fetch", job.fetch, "TENSOR", "Also return this tensor");
+  // Only for the help, since with_config has taken it out.
+  command.add_option("--config")
+      ->description("Flags as a JSON object; typed ones override it")
+      ->type_name("FILE");
   command.add_option("--max-trips", job.max_trips, "A bound for loops whose trips are not fixed")
       ->check(at_least(0));
   add_compiler_options(command, job.experimental);
 }
 
-void add_fetch(CLI::App& command, JobFlags& job) {
-  add_repeated(command, "--fetch", job.fetch, "TENSOR", "Also return this tensor");
-}
-
-void add_loss(CLI::App& command, LossFlags& loss) {
-  command.add_option("--loss", loss.name, "cross-entropy, mse or a scalar tensor (default: loss)");
-  command.add_option("--logits", loss.logits, "cross-entropy: the scores (default: the output)");
-  command.add_option("--labels", loss.labels, "cross-entropy: the classes (default: labels)");
-  command.add_option("--ignore-index", loss.ignore_index,
-                     "cross-entropy: a label that does not count (default: -100)");
-  command.add_option("--class-axis", loss.class_axis,
-                     "cross-entropy: the axis of the classes (default: -1)");
-  command.add_option("--prediction", loss.prediction, "mse: the estimate (default: the output)");
-  command.add_option("--target", loss.target, "mse: the truth (default: target)");
-}
-
-void add_optimizer(CLI::App& command, OptimizerFlags& optimizer) {
-  command.add_option("--optimizer", optimizer.name, "Default: adamw; settings as in torch.optim")
-      ->check(CLI::IsMember({"sgd", "adam", "adamw"}));
-  command.add_option("--lr", optimizer.lr, "The learning rate (default: 0.001)");
-  command.add_option("--weight-decay", optimizer.weight_decay, "Default: 0.01 for adamw, else 0");
-  command.add_option("--momentum", optimizer.momentum, "sgd (default: 0)");
-  command.add_option("--dampening", optimizer.dampening, "sgd (default: 0)");
-  command.add_flag_callback(
-      "--nesterov", [&] { optimizer.nesterov = true; }, "sgd: use Nesterov momentum");
-  command
-      .add_option_function<std::array<double, 2>>(
-          "--betas", [&](const std::array<double, 2>& betas) { optimizer.betas = betas; },
-          "adam and adamw (default: 0.9,0.999)")
-      ->delimiter(',')
-      ->type_name("B1,B2");
-  command.add_option("--eps", optimizer.eps, "adam and adamw (default: 1e-8)");
-}
-
-/// The flags that are added after this call also belong to the training group.
-void add_training(CLI::App& command, TrainingFlags& training) {
-  command.option_defaults()->group(training_group);
-  add_loss(command, training.loss);
-  add_optimizer(command, training.optimizer);
-  add_repeated(command, "--train", training.train, "GLOB", "Train exactly these initializers");
-  add_repeated(command, "--freeze", training.freeze, "GLOB", "Do not train these initializers");
-  command.add_option("--mode", training.mode, "For BatchNormalization (default: as exported)")
-      ->check(CLI::IsMember({"train", "eval"}));
-}
-
-bool has_training_flag(const CLI::App& command) {
-  const auto given = [](const CLI::Option* option) {
-    return option->get_group() == training_group && option->count() > 0;
+void add_files(CLI::App& command, TrainFlags& train) {
+  command.option_defaults()->group("Files");
+  const auto add_file = [&](const char* flag, std::optional<std::string>& path, const char* help) {
+    return command.add_option(flag, path, help)->type_name("FILE");
   };
-  return !command.get_options(given).empty();
+  add_file("-o,--output", train.output, "Where to write the trained model");
+  add_file("--checkpoint", train.checkpoint,
+           "Where to save the run (default: NAME.checkpoint.onnx)");
+  command.add_option("--checkpoint-every", train.checkpoint_every, "Save after this many steps")
+      ->check(at_least(1));
+  command.add_flag("--resume", train.resume, "Go on from the checkpoint, if there is one")
+      ->excludes("--weights-only");
+  add_file("--load-weights", train.load_weights, "Start from these: safetensors or npz");
+  command.add_flag("--partial-weights", train.partial_weights, "Let that file's names differ")
+      ->needs("--load-weights");
+  add_file("--save-weights", train.save_weights, "Also write the weights: safetensors or npz");
+  add_file("--results", train.results, "Write the steps' results: npz or safetensors");
+  add_repeated(command, "--keep", train.keep, "NAME=HOW",
+               "all (the default), final, sum, or every Nth")
+      ->needs("--results");
+  command.get_option("--fetch")->needs("--results");
 }
 
 /// Declares the commands, each of which runs as soon as its flags have been parsed.
@@ -136,13 +95,17 @@ class CommandLine {
   }
 
   void execute(int argc, char** argv) {
+    Arguments arguments = with_config({argv + 1, argv + argc});
+    std::ranges::reverse(arguments.words);  // CLI11 takes them from the back.
     try {
-      app_.parse(argc, argv);
+      app_.parse(arguments.words);
     } catch (const CLI::Success& help_or_version) {
       app_.exit(help_or_version);
       return;
     } catch (const CLI::ParseError& error) {
-      throw UsageError(error.what());
+      throw UsageError(error.what() + (arguments.config.empty()
+                                           ? ""
+                                           : "\n  Some flags come from " + arguments.config + "."));
     }
     if (app_.get_subcommands().empty()) {
       throw UsageError("a command is needed: inspect, plan, train or run");
@@ -171,36 +134,31 @@ class CommandLine {
     add_repeated(command, "--shape", plan_.shapes, "NAME=2,3", "An input's shape")
         ->excludes("--data");
     command.get_option("--batch-size")->needs("--data");
-    add_fetch(command, plan_.job);
     command.add_flag("--schedule", plan_.schedule, "Also show the global schedule and the parts");
     add_repeated(command, "--tensor", plan_.tensors, "TENSOR",
                  "Also show who uses this tensor, and when it is live");
-    add_training(command, plan_.training.emplace());
-    command.callback([this, &command] {
-      if (!has_training_flag(command)) plan_.training.reset();
+    command.callback([this, flags = add_training(command, plan_.training.emplace())] {
+      if (std::ranges::all_of(flags, &CLI::Option::empty)) plan_.training.reset();
       plan_command(plan_, report());
     });
   }
 
   void add_train() {
     CLI::App& command = add_command("train", "Train a model and write the result");
-    add_job(command, train_.job, "Default: the size that the model fixes, or 32");
+    add_job(command, train_.job, "Default: what the model fixes, or 32, times --accumulate");
     command.get_option("--data")->required();
     add_repeated(command, "--validation", train_.validation, "[NAME=]FILE",
                  "Data to evaluate after each epoch");
-    command.add_option("-o,--output", train_.output, "Where to write the trained model")
-        ->type_name("FILE");
     add_training(command, train_.training);
     command.add_option("--epochs", train_.epochs, "Default: 1")->check(at_least(1));
     command.add_flag("--no-shuffle", train_.no_shuffle, "Take the samples in their own order");
-    command.add_option("--seed", train_.seed, "Keys the order of the samples")->check(at_least(0));
+    add_files(command, train_);
     command.callback([this] { train_command(train_, report()); });
   }
 
   void add_run() {
     CLI::App& command = add_command("run", "Run a model in evaluation mode");
     add_job(command, run_.job, "Default: all the data at once");
-    add_fetch(command, run_.job);
     command.add_option("-o,--output", run_.output, "Where to write: npz, npy or safetensors")
         ->type_name("FILE");
     command.callback([this] { run_command(run_, report()); });

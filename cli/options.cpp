@@ -5,14 +5,19 @@
 #include <algorithm>
 
 #include "taut/error.hpp"
+#include "words.hpp"
 
 namespace taut::cli {
 namespace {
 
 /// A flag that would do nothing is more likely a mistake than a wish.
+void refuse(bool is_given, std::string_view flag, std::string_view choice) {
+  if (is_given) throw UsageError(fmt::format("{} does not apply to {}", flag, choice));
+}
+
 template <class T>
 void refuse(const std::optional<T>& value, std::string_view flag, std::string_view choice) {
-  if (value) throw UsageError(fmt::format("{} does not apply to {}", flag, choice));
+  refuse(value.has_value(), flag, choice);
 }
 
 /// The output that a loss reads unless `flag` names another: the only one, or else "logits".
@@ -28,69 +33,147 @@ std::string default_output(const Model& model, std::string_view flag) {
 std::string default_loss(const Model& model) {
   if (std::ranges::count(model.outputs(), "loss", &TensorInfo::name) > 0) return "loss";
   throw UsageError(
-      R"(the model has no output "loss", so --loss is needed: cross-entropy, mse or a tensor)");
+      R"(the model has no output "loss", so --loss is needed, such as cross-entropy or mse)");
 }
 
 Loss make_loss(const LossFlags& flags, const Model& model) {
   std::string name = flags.name ? *flags.name : default_loss(model);
   const std::string choice = "--loss " + name;
-  if (name != "cross-entropy") {
-    refuse(flags.logits, "--logits", choice);
+  const bool is_softmax = name == "cross-entropy", is_binary = name == "binary-cross-entropy";
+  const bool is_distance = name == "mse" || name == "l1";
+  if (!is_softmax) {
     refuse(flags.labels, "--labels", choice);
     refuse(flags.ignore_index, "--ignore-index", choice);
     refuse(flags.class_axis, "--class-axis", choice);
+    refuse(flags.shift, "--shift", choice);
   }
-  if (name != "mse") {
-    refuse(flags.prediction, "--prediction", choice);
-    refuse(flags.target, "--target", choice);
+  if (!is_softmax && !is_binary) {
+    refuse(flags.logits, "--logits", choice);
+    refuse(!flags.class_weights.empty(), "--class-weights", choice);
+    refuse(flags.label_smoothing, "--label-smoothing", choice);
   }
+  if (!is_binary) refuse(flags.probabilities, "--probabilities", choice);
+  if (!is_distance) refuse(flags.prediction, "--prediction", choice);
+  if (!is_distance && !is_binary) refuse(flags.target, "--target", choice);
 
-  if (name == "cross-entropy") {
-    CrossEntropy loss{flags.logits ? *flags.logits : default_output(model, "--logits")};
-    loss.labels = flags.labels.value_or(loss.labels);
-    loss.ignore_index = flags.ignore_index.value_or(loss.ignore_index);
-    loss.axis = flags.class_axis.value_or(loss.axis);
-    return loss;
+  const std::string target = flags.target.value_or(MeanSquaredError().target);
+  if (is_distance) {
+    const std::string output =
+        flags.prediction ? *flags.prediction : default_output(model, "--prediction");
+    return name == "mse" ? Loss(MeanSquaredError{output, target}) : Loss(L1{output, target});
   }
-  if (name == "mse") {
-    MeanSquaredError loss{flags.prediction ? *flags.prediction
-                                           : default_output(model, "--prediction")};
-    loss.target = flags.target.value_or(loss.target);
-    return loss;
-  }
-  return name;
-}
-
-SGD make_sgd(const OptimizerFlags& flags) {
-  refuse(flags.betas, "--betas", "--optimizer sgd");
-  refuse(flags.eps, "--eps", "--optimizer sgd");
-
-  const SGD defaults;
-  return {.lr = flags.lr.value_or(defaults.lr),
-          .momentum = flags.momentum.value_or(defaults.momentum),
-          .dampening = flags.dampening.value_or(defaults.dampening),
-          .weight_decay = flags.weight_decay.value_or(defaults.weight_decay),
-          .nesterov = flags.nesterov.value_or(defaults.nesterov)};
-}
-
-template <class Variant>
-Variant make_adam(const OptimizerFlags& flags) {
-  const std::string choice = "--optimizer " + flags.name;
-  refuse(flags.momentum, "--momentum", choice);
-  refuse(flags.dampening, "--dampening", choice);
-  refuse(flags.nesterov, "--nesterov", choice);
-
-  const Variant defaults;
-  return {.lr = flags.lr.value_or(defaults.lr),
-          .betas = flags.betas.value_or(defaults.betas),
-          .eps = flags.eps.value_or(defaults.eps),
-          .weight_decay = flags.weight_decay.value_or(defaults.weight_decay)};
+  if (!is_softmax && !is_binary) return name;
+  const std::string logits = flags.logits ? *flags.logits : default_output(model, "--logits");
+  const double smoothing = flags.label_smoothing.value_or(0);
+  if (is_binary)
+    return BinaryCrossEntropy{logits, target, flags.class_weights, smoothing, !flags.probabilities};
+  const CrossEntropy usual;
+  return CrossEntropy{logits,
+                      flags.labels.value_or(usual.labels),
+                      flags.ignore_index.value_or(usual.ignore_index),
+                      flags.class_axis.value_or(usual.axis),
+                      flags.class_weights,
+                      smoothing,
+                      flags.shift};
 }
 
 Optimizer make_optimizer(const OptimizerFlags& flags) {
-  if (flags.name == "sgd") return make_sgd(flags);
-  if (flags.name == "adam") return make_adam<Adam>(flags);
-  return make_adam<AdamW>(flags);
+  for (const auto& [name, value] : flags.values) {
+    try {
+      taut::make_optimizer(flags.name, {{name, value}});
+    } catch (const InputError&) {
+      std::string flag = name.starts_with("beta") ? "--betas" : "--" + name;
+      std::ranges::replace(flag, '_', '-');
+      refuse(true, flag, "--optimizer " + flags.name);
+    }
+  }
+  return taut::make_optimizer(flags.name, flags.values);
+}
+
+ParameterGroup make_group(const std::string& argument) {
+  const auto malformed = [&] {
+    return UsageError(fmt::format(R"(--group takes GLOB:NAME=VALUE,..., not "{}")", argument));
+  };
+  const auto [glob, settings] = cut_at_last(argument, ':');
+  if (settings.empty()) throw malformed();
+  ParameterGroup group = {glob};
+  for (const std::string& setting : split_at_commas(settings)) {
+    const auto [name, text] = cut_at_last(setting, '=');
+    const std::optional<double> value = text == "true"    ? 1
+                                        : text == "false" ? 0
+                                                          : parse_number<double>(text);
+    if (!value) throw malformed();
+    group.values[setting_name(name)] = *value;
+  }
+  return group;
+}
+
+ClipGroup make_clip_group(const std::string& argument) {
+  const auto [globs, text] = cut_at_last(argument, '=');
+  const std::optional<double> norm = parse_number<double>(text);
+  if (!norm || globs.empty())
+    throw UsageError(fmt::format(R"(--clip-group takes GLOB,...=NORM, not "{}")", argument));
+  return {split_at_commas(globs), *norm};
+}
+
+LRSchedule make_schedule(const ScheduleFlags& flags) {
+  using enum LRSchedule::Decay;
+  const std::string choice = "--lr-schedule " + flags.decay;
+  const LRSchedule::Decay decay = flags.decay == "linear"   ? linear
+                                  : flags.decay == "cosine" ? cosine
+                                  : flags.decay == "step"   ? step
+                                                            : constant;
+  if (decay != linear && decay != cosine) {
+    refuse(flags.total_steps, "--total-steps", choice);
+    refuse(flags.final_factor, "--final-factor", choice);
+  }
+  if (decay != step) {
+    refuse(flags.step_size, "--step-size", choice);
+    refuse(flags.gamma, "--gamma", choice);
+  }
+  return {decay,
+          flags.warmup_steps,
+          flags.total_steps,
+          flags.final_factor.value_or(0),
+          flags.step_size.value_or(0),
+          flags.gamma.value_or(LRSchedule().gamma)};
+}
+
+std::optional<LossScale> make_loss_scale(const LossScaleFlags& flags,
+                                         const std::string& precision) {
+  const std::string rule = flags.rule.value_or(precision == "f16" ? "auto" : "");
+  const std::string choice = rule.empty() ? "a run with no --loss-scale" : "--loss-scale " + rule;
+  if (rule != "auto") refuse(flags.growth_interval, "--growth-interval", choice);
+  if (rule == "histogram") {
+    const HistogramLossScale usual;
+    return HistogramLossScale{flags.initial.value_or(usual.initial),
+                              flags.update_period.value_or(usual.update_period),
+                              flags.bin_edge.value_or(usual.bin_edge),
+                              flags.threshold.value_or(usual.threshold), flags.track};
+  }
+  refuse(flags.update_period, "--update-period", choice);
+  refuse(flags.bin_edge, "--bin-edge", choice);
+  refuse(flags.threshold, "--bin-threshold", choice);
+  refuse(!flags.track.empty(), "--track", choice);
+  if (rule == "auto") {
+    const AutomaticLossScale usual;
+    return AutomaticLossScale{flags.initial.value_or(usual.initial),
+                              flags.growth_interval.value_or(usual.growth_interval)};
+  }
+  refuse(flags.initial, "--initial-loss-scale", choice);
+  if (!flags.rule) return std::nullopt;
+  if (const std::optional<double> fixed = parse_number<double>(rule)) return *fixed;
+  throw UsageError(
+      fmt::format(R"(--loss-scale takes a number, auto or histogram, not "{}")", rule));
+}
+
+Precision make_precision(const std::string& flag) {
+  return flag == "bf16" ? Precision::bf16 : flag == "f16" ? Precision::f16 : Precision::f32;
+}
+
+Accumulation make_accumulation(const std::string& flag) {
+  if (flag == "mean") return Accumulation::mean;
+  return flag == "sum" ? Accumulation::sum : Accumulation::running_mean;
 }
 
 Mode make_mode(const std::optional<std::string>& flag) {
@@ -113,22 +196,54 @@ PredictorOptions predictor_options(const JobFlags& job) {
   return {.fetch = job.fetch,
           .memory = make_budget(job.memory),
           .threads = job.threads,
+          .precision = make_precision(job.precision),
+          .seed = job.seed.value_or(0),
           .max_trips = job.max_trips,
           .experimental = job.experimental};
 }
 
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                                const Model& model) {
-  return {.loss = make_loss(flags.loss, model),
-          .optimizer = make_optimizer(flags.optimizer),
-          .fetch = job.fetch,
-          .train = flags.train,
-          .freeze = flags.freeze,
-          .mode = make_mode(flags.mode),
-          .memory = make_budget(job.memory),
-          .threads = job.threads,
-          .max_trips = job.max_trips,
-          .experimental = job.experimental};
+  TrainerOptions options = {.loss = make_loss(flags.loss, model),
+                            .optimizer = make_optimizer(flags.optimizer),
+                            .fetch = job.fetch,
+                            .train = flags.train,
+                            .freeze = flags.freeze,
+                            .lr_schedule = make_schedule(flags.schedule),
+                            .accumulate = flags.accumulate,
+                            .accumulation = make_accumulation(flags.accumulation),
+                            .clip_norm = flags.clip_norm,
+                            .clip_as_popart = flags.clip_as_popart,
+                            .precision = make_precision(job.precision),
+                            .loss_scale = make_loss_scale(flags.loss_scale, job.precision),
+                            .mode = make_mode(flags.mode),
+                            .memory = make_budget(job.memory),
+                            .threads = job.threads,
+                            .seed = job.seed,
+                            .resume = !flags.weights_only,
+                            .max_trips = job.max_trips,
+                            .experimental = job.experimental};
+  std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);
+  std::ranges::transform(flags.clip_groups, std::back_inserter(options.clip_groups),
+                         make_clip_group);
+  return options;
+}
+
+std::map<std::string, Keep> keep_rules(const std::vector<std::string>& arguments) {
+  using enum Keep::Kind;
+  std::map<std::string, Keep> rules;
+  for (const std::string& argument : arguments) {
+    const auto [name, how] = cut_at_last(argument, '=');
+    if (how == "all" || how == "final" || how == "sum") {
+      rules[name] = {how == "all" ? all : how == "final" ? final : sum};
+    } else if (const std::optional<int64_t> period = parse_number<int64_t>(how); period > 0) {
+      rules[name] = {every, *period};
+    } else {
+      throw UsageError(
+          fmt::format(R"(--keep takes NAME=all, final, sum or a period, not "{}")", argument));
+    }
+  }
+  return rules;
 }
 
 }  // namespace taut::cli

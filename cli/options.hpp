@@ -6,9 +6,10 @@
 
 namespace taut::cli {
 
-// The library's options for the user's flags. Both throw UsageError.
+// The library's options for the user's flags. All throw UsageError.
 
 PredictorOptions predictor_options(const JobFlags& job);
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags, const Model& model);
+std::map<std::string, Keep> keep_rules(const std::vector<std::string>& arguments);
 
 }  // namespace taut::cli

@@ -33,15 +33,16 @@ void ProgressBar::show(std::string_view title, int64_t done, int64_t total,
   if (!on_terminal_) return;
   const Clock::time_point now = Clock::now();
   // The first step includes compiling, so the estimate leaves it out.
-  if (done == 1) started_at_ = now;
+  if (!drawn_) started_at_ = now, done_at_start_ = done;
   if (drawn_ && done < total && now - drawn_at_ < redraw_interval) return;
 
   std::string line =
       fmt::format("{} [{:{}}] {}/{}", title, std::string(bar_width * done / total, '='), bar_width,
                   done, total);
   if (!detail.empty()) line += fmt::format("  {}", detail);
-  if (done > 1) {
-    const std::chrono::duration<double> left = (now - started_at_) / (done - 1) * (total - done);
+  if (done > done_at_start_) {
+    const std::chrono::duration<double> left =
+        (now - started_at_) / (done - done_at_start_) * (total - done);
     const int64_t seconds = std::llround(left.count());
     line += fmt::format("  {}:{:02} left", seconds / 60, seconds % 60);
   }

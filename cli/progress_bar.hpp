@@ -14,7 +14,7 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  /// `done` counts from 1, and 1 starts a new estimate of the time left.
+  /// The first call, and the first after `clear`, starts a new estimate of the time left.
   void show(std::string_view title, int64_t done, int64_t total, std::string_view detail = "");
   /// Erases the line, so that something else can be printed.
   void clear();
@@ -25,6 +25,7 @@ class ProgressBar {
   bool on_terminal_;
   bool drawn_ = false;
   Clock::time_point started_at_;
+  int64_t done_at_start_ = 0;
   Clock::time_point drawn_at_;
 };
 

@@ -64,6 +64,8 @@ void print_inspection(const Inspection& inspection) {
   print_declarations("Inputs", inspection.inputs);
   print_declarations("Outputs", inspection.outputs);
   print_initializers("Parameters", inspection, InitializerInfo::Role::parameter);
+  print_initializers("Frozen parameters", inspection, InitializerInfo::Role::frozen);
+  print_initializers("Optimizer state", inspection, InitializerInfo::Role::optimizer_state);
   print_initializers("Running statistics", inspection, InitializerInfo::Role::statistic);
   print_initializers("Constants", inspection, InitializerInfo::Role::constant);
 
@@ -121,6 +123,7 @@ std::string describe_epoch(const EpochReport& epoch, int64_t epochs) {
   if (epoch.validation_accuracy) {
     line += fmt::format("  accuracy {:.2f}%", 100 * *epoch.validation_accuracy);
   }
+  if (epoch.skipped_steps > 0) line += fmt::format("  {} skipped", epoch.skipped_steps);
   return fmt::format("{}  {:.1f} s", line, epoch.seconds);
 }
 

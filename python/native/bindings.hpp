@@ -35,5 +35,6 @@ std::string python_name(Enum value) {
 }
 
 void bind_experimental(nb::module_& module);
+void bind_trainer(nb::module_& module);
 
 }  // namespace taut::python

@@ -122,6 +122,15 @@ void bind_names(nb::module_& module) {
       .def("gradient_to_forward", &GradientScopes::gradient_to_forward, "name"_a)
       .def("forward_to_clone", &GradientScopes::forward_to_clone, "name"_a)
       .def("clone_to_forward", &GradientScopes::clone_to_forward, "name"_a);
+  record<ReservedPrefix>(module, "ReservedPrefix", "The start of the names of one kind of tensor.")
+      .def_ro("prefix", &ReservedPrefix::prefix)
+      .def_ro("group", &ReservedPrefix::group);
+  module.def("reserved_prefixes", [] { return reserved_prefixes(); });
+  module.def("strip_prefixes", strip_prefixes, "name"_a);
+  module.def("gradient_name", gradient_name, "name"_a);
+  module.def("edge_gradient_name", edge_gradient_name, "op"_a, "operand"_a);
+  module.def("recomputed_name", recomputed_name, "name"_a);
+  module.def("scoped", scoped, "scope"_a, "name"_a);
   module.def("backward_graph_name", backward_graph_name, "forward"_a);
 }
 

@@ -2,7 +2,6 @@
 // convert arguments before they get here.
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -88,19 +87,15 @@ void bind_model(nb::module_& module) {
       .def_ro("shape", &TensorInfo::shape,
               "Sizes, and names for those that may vary. None when even the rank is unknown.");
 
-  nb::enum_<InitializerInfo::Role>(module, "Role")
-      .value("parameter", InitializerInfo::Role::parameter)
-      .value("statistic", InitializerInfo::Role::statistic)
-      .value("constant", InitializerInfo::Role::constant);
-
   record<InitializerInfo>(module, "InitializerInfo",
                           "What Taut does with an initializer, unless told otherwise.")
       .def_ro("name", &InitializerInfo::name)
       .def_prop_ro("dtype", [](const InitializerInfo& info) { return python_name(info.dtype); })
       .def_ro("shape", &InitializerInfo::shape)
       .def_prop_ro(
-          "role", [](const InitializerInfo& info) { return python_name(info.role); },
-          "'parameter', 'statistic' or 'constant'.")
+          "role", [](const InitializerInfo& info) { return std::string(name_of(info.role)); },
+          "'parameter', 'statistic' or 'constant'; in a checkpoint also 'frozen' or "
+          "'optimizer_state'.")
       .def_ro("reason", &InitializerInfo::reason);
 
   record<Inspection>(module, "Inspection", "What a model holds.")
@@ -163,11 +158,19 @@ void bind_plan(nb::module_& module) {
 }
 
 void bind_predictor(nb::module_& module) {
+  nb::enum_<Precision>(module, "Precision")
+      .value("f32", Precision::f32)
+      .value("bf16", Precision::bf16)
+      .value("f16", Precision::f16);
+
   nb::class_<PredictorOptions>(module, "PredictorOptions")
       .def(nb::init<>())
       .def_rw("fetch", &PredictorOptions::fetch)
       .def_rw("memory", &PredictorOptions::memory)
       .def_rw("threads", &PredictorOptions::threads)
+      .def_rw("precision", &PredictorOptions::precision)
+      .def_rw("seed", &PredictorOptions::seed)
+      .def_rw("on_warning", &PredictorOptions::on_warning)
       .def_rw("max_trips", &PredictorOptions::max_trips)
       .def_rw("experimental", &PredictorOptions::experimental);
 
@@ -177,77 +180,6 @@ void bind_predictor(nb::module_& module) {
       .def("run", &Predictor::run, without_gil())
       .def("plan_batch", nb::overload_cast<const Tensors&>(&Predictor::plan), without_gil())
       .def("plan_shapes", nb::overload_cast<const Shapes&>(&Predictor::plan), without_gil());
-}
-
-void bind_trainer_options(nb::module_& module) {
-  nb::class_<CrossEntropy>(module, "CrossEntropy")
-      .def(nb::init<std::string, std::string, int64_t, int>());
-  nb::class_<MeanSquaredError>(module, "MeanSquaredError")
-      .def(nb::init<std::string, std::string>());
-
-  using Betas = std::array<double, 2>;
-  nb::class_<SGD>(module, "SGD").def(nb::init<double, double, double, double, bool>());
-  nb::class_<Adam>(module, "Adam").def(nb::init<double, Betas, double, double>());
-  nb::class_<AdamW>(module, "AdamW").def(nb::init<double, Betas, double, double>());
-
-  nb::enum_<Mode>(module, "Mode")
-      .value("as_exported", Mode::as_exported)
-      .value("train", Mode::train)
-      .value("eval", Mode::eval);
-
-  nb::class_<TrainerOptions>(module, "TrainerOptions")
-      .def(nb::init<>())
-      .def_rw("loss", &TrainerOptions::loss)
-      .def_rw("optimizer", &TrainerOptions::optimizer)
-      .def_rw("fetch", &TrainerOptions::fetch)
-      .def_rw("train", &TrainerOptions::train)
-      .def_rw("freeze", &TrainerOptions::freeze)
-      .def_rw("mode", &TrainerOptions::mode)
-      .def_rw("memory", &TrainerOptions::memory)
-      .def_rw("threads", &TrainerOptions::threads)
-      .def_rw("seed", &TrainerOptions::seed)
-      .def_rw("max_trips", &TrainerOptions::max_trips)
-      .def_rw("experimental", &TrainerOptions::experimental);
-}
-
-void bind_trainer(nb::module_& module) {
-  nb::class_<Progress>(module, "Progress")
-      .def_ro("epoch", &Progress::epoch)
-      .def_ro("step", &Progress::step)
-      .def_ro("steps_per_epoch", &Progress::steps_per_epoch)
-      .def_ro("loss", &Progress::loss);
-
-  record<EpochReport>(module, "EpochReport", "How one epoch of Trainer.fit went.")
-      .def_ro("epoch", &EpochReport::epoch, "Counted from 1.")
-      .def_ro("loss", &EpochReport::loss, "The mean of the steps' losses, weighted by batch size.")
-      .def_ro("validation_loss", &EpochReport::validation_loss)
-      .def_ro("validation_accuracy", &EpochReport::validation_accuracy,
-              "From 0 to 1; only for a cross-entropy loss.")
-      .def_ro("seconds", &EpochReport::seconds);
-
-  nb::class_<FitOptions>(module, "FitOptions")
-      .def(nb::init<>())
-      .def_rw("batch_size", &FitOptions::batch_size)
-      .def_rw("epochs", &FitOptions::epochs)
-      .def_rw("shuffle", &FitOptions::shuffle)
-      .def_rw("validation", &FitOptions::validation)
-      .def_rw("on_step", &FitOptions::on_step)
-      .def_rw("on_epoch", &FitOptions::on_epoch)
-      .def_rw("on_warning", &FitOptions::on_warning);
-
-  nb::class_<Trainer>(module, "Trainer")
-      .def(nb::init<const Model&, const TrainerOptions&>(), without_gil())
-      .def("inputs", &Trainer::inputs, without_gil())
-      .def("parameters", &Trainer::parameters, without_gil())
-      .def("plan_batch", nb::overload_cast<const Tensors&>(&Trainer::plan), without_gil())
-      .def("plan_shapes", nb::overload_cast<const Shapes&>(&Trainer::plan), without_gil())
-      .def("step", &Trainer::step, without_gil())
-      .def("evaluate", &Trainer::evaluate, without_gil())
-      .def("fit", &Trainer::fit, without_gil())
-      .def("weight_names", &Trainer::weight_names, without_gil())
-      .def("weight", &Trainer::weight, without_gil())
-      .def("set_weight", &Trainer::set_weight, without_gil())
-      .def("export_model", &Trainer::export_model, without_gil());
 }
 
 }  // namespace
@@ -263,7 +195,6 @@ NB_MODULE(_native, module) {
   bind_plan(module);
   bind_experimental(module);
   bind_predictor(module);
-  bind_trainer_options(module);
   bind_trainer(module);
 }
 

@@ -4,33 +4,44 @@ from . import _native, experimental
 from ._builder import Builder
 from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
-from ._losses import CrossEntropy, MeanSquaredError
+from ._losses import L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 from ._model import Model, inspect
 from ._native import EpochReport, InitializerInfo, Inspection, Plan, TensorInfo
-from ._optimizers import SGD, Adam, AdamW
+from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
 from ._predictor import Predictor
+from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule
 from ._trainer import Trainer
 
 __version__ = _native.version()
 
 __all__ = [
+    "L1",
     "SGD",
+    "Adadelta",
+    "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
+    "AutomaticLossScale",
+    "BinaryCrossEntropy",
     "BudgetError",
     "Builder",
     "CrossEntropy",
     "Dataset",
     "EpochReport",
     "Error",
+    "HistogramLossScale",
     "InitializerInfo",
     "InputError",
     "Inspection",
+    "LRSchedule",
+    "Lamb",
     "MeanSquaredError",
     "Model",
     "ModelError",
     "Plan",
     "Predictor",
+    "RMSprop",
     "TensorInfo",
     "Trainer",
     "UnsupportedError",

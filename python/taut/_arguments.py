@@ -2,12 +2,17 @@
 
 import numbers
 import os
+import warnings
 from collections.abc import Iterable
+from enum import Enum
+from typing import TypeVar
 
 from . import _native
 from ._errors import InputError
 
 Path = str | os.PathLike[str]
+
+_Choice = TypeVar("_Choice", bound=Enum)
 
 _INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
@@ -41,6 +46,30 @@ def real(argument: str, value: object) -> float:
     return float(value)
 
 
+def reals(argument: str, values: object) -> list[float]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise wrong_type(argument, "a list of numbers", values)
+    return [real(f"each item of {argument}", value) for value in values]
+
+
+def flag(argument: str, value: object) -> bool:
+    """Strict, since any text but "" would pass for True."""
+    if value not in (True, False):
+        raise wrong_type(argument, "True or False", value)
+    return bool(value)
+
+
+def random_seed(value: object) -> int:
+    return integer("seed", value, minimum=0, maximum=2**64 - 1)
+
+
+def choice(argument: str, value: object, choices: type[_Choice]) -> _Choice:
+    name = text(argument, value)
+    if name not in choices.__members__:
+        raise InputError(f"{argument} must be one of {list(choices.__members__)}, but is {name!r}")
+    return choices[name]
+
+
 def text(argument: str, value: object) -> str:
     if not isinstance(value, str):
         raise wrong_type(argument, "a string", value)
@@ -67,3 +96,8 @@ def budget(memory: object) -> int | None:
     if not isinstance(memory, numbers.Integral):
         raise wrong_type("memory", 'a whole number of bytes or a size such as "512MiB"', memory)
     return integer("memory", memory, minimum=0)
+
+
+def warn_caller(message: str) -> None:
+    """For the library's warnings, which then name the line that called Taut."""
+    warnings.warn(message, stacklevel=3)

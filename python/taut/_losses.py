@@ -4,10 +4,11 @@ A loss names tensors of the model. A label or target name that the model lacks b
 input, which each batch must then hold.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 
 from . import _native
-from ._arguments import int32, integer, text, wrong_type
+from ._arguments import flag, int32, integer, real, reals, text, wrong_type
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,19 @@ class CrossEntropy:
         labels: Class indices, shaped like the logits without their class axis.
         ignore_index: A label that does not count.
         axis: The axis of the logits that holds the classes.
+        class_weights: One for each class. The mean is then weighted by the labels' classes.
+        label_smoothing: The share of each label that is spread evenly over all classes.
+        shift: Scores each position against the next label, along the labels' last axis.
     """
 
     logits: str
     labels: str = "labels"
     ignore_index: int = -100
     axis: int = -1
+    _: KW_ONLY
+    class_weights: Sequence[float] = ()
+    label_smoothing: float = 0.0
+    shift: bool = False
 
     def _to_native(self) -> _native.CrossEntropy:
         return _native.CrossEntropy(
@@ -32,6 +40,9 @@ class CrossEntropy:
             text("labels", self.labels),
             integer("ignore_index", self.ignore_index),
             int32("axis", self.axis),
+            reals("class_weights", self.class_weights),
+            real("label_smoothing", self.label_smoothing),
+            flag("shift", self.shift),
         )
 
 
@@ -46,10 +57,52 @@ class MeanSquaredError:
         return _native.MeanSquaredError(text("output", self.output), text("target", self.target))
 
 
-Loss = str | CrossEntropy | MeanSquaredError
+@dataclass(frozen=True)
+class L1:
+    """The mean of |output - target| over all elements. The two shapes must be equal."""
+
+    output: str
+    target: str = "target"
+
+    def _to_native(self) -> _native.L1:
+        return _native.L1(text("output", self.output), text("target", self.target))
 
 
-def native_loss(loss: Loss) -> str | _native.CrossEntropy | _native.MeanSquaredError:
+@dataclass(frozen=True)
+class BinaryCrossEntropy:
+    """The mean over all elements, for targets from 0 to 1 that are shaped like the logits.
+
+    Attributes:
+        class_weights: The weight of a positive target: one, or one for each class of the last axis.
+        label_smoothing: Moves each target this share of the way to 0.5.
+        from_logits: False if the model ends in a sigmoid, and so gives probabilities.
+    """
+
+    logits: str
+    target: str = "target"
+    _: KW_ONLY
+    class_weights: Sequence[float] = ()
+    label_smoothing: float = 0.0
+    from_logits: bool = True
+
+    def _to_native(self) -> _native.BinaryCrossEntropy:
+        return _native.BinaryCrossEntropy(
+            text("logits", self.logits),
+            text("target", self.target),
+            reals("class_weights", self.class_weights),
+            real("label_smoothing", self.label_smoothing),
+            flag("from_logits", self.from_logits),
+        )
+
+
+Loss = str | CrossEntropy | MeanSquaredError | L1 | BinaryCrossEntropy
+
+
+def native_loss(
+    loss: Loss,
+) -> (
+    str | _native.CrossEntropy | _native.MeanSquaredError | _native.L1 | _native.BinaryCrossEntropy
+):
     if not isinstance(loss, Loss):
         raise wrong_type("loss", 'a tensor name or a loss such as CrossEntropy("logits")', loss)
     return loss if isinstance(loss, str) else loss._to_native()

@@ -1,71 +1,161 @@
-"""Optimizers. Arguments, defaults and results are those of torch.optim."""
+"""Optimizers. Arguments, defaults and results are those of torch.optim.
 
-from dataclasses import dataclass
+The arguments that PyTorch lacks select PopART's variants; docs/optimizers.md has their formulas.
+"""
 
-from . import _native
-from ._arguments import real, wrong_type
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import get_args
+
+from ._arguments import real, text, wrong_type
 
 
 @dataclass(frozen=True)
 class SGD:
-    """Stochastic gradient descent, optionally with momentum, as `torch.optim.SGD`."""
+    """Stochastic gradient descent, optionally with momentum."""
 
     lr: float = 1e-3
     momentum: float = 0.0
     dampening: float = 0.0
     weight_decay: float = 0.0
     nesterov: bool = False
-
-    def _to_native(self) -> _native.SGD:
-        return _native.SGD(
-            real("lr", self.lr),
-            real("momentum", self.momentum),
-            real("dampening", self.dampening),
-            real("weight_decay", self.weight_decay),
-            bool(self.nesterov),
-        )
+    _: KW_ONLY
+    maximize: bool = False
+    velocity_scaling: float = 1.0
+    always_dampen: bool = False
+    combined_accumulator: bool = False
 
 
 @dataclass(frozen=True)
-class _AdamSettings:
+class Adam:
+    """Weight decay is added to the gradient, as an L2 penalty."""
+
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
-
-    def _checked(self) -> tuple[float, list[float], float, float]:
-        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
-            raise TypeError(f"betas must be a pair of numbers, not {self.betas!r}")
-        return (
-            real("lr", self.lr),
-            [real("each of betas", beta) for beta in self.betas],
-            real("eps", self.eps),
-            real("weight_decay", self.weight_decay),
-        )
+    amsgrad: bool = False
+    _: KW_ONLY
+    maximize: bool = False
+    decoupled_weight_decay: bool = False
+    bias_correction: bool = True
+    scaled_state: bool = False
 
 
 @dataclass(frozen=True)
-class Adam(_AdamSettings):
-    """As `torch.optim.Adam`: weight decay is added to the gradient, as an L2 penalty."""
+class AdamW:
+    """Weight decay shrinks the weight directly."""
 
-    def _to_native(self) -> _native.Adam:
-        return _native.Adam(*self._checked())
-
-
-@dataclass(frozen=True)
-class AdamW(_AdamSettings):
-    """As `torch.optim.AdamW`: weight decay shrinks the weight directly."""
-
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
     weight_decay: float = 1e-2
+    amsgrad: bool = False
+    _: KW_ONLY
+    maximize: bool = False
+    bias_correction: bool = True
+    scaled_state: bool = False
 
-    def _to_native(self) -> _native.AdamW:
-        return _native.AdamW(*self._checked())
+
+@dataclass(frozen=True)
+class Adamax:
+    """Adam with the largest recent gradient in place of their root mean square."""
+
+    lr: float = 2e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    _: KW_ONLY
+    maximize: bool = False
+    decoupled_weight_decay: bool = False
+    eps_outside_max: bool = False
+    scaled_state: bool = False
 
 
-Optimizer = SGD | Adam | AdamW
+@dataclass(frozen=True)
+class Lamb:
+    """Adam, with each weight's step scaled to that weight's norm."""
+
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+    _: KW_ONLY
+    maximize: bool = False
+    decoupled_weight_decay: bool = True
+    bias_correction: bool = True
+    scaled_state: bool = False
+    max_weight_norm: float = 10.0
 
 
-def native_optimizer(optimizer: Optimizer) -> _native.SGD | _native.Adam | _native.AdamW:
-    if not isinstance(optimizer, Optimizer):
-        raise wrong_type("optimizer", "one of Taut's, such as taut.AdamW(lr=1e-4)", optimizer)
-    return optimizer._to_native()
+@dataclass(frozen=True)
+class Adagrad:
+    """Divides by the root of the sum of all squared gradients so far."""
+
+    lr: float = 1e-2
+    lr_decay: float = 0.0
+    weight_decay: float = 0.0
+    initial_accumulator_value: float = 0.0
+    eps: float = 1e-10
+    _: KW_ONLY
+    maximize: bool = False
+    decoupled_weight_decay: bool = False
+    momentum: float = 0.0
+
+
+@dataclass(frozen=True)
+class RMSprop:
+    """Divides by the root of a running mean of the squared gradients."""
+
+    lr: float = 1e-2
+    alpha: float = 0.99
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    momentum: float = 0.0
+    centered: bool = False
+    _: KW_ONLY
+    maximize: bool = False
+    decoupled_weight_decay: bool = False
+    tensorflow: bool = False
+
+
+@dataclass(frozen=True)
+class Adadelta:
+    """RMSprop, times the root of a running mean of the squared steps."""
+
+    lr: float = 1.0
+    rho: float = 0.9
+    eps: float = 1e-6
+    weight_decay: float = 0.0
+    _: KW_ONLY
+    maximize: bool = False
+    decoupled_weight_decay: bool = False
+    momentum: float = 0.0
+
+
+Optimizer = SGD | Adam | AdamW | Adamax | Lamb | Adagrad | RMSprop | Adadelta
+Hyperparameters = Mapping[str, float | bool | tuple[float, float]]
+
+
+def native_values(values: Hyperparameters) -> dict[str, float]:
+    if not isinstance(values, Mapping):
+        raise wrong_type("a group's settings", 'a dict such as {"lr": 1e-4}', values)
+    numbers = {}
+    for name, value in values.items():
+        if name != "betas":
+            is_switch = isinstance(value, bool)
+            numbers[text("a setting's name", name)] = (
+                float(value is True) if is_switch else real(name, value)
+            )
+        elif isinstance(value, tuple | list) and len(value) == 2:
+            numbers["beta1"], numbers["beta2"] = (real("each of betas", beta) for beta in value)
+        else:
+            raise TypeError(f"betas must be a pair of numbers, not {value!r}")
+    return numbers
+
+
+def native_optimizer(optimizer: Optimizer) -> tuple[str, dict[str, float]]:
+    for kind in get_args(Optimizer):
+        if isinstance(optimizer, kind):
+            return kind.__name__.lower(), native_values(vars(optimizer))
+    raise wrong_type("optimizer", "one of Taut's, such as taut.AdamW(lr=1e-4)", optimizer)

@@ -1,9 +1,10 @@
 """Running a model."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from . import _native
-from ._arguments import budget, int32, integer, texts
+from ._arguments import budget, choice, int32, integer, random_seed, texts, warn_caller
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._model import ModelSource, native_model
 from .experimental import CompilerOptions, _native_options
@@ -19,6 +20,8 @@ class Predictor:
         fetch: Tensors to return beside the model's outputs.
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+        precision: What products and convolutions round their operands to.
+        seed: Keys the random ops, together with the number of runs so far.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
         experimental: Options of the compiler, which are open to change.
     """
@@ -30,6 +33,8 @@ class Predictor:
         fetch: Iterable[str] = (),
         memory: int | str | None = None,
         threads: int = 0,
+        precision: Literal["f32", "bf16", "f16"] = "f32",
+        seed: int = 0,
         max_trips: int | None = None,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
@@ -37,6 +42,9 @@ class Predictor:
         options.fetch = texts("fetch", fetch)
         options.memory = budget(memory)
         options.threads = int32("threads", threads, minimum=0)
+        options.precision = choice("precision", precision, _native.Precision)
+        options.seed = random_seed(seed)
+        options.on_warning = warn_caller
         if max_trips is not None:
             options.max_trips = integer("max_trips", max_trips, minimum=0)
         options.experimental = _native_options(experimental)

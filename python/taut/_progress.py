@@ -20,7 +20,9 @@ class EpochBars:
             return
         if self._bar is None:
             title = f"epoch {progress.epoch}/{self._epochs}"
-            self._bar = tqdm(desc=title, total=progress.steps_per_epoch, unit="step")
+            self._bar = tqdm(
+                desc=title, total=progress.steps_per_epoch, initial=progress.step - 1, unit="step"
+            )
         self._bar.set_postfix_str(f"loss {progress.loss:.4f}", refresh=False)
         self._bar.update()
 
@@ -32,6 +34,8 @@ class EpochBars:
             results += f", validation loss {report.validation_loss:.4f}"
         if report.validation_accuracy is not None:
             results += f", accuracy {report.validation_accuracy:.2%}"
+        if report.skipped_steps:
+            results += f", {report.skipped_steps} skipped"
         self._bar.set_postfix_str(results, refresh=False)
         self.close()
 

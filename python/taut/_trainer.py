@@ -1,19 +1,43 @@
 """Training a model."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Literal
 
 from . import _native
-from ._arguments import Path, budget, file_path, int32, integer, texts
+from ._arguments import (
+    Path,
+    budget,
+    choice,
+    file_path,
+    flag,
+    int32,
+    integer,
+    random_seed,
+    real,
+    text,
+    texts,
+    warn_caller,
+    wrong_type,
+)
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._data import DataSource, native_dataset
 from ._errors import InputError
 from ._losses import Loss, native_loss
 from ._model import ModelSource, native_model
-from ._optimizers import AdamW, Optimizer, native_optimizer
+from ._optimizers import AdamW, Hyperparameters, Optimizer, native_optimizer, native_values
 from ._progress import EpochBars
+from ._recipe import (
+    ClipGroups,
+    Keep,
+    LossScale,
+    LRSchedule,
+    native_clip_groups,
+    native_groups,
+    native_keep,
+    native_loss_scale,
+    native_schedule,
+)
 from ._weights import Weights
 from .experimental import CompilerOptions, _native_options
 
@@ -25,16 +49,25 @@ class Trainer:
     calls from several threads take turns.
 
     Args:
-        model: A path, the bytes of an ONNX file or a `Model`.
+        model: A path, the bytes of an ONNX file or a `Model`. A checkpoint is resumed.
         loss: A loss to add, or the name of a scalar tensor that the model computes itself.
-        optimizer: `SGD`, `Adam` or `AdamW`.
+        optimizer: Such as `SGD` or `AdamW`.
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
         train: Globs. If there are any, exactly the weights that they match are trained.
         freeze: Globs of initializers that are not trained.
+        groups: Other optimizer settings by glob, such as `{"*.bias": {"weight_decay": 0}}`.
+        lr_schedule: A factor on every learning rate.
+        accumulate: `step` cuts its batch into this many micro-batches, and makes one update.
+        accumulation: How their losses and gradients are combined.
+        clip_norm: The largest norm of all gradients together, or a dict of those for globs.
+        clip_as_popart: Clips what PopART does in place of the gradient.
+        precision: What products and convolutions round their operands to.
+        loss_scale: A number, "auto" or a rule. By default "auto" for f16, and none otherwise.
         mode: How `step` runs BatchNormalization and Dropout; by default, as the file states.
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
-        seed: Keys the order of the samples in `fit`.
+        seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
+        resume: If False, only the weights of a checkpoint are taken.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
         experimental: Options of the compiler, which are open to change.
     """
@@ -48,10 +81,19 @@ class Trainer:
         fetch: Iterable[str] = (),
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
+        groups: Mapping[str, Hyperparameters] | None = None,
+        lr_schedule: LRSchedule = LRSchedule(),
+        accumulate: int = 1,
+        accumulation: Literal["mean", "sum", "running_mean"] = "mean",
+        clip_norm: float | ClipGroups | None = None,
+        clip_as_popart: bool = False,
+        precision: Literal["f32", "bf16", "f16"] = "f32",
+        loss_scale: LossScale | None = None,
         mode: Literal["train", "eval"] | None = None,
         memory: int | str | None = None,
         threads: int = 0,
-        seed: int = 0,
+        seed: int | None = None,
+        resume: bool = True,
         max_trips: int | None = None,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
@@ -59,14 +101,29 @@ class Trainer:
             raise InputError(f'mode must be "train", "eval" or None, but is {mode!r}')
         options = _native.TrainerOptions()
         options.loss = native_loss(loss)
-        options.optimizer = native_optimizer(optimizer)
+        options.set_optimizer(*native_optimizer(optimizer))
         options.fetch = texts("fetch", fetch)
         options.train = texts("train", train)
         options.freeze = texts("freeze", freeze)
+        options.groups = native_groups(groups or {})
+        options.lr_schedule = native_schedule(lr_schedule)
+        options.accumulate = int32("accumulate", accumulate, minimum=1)
+        options.accumulation = choice("accumulation", accumulation, _native.Accumulation)
+        if isinstance(clip_norm, Mapping):
+            options.clip_groups = native_clip_groups(clip_norm)
+        elif clip_norm is not None:
+            options.clip_norm = real("clip_norm", clip_norm)
+        options.clip_as_popart = flag("clip_as_popart", clip_as_popart)
+        options.precision = choice("precision", precision, _native.Precision)
+        if loss_scale is not None:
+            options.loss_scale = native_loss_scale(loss_scale)
         options.mode = _native.Mode[mode or "as_exported"]
         options.memory = budget(memory)
         options.threads = int32("threads", threads, minimum=0)
-        options.seed = integer("seed", seed, minimum=0, maximum=2**64 - 1)
+        if seed is not None:
+            options.seed = random_seed(seed)
+        options.resume = flag("resume", resume)
+        options.on_warning = warn_caller
         if max_trips is not None:
             options.max_trips = integer("max_trips", max_trips, minimum=0)
         options.experimental = _native_options(experimental)
@@ -88,6 +145,25 @@ class Trainer:
         """`weights[name]` reads a read-only copy of a weight, and assigning to it writes one."""
         return self._weights
 
+    @property
+    def step_count(self) -> int:
+        """The steps made so far: skipped ones too, and those before a checkpoint."""
+        return self._native.step_count()
+
+    def hyperparameters(self, weight: str) -> dict[str, float]:
+        """The optimizer's settings for one trained weight, before the schedule's factor."""
+        return self._native.hyperparameters(text("weight", weight))
+
+    def set_hyperparameters(
+        self, group: str | None = None, **values: float | tuple[float, float]
+    ) -> None:
+        """Changes numbers such as `lr` for the steps to come, with no compiling.
+
+        They are the optimizer's own, or those of one glob of `groups`. `loss_scale` sets that.
+        """
+        glob = None if group is None else text("group", group)
+        self._native.set_hyperparameters(native_values(values), glob)
+
     def plan(self, batch: Batch | Shapes) -> _native.Plan:
         """What `step` needs for these arrays, or for shapes such as `{"x": (32, 784)}`."""
         return plan(self._native, batch)
@@ -97,8 +173,24 @@ class Trainer:
 
         An index out of range or a loss that is not finite raises `InputError` and changes
         nothing. Arrays that are not inputs are ignored.
+
+        With clipping or a loss scale, a step whose gradients are not finite changes no weight, and
+        the result "skipped" says so. They also add "gradient_norm" and "loss_scale".
         """
         return self._native.step(as_arrays("batch", batch))
+
+    def steps(
+        self, batches: Iterable[Batch], keep: Mapping[str, Keep] | None = None
+    ) -> dict[str, Array]:
+        """Makes one step for each batch, in one call.
+
+        `keep` says for each result what to return: that of "all" steps along a new first axis (the
+        default), the "final" one, their "sum", or for a number n those of steps n, 2n and so on.
+        """
+        if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
+            raise wrong_type("batches", "a list of batches", batches)
+        arrays = [as_arrays("each batch", batch) for batch in batches]
+        return self._native.steps(arrays, native_keep(keep or {}))
 
     def evaluate(self, batch: Batch) -> dict[str, Array]:
         """Runs in evaluation mode and changes nothing.
@@ -114,18 +206,24 @@ class Trainer:
         *,
         batch_size: int | None = None,
         epochs: int = 1,
+        epochs_are_total: bool = False,
         shuffle: bool = True,
         validation: DataSource | None = None,
+        checkpoint: Path | None = None,
+        checkpoint_every: int = 0,
         progress: bool = True,
     ) -> list[_native.EpochReport]:
         """Trains on a data set and reports on each epoch. Ctrl-C ends it between two steps.
 
         Args:
             data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0.
-            batch_size: By default the size that the model fixes, or 32 if it fixes none.
-            epochs: The number of passes over the data.
+            batch_size: By default `accumulate` times the size that the model fixes, or times 32.
+            epochs: The passes over the data. After a `fit` that was cut short, here or before a
+                checkpoint, this one goes on from there, and that one's epochs count too.
+            epochs_are_total: Counts the epochs of every earlier `fit`.
             shuffle: Whether each epoch takes the samples in a new order.
             validation: Data to evaluate after each epoch.
+            checkpoint: Where to save at the end, on Ctrl-C, and every `checkpoint_every` steps.
             progress: Whether to draw a progress bar on standard error.
         """
         options = _native.FitOptions()
@@ -135,18 +233,34 @@ class Trainer:
         options.shuffle = bool(shuffle)
         if validation is not None:
             options.validation = native_dataset("validation", validation)
-        options.on_warning = _warn_caller_of_fit
+        options.epochs_are_total = flag("epochs_are_total", epochs_are_total)
+        if checkpoint is not None:
+            options.checkpoint = file_path("checkpoint", checkpoint)
+        options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
 
         with closing(EpochBars(epochs, visible=progress)) as bars:
             # Called even with no bar to draw, since Python sees Ctrl-C only while it runs.
             options.on_step = bars.show_step
             options.on_epoch = bars.show_epoch
-            return self._native.fit(native_dataset("data", data), options)
+            try:
+                return self._native.fit(native_dataset("data", data), options)
+            except KeyboardInterrupt:
+                if checkpoint is not None:
+                    self.save(checkpoint)
+                raise
+
+    def save(self, path: Path) -> None:
+        """Writes a checkpoint: an ONNX model from which a `Trainer` goes on exactly."""
+        self._native.save(file_path("path", path))
+
+    def save_weights(self, path: Path) -> None:
+        """Writes all weights to a safetensors or npz file."""
+        self._native.save_weights(file_path("path", path))
+
+    def load_weights(self, path: Path, *, strict: bool = True) -> None:
+        """Reads weights by name. Unless `strict`, names that only one side has just warn."""
+        self._native.load_weights(file_path("path", path), flag("strict", strict))
 
     def export(self, path: Path) -> None:
         """Writes the model for inference: current weights, evaluation mode, no optimizer state."""
         self._native.export_model(file_path("path", path))
-
-
-def _warn_caller_of_fit(message: str) -> None:
-    warnings.warn(message, stacklevel=3)

@@ -4,18 +4,24 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import _native
-from ._arguments import real, text, wrong_type
-from ._errors import InputError
+from ._arguments import choice, real, wrong_type
 from ._native import (
     Context,
     GradientScopes,
     OpId,
     PartItem,
+    ReservedPrefix,
     Schedule,
     ScheduleNode,
     TensorId,
     backward_graph_name,
+    edge_gradient_name,
+    gradient_name,
+    recomputed_name,
+    reserved_prefixes,
     schedule,
+    scoped,
+    strip_prefixes,
 )
 
 __all__ = [
@@ -24,11 +30,18 @@ __all__ = [
     "GradientScopes",
     "OpId",
     "PartItem",
+    "ReservedPrefix",
     "Schedule",
     "ScheduleNode",
     "TensorId",
     "backward_graph_name",
+    "edge_gradient_name",
+    "gradient_name",
+    "recomputed_name",
+    "reserved_prefixes",
     "schedule",
+    "scoped",
+    "strip_prefixes",
 ]
 
 
@@ -54,13 +67,10 @@ class CompilerOptions:
 def _native_options(options: CompilerOptions) -> _native.CompilerOptions:
     if not isinstance(options, CompilerOptions):
         raise wrong_type("experimental", "a taut.experimental.CompilerOptions", options)
-    strategies = _native.CopyStrategy.__members__
-    if text("copies", options.copies) not in strategies:
-        raise InputError(f"copies must be one of {list(strategies)}, but is {options.copies!r}")
     return _native.CompilerOptions(
         bool(options.inline_calls),
         bool(options.outline),
         real("outline_threshold", options.outline_threshold),
-        strategies[options.copies],
+        choice("copies", options.copies, _native.CopyStrategy),
         bool(options.share_buffers),
     )

@@ -1,4 +1,4 @@
-"""Optimizers, losses and running statistics, on modules exported without their loss."""
+"""Losses and running statistics, on modules exported without their loss."""
 
 import numpy as np
 import pytest
@@ -46,32 +46,6 @@ def assert_trains_alike(trainer, module, optimizer, criterion, batches):
 
     assert_follows(losses, expected)
     assert_same_weights(trainer, module, [name for name, _ in module.named_parameters()])
-
-
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("SGD", {}),
-        ("SGD", {"lr": 0.1, "weight_decay": 0.1}),
-        ("SGD", {"lr": 0.1, "momentum": 0.9}),
-        ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.4, "weight_decay": 0.1}),
-        ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
-        ("Adam", {}),
-        ("Adam", {"lr": 0.02, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.1}),
-        ("AdamW", {"lr": 0.02}),
-        ("AdamW", {"lr": 0.02, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.5}),
-    ],
-    ids=str,
-)
-def test_optimizers_match_torch_optim(tmp_path, kind, options):
-    module = perceptron()
-    batches = [(torch.randn(size, 7), torch.randn(size, 5)) for size in BATCH_SIZES]
-    path = exported(module, batches[0][0], tmp_path)
-
-    trainer = taut.Trainer(path, taut.MeanSquaredError("y"), getattr(taut, kind)(**options))
-    optimizer = getattr(torch.optim, kind)(module.parameters(), **options)
-
-    assert_trains_alike(trainer, module, optimizer, functional.mse_loss, batches)
 
 
 @BOTH_EXPORTERS

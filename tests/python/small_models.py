@@ -65,6 +65,23 @@ def batch_norm_net(training):
     return make_model([node], {"x": shape}, {"logits": shape}, weights)
 
 
+def noisy_net():
+    """The MLP with a BatchNormalization and a Dropout, both in training mode."""
+    model = mlp()
+    norm = {"scale": 1, "shift": 0, "mean": 0, "variance": 1}
+    arrays = {name: np.full(HIDDEN, value, np.float32) for name, value in norm.items()}
+    arrays |= {"ratio": np.float32(0.2), "training": np.array(True)}
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in arrays.items())
+    outputs = ["normal", "new_mean", "new_variance"]
+    nodes = model.graph.node
+    nodes.insert(
+        2, helper.make_node("BatchNormalization", ["hidden", *norm], outputs, training_mode=1)
+    )
+    nodes.insert(3, helper.make_node("Dropout", ["normal", "ratio", "training"], ["thinned"]))
+    nodes[4].input[0] = "thinned"
+    return model
+
+
 def samples(count, seed=1):
     """The class of a sample is the largest of its first features."""
     x = np.random.default_rng(seed).standard_normal((count, FEATURES), dtype=np.float32)

@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import shlex
@@ -11,6 +10,7 @@ import pytest
 import safetensors.numpy
 
 import taut
+from command import error_of, run, run_json
 from layered_models import transformer
 from small_models import (
     CLASSES,
@@ -42,27 +42,6 @@ def _in_a_folder_with_a_model_and_data(tmp_path, monkeypatch):
     onnx.save(mlp(batch=8), "fixed.onnx")
     onnx.save(mlp_with_own_loss(), "own_loss.onnx")
     np.savez("data.npz", **DATA)
-
-
-def run(arguments, status=0):
-    result = subprocess.run(["taut", *shlex.split(arguments)], capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
-    return result
-
-
-def run_json(arguments):
-    return json.loads(run(f"{arguments} --json").stdout)
-
-
-def error_of(arguments, status=1):
-    """The one error that the command must end with, having written nothing else."""
-    result = run(arguments, status)
-    first, *details = result.stderr.splitlines()
-    assert first.startswith("error: ")
-    assert all(line.startswith("  ") for line in details), result.stderr
-    assert result.stdout == ""
-    assert not list(Path().glob("out.*"))
-    return result.stderr
 
 
 def trained_weights(arguments):

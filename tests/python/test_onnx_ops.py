@@ -223,7 +223,10 @@ def supported_ops():
 
 def test_every_supported_op_has_a_case():
     in_test_control_flow = {"If", "Loop", "Scan"}
-    assert {each.op for each in CASES} | in_test_control_flow == supported_ops()
+    in_test_random = {"Bernoulli", "Multinomial"} | {
+        f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
+    }
+    assert {each.op for each in CASES} | in_test_control_flow | in_test_random == supported_ops()
 
 
 def test_the_docs_list_exactly_the_supported_ops():

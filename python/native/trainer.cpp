@@ -1,0 +1,149 @@
+#include "taut/trainer.hpp"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.hpp"
+#include "bindings.hpp"
+
+namespace taut::python {
+namespace {
+
+using Text = std::string;
+using Texts = std::vector<std::string>;
+
+void bind_losses(nb::module_& module) {
+  using Weights = std::vector<double>;
+  nb::class_<CrossEntropy>(module, "CrossEntropy")
+      .def(nb::init<Text, Text, int64_t, int, Weights, double, bool>());
+  nb::class_<MeanSquaredError>(module, "MeanSquaredError").def(nb::init<Text, Text>());
+  nb::class_<L1>(module, "L1").def(nb::init<Text, Text>());
+  nb::class_<BinaryCrossEntropy>(module, "BinaryCrossEntropy")
+      .def(nb::init<Text, Text, Weights, double, bool>());
+}
+
+void bind_recipe(nb::module_& module) {
+  nb::enum_<Mode>(module, "Mode")
+      .value("as_exported", Mode::as_exported)
+      .value("train", Mode::train)
+      .value("eval", Mode::eval);
+  nb::enum_<Accumulation>(module, "Accumulation")
+      .value("mean", Accumulation::mean)
+      .value("sum", Accumulation::sum)
+      .value("running_mean", Accumulation::running_mean);
+  nb::enum_<LRSchedule::Decay>(module, "Decay")
+      .value("constant", LRSchedule::Decay::constant)
+      .value("linear", LRSchedule::Decay::linear)
+      .value("cosine", LRSchedule::Decay::cosine)
+      .value("step", LRSchedule::Decay::step);
+  nb::enum_<Keep::Kind>(module, "KeepKind")
+      .value("all", Keep::Kind::all)
+      .value("final", Keep::Kind::final)
+      .value("every", Keep::Kind::every)
+      .value("sum", Keep::Kind::sum);
+
+  nb::class_<Keep>(module, "Keep").def(nb::init<Keep::Kind, int64_t>());
+  nb::class_<LRSchedule>(module, "LRSchedule")
+      .def(nb::init<LRSchedule::Decay, int64_t, std::optional<int64_t>, double, int64_t, double>(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
+  nb::class_<ParameterGroup>(module, "ParameterGroup").def(nb::init<Text, Hyperparameters>());
+  nb::class_<ClipGroup>(module, "ClipGroup").def(nb::init<Texts, double>());
+  nb::class_<AutomaticLossScale>(module, "AutomaticLossScale").def(nb::init<double, int64_t>());
+  nb::class_<HistogramLossScale>(module, "HistogramLossScale")
+      .def(nb::init<double, int64_t, double, double, Texts>());
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<TrainerOptions>(module, "TrainerOptions")
+      .def(nb::init<>())
+      .def("set_optimizer",
+           [](TrainerOptions& options, const Text& name, const Hyperparameters& values) {
+             options.optimizer = make_optimizer(name, values);
+           })
+      .def_rw("loss", &TrainerOptions::loss)
+      .def_rw("fetch", &TrainerOptions::fetch)
+      .def_rw("train", &TrainerOptions::train)
+      .def_rw("freeze", &TrainerOptions::freeze)
+      .def_rw("groups", &TrainerOptions::groups)
+      .def_rw("lr_schedule", &TrainerOptions::lr_schedule)
+      .def_rw("accumulate", &TrainerOptions::accumulate)
+      .def_rw("accumulation", &TrainerOptions::accumulation)
+      .def_rw("clip_norm", &TrainerOptions::clip_norm)
+      .def_rw("clip_groups", &TrainerOptions::clip_groups)
+      .def_rw("clip_as_popart", &TrainerOptions::clip_as_popart)
+      .def_rw("precision", &TrainerOptions::precision)
+      .def_rw("loss_scale", &TrainerOptions::loss_scale)
+      .def_rw("mode", &TrainerOptions::mode)
+      .def_rw("memory", &TrainerOptions::memory)
+      .def_rw("threads", &TrainerOptions::threads)
+      .def_rw("seed", &TrainerOptions::seed)
+      .def_rw("resume", &TrainerOptions::resume)
+      .def_rw("max_trips", &TrainerOptions::max_trips)
+      .def_rw("experimental", &TrainerOptions::experimental)
+      .def_rw("on_warning", &TrainerOptions::on_warning);
+
+  nb::class_<FitOptions>(module, "FitOptions")
+      .def(nb::init<>())
+      .def_rw("batch_size", &FitOptions::batch_size)
+      .def_rw("epochs", &FitOptions::epochs)
+      .def_rw("epochs_are_total", &FitOptions::epochs_are_total)
+      .def_rw("shuffle", &FitOptions::shuffle)
+      .def_rw("validation", &FitOptions::validation)
+      .def_rw("checkpoint", &FitOptions::checkpoint)
+      .def_rw("checkpoint_every", &FitOptions::checkpoint_every)
+      .def_rw("on_step", &FitOptions::on_step)
+      .def_rw("on_epoch", &FitOptions::on_epoch);
+}
+
+void bind_reports(nb::module_& module) {
+  nb::class_<Progress>(module, "Progress")
+      .def_ro("epoch", &Progress::epoch)
+      .def_ro("step", &Progress::step)
+      .def_ro("steps_per_epoch", &Progress::steps_per_epoch)
+      .def_ro("loss", &Progress::loss);
+
+  record<EpochReport>(module, "EpochReport", "How one epoch of Trainer.fit went.")
+      .def_ro("epoch", &EpochReport::epoch, "Counted from 1.")
+      .def_ro("loss", &EpochReport::loss, "The mean of the steps' losses, weighted by batch size.")
+      .def_ro("validation_loss", &EpochReport::validation_loss)
+      .def_ro("validation_accuracy", &EpochReport::validation_accuracy,
+              "From 0 to 1; only for a cross-entropy loss.")
+      .def_ro("seconds", &EpochReport::seconds)
+      .def_ro("skipped_steps", &EpochReport::skipped_steps, "Those whose gradients overflowed.");
+}
+
+}  // namespace
+
+void bind_trainer(nb::module_& module) {
+  bind_losses(module);
+  bind_recipe(module);
+  bind_reports(module);
+  bind_options(module);
+
+  nb::class_<Trainer>(module, "Trainer")
+      .def(nb::init<const Model&, const TrainerOptions&>(), without_gil())
+      .def("plan_batch", nb::overload_cast<const Tensors&>(&Trainer::plan), without_gil())
+      .def("plan_shapes", nb::overload_cast<const Shapes&>(&Trainer::plan), without_gil())
+      .def("set_hyperparameters", &Trainer::set_hyperparameters, nb::arg(), nb::arg().none(),
+           without_gil())
+      .def("inputs", &Trainer::inputs, without_gil())
+      .def("parameters", &Trainer::parameters, without_gil())
+      .def("step", &Trainer::step, without_gil())
+      .def("steps", &Trainer::steps, without_gil())
+      .def("step_count", &Trainer::step_count, without_gil())
+      .def("hyperparameters", &Trainer::hyperparameters, without_gil())
+      .def("evaluate", &Trainer::evaluate, without_gil())
+      .def("fit", &Trainer::fit, without_gil())
+      .def("weight_names", &Trainer::weight_names, without_gil())
+      .def("weight", &Trainer::weight, without_gil())
+      .def("set_weight", &Trainer::set_weight, without_gil())
+      .def("save_weights", &Trainer::save_weights, without_gil())
+      .def("load_weights", &Trainer::load_weights, without_gil())
+      .def("save", &Trainer::save, without_gil())
+      .def("export_model", &Trainer::export_model, without_gil());
+}
+
+}  // namespace taut::python
