@@ -6,6 +6,7 @@
 #   make parity          the tests that compare with PyTorch
 #   make bench           times Taut beside PyTorch; takes MODELS="mlp encoder" and ROUNDS=5
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
+#   make bench-precision times bf16 and f16 beside f32
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
 #   make lint            clang-format, clang-tidy, ruff and mypy
 #   make format          rewrites the code as the formatters want it
@@ -23,7 +24,8 @@ TORCH_VENV := build/torch-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
-.PHONY: release dev venv torch-venv demo test parity bench bench-compiler fashion-mnist lint format clean
+.PHONY: release dev venv torch-venv demo test parity bench bench-compiler bench-precision fashion-mnist \
+  lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -60,6 +62,9 @@ bench: dev torch-venv
 bench-compiler: dev torch-venv
 	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/compile_time.py
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/outlining.py
+
+bench-precision: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/precision.py
 
 fashion-mnist: dev
 	@scripts/install_packages.sh dataset-fashion-mnist

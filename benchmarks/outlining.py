@@ -1,19 +1,12 @@
-"""What outlining and just-in-time copies cost and save. `make bench-compiler` runs this.
-
-The default and the inlined program alternate step by step in one process, so that a drift in the
-machine's speed meets both alike.
-"""
+"""What outlining and just-in-time copies cost and save. `make bench-compiler` runs this."""
 
 import argparse
 import statistics
-import tempfile
-import time
-import warnings
-from pathlib import Path
 
 import taut
+from alternation import alternate, trainers_for
 from taut.experimental import CompilerOptions
-from workloads import WORKLOADS, export
+from workloads import WORKLOADS
 
 PROGRAMS = {
     "inlined": CompilerOptions(outline=False),
@@ -41,19 +34,12 @@ def print_ratio(title: str, ratio: float, most: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Compares a model's outlined and inlined steps.")
     parser.add_argument("model", nargs="?", default="gpt-long", choices=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=20)
     args = parser.parse_args()
 
     workload = WORKLOADS[args.model]
-    optimizer = getattr(taut, workload.optimizer.kind)(**workload.optimizer.options)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        export(workload, Path(folder))
-        model = taut.Model(Path(folder, f"{workload.name}.onnx"))
-        batch = taut.load_tensors(Path(folder, f"{workload.name}.npz"))
-    trainers = {
-        title: taut.Trainer(model, optimizer=optimizer, experimental=options)
-        for title, options in PROGRAMS.items()
-    }
+    options = {title: {"experimental": each} for title, each in PROGRAMS.items()}
+    trainers, batch = trainers_for(workload, options)
 
     plans = {title: trainer.plan(batch) for title, trainer in trainers.items()}
     print(f"{workload.name:<30}arena, MiB  kernels  calls  most parts  modified inputs")
@@ -62,16 +48,8 @@ def main() -> None:
             f"{title:<30}{plan.arena_bytes / 2**20:>10.1f}{plan.kernels:>9}{describe_calls(plan)}"
         )
 
-    def seconds(title: str) -> float:
-        start = time.perf_counter()
-        trainers[title].step(batch)
-        return time.perf_counter() - start
-
     pair = ["default", "inlined"]
-    rounds = [
-        {title: seconds(title) for title in (pair if number % 2 else reversed(pair))}
-        for number in range(1 + args.rounds)
-    ][1:]  # The first steps load the weights and touch the arena.
+    rounds = alternate({title: trainers[title] for title in pair}, batch, args.rounds)
     default, inlined = (plans[title] for title in pair)
     median = statistics.median(times["inlined"] for times in rounds)
     print(f"\nThe default program over the inlined one, whose step takes {1e3 * median:.0f} ms")

@@ -166,7 +166,7 @@ def test_the_manifest_says_what_is_trained_and_resume_false_takes_only_the_weigh
 def test_another_optimizer_says_what_state_is_dropped(path):
     saved(path, optimizer=taut.AdamW(amsgrad=True))
     with pytest.warns(
-        UserWarning, match="adamw's and the optimizer is now sgd: \"Accl1___fc1.bias"
+        UserWarning, match=r"adamw's and the optimizer is now sgd: .Accl1___fc1\.bias"
     ):
         other = taut.Trainer(path, LOSS, taut.SGD(0.1, 0.9))
     with pytest.warns(UserWarning, match='do not use it: "Accl3___fc1.bias"'):
