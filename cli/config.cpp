@@ -28,6 +28,8 @@ std::string subject_of(const std::string& word) {
 
 std::string spell(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
+  // So that 1e2 serves as a count.
+  if (value.is_number_float()) return fmt::format("{}", value.get<double>());
   if (value.is_primitive()) return value.dump();
   Words parts;
   for (const auto& [key, item] : value.items())

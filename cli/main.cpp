@@ -72,7 +72,7 @@ void add_files(CLI::App& command, TrainFlags& train) {
   command.add_flag("--resume", train.resume, "Go on from the checkpoint, if there is one")
       ->excludes("--weights-only");
   add_file("--load-weights", train.load_weights, "Start from these: safetensors or npz");
-  command.add_flag("--partial-weights", train.partial_weights, "Let that file's names differ")
+  command.add_flag("--partial-weights", train.partial_weights, "Let that file lack some")
       ->needs("--load-weights");
   add_file("--save-weights", train.save_weights, "Also write the weights: safetensors or npz");
   add_file("--results", train.results, "Write the steps' results: npz or safetensors");
@@ -151,7 +151,8 @@ class CommandLine {
                  "Data to evaluate after each epoch");
     add_training(command, train_.training);
     command.add_option("--epochs", train_.epochs, "Default: 1")->check(at_least(1));
-    command.add_flag("--no-shuffle", train_.no_shuffle, "Take the samples in their own order");
+    command.add_flag("--no-shuffle,!--shuffle", train_.no_shuffle,
+                     "Take the samples in their own order");
     add_files(command, train_);
     command.callback([this] { train_command(train_, report()); });
   }

@@ -1,7 +1,10 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
+#include <ctime>
 #include <filesystem>
+#include <set>
 
 #include "commands.hpp"
 #include "data.hpp"
@@ -13,12 +16,21 @@ namespace {
 
 volatile std::sig_atomic_t is_interrupted = 0;
 
-/// Only the first is caught, so that a second one ends the process at once.
-void catch_interruptions() {
-  struct sigaction action = {};
-  action.sa_handler = [](int) { is_interrupted = 1; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+volatile std::time_t interrupted_at = 0;
+
+/// A later signal ends the process at once, but not one that is only an echo, as `timeout` sends.
+void note_interruption(int signal) {
+  const std::time_t now = std::time(nullptr);
+  if (!is_interrupted) interrupted_at = now;
+  is_interrupted = 1;
+  if (now - interrupted_at < 2) return;
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+bool is_same_file(const std::string& a, const std::string& b) {
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(a)) ==
+         std::filesystem::weakly_canonical(std::filesystem::absolute(b));
 }
 
 /// Beside the output, or else here under the model's name.
@@ -39,10 +51,56 @@ void check_outputs(const TrainFlags& flags) {
     }
     check_writable(*path);
   }
-  if (flags.output && flags.output == flags.checkpoint) {
-    throw UsageError("-o would overwrite the checkpoint; give them different paths");
+  std::vector<std::string> paths = {checkpoint_path(flags)};
+  for (const auto& path : {flags.output, flags.save_weights, flags.results}) {
+    if (!path) continue;
+    if (std::ranges::any_of(paths, [&](const auto& other) { return is_same_file(*path, other); })) {
+      throw UsageError(fmt::format(R"(two of the files to write are both "{}")", *path));
+    }
+    paths.push_back(*path);
   }
 }
+
+/// For the checkpoint of an interrupted run that asked for none, which must not replace another's.
+std::string unused_path(std::filesystem::path path) {
+  const std::string stem = path.stem();
+  for (int number = 2; std::filesystem::exists(path); ++number)
+    path.replace_filename(fmt::format("{}.{}.onnx", stem, number));
+  return path;
+}
+
+/// The steps' results. One that does not fit those before it must not end the training.
+class Results {
+ public:
+  Results(std::map<std::string, Keep> keep, WarningHandler warn)
+      : keep_(std::move(keep)), warn_(std::move(warn)) {}
+
+  void add(const Tensors& step) {
+    for (const auto& [name, value] : step) {
+      try {
+        collectors_.try_emplace(name, keep_).first->second.add({{name, value}});
+      } catch (const InputError&) {
+        if (!misfits_.insert(name).second) continue;
+        warn_(fmt::format(
+            R"(steps in which "{}" has another shape, as for a short batch, are left out of its results)",
+            name));
+      }
+    }
+  }
+
+  /// A run that made no step leaves the file as it is.
+  void save(const std::string& path) const {
+    Tensors all;
+    for (const auto& entry : collectors_) all.merge(entry.second.results());
+    if (!all.empty()) save_tensors(path, all);
+  }
+
+ private:
+  std::map<std::string, Keep> keep_;
+  WarningHandler warn_;
+  std::map<std::string, Collector> collectors_;
+  std::set<std::string> misfits_;
+};
 
 }  // namespace
 
@@ -58,9 +116,8 @@ void train_command(const TrainFlags& flags, const Report& report) {
   const bool is_saved = flags.checkpoint || flags.checkpoint_every > 0 || flags.resume;
   const bool has_checkpoint = std::filesystem::exists(checkpoint);
   const bool resumes = flags.resume && has_checkpoint;
-  if (is_saved && has_checkpoint && !resumes &&
-      !(std::filesystem::exists(flags.job.model) &&
-        std::filesystem::equivalent(checkpoint, flags.job.model))) {
+  const bool goes_on_from_it = resumes || is_same_file(checkpoint, flags.job.model);
+  if (is_saved && has_checkpoint && !goes_on_from_it) {
     throw Error(
         fmt::format("the checkpoint \"{}\" exists, and this run would overwrite it\n  hint: pass "
                     "--resume to go on from it, or remove it.",
@@ -76,7 +133,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   const Dataset data = open_data(flags.job.data, trainer.inputs());
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);
   trainer.steps({}, keep);  // Checks the names.
-  Collector collector(keep);
+  Results results(keep, warn);
 
   const int64_t steps_before = trainer.step_count();
   if (steps_before > 0) fmt::print(stderr, "resuming after step {}\n", steps_before);
@@ -96,7 +153,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
         trainer.step_count() == steps_before + 1) {
       warn("without -o, the trained model will not be saved");
     }
-    if (flags.results) collector.add(now.results);
+    if (flags.results) results.add(now.results);
     bar.show(fmt::format("epoch {}/{}", now.epoch, flags.epochs), now.step, now.steps_per_epoch,
              fmt::format("loss {:#.5g}", now.loss));
   };
@@ -107,20 +164,25 @@ void train_command(const TrainFlags& flags, const Report& report) {
   bool is_stopped = false;
   fit.should_stop = [&] { return is_stopped = is_interrupted != 0; };
 
-  catch_interruptions();
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, note_interruption);
   const std::vector<EpochReport> history = trainer.fit(data, fit);
   bar.clear();
-  if (is_stopped && !is_saved) trainer.save(checkpoint);
-  if (flags.results) save_tensors(*flags.results, collector.results());
+  const std::string saved = is_saved || goes_on_from_it ? checkpoint : unused_path(checkpoint);
+  if (is_stopped && !is_saved) trainer.save(saved);
+  if (flags.results) results.save(*flags.results);
   if (is_stopped) {
-    throw Error(
-        fmt::format("interrupted after step {}, which is saved in \"{}\"\n  hint: the same command "
-                    "with --resume goes on from there.",
-                    trainer.step_count(), checkpoint));
+    throw Error(fmt::format(
+        "interrupted after step {}, which is saved in \"{}\"\n  hint: the same command with "
+        "--resume{} goes on from there.",
+        trainer.step_count(), saved, saved == checkpoint ? "" : " and that file as --checkpoint"));
   }
-  if (history.empty())
-    warn(fmt::format("the checkpoint has already had {} epoch(s), and --epochs counts those too",
-                     flags.epochs));
+  if (history.empty()) {
+    warn(
+        fmt::format("nothing was trained: the checkpoint has already had {} epoch(s) or more, and "
+                    "--epochs counts those. To start a new run from its weights, pass it as the "
+                    "model with --weights-only.",
+                    flags.epochs));
+  }
   if (flags.output) trainer.export_model(*flags.output);
   if (flags.save_weights) trainer.save_weights(*flags.save_weights);
   report.history(history);

@@ -169,7 +169,8 @@ class Trainer {
 
   /// Writes all weights to a safetensors or npz file.
   void save_weights(const std::string& path) const;
-  /// Reads them from one. Unless `strict`, names that only one side has are just a warning.
+  /// Reads them from one. A name that only the file has is a warning, and one that only the model
+  /// has is an error if `strict`.
   void load_weights(const std::string& path, bool strict = true);
 
   /// Writes a checkpoint: an ONNX model from which a Trainer goes on exactly. A file that is

@@ -258,7 +258,7 @@ class Trainer:
         self._native.save_weights(file_path("path", path))
 
     def load_weights(self, path: Path, *, strict: bool = True) -> None:
-        """Reads weights by name. Unless `strict`, names that only one side has just warn."""
+        """Reads weights by name. If `strict`, a weight that the file lacks is an error."""
         self._native.load_weights(file_path("path", path), flag("strict", strict))
 
     def export(self, path: Path) -> None:

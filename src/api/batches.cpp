@@ -19,36 +19,39 @@ Dataset only_inputs(const std::vector<TensorInfo>& inputs, const Dataset& data) 
 }  // namespace
 
 Batches::Batches(const Session& session, const std::vector<TensorInfo>& inputs, const Dataset& data,
-                 int64_t size, int64_t micro_size, std::string_view role)
+                 Sizes sizes, std::string_view role)
     : data_(only_inputs(inputs, data)),
       samples_(data_.size()),
-      size_(size),
-      micro_size_(micro_size),
+      sizes_(sizes),
       is_fixed_(fixed_batch(inputs).has_value()) {
   require<InputError>(samples_ > 0, "the {} data has no samples", role);
   require<InputError>(usable_from(0) > 0,
                       "the {} data has {} samples, but the model was exported for batches of {}",
-                      role, samples_, micro_size);
+                      role, samples_, sizes.micro);
   if (usable_from(0) == samples_) return;
-  session.warn(fmt::format(
-      "the model was exported for batches of exactly {}, so {} of the {} {} samples are left out "
-      "of each epoch",
-      micro_size, samples_ - usable_from(0), samples_, role));
+  const std::string why =
+      is_fixed_ ? fmt::format("the model was exported for batches of exactly {}", sizes.micro)
+                : "the last batch must make equal micro-batches";
+  session.warn(fmt::format("{}, so {} of the {} {} samples are left out of each epoch", why,
+                           samples_ - usable_from(0), samples_, role));
 }
 
 int64_t Batches::usable_from(int64_t first) const {
-  const int64_t left = samples_ - first;
-  return is_fixed_ ? left - left % micro_size_ : left;
+  const int64_t left = samples_ - first, last = left % sizes_.batch;
+  if (is_fixed_) return left - left % sizes_.micro;
+  // What the last batch left out makes no further one.
+  if (first > 0 && first >= usable_from(0)) return 0;
+  return sizes_.may_cut_finer || last == 0 ? left : left - last % ceil_div(last, sizes_.micro);
 }
 
 int64_t Batches::count_from(int64_t first) const {
-  return usable_from(first) == 0 ? 0 : (usable_from(first) - 1) / size_ + 1;
+  return usable_from(first) == 0 ? 0 : (usable_from(first) - 1) / sizes_.batch + 1;
 }
 
-int64_t Batches::size_at(int64_t first) const { return std::min(size_, usable_from(first)); }
+int64_t Batches::size_at(int64_t first) const { return std::min(sizes_.batch, usable_from(first)); }
 
 int64_t Batches::micro_batches_at(int64_t first) const {
-  return count_micro_batches(size_at(first), micro_size_);
+  return count_micro_batches(size_at(first), sizes_.micro);
 }
 
 Tensors Batches::read(int64_t first, std::span<const int64_t> order) const {

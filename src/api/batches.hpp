@@ -14,9 +14,17 @@ namespace taut {
 /// samples before it.
 class Batches {
  public:
-  /// `role` is "training" or "validation". It warns if the model's fixed size leaves samples out.
+  struct Sizes {
+    int64_t batch;
+    int64_t micro;
+    /// Whether a short batch may be cut into more and smaller parts than it needs, to make them
+    /// equal. That would change a sum, or what a BatchNormalization sees.
+    bool may_cut_finer = true;
+  };
+
+  /// `role` is "training" or "validation". It warns if samples must be left out.
   Batches(const Session& session, const std::vector<TensorInfo>& inputs, const Dataset& data,
-          int64_t size, int64_t micro_size, std::string_view role);
+          Sizes sizes, std::string_view role);
 
   int64_t samples() const { return samples_; }
   /// The batches from this one on.
@@ -30,7 +38,8 @@ class Batches {
   int64_t usable_from(int64_t first) const;
 
   Dataset data_;
-  int64_t samples_, size_, micro_size_;
+  int64_t samples_;
+  Sizes sizes_;
   bool is_fixed_;
 };
 

@@ -12,19 +12,9 @@ using enum InitializerInfo::Role;
 
 /// Whether the state means the same to this optimizer. A file with no manifest is taken on trust.
 bool takes_state(const Checkpoint& checkpoint, const TrainerOptions& options) {
-  return options.resume && (!checkpoint.manifest ||
-                            checkpoint.manifest->optimizer == Settings(options.optimizer).name);
-}
-
-/// Calls visit(weight, name) for each tensor of state that the updates use.
-void for_each_state(const UpdatePlan& plan,
-                    const std::function<void(const std::string&, const std::string&)>& visit) {
-  std::vector<std::vector<std::string_view>> prefixes;
-  for (const Settings& settings : plan.cohorts) prefixes.push_back(state_prefixes(settings));
-  for (const auto& [weight, choice] : plan.weights) {
-    for (const std::string_view kind : prefixes[choice.cohort])
-      visit(weight, prefixed(kind, weight));
-  }
+  return options.resume &&
+         (!checkpoint.manifest ||
+          checkpoint.manifest->optimizer == Settings(options.optimizer).kind_of_state());
 }
 
 void require_all_stored(const Checkpoint& checkpoint) {
@@ -83,10 +73,10 @@ void restore_state(Session& session, const TrainerOptions& options,
   });
   if (left.empty()) return;
 
-  const std::string why =
-      is_taken ? "these settings do not use it"
-               : fmt::format("it is {}'s and the optimizer is now {}",
-                             checkpoint.manifest->optimizer, Settings(options.optimizer).name);
+  const std::string why = is_taken ? "these settings do not use it"
+                                   : fmt::format("it is {}'s and the optimizer is now {}",
+                                                 checkpoint.manifest->optimizer,
+                                                 Settings(options.optimizer).kind_of_state());
   session.warn(fmt::format("optimizer state of the checkpoint is dropped, since {}: {}", why,
                            quoted_list(keys_of(left))));
 }

@@ -1,5 +1,6 @@
 #include "api/fit.hpp"
 
+#include <algorithm>
 #include <chrono>
 
 #include "api/batches.hpp"
@@ -23,14 +24,20 @@ auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work
 
 double share(double part, double whole) { return whole == 0 ? 0 : part / whole; }
 
+bool may_cut_finer(const TrainerState& trainer) {
+  const auto is_statistic = [](const auto& entry) { return entry.second == Role::statistic; };
+  return trainer.recipe.accumulation != Accumulation::sum &&
+         std::ranges::none_of(trainer.session.weights().roles(), is_statistic);
+}
+
 class Fit {
  public:
   Fit(TrainerState& trainer, const Dataset& data, const FitOptions& options)
       : trainer_(trainer),
         options_(options),
         size_(choose_batch_size(trainer.step.inputs, trainer.accumulate, options.batch_size)),
-        training_(trainer.session, trainer.step.inputs, data, size_, size_ / trainer.accumulate,
-                  "training") {
+        training_(trainer.session, trainer.step.inputs, data,
+                  {size_, size_ / trainer.accumulate, may_cut_finer(trainer)}, "training") {
     require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
     require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
     require<InputError>(options.checkpoint || options.checkpoint_every == 0,
@@ -86,7 +93,8 @@ class Fit {
   // Faults in the validation data should not wait for the end of the first epoch.
   void open_validation(const Dataset& data) try {
     const int64_t size = size_ / trainer_.accumulate;
-    validation_.emplace(trainer_.session, trainer_.step.inputs, data, size, size, "validation");
+    validation_.emplace(trainer_.session, trainer_.step.inputs, data, Batches::Sizes{size, size},
+                        "validation");
     const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)));
     in_turn([&] { trainer_.session.plan(trainer_.evaluation, first, {}); });
   } catch (InputError& error) {
@@ -109,7 +117,14 @@ class Fit {
       if (options_.on_step) options_.on_step(now);
       is_stopped_ = options_.should_stop && options_.should_stop();
     }
-    return !is_stopped_;
+    if (is_stopped_) return false;
+    if (at_.skipped_steps >= now.steps_per_epoch && now.steps_per_epoch > 1) {
+      trainer_.session.warn(
+          fmt::format("every step of epoch {} was skipped, since its gradients were not finite; "
+                      "the loss scale may be too large",
+                      now.epoch));
+    }
+    return true;
   }
 
   Tensors step(const Ints& order) {

@@ -76,34 +76,60 @@ Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given
 
 std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs) {
   for (const TensorInfo& input : inputs) {
-    if (!input.shape || input.shape->empty()) continue;
-    const auto* size = std::get_if<int64_t>(&input.shape->front());
-    if (size && *size > 0) return std::pair(input, *size);
+    if (fixed_rows(input) > 0) return std::pair(input, *fixed_rows(input));
   }
   return std::nullopt;
 }
 
-Shapes cut_shapes(const std::vector<TensorInfo>& inputs, Shapes whole, MicroBatches& batches) {
-  if (batches.count == 1) return whole;
-  for (const TensorInfo& input : inputs) {
-    const auto given = whole.find(input.name);
-    const bool is_given = given != whole.end();
-    if (is_given ? given->second.empty() : !input.shape || input.shape->empty()) continue;
-    batches.inputs.insert(input.name);
-    if (!is_given) continue;
+std::optional<int64_t> fixed_rows(const TensorInfo& input) {
+  const int64_t* size =
+      input.shape && !input.shape->empty() ? fixed_size(input.shape->front()) : nullptr;
+  return size ? std::optional(*size) : std::nullopt;
+}
 
-    int64_t& samples = given->second.front();
-    const int64_t* fixed =
-        input.shape && !input.shape->empty() ? fixed_size(input.shape->front()) : nullptr;
-    require<InputError>(samples > 0 && samples % batches.count == 0 &&
-                            (!fixed || samples / batches.count == *fixed),
-                        "the input \"{}\" has {} samples, which do not make {} {}", input.name,
-                        samples, batches.count,
-                        fixed ? fmt::format("micro-batches of the {} that the model fixes", *fixed)
-                              : "equal micro-batches");
-    samples /= batches.count;
+bool holds_samples(const TensorInfo& input, const Shapes& shapes) {
+  const auto given = shapes.find(input.name);
+  return given != shapes.end() && !given->second.empty() && given->second[0] != fixed_rows(input);
+}
+
+Shapes cut_shapes(const std::vector<TensorInfo>& inputs, const Shapes& whole,
+                  MicroBatches& batches) {
+  Shapes micro = whole;
+  if (batches.count == 1) return micro;
+  for (const TensorInfo& input : inputs) {
+    if (!holds_samples(input, whole)) continue;
+    const std::string other = batches.inputs.empty() ? input.name : *batches.inputs.begin();
+    batches.inputs.insert(input.name);
+    const int64_t samples = whole.at(input.name)[0];
+    require<InputError>(samples == whole.at(other)[0],
+                        "to be cut into micro-batches, the inputs must have the same number of "
+                        "samples along axis 0, but \"{}\" has {} and \"{}\" has {}",
+                        other, whole.at(other)[0], input.name, samples);
+    const std::optional<int64_t> fixed = fixed_rows(input);
+    require<InputError>(
+        samples > 0 && samples == batches.count * fixed.value_or(samples / batches.count),
+        "the input \"{}\" has {} samples, which do not make {} {}", input.name, samples,
+        batches.count,
+        fixed ? fmt::format("micro-batches of the {} that the model fixes", *fixed)
+              : "equal micro-batches");
+    micro.at(input.name)[0] /= batches.count;
   }
-  return whole;
+  // A plan may leave out the inputs that the model fixes.
+  const auto is_cut = [&](const TensorInfo& input) {
+    return input.shape && holds_samples(input, whole);
+  };
+  const bool is_any_cut = !fixed_batch(inputs) || std::ranges::any_of(inputs, is_cut);
+  for (const TensorInfo& input : inputs) {
+    if (!is_any_cut && !whole.contains(input.name) && fixed_rows(input))
+      batches.inputs.insert(input.name);
+  }
+  const bool lacks_shapes = std::ranges::any_of(
+      inputs, [&](const TensorInfo& input) { return !whole.contains(input.name); });
+  require<InputError>(
+      is_any_cut || lacks_shapes,
+      "the batch is just one micro-batch of the size that the model fixes, but must hold {}",
+      batches.count);
+  return micro;
 }
 
 int64_t count_micro_batches(int64_t samples, int64_t size) {

@@ -27,9 +27,14 @@ Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given
 /// The first input whose axis 0 has a declared size, if any, and that size.
 std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs);
 
-/// The shapes of one of batches.count micro-batches. It adds the inputs that it cuts to `batches`:
-/// all that have an axis.
-Shapes cut_shapes(const std::vector<TensorInfo>& inputs, Shapes whole, MicroBatches& batches);
+/// The size that the model declares for axis 0, if it does.
+std::optional<int64_t> fixed_rows(const TensorInfo& input);
+/// Whether the input is cut into micro-batches: it has an axis 0, and not of the declared size.
+bool holds_samples(const TensorInfo& input, const Shapes& shapes);
+
+/// The shapes of one of batches.count micro-batches. It adds the inputs that it cuts to `batches`.
+Shapes cut_shapes(const std::vector<TensorInfo>& inputs, const Shapes& whole,
+                  MicroBatches& batches);
 
 /// The fewest equal micro-batches of at most `size` that so many samples can be cut into.
 int64_t count_micro_batches(int64_t samples, int64_t size);

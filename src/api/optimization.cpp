@@ -165,7 +165,7 @@ void Optimization::conclude(Tensors& outputs) {
 }
 
 void Optimization::save(Manifest& manifest) const {
-  manifest.optimizer = defaults_.name;
+  manifest.optimizer = defaults_.kind_of_state();
   manifest.steps = steps_;
   if (scale_rule_) manifest.loss_scale = scale_;
   manifest.previous_loss_scale = previous_scale_;

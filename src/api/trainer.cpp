@@ -14,12 +14,14 @@ namespace {
 /// Unlike a step, an evaluation takes a batch that is not `accumulate` equal parts.
 int64_t micro_batches_to_evaluate(const TrainerState& state, const Tensors& batch) {
   if (state.accumulate == 1) return 1;
-  const auto fixed = fixed_batch(state.evaluation.inputs);
+  const Shapes shapes = shapes_of(batch);
   for (const TensorInfo& input : state.evaluation.inputs) {
-    if (!batch.contains(input.name) || batch.at(input.name).shape().empty()) continue;
-    const int64_t samples = batch.at(input.name).shape()[0];
-    return fixed ? std::max<int64_t>(samples / fixed->second, 1)
-                 : count_micro_batches(samples, ceil_div(samples, state.accumulate));
+    if (!holds_samples(input, shapes)) continue;
+    const int64_t samples = shapes.at(input.name)[0], fixed = fixed_rows(input).value_or(0);
+    if (fixed > 0) return std::max<int64_t>(samples / fixed, 1);
+    // Labels that the loss adds declare no size, and follow the inputs before them.
+    if (!input.shape && fixed_batch(state.evaluation.inputs)) return 1;
+    return count_micro_batches(samples, ceil_div(samples, state.accumulate));
   }
   return 1;
 }
@@ -97,8 +99,13 @@ void Trainer::set_hyperparameters(const Hyperparameters& values,
                                   const std::optional<std::string>& group) {
   const std::scoped_lock lock(impl_->turn);
   if (!impl_->optimization.change(values, group)) return;
-  impl_->recipe.update = impl_->optimization.plan();
   impl_->step.cache.clear();
+  // A momentum that is switched off is forgotten, as a checkpoint would forget it.
+  std::set<std::string> unused;
+  for_each_state(impl_->recipe.update, [&](const auto&, const auto& name) { unused.insert(name); });
+  impl_->recipe.update = impl_->optimization.plan();
+  for_each_state(impl_->recipe.update, [&](const auto&, const auto& name) { unused.erase(name); });
+  for (const std::string& name : unused) impl_->session.weights().forget(name);
 }
 
 Hyperparameters Trainer::hyperparameters(const std::string& weight) const {

@@ -13,7 +13,7 @@ using Names = std::vector<std::string>;
 /// The model's inputs, and the labels or the target unless the model has them.
 std::vector<TensorInfo> inputs_with_truth(const Model& model, const Session& session,
                                           const Loss& loss) {
-  const std::string& prediction = prediction_name(loss);
+  const std::string prediction = prediction_name(loss);
   session.require_tensor(prediction, "for the loss");
   std::vector<TensorInfo> inputs = model.inputs();
   const std::optional<std::string> truth = truth_name(loss);

@@ -32,7 +32,7 @@ void read_weight_file(Session& session, const std::string& path, bool strict) {
   if (!unknown.empty()) mismatch += fmt::format("\n  only the file has {}", quoted_list(unknown));
   if (!mismatch.empty()) {
     mismatch = fmt::format("the weights in \"{}\" are not those of the model{}", path, mismatch);
-    require<InputError>(!strict && !common.empty(), "{}", mismatch);
+    require<InputError>(missing.empty() || (!strict && !common.empty()), "{}", mismatch);
     session.warn(mismatch);
   }
   for (const std::string& name : common) weights.write(name, file.selected({name}).load().at(name));

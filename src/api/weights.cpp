@@ -24,6 +24,11 @@ const Tensor& Weights::initial_value(const std::string& name) const {
   return initializers_.at(name)->tensor();
 }
 
+void Weights::forget(const std::string& name) {
+  restored_.erase(name);
+  executor_.free_state(name);
+}
+
 void Weights::load(const Program& program) {
   for (const Program::State& state : program.state) {
     const std::optional<Tensor> value = view(state.name);

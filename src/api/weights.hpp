@@ -25,6 +25,9 @@ class Weights {
   /// Optimizer state starts from this value, as a checkpoint holds it, rather than from zeros.
   void restore(const std::string& name, const Tensor& value) { restored_[name] = value; }
 
+  /// Frees optimizer state, to which no program may be bound.
+  void forget(const std::string& name);
+
   /// Brings in those that the program needs.
   void load(const Program& program);
 

@@ -31,6 +31,7 @@ class Executor {
   Tensor read_state(const std::string& name) const;
   /// Without a copy, and so good only until the next run.
   Tensor view_state(const std::string& name) const;
+  void free_state(const std::string& name) { state_.erase(name); }
   /// Creates the state if need be; otherwise it must have this type.
   void write_state(const std::string& name, const Tensor& value);
 

@@ -107,14 +107,14 @@ class Repetition {
   Value merge(size_t i, Value so_far, Value x, Value weight, Value weight_so_far) {
     if (merges_[i] == Merge::value) return is_stacked(i) ? emit(SetRow{}, so_far, trip_, x) : x;
     const bool is_plain_sum = merges_[i] == Merge::total || how_ == Accumulation::sum;
-    if (is_stacked(i)) {
-      return emit(SetRow{}, so_far, trip_, is_plain_sum ? x : x * cast(weight, x.dtype()));
-    }
-    const Value next =
-        is_plain_sum ? so_far + x
-        : how_ == Accumulation::mean
-            ? so_far + x * cast(weight, x.dtype())
-            : so_far + (x - so_far) * cast(mean_or_zero(weight, weight_so_far), x.dtype());
+    // An unguarded mean over nothing is NaN, and must count for nothing.
+    if (!is_plain_sum) x = select(equal(weight, 0), 0, x);
+    const auto times = [&](Value y, Value factor) { return y * cast(factor, y.dtype()); };
+    if (is_stacked(i)) return emit(SetRow{}, so_far, trip_, is_plain_sum ? x : times(x, weight));
+    const Value next = so_far + (is_plain_sum ? x
+                                 : how_ == Accumulation::mean
+                                     ? times(x, weight)
+                                     : times(x - so_far, mean_or_zero(weight, weight_so_far)));
     const std::string& name = micro_.outputs[i].name;
     if (merges_[i] == Merge::weight_gradient)
       next.suggest_name(prefixed(prefix::accumulator, name));

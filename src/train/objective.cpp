@@ -46,6 +46,18 @@ bool depends_on_weights(Value x) {
   return depends[x.node().position];
 }
 
+/// Looks through what keeps a count from being 0: a constant that is added, or is chosen instead.
+Value without_guard(Value x) {
+  x = underlying(x);
+  const bool is_select = is_made_by(x, Function::select);
+  if (!is_select && !is_made_by(x, Function::max) && !is_made_by(x, Function::add)) return x;
+  for (const size_t side : {0, 1}) {
+    const std::optional<double> guard = uniform_value(underlying(x.operand(is_select + side)));
+    if (guard && *guard <= 1) return without_guard(x.operand(is_select + 1 - side));
+  }
+  return x;
+}
+
 /// If a loss is a constant times total / count, where the count is a sum that no weight affects and
 /// may be guarded against 0: that count. ONNX's loss ops and a masked mean all have this form.
 Value count_behind(Value loss) {
@@ -56,12 +68,7 @@ Value count_behind(Value loss) {
   if (!is_quotient)
     return uniform_value(underlying(loss.operand(0))) ? count_behind(loss.operand(1)) : Value();
 
-  Value count = underlying(loss.operand(1));
-  if (is_made_by(count, Function::select)) count = underlying(count.operand(2));
-  if (is_made_by(count, Function::max) &&
-      uniform_value(underlying(count.operand(1))).value_or(2) <= 1) {
-    count = underlying(count.operand(0));
-  }
+  const Value count = without_guard(loss.operand(1));
   const Reduce* sum = count.defined_by<Reduce>();
   const bool is_count = sum && sum->kind == Reduction::sum && !depends_on_weights(count);
   return is_count ? reshape(count, {}) : Value();
@@ -182,8 +189,8 @@ Objective add_objective(const Loss& loss, const TensorSource& tensors) {
   return std::visit([&](const auto& kind) { return objective(kind, prediction, tensors); }, loss);
 }
 
-const std::string& prediction_name(const Loss& loss) {
-  const auto name = [](const auto& kind) -> const std::string& {
+std::string prediction_name(const Loss& loss) {
+  const auto name = [](const auto& kind) -> std::string {
     if constexpr (requires { kind.logits; }) {
       return kind.logits;
     } else if constexpr (requires { kind.output; }) {

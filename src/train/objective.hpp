@@ -34,7 +34,7 @@ struct Objective {
 Objective add_objective(const Loss& loss, const TensorSource& tensors);
 
 /// The tensor of the model that the loss judges, or that is the loss.
-const std::string& prediction_name(const Loss& loss);
+std::string prediction_name(const Loss& loss);
 /// The labels or the target, if it has any.
 std::optional<std::string> truth_name(const Loss& loss);
 

@@ -156,6 +156,16 @@ class Updater {
 
 }  // namespace
 
+void for_each_state(const UpdatePlan& plan,
+                    const std::function<void(const std::string&, const std::string&)>& visit) {
+  std::vector<std::vector<std::string_view>> prefixes;
+  for (const Settings& settings : plan.cohorts) prefixes.push_back(state_prefixes(settings));
+  for (const auto& [weight, choice] : plan.weights) {
+    for (const std::string_view kind : prefixes[choice.cohort])
+      visit(weight, prefixed(kind, weight));
+  }
+}
+
 UpdateReport add_optimizer(Graph& graph, const UpdatePlan& plan,
                            const std::vector<TrainedWeight>& weights) {
   const OriginScope scope(graph, "the optimizer");

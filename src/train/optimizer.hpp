@@ -29,6 +29,10 @@ struct UpdatePlan {
   bool may_skip() const { return may_overflow || !max_norms.empty(); }
 };
 
+/// Calls visit(weight, name) for each tensor of state that the updates use.
+void for_each_state(const UpdatePlan& plan,
+                    const std::function<void(const std::string&, const std::string&)>& visit);
+
 struct TrainedWeight {
   /// A graph input.
   Value weight;

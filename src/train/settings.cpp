@@ -114,6 +114,10 @@ Settings Settings::with(const Hyperparameters& changes) const {
   return Settings(make_optimizer(name, merged));
 }
 
+std::string Settings::kind_of_state() const {
+  return std::string(name) + (is_set("scaled_state") ? " with scaled_state" : "");
+}
+
 bool is_switch(const Settings& settings, const std::string& field) {
   Optimizer optimizer = make_optimizer(settings.name);
   return settings.has(field) && std::holds_alternative<bool*>(fields_of(optimizer).at(field));

@@ -19,6 +19,9 @@ struct Settings {
   /// Throws InputError for a field that there is not, or a value that is out of range.
   Settings with(const Hyperparameters& changes) const;
 
+  /// The name, and what else gives its state another meaning.
+  std::string kind_of_state() const;
+
   /// As for make_optimizer.
   std::string_view name;
   Hyperparameters values;

@@ -179,7 +179,7 @@ void finish_evaluation(Graph& graph, const Recipe& recipe, const MicroBatches& b
   const size_t counts = std::holds_alternative<CrossEntropy>(recipe.loss) ? 2 : 0;
   std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size() - counts);
   merges.resize(graph.outputs.size(), Merge::total);
-  repeat_over(graph, batches, recipe.accumulation, graph.outputs[weight_output].value, merges);
+  repeat_over(graph, batches, Accumulation::mean, graph.outputs[weight_output].value, merges);
 }
 
 }  // namespace taut

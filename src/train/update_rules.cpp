@@ -65,7 +65,8 @@ void sgd_factors(const Settings& s, const Moment& now, FactorTable& f) {
 }
 
 void adam_formula(const Settings& s, Element& x) {
-  const Value g = x.clip(ClipPoint::as_popart, penalised_gradient(s, x));
+  Value g = x.clip(ClipPoint::as_popart, penalised_gradient(s, x));
+  if (s.is_set("scaled_state")) g = g * x[loss_scale];
   const Value m = x.set(prefix::first_moment, x[keep1] * x[prefix::first_moment] + x[take1] * g);
   const Value faded = x[keep2] * x[prefix::second_moment];
   Value size;
@@ -101,7 +102,7 @@ void adam_factors(const Settings& s, const Moment& now, FactorTable& f) {
   if (!s.is_set("scaled_state")) return;
 
   const double ratio = now.loss_scale / now.previous_loss_scale;
-  for (const Factor factor : {gradient, eps, penalty}) f[factor] *= now.loss_scale;
+  f[eps] *= now.loss_scale;
   f[keep1] *= ratio;
   f[keep2] *= is_max ? ratio : ratio * ratio;
 }

@@ -60,15 +60,27 @@ OWN_LOSSES = [
        guarded = Max(count, one)
        loss = Div(total, guarded)""",
 ]
+OWN_LOSSES += [
+    OWN_LOSSES[-1].replace("Max(count, one)", guard)
+    for guard in (
+        "Identity(count)",
+        "Max(one, count)",
+        "Clip(count, one)",
+        "Add(count, tiny)",
+        "Greater(count, tiny) \n chosen = Where(guarded, count, one)",
+    )
+]
+OWN_LOSSES[-1] = OWN_LOSSES[-1].replace("Div(total, guarded)", "Div(total, chosen)")
 
 
-@pytest.mark.parametrize("loss", OWN_LOSSES, ids=["onnx", "in a function", "masked mean"])
+@pytest.mark.parametrize("loss", OWN_LOSSES, ids=range(len(OWN_LOSSES)))
 def test_a_models_own_mean_is_recognised(loss):
     model = parse(
         f"""own (float[N,6] x, int64[N] labels) => (float loss) {{ z = MatMul(x, w) \n {loss} }}
         {FUNCTION_HEADER} score (z, labels) => (loss) {{ {OWN_LOSSES[0]} }}""",
         w=noise(6, 3) / 4,
         last=[1],
+        tiny=np.float32(1e-8),
     )
     trainer, whole = (taut.Trainer(model, optimizer=taut.SGD(0.1), accumulate=n) for n in (4, 1))
     assert_same_training(trainer, whole, [unevenly_labelled(seed) for seed in range(3)])
@@ -147,3 +159,37 @@ def test_fit_accumulates_also_over_a_short_last_batch(model, count):
     ]
     assert_close(reports[0].validation_loss, reports[1].validation_loss)
     assert_same_training(trainer, whole, [])
+
+
+def test_batch_norm_never_sees_a_short_batch_in_tiny_parts():
+    model, loss = batch_norm_net(True).SerializeToString(), taut.MeanSquaredError("logits", "x")
+    trainer = taut.Trainer(model, loss, accumulate=2)
+    with pytest.warns(UserWarning, match="1 of the 125 training samples"):
+        trainer.fit(samples(125), batch_size=64, progress=False)
+    assert trainer.weights["variance"].min() > 0.8
+
+
+def test_an_input_of_its_declared_size_is_shared_and_other_sizes_must_agree():
+    model = parse(
+        """shared (float[N,2] x, float[2] gain, float[M] bias) => (float loss) {
+          y = Mul(x, gain)
+          z = MatMul(y, w)
+          shifted = Add(z, bias)
+          loss = ReduceMean<keepdims=0>(shifted)
+        }""",
+        w=noise(2),
+    )
+    trainer, whole = (taut.Trainer(model, optimizer=SGD, accumulate=n) for n in (2, 1))
+    batch = {"x": noise(6, 2), "gain": noise(2), "bias": noise(6)}
+    assert_close(trainer.evaluate(batch)["loss"], whole.evaluate(batch)["loss"])
+    assert_same_training(trainer, whole, [batch])
+    with pytest.raises(taut.InputError, match='"x" has 6 and "bias" has 2'):
+        trainer.step(batch | {"bias": noise(2)})
+
+    fixed = taut.Trainer(mlp(batch=4).SerializeToString(), LOSS, accumulate=2)
+    assert fixed.plan({}).total_bytes == fixed.plan(samples(8)).total_bytes
+    assert_close(
+        fixed.evaluate(samples(4))["loss"], fixed.evaluate(rows(samples(12), 0, 4))["loss"]
+    )
+    with pytest.raises(taut.InputError, match="micro-batch"):
+        fixed.step(samples(4))

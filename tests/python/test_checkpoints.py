@@ -210,7 +210,7 @@ def test_a_newer_or_damaged_manifest_is_refused(path, fields, error, message):
 def test_state_that_another_tool_has_removed_is_missed(path):
     saved(path)
     edit(path, lambda model: model.graph.initializer.pop())
-    with pytest.raises(taut.ModelError, match='lost its tensor "Accl2___fc2.weight"'):
+    with pytest.raises(taut.ModelError, match=r'lost its tensor "Accl2___fc2\.weight"'):
         taut.Trainer(path, LOSS)
     taut.Trainer(path, LOSS, resume=False).step(DATA)
 

@@ -160,9 +160,8 @@ def test_variants_match_numpy(reference, optimizer):
 def test_scaled_state_follows_a_changing_loss_scale(kind):
     common = {"lr": 0.02, "eps": 1e-2, "weight_decay": 0.1}
     rule = taut.AutomaticLossScale(initial=4, growth_interval=3)
-    assert_close(
-        trained(kind(**common, scaled_state=True), loss_scale=rule), trained(kind(**common))
-    )
+    actual = trained(kind(**common, scaled_state=True), loss_scale=rule, clip_norm=15)
+    assert_close(actual, trained(kind(**common), clip_norm=15))
 
 
 def test_an_update_is_one_pass_and_lambs_is_two():

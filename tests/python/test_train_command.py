@@ -101,6 +101,7 @@ def test_flags_mean_what_the_librarys_options_do(flags):
         ("--group lr=1", "GLOB:NAME=VALUE"),
         ("--probabilities", "--probabilities does not apply"),
         ("--results r.npz --keep loss=some", "--keep takes"),
+        ("--checkpoint ./out.onnx", "two of the files"),
         ("--save-weights w.pt", ".safetensors or .npz"),
     ],
 )
@@ -112,6 +113,8 @@ CONFIG = {
     "loss": "cross-entropy",
     "optimizer": "lamb",
     "lr": 0.5,
+    "shuffle": True,
+    "epochs": 1e0,
     "betas": [0.8, 0.9],
     "bias_correction": False,
     "freeze": ["fc1.bias", "scale"],
@@ -152,6 +155,7 @@ def test_a_signal_finishes_the_step_and_saves_and_resume_goes_on_exactly(number)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
         job.stdout.readline()
         job.send_signal(number)
+        job.send_signal(number)  # As `timeout` does.
         _, errors = job.communicate()
     assert job.returncode == 1
     assert b'saved in "out.checkpoint.onnx"' in errors
@@ -183,6 +187,9 @@ def test_weights_and_results_have_files():
     run(f"{TRAIN} {ENTROPY} --save-weights w.safetensors {keep}")
     results, first = dict(np.load("results.npz")), weights_in("out.onnx")
     assert (results["loss"].shape, results["logits"].shape) == ((3,), (4, 3))
+
+    assert "left out" in run(f"{TRAIN} {ENTROPY} --fetch logits --results results.npz").stderr
+    assert np.load("results.npz")["logits"].shape == (5, 8, 3)
 
     run(f"{TRAIN} {ENTROPY} --load-weights w.safetensors --lr 0")
     assert_same_arrays(weights_in("out.onnx"), first)
