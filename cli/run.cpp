@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "data.hpp"
 #include "options.hpp"
+#include "output_paths.hpp"
 #include "progress_bar.hpp"
 #include "taut/error.hpp"
 
@@ -66,7 +67,7 @@ Tensors run_in_batches(Predictor& predictor, const Dataset& data, int64_t batch_
 }  // namespace
 
 void run_command(const RunFlags& flags, const Report& report) {
-  if (flags.output) check_writable(*flags.output);
+  check_outputs(flags);
 
   Predictor predictor(flags.job.model, predictor_options(flags.job));
   const Dataset data = open_data(flags.job.data, predictor.inputs());

@@ -1,108 +1,16 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <csignal>
-#include <ctime>
 #include <filesystem>
-#include <set>
 
 #include "commands.hpp"
 #include "data.hpp"
+#include "interruption.hpp"
 #include "options.hpp"
+#include "output_paths.hpp"
 #include "progress_bar.hpp"
+#include "results.hpp"
 
 namespace taut::cli {
-namespace {
-
-volatile std::sig_atomic_t is_interrupted = 0;
-
-volatile std::time_t interrupted_at = 0;
-
-/// A later signal ends the process at once, but not one that is only an echo, as `timeout` sends.
-void note_interruption(int signal) {
-  const std::time_t now = std::time(nullptr);
-  if (!is_interrupted) interrupted_at = now;
-  is_interrupted = 1;
-  if (now - interrupted_at < 2) return;
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
-}
-
-bool is_same_file(const std::string& a, const std::string& b) {
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(a)) ==
-         std::filesystem::weakly_canonical(std::filesystem::absolute(b));
-}
-
-/// Beside the output, or else here under the model's name.
-std::string checkpoint_path(const TrainFlags& flags) {
-  if (flags.checkpoint) return *flags.checkpoint;
-  std::filesystem::path path = flags.output ? std::filesystem::path(*flags.output)
-                                            : std::filesystem::path(flags.job.model).filename();
-  if (!flags.output && path.string().ends_with(".checkpoint.onnx")) return path;
-  return path.replace_extension(".checkpoint.onnx");
-}
-
-void check_outputs(const TrainFlags& flags) {
-  if (flags.output) check_writable(*flags.output);
-  for (const auto& path : {flags.save_weights, flags.results}) {
-    if (!path) continue;
-    if (!path->ends_with(".safetensors") && !path->ends_with(".npz")) {
-      throw UsageError(fmt::format(R"("{}" must end in .safetensors or .npz)", *path));
-    }
-    check_writable(*path);
-  }
-  std::vector<std::string> paths = {checkpoint_path(flags)};
-  for (const auto& path : {flags.output, flags.save_weights, flags.results}) {
-    if (!path) continue;
-    if (std::ranges::any_of(paths, [&](const auto& other) { return is_same_file(*path, other); })) {
-      throw UsageError(fmt::format(R"(two of the files to write are both "{}")", *path));
-    }
-    paths.push_back(*path);
-  }
-}
-
-/// For the checkpoint of an interrupted run that asked for none, which must not replace another's.
-std::string unused_path(std::filesystem::path path) {
-  const std::string stem = path.stem();
-  for (int number = 2; std::filesystem::exists(path); ++number)
-    path.replace_filename(fmt::format("{}.{}.onnx", stem, number));
-  return path;
-}
-
-/// The steps' results. One that does not fit those before it must not end the training.
-class Results {
- public:
-  Results(std::map<std::string, Keep> keep, WarningHandler warn)
-      : keep_(std::move(keep)), warn_(std::move(warn)) {}
-
-  void add(const Tensors& step) {
-    for (const auto& [name, value] : step) {
-      try {
-        collectors_.try_emplace(name, keep_).first->second.add({{name, value}});
-      } catch (const InputError&) {
-        if (!misfits_.insert(name).second) continue;
-        warn_(fmt::format(
-            R"(steps in which "{}" has another shape, as for a short batch, are left out of its results)",
-            name));
-      }
-    }
-  }
-
-  /// A run that made no step leaves the file as it is.
-  void save(const std::string& path) const {
-    Tensors all;
-    for (const auto& entry : collectors_) all.merge(entry.second.results());
-    if (!all.empty()) save_tensors(path, all);
-  }
-
- private:
-  std::map<std::string, Keep> keep_;
-  WarningHandler warn_;
-  std::map<std::string, Collector> collectors_;
-  std::set<std::string> misfits_;
-};
-
-}  // namespace
 
 void train_command(const TrainFlags& flags, const Report& report) {
   check_outputs(flags);
@@ -162,9 +70,9 @@ void train_command(const TrainFlags& flags, const Report& report) {
     report.epoch(epoch, flags.epochs);
   };
   bool is_stopped = false;
-  fit.should_stop = [&] { return is_stopped = is_interrupted != 0; };
+  fit.should_stop = [&] { return is_stopped = is_interrupted(); };
 
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, note_interruption);
+  catch_interruptions();
   const std::vector<EpochReport> history = trainer.fit(data, fit);
   bar.clear();
   const std::string saved = is_saved || goes_on_from_it ? checkpoint : unused_path(checkpoint);

@@ -58,10 +58,19 @@ class Sweep {
 
   void run() {
     for (size_t i = end_; i-- > first_;) visit(*graph_.nodes()[i]);
+  }
+
+  /// A value that is a whole gradient is named as that, rather than as an edge's part in one.
+  void name_gradients() const {
     for (size_t i = first_; i < end_; ++i) {
       for (const Value x : graph_.nodes()[i]->results()) {
         if (const Value gradient = gradient_of(x)) gradient.suggest_name(gradient_name(x.name()));
       }
+    }
+    for (const auto& [part, op, operand] : edges_) {
+      if (part.name().empty())
+        part.suggest_name(
+            edge_gradient_name(static_cast<int64_t>(op), static_cast<int64_t>(operand)));
     }
   }
 
@@ -73,11 +82,18 @@ class Sweep {
 
   void visit(Node& node);
 
+  /// What one operand of one node adds to a gradient.
+  struct Edge {
+    Value part;
+    size_t op, operand;
+  };
+
   Graph& graph_;
   Splits& splits_;
   size_t first_, end_;
   std::unordered_set<Value> varied_;
   std::unordered_map<Value, Value> gradients_;
+  std::vector<Edge> edges_;
 };
 
 class NodeBackward final : public Backward {
@@ -149,10 +165,7 @@ void Sweep::visit(Node& node) {
     const Op op = node.op;  // The rule may replace the node's.
     const Gradients gradients = op.gradient(backward);
     for (size_t i = 0; i < gradients.size(); ++i) {
-      if (gradients[i] && gradient_of(backward.input(i))) {
-        gradients[i].suggest_name(
-            edge_gradient_name(static_cast<int64_t>(node.position), static_cast<int64_t>(i)));
-      }
+      if (gradients[i]) edges_.push_back({gradients[i], node.position, i});
       contribute(backward.input(i), gradients[i]);
     }
   } catch (Error& error) {
@@ -179,6 +192,7 @@ Split split_region(const Graph& region, const SplitRequest& request, Splits& spl
     sweep.contribute(output, seeds[i]);
   }
   sweep.run();
+  sweep.name_gradients();
   restore_order(joint);
 
   Gradients gradients;
@@ -201,6 +215,7 @@ Gradients differentiate(Value loss, const Values& variables) {
   Sweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
   sweep.run();
+  sweep.name_gradients();
   restore_order(loss.graph());
   Gradients gradients;
   for (const Value variable : variables) gradients.push_back(sweep.gradient_of(variable));

@@ -311,6 +311,10 @@ class TestErrors:
         assert message in error_of(arguments, status=2)
 
 
+def test_run_refuses_an_unknown_kind_of_output_before_it_reads_anything():
+    assert ".npz" in error_of("run missing.onnx --data data.npz -o y.txt", status=2)
+
+
 PLAN_LAYERS = "plan layers.onnx --shape ids=2,5 --loss cross-entropy"
 
 

@@ -60,3 +60,17 @@ def test_a_collision_is_an_error(name, options, purpose):
 def test_a_reserved_prefix_alone_is_no_collision_and_gives_no_role(name):
     trainer = taut.Trainer(model_with(name), optimizer=taut.SGD(), fetch=[name], accumulate=1)
     assert list(trainer.step({"x": [1, 1]})[name]) == list(noise(2))
+
+
+def test_gradients_and_their_parts_are_named_in_the_schedule():
+    model = parse(
+        """twice (float[2,2] x) => (float loss) {
+          a = MatMul(x, w)
+          b = MatMul(a, w)
+          loss = ReduceSum<keepdims=0>(b)
+        }""",
+        w=noise(2, 2),
+    )
+    schedule = experimental.schedule(taut.Trainer(model).plan({}))
+    assert schedule.tensors("Gradient___a")
+    assert schedule.find_tensors(experimental.edge_gradient_name(3, 1))

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "flags.hpp"
+
+// Where the commands write. Faults are found before the work, not after it.
+
+namespace taut::cli {
+
+void check_outputs(const TrainFlags& flags);
+void check_outputs(const RunFlags& flags);
+
+/// Beside the output, or else here under the model's name.
+std::string checkpoint_path(const TrainFlags& flags);
+/// For the checkpoint of an interrupted run that asked for none, which must not replace another's.
+std::string unused_path(std::filesystem::path path);
+
+/// Neither need exist.
+bool is_same_file(const std::string& a, const std::string& b);
+
+}  // namespace taut::cli
