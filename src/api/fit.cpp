@@ -58,7 +58,8 @@ class Fit {
     std::vector<EpochReport> reports;
     while (epoch() <= options_.epochs) {
       const auto start = std::chrono::steady_clock::now();
-      if (!train_epoch()) break;
+      train_epoch();
+      if (is_stopped_) break;
       EpochReport report = {
           .epoch = epoch(), .loss = mean_loss(), .skipped_steps = at_.skipped_steps};
       if (validation_) validate(report);
@@ -102,8 +103,7 @@ class Fit {
     throw;
   }
 
-  /// Returns whether it got to the epoch's end.
-  bool train_epoch() {
+  void train_epoch() {
     const uint64_t key = random_key(trainer_.seed, Stream::shuffle, at_.epochs);
     const Ints order = options_.shuffle ? shuffled_order(training_.samples(), key)
                                         : indices_up_to(training_.samples());
@@ -117,14 +117,13 @@ class Fit {
       if (options_.on_step) options_.on_step(now);
       is_stopped_ = options_.should_stop && options_.should_stop();
     }
-    if (is_stopped_) return false;
+    if (is_stopped_) return;
     if (at_.skipped_steps >= now.steps_per_epoch && now.steps_per_epoch > 1) {
       trainer_.session.warn(
           fmt::format("every step of epoch {} was skipped, since its gradients were not finite; "
                       "the loss scale may be too large",
                       now.epoch));
     }
-    return true;
   }
 
   Tensors step(const Ints& order) {

@@ -114,19 +114,20 @@ Shapes cut_shapes(const std::vector<TensorInfo>& inputs, const Shapes& whole,
               : "equal micro-batches");
     micro.at(input.name)[0] /= batches.count;
   }
-  // A plan may leave out the inputs that the model fixes.
   const auto is_cut = [&](const TensorInfo& input) {
     return input.shape && holds_samples(input, whole);
   };
-  const bool is_any_cut = !fixed_batch(inputs) || std::ranges::any_of(inputs, is_cut);
+  if (!fixed_batch(inputs) || std::ranges::any_of(inputs, is_cut)) return micro;
+
+  // A plan may leave out the inputs that the model fixes.
+  bool lacks_shapes = false;
   for (const TensorInfo& input : inputs) {
-    if (!is_any_cut && !whole.contains(input.name) && fixed_rows(input))
-      batches.inputs.insert(input.name);
+    if (whole.contains(input.name)) continue;
+    lacks_shapes = true;
+    if (fixed_rows(input)) batches.inputs.insert(input.name);
   }
-  const bool lacks_shapes = std::ranges::any_of(
-      inputs, [&](const TensorInfo& input) { return !whole.contains(input.name); });
   require<InputError>(
-      is_any_cut || lacks_shapes,
+      lacks_shapes,
       "the batch is just one micro-batch of the size that the model fixes, but must hold {}",
       batches.count);
   return micro;

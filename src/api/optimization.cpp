@@ -160,7 +160,7 @@ void Optimization::conclude(Tensors& outputs) {
     previous_scale_ = scale_.scale;
   }
   if (!scale_rule_) return;
-  outputs["loss_scale"] = scalar_tensor(DType::f64, scale_.scale);
+  outputs[port::used_scale] = scalar_tensor(DType::f64, scale_.scale);
   adapt(*scale_rule_, report, scale_);
 }
 

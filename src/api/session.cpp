@@ -18,10 +18,6 @@ namespace {
 
 constexpr size_t max_cached_programs = 32;
 
-bool has_named(const auto& items, const std::string& name) {
-  return std::any_of(items.begin(), items.end(), [&](const auto& x) { return x.name == name; });
-}
-
 Tensor first_rows(const Tensor& tensor, int64_t count) {
   Shape shape = tensor.shape();
   shape[0] = count;
@@ -113,7 +109,7 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
                            .provisional_trips = routine.provisional_trips};
   std::map<std::string, DType> added_inputs;
   for (const TensorInfo& input : routine.inputs) {
-    if (!has_named(source_.model.graph.inputs, input.name)) {
+    if (std::ranges::count(source_.model.graph.inputs, input.name, &onnx::ValueInfo::name) == 0) {
       added_inputs.emplace(input.name, input.dtype);
       continue;
     }

@@ -31,7 +31,7 @@ void require_results(const Recipe& recipe, const std::vector<std::string>& names
   results.insert(results.begin(), "loss");
   for (const std::string& name : recipe.gradients) results.push_back(gradient_name(name));
   if (recipe.update.may_skip()) results.push_back(port::skipped);
-  if (recipe.update.may_overflow) results.emplace_back("loss_scale");
+  if (recipe.update.may_overflow) results.push_back(port::used_scale);
   if (!recipe.update.max_norms.empty()) results.push_back(port::gradient_norm);
   for (const std::string& name : names) {
     require<InputError>(std::ranges::count(results, name) > 0,

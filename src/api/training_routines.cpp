@@ -43,7 +43,7 @@ void require_generated_names_free(const Session& session, const Recipe& recipe) 
   Names results;
   if (std::holds_alternative<CrossEntropy>(recipe.loss)) results.emplace_back("accuracy");
   if (recipe.update.may_skip())
-    results.insert(results.end(), {port::skipped, port::gradient_norm, "loss_scale"});
+    results.insert(results.end(), {port::skipped, port::gradient_norm, port::used_scale});
   for (const std::string& name : results) {
     if (std::ranges::count(recipe.values, name) > 0) session.require_free(name, "a result");
   }

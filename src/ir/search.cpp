@@ -1,5 +1,6 @@
 #include "ir/search.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace taut {
@@ -21,6 +22,16 @@ std::vector<int> use_counts(const Graph& graph) {
     for (const Value operand : node->operands) ++uses[operand.node().position];
   }
   return uses;
+}
+
+std::vector<bool> dependents_of(const Graph& graph, const std::function<bool(Value)>& is_source) {
+  std::vector<bool> depends;
+  const auto passes_it_on = [&](Value x) -> bool { return depends[x.node().position]; };
+  for (const auto& node : graph.nodes()) {
+    depends.push_back(node->op.as<Input>() ? is_source(node->result())
+                                           : std::ranges::any_of(node->operands, passes_it_on));
+  }
+  return depends;
 }
 
 bool any_within(const Op& op, const std::function<bool(const Op&)>& test) {

@@ -12,6 +12,9 @@ std::vector<bool> needed_nodes(const Graph& graph);
 /// By position: how often the node's results are an operand, an output, an update or a gate.
 std::vector<int> use_counts(const Graph& graph);
 
+/// By position: whether the node is, or depends on, an input that passes the test.
+std::vector<bool> dependents_of(const Graph& graph, const std::function<bool(Value)>& is_source);
+
 /// Whether the op, or one in its regions at any depth, passes the test.
 bool any_within(const Op& op, const std::function<bool(const Op&)>& test);
 

@@ -14,6 +14,13 @@
 namespace taut {
 namespace {
 
+Values broadcast_together(Values operands) {
+  Shape shape;
+  for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
+  for (Value& operand : operands) operand = broadcast_to(operand, shape);
+  return operands;
+}
+
 Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula) {
   Graph body;
   for (const Value operand : operands) body.add_input("", {operand.dtype(), {}});
@@ -132,13 +139,6 @@ bool runs_subgraphs(const Op& op) { return op.as<Call>() || op.as<If>() || op.as
 
 Values call(Graph& graph, const Region& body, const Values& operands) {
   return graph.add(Op(Call{body}), operands).results();
-}
-
-Values broadcast_together(Values operands) {
-  Shape shape;
-  for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
-  for (Value& operand : operands) operand = broadcast_to(operand, shape);
-  return operands;
 }
 
 Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {

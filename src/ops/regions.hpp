@@ -62,9 +62,6 @@ bool runs_subgraphs(const Op& op);
 
 Values call(Graph& graph, const Region& body, const Values& operands);
 
-/// Broadcasts them all to one shape.
-Values broadcast_together(Values operands);
-
 /// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.
 Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
 Values sum_elements(const Values& operands, const std::function<Values(const Values&)>& formula);

@@ -107,7 +107,7 @@ class Lowerer {
                                 {0, row_major_strides(value.shape())}};
     } else if (is_view(node.op)) {
       lower_view(node);
-    } else if (node.op.as<Call>() || node.op.as<If>() || node.op.as<Loop>()) {
+    } else if (runs_subgraphs(node.op)) {
       lower_site(node);
     } else {
       lower_kernel(node);

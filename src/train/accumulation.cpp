@@ -5,6 +5,7 @@
 
 #include "ir/names.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
@@ -157,13 +158,7 @@ class Repetition {
 }  // namespace
 
 std::vector<bool> affected_by(const Graph& graph, const std::set<std::string>& inputs) {
-  std::vector<bool> affected;
-  const auto is_affected = [&](Value x) -> bool { return affected[x.node().position]; };
-  for (const auto& node : graph.nodes()) {
-    affected.push_back(node->op.as<Input>() ? inputs.contains(node->names[0])
-                                            : std::ranges::any_of(node->operands, is_affected));
-  }
-  return affected;
+  return dependents_of(graph, [&](Value input) { return inputs.contains(input.name()); });
 }
 
 void repeat_over(Graph& graph, const MicroBatches& batches, Accumulation how, Value weight,

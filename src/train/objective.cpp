@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/losses.hpp"
@@ -34,16 +35,10 @@ Value underlying(Value x) {
 }
 
 bool depends_on_weights(Value x) {
-  std::vector<bool> depends;
-  for (const auto& node : x.graph().nodes()) {
-    const Input* input = node->op.as<Input>();
-    const auto passes_it_on = [&](Value operand) -> bool {
-      return depends[operand.node().position];
-    };
-    depends.push_back(input ? input->role == Role::weight
-                            : std::ranges::any_of(node->operands, passes_it_on));
-  }
-  return depends[x.node().position];
+  const auto is_weight = [](Value input) {
+    return input.defined_by<Input>()->role == Role::weight;
+  };
+  return dependents_of(x.graph(), is_weight)[x.node().position];
 }
 
 /// Looks through what keeps a count from being 0: a constant that is added, or is chosen instead.

@@ -35,6 +35,8 @@ inline const std::string tracked_count = "Counter___tracked";
 inline const std::string large_count = "Counter___large";
 inline const std::string skipped = "skipped";
 inline const std::string gradient_norm = "gradient_norm";
+/// The loss scale that a step used, which the host adds to its results.
+inline const std::string used_scale = "loss_scale";
 }  // namespace port
 
 // Each is two halves. The first sets the outputs of the imported graph, and the second finishes the
