@@ -8,6 +8,7 @@
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-precision times bf16 and f16 beside f32
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
+#   make docs            rewrites the table of ops in docs/operators.md
 #   make lint            clang-format, clang-tidy, ruff and mypy
 #   make format          rewrites the code as the formatters want it
 
@@ -25,7 +26,7 @@ WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
 .PHONY: release dev venv torch-venv demo test parity bench bench-compiler bench-precision fashion-mnist \
-  lint format clean
+  docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -69,6 +70,9 @@ bench-precision: dev torch-venv
 fashion-mnist: dev
 	@scripts/install_packages.sh dataset-fashion-mnist
 	$(WITH_DEV_BUILD) $(VENV)/python examples/fashion_mnist.py build/fashion-mnist
+
+docs: dev
+	$(WITH_DEV_BUILD) $(VENV)/python scripts/operator_table.py
 
 # mypy runs beside PyTorch, whose types the benchmarks use.
 lint: dev torch-venv

@@ -133,6 +133,9 @@ std::vector<const CLI::Option*> add_training(CLI::App& command, TrainingFlags& t
   command.option_defaults()->group("Training");
   add_repeated(command, "--train", training.train, "GLOB", "Train exactly these initializers");
   add_repeated(command, "--freeze", training.freeze, "GLOB", "Do not train these initializers");
+  add_repeated(command, "--stop-gradient", training.stop_gradient, "GLOB",
+               "Let no gradient pass through these tensors");
+  command.add_flag("--no-repair", training.no_repair, "Take the file's initializers as they are");
   command.add_option("--accumulate", training.accumulate, "Cut each batch into this many")
       ->check(at_least(1));
   command.add_option("--accumulation", training.accumulation, "Default: mean")

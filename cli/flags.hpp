@@ -75,6 +75,8 @@ struct TrainingFlags {
   LossScaleFlags loss_scale;
   std::vector<std::string> train;
   std::vector<std::string> freeze;
+  std::vector<std::string> stop_gradient;
+  bool no_repair = false;
   int64_t accumulate = 1;
   std::string accumulation = "mean";
   std::optional<double> clip_norm;

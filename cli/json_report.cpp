@@ -50,7 +50,9 @@ void print_inspection(const Inspection& inspection) {
                   {"outputs", declarations(inspection.outputs)},
                   {"initializers", initializers},
                   {"ops", inspection.ops},
-                  {"unsupported_ops", inspection.unsupported_ops}});
+                  {"unsupported_ops", inspection.unsupported_ops},
+                  {"repairs", inspection.repairs},
+                  {"warnings", inspection.warnings}});
 }
 
 using experimental::Schedule;

@@ -222,7 +222,9 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .seed = job.seed,
                             .resume = !flags.weights_only,
                             .max_trips = job.max_trips,
-                            .experimental = job.experimental};
+                            .experimental = job.experimental,
+                            .stop_gradient = flags.stop_gradient,
+                            .repair = !flags.no_repair};
   std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);
   std::ranges::transform(flags.clip_groups, std::back_inserter(options.clip_groups),
                          make_clip_group);

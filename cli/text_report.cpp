@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <sstream>
 
 #include "report.hpp"
 
@@ -56,6 +57,15 @@ void print_initializers(std::string_view title, const Inspection& inspection,
   print_section(fmt::format("{} ({} values, {})", title, total, format_bytes(bytes)), rows);
 }
 
+void print_sentences(std::string_view title, const std::vector<std::string>& sentences) {
+  std::vector<Row> rows;
+  for (const std::string& sentence : sentences) {
+    std::istringstream lines(sentence);
+    for (std::string line; std::getline(lines, line);) rows.push_back({line});
+  }
+  print_section(title, rows);
+}
+
 void print_inspection(const Inspection& inspection) {
   fmt::print("Opset {}", inspection.opset);
   if (!inspection.producer.empty()) fmt::print(", written by {}", inspection.producer);
@@ -67,6 +77,7 @@ void print_inspection(const Inspection& inspection) {
   print_initializers("Frozen parameters", inspection, InitializerInfo::Role::frozen);
   print_initializers("Optimizer state", inspection, InitializerInfo::Role::optimizer_state);
   print_initializers("Running statistics", inspection, InitializerInfo::Role::statistic);
+  print_initializers("Buffers", inspection, InitializerInfo::Role::buffer);
   print_initializers("Constants", inspection, InitializerInfo::Role::constant);
 
   std::vector<Row> ops;
@@ -81,6 +92,8 @@ void print_inspection(const Inspection& inspection) {
     unsupported.push_back({type, where});
   }
   print_section("Unsupported ops", unsupported);
+  print_sentences("Repairs", inspection.repairs);
+  print_sentences("Warnings", inspection.warnings);
 }
 
 void print_plan(const PlanReport& report) {

@@ -33,6 +33,15 @@ struct CompilerOptions {
   bool share_buffers = true;
 };
 
+/// An ONNX op that Taut imports.
+struct SupportedOp {
+  /// Outside the default domain, "domain.Op".
+  std::string name;
+  std::string family;
+  int64_t since_opset = 1;
+};
+std::vector<SupportedOp> supported_ops();
+
 enum class NodeKind : uint8_t {
   normal,
   enter,

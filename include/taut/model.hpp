@@ -59,8 +59,9 @@ class Model {
 
 /// What Taut does with one of the model's initializers, unless told otherwise.
 struct InitializerInfo {
-  /// Only a checkpoint has frozen parameters and optimizer state.
-  enum class Role : uint8_t { parameter, statistic, constant, frozen, optimizer_state };
+  /// A buffer is state of the model that nothing trains, such as a table of positions. Unlike a
+  /// constant, it is among a trainer's weights.
+  enum class Role : uint8_t { parameter, statistic, constant, frozen, optimizer_state, buffer };
 
   std::string name;
   DType dtype = DType::f32;
@@ -83,6 +84,10 @@ struct Inspection {
   std::map<std::string, int64_t> ops;
   /// The op types that Taut lacks, each with the names of the nodes that use it.
   std::map<std::string, std::vector<std::string>> unsupported_ops;
+  /// What a Trainer undoes of the exporter's changes. `initializers` shows the result.
+  std::vector<std::string> repairs;
+  /// Why the file may not train like the model it was exported from, and how to avoid that.
+  std::vector<std::string> warnings;
 };
 
 /// Describes a model without compiling it.

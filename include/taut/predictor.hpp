@@ -8,6 +8,7 @@
 
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
+#include "taut/mode.hpp"
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
 #include "taut/precision.hpp"
@@ -30,9 +31,11 @@ struct PredictorOptions {
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
   WarningHandler on_warning;
+  /// In any mode, running statistics stay as they are.
+  Mode mode = Mode::eval;
 };
 
-/// Runs a model in evaluation mode. It compiles a program for each set of input shapes it meets.
+/// Runs a model. It compiles a program for each set of input shapes it meets.
 /// Calls from several threads take turns.
 class Predictor {
  public:

@@ -13,6 +13,7 @@
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/loss.hpp"
+#include "taut/mode.hpp"
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"
 #include "taut/plan.hpp"
@@ -20,9 +21,6 @@
 #include "taut/tensor.hpp"
 
 namespace taut {
-
-/// How `step` runs BatchNormalization and Dropout.
-enum class Mode : uint8_t { as_exported, train, eval };
 
 /// How the losses and gradients of micro-batches are combined.
 enum class Accumulation : uint8_t { mean, sum, running_mean };
@@ -71,6 +69,10 @@ struct TrainerOptions {
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
   WarningHandler on_warning;
+  /// Globs of tensors through which no gradient passes. By default the checkpoint's.
+  std::vector<std::string> stop_gradient;
+  /// Whether to undo what an exporter did to the parameters, such as splitting a tied weight.
+  bool repair = true;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
@@ -161,7 +163,8 @@ class Trainer {
 
   std::vector<EpochReport> fit(const Dataset& data, const FitOptions& options = {});
 
-  /// The names that `weight` accepts: parameters, frozen or not, and running statistics.
+  /// The names that `weight` accepts: parameters, frozen or not, running statistics and buffers.
+  /// A tied weight may have several.
   std::vector<std::string> weight_names() const;
   /// A copy of the current value, in the file's layout.
   Tensor weight(const std::string& name) const;

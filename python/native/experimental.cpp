@@ -137,6 +137,11 @@ void bind_names(nb::module_& module) {
 }  // namespace
 
 void bind_experimental(nb::module_& module) {
+  record<SupportedOp>(module, "SupportedOp", "An ONNX op that Taut imports.")
+      .def_ro("name", &SupportedOp::name)
+      .def_ro("family", &SupportedOp::family)
+      .def_ro("since_opset", &SupportedOp::since_opset);
+  module.def("supported_ops", supported_ops);
   bind_options(module);
   bind_records(module);
   bind_schedule(module);

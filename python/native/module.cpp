@@ -94,8 +94,7 @@ void bind_model(nb::module_& module) {
       .def_ro("shape", &InitializerInfo::shape)
       .def_prop_ro(
           "role", [](const InitializerInfo& info) { return std::string(name_of(info.role)); },
-          "'parameter', 'statistic' or 'constant'; in a checkpoint also 'frozen' or "
-          "'optimizer_state'.")
+          "'parameter', 'frozen', 'statistic', 'buffer', 'constant' or 'optimizer_state'.")
       .def_ro("reason", &InitializerInfo::reason);
 
   record<Inspection>(module, "Inspection", "What a model holds.")
@@ -106,7 +105,9 @@ void bind_model(nb::module_& module) {
       .def_ro("initializers", &Inspection::initializers)
       .def_ro("ops", &Inspection::ops, "The number of nodes of each op type.")
       .def_ro("unsupported_ops", &Inspection::unsupported_ops,
-              "The op types that Taut lacks, each with the names of the nodes that use it.");
+              "The op types that Taut lacks, each with the names of the nodes that use it.")
+      .def_ro("repairs", &Inspection::repairs, "What a Trainer undoes of the exporter's changes.")
+      .def_ro("warnings", &Inspection::warnings, "Why the file may not train like its original.");
 
   nb::class_<Model>(module, "Model")
       .def(nb::init<const std::string&>())
@@ -163,8 +164,14 @@ void bind_predictor(nb::module_& module) {
       .value("bf16", Precision::bf16)
       .value("f16", Precision::f16);
 
+  nb::enum_<Mode>(module, "Mode")
+      .value("as_exported", Mode::as_exported)
+      .value("train", Mode::train)
+      .value("eval", Mode::eval);
+
   nb::class_<PredictorOptions>(module, "PredictorOptions")
       .def(nb::init<>())
+      .def_rw("mode", &PredictorOptions::mode)
       .def_rw("fetch", &PredictorOptions::fetch)
       .def_rw("memory", &PredictorOptions::memory)
       .def_rw("threads", &PredictorOptions::threads)

@@ -26,10 +26,6 @@ void bind_losses(nb::module_& module) {
 }
 
 void bind_recipe(nb::module_& module) {
-  nb::enum_<Mode>(module, "Mode")
-      .value("as_exported", Mode::as_exported)
-      .value("train", Mode::train)
-      .value("eval", Mode::eval);
   nb::enum_<Accumulation>(module, "Accumulation")
       .value("mean", Accumulation::mean)
       .value("sum", Accumulation::sum)
@@ -67,6 +63,8 @@ void bind_options(nb::module_& module) {
       .def_rw("fetch", &TrainerOptions::fetch)
       .def_rw("train", &TrainerOptions::train)
       .def_rw("freeze", &TrainerOptions::freeze)
+      .def_rw("stop_gradient", &TrainerOptions::stop_gradient)
+      .def_rw("repair", &TrainerOptions::repair)
       .def_rw("groups", &TrainerOptions::groups)
       .def_rw("lr_schedule", &TrainerOptions::lr_schedule)
       .def_rw("accumulate", &TrainerOptions::accumulate)

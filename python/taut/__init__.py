@@ -1,6 +1,6 @@
 """Taut trains ONNX models on the CPU."""
 
-from . import _native, experimental
+from . import _native, backend, experimental
 from ._builder import Builder
 from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
@@ -10,6 +10,7 @@ from ._native import EpochReport, InitializerInfo, Inspection, Plan, TensorInfo
 from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
 from ._predictor import Predictor
 from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule
+from ._torch import from_torch
 from ._trainer import Trainer
 
 __version__ = _native.version()
@@ -45,7 +46,9 @@ __all__ = [
     "TensorInfo",
     "Trainer",
     "UnsupportedError",
+    "backend",
     "experimental",
+    "from_torch",
     "inspect",
     "load_tensors",
     "save_tensors",

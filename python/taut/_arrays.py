@@ -28,7 +28,8 @@ def as_array(name: str, value: ArrayLike) -> Array:
     if array.dtype in _ELEMENT_TYPES and array.flags.aligned:
         return array
 
-    dtype = array.dtype.newbyteorder("=")
+    # ml_dtypes has a bfloat16, which float32 holds exactly.
+    dtype = np.dtype("float32") if array.dtype.name == "bfloat16" else array.dtype.newbyteorder("=")
     if dtype not in _ELEMENT_TYPES:
         raise InputError(f'"{name}" must hold booleans, integers or floats, but holds {dtype}')
     return array.astype(dtype)

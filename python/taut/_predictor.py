@@ -6,12 +6,12 @@ from typing import Literal
 from . import _native
 from ._arguments import budget, choice, int32, integer, random_seed, texts, warn_caller
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._model import ModelSource, native_model
+from ._model import ModelSource, native_mode, native_model
 from .experimental import CompilerOptions, _native_options
 
 
 class Predictor:
-    """Runs a model in evaluation mode, compiling a program for each set of input shapes it meets.
+    """Runs a model, compiling a program for each set of input shapes it meets.
 
     Calls release the GIL, and calls from several threads take turns.
 
@@ -21,6 +21,7 @@ class Predictor:
         memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         precision: What products and convolutions round their operands to.
+        mode: How BatchNormalization and Dropout run; None for as the file states.
         seed: Keys the random ops, together with the number of runs so far.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
         experimental: Options of the compiler, which are open to change.
@@ -34,6 +35,7 @@ class Predictor:
         memory: int | str | None = None,
         threads: int = 0,
         precision: Literal["f32", "bf16", "f16"] = "f32",
+        mode: Literal["train", "eval"] | None = "eval",
         seed: int = 0,
         max_trips: int | None = None,
         experimental: CompilerOptions = CompilerOptions(),
@@ -43,6 +45,7 @@ class Predictor:
         options.memory = budget(memory)
         options.threads = int32("threads", threads, minimum=0)
         options.precision = choice("precision", precision, _native.Precision)
+        options.mode = native_mode(mode)
         options.seed = random_seed(seed)
         options.on_warning = warn_caller
         if max_trips is not None:

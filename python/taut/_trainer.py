@@ -22,9 +22,8 @@ from ._arguments import (
 )
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._data import DataSource, native_dataset
-from ._errors import InputError
 from ._losses import Loss, native_loss
-from ._model import ModelSource, native_model
+from ._model import ModelSource, native_mode, native_model
 from ._optimizers import AdamW, Hyperparameters, Optimizer, native_optimizer, native_values
 from ._progress import EpochBars
 from ._recipe import (
@@ -55,6 +54,8 @@ class Trainer:
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
         train: Globs. If there are any, exactly the weights that they match are trained.
         freeze: Globs of initializers that are not trained.
+        stop_gradient: Globs of tensors that let no gradient pass. By default the checkpoint's.
+        repair: Whether to undo what an exporter did to the parameters, such as splitting a tie.
         groups: Other optimizer settings by glob, such as `{"*.bias": {"weight_decay": 0}}`.
         lr_schedule: A factor on every learning rate.
         accumulate: `step` cuts its batch into this many micro-batches, and makes one update.
@@ -81,6 +82,8 @@ class Trainer:
         fetch: Iterable[str] = (),
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
+        stop_gradient: Iterable[str] = (),
+        repair: bool = True,
         groups: Mapping[str, Hyperparameters] | None = None,
         lr_schedule: LRSchedule = LRSchedule(),
         accumulate: int = 1,
@@ -97,14 +100,14 @@ class Trainer:
         max_trips: int | None = None,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
-        if mode not in (None, "train", "eval"):
-            raise InputError(f'mode must be "train", "eval" or None, but is {mode!r}')
         options = _native.TrainerOptions()
         options.loss = native_loss(loss)
         options.set_optimizer(*native_optimizer(optimizer))
         options.fetch = texts("fetch", fetch)
         options.train = texts("train", train)
         options.freeze = texts("freeze", freeze)
+        options.stop_gradient = texts("stop_gradient", stop_gradient)
+        options.repair = flag("repair", repair)
         options.groups = native_groups(groups or {})
         options.lr_schedule = native_schedule(lr_schedule)
         options.accumulate = int32("accumulate", accumulate, minimum=1)
@@ -117,7 +120,7 @@ class Trainer:
         options.precision = choice("precision", precision, _native.Precision)
         if loss_scale is not None:
             options.loss_scale = native_loss_scale(loss_scale)
-        options.mode = _native.Mode[mode or "as_exported"]
+        options.mode = native_mode(mode)
         options.memory = budget(memory)
         options.threads = int32("threads", threads, minimum=0)
         if seed is not None:

@@ -18,7 +18,7 @@ class UnknownWeightError(InputError, KeyError):
 
 
 class Weights(Mapping[str, Array]):
-    """Parameters, frozen or not, and running statistics, in the file's names and layout.
+    """Parameters, running statistics and buffers, in the file's names and layout.
 
     Reading gives a read-only copy of the current value. Assigning replaces it.
     """

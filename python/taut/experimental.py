@@ -13,6 +13,7 @@ from ._native import (
     ReservedPrefix,
     Schedule,
     ScheduleNode,
+    SupportedOp,
     TensorId,
     backward_graph_name,
     edge_gradient_name,
@@ -22,6 +23,7 @@ from ._native import (
     schedule,
     scoped,
     strip_prefixes,
+    supported_ops,
 )
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "ReservedPrefix",
     "Schedule",
     "ScheduleNode",
+    "SupportedOp",
     "TensorId",
     "backward_graph_name",
     "edge_gradient_name",
@@ -42,6 +45,7 @@ __all__ = [
     "schedule",
     "scoped",
     "strip_prefixes",
+    "supported_ops",
 ]
 
 

@@ -55,6 +55,7 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
     passes.push_back(in_main("add_training", add_training));
   }
   passes.push_back(everywhere("remove_markers", remove_markers));
+  passes.push_back(everywhere("widen_halves", widen_halves));
   passes.insert(passes.end(), optimise.begin(), optimise.end());
   if (precision == Precision::f32) return passes;
   // After autodiff, so that gradients stay f32 until a product reads them.

@@ -8,11 +8,17 @@ namespace taut {
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, SessionOptions(options)), routine{model.inputs()}, seed(options.seed) {
+      : session(model, SessionOptions(options), /*repair=*/false),
+        routine{model.inputs(), options.mode},
+        seed(options.seed) {
     std::vector<std::string> names = options.fetch;
     for (const std::string& name : names) session.require_tensor(name, "to fetch");
-    for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
-    routine.choose_outputs = [names](Graph&, const TensorSource& tensors) {
+    for (const onnx::ValueInfo& output : session.source().model.graph.outputs) {
+      if (!output.type.empty()) onnx::tensor_info(output);  // Refuses what is no tensor.
+      names.push_back(output.name);
+    }
+    routine.choose_outputs = [names](Graph& graph, const TensorSource& tensors) {
+      graph.updates.clear();
       for (const std::string& name : names) tensors.add_output(name);
     };
   }

@@ -5,12 +5,13 @@
 
 namespace taut {
 
-PreparedModel::PreparedModel(const Model& source) : model(ModelAccess::proto(source)) {
+PreparedModel::PreparedModel(const Model& source, bool repair) : model(ModelAccess::proto(source)) {
   checkpoint.manifest = read_manifest(model);
   require_supported(model);
-  hoist_initializers(model);
-  split_merged_initializers(model);
-  initializers = classify_initializers(model);
+  module = read_module_record(model).value_or(ModuleRecord());
+  Parameters parameters = prepare_parameters(model, repair);
+  initializers = std::move(parameters.initializers);
+  findings = std::move(parameters.findings);
   remove_manifest(model);
 
   onnx::Graph& graph = model.graph;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/manifest.hpp"
+#include "import/repairs.hpp"
 
 namespace taut {
 
@@ -18,13 +19,15 @@ struct Checkpoint {
 
 /// A model that Taut can import, with its repairs made and any training state taken out.
 struct PreparedModel {
-  explicit PreparedModel(const Model& source);
+  PreparedModel(const Model& source, bool repair);
 
   onnx::Model model;
   std::vector<InitializerInfo> initializers;
   /// Those of the main graph.
   std::unordered_set<std::string> tensor_names;
   Checkpoint checkpoint;
+  Findings findings;
+  ModuleRecord module;
 };
 
 }  // namespace taut

@@ -6,6 +6,7 @@
 #include "api/inputs.hpp"
 #include "api/pipeline.hpp"
 #include "cpu/backend.hpp"
+#include "import/sequence.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/names.hpp"
 #include "ops/control_flow.hpp"
@@ -18,24 +19,18 @@ namespace {
 
 constexpr size_t max_cached_programs = 32;
 
-Tensor first_rows(const Tensor& tensor, int64_t count) {
-  Shape shape = tensor.shape();
-  shape[0] = count;
-  return Tensor::borrow(tensor.dtype(), shape, tensor.data(), std::make_shared<Tensor>(tensor));
-}
-
 }  // namespace
 
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count) {
   return mix_key(mix_key(seed, static_cast<uint64_t>(stream)), count);
 }
 
-Session::Session(const Model& source, const SessionOptions& options)
-    : source_(source),
+Session::Session(const Model& source, const SessionOptions& options, bool repair)
+    : source_(source, repair),
       options_(options),
       backend_(make_cpu_backend(options.threads)),
       executor_(*backend_),
-      weights_(source_.model, executor_) {
+      weights_(source_.model, source_.module.aliases, executor_) {
   require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
   require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
   require<InputError>(!std::isnan(options.compiler.outline_threshold),
@@ -104,6 +99,8 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   ImportOptions options = {.state = weights_.roles(),
                            .mode = routine.mode,
                            .watched = routine.watched,
+                           .stopped = routine.stopped,
+                           .widens_halves = routine.widens_halves,
                            .is_for_training = routine.is_training,
                            .max_trips = options_.max_trips,
                            .provisional_trips = routine.provisional_trips};
@@ -131,25 +128,25 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   Imported imported = import_model(source_.model, options);
   const auto with_spare_rows = [&](const std::string& name) {
     require(imported.tensors.contains(name), "nothing in the model computes \"{}\"", name);
-    return imported.tensors.at(name);
+    const Value x = imported.tensors.at(name);
+    require<UnsupportedError>(is_tensor(x), "\"{}\" is {}, but only a tensor can leave the model",
+                              name, describe(x));
+    return x;
   };
   Evaluator evaluate([&](Value input) { return options.read_value(input.name()); });
   const auto existing = [&](const std::string& name) {
-    const Value x = with_spare_rows(name);
-    const auto rows = imported.row_counts.find(x);
-    if (rows == imported.row_counts.end()) return x;
-    return slice_axis(x, 0, 0, to_ints(evaluate(rows->second))[0]);
+    return trimmed(with_spare_rows(name), imported.extents, std::ref(evaluate));
   };
   const auto add_output = [&](const std::string& name) {
     const Value x = with_spare_rows(name);
     imported.graph.outputs.push_back({name, x});
-    if (!imported.row_counts.contains(x)) return;
+    if (!imported.extents.contains(x)) return;
     require<UnsupportedError>(
         batches.count == 1,
         "the length of \"{}\" may vary, so it cannot be fetched from micro-batches", name);
     const std::string key = prefixed(prefix::row_count, name);
-    compiled.row_counts[key] = name;
-    imported.graph.outputs.push_back({key, imported.row_counts.at(x)});
+    compiled.row_counts[key] = {name, imported.extents.at(x).axis};
+    imported.graph.outputs.push_back({key, imported.extents.at(x).count});
   };
   const auto existing_or_new = [&](const std::string& name, const Shape& shape) {
     if (!added_inputs.contains(name)) return existing(name);
@@ -253,8 +250,9 @@ Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values
   const std::vector<Tensor> outputs = executor_.run(program, *compiled.binding, inputs);
   Tensors results;
   for (size_t i = 0; i < outputs.size(); ++i) results.emplace(program.outputs[i].name, outputs[i]);
-  for (const auto& [key, name] : compiled.row_counts) {
-    results[name] = first_rows(results[name], to_ints(results.extract(key).mapped())[0]);
+  for (const auto& [key, output] : compiled.row_counts) {
+    const auto& [name, axis] = output;
+    results[name] = trimmed(results[name], axis, to_ints(results.extract(key).mapped())[0]);
   }
   return results;
 }

@@ -22,8 +22,10 @@ struct Routine {
   std::vector<TensorInfo> inputs;
   Mode mode = Mode::eval;
   std::set<std::string> watched;
+  std::set<std::string> stopped;
   std::function<void(Graph&, const TensorSource&)> choose_outputs;
   bool is_training = false;
+  bool widens_halves = false;
   /// Gets the optimised graph of one micro-batch, if this is training or there are several.
   std::function<void(Graph&, const MicroBatches&)> finish;
 
@@ -33,8 +35,9 @@ struct Routine {
     /// The inputs and weights that decided a shape, with the values that they had.
     Tensors decisive;
     Program program;
-    /// Scan outputs of which only some rows count. The program returns how many under the key.
-    std::map<std::string, std::string> row_counts;
+    /// Outputs of which only some entries along an axis count. The program returns how many under
+    /// the key.
+    std::map<std::string, std::pair<std::string, int>> row_counts;
     std::optional<Executor::Binding> binding;
   };
   /// The most recently used first.
@@ -77,10 +80,11 @@ struct SessionOptions {
 /// What a Trainer and a Predictor share: a model, its state on a device, and a compiler for it.
 class Session {
  public:
-  Session(const Model& source, const SessionOptions& options);
+  Session(const Model& source, const SessionOptions& options, bool repair);
 
   /// Without optimizer state.
   const std::vector<InitializerInfo>& initializers() const { return source_.initializers; }
+  const PreparedModel& source() const { return source_; }
   const Checkpoint& checkpoint() const { return source_.checkpoint; }
   void warn(const std::string& message) const;
   Weights& weights() { return weights_; }

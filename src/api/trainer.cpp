@@ -134,12 +134,14 @@ std::vector<std::string> Trainer::weight_names() const { return impl_->session.w
 
 Tensor Trainer::weight(const std::string& name) const {
   const std::scoped_lock lock(impl_->turn);
-  return impl_->session.weights().read(name);
+  const Weights& weights = impl_->session.weights();
+  return weights.read(weights.own_name(name));
 }
 
 void Trainer::set_weight(const std::string& name, const Tensor& value) {
   const std::scoped_lock lock(impl_->turn);
-  impl_->session.weights().write(name, value);
+  Weights& weights = impl_->session.weights();
+  weights.write(weights.own_name(name), value);
 }
 
 void Trainer::save_weights(const std::string& path) const {

@@ -6,14 +6,20 @@
 namespace taut {
 
 TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
-    : session(model, SessionOptions(options)),
-      parameters(choose_parameters(session.initializers(), options)),
+    : session(model, SessionOptions(options), options.repair),
+      parameters(choose_parameters(session.source(), options)),
       optimization(options, stored_updates(session, options, parameters)),
       recipe(make_recipe(session, options, optimization.plan())),
       step(training_step(model, session, recipe, options.mode)),
       evaluation(taut::evaluation(model, session, recipe)),
       accumulate(options.accumulate) {
   for (const std::string& name : parameters) session.weights().add(name, Role::weight);
+  step.stopped = choose_stopped(session.source(), options);
+  const Findings& findings = session.source().findings;
+  for (const std::string& warning : findings.warnings) session.warn(warning);
+  const bool uses_names =
+      !options.train.empty() || !options.freeze.empty() || !options.groups.empty();
+  if (uses_names && !findings.lost_names.empty()) session.warn(findings.lost_names);
   restore_state(session, options, optimization);
   if (const std::optional<Manifest>& manifest = session.checkpoint().manifest;
       manifest && options.resume) {
@@ -39,7 +45,10 @@ Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches
 }
 
 void TrainerState::save(const std::string& path) const {
-  write_checkpoint(session, optimization, {.seed = seed, .position = position}, path);
+  write_checkpoint(
+      session, optimization,
+      {.seed = seed, .position = position, .stopped = {step.stopped.begin(), step.stopped.end()}},
+      path);
 }
 
 }  // namespace taut

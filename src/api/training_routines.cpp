@@ -51,11 +51,10 @@ void require_generated_names_free(const Session& session, const Recipe& recipe) 
 
 }  // namespace
 
-Names choose_parameters(const std::vector<InitializerInfo>& initializers,
-                        const TrainerOptions& options) {
+Names choose_parameters(const PreparedModel& source, const TrainerOptions& options) {
   using enum InitializerInfo::Role;
   Names candidates;
-  for (const InitializerInfo& info : initializers) {
+  for (const InitializerInfo& info : source.initializers) {
     if (is_float(info.dtype) && info.role != statistic) candidates.push_back(info.name);
   }
   const std::set<std::string> chosen =
@@ -64,17 +63,33 @@ Names choose_parameters(const std::vector<InitializerInfo>& initializers,
       matching(options.freeze, candidates, "freeze", "model's weights");
 
   Names parameters;
-  for (const InitializerInfo& info : initializers) {
-    const bool by_default = info.role == parameter || (info.role == frozen && !options.resume);
+  for (const InitializerInfo& info : source.initializers) {
+    // Without resuming, what a checkpoint froze thaws, but not what the module did.
+    const auto in_module = source.module.roles.find(info.name);
+    const bool thaws =
+        !options.resume && (in_module == source.module.roles.end() || in_module->second != frozen);
+    const bool by_default = info.role == parameter || (info.role == frozen && thaws);
     const bool is_chosen = options.train.empty() ? by_default : chosen.contains(info.name);
     if (!is_chosen || left_out.contains(info.name)) continue;
-    require<UnsupportedError>(size_of(info.dtype) >= 4,
-                              "the weight \"{}\" is {}, in which small updates round to nothing\n  "
-                              "hint: export the model in float32, or freeze that weight.",
-                              info.name, info.dtype);
+    require<UnsupportedError>(
+        size_of(info.dtype) >= 4,
+        "the weight \"{}\" is {}, in which small updates round to nothing\n  "
+        "hint: allow repairs, export the model in float32, or freeze that weight.",
+        info.name, info.dtype);
     parameters.push_back(info.name);
   }
   return parameters;
+}
+
+std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerOptions& options) {
+  const std::optional<Manifest>& manifest = source.checkpoint.manifest;
+  if (options.stop_gradient.empty()) {
+    return manifest && options.resume ? std::set(manifest->stopped.begin(), manifest->stopped.end())
+                                      : std::set<std::string>();
+  }
+  Names tensors(source.tensor_names.begin(), source.tensor_names.end());
+  std::ranges::sort(tensors);
+  return matching(options.stop_gradient, tensors, "stop_gradient", "model's tensors");
 }
 
 Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update) {
@@ -105,6 +120,7 @@ Routine training_step(const Model& model, const Session& session, const Recipe& 
   if (recipe.histogram)
     routine.watched.insert(recipe.histogram->track.begin(), recipe.histogram->track.end());
   routine.is_training = true;
+  routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_step_outputs(graph, tensors, recipe);
   };
@@ -116,6 +132,7 @@ Routine training_step(const Model& model, const Session& session, const Recipe& 
 
 Routine evaluation(const Model& model, const Session& session, const Recipe& recipe) {
   Routine routine = {inputs_with_truth(model, session, recipe.loss), Mode::eval};
+  routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_evaluation_outputs(graph, tensors, recipe);
   };

@@ -10,8 +10,10 @@
 namespace taut {
 
 /// The initializers that the options select for training, in the file's order.
-std::vector<std::string> choose_parameters(const std::vector<InitializerInfo>& initializers,
+std::vector<std::string> choose_parameters(const PreparedModel& source,
                                            const TrainerOptions& options);
+/// The tensors through which no gradient passes.
+std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerOptions& options);
 
 /// Checks the names that the options use, and those that a step will generate.
 Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update);

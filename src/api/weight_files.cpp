@@ -6,8 +6,9 @@ namespace taut {
 
 void write_weight_file(const Session& session, const std::string& path) {
   Tensors tensors;
-  for (const std::string& name : session.weights().names())
-    tensors[name] = *session.weights().view(name);
+  const Weights& weights = session.weights();
+  for (const std::string& name : weights.names())
+    tensors[name] = *weights.view(weights.own_name(name));
   save_tensors(path, tensors);
 }
 
@@ -19,12 +20,17 @@ void read_weight_file(Session& session, const std::string& path, bool strict) {
   for (const std::string& name : weights.names()) {
     const auto stored = shapes.extract(name);
     (stored ? common : missing).push_back(name);
-    const TensorType type = type_of(*weights.view(name));
+    const TensorType type = type_of(*weights.view(weights.own_name(name)));
     if (stored && stored.mapped() != type.shape) {
       fail<InputError>("the weight \"{}\" is {}, but in \"{}\" it has the shape {}", name, type,
                        path, to_string(stored.mapped()));
     }
   }
+  // One name of a tied weight is enough.
+  std::set<std::string> given;
+  for (const std::string& name : common) given.insert(weights.own_name(name));
+  std::erase_if(missing,
+                [&](const std::string& name) { return given.contains(weights.own_name(name)); });
   for (const auto& entry : shapes) unknown.push_back(entry.first);
 
   std::string mismatch;
@@ -35,7 +41,8 @@ void read_weight_file(Session& session, const std::string& path, bool strict) {
     require<InputError>(missing.empty() || (!strict && !common.empty()), "{}", mismatch);
     session.warn(mismatch);
   }
-  for (const std::string& name : common) weights.write(name, file.selected({name}).load().at(name));
+  for (const std::string& name : common)
+    weights.write(weights.own_name(name), file.selected({name}).load().at(name));
 }
 
 }  // namespace taut

@@ -2,8 +2,9 @@
 
 namespace taut {
 
-Weights::Weights(const onnx::Model& model, Executor& executor)
-    : model_(model), executor_(executor) {
+Weights::Weights(const onnx::Model& model, const std::map<std::string, std::string>& aliases,
+                 Executor& executor)
+    : model_(model), aliases_(aliases), executor_(executor) {
   for (const onnx::Initializer& initializer : model.graph.initializers) {
     initializers_.emplace(initializer.name, &initializer);
   }
@@ -14,7 +15,14 @@ std::vector<std::string> Weights::names() const {
   for (const onnx::Initializer& initializer : model_.graph.initializers) {
     if (roles_.contains(initializer.name)) names.push_back(initializer.name);
   }
+  for (const auto& [alias, name] : aliases_) {
+    if (roles_.contains(name)) names.push_back(alias);
+  }
   return names;
+}
+
+std::string Weights::own_name(const std::string& name) const {
+  return aliases_.contains(name) ? aliases_.at(name) : name;
 }
 
 const Tensor& Weights::initial_value(const std::string& name) const {

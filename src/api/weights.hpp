@@ -14,13 +14,17 @@ namespace taut {
 /// about to run with it, and from then on its value is the executor's.
 class Weights {
  public:
-  Weights(const onnx::Model& model, Executor& executor);
+  /// `aliases` are further names of tied weights.
+  Weights(const onnx::Model& model, const std::map<std::string, std::string>& aliases,
+          Executor& executor);
 
   /// Makes an initializer state.
   void add(const std::string& name, Role role) { roles_[name] = role; }
   const std::map<std::string, Role>& roles() const { return roles_; }
-  /// In the file's order.
+  /// In the file's order, and then the aliases.
   std::vector<std::string> names() const;
+  /// That of the initializer, if `name` is an alias.
+  std::string own_name(const std::string& name) const;
 
   /// Optimizer state starts from this value, as a checkpoint holds it, rather than from zeros.
   void restore(const std::string& name, const Tensor& value) { restored_[name] = value; }
@@ -45,6 +49,7 @@ class Weights {
   const Tensor& initial_value(const std::string& name) const;
 
   const onnx::Model& model_;
+  const std::map<std::string, std::string>& aliases_;
   Executor& executor_;
   std::map<std::string, const onnx::Initializer*> initializers_;
   std::map<std::string, Role> roles_;

@@ -6,11 +6,10 @@
 #include "cpu/onednn.hpp"
 #include "cpu/simd/simd.hpp"
 #include "ops/regions.hpp"
+#include "ops/rules.hpp"
 
 namespace taut::cpu {
 namespace {
-
-bool is_narrow(DType dtype) { return dtype == DType::bf16 || dtype == DType::f16; }
 
 void widen(const Threads& threads, DType from, const uint16_t* x, int64_t size, float* y) {
   threads.split(size, 1, [&](Part part) {
@@ -51,7 +50,7 @@ bool has_instructions_for(DType narrow) {
 MaybeKernel rounding_kernel(const Site& site) {
   if (!site.node.op.as<Cast>()) return std::nullopt;
   const DType from = site.node.operands[0].dtype(), to = site.node.types[0].dtype;
-  if (!(from == DType::f32 && is_narrow(to)) && !(is_narrow(from) && to == DType::f32)) {
+  if (!(from == DType::f32 && is_half(to)) && !(is_half(from) && to == DType::f32)) {
     return std::nullopt;
   }
   const Ints strides = dense_like(site.shape(0), site.strides[0]);

@@ -1,5 +1,8 @@
 #include "ops/softmax.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "cpu/kernels.hpp"
 #include "cpu/simd/simd.hpp"
 
@@ -16,11 +19,18 @@ MaybeKernel softmax_kernel(const Site& site) {
   Kernel kernel = {std::vector(site.strides.size(), strides), {strides}, {{0, 0}}};
   if (backward) kernel.in_place.push_back({0, 1});
 
-  kernel.run = [=, is_forward = !backward, threads = site.threads](const Addresses& at) {
+  kernel.run = [=, is_forward = !backward, is_guarded = forward && forward->is_guarded,
+                threads = site.threads](const Addresses& at) {
     threads.split(rows, 4 * columns, [&](Part part) {
       const int64_t first = part.begin * columns, count = part.end - part.begin;
-      if (is_forward) return simd::softmax(at.in(0) + first, count, columns, at.out() + first);
-      simd::softmax_gradient(at.in(0) + first, at.in(1) + first, count, columns, at.out() + first);
+      float* const y = at.out() + first;
+      if (!is_forward)
+        return simd::softmax_gradient(at.in(0) + first, at.in(1) + first, count, columns, y);
+      simd::softmax(at.in(0) + first, count, columns, y);
+      // A NaN anywhere in a row spreads to all of it, through the sum.
+      for (int64_t row = 0; is_guarded && row < count; ++row) {
+        if (std::isnan(y[row * columns])) std::fill_n(y + row * columns, columns, 0.0F);
+      }
     });
   };
   return kernel;

@@ -20,8 +20,8 @@ using Json = nlohmann::json;
 
 constexpr std::string_view key = "taut.checkpoint";
 /// In the order of InitializerInfo::Role.
-constexpr std::array<std::string_view, 5> role_names = {"parameter", "statistic", "constant",
-                                                        "frozen", "optimizer_state"};
+constexpr std::array<std::string_view, 6> role_names = {"parameter", "statistic",       "constant",
+                                                        "frozen",    "optimizer_state", "buffer"};
 
 bool is_manifest(const onnx::Property& property) { return property.key == key; }
 
@@ -37,6 +37,17 @@ void require_sense(const Manifest& manifest) {
           "the checkpoint's manifest is damaged: a count or a scale is out of range");
 }
 
+std::map<std::string, InitializerInfo::Role> decode_roles(const Json& json) {
+  std::map<std::string, InitializerInfo::Role> roles;
+  for (const auto& [name, role] : json.at("roles").items()) {
+    const auto* known = std::ranges::find(role_names, role.get<std::string>());
+    require(known != role_names.end(), "the file gives \"{}\" the unknown role {}", name,
+            role.dump());
+    roles[name] = static_cast<InitializerInfo::Role>(known - role_names.begin());
+  }
+  return roles;
+}
+
 Manifest decode(const Json& json) {
   const int64_t format = json.at("format");
   require<UnsupportedError>(format <= Manifest::format,
@@ -50,12 +61,8 @@ Manifest decode(const Json& json) {
                        .position = json.at("position")};
   if (!json.at("loss_scale").is_null())
     manifest.loss_scale = json.at("loss_scale").get<LossScaleState>();
-  for (const auto& [name, role] : json.at("roles").items()) {
-    const auto* known = std::ranges::find(role_names, role.get<std::string>());
-    require(known != role_names.end(), "the checkpoint gives \"{}\" the unknown role {}", name,
-            role.dump());
-    manifest.roles[name] = static_cast<InitializerInfo::Role>(known - role_names.begin());
-  }
+  manifest.roles = decode_roles(json);
+  manifest.stopped = json.value("stopped", manifest.stopped);
   require_sense(manifest);
   return manifest;
 }
@@ -74,6 +81,15 @@ std::optional<Manifest> read_manifest(const onnx::Model& model) try {
   fail("the checkpoint's manifest is damaged: {}", error.what());
 }
 
+std::optional<ModuleRecord> read_module_record(const onnx::Model& model) try {
+  const auto found = std::ranges::find(model.metadata, "taut.module", &onnx::Property::key);
+  if (found == model.metadata.end()) return std::nullopt;
+  const Json json = Json::parse(found->value);
+  return ModuleRecord{decode_roles(json), json.at("aliases")};
+} catch (const Json::exception& error) {
+  fail("the model's record of its module is damaged: {}", error.what());
+}
+
 void add_manifest(onnx::Model& model, const Manifest& manifest) try {
   Json roles = Json::object();
   for (const auto& [name, role] : manifest.roles) roles[name] = name_of(role);
@@ -84,7 +100,8 @@ void add_manifest(onnx::Model& model, const Manifest& manifest) try {
                      {"steps", manifest.steps},
                      {"loss_scale", manifest.loss_scale ? Json(*manifest.loss_scale) : Json()},
                      {"previous_loss_scale", manifest.previous_loss_scale},
-                     {"position", manifest.position}};
+                     {"position", manifest.position},
+                     {"stopped", manifest.stopped}};
   model.metadata.push_back({std::string(key), json.dump()});
 } catch (const Json::type_error& error) {
   fail("cannot write a checkpoint, since a tensor's name is not UTF-8: {}", error.what());

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "formats/onnx.hpp"
 
@@ -45,7 +46,17 @@ struct Manifest {
   /// That of the last update.
   double previous_loss_scale = 1;
   FitPosition position;
+  /// The tensors through which no gradient passes.
+  std::vector<std::string> stopped;
 };
+
+/// What taut.from_torch says of the module that it exported.
+struct ModuleRecord {
+  std::map<std::string, InitializerInfo::Role> roles;
+  /// From the further names of a tied weight to that of its initializer.
+  std::map<std::string, std::string> aliases;
+};
+std::optional<ModuleRecord> read_module_record(const onnx::Model& model);
 
 /// Nothing if the model is no checkpoint. Throws UnsupportedError for a newer format.
 std::optional<Manifest> read_manifest(const onnx::Model& model);

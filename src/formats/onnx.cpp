@@ -35,6 +35,12 @@ void Model::release_pages() const {
   for (const auto& file : files) file->release_pages();
 }
 
+Node constant_node(const std::string& output, const Tensor& value) {
+  return {.op_type = "Constant",
+          .outputs = {output},
+          .attributes = {{"value", Initializer{"", value}}}};
+}
+
 void add_initializer(Model& model, const std::string& name, const Tensor& value) {
   model.graph.initializers.push_back({name, value});
   if (model.ir_version >= 4) return;

@@ -165,6 +165,8 @@ struct Model {
   void release_pages() const;
 };
 
+Node constant_node(const std::string& output, const Tensor& value);
+
 /// To the main graph. Until IR version 4, every initializer had to be an input as well.
 void add_initializer(Model& model, const std::string& name, const Tensor& value);
 

@@ -41,7 +41,15 @@ struct FunctionField {
 };
 
 struct GraphField {
-  enum : uint8_t { node = 1, name = 2, initializer = 5, input = 11, output = 12, value_info = 13 };
+  enum : uint8_t {
+    node = 1,
+    name = 2,
+    initializer = 5,
+    input = 11,
+    output = 12,
+    value_info = 13,
+    metadata_props = 16
+  };
 };
 
 struct NodeField {
@@ -53,6 +61,7 @@ struct NodeField {
     attribute = 5,
     domain = 7,
     overload = 8,
+    metadata_props = 9,
   };
 };
 
@@ -99,7 +108,7 @@ struct TensorField {
 };
 
 struct ValueInfoField {
-  enum : uint8_t { name = 1, type = 2 };
+  enum : uint8_t { name = 1, type = 2, metadata_props = 4 };
 };
 
 struct TypeField {

@@ -1,11 +1,15 @@
 #include "import/body.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "import/lowering.hpp"
+#include "import/sequence.hpp"
 #include "ir/names.hpp"
 #include "ops/checks.hpp"
 #include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/markers.hpp"
 #include "ops/random.hpp"
 #include "ops/shape.hpp"
 
@@ -29,11 +33,8 @@ Value Body::add_argument(const std::string& name, Value outer) {
 }
 
 Value Body::capture(Value value) {
-  if (&value.graph() == &graph) {
-    const auto rows = row_counts.find(value);
-    if (rows == row_counts.end()) return value;
-    return slice_axis(value, 0, 0, to_ints(evaluate(rows->second))[0]);
-  }
+  if (&value.graph() == &graph) return trimmed(value, extents, std::ref(evaluator_));
+  if (!is_tensor(value)) return map_tensors(value, graph, [&](Value x) { return capture(x); });
   const Value outer = outer_->capture(value);
   Value& input = input_of_[outer];
   if (!input) input = add_argument(user_name(outer), outer);
@@ -54,6 +55,26 @@ bool Body::is_constant(Value value) {
                                                : std::ranges::all_of(node.operands, is_known));
   }
   return is_known(value);
+}
+
+bool Body::follows_from_inputs(Value value) {
+  std::unordered_set<Value> seen;
+  for (Values pending = {value}; !pending.empty();) {
+    const Value x = pending.back();
+    pending.pop_back();
+    if (is_constant(x) || !seen.insert(x).second) continue;
+    const Op& op = x.node().op;
+    if (const Value argument = argument_for(x)) {
+      if (!outer_->follows_from_inputs(argument)) return false;
+    } else if (const Input* input = op.as<Input>()) {
+      if (x.name() == prefix::random_seed || (input->role != Role::data && is_float(x.dtype())))
+        return false;
+    } else if (is_float(x.dtype()) && !is_view(op) && !op.as<Cast>() && !op.as<Marker>()) {
+      return false;
+    }
+    pending.insert(pending.end(), x.node().operands.begin(), x.node().operands.end());
+  }
+  return true;
 }
 
 Value Body::next_random_key() {

@@ -42,6 +42,9 @@ class Body {
 
   /// Whether the value follows from constants and shapes alone.
   bool is_constant(Value value);
+  /// Whether computing it now would run none of the model proper: beside constants, it takes only
+  /// the model's inputs, and no floating-point arithmetic.
+  bool follows_from_inputs(Value value);
   /// Computes a value now. The graph is then right only for the inputs that this had to read.
   Tensor evaluate(Value value) { return evaluator_(value); }
   bool holds(Value condition) { return evaluate(condition).item() != 0; }
@@ -57,8 +60,10 @@ class Body {
   Value trip;
   /// In the order in which they take effect.
   std::vector<Observation> observations;
-  /// The scan outputs of loops that may end early, each with the number of its rows that count.
-  std::unordered_map<Value, Value> row_counts;
+  Extents extents;
+  /// For integers that were rounded from floats: what takes their gradient once they are floats
+  /// again.
+  std::unordered_map<Value, Value> unrounded;
 
  private:
   Tensor read_input(Value input);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "import/lowering.hpp"
+#include "import/sequence.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/checks.hpp"
 #include "ops/regions.hpp"
@@ -32,7 +33,9 @@ void bind_attributes(onnx::Node& node, const onnx::Function& function, const onn
 
 // An error about an index must name the user's own tensor. Others take the callee's name for them.
 Value pass_to(Body& callee, Value argument) {
-  return callee.add_argument(is_float(argument.dtype()) ? "" : user_name(argument), argument);
+  return map_tensors(argument, callee.graph, [&](Value x) {
+    return callee.add_argument(is_float(x.dtype()) ? "" : user_name(x), x);
+  });
 }
 
 Values import_call(const Scope& caller, const onnx::Function& function, const onnx::Node& site,
@@ -71,13 +74,15 @@ Values finish_call(Body& caller, Body& callee, Values outputs) {
     observations.push_back({callee.argument_for(statistic), {}, momentum});
     outputs.push_back(observed);
   }
+  const bool can_be_called = all_tensors(outputs);
   const Region body = finish_region(std::move(callee.graph), outputs);
-  Values results = call(caller.graph, body, callee.arguments());
+  Values results = can_be_called ? call(caller.graph, body, callee.arguments())
+                                 : inline_region(caller.graph, *body, callee.arguments());
 
   // Integer results come from an inlined copy of the body. They may decide a shape, and to evaluate
   // the call for that would run all of it, on the real data.
   Values inlined;
-  for (size_t i = 0; i < results.size(); ++i) {
+  for (size_t i = 0; can_be_called && i < results.size(); ++i) {
     if (is_float(results[i].dtype())) continue;
     if (inlined.empty()) inlined = inline_region(caller.graph, *body, callee.arguments());
     results[i] = inlined[i];

@@ -42,8 +42,12 @@ void switch_nodes(std::vector<onnx::Node>& nodes, const Names& read) {
     for (onnx::Graph* graph : subgraphs_of(node)) switch_nodes(graph->nodes, read);
     if (onnx::is_default_domain(node.domain)) {
       if (node.op_type == "BatchNormalization") drop_batch_statistics(node, read, nodes);
-      // The third input is training_mode, which is false when left out.
-      if (node.op_type == "Dropout" && node.inputs.size() > 2) node.inputs.resize(2);
+      // Left out, training_mode would be false too, but would look as if an exporter forgot it.
+      if (node.op_type == "Dropout" && node.inputs.size() > 2 && !node.outputs.empty()) {
+        node.inputs[2] = node.outputs[0] + ".training_mode";
+        while (read.contains(node.inputs[2])) node.inputs[2] += '_';
+        nodes.push_back(onnx::constant_node(node.inputs[2], scalar_tensor(DType::boolean, 0)));
+      }
     }
     nodes.push_back(std::move(node));
   }

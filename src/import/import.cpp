@@ -61,7 +61,7 @@ Imported import_model(const onnx::Model& model, const ImportOptions& options) {
     require(scope.defines(output.name), "nothing in the model computes its output \"{}\"",
             output.name);
   }
-  return {std::move(body.graph), std::move(scope).take_tensors(), std::move(body.row_counts)};
+  return {std::move(body.graph), std::move(scope).take_tensors(), std::move(body.extents)};
 }
 
 }  // namespace taut

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "formats/onnx.hpp"
+#include "import/extent.hpp"
 #include "ir/graph.hpp"
 #include "taut/trainer.hpp"
 
@@ -27,7 +28,11 @@ struct ImportOptions {
   /// Tensors whose gradient will be asked for. Each is a value of its own, which all of its
   /// readers read.
   std::set<std::string> watched;
+  /// Tensors through which no gradient passes.
+  std::set<std::string> stopped;
 
+  /// Computes in f32 wherever the model says f16 or bf16.
+  bool widens_halves = false;
   /// Whether the graph will be differentiated, so that every loop wants a bound.
   bool is_for_training = false;
   /// The user's bound for loops that may end early.
@@ -43,9 +48,7 @@ struct Imported {
   Graph graph;
   /// Every tensor of the main graph, by its ONNX name.
   std::unordered_map<std::string, Value> tensors;
-  /// Those that are scan outputs of a loop that may end early, each with the number of its rows
-  /// that count. The other rows are zeros.
-  std::unordered_map<Value, Value> row_counts;
+  Extents extents;
 };
 
 /// Lowers a model onto primitives, for one set of input shapes. An error names the node and the

@@ -59,16 +59,18 @@ void require_supported(const onnx::Model& model) {
 Inspection inspect(const Model& model) {
   onnx::Model proto = ModelAccess::proto(model);
   Census census = take_census(proto);
-  hoist_initializers(proto);
-  split_merged_initializers(proto);
+  auto [initializers, findings] = prepare_parameters(proto, true);
+  if (!findings.lost_names.empty()) findings.warnings.push_back(findings.lost_names);
   const bool has_both = !proto.producer_name.empty() && !proto.producer_version.empty();
   return {.opset = opset_of(proto),
           .producer = proto.producer_name + (has_both ? " " : "") + proto.producer_version,
           .inputs = model.inputs(),
           .outputs = model.outputs(),
-          .initializers = classify_initializers(proto),
+          .initializers = std::move(initializers),
           .ops = std::move(census.counts),
-          .unsupported_ops = std::move(census.unsupported)};
+          .unsupported_ops = std::move(census.unsupported),
+          .repairs = std::move(findings.repairs),
+          .warnings = std::move(findings.warnings)};
 }
 
 }  // namespace taut

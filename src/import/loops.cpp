@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "import/sequence.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
@@ -15,11 +17,6 @@ namespace {
 /// Exporters write a huge trip count, such as INT64_MAX, for a loop that has none.
 constexpr int64_t endless_trips = INT32_MAX;
 constexpr int64_t max_unrolled_trips = 10'000;
-
-Shape with_leading_axis(int64_t size, Shape shape) {
-  shape.insert(shape.begin(), size);
-  return shape;
-}
 
 /// How many trips a loop must have room for.
 struct Bound {
@@ -59,7 +56,7 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
   operands.insert(operands.end(), loop.initial.begin(), loop.initial.end());
   Values added;
   for (const Value row : trip.rows) {
-    const Shape shape = with_leading_axis(bound.trips, row.shape());
+    const Shape shape = with_axis(row.shape(), 0, bound.trips);
     added.push_back(full(outer.graph, {row.dtype(), shape}, 0));
   }
   if (counts) added.push_back(index_constant(outer.graph, 0));
@@ -92,14 +89,16 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
   Values results =
       emit_all(Loop{finish_region(std::move(stacking), outputs), bound.trips}, operands);
   for (size_t i = 0; counts && i < trip.rows.size(); ++i) {
-    outer.row_counts.emplace(results[carried + i], results.back());
+    outer.extents.emplace(results[carried + i], Extent{results.back()});
   }
   results.resize(carried + trip.rows.size());
   return results;
 }
 
-/// Nothing if a shape changes from trip to trip, or the body updates running statistics.
+/// Nothing if a shape changes from trip to trip, a sequence is carried, or the body updates
+/// running statistics.
 std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
+  if (!all_tensors(loop.initial)) return std::nullopt;
   Body body(outer, loop.name, outer.opset);
   const Value number = body.trip = body.graph.add_input("", loop.trips.type());
   const Value condition = body.graph.add_input("", loop.condition.type());
@@ -114,7 +113,8 @@ std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
     if (error.body != &body) throw;
     return std::nullopt;
   }
-  if (types_of(trip.carried) != types_of(carried) || !body.observations.empty())
+  if (types_of(trip.carried) != types_of(carried) || !all_tensors(trip.carried) ||
+      !body.observations.empty())
     return std::nullopt;
 
   Value goes_on = trip.goes_on;
@@ -169,9 +169,24 @@ Values iterate(Body& body, const Iteration& loop) {
   return results ? *std::move(results) : unroll(body, loop);
 }
 
-Value stack(Values rows) {
-  for (Value& row : rows) row = reshape(row, with_leading_axis(1, row.shape()));
-  return concat(rows, 0);
+Values scan(Body& body, const Scan& scan) {
+  const int64_t length = scan.sequences[0].shape()[0];
+  for (const Value sequence : scan.sequences) {
+    require(sequence.shape()[0] == length, "the scanned axes have different sizes, {} and {}",
+            length, sequence.shape()[0]);
+  }
+  const auto import_trip = [&](Body& inner, Value number, Value goes_on, Values inputs) {
+    for (size_t i = 0; i < scan.sequences.size(); ++i) {
+      const bool is_reversed = i < scan.are_reversed.size() && scan.are_reversed[i] != 0;
+      const Value index = is_reversed ? static_cast<double>(length - 1) - number : number;
+      inputs.push_back(gather(inner.capture(scan.sequences[i]), index, 0));
+    }
+    const Values outputs = scan.import_step(inner, inputs);
+    const auto first_row = outputs.begin() + std::ssize(scan.states);
+    return Trip{goes_on, {outputs.begin(), first_row}, {first_row, outputs.end()}};
+  };
+  return iterate(body, {scan.name, index_constant(body.graph, length), true_constant(body.graph),
+                        scan.states, import_trip, scan.rows});
 }
 
 }  // namespace taut

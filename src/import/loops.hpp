@@ -32,7 +32,19 @@ struct Iteration {
 /// has the same shapes; otherwise its decisions are taken now, and its trips are spelled out.
 Values iterate(Body& body, const Iteration& loop);
 
-/// Joins values of one type along a new first axis.
-Value stack(Values rows);
+/// A loop along axis 0 of some tensors.
+struct Scan {
+  std::string name;
+  Values states;
+  Values sequences;
+  /// By sequence. Those that are left off run forwards.
+  Ints are_reversed;
+  /// From the states and a row of each sequence, to the new states and a row of each scan output.
+  std::function<Values(Body&, const Values&)> import_step;
+  std::vector<onnx::ValueInfo> rows;
+};
+
+/// Returns the final states, then the scan outputs.
+Values scan(Body& body, const Scan& scan);
 
 }  // namespace taut

@@ -1,6 +1,52 @@
 #include "import/lowering.hpp"
 
+#include <algorithm>
+#include <unordered_map>
+
 namespace taut {
+namespace {
+
+struct Entry {
+  const Lowering* row;
+  std::string_view family;
+};
+using Table = std::unordered_multimap<std::string_view, Entry>;
+
+Table make_table() {
+  const std::pair<Lowerings, std::string_view> families[] = {
+      {arithmetic_ops, "Arithmetic and logic"},
+      {activation_ops, "Activations"},
+      {linear_algebra_ops, "Linear algebra"},
+      {shape_ops, "Constants and shapes"},
+      {indexing_ops, "Slicing and joining"},
+      {gather_scatter_ops, "Gathers and scatters"},
+      {selection_ops, "Selection by value"},
+      {reduction_ops, "Reductions and losses"},
+      {window_ops, "Convolutions and pools"},
+      {resize_ops, "Resizing"},
+      {sampling_ops, "Sampling"},
+      {normalization_ops, "Norms"},
+      {attention_ops, "Attention"},
+      {recurrent_ops, "Recurrent"},
+      {signal_ops, "Signals"},
+      {quantization_ops, "Quantisation"},
+      {random_ops, "Random"},
+      {sequence_ops, "Sequences and optional values"},
+      {control_flow_ops, "Control flow"},
+  };
+  Table table;
+  for (const auto& [rows, family] : families) {
+    for (const Lowering& row : rows) table.emplace(row.op, Entry{&row, family});
+  }
+  return table;
+}
+
+const Table& rows_by_op() {
+  static const Table table = make_table();
+  return table;
+}
+
+}  // namespace
 
 std::string qualified_op(const onnx::Node& node) {
   return onnx::is_default_domain(node.domain) ? node.op_type : node.domain + "." + node.op_type;
@@ -8,15 +54,22 @@ std::string qualified_op(const onnx::Node& node) {
 
 const Lowering* find_lowering(std::string_view op, int64_t opset) {
   const Lowering* newest = nullptr;
-  for (const Lowerings family :
-       {activation_ops, arithmetic_ops, control_flow_ops, indexing_ops, normalization_ops,
-        random_ops, reduction_ops, shape_ops, window_ops}) {
-    for (const Lowering& row : family) {
-      if (row.op != op || row.since_opset > opset) continue;
-      if (!newest || row.since_opset > newest->since_opset) newest = &row;
-    }
+  for (auto [entry, end] = rows_by_op().equal_range(op); entry != end; ++entry) {
+    const Lowering& row = *entry->second.row;
+    if (row.since_opset <= opset && (!newest || row.since_opset > newest->since_opset))
+      newest = &row;
   }
   return newest;
+}
+
+std::vector<experimental::SupportedOp> experimental::supported_ops() {
+  std::vector<SupportedOp> ops;
+  for (const auto& [op, entry] : rows_by_op()) {
+    if (find_lowering(op, entry.row->since_opset - 1)) continue;
+    ops.push_back({std::string(op), std::string(entry.family), entry.row->since_opset});
+  }
+  std::ranges::sort(ops, {}, &SupportedOp::name);
+  return ops;
 }
 
 Definition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset) {

@@ -28,12 +28,22 @@ using Lowerings = std::span<const Lowering>;
 
 extern const Lowerings activation_ops;
 extern const Lowerings arithmetic_ops;
+extern const Lowerings attention_ops;
 extern const Lowerings control_flow_ops;
+extern const Lowerings gather_scatter_ops;
 extern const Lowerings indexing_ops;
+extern const Lowerings linear_algebra_ops;
 extern const Lowerings normalization_ops;
+extern const Lowerings quantization_ops;
 extern const Lowerings random_ops;
+extern const Lowerings recurrent_ops;
 extern const Lowerings reduction_ops;
+extern const Lowerings resize_ops;
+extern const Lowerings sampling_ops;
+extern const Lowerings selection_ops;
+extern const Lowerings sequence_ops;
 extern const Lowerings shape_ops;
+extern const Lowerings signal_ops;
 extern const Lowerings window_ops;
 
 /// The op as Lowering spells it.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/sequence.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
@@ -20,6 +21,8 @@ constexpr std::string_view kind_name<Ints> = "a list of integers";
 template <>
 constexpr std::string_view kind_name<std::vector<float>> = "a list of floats";
 template <>
+constexpr std::string_view kind_name<std::vector<std::string>> = "a list of strings";
+template <>
 constexpr std::string_view kind_name<onnx::Initializer> = "a tensor";
 template <>
 constexpr std::string_view kind_name<onnx::Graph> = "a graph";
@@ -37,14 +40,30 @@ bool OnnxNode::is_training(bool as_exported) const {
   return mode() == Mode::as_exported ? as_exported : mode() == Mode::train;
 }
 
-Value OnnxNode::optional_input(size_t index) const {
+Value OnnxNode::optional_value(size_t index) const {
   inputs_read_ = std::max(inputs_read_, index + 1);
   return index < inputs_.size() ? inputs_[index] : Value();
 }
 
-Value OnnxNode::input(size_t index, const Expected& expected) const {
-  const Value x = optional_input(index);
+Value OnnxNode::value(size_t index) const {
+  const Value x = optional_value(index);
   require(static_cast<bool>(x), "input {} is missing", index);
+  return x;
+}
+
+Values OnnxNode::values_from(size_t first) const {
+  Values values;
+  for (size_t i = first; i < inputs_.size(); ++i) values.push_back(value(i));
+  return values;
+}
+
+Value OnnxNode::optional_input(size_t index) const {
+  return optional_value(index) ? input(index) : Value();
+}
+
+Value OnnxNode::input(size_t index, const Expected& expected) const {
+  const Value x = value(index);
+  if (!is_tensor(x)) fail("input {} must be a tensor, but is {}", index, describe(x));
   const int rank = expected.rank.value_or(x.rank());
   require(x.rank() == rank, "input {} must have rank {}, but is {}", index, rank, x.type());
   require(x.rank() >= expected.least_rank, "input {} must have rank {} or more, but is {}", index,
@@ -78,6 +97,14 @@ Ints OnnxNode::ints(size_t index) const {
   require(is_integer(list.dtype()) && list.rank() <= 1,
           "input {} must be a list of integers, but is {}", index, list.type());
   return to_ints(evaluate(list));
+}
+
+std::vector<double> OnnxNode::reals(size_t index) const {
+  if (!optional_input(index)) return {};
+  const Tensor list = evaluate(input(index));
+  std::vector<double> numbers;
+  for (int64_t i = 0; i < list.size(); ++i) numbers.push_back(Elements(list).real(i));
+  return numbers;
 }
 
 std::optional<Ints> OnnxNode::find_list(std::string_view name, size_t index,
@@ -115,6 +142,7 @@ template const float* OnnxNode::find_attribute(std::string_view) const;
 template const std::string* OnnxNode::find_attribute(std::string_view) const;
 template const Ints* OnnxNode::find_attribute(std::string_view) const;
 template const std::vector<float>* OnnxNode::find_attribute(std::string_view) const;
+template const std::vector<std::string>* OnnxNode::find_attribute(std::string_view) const;
 template const onnx::Initializer* OnnxNode::find_attribute(std::string_view) const;
 template const onnx::Graph* OnnxNode::find_attribute(std::string_view) const;
 
@@ -150,6 +178,11 @@ int OnnxNode::axis(Value x, int fallback) const {
   return resolve_axis(attribute("axis", fallback), x.rank());
 }
 
+DType OnnxNode::dtype(std::string_view name, DType fallback) const {
+  const int64_t code = attribute(name, 0);
+  return code == 0 ? fallback : resolve_dtype(code);
+}
+
 bool OnnxNode::wants_output(size_t index) const {
   return index < output_count() && !proto_.outputs[index].empty();
 }
@@ -163,6 +196,10 @@ void OnnxNode::require_all_read() const {
     require<UnsupportedError>(attributes_read_[i], "the attribute \"{}\" is not supported",
                               proto_.attributes[i].name);
   }
+}
+
+bool is_op(const onnx::Node& node, std::string_view op) {
+  return node.op_type == op && onnx::is_default_domain(node.domain);
 }
 
 std::string label_of(const onnx::Node& node) {

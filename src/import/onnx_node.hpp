@@ -24,6 +24,7 @@ class OnnxNode {
   /// `inputs` are null where the node leaves one out.
   OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope);
 
+  const onnx::Node& proto() const { return proto_; }
   const Scope& scope() const { return scope_; }
   Body& body() const { return scope_.body(); }
   Graph& graph() const { return body().graph; }
@@ -42,17 +43,25 @@ class OnnxNode {
   Values inputs() const;
   /// Any number, also none.
   Values inputs_from(size_t first) const;
+  /// These also take a sequence or an empty optional value, which the others refuse.
+  Value value(size_t index) const;
+  Value optional_value(size_t index) const;
+  Values values_from(size_t first) const;
 
   /// Computes `value` now. The graph is then right only for the inputs that this had to read, so
   /// ask only for what decides a shape or stands for an attribute.
   Tensor evaluate(Value value) const { return body().evaluate(value); }
   /// The same for an input that lists integers.
   Ints ints(size_t index) const;
+  /// The same for one number.
+  int64_t integer(size_t index) const { return to_ints(evaluate(scalar(index)))[0]; }
+  /// The same for any numbers. None if the input is left out.
+  std::vector<double> reals(size_t index) const;
   /// A list that was the attribute `name` until it became input `index` in `since_opset`.
   std::optional<Ints> find_list(std::string_view name, size_t index, int64_t since_opset) const;
   Ints list(std::string_view name, size_t index, int64_t since_opset) const;
 
-  /// T is int64_t, float, std::string, Ints, std::vector<float>, onnx::Initializer or onnx::Graph.
+  /// T is int64_t, float, std::string, a vector of one of these, onnx::Initializer or onnx::Graph.
   template <class T>
   const T* find_attribute(std::string_view name) const;
   template <class T>
@@ -70,6 +79,8 @@ class OnnxNode {
                           std::initializer_list<std::string_view> choices) const;
   /// The attribute "axis", as a non-negative axis of x.
   int axis(Value x, int fallback) const;
+  /// An attribute that names an element type. 0 names none.
+  DType dtype(std::string_view name, DType fallback) const;
   /// Accepts an attribute that cannot change the result.
   void ignore(std::string_view name) const { take(name); }
 
@@ -91,6 +102,8 @@ class OnnxNode {
   mutable std::vector<bool> attributes_read_;
 };
 
+/// Whether it is this op of the default domain.
+bool is_op(const onnx::Node& node, std::string_view op);
 /// `Gemm node "head/fc"`.
 std::string describe(const onnx::Node& node);
 /// Its name, or else that of its first output.

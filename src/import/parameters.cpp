@@ -1,121 +1,142 @@
 #include "import/parameters.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <unordered_map>
-#include <unordered_set>
-#include <utility>
+#include <set>
 
 #include "formats/manifest.hpp"
-#include "import/lowering.hpp"
+#include "import/onnx_node.hpp"
+#include "import/pytorch.hpp"
+#include "import/uses.hpp"
 #include "ir/names.hpp"
 
 namespace taut {
 namespace {
 
-/// How a tensor is read. Of several uses, the last in this order decides.
-struct Use {
-  enum Kind : uint8_t { none, fixed, learnable, statistic };
-  Kind kind = none;
-  const onnx::Node* reader = nullptr;
-  size_t slot = 0;
+using enum InitializerInfo::Role;
+
+struct Decision {
+  InitializerInfo::Role role;
+  std::string reason;
+  bool is_guess = false;
 };
-using Uses = std::unordered_map<std::string_view, Use>;
 
-bool is_op(const onnx::Node& node, std::string_view op) {
-  return node.op_type == op && onnx::is_default_domain(node.domain);
+/// One page only, since reading a whole weight would bring the file into memory. A mask shows what
+/// it is early.
+std::vector<double> first_values(const Tensor& tensor) {
+  std::vector<double> values(std::min(tensor.size(), 4096 / size_of(tensor.dtype())));
+  for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = Elements(tensor).real(i);
+  return values;
 }
 
-Use::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lowering) {
-  if (is_op(node, "BatchNormalization") && slot >= 3) return Use::statistic;
-  if (lowering) return slot < lowering->learnable_inputs ? Use::learnable : Use::fixed;
-  // Among the ops without a lowering, these are the ones whose settings exporters store as floats.
-  return slot > 0 && (is_op(node, "Resize") || is_op(node, "Upsample")) ? Use::fixed
-                                                                        : Use::learnable;
+bool is_two_valued(const std::vector<double>& values) {
+  return std::set(values.begin(), values.end()).size() <= 2;
 }
 
-/// Finds the use of each tensor, looking through Identity nodes and into functions and subgraphs.
-class UseFinder {
+/// As those of rotary positions are, and learned ones are not.
+bool are_falling_frequencies(const std::vector<double>& values) {
+  return values.size() > 1 && values.back() > 0 &&
+         std::ranges::adjacent_find(values, std::less_equal()) == values.end();
+}
+
+/// Tensors that PyTorch code registers as buffers under these names.
+bool is_named_as_buffer(std::string_view name) {
+  const std::string_view leaf = leaf_of(name);
+  return leaf == "running_mean" || leaf == "running_var" || leaf == "inv_freq" ||
+         leaf == "cos_cached" || leaf == "sin_cached";
+}
+
+/// Decides by what the file says of a tensor, else by how it is read, else by its name and values.
+class Judge {
  public:
-  explicit UseFinder(const onnx::Model& model) : model_(model) {}
+  explicit Judge(const onnx::Model& model)
+      : uses(find_uses(model)),
+        signature_(model),
+        is_from_torchscript_(is_from_torchscript(model)),
+        has_lost_parameters_(!signature_.empty() &&
+                             !signature_.lost_parameters(model.graph).empty()) {}
 
-  Uses in_main_graph() {
-    Uses uses;
-    add_graph(model_.graph, opset_of(model_), uses);
-    return uses;
+  Decision decide(const std::string& name, const Tensor& tensor) {
+    const Use use = uses[name];
+    if (!is_float(tensor.dtype())) return {constant, "not floating point"};
+    if (use.kind == Use::none) return {constant, "unused"};
+    if (use.kind == Use::statistic) {
+      return {statistic, fmt::format("the running {} of {}", use.slot == 3 ? "mean" : "variance",
+                                     describe(*use.reader))};
+    }
+    if (const auto declared = by_source({signature_.kind_of(name), name}, name)) return *declared;
+    if (use.kind == Use::fixed) {
+      return {constant,
+              fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};
+    }
+    const Source source = use.reader ? signature_.source_of(*use.reader, use.slot) : Source();
+    if (const auto declared = by_source(source, name)) return *declared;
+    return by_appearance(name, tensor, use);
   }
+
+  Uses uses;
 
  private:
-  void add_graph(const onnx::Graph& graph, int64_t opset, Uses& uses) {
-    for (const onnx::ValueInfo& output : graph.outputs) add(output.name, {Use::learnable}, uses);
-    add_nodes(graph.nodes, opset, uses);
-  }
-
-  // Readers come first, so the use of an Identity's output is known when it is reached.
-  void add_nodes(const std::vector<onnx::Node>& nodes, int64_t opset, Uses& uses) {
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      const auto [lowering, function] = find_definition(model_, *node, opset);
-      for (size_t slot = 0; slot < node->inputs.size(); ++slot) {
-        Use use = {kind_of_slot(*node, slot, lowering), &*node, slot};
-        if (is_op(*node, "Identity") && !node->outputs.empty()) use = uses[node->outputs[0]];
-        if (function && slot < function->inputs.size() && depth_ < max_call_depth) {
-          use = in_function(*function)[function->inputs[slot]];
-        }
-        add(node->inputs[slot], use, uses);
-      }
-      for (const onnx::Graph* graph : subgraphs_of(*node)) add_graph(*graph, opset, uses);
+  static std::optional<Decision> by_source(const Source& source, const std::string& name) {
+    const std::string what =
+        source.name == name ? "a" : fmt::format("made from \"{}\", a", source.name);
+    switch (source.kind) {
+      case Source::Kind::parameter: return Decision{parameter, what + " parameter of the module"};
+      case Source::Kind::buffer: return Decision{buffer, what + " buffer of the module"};
+      case Source::Kind::constant: return Decision{constant, "a constant of the module"};
+      case Source::Kind::packed: return Decision{parameter, "several parameters of the module"};
+      case Source::Kind::folded_norm: return Decision{parameter, "has a BatchNorm folded in"};
+      default: return std::nullopt;
     }
   }
 
-  Uses& in_function(const onnx::Function& function) {
-    const auto [entry, is_new] = functions_.try_emplace(&function);
-    Uses& uses = entry->second;
-    if (is_new) {
-      for (const std::string& output : function.outputs) add(output, {Use::learnable}, uses);
-      ++depth_;
-      add_nodes(function.nodes, opset_of(model_, &function), uses);
-      --depth_;
+  Decision by_appearance(const std::string& name, const Tensor& tensor, const Use& use) const {
+    // TorchScript keeps constants in nodes, so there a scalar with a name is the module's own.
+    if (tensor.shape().empty() && (!is_from_torchscript_ || is_made_up(name)))
+      return {constant, "a scalar"};
+    const std::vector<double> values = first_values(tensor);
+    if (!std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e30; }))
+      return {constant, "not finite"};
+    if (name.find("Constant_output_") != std::string::npos)
+      return {constant, "was a Constant node"};
+    if (is_named_as_buffer(name)) return {buffer, "has the name of a buffer"};
+    if (use.kind == Use::angle && are_falling_frequencies(values)) {
+      return {buffer, "frequencies that only Sin and Cos read"};
     }
-    return uses;
+    const bool is_computed = !signature_.empty();
+    if (is_computed && !has_lost_parameters_)
+      return {constant, "computed by the exporter, from no parameter"};
+    if ((is_computed || is_default_of_its_op(name, use)) && is_two_valued(values)) {
+      return {constant, "a mask or a default that the exporter computed"};
+    }
+    return {parameter, use.reader ? "read by " + describe(*use.reader) : "an output",
+            is_computed || is_folded_table(name, tensor)};
   }
 
-  static void add(std::string_view name, const Use& use, Uses& uses) {
-    Use& strongest = uses[name];
-    if (use.kind >= strongest.kind) strongest = use;
+  /// The place of a norm's missing scale or bias, or of a recurrent layer's first state.
+  static bool is_default_of_its_op(const std::string& name, const Use& use) {
+    if (!use.reader || !is_made_up(name)) return false;
+    const std::string& op = use.reader->op_type;
+    return op == "InstanceNormalization" ||
+           ((op == "LSTM" || op == "GRU" || op == "RNN") && use.slot >= 5);
   }
 
-  const onnx::Model& model_;
-  std::unordered_map<const onnx::Function*, Uses> functions_;
-  int depth_ = 0;
+  /// TorchScript names what it folds after the reader. Layers' weights and one number for each
+  /// channel were parameters; anything else may have been a table.
+  static bool is_folded_table(std::string_view name, const Tensor& tensor) {
+    const auto is_read_by = [&](std::string_view op) {
+      return name.starts_with(fmt::format("onnx::{}", op));
+    };
+    const Shape& shape = tensor.shape();
+    return is_read_by("") && !(shape.size() > 1 && shape[0] == tensor.size()) &&
+           std::ranges::none_of(std::array{"MatMul", "Gemm", "Conv", "LSTM", "GRU", "RNN", "PRelu"},
+                                is_read_by);
+  }
+
+  Signature signature_;
+  bool is_from_torchscript_, has_lost_parameters_;
 };
-
-/// Looks at one page only, since reading a whole weight would bring the file into memory. A mask
-/// shows its infinities early.
-bool starts_finite(const Tensor& tensor) {
-  const Elements elements(tensor);
-  const int64_t count = std::min(tensor.size(), 4096 / size_of(tensor.dtype()));
-  for (int64_t i = 0; i < count; ++i) {
-    if (!std::isfinite(elements.real(i))) return false;
-  }
-  return true;
-}
-
-std::pair<InitializerInfo::Role, std::string> decide(const Tensor& tensor, const Use& use) {
-  using enum InitializerInfo::Role;
-  if (!is_float(tensor.dtype())) return {constant, "not floating point"};
-  if (use.kind == Use::none) return {constant, "unused"};
-  if (use.kind == Use::statistic) {
-    return {statistic, fmt::format("the running {} of {}", use.slot == 3 ? "mean" : "variance",
-                                   describe(*use.reader))};
-  }
-  if (use.kind == Use::fixed) {
-    return {constant,
-            fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};
-  }
-  if (tensor.shape().empty()) return {constant, "a scalar"};
-  if (!starts_finite(tensor)) return {constant, "not finite"};
-  return {parameter, use.reader ? "read by " + describe(*use.reader) : "an output"};
-}
 
 /// PopART's checkpoints have no manifest. Their state is unused, and is named after a parameter.
 void find_unlisted_state(std::vector<InitializerInfo>& infos, Uses& uses) {
@@ -124,63 +145,64 @@ void find_unlisted_state(std::vector<InitializerInfo>& infos, Uses& uses) {
     if (uses[info.name].kind == Use::none) unused.emplace(info.name, &info);
   }
   for (const InitializerInfo& weight : infos) {
-    if (unused.empty() || weight.role != InitializerInfo::Role::parameter) continue;
+    if (unused.empty() || weight.role != parameter) continue;
     for (const std::string_view kind : prefix::optimizer_state) {
       const auto state = unused.find(prefixed(kind, weight.name));
       if (state == unused.end()) continue;
-      state->second->role = InitializerInfo::Role::optimizer_state;
+      state->second->role = optimizer_state;
       state->second->reason = fmt::format("unused, and named as state of \"{}\"", weight.name);
     }
   }
 }
 
-}  // namespace
-
-void split_merged_initializers(onnx::Model& model) {
-  onnx::Graph& graph = model.graph;
-  std::unordered_map<std::string, Tensor> floats;
-  for (const onnx::Initializer& initializer : graph.initializers) {
-    const auto* tensor = std::get_if<Tensor>(&initializer.content);
-    if (tensor && is_float(tensor->dtype())) floats.emplace(initializer.name, *tensor);
-  }
-  std::unordered_set<std::string_view> outputs;
-  for (const onnx::ValueInfo& output : graph.outputs) outputs.insert(output.name);
-
-  for (onnx::Node& node : std::exchange(graph.nodes, {})) {
-    const bool is_merged = is_op(node, "Identity") && node.inputs.size() == 1 &&
-                           node.outputs.size() == 1 && floats.contains(node.inputs[0]) &&
-                           !outputs.contains(node.outputs[0]);
-    if (!is_merged) {
-      graph.nodes.push_back(std::move(node));
-      continue;
+void make_repairs(onnx::Model& model, bool is_exact, Findings& findings) {
+  if (!is_exact) {
+    if (Signature(model).empty()) {
+      split_merged_by_identity(model, findings);
+    } else {
+      split_merged_by_source(model, findings);
+      restore_zero_biases(model, findings);
     }
-    const std::string& name = node.outputs[0];
-    const Tensor tensor = floats.at(node.inputs[0]);
-    floats.emplace(name, tensor);
-    onnx::add_initializer(model, name, tensor);
+    tie_copies(model, findings);
   }
+  enable_attention_dropout(model, findings);
+  widen_half_weights(model, findings);
 }
 
-std::vector<InitializerInfo> classify_initializers(const onnx::Model& model) {
+}  // namespace
+
+Parameters prepare_parameters(onnx::Model& model, bool repair) {
   const std::optional<Manifest> manifest = read_manifest(model);
-  Uses uses = UseFinder(model).in_main_graph();
-  std::vector<InitializerInfo> infos;
+  const std::optional<ModuleRecord> module = read_module_record(model);
+  Parameters result;
+  auto& [infos, findings] = result;
+  hoist_initializers(model);
+  if (repair && !manifest) make_repairs(model, module.has_value(), findings);
+
+  Judge judge(model);
+  std::vector<std::string> guessed;
   for (const auto& [name, content, unknown] : model.graph.initializers) {
-    if (const auto* tensor = std::get_if<Tensor>(&content)) {
-      const bool is_listed = manifest && manifest->roles.contains(name);
-      auto [role, reason] =
-          is_listed ? std::pair(manifest->roles.at(name), std::string("as the checkpoint says"))
-                    : decide(*tensor, uses[name]);
-      infos.push_back({name, tensor->dtype(), tensor->shape(), role, std::move(reason)});
-    } else {
+    const auto* tensor = std::get_if<Tensor>(&content);
+    if (!tensor) {
       const auto& foreign = std::get<onnx::ForeignTensor>(content);
-      infos.push_back({name, DType::u8, foreign.shape, InitializerInfo::Role::constant,
+      infos.push_back({name, DType::u8, foreign.shape, constant,
                        fmt::format("its element type is {}, which is not supported",
                                    onnx::name_of_code(foreign.type_code))});
+      continue;
     }
+    Decision decision = manifest && manifest->roles.contains(name)
+                            ? Decision{manifest->roles.at(name), "as the checkpoint says"}
+                        : module && module->roles.contains(name)
+                            ? Decision{module->roles.at(name), "as the module says"}
+                            : judge.decide(name, *tensor);
+    if (findings.remarks.contains(name)) decision.reason += "; " + findings.remarks.at(name);
+    if (decision.is_guess) guessed.push_back(name);
+    infos.push_back({name, tensor->dtype(), tensor->shape(), decision.role, decision.reason});
   }
-  if (!manifest) find_unlisted_state(infos, uses);
-  return infos;
+  if (manifest) return result;
+  find_unlisted_state(infos, judge.uses);
+  if (repair && !module) add_remaining_findings(model, infos, guessed, findings);
+  return result;
 }
 
 }  // namespace taut

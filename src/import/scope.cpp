@@ -5,8 +5,11 @@
 #include "base/paths.hpp"
 #include "import/calls.hpp"
 #include "import/lowering.hpp"
+#include "import/sequence.hpp"
 #include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/markers.hpp"
+#include "ops/rules.hpp"
 
 namespace taut {
 namespace {
@@ -19,7 +22,7 @@ std::string list_inputs(const onnx::Node& node, const Values& inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     lines += fmt::format("{}    input {} = {:{}}  {}", lines.empty() ? "" : "\n", i,
-                         '"' + node.inputs[i] + '"', width, inputs[i].type());
+                         '"' + node.inputs[i] + '"', width, describe(inputs[i]));
   }
   return lines;
 }
@@ -34,8 +37,15 @@ Scope::Scope(Body& body, const Scope& caller, const onnx::Function& function)
 }
 
 void Scope::define(const std::string& name, Value value) {
+  if (value && body_.options.widens_halves && is_half(value.dtype()) && is_tensor(value)) {
+    value = cast(value.defined_by<Cast>() ? value.operand(0) : value, DType::f32);
+  }
   if (value) value.suggest_name(name);
-  if (!parent_ && body_.options.watched.contains(name)) {
+  if (!parent_ && body_.options.stopped.contains(name) && is_float(value.dtype())) {
+    value = map_tensors(body_.capture(value), body_.graph, stop_gradient);
+    value.suggest_name(name);
+  }
+  if (!parent_ && body_.options.watched.contains(name) && is_tensor(value)) {
     value = watch(body_.capture(value));
     value.suggest_name(name);
   }
@@ -80,14 +90,17 @@ void Scope::import_node(const onnx::Node& node) {
   const OriginScope origin(
       body_.graph,
       parent_ ? fmt::format("{} in {}", description, *body_.graph.origin) : description);
-  // A new name for a scan output must not force its length to be known.
-  const bool only_renames = node.op_type == "Identity" && onnx::is_default_domain(node.domain);
+  // These can pass a value's spare room on, and so need not know how much of it counts.
+  const bool keeps_extent =
+      is_op(node, "Identity") || is_op(node, "Transpose") || is_op(node, "Cast");
   Values inputs;
   try {
     for (const std::string& name : node.inputs) {
-      inputs.push_back(only_renames && tensors_.contains(name) ? look_up(name) : find(name));
+      inputs.push_back(keeps_extent && tensors_.contains(name) ? look_up(name) : find(name));
     }
-    define_outputs(node, lower(node, inputs));
+    const Values results = lower(node, inputs);
+    if (keeps_extent) pass_extent_to(results[0], body_.extents);
+    define_outputs(node, results);
   } catch (Error& error) {
     add_context(error, fmt::format("cannot import {} ({})", description, place()),
                 list_inputs(node, inputs));

@@ -17,14 +17,16 @@ TensorType CheckIndex::infer(const TensorType& indices) const {
 
 void CheckIndex::evaluate(const Evaluation& op) const {
   const In& indices = op.in[0];
-  const int64_t lowest = is_label || is_unsigned(indices.dtype()) ? 0 : -size;
+  const int64_t lowest = kind != "index" || is_unsigned(indices.dtype()) ? 0 : -size;
   for (int64_t i = 0, count = indices.size(); i < count; ++i) {
     const int64_t index = indices.integer(i);
     if (index < lowest || index >= size) {
-      require<InputError>(!is_label,
+      require<InputError>(kind != "label",
                           "\"{}\" holds the label {}, which is out of range: the model has {} "
                           "classes, 0 to {}",
                           subject, index, size, size - 1);
+      require<InputError>(kind == "index", "\"{}\" holds the {} {}, which must be from 0 to {}",
+                          subject, kind, index, size - 1);
       fail<InputError>("\"{}\" holds the index {}, which is out of range for {} entries", subject,
                        index, size);
     }
@@ -64,11 +66,15 @@ std::string user_name(Value x) {
 }
 
 Value check_index(Value indices, int64_t size) {
-  return emit(CheckIndex{size, false, user_name(indices)}, indices);
+  return emit(CheckIndex{size, "index", user_name(indices)}, indices);
+}
+
+Value check_range(Value numbers, int64_t most, std::string kind) {
+  return emit(CheckIndex{most + 1, std::move(kind), user_name(numbers)}, numbers);
 }
 
 Value check_labels(Value labels, int64_t classes, std::string subject) {
-  return emit(CheckIndex{classes, true, std::move(subject)}, labels);
+  return emit(CheckIndex{classes, "label", std::move(subject)}, labels);
 }
 
 Value check_finite(Value x, std::string subject) {

@@ -12,12 +12,13 @@ namespace taut {
 struct CheckIndex {
   static constexpr std::string_view name = "check_index";
   int64_t size = 0;
-  /// Labels name classes. Other indices may be negative, and then count from the end.
-  bool is_label = false;
+  /// What the integers are, such as "label" or "length". Only an "index" may be negative, and then
+  /// counts from the end.
+  std::string kind = "index";
   /// The user's name for the indices.
   std::string subject;
 
-  Fields fields() { return {{"size", &size}, {"is_label", &is_label}, {"subject", &subject}}; }
+  Fields fields() { return {{"size", &size}, {"kind", &kind}, {"subject", &subject}}; }
   TensorType infer(const TensorType& indices) const;
   void evaluate(const Evaluation& op) const;
 };
@@ -40,6 +41,8 @@ std::string user_name(Value x);
 
 /// Indices into an axis of `size`, made safe for the primitives of indexing.hpp.
 Value check_index(Value indices, int64_t size);
+/// Integers from 0 to `most`, of a `kind` such as "length".
+Value check_range(Value numbers, int64_t most, std::string kind);
 Value check_labels(Value labels, int64_t classes, std::string subject);
 Value check_finite(Value x, std::string subject);
 

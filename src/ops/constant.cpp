@@ -26,6 +26,11 @@ Value index_constant(Graph& graph, int64_t number) {
 
 Value true_constant(Graph& graph) { return full(graph, {DType::boolean, {}}, 1); }
 
+bool is_uniform(const Tensor& tensor) {
+  const std::string_view bytes = bytes_of(tensor);
+  return bytes.empty() || bytes.starts_with(bytes.substr(size_of(tensor.dtype())));
+}
+
 Value uniform_source(Value x) {
   if (x.defined_by<Broadcast>()) x = x.operand(0);
   return x.defined_by<Constant>() && x.size() == 1 ? x : Value();

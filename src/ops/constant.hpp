@@ -23,6 +23,9 @@ Value full_like(Value x, double number);
 Value index_constant(Graph& graph, int64_t number);
 Value true_constant(Graph& graph);
 
+/// Whether all elements have the same bits.
+bool is_uniform(const Tensor& tensor);
+
 /// The scalar constant that `x` is, or is a broadcast of; null if there is none.
 Value uniform_source(Value x);
 std::optional<double> uniform_value(Value x);

@@ -15,6 +15,7 @@ namespace {
 enum class Kind : uint8_t {
   real,       // Floating point, to the same type.
   numeric,    // Floating point or integer, to the same type.
+  bitwise,    // Integer, to the same type.
   predicate,  // Any type, to bool.
   logical,    // bool, to bool.
   selection,  // bool and twice any type, to that type.
@@ -48,6 +49,12 @@ struct Integers {
       if (bits & 1) result *= base;
     }
     return result;
+  }
+
+  // The operands are extended to 64 bits, so the width of their own type does not matter.
+  uint64_t shifted_right() const {
+    const uint64_t fill = negative(a) ? ~uint64_t{0} : 0;
+    return b < 64 ? ((a ^ fill) >> b) ^ fill : fill;
   }
 };
 
@@ -125,6 +132,18 @@ constexpr std::array<Rules, function_count> table = {{
      [](Terms t) { return G{t.dy * cos(t.a)}; }},
     {F::cos, "cos", 1, real, [](Reals x) { return std::cos(x.a); }, nullptr,
      [](Terms t) { return G{-(t.dy * sin(t.a))}; }},
+    {F::asin, "asin", 1, real, [](Reals x) { return std::asin(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy / sqrt((1 - t.a) * (1 + t.a))}; }},
+    {F::acos, "acos", 1, real, [](Reals x) { return std::acos(x.a); }, nullptr,
+     [](Terms t) { return G{-t.dy / sqrt((1 - t.a) * (1 + t.a))}; }},
+    {F::atan, "atan", 1, real, [](Reals x) { return std::atan(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy / (1 + t.a * t.a)}; }},
+    {F::asinh, "asinh", 1, real, [](Reals x) { return std::asinh(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy / sqrt(t.a * t.a + 1)}; }},
+    {F::acosh, "acosh", 1, real, [](Reals x) { return std::acosh(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy / sqrt((t.a - 1) * (t.a + 1))}; }},
+    {F::atanh, "atanh", 1, real, [](Reals x) { return std::atanh(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy / ((1 - t.a) * (1 + t.a))}; }},
     {F::is_nan, "is_nan", 1, predicate,
      [](Reals x) -> double { return std::isnan(x.a); },
      [](Integers) -> uint64_t { return 0; }},
@@ -172,6 +191,13 @@ constexpr std::array<Rules, function_count> table = {{
      [](Integers x) -> uint64_t { return !x.less(x.b, x.a); }},
     {F::logical_and, "and", 2, logical, [](Reals x) -> double { return x.a != 0 && x.b != 0; }},
     {F::logical_or, "or", 2, logical, [](Reals x) -> double { return x.a != 0 || x.b != 0; }},
+    {F::bit_and, "bit_and", 2, bitwise, nullptr, [](Integers x) { return x.a & x.b; }},
+    {F::bit_or, "bit_or", 2, bitwise, nullptr, [](Integers x) { return x.a | x.b; }},
+    {F::bit_xor, "bit_xor", 2, bitwise, nullptr, [](Integers x) { return x.a ^ x.b; }},
+    {F::shift_left, "shift_left", 2, bitwise, nullptr,
+     [](Integers x) { return x.b < 64 ? x.a << x.b : 0; }},
+    {F::shift_right, "shift_right", 2, bitwise, nullptr,
+     [](Integers x) { return x.shifted_right(); }},
     {F::select, "select", 3, selection, [](Reals x) { return x.a != 0 ? x.b : x.c; }, nullptr,
      [](Terms t) { return G{{}, select(t.a, t.dy, 0), select(t.a, 0, t.dy)}; }},
 }};
@@ -204,6 +230,7 @@ TensorType Elementwise::infer(const Types& operands) const {
   switch (rules.kind) {
     case real: require_float(x); break;
     case numeric: require(x != mask, "the input must hold numbers, but is {}", x); break;
+    case bitwise: require(is_integer(x.dtype), "the input must hold integers, but is {}", x); break;
     case predicate: return mask;
     case logical: require_type(x, mask, "the input"); break;
     case selection: require_type(operands[0], mask, "the condition"); break;
@@ -247,6 +274,13 @@ Gradients Cast::gradient(const Backward& op) const {
 void Cast::evaluate(const Evaluation& op) const {
   for (int64_t i = 0, size = op.out[0].size(); i < size; ++i) op.out[0].set(i, op.in[0], i);
 }
+
+TensorType BitCast::infer(const TensorType& x) const {
+  require(size_of(x.dtype) == size_of(to), "{} and {} differ in width", x.dtype, to);
+  return {to, x.shape};
+}
+
+void BitCast::evaluate(const Evaluation& op) const { copy_elements(op.in[0], op.out[0]); }
 
 Value elementwise(Function function, const std::vector<Term>& operands) {
   Value last;

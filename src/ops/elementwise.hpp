@@ -25,6 +25,12 @@ enum class Function : uint8_t {
   erf,
   sin,
   cos,
+  asin,
+  acos,
+  atan,
+  asinh,
+  acosh,
+  atanh,
   is_nan,
   logical_not,
   // Two.
@@ -41,6 +47,11 @@ enum class Function : uint8_t {
   less_equal,
   logical_and,
   logical_or,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
   // Three.
   select,
 };
@@ -70,6 +81,17 @@ struct Cast {
   void evaluate(const Evaluation& op) const;
 };
 
+/// The same bits, as another type of the same width.
+struct BitCast {
+  static constexpr std::string_view name = "bit_cast";
+  DType to = DType::f32;
+
+  Fields fields() { return {{"to", &to}}; }
+  TensorType infer(const TensorType& x) const;
+  Gradients gradient(const Backward&) const { return {}; }
+  void evaluate(const Evaluation& op) const;
+};
+
 /// An operand that may be a plain number, which takes the element type of the other operands.
 struct Term {
   Term(Value given) : value(given) {}    // NOLINT(google-explicit-constructor)
@@ -86,6 +108,8 @@ Value cast(Value x, DType to);
 inline Value operator-(Value x) { return elementwise(Function::neg, {x}); }
 inline Value abs(Value x) { return elementwise(Function::abs, {x}); }
 inline Value sign(Value x) { return elementwise(Function::sign, {x}); }
+inline Value floor(Value x) { return elementwise(Function::floor, {x}); }
+inline Value round(Value x) { return elementwise(Function::round, {x}); }
 inline Value relu(Value x) { return elementwise(Function::relu, {x}); }
 inline Value sqrt(Value x) { return elementwise(Function::sqrt, {x}); }
 inline Value exp(Value x) { return elementwise(Function::exp, {x}); }
@@ -97,12 +121,14 @@ inline Value sigmoid(Value x) { return elementwise(Function::sigmoid, {x}); }
 inline Value erf(Value x) { return elementwise(Function::erf, {x}); }
 inline Value sin(Value x) { return elementwise(Function::sin, {x}); }
 inline Value cos(Value x) { return elementwise(Function::cos, {x}); }
+inline Value is_nan(Value x) { return elementwise(Function::is_nan, {x}); }
 inline Value logical_not(Value x) { return elementwise(Function::logical_not, {x}); }
 
 inline Value operator+(Term a, Term b) { return elementwise(Function::add, {a, b}); }
 inline Value operator-(Term a, Term b) { return elementwise(Function::sub, {a, b}); }
 inline Value operator*(Term a, Term b) { return elementwise(Function::mul, {a, b}); }
 inline Value operator/(Term a, Term b) { return elementwise(Function::div, {a, b}); }
+inline Value operator%(Term a, Term b) { return elementwise(Function::rem, {a, b}); }
 inline Value pow(Term a, Term b) { return elementwise(Function::pow, {a, b}); }
 inline Value maximum(Term a, Term b) { return elementwise(Function::max, {a, b}); }
 inline Value minimum(Term a, Term b) { return elementwise(Function::min, {a, b}); }
@@ -115,5 +141,10 @@ inline Value logical_or(Value a, Value b) { return elementwise(Function::logical
 inline Value select(Value condition, Term then, Term otherwise) {
   return elementwise(Function::select, {condition, then, otherwise});
 }
+
+/// Unlike maximum and minimum, these give x the whole gradient at the bound, as PyTorch does.
+inline Value at_least(Value x, Term low) { return select(less(x, low), low, x); }
+inline Value at_most(Value x, Term high) { return select(less(high, x), high, x); }
+inline Value clamp(Value x, Term low, Term high) { return at_most(at_least(x, low), high); }
 
 }  // namespace taut

@@ -1,7 +1,12 @@
 #include "ops/indexing.hpp"
 
+#include <array>
+#include <cmath>
+
 #include "ops/constant.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/rules.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
@@ -47,11 +52,42 @@ Visit picking(const Evaluation& op) {
 
 Visit adding_to_a_copy(const Evaluation& op) {
   copy_elements(op.in[0], op.out[0]);
-  return [&y = op.out[0], &updates = op.in[2]](int64_t picked, int64_t source) {
-    if (is_float(y.dtype())) return y.set_real(source, y.real(source) + updates.real(picked));
-    const uint64_t total = static_cast<uint64_t>(y.integer(source)) + updates.integer(picked);
-    y.set_integer(source, static_cast<int64_t>(total));
+  return [&](int64_t picked, int64_t source) { add_into(op.out[0], source, op.in[2], picked); };
+}
+
+Gradients replacement_gradients(Value indices, Value updates, Value dy) {
+  Graph& graph = dy.graph();
+  const Value order = constant(graph, Tensor(indices.shape(), indices_up_to(indices.size())));
+  const Value last =
+      scatter(Combine::replace, full(graph, {DType::i64, {dy.shape()[0]}}, 0), indices, order);
+  Shape by_update = indices.shape();
+  by_update.resize(updates.rank(), 1);
+  const Value stays = reshape(equal(gather(last, indices, 0), order), by_update);
+  return {scatter(Combine::replace, dy, indices, full_like(updates, 0)),
+          {},
+          select(stays, gather(dy, indices, 0), 0)};
+}
+
+// Each factor gets the product of the others, without dividing by a zero.
+Gradients product_gradients(Value x, Value indices, Value updates, Value dy) {
+  const auto zeros_in = [](Value v) { return cast(equal(v, 0), v.dtype()); };
+  const auto nonzero = [](Value v) { return select(equal(v, 0), 1, v); };
+  const Value zeros = scatter_add(zeros_in(x), indices, zeros_in(updates), 0);
+  const Value whole = dy * scatter(Combine::product, nonzero(x), indices, nonzero(updates));
+  const auto share_of = [&](Value factor, Value all_zeros, Value product) {
+    return select(equal(all_zeros, zeros_in(factor)), product / nonzero(factor), 0);
   };
+  return {share_of(x, zeros, whole),
+          {},
+          share_of(updates, gather(zeros, indices, 0), gather(whole, indices, 0))};
+}
+
+// As in PyTorch, ties share the gradient equally.
+Gradients extreme_gradients(Value x, Value indices, Value updates, Value y, Value dy) {
+  const Value x_wins = equal(x, y), update_wins = equal(updates, gather(y, indices, 0));
+  const Value share =
+      dy / scatter_add(cast(x_wins, y.dtype()), indices, cast(update_wins, y.dtype()), 0);
+  return {select(x_wins, share, 0), {}, select(update_wins, gather(share, indices, 0), 0)};
 }
 
 }  // namespace
@@ -113,6 +149,43 @@ Gradients ScatterAddElements::gradient(const Backward& op) const {
 
 void ScatterAddElements::evaluate(const Evaluation& op) const {
   for_each_single_element(op, axis, adding_to_a_copy(op));
+}
+
+std::string_view Scatter::name() const {
+  constexpr std::array<std::string_view, combine_count> names = {"scatter", "scatter_product",
+                                                                 "scatter_max", "scatter_min"};
+  return names[static_cast<size_t>(combine)];
+}
+
+TensorType Scatter::infer(const TensorType& x, const TensorType& indices,
+                          const TensorType& updates) const {
+  return ScatterAdd{0}.infer(x, indices, updates);
+}
+
+Gradients Scatter::gradient(const Backward& op) const {
+  const Value x = op.input(0), indices = op.input(1), updates = op.input(2);
+  const Value dy = op.output_gradient();
+  if (combine == Combine::replace) return replacement_gradients(indices, updates, dy);
+  if (combine == Combine::product) return product_gradients(x, indices, updates, dy);
+  return extreme_gradients(x, indices, updates, op.output(), dy);
+}
+
+void Scatter::evaluate(const Evaluation& op) const {
+  const In& updates = op.in[2];
+  const Out& y = op.out[0];
+  copy_elements(op.in[0], y);
+  for_each_slice_element(op, 0, [&](int64_t i, int64_t at) {
+    if (combine == Combine::product) return multiply_into(y, at, updates, i);
+    const bool wins =
+        combine == Combine::replace || std::isnan(updates.real(i)) ||
+        (!std::isnan(y.real(at)) &&
+         (combine == Combine::max ? exceeds(updates, i, y, at) : exceeds(y, at, updates, i)));
+    if (wins) y.set(at, updates, i);
+  });
+}
+
+Value scatter(Combine combine, Value x, Value indices, Value updates) {
+  return emit(Scatter{combine}, x, indices, updates);
 }
 
 Value gather(Value x, Value indices, int axis) { return emit(Gather{axis}, x, indices); }

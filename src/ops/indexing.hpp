@@ -50,6 +50,21 @@ struct ScatterAddElements {
   void evaluate(const Evaluation& op) const;
 };
 
+/// What becomes of an element and its updates. Where they replace it, the last one stays.
+enum class Combine : uint8_t { replace, product, max, min };
+inline constexpr int combine_count = static_cast<int>(Combine::min) + 1;
+
+/// Like ScatterAdd along axis 0, for the other ways to combine.
+struct Scatter {
+  Combine combine = Combine::replace;
+
+  std::string_view name() const;
+  TensorType infer(const TensorType& x, const TensorType& indices, const TensorType& updates) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+Value scatter(Combine combine, Value x, Value indices, Value updates);
 Value gather(Value x, Value indices, int axis);
 Value scatter_add(Value x, Value indices, Value updates, int axis);
 Value gather_elements(Value x, Value indices, int axis);

@@ -16,6 +16,16 @@ struct Marker {
   void evaluate(const Evaluation& op) const;
 };
 
+/// (value, stand_in) -> value, whose gradient goes to the stand-in: the straight-through estimator
+/// for something that was rounded.
+struct StraightThrough {
+  static constexpr std::string_view name = "straight_through";
+
+  TensorType infer(const TensorType& value, const TensorType& stand_in) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
 /// x, as a constant to autodiff.
 Value stop_gradient(Value x);
 /// x, kept as a value of its own until autodiff has run.

@@ -8,11 +8,6 @@ namespace {
 
 Shape without_last(const Shape& shape, int count) { return {shape.begin(), shape.end() - count}; }
 
-Shape joined(Shape head, const Shape& tail) {
-  head.insert(head.end(), tail.begin(), tail.end());
-  return head;
-}
-
 void require_inner_match(int64_t columns, int64_t rows) {
   require(columns == rows, "the columns of A must match the rows of B, but {} != {}", columns,
           rows);

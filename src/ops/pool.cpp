@@ -52,6 +52,16 @@ void MaxPool::evaluate(const Evaluation& op) const {
   });
 }
 
+TensorType MaxPoolIndices::infer(const TensorType& x) const {
+  return {DType::i64, pooled(x, window).shape};
+}
+
+void MaxPoolIndices::evaluate(const Evaluation& op) const {
+  for_each_window(window, op.in[0].shape(), [&](int64_t i, const Ints& members) {
+    op.out[0].set_integer(i, members.empty() ? -1 : first_largest(op.in[0], members));
+  });
+}
+
 TensorType MaxPoolGradient::infer(const TensorType& x, const TensorType& dy) const {
   require_float(x);
   require_type(dy, pooled(x, window), "the output's gradient");

@@ -18,6 +18,16 @@ struct MaxPool {
   void evaluate(const Evaluation& op) const;
 };
 
+/// Where in x the first largest element of each window lies, counted in row-major order.
+struct MaxPoolIndices {
+  static constexpr std::string_view name = "max_pool_indices";
+  Window window;
+
+  Fields fields() { return window.fields(); }
+  TensorType infer(const TensorType& x) const;
+  void evaluate(const Evaluation& op) const;
+};
+
 /// (x, dy) -> dx: each window's gradient goes to its first largest element.
 struct MaxPoolGradient {
   static constexpr std::string_view name = "max_pool_gradient";

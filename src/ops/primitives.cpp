@@ -5,7 +5,10 @@
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/conv.hpp"
+#include "ops/cumulative.hpp"
+#include "ops/determinant.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/fourier.hpp"
 #include "ops/indexing.hpp"
 #include "ops/markers.hpp"
 #include "ops/matmul.hpp"
@@ -13,7 +16,9 @@
 #include "ops/pool.hpp"
 #include "ops/random.hpp"
 #include "ops/reduce.hpp"
+#include "ops/region_pool.hpp"
 #include "ops/regions.hpp"
+#include "ops/selection.hpp"
 #include "ops/shape.hpp"
 #include "ops/softmax.hpp"
 
@@ -31,7 +36,14 @@ std::vector<Op> list_primitives() {
                   ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
                   MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
                   SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
-                  MapSum, Mixed, MixKey, Draw>();
+                  MapSum, Mixed, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
+                  BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
+                  Determinant, Cofactors, RegionPool, RegionPoolGradient>();
+  ops.emplace_back(Softmax{.is_guarded = true});
+  for (const Reduction kind : {Reduction::sum, Reduction::product, Reduction::log_sum_exp}) {
+    ops.emplace_back(Cumulative{kind});
+  }
+  for (int i = 0; i < combine_count; ++i) ops.emplace_back(Scatter{static_cast<Combine>(i)});
   for (int i = 0; i < function_count; ++i) ops.emplace_back(Elementwise{static_cast<Function>(i)});
   for (int i = 0; i < reduction_count; ++i) ops.emplace_back(Reduce{static_cast<Reduction>(i)});
   for (int i = 0; i < norm_kind_count; ++i) {

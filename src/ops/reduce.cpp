@@ -34,19 +34,18 @@ std::vector<double> reduce_reals(Reduction kind, const Evaluation& op) {
     case Reduction::log_sum_exp: break;
   }
   std::vector<double> shifts = fold(Function::max, -INFINITY), totals(shifts.size());
-  for (double& shift : shifts) shift = std::isinf(shift) ? 0 : shift;
+  // Each sum is kept less 1, for a largest element, since small terms would vanish beside that.
+  std::vector<bool> has_largest(shifts.size());
   for_each_member(op, [&](int64_t i, int64_t group) {
-    totals[group] += std::exp(op.in[0].real(i) - shifts[group]);
+    const double x = op.in[0].real(i);
+    if (x == shifts[group] && !has_largest[group]) {
+      has_largest[group] = true;
+    } else if (!std::isinf(shifts[group])) {
+      totals[group] += std::exp(x - shifts[group]);
+    }
   });
-  for (size_t i = 0; i < totals.size(); ++i) totals[i] = shifts[i] + std::log(totals[i]);
+  for (size_t i = 0; i < totals.size(); ++i) totals[i] = shifts[i] + std::log1p(totals[i]);
   return totals;
-}
-
-// Doubles would round integers of more than 53 bits.
-bool exceeds(const Elements& a, int64_t i, const Elements& b, int64_t j) {
-  if (is_float(a.dtype())) return !std::isnan(b.real(j)) && !(a.real(i) <= b.real(j));
-  if (a.dtype() != DType::u64) return a.integer(i) > b.integer(j);
-  return static_cast<uint64_t>(a.integer(i)) > static_cast<uint64_t>(b.integer(j));
 }
 
 void reduce_integers(Reduction kind, const Evaluation& op) {
@@ -60,14 +59,10 @@ void reduce_integers(Reduction kind, const Evaluation& op) {
   for (int64_t i = 0; i < y.size(); ++i) y.set_integer(i, static_cast<int64_t>(start));
 
   for_each_member(op, [&](int64_t i, int64_t group) {
-    const auto total = static_cast<uint64_t>(y.integer(group));
-    const auto value = static_cast<uint64_t>(x.integer(i));
-    if (kind == Reduction::sum || kind == Reduction::product) {
-      y.set_integer(group,
-                    static_cast<int64_t>(kind == Reduction::sum ? total + value : total * value));
-    } else if (kind == Reduction::max ? exceeds(x, i, y, group) : exceeds(y, group, x, i)) {
+    if (kind == Reduction::sum) return add_into(y, group, x, i);
+    if (kind == Reduction::product) return multiply_into(y, group, x, i);
+    if (kind == Reduction::max ? exceeds(x, i, y, group) : exceeds(y, group, x, i))
       y.set(group, x, i);
-    }
   });
 }
 

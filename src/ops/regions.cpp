@@ -117,8 +117,7 @@ Types Mixed::infer(const Types& operands) const {
   Types wide;
   for (const TensorType& operand : operands) {
     require_same_dtype(operand, operands[0]);
-    require(operand.dtype == DType::bf16 || operand.dtype == DType::f16,
-            "each operand must be bf16 or f16, but one is {}", operand);
+    require(is_half(operand.dtype), "each operand must be bf16 or f16, but one is {}", operand);
     wide.push_back({DType::f32, operand.shape});
   }
   Types results = result_types(body, wide);

@@ -1,6 +1,7 @@
 #include "ops/rules.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace taut {
 
@@ -18,6 +19,23 @@ void require_same_dtype(const TensorType& a, const TensorType& b) {
 
 void require_type(const TensorType& found, const TensorType& needed, std::string_view role) {
   require(found == needed, "{} must be {}, but is {}", role, needed, found);
+}
+
+// Doubles would round integers of more than 53 bits.
+bool exceeds(const Elements& a, int64_t i, const Elements& b, int64_t j) {
+  if (is_float(a.dtype())) return !std::isnan(b.real(j)) && !(a.real(i) <= b.real(j));
+  if (a.dtype() != DType::u64) return a.integer(i) > b.integer(j);
+  return static_cast<uint64_t>(a.integer(i)) > static_cast<uint64_t>(b.integer(j));
+}
+
+void add_into(const Out& y, int64_t at, const Elements& x, int64_t i) {
+  if (is_float(y.dtype())) return y.set_real(at, y.real(at) + x.real(i));
+  y.set_integer(at, static_cast<int64_t>(static_cast<uint64_t>(y.integer(at)) + x.integer(i)));
+}
+
+void multiply_into(const Out& y, int64_t at, const Elements& x, int64_t i) {
+  if (is_float(y.dtype())) return y.set_real(at, y.real(at) * x.real(i));
+  y.set_integer(at, static_cast<int64_t>(static_cast<uint64_t>(y.integer(at)) * x.integer(i)));
 }
 
 void copy_elements(const In& from, const Out& to) {

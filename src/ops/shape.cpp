@@ -200,12 +200,59 @@ Value slice_axis(Value x, int axis, int64_t start, int64_t count) {
   return slice(x, box, shape);
 }
 
+Value pick(Value x, int axis, int64_t index) {
+  const Value entry = slice_axis(x, axis, index, 1);
+  return reshape(entry, without_axis(x.shape(), axis));
+}
+
+Value flip(Value x, int axis) {
+  if (x.size() == 0) return x;
+  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  box.starts[axis] = x.shape()[axis] - 1;
+  box.steps[axis] = -1;
+  return slice(x, box, x.shape());
+}
+
+Value unsqueeze(Value x, int axis) { return reshape(x, with_axis(x.shape(), axis, 1)); }
+
+Value fit_axis(Value x, int axis, int64_t size, int64_t before) {
+  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  Shape shape = x.shape();
+  box.starts[axis] = before;
+  shape[axis] = size;
+  return pad(slice_axis(x, axis, 0, std::min(x.shape()[axis], size - before)), box, shape);
+}
+
 Value pad(Value x, const Box& box, const Shape& shape) {
   return covers_all(box, x.shape(), shape) ? x : emit(Pad{box, shape}, x);
 }
 
 Value concat(const Values& parts, int axis) {
   return parts.size() == 1 ? parts[0] : emit_all(Concat{axis}, parts)[0];
+}
+
+Value stack(Values parts, int axis) {
+  for (Value& part : parts) part = unsqueeze(part, axis);
+  return concat(parts, axis);
+}
+
+Shape with_axis(Shape shape, int axis, int64_t size) {
+  shape.insert(shape.begin() + axis, size);
+  return shape;
+}
+
+Shape without_axis(Shape shape, int axis) {
+  shape.erase(shape.begin() + axis);
+  return shape;
+}
+
+Shape part_of(const Shape& shape, int first, int end) {
+  return {shape.begin() + first, shape.begin() + std::min<int64_t>(end, std::ssize(shape))};
+}
+
+Shape joined(Shape head, const Shape& tail) {
+  head.insert(head.end(), tail.begin(), tail.end());
+  return head;
 }
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {

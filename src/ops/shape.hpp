@@ -98,9 +98,23 @@ Value move_axis(Value x, int from, int to);
 Value broadcast_to(Value x, const Shape& shape);
 Value slice(Value x, const Box& box, const Shape& shape);
 Value slice_axis(Value x, int axis, int64_t start, int64_t count);
+/// Entry `index` of an axis, without that axis.
+Value pick(Value x, int axis, int64_t index);
+Value flip(Value x, int axis);
+/// With a new axis of size 1.
+Value unsqueeze(Value x, int axis);
 Value pad(Value x, const Box& box, const Shape& shape);
+/// Cuts an axis off at `size`, or fills it up with zeros, with `before` more of them in front.
+Value fit_axis(Value x, int axis, int64_t size, int64_t before = 0);
 Value concat(const Values& parts, int axis);
+/// Joins values of one type along a new axis.
+Value stack(Values parts, int axis = 0);
 
+Shape with_axis(Shape shape, int axis, int64_t size);
+Shape without_axis(Shape shape, int axis);
+/// The axes from `first` up to `end`.
+Shape part_of(const Shape& shape, int first, int end = INT32_MAX);
+Shape joined(Shape head, const Shape& tail);
 /// The shape that both broadcast to.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 

@@ -28,7 +28,8 @@ void Softmax::evaluate(const Evaluation& op) const {
     for (int64_t i = 0; i < view.size; ++i) largest = std::max(largest, x(i));
     for (int64_t i = 0; i < view.size; ++i) total += std::exp(x(i) - largest);
     for (int64_t i = 0; i < view.size; ++i) {
-      op.out[0].set_real(view.along(line, i), std::exp(x(i) - largest) / total);
+      const double y = std::exp(x(i) - largest) / total;
+      op.out[0].set_real(view.along(line, i), is_guarded && std::isnan(y) ? 0 : y);
     }
   }
 }
@@ -43,12 +44,14 @@ void SoftmaxGradient::evaluate(const Evaluation& op) const {
   const AroundAxis view(y.shape(), axis);
   for (int64_t line = 0; line < view.outer * view.inner; ++line) {
     double dot = 0;
+    bool is_ignored = true;
     for (int64_t i = 0; i < view.size; ++i) {
       dot += y.real(view.along(line, i)) * dy.real(view.along(line, i));
+      is_ignored &= dy.real(view.along(line, i)) == 0;
     }
     for (int64_t i = 0; i < view.size; ++i) {
       const int64_t at = view.along(line, i);
-      op.out[0].set_real(at, y.real(at) * (dy.real(at) - dot));
+      op.out[0].set_real(at, is_ignored ? 0 : y.real(at) * (dy.real(at) - dot));
     }
   }
 }

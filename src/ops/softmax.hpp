@@ -6,9 +6,11 @@ namespace taut {
 
 /// y = exp(x) / sum(exp(x)) along `axis`.
 struct Softmax {
-  static constexpr std::string_view name = "softmax";
   int axis = 0;
+  /// Gives zeros for a line that would be NaN, as one is that a mask has made all -inf.
+  bool is_guarded = false;
 
+  std::string_view name() const { return is_guarded ? "guarded_softmax" : "softmax"; }
   Fields fields() { return {{"axis", &axis}}; }
   TensorType infer(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;
@@ -16,6 +18,7 @@ struct Softmax {
 };
 
 /// (y, dy) -> y * (dy - sum(dy * y)). It uses y rather than x, so x can be overwritten.
+/// A line whose dy is all zeros gives zeros even if y is NaN: the model has masked it out.
 struct SoftmaxGradient {
   static constexpr std::string_view name = "softmax_gradient";
   int axis = 0;

@@ -53,7 +53,10 @@ bool inline_calls(Graph& graph) {
 }
 
 bool remove_markers(Graph& graph) {
-  return rewrite<Marker>(graph, [](const Marker&, Value y) { return y.operand(0); });
+  return rewrite_nodes(graph, [](Node& node) {
+    const bool is_marker = node.op.as<Marker>() || node.op.as<StraightThrough>();
+    return is_marker ? Values{node.operands[0]} : Values{};
+  });
 }
 
 }  // namespace taut

@@ -48,6 +48,9 @@ bool fold_constants(Graph& graph);
 /// buffer. Results may differ in rounding and in the sign of a zero.
 bool simplify(Graph& graph);
 
+/// Computes each op on f16 or bf16 in f32, where the kernels are, and rounds its results as before.
+bool widen_halves(Graph& graph);
+
 /// Makes each f32 product and convolution a Mixed one, whose operands are rounded to `narrow`. A
 /// value is rounded before it is transposed or reshaped, so that merge_duplicates leaves one
 /// rounded copy, and that copy is what the backward pass keeps.

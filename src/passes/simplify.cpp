@@ -5,6 +5,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
 #include "ops/shape.hpp"
+#include "ops/softmax.hpp"
 #include "passes/passes.hpp"
 
 // Each rule takes a node's result, and returns a simpler equal value or null.
@@ -14,10 +15,7 @@ namespace {
 
 Value uniform_constant(Value y) {
   const Constant* node = y.defined_by<Constant>();
-  if (!node || y.size() < 2) return {};
-  const std::string_view bytes = bytes_of(node->value);
-  const auto step = static_cast<size_t>(size_of(y.dtype()));
-  if (bytes.substr(step) != bytes.substr(0, bytes.size() - step)) return {};
+  if (!node || y.size() < 2 || !is_uniform(node->value)) return {};
   Tensor scalar(y.dtype(), {});
   MutableElements(scalar).set(0, Elements(node->value), 0);
   return broadcast_to(constant(y.graph(), scalar), y.shape());
@@ -74,15 +72,15 @@ Value elementwise_before_broadcast(Value y) {
   return broadcast_to(y.graph().add(y.node().op, sources).result(), y.shape());
 }
 
-bool is_sum(Value y) {
+bool applies(Value y, Function function) {
   const Elementwise* op = y.defined_by<Elementwise>();
-  return op && op->function == Function::add;
+  return op && op->function == function;
 }
 
 /// a + scatter_add(zeros, ...) = scatter_add(a, ...). So the gradient of a gather goes straight
 /// into the other gradient of its table.
 Value scatter_into_addend(Value y) {
-  if (!is_sum(y)) return {};
+  if (!applies(y, Function::add)) return {};
   for (const int side : {1, 0}) {
     const Value sparse = y.operand(side);
     const bool scatters =
@@ -96,7 +94,7 @@ Value scatter_into_addend(Value y) {
 
 /// The sum of two pads whose boxes touch is one pad. So the gradient of a split is a concat.
 Value join_adjacent_pads(Value y) {
-  if (!is_sum(y)) return {};
+  if (!applies(y, Function::add)) return {};
   const Pad *low = y.operand(0).defined_by<Pad>(), *high = y.operand(1).defined_by<Pad>();
   const Ints ones(y.rank(), 1);
   if (!low || !high || low->box.steps != ones || high->box.steps != ones) return {};
@@ -134,11 +132,21 @@ Value concat_of_concats(Value y) {
                                                                 : concat(parts, outer->axis);
 }
 
+/// select(is_nan(softmax), 0, softmax), which is how exporters guard attention against rows that
+/// are masked throughout.
+Value guarded_softmax(Value y) {
+  if (!applies(y, Function::select) || uniform_value(y.operand(1)) != 0) return {};
+  const Value test = y.operand(0), weights = y.operand(2);
+  const Softmax* op = weights.defined_by<Softmax>();
+  if (!op || !applies(test, Function::is_nan) || test.operand(0) != weights) return {};
+  return emit(Softmax{op->axis, true}, weights.operand(0));
+}
+
 Values apply_first_rule(Node& node) {
   if (node.types.size() != 1) return {};
-  for (const auto rule :
-       {uniform_constant, view_of_uniform, view_of_view, arithmetic_identity,
-        elementwise_before_broadcast, scatter_into_addend, join_adjacent_pads, concat_of_concats}) {
+  for (const auto rule : {uniform_constant, view_of_uniform, view_of_view, arithmetic_identity,
+                          elementwise_before_broadcast, scatter_into_addend, join_adjacent_pads,
+                          concat_of_concats, guarded_softmax}) {
     if (const Value simpler = rule(node.result())) return {simpler};
   }
   return {};

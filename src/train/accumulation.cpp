@@ -17,13 +17,12 @@
 namespace taut {
 namespace {
 
-TensorType stacked(TensorType type, int64_t count) {
-  type.shape.insert(type.shape.begin(), count);
-  return type;
+TensorType stacked(const TensorType& type, int64_t count) {
+  return {type.dtype, with_axis(type.shape, 0, count)};
 }
 
 /// The same elements with the stack's axis and the next one joined.
-Shape joined(Shape shape, int64_t count) {
+Shape unstacked(Shape shape, int64_t count) {
   if (shape.empty()) return {count};
   shape[0] *= count;
   return shape;
@@ -47,7 +46,7 @@ class Repetition {
   Graph build(Value weight) && {
     for (const Value input : micro_.inputs()) {
       TensorType type = input.type();
-      if (is_cut(input)) type.shape = joined(type.shape, batches_.count);
+      if (is_cut(input)) type.shape = unstacked(type.shape, batches_.count);
       outer_[input] = whole_.add_input(input.name(), type, input.defined_by<Input>()->role);
     }
     trip_ = pass_in(index_constant(whole_, batches_.count));
@@ -132,7 +131,7 @@ class Repetition {
           (how_ == Accumulation::mean || is_stacked(i))) {
         x = x * cast(share, x.dtype());
       }
-      if (is_stacked(i)) x = reshape(x, joined(micro.shape(), batches_.count));
+      if (is_stacked(i)) x = reshape(x, unstacked(micro.shape(), batches_.count));
       whole_.outputs.push_back({name, x});
     }
     for (size_t i = 0; i < micro_.updates.size(); ++i) {

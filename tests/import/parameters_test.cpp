@@ -13,11 +13,10 @@ namespace {
 
 using Decisions = std::map<std::string, std::string>;
 
-Decisions decisions(const onnx::Model& model) {
-  const std::vector<std::string> roles = {"parameter", "statistic", "constant"};
+Decisions decisions(onnx::Model model) {
   Decisions result;
-  for (const InitializerInfo& info : classify_initializers(model)) {
-    result[info.name] = roles[static_cast<size_t>(info.role)] + ": " + info.reason;
+  for (const InitializerInfo& info : prepare_parameters(model, false).initializers) {
+    result[info.name] = std::string(name_of(info.role)) + ": " + info.reason;
   }
   return result;
 }
@@ -88,7 +87,7 @@ onnx::Model fresh_batch_norm() {
 TEST(SplitMergedInitializers, GivesEachIdentityItsOwnInitializer) {
   onnx::Model model = fresh_batch_norm();
 
-  split_merged_initializers(model);
+  prepare_parameters(model, true);
 
   EXPECT_EQ(model.graph.nodes.size(), 1);
   ASSERT_EQ(model.graph.initializers.size(), 4);
@@ -104,7 +103,7 @@ TEST(SplitMergedInitializers, LeavesOtherIdentitiesAlone) {
                                {{"ids", ints({1})}, {"w", floats({1})}});
   model.graph.outputs = {{"result"}};
 
-  split_merged_initializers(model);
+  prepare_parameters(model, true);
 
   EXPECT_EQ(model.graph.nodes.size(), 3);
   EXPECT_EQ(model.graph.initializers.size(), 2);

@@ -1,55 +1,10 @@
 """Single ONNX nodes with seeded inputs and attributes: at least one for every supported op."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-rng = np.random.default_rng(0)
-
-
-@dataclass
-class Case:
-    op: str
-    opset: int
-    inputs: list  # None where an optional input is left out.
-    attributes: dict
-    outputs: int
-    # Whether to ask onnx.reference, for what onnxruntime lacks.
-    by_reference: bool
-
-
-def case(op, opset, *inputs, outputs=1, by_reference=False, **attributes):
-    arrays = [None if x is None else np.asarray(x) for x in inputs]
-    return Case(op, opset, arrays, attributes, outputs, by_reference)
-
-
-def normal(*shape):
-    return np.asarray(rng.standard_normal(shape), np.float32)
-
-
-def positive(*shape):
-    return np.asarray(rng.uniform(0.5, 2, shape), np.float32)
-
-
-def flags(*shape):
-    return rng.random(shape) < 0.5
-
-
-def integers(low, high, *shape, dtype=np.int64):
-    return rng.integers(low, high, shape).astype(dtype)
-
-
-def pick(*choices):
-    return choices[rng.integers(len(choices))]
-
-
-def some_shape(rank):
-    return integers(1, 6, rank).tolist()
-
-
-def some_axes(rank, count):
-    """Distinct, in any order, and some of them negative."""
-    return [int(axis) - pick(0, rank) for axis in rng.permutation(rank)[:count]]
+import onnx_index_cases
+import onnx_layer_cases
+from op_case import case, flags, integers, normal, pick, positive, rng, some_axes, some_shape
 
 
 def unary():
@@ -66,6 +21,12 @@ def unary():
     for op in ("Log", "Reciprocal", "Sqrt"):
         yield case(op, 13, positive(2, 19))
     yield case("Tan", 7, normal(17) / 3)
+    for op in ("Acos", "Asin", "Atanh"):
+        yield case(op, 9, positive(19) - 1.2)
+    for op in ("Acosh", "Asinh", "Atan"):
+        yield case(op, 22, positive(19) + 1)
+    yield case("BitwiseNot", 18, integers(0, 256, 9, dtype=np.uint8))
+    yield case("BitCast", 26, normal(2, 3), to=6, by_reference=True)
     yield case("Expm1", 29, normal(17), by_reference=True)
     yield case("Log1p", 29, positive(17), by_reference=True)
     for op in ("Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "ThresholdedRelu"):
@@ -111,6 +72,22 @@ def binary():
     yield case("Pow", 15, integers(-3, 4, 6, dtype=np.int32), integers(0, 4, 6))
     yield case("Where", 9, flags(3, 1), normal(4), normal(2, 1, 1))
     yield case("Where", 16, flags(3), [1, 2, 3], 7)
+
+
+def bitwise():
+    for dtype in (np.int8, np.uint16, np.int32, np.uint64):
+        a, b = (integers(-99, 99, *shape, dtype=dtype) for shape in ([3, 1], [4]))
+        for op in ("BitwiseAnd", "BitwiseOr", "BitwiseXor"):
+            yield case(op, 18, a, b, by_reference=True)
+        for direction in ("LEFT", "RIGHT"):
+            yield case(
+                "BitShift",
+                28,
+                a,
+                integers(-2, 70, 9, dtype=dtype),
+                direction=direction,
+                by_reference=True,
+            )
 
 
 def clips_and_casts():
@@ -344,6 +321,7 @@ def norms():
 FAMILIES = (
     unary,
     binary,
+    bitwise,
     clips_and_casts,
     products,
     constants,
@@ -355,5 +333,7 @@ FAMILIES = (
     convolutions,
     pools,
     norms,
+    *onnx_index_cases.FAMILIES,
+    *onnx_layer_cases.FAMILIES,
 )
 CASES = [each for family in FAMILIES for each in family()]

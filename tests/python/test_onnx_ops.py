@@ -1,8 +1,6 @@
 """Every ONNX op: values against another runtime, and gradients against finite differences."""
 
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,12 +8,29 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+import operator_table
 import taut
-from onnx_op_cases import CASES, case, normal, positive
+from finite_differences import SETTINGS, assert_slopes, probed_trainer
+from onnx_op_cases import CASES
+from op_case import case, normal, positive
 from small_models import run_onnxruntime
 
 # Their floating-point results are constant or piecewise constant, or are rounded.
-WITHOUT_GRADIENT = {"Cast", "CastLike", "Ceil", "Floor", "Hardmax", "Range", "Round", "Sign"}
+WITHOUT_GRADIENT = {
+    "BitCast",
+    "Cast",
+    "CastLike",
+    "Ceil",
+    "DynamicQuantizeLinear",
+    "EyeLike",
+    "Floor",
+    "Hardmax",
+    "NonMaxSuppression",
+    "QuantizeLinear",
+    "Range",
+    "Round",
+    "Sign",
+}
 
 
 def declare(arrays):
@@ -65,19 +80,10 @@ def loss_and_gradients(case, probes):
     inputs = inputs_of(case)
     variables = [name for name, x in inputs.items() if is_float(x)]
     dtype = inputs[variables[0]].dtype
-    nodes, terms = [node_of(case)], []
-    weights = []
-    for name, probe in probes.items():
-        weights.append(numpy_helper.from_array(np.atleast_1d(probe).astype(dtype), f"{name}.probe"))
-        terms.append(f"{name}.term")
-        nodes += [
-            helper.make_node("Mul", [name, f"{name}.probe"], [f"{name}.weighted"]),
-            helper.make_node("ReduceSum", [f"{name}.weighted"], [terms[-1]], keepdims=0),
-        ]
-    nodes.append(helper.make_node("Sum", terms, ["loss"]))
-    model = model_of(nodes, case.opset, inputs, declare({"loss": np.zeros((), dtype)}), weights)
-    fetch = [f"Gradient___{name}" for name in variables]
-    return taut.Trainer(model.SerializeToString(), optimizer=taut.SGD(lr=0), fetch=fetch).step
+    model = model_of([node_of(case)], case.opset, inputs, [])
+    return probed_trainer(
+        model, {name: x.astype(dtype) for name, x in probes.items()}, variables
+    ).step
 
 
 def gradient_of_sum(case):
@@ -108,24 +114,20 @@ def check_gradients(case):
     if case.op in ("BatchNormalization", "LayerNormalization"):
         probes = {"y0": probes["y0"]}  # Their statistics are not differentiable, or are f32.
     inputs, step = inputs_of(in_f64(case)), loss_and_gradients(in_f64(case), probes)
-    exact, single = step(inputs), loss_and_gradients(case, probes)(inputs_of(case))
-
-    for name, x in inputs.items():
-        if not is_float(x):
-            continue
-        gradient = exact[f"Gradient___{name}"]
-        assert gradient.shape == x.shape
-        direction, h = rng.standard_normal(x.shape), 1e-6
-        ahead, behind = (step({**inputs, name: x + s * direction})["loss"] for s in (h, -h))
-        slope = (ahead - behind) / (2 * h)
-        np.testing.assert_allclose(np.sum(gradient * direction), slope, rtol=1e-6, atol=1e-6)
-        np.testing.assert_allclose(single[f"Gradient___{name}"], gradient, rtol=1e-4, atol=1e-4)
+    settings = [f"x{slot}" for slot in SETTINGS.get(case.op, ())]
+    variables = [name for name, x in inputs.items() if is_float(x) and name not in settings]
+    exact = assert_slopes(step, inputs, variables, rng)
+    single = loss_and_gradients(case, probes)(inputs_of(case))
+    for name in map(taut.experimental.gradient_name, variables):
+        np.testing.assert_allclose(single[name], exact[name], rtol=1e-4, atol=1e-4)
 
 
 def is_differentiable(case):
     comparisons = ("Arg", "Equal", "Greater", "Is", "Less", "Shape", "Size")
     has_gradient = case.op not in WITHOUT_GRADIENT and not case.op.startswith(comparisons)
-    deciding_the_type = case.inputs[-1:] if case.op == "Where" else case.inputs[:1]
+    deciding_the_type = case.inputs[
+        {"DequantizeLinear": 1, "OneHot": 2, "Where": 2}.get(case.op, 0) :
+    ][:1]
     return has_gradient and any(is_float(x) for x in deciding_the_type)
 
 
@@ -214,22 +216,17 @@ def test_gradients_stay_finite_in_saturation(op, attributes, right_slope):
     np.testing.assert_allclose(gradient_of_sum(saturated), slopes, atol=1e-6)
 
 
-def supported_ops():
-    ops = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    nodes = [helper.make_node(op, [], [op]) for op in ops]
-    model = model_of(nodes, onnx.defs.onnx_opset_version(), {}, [])
-    return ops - set(taut.inspect(model.SerializeToString()).unsupported_ops)
-
-
 def test_every_supported_op_has_a_case():
-    in_test_control_flow = {"If", "Loop", "Scan"}
+    in_test_control_flow = {"If", "Loop", "Scan", "ai.graphcore.Call"}
     in_test_random = {"Bernoulli", "Multinomial"} | {
         f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
     }
-    assert {each.op for each in CASES} | in_test_control_flow | in_test_random == supported_ops()
+    families = {op.name: op.family for op in taut.experimental.supported_ops()}
+    in_test_sequences = {op for op, family in families.items() if family.startswith("Sequences")}
+    elsewhere = in_test_control_flow | in_test_random | in_test_sequences
+    assert {each.op for each in CASES} | elsewhere == set(families)
 
 
-def test_the_docs_list_exactly_the_supported_ops():
-    text = (Path(__file__).parents[2] / "docs/operators.md").read_text()
-    table = text.split("## Supported ops")[1].split("\n## ")[0]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(supported_ops())
+def test_the_table_in_the_docs_is_current():
+    text = operator_table.PAGE.read_text()
+    assert operator_table.updated(text) == text, "run `make docs`"

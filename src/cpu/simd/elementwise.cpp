@@ -75,10 +75,7 @@ void run(Function function, Operands x) {
     case less: return TAUT_FORMULA(truth(hn::Lt(a, b)));
     case less_equal: return TAUT_FORMULA(truth(hn::Le(a, b)));
     case select: return TAUT_FORMULA(hn::IfThenElse(hn::Eq(a, splat(0)), c, b));
-    case sin:
-    case cos:
-    case rem:
-    case pow: return apply_by_lane(x, {function});
+    default: return apply_by_lane(x, {function});
   }
 }
 

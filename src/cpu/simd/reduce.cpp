@@ -45,9 +45,13 @@ HWY_INLINE float largest_of(const float* x, int64_t count) {
 
 float log_sum_exp(const float* x, int64_t count) {
   const float largest = largest_of(x, count), shift = std::isfinite(largest) ? largest : 0;
-  return shift + std::log(sum_over(count, [=](auto part) HWY_ATTR {
-           return exp_of(hn::Sub(part.load(x), splat(shift)));
-         }));
+  const float total = sum_over(
+      count, [=](auto part) HWY_ATTR { return exp_of(hn::Sub(part.load(x), splat(shift))); });
+  // Near zero, the result is what the other elements add to 1, and the sum has rounded that away.
+  if (largest != 0 || !(total < 1.01F)) return shift + std::log(total);
+  return std::log1p(sum_over(count, [=](auto part) HWY_ATTR {
+    return hn::IfThenZeroElse(hn::Eq(part.load(x), splat(0)), exp_of(part.load(x)));
+  }));
 }
 
 void reduce_rows(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y) {
@@ -96,6 +100,10 @@ void softmax_gradient(const float* y, const float* dy, int64_t rows, int64_t col
   for (; rows > 0; --rows, y += columns, dy += columns, dx += columns) {
     const float dot =
         sum_over(columns, [=](auto part) HWY_ATTR { return hn::Mul(part.load(y), part.load(dy)); });
+    if (std::isnan(dot) && std::count(dy, dy + columns, 0.0F) == columns) {
+      std::fill_n(dx, columns, 0.0F);
+      continue;
+    }
     for_each_vector(columns, [=](auto part) HWY_ATTR {
       part.store(hn::Mul(part.load(y), hn::Sub(part.load(dy), splat(dot))), dx);
     });

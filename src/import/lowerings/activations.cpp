@@ -1,14 +1,38 @@
 // Activations and the softmax family. At a kink, the gradient is PyTorch's.
 
+#include "import/lowerings/activations.hpp"
+
 #include <numbers>
 
 #include "import/lowerings/common.hpp"
 #include "ops/softmax.hpp"
 
 namespace taut {
-namespace {
 
 Value leaky_relu(Value x, Term slope) { return select(less(0, x), x, slope * x); }
+
+Value elu(Value x, double alpha, double width) {
+  // An overflow in the branch that is not taken would still make the gradient 0 * inf.
+  const Value is_positive = less(0, x);
+  return select(is_positive, x, alpha * expm1(select(is_positive, 0, x) / width));
+}
+
+Value hard_sigmoid(Value x, double alpha, double beta) {
+  const Value line = alpha * x + beta;
+  return select(less_equal(line, 0), 0, select(less_equal(1, line), 1, line));
+}
+
+// max(x, 0) + log(1 + exp(-|x|)). One condition serves both terms, so the slope at 0 is 1/2.
+Value softplus(Value x) {
+  const Value is_positive = less(0, x);
+  return select(is_positive, x, 0) + log1p(exp(select(is_positive, -x, x)));
+}
+
+Value softsign(Value x) { return x / (1 + abs(x)); }
+
+Value thresholded_relu(Value x, double threshold) { return select(less(threshold, x), x, 0); }
+
+namespace {
 
 Values lower_leaky_relu(const OnnxNode& node) {
   return {leaky_relu(node.input(0), node.attribute("alpha", 0.01f))};
@@ -20,21 +44,13 @@ Values lower_prelu(const OnnxNode& node) {
 }
 
 Values lower_thresholded_relu(const OnnxNode& node) {
-  const Value x = node.input(0);
-  return {select(less(node.attribute("alpha", 1.0f), x), x, 0)};
+  return {thresholded_relu(node.input(0), node.attribute("alpha", 1.0f))};
 }
 
 Values lower_shrink(const OnnxNode& node) {
   const Value x = node.input(0);
   const double bias = node.attribute("bias", 0.0f), lambda = node.attribute("lambd", 0.5f);
   return {select(less(x, -lambda), x + bias, select(less(lambda, x), x - bias, 0))};
-}
-
-/// x where it is positive, and alpha * (exp(x / width) - 1) elsewhere.
-Value elu(Value x, double alpha, double width = 1) {
-  // An overflow in the branch that is not taken would still make the gradient 0 * inf.
-  const Value is_positive = less(0, x);
-  return select(is_positive, x, alpha * expm1(select(is_positive, 0, x) / width));
 }
 
 Values lower_elu(const OnnxNode& node) {
@@ -72,24 +88,12 @@ Values gated(const OnnxNode& node) {
   return {activation(node)[0] * node.input(1)};
 }
 
-Value hard_sigmoid(Value x, double alpha, double beta) {
-  const Value line = alpha * x + beta;
-  return select(less_equal(line, 0), 0, select(less_equal(1, line), 1, line));
-}
-
 Values lower_hard_sigmoid(const OnnxNode& node) {
   return {hard_sigmoid(node.input(0), node.attribute("alpha", 0.2f), node.attribute("beta", 0.5f))};
 }
 
 Value hard_swish(Value x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); }
 
-/// max(x, 0) + log(1 + exp(-|x|)). One condition serves both terms, so the slope at 0 is 1/2.
-Value softplus(Value x) {
-  const Value is_positive = less(0, x);
-  return select(is_positive, x, 0) + log1p(exp(select(is_positive, -x, x)));
-}
-
-Value softsign(Value x) { return x / (1 + abs(x)); }
 Value mish(Value x) { return x * tanh(softplus(x)); }
 
 Value hardmax(Value x, int axis) {

@@ -1,9 +1,9 @@
-// Arithmetic, comparison, logic, casts and matrix products.
+// Arithmetic, comparison, logic and casts.
 
 #include <cmath>
 
 #include "import/lowerings/common.hpp"
-#include "ops/matmul.hpp"
+#include "import/lowerings/rounded.hpp"
 
 namespace taut {
 namespace {
@@ -34,6 +34,18 @@ Value hyperbolic_cosine(Value x) { return 0.5 * (exp(x) + exp(-x)); }
 
 Values lower_xor(const OnnxNode& node) {
   return {logical_not(equal(node.input(0), node.input(1)))};
+}
+
+Value bitwise_not(Value x) { return -x - 1; }
+
+Values lower_bit_shift(const OnnxNode& node) {
+  node.attribute<std::string>("direction");  // It has no default.
+  return node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? binary<F::shift_left>(node)
+                                                               : binary<F::shift_right>(node);
+}
+
+Values lower_bit_cast(const OnnxNode& node) {
+  return {emit(BitCast{resolve_dtype(node.attribute<int64_t>("to"))}, node.input(0))};
 }
 
 Values lower_mean(const OnnxNode& node) {
@@ -72,11 +84,9 @@ Values lower_where(const OnnxNode& node) {
   return {select(node.input(0), node.input(1), node.input(2))};
 }
 
-// Unlike maximum and minimum, this gives x the whole gradient at a bound, as PyTorch does.
 Value clip(Value x, Value low, Value high) {
-  if (low) x = select(less(x, low), low, x);
-  if (high) x = select(less(high, x), high, x);
-  return x;
+  if (low) x = at_least(x, low);
+  return high ? at_most(x, high) : x;
 }
 
 Values lower_clip(const OnnxNode& node) {
@@ -96,7 +106,7 @@ Values cast_input(const OnnxNode& node, DType to) {
   // Both concern only 8-bit floats.
   node.ignore("saturate");
   node.ignore("round_mode");
-  return {cast(node.input(0), to)};
+  return {cast_through_rounding(node, node.input(0), to)};
 }
 
 Values lower_cast(const OnnxNode& node) {
@@ -105,33 +115,22 @@ Values lower_cast(const OnnxNode& node) {
 
 Values lower_cast_like(const OnnxNode& node) { return cast_input(node, node.input(1).dtype()); }
 
-Values lower_matmul(const OnnxNode& node) { return {matmul(node.input(0), node.input(1))}; }
-
-/// Y = alpha * A B + beta * C, with A and B optionally transposed.
-Values lower_gemm(const OnnxNode& node) {
-  Value a = node.input(0, node.opset() < 29 ? Expected{.rank = 2} : Expected{.least_rank = 1});
-  Value b = node.input(1, {.rank = 2});
-  const bool transposes_b = node.attribute("transB", false);
-  if (node.attribute("transA", false) && a.rank() > 1) a = transpose_matrices(a);
-  if (transposes_b) b = transpose_matrices(b);
-
-  const int64_t columns = a.shape().back(), depth = b.shape()[0];
-  require(columns == depth || columns != b.shape()[1],
-          "the columns of A must match the rows of B, but {} != {}\n"
-          "hint: the shapes would fit with transB={:d}.",
-          columns, depth, !transposes_b);
-
-  const Value product = node.attribute("alpha", 1.0f) * matmul(a, b);
-  const Value c = node.optional_input(2);
-  const double beta = node.attribute("beta", 1.0f);
-  if (!c || beta == 0) return {product};
-  return {product + broadcast_to(beta * c, product.shape())};
-}
-
 constexpr Lowering rows[] = {
     {.op = "Abs", .since_opset = 6, .lower = unary<F::abs>},
+    {.op = "Acos", .since_opset = 7, .lower = unary<F::acos>},
+    {.op = "Acosh", .since_opset = 9, .lower = unary<F::acosh>},
     {.op = "Add", .since_opset = 7, .lower = binary<F::add>},
     {.op = "And", .since_opset = 7, .lower = binary<F::logical_and>},
+    {.op = "Asin", .since_opset = 7, .lower = unary<F::asin>},
+    {.op = "Asinh", .since_opset = 9, .lower = unary<F::asinh>},
+    {.op = "Atan", .since_opset = 7, .lower = unary<F::atan>},
+    {.op = "Atanh", .since_opset = 9, .lower = unary<F::atanh>},
+    {.op = "BitCast", .since_opset = 26, .lower = lower_bit_cast, .learnable_inputs = 0},
+    {.op = "BitShift", .since_opset = 11, .lower = lower_bit_shift},
+    {.op = "BitwiseAnd", .since_opset = 18, .lower = binary<F::bit_and>},
+    {.op = "BitwiseNot", .since_opset = 18, .lower = apply<bitwise_not>},
+    {.op = "BitwiseOr", .since_opset = 18, .lower = binary<F::bit_or>},
+    {.op = "BitwiseXor", .since_opset = 18, .lower = binary<F::bit_xor>},
     {.op = "Cast", .since_opset = 6, .lower = lower_cast},
     {.op = "CastLike", .since_opset = 15, .lower = lower_cast_like, .learnable_inputs = 1},
     {.op = "Ceil", .since_opset = 6, .lower = unary<F::ceil>, .learnable_inputs = 0},
@@ -145,7 +144,6 @@ constexpr Lowering rows[] = {
     {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
     {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
     {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},
-    {.op = "Gemm", .since_opset = 7, .lower = lower_gemm},
     {.op = "Greater", .since_opset = 7, .lower = swapped<F::less>, .learnable_inputs = 0},
     {.op = "GreaterOrEqual",
      .since_opset = 12,
@@ -157,7 +155,6 @@ constexpr Lowering rows[] = {
     {.op = "LessOrEqual", .since_opset = 12, .lower = binary<F::less_equal>, .learnable_inputs = 0},
     {.op = "Log", .since_opset = 6, .lower = unary<F::log>},
     {.op = "Log1p", .since_opset = 29, .lower = unary<F::log1p>},
-    {.op = "MatMul", .since_opset = 1, .lower = lower_matmul},
     {.op = "Max", .since_opset = 6, .lower = variadic<F::max>},
     {.op = "Mean", .since_opset = 6, .lower = lower_mean},
     {.op = "Min", .since_opset = 6, .lower = variadic<F::min>},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "import/lowering.hpp"
@@ -26,12 +27,42 @@ Values apply(const OnnxNode& node) {
 }
 
 /// 16-bit floats as f32, for a formula whose intermediate values would overflow or cancel.
-inline Value widen(Value x) {
-  return x.dtype() == DType::f16 || x.dtype() == DType::bf16 ? cast(x, DType::f32) : x;
-}
+inline Value widen(Value x) { return x && is_half(x.dtype()) ? cast(x, DType::f32) : x; }
+
+/// A size as an operand of a formula.
+inline double real(int64_t number) { return static_cast<double>(number); }
 
 inline Value constant_list(Graph& graph, const Ints& values) {
   return constant(graph, Tensor({std::ssize(values)}, values));
+}
+
+inline Value constant_reals(Graph& graph, const TensorType& type,
+                            const std::vector<double>& values) {
+  return constant(graph, cast(Tensor(type.shape, values), type.dtype));
+}
+
+/// 0, 1, ..., count - 1
+inline Value iota(Graph& graph, int64_t count, DType dtype = DType::i64) {
+  return constant(graph, cast(Tensor({count}, indices_up_to(count)), dtype));
+}
+
+/// The type in which to count up to `most`: f32 where that is exact, since it has vector loops.
+inline DType counting_type(int64_t most) { return most <= (1 << 24) ? DType::f32 : DType::f64; }
+
+/// Each entry of an axis `times` times in a row.
+inline Value repeat_each(Value x, int axis, int64_t times) {
+  if (times == 1) return x;
+  Shape shape = x.shape();
+  shape[axis] = element_count({shape[axis], times});
+  return reshape(broadcast_to(unsqueeze(x, axis + 1), with_axis(x.shape(), axis + 1, times)),
+                 shape);
+}
+
+/// Whole numbers in a floating-point type as integers, with any beyond their range at its end.
+inline Value saturate(Value x, DType to) {
+  const double span = std::ldexp(1, static_cast<int>(8 * size_of(to)));
+  const double lowest = is_unsigned(to) ? 0 : -span / 2;
+  return cast(clamp(x, lowest, lowest + span - 1), to);
 }
 
 /// first, first + 1, ..., rank - 1
@@ -42,9 +73,8 @@ inline Ints axes_from(int first, Value x) {
 
 /// The matrix whose rows run over the axes before `axis`.
 inline Value flatten(Value x, int axis) {
-  const auto middle = x.shape().begin() + axis;
   return reshape(
-      x, {element_count({x.shape().begin(), middle}), element_count({middle, x.shape().end()})});
+      x, {element_count(part_of(x.shape(), 0, axis)), element_count(part_of(x.shape(), axis))});
 }
 
 /// Shapes a vector so that it broadcasts along one axis of x.
@@ -54,13 +84,10 @@ inline Value along_axis(Value vector, Value x, int axis) {
   return reshape(vector, shape);
 }
 
-/// Each element's index along `axis`, ready to broadcast against x. It is f32 where that is exact,
-/// so that comparisons run in vector loops.
+/// Each element's index along `axis`, ready to broadcast against x.
 inline Value positions(Value x, int axis) {
   const int64_t size = x.shape()[axis];
-  const Tensor indices =
-      cast(Tensor({size}, indices_up_to(size)), size <= (1 << 24) ? DType::f32 : DType::f64);
-  return along_axis(constant(x.graph(), indices), x, axis);
+  return along_axis(iota(x.graph(), size, counting_type(size)), x, axis);
 }
 
 /// (sum |x|^p)^(1/p), where `total` takes the sum. As in PyTorch, its gradient at zero is zero.

@@ -10,8 +10,8 @@
 #include "import/calls.hpp"
 #include "import/loops.hpp"
 #include "import/lowerings/common.hpp"
+#include "import/sequence.hpp"
 #include "ir/rewrite.hpp"
-#include "ops/indexing.hpp"
 
 namespace taut {
 namespace {
@@ -27,8 +27,8 @@ Value condition_of(Value x, std::string_view what) {
   return reshape(x, {});
 }
 
-/// Nothing if the branches give different types, or update running statistics, or if one does not
-/// suit these shapes, which its condition may be there to guard against.
+/// Nothing if the branches give different types or sequences, or update running statistics, or if
+/// one does not suit these shapes, which its condition may be there to guard against.
 std::optional<Values> if_with_regions(const OnnxNode& node, Value condition,
                                       const std::array<const onnx::Graph*, 2>& graphs) try {
   Body &outer = node.body(), then(outer, graphs[0]->name, outer.opset);
@@ -37,7 +37,8 @@ std::optional<Values> if_with_regions(const OnnxNode& node, Value condition,
   Body otherwise(outer, graphs[1]->name, outer.opset);
   for (const Value argument : then.arguments()) otherwise.capture(argument);
   const Values second = import_into(otherwise, node, *graphs[1]);
-  if (types_of(first) != types_of(second)) return std::nullopt;
+  if (types_of(first) != types_of(second) || !all_tensors(first) || !all_tensors(second))
+    return std::nullopt;
   if (!then.observations.empty() || !otherwise.observations.empty()) return std::nullopt;
 
   Values operands = otherwise.arguments();
@@ -78,7 +79,7 @@ Values lower_loop(const OnnxNode& node) {
   Iteration loop = {
       graph.name, trips ? trips : index_constant(node.graph(), INT64_MAX),
       condition ? condition_of(condition, "the condition") : true_constant(node.graph()),
-      node.inputs_from(2)};
+      node.values_from(2)};
   const auto carried = std::ssize(loop.initial);
   require(std::ssize(graph.inputs) >= 2 + carried && std::ssize(graph.outputs) >= 1 + carried,
           "with {} carried values, the body needs {} inputs and at least {} outputs, but has {} "
@@ -99,30 +100,21 @@ Values lower_loop(const OnnxNode& node) {
 }
 
 /// Runs a Scan's body along axis 0 of the sequences, some of them backwards.
-Values scan(const OnnxNode& node, const Values& states, const Values& sequences,
-            const Ints& are_reversed) {
+Values scan_body(const OnnxNode& node, const Values& states, const Values& sequences,
+                 const Ints& are_reversed) {
   const auto& graph = node.attribute<onnx::Graph>("body");
   require(graph.outputs.size() >= states.size(),
           "with {} states, the body needs as many outputs, but has {}", states.size(),
           graph.outputs.size());
-  const int64_t length = sequences[0].shape()[0];
-  for (const Value sequence : sequences) {
-    require(sequence.shape()[0] == length, "the scanned axes have different sizes, {} and {}",
-            length, sequence.shape()[0]);
-  }
-
-  const auto import_trip = [&](Body& body, Value number, Value goes_on, Values inputs) {
-    for (size_t i = 0; i < sequences.size(); ++i) {
-      const Value index = are_reversed[i] ? static_cast<double>(length - 1) - number : number;
-      inputs.push_back(gather(body.capture(sequences[i]), index, 0));
-    }
-    const Values outputs = import_into(body, node, graph, inputs);
-    const auto first_row = outputs.begin() + std::ssize(states);
-    return Trip{goes_on, {outputs.begin(), first_row}, {first_row, outputs.end()}};
+  const auto import_step = [&](Body& body, const Values& inputs) {
+    return import_into(body, node, graph, inputs);
   };
-  return iterate(node.body(),
-                 {graph.name, index_constant(node.graph(), length), true_constant(node.graph()),
-                  states, import_trip, std::span(graph.outputs).subspan(states.size())});
+  return scan(node.body(), {graph.name,
+                            states,
+                            sequences,
+                            are_reversed,
+                            import_step,
+                            {graph.outputs.begin() + std::ssize(states), graph.outputs.end()}});
 }
 
 /// A Scan's inputs from `first` on, as its states and its sequences.
@@ -148,19 +140,14 @@ Values lower_scan(const OnnxNode& node) {
     sequences[i] = move_axis(sequences[i], resolve_axis(input_axes[i], sequences[i].rank()), 0);
   }
   Values results =
-      scan(node, states, sequences, one_each(node, "scan_input_directions", sequences.size()));
+      scan_body(node, states, sequences, one_each(node, "scan_input_directions", sequences.size()));
 
   const std::span<Value> stacks = std::span(results).subspan(states.size());
   const Ints axes = one_each(node, "scan_output_axes", stacks.size());
   const Ints are_reversed = one_each(node, "scan_output_directions", stacks.size());
   for (size_t i = 0; i < stacks.size(); ++i) {
     Value& y = stacks[i];
-    if (are_reversed[i] && y.size() > 0) {
-      Box backwards = {Ints(y.rank(), 0), Ints(y.rank(), 1)};
-      backwards.starts[0] = y.shape()[0] - 1;
-      backwards.steps[0] = -1;
-      y = slice(y, backwards, y.shape());
-    }
+    if (are_reversed[i]) y = flip(y, 0);
     y = move_axis(y, 0, resolve_axis(axes[i], y.rank()));
   }
   return results;
@@ -177,21 +164,19 @@ Values lower_batched_scan(const OnnxNode& node) {
 
   std::vector<Values> samples;
   for (int64_t b = 0; b < whole[0]; ++b) {
-    const auto pick = [&](Values tensors) {
+    const auto of_sample = [&](Values tensors) {
       for (Value& x : tensors) {
         require(x.rank() > 0 && x.shape()[0] == whole[0], "{} lacks the batch axis", x.type());
-        x = reshape(slice_axis(x, 0, b, 1), {x.shape().begin() + 1, x.shape().end()});
+        x = pick(x, 0, b);
       }
       return tensors;
     };
-    Values cut = pick(sequences);
+    Values cut = of_sample(sequences);
     for (Value& x : cut) x = slice_axis(x, resolve_axis(0, x.rank()), 0, lengths[b]);
-    Values results = scan(node, pick(states), cut, are_reversed);
+    Values results = scan_body(node, of_sample(states), cut, are_reversed);
     samples.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
-      Shape shape = results[i].shape();
-      if (i >= states.size()) shape[0] = whole[1];
-      samples[i].push_back(pad(results[i], {Ints(shape.size(), 0), Ints(shape.size(), 1)}, shape));
+      samples[i].push_back(i < states.size() ? results[i] : fit_axis(results[i], 0, whole[1]));
     }
   }
   Values results;
@@ -202,7 +187,7 @@ Values lower_batched_scan(const OnnxNode& node) {
 Values lower_call(const OnnxNode& node) {
   const auto& graph = node.attribute<onnx::Graph>("callee");
   Body body(node.body(), graph.name, node.opset());
-  Values inputs = node.inputs_from(0);
+  Values inputs = node.values_from(0);
   for (Value& input : inputs) input = pass_to(body, input);
   return finish_call(node.body(), body, import_into(body, node, graph, inputs));
 }

@@ -1,4 +1,4 @@
-// Ops that pick, join or pad parts of a tensor.
+// Ops that cut, join or pad parts of a tensor.
 
 #include "ops/indexing.hpp"
 
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "import/lowerings/common.hpp"
-#include "ops/checks.hpp"
+#include "import/lowerings/parts.hpp"
 
 namespace taut {
 namespace {
@@ -34,21 +34,11 @@ Ints even_split(const OnnxNode& node, int64_t total) {
 Values lower_split(const OnnxNode& node) {
   const Value x = node.input(0);
   const int axis = node.axis(x, 0);
-  const int64_t total = x.shape()[axis];
   const std::optional<Ints> given = node.find_list("split", 1, 13);
-  const Ints sizes = given ? *given : even_split(node, total);
-
-  Values parts;
-  int64_t start = 0;
-  for (const int64_t size : sizes) {
-    if (size < 0 || size > total - start) break;
-    parts.push_back(slice_axis(x, axis, start, size));
-    start += size;
-  }
-  require(start == total && parts.size() == sizes.size() && parts.size() == node.output_count(),
-          "the sizes {} do not split {} entries into {} outputs", to_string(sizes), total,
-          node.output_count());
-  return parts;
+  const Ints sizes = given ? *given : even_split(node, x.shape()[axis]);
+  require(sizes.size() == node.output_count(), "the sizes {} are not those of {} outputs",
+          to_string(sizes), node.output_count());
+  return split(x, axis, sizes);
 }
 
 struct Run {
@@ -176,6 +166,22 @@ Values lower_pad(const OnnxNode& node) {
   return {pad_with_copies(crop(x, removed), added, mode)};
 }
 
+Values lower_center_crop_pad(const OnnxNode& node) {
+  Value x = node.input(0);
+  const Ints sizes = node.ints(1);
+  const Ints axes = resolve_axes(node.attribute("axes", indices_up_to(x.rank())), x.rank());
+  require(sizes.size() == axes.size(), "{} axes need as many sizes, not {}", axes.size(),
+          to_string(sizes));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto axis = static_cast<int>(axes[i]);
+    require(sizes[i] >= 0, "the sizes {} must not be negative", to_string(sizes));
+    const int64_t excess = x.shape()[axis] - sizes[i];
+    x = excess > 0 ? slice_axis(x, axis, excess / 2, sizes[i])
+                   : fit_axis(x, axis, sizes[i], -excess / 2);
+  }
+  return {x};
+}
+
 /// Keeps what is on or above, or else on or below, the diagonal where column = row + k.
 Values lower_trilu(const OnnxNode& node) {
   const Value x = node.input(0, {.least_rank = 2});
@@ -188,26 +194,9 @@ Values lower_trilu(const OnnxNode& node) {
   return {select(is_upper ? less_equal(row, column) : less_equal(column, row), x, 0)};
 }
 
-Values lower_gather(const OnnxNode& node) {
-  const Value x = node.input(0);
-  const int axis = node.axis(x, 0);
-  return {gather(x, check_index(node.input(1), x.shape()[axis]), axis)};
-}
-
-Values lower_gather_elements(const OnnxNode& node) {
-  const Value x = node.input(0), indices = node.input(1, {.rank = x.rank()});
-  const int axis = node.axis(x, 0);
-  // Along the other axes, the indices may cover only the start of x.
-  Shape covered = indices.shape();
-  covered[axis] = x.shape()[axis];
-  const Value part = slice(x, {Ints(x.rank(), 0), Ints(x.rank(), 1)}, covered);
-  return {gather_elements(part, check_index(indices, covered[axis]), axis)};
-}
-
 constexpr Lowering rows[] = {
+    {.op = "CenterCropPad", .since_opset = 18, .lower = lower_center_crop_pad},
     {.op = "Concat", .since_opset = 4, .lower = lower_concat},
-    {.op = "Gather", .since_opset = 1, .lower = lower_gather},
-    {.op = "GatherElements", .since_opset = 11, .lower = lower_gather_elements},
     {.op = "Pad", .since_opset = 2, .lower = lower_pad, .learnable_inputs = 1},
     {.op = "Slice", .since_opset = 1, .lower = lower_slice},
     {.op = "Split", .since_opset = 2, .lower = lower_split},

@@ -12,9 +12,7 @@ namespace {
 double epsilon_of(const OnnxNode& node) { return node.attribute("epsilon", 1e-5f); }
 
 /// The type of the statistics that a node outputs. Taut computes them in at least f32 regardless.
-DType stash_type(const OnnxNode& node) {
-  return resolve_dtype(node.attribute("stash_type", onnx::code_of(DType::f32)));
-}
+DType stash_type(const OnnxNode& node) { return node.dtype("stash_type", DType::f32); }
 
 /// Normalises over the axes from `axis` on. The scale and bias broadcast to x, and may be null.
 Value normalize_from(const Norm& norm, Value x, int axis, Value scale = {}, Value bias = {}) {
@@ -113,8 +111,11 @@ Values batch_norm_by_batch_statistics(const OnnxNode& node, const BatchNorm& op)
 
   // The stored variance is unbiased, as in PyTorch. The node's outputs follow ONNX, and are not.
   const auto count = static_cast<double>(op.x.size()) / static_cast<double>(op.scale.size());
-  node.observe({op.running_mean, mean, op.momentum});
-  node.observe({op.running_variance, variance * (count / std::max(count - 1, 1.0)), op.momentum});
+  const auto observe = [&](Value statistic, Value batch) {
+    node.observe({statistic, reshape(batch, statistic.shape()), op.momentum});
+  };
+  observe(node.input(3), mean);
+  observe(node.input(4), variance * (count / std::max(count - 1, 1.0)));
 
   const auto blend = [&](Value running, Value batch) {
     return op.momentum * running + (1 - op.momentum) * cast(batch, running.dtype());
@@ -125,20 +126,25 @@ Values batch_norm_by_batch_statistics(const OnnxNode& node, const BatchNorm& op)
 
 Values lower_batch_norm(const OnnxNode& node) {
   const Value input = node.input(0, {.least_rank = 1});
-  const Value x = input.rank() == 1 ? flatten(input, 1) : input;
-  require<UnsupportedError>(node.attribute("spatial", true), "spatial=0 is not supported");
+  // With spatial=0, each element of a sample is a channel of its own.
+  const bool is_spatial = node.attribute("spatial", true);
+  const Value x = input.rank() == 1 || !is_spatial ? flatten(input, 1) : input;
+  const auto vector = [&](size_t index) {
+    return is_spatial ? per_channel(node, index, x) : reshape(node.input(index), {x.shape()[1]});
+  };
   const BatchNorm op = {x,
-                        per_channel(node, 1, x),
-                        per_channel(node, 2, x),
-                        per_channel(node, 3, x),
-                        per_channel(node, 4, x),
+                        vector(1),
+                        vector(2),
+                        vector(3),
+                        vector(4),
                         epsilon_of(node),
                         node.attribute("momentum", 0.9f)};
   const bool as_exported =
       node.opset() >= 14 ? node.attribute("training_mode", false) : node.wants_output(1);
   Values results = node.is_training(as_exported) ? batch_norm_by_batch_statistics(node, op)
                                                  : batch_norm_by_running_statistics(op);
-  results[0] = reshape(results[0], input.shape());
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i] = reshape(results[i], node.input(i == 0 ? 0 : 3).shape());
   return results;
 }
 

@@ -51,11 +51,6 @@ Values lower_dropout(const OnnxNode& node) {
   return {select(is_kept, x * cast(gain, x.dtype()), 0), cast(is_kept, mask_type)};
 }
 
-DType result_dtype(const OnnxNode& node, DType fallback) {
-  const auto* code = node.find_attribute<int64_t>("dtype");
-  return code ? resolve_dtype(*code) : fallback;
-}
-
 Value uniform(const OnnxNode& node, const Shape& shape) {
   const double low = node.attribute("low", 0.0f), high = node.attribute("high", 1.0f);
   return low + (high - low) * draw(node, shape);
@@ -70,13 +65,13 @@ Value normal(const OnnxNode& node, const Shape& shape) {
 
 template <Value (*distribution)(const OnnxNode&, const Shape&)>
 Values of_shape(const OnnxNode& node) {
-  return {cast(distribution(node, node.attribute<Ints>("shape")), result_dtype(node, DType::f32))};
+  return {cast(distribution(node, node.attribute<Ints>("shape")), node.dtype("dtype", DType::f32))};
 }
 
 template <Value (*distribution)(const OnnxNode&, const Shape&)>
 Values like_input(const OnnxNode& node) {
   const Value x = node.input(0);
-  return {cast(distribution(node, x.shape()), result_dtype(node, x.dtype()))};
+  return {cast(distribution(node, x.shape()), node.dtype("dtype", x.dtype()))};
 }
 
 Value bernoulli(const OnnxNode& node, const Shape& shape) {
@@ -90,7 +85,7 @@ Values lower_multinomial(const OnnxNode& node) {
   const int64_t samples = node.attribute("sample_size", 1);
   const Value noise = -log(-log(draw(node, {rows, samples, classes}) + 0x1p-26));
   const Value picks = arg_max(reshape(logits, {rows, 1, classes}) + noise, 2);
-  return {cast(reshape(picks, {rows, samples}), result_dtype(node, DType::i32))};
+  return {cast(reshape(picks, {rows, samples}), node.dtype("dtype", DType::i32))};
 }
 
 constexpr Lowering rows[] = {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "import/lowerings/common.hpp"
+#include "ops/cumulative.hpp"
 #include "ops/losses.hpp"
 #include "ops/softmax.hpp"
 
@@ -42,13 +43,6 @@ Value log_sum_exp(Value x, const Ints& axes) {
   return reduce(Reduction::log_sum_exp, as_real(x), axes);
 }
 
-Value flip(Value x, int axis) {
-  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
-  box.starts[axis] = x.shape()[axis] - 1;
-  box.steps[axis] = -1;
-  return slice(x, box, x.shape());
-}
-
 Values index_of_largest(const OnnxNode& node, Value x) {
   const int axis = node.axis(x, 0);
   const auto last = static_cast<double>(x.shape()[axis] - 1);
@@ -64,6 +58,22 @@ Values lower_arg_min(const OnnxNode& node) {
   const Value x = node.input(0);
   // -x - 1 flips every bit, which reverses the order of any integer type without overflow.
   return index_of_largest(node, is_float(x.dtype()) ? -x : -x - 1);
+}
+
+template <Reduction kind>
+Values cumulative(const OnnxNode& node) {
+  Value x = node.input(0);
+  const int axis = resolve_axis(node.integer(1), x.rank());
+  const bool is_reversed = node.attribute("reverse", false);
+  if (is_reversed) x = flip(x, axis);
+  if (node.attribute("exclusive", false)) x = shifted(x, axis, kind == Reduction::sum ? 0 : 1);
+  const Value y = emit(Cumulative{kind, axis}, x);
+  return {is_reversed ? flip(y, axis) : y};
+}
+
+Values lower_log_cum_sum_exp(const OnnxNode& node) {
+  const Value x = node.input(0);
+  return {emit(Cumulative{Reduction::log_sum_exp, node.axis(x, 0)}, x)};
 }
 
 template <LabelLosses (*formula)(Value, Value, const LabelOptions&)>
@@ -86,6 +96,9 @@ Values lower_cross_entropy(const OnnxNode& node) {
 constexpr Lowering rows[] = {
     {.op = "ArgMax", .since_opset = 1, .lower = lower_arg_max, .learnable_inputs = 0},
     {.op = "ArgMin", .since_opset = 1, .lower = lower_arg_min, .learnable_inputs = 0},
+    {.op = "CumProd", .since_opset = 26, .lower = cumulative<Reduction::product>},
+    {.op = "CumSum", .since_opset = 11, .lower = cumulative<Reduction::sum>},
+    {.op = "LogCumSumExp", .since_opset = 29, .lower = lower_log_cum_sum_exp},
     {.op = "NegativeLogLikelihoodLoss",
      .since_opset = 12,
      .lower = label_loss<negative_log_likelihood>,

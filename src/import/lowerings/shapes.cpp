@@ -4,6 +4,9 @@
 #include <cmath>
 
 #include "import/lowerings/common.hpp"
+#include "import/pytorch.hpp"
+#include "import/sequence.hpp"
+#include "ops/markers.hpp"
 
 namespace taut {
 namespace {
@@ -87,7 +90,33 @@ Values lower_size(const OnnxNode& node) {
   return {constant(node.graph(), Tensor(Shape(), Ints{node.input(0).size()}))};
 }
 
-Values lower_identity(const OnnxNode& node) { return {node.input(0)}; }
+Values lower_eye_like(const OnnxNode& node) {
+  const Value x = node.input(0, {.rank = 2});
+  const Value row = unsqueeze(iota(node.graph(), x.shape()[0]), 1),
+              column = iota(node.graph(), x.shape()[1]);
+  return {cast(equal(row + real(node.attribute("k", 0)), column), node.dtype("dtype", x.dtype()))};
+}
+
+/// An index outside the depth switches nothing on.
+Values lower_one_hot(const OnnxNode& node) {
+  Value indices = cast(node.input(0), DType::i64);
+  const int64_t depth = node.integer(1);
+  const Value values = node.input(2, {.rank = 1});
+  require(depth >= 0 && values.size() == 2, "it needs a depth of 0 or more and two values");
+  const int axis = resolve_axis(node.attribute("axis", -1), indices.rank() + 1);
+  if (node.opset() >= 11) indices = select(less(indices, 0), indices + real(depth), indices);
+  const Value wanted = unsqueeze(cast(indices, counting_type(depth)), axis);
+  const Value is_on =
+      equal(wanted, along_axis(iota(node.graph(), depth, wanted.dtype()), wanted, axis));
+  return {select(is_on, pick(values, 0, 1), pick(values, 0, 0))};
+}
+
+Values lower_identity(const OnnxNode& node) {
+  const Value x = node.value(0);
+  return {is_detach(node.proto()) && is_tensor(x) && is_float(x.dtype())
+              ? stop_gradient(node.body().capture(x))
+              : x};
+}
 
 /// A size of 0 is that of the input, unless allowzero=1; one size of -1 takes what is left.
 Values lower_reshape(const OnnxNode& node) {
@@ -207,8 +236,10 @@ constexpr Lowering rows[] = {
     {.op = "ConstantOfShape", .since_opset = 9, .lower = lower_constant_of_shape},
     {.op = "DepthToSpace", .since_opset = 1, .lower = lower_depth_to_space},
     {.op = "Expand", .since_opset = 8, .lower = lower_expand},
+    {.op = "EyeLike", .since_opset = 9, .lower = lower_eye_like, .learnable_inputs = 0},
     {.op = "Flatten", .since_opset = 1, .lower = lower_flatten},
     {.op = "Identity", .since_opset = 1, .lower = lower_identity},
+    {.op = "OneHot", .since_opset = 9, .lower = lower_one_hot, .learnable_inputs = 0},
     {.op = "Range", .since_opset = 11, .lower = lower_range, .learnable_inputs = 0},
     {.op = "Reshape", .since_opset = 5, .lower = lower_reshape},
     {.op = "Shape", .since_opset = 1, .lower = lower_shape, .learnable_inputs = 0},

@@ -1,9 +1,13 @@
 // Convolutions and pools.
 
+#include "import/lowerings/windows.hpp"
+
 #include <algorithm>
 
 #include "import/lowerings/common.hpp"
+#include "ops/checks.hpp"
 #include "ops/conv.hpp"
+#include "ops/indexing.hpp"
 #include "ops/pool.hpp"
 
 namespace taut {
@@ -49,6 +53,8 @@ void share_padding(Window& window, size_t i, int64_t total, std::string_view rul
   window.pads_after[i] = total - window.pads_before[i];
 }
 
+}  // namespace
+
 Window sliding_window(const OnnxNode& node, Value x, const Ints& size) {
   Window window = declared_window(node, size);
   const std::string_view rule = auto_pad(node);
@@ -66,6 +72,8 @@ Value add_bias(Value y, Value bias) {
   require_type(bias.type(), {y.dtype(), {y.shape()[1]}}, "the bias");
   return y + along_axis(bias, y, 1);
 }
+
+namespace {
 
 Values lower_conv(const OnnxNode& node) {
   const Value x = node.input(0, image), w = node.input(1, {.rank = x.rank()});
@@ -137,8 +145,75 @@ Window apply_ceil_mode(const OnnxNode& node, Value x, Window window) {
 
 Values lower_max_pool(const OnnxNode& node) {
   const Value x = node.input(0, image);
-  node.ignore("storage_order");  // It concerns only the second output.
-  return {max_pool(x, apply_ceil_mode(node, x, pool_window(node, x)))};
+  const Window window = apply_ceil_mode(node, x, pool_window(node, x));
+  const bool counts_by_column = node.attribute("storage_order", false);
+  if (!node.wants_output(1)) return {max_pool(x, window)};
+
+  const Value places = emit(MaxPoolIndices{window}, x);
+  if (!counts_by_column) return {max_pool(x, window), places};
+  const Ints strides = row_major_strides(x.shape());
+  Value by_column = places - places % real(strides[1]);
+  for (int64_t axis = 2, stride = 1; axis < x.rank(); stride *= x.shape()[axis++]) {
+    by_column = by_column + places / real(strides[axis]) % real(x.shape()[axis]) * real(stride);
+  }
+  return {max_pool(x, window), by_column};
+}
+
+Values lower_max_unpool(const OnnxNode& node) {
+  const Value x = node.input(0, image);
+  const Window window = pool_window(node, x);
+  Shape shape = x.shape();
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    shape[i + 2] = reach(window, i, shape[i + 2]) - window.pads_before[i] - window.pads_after[i];
+  }
+  if (node.optional_input(2)) shape = node.ints(2);
+  const Value zeros = full(node.graph(), {x.dtype(), {element_count(shape)}}, 0);
+  return {reshape(
+      scatter(Combine::replace, zeros, check_range(node.input(1), zeros.size() - 1, "position"), x),
+      shape)};
+}
+
+/// Adds columns [batch, channels * window, positions] back into the image that they were cut from.
+Values lower_col2im(const OnnxNode& node) {
+  const Value x = node.input(0, {.rank = 3});
+  const Window window = declared_window(node, node.ints(2));
+  const int64_t taps = element_count(window.size);
+  require(taps > 0 && x.shape()[1] % taps == 0, "{} rows do not form blocks of {}", x.shape()[1],
+          taps);
+  const Shape shape = joined({x.shape()[0], x.shape()[1] / taps}, node.ints(1));
+  const int64_t area = element_count(spatial_axes(shape)), planes = shape[0] * shape[1];
+  const int64_t count = element_count(spatial_axes(window.output_shape(shape, 1)));
+  require(count == x.shape()[2], "the image has {} blocks, but there are {}", count, x.shape()[2]);
+
+  // What falls into the padding goes to one spare pixel.
+  Ints pixels(taps * count, area);
+  const auto by_position = window.taps(shape);
+  for (int64_t position = 0; position < count; ++position) {
+    for (const Window::Tap& tap : by_position[position])
+      pixels[tap.offset * count + position] = tap.input;
+  }
+  const Value sums = scatter_add(full(node.graph(), {x.dtype(), {area + 1, planes}}, 0),
+                                 constant_list(node.graph(), pixels),
+                                 transpose_matrices(reshape(x, {planes, taps * count})), 0);
+  return {reshape(transpose_matrices(slice_axis(sums, 0, 0, area)), shape)};
+}
+
+/// A depthwise convolution over the past and the input, of which the end is the next past.
+Values lower_causal_conv(const OnnxNode& node) {
+  const Value x = node.input(0, {.rank = 3}), w = node.input(1, {.rank = 3}),
+              past = node.optional_input(3);
+  const int64_t length = x.shape()[2], dilation = node.attribute("dilation", 1);
+  const Conv conv = {{{w.shape()[2]}, {1}, {dilation}, {0}, {0}}, x.shape()[1]};
+  require(0 < dilation && dilation <= INT32_MAX && w.size() > 0,
+          "the dilation or the kernel is out of range");
+  const TensorType state = {x.dtype(), {x.shape()[0], x.shape()[1], reach(conv.window, 0, 1) - 1}};
+  if (past) require_type(past.type(), state, "the past state");
+  const Value whole = concat({past ? past : full(node.graph(), state, 0), x}, 2);
+  const Value y = add_bias(widen(length > 0 ? convolve(conv, widen(whole), widen(w)) : x),
+                           widen(node.optional_input(2)));
+  const bool is_plain = node.choice("activation", {"none", "silu", "swish"}) == "none";
+  return {cast(is_plain ? y : y * sigmoid(y), x.dtype()),
+          slice_axis(whole, 2, length, state.shape[2])};
 }
 
 /// For each of `count` windows along spatial axis i, how many of its taps lie in [first, end).
@@ -196,6 +271,8 @@ Values lower_global_lp_pool(const OnnxNode& node) {
 
 constexpr Lowering rows[] = {
     {.op = "AveragePool", .since_opset = 1, .lower = lower_average_pool},
+    {.op = "CausalConvWithState", .since_opset = 27, .lower = lower_causal_conv},
+    {.op = "Col2Im", .since_opset = 18, .lower = lower_col2im},
     {.op = "Conv", .since_opset = 1, .lower = lower_conv},
     {.op = "ConvTranspose", .since_opset = 1, .lower = lower_conv_transpose},
     {.op = "GlobalAveragePool", .since_opset = 1, .lower = lower_global_average_pool},
@@ -203,6 +280,7 @@ constexpr Lowering rows[] = {
     {.op = "GlobalMaxPool", .since_opset = 1, .lower = lower_global_max_pool},
     {.op = "LpPool", .since_opset = 2, .lower = lower_lp_pool},
     {.op = "MaxPool", .since_opset = 1, .lower = lower_max_pool},
+    {.op = "MaxUnpool", .since_opset = 9, .lower = lower_max_unpool},
 };
 
 }  // namespace

@@ -1,0 +1,36 @@
+#include "formats/onnx_metadata.hpp"
+
+#include "formats/onnx_schema.hpp"
+#include "formats/protobuf.hpp"
+
+namespace taut::onnx {
+namespace {
+
+std::string_view find_property(std::string_view fields, uint32_t number, std::string_view wanted) {
+  for (const protobuf::Field& entry : protobuf::fields_of(fields)) {
+    if (entry.number != number) continue;
+    std::string_view key, value;
+    for (const protobuf::Field& field : protobuf::fields_of(entry.bytes())) {
+      if (field.number == PropertyField::key) key = field.bytes();
+      if (field.number == PropertyField::value) value = field.bytes();
+    }
+    if (key == wanted) return value;
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string_view metadata(const Node& node, std::string_view key) {
+  return find_property(node.unknown, NodeField::metadata_props, key);
+}
+
+std::string_view metadata(const ValueInfo& value, std::string_view key) {
+  return find_property(value.unknown, ValueInfoField::metadata_props, key);
+}
+
+std::string_view metadata(const Graph& graph, std::string_view key) {
+  return find_property(graph.unknown, GraphField::metadata_props, key);
+}
+
+}  // namespace taut::onnx

@@ -1,0 +1,45 @@
+#include "import/extent.hpp"
+
+#include <algorithm>
+
+#include "base/strides.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+
+Value trimmed(Value x, const Extents& extents, const std::function<Tensor(Value)>& evaluate) {
+  const auto found = extents.find(x);
+  if (found == extents.end()) return x;
+  const auto& [count, axis, unknown_from] = found->second;
+  if (unknown_from) {
+    fail<UnsupportedError>(
+        "the shape of \"{}\" depends on what the model computes, through {}, so it can only be an "
+        "output\nhint: use a mask and Where, or give that node inputs of the model or constants.",
+        x.name(), *unknown_from);
+  }
+  return slice_axis(x, axis, 0, to_ints(evaluate(count))[0]);
+}
+
+Tensor trimmed(const Tensor& tensor, int axis, int64_t count) {
+  const AroundAxis whole(tensor.shape(), axis);
+  Shape shape = tensor.shape();
+  shape[axis] = count;
+  Tensor result(tensor.dtype(), shape);
+  const MutableElements to(result);
+  for (int64_t outer = 0, run = count * whole.inner; outer < whole.outer; ++outer) {
+    std::copy_n(Elements(tensor).address(whole.at(outer, 0, 0)), run * size_of(tensor.dtype()),
+                to.mutable_address(outer * run));
+  }
+  return result;
+}
+
+void pass_extent_to(Value y, Extents& extents) {
+  const Transpose* transpose = y.defined_by<Transpose>();
+  if ((!transpose && !y.defined_by<Cast>()) || !extents.contains(y.operand(0))) return;
+  Extent extent = extents.at(y.operand(0));
+  if (transpose) extent.axis = static_cast<int>(inverse_permutation(transpose->perm)[extent.axis]);
+  extents.emplace(y, extent);
+}
+
+}  // namespace taut

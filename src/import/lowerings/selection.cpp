@@ -1,0 +1,102 @@
+// Ops that choose elements by their values. For all but TopK, the data decide how many.
+
+#include <algorithm>
+
+#include "import/lowerings/common.hpp"
+#include "import/lowerings/parts.hpp"
+#include "ops/indexing.hpp"
+#include "ops/selection.hpp"
+
+namespace taut {
+namespace {
+
+Values lower_top_k(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const int axis = node.axis(x, -1);
+  const int64_t k = node.opset() >= 10 ? node.integer(1) : node.attribute<int64_t>("k");
+  node.ignore("sorted");  // Sorted is one of the orders that are allowed without it.
+  const Value indices = emit(TopIndices{axis, k, node.attribute("largest", true)}, x);
+  return {gather_elements(x, indices, axis), indices};
+}
+
+/// Notes that only `count` entries along an axis of y count, a number that the node's inputs from
+/// `first_decisive` on decide.
+Value with_extent(const OnnxNode& node, Value y, int axis, Value count, size_t first_decisive = 0) {
+  Body& body = node.body();
+  Extent extent = {count, axis};
+  for (size_t i = first_decisive; i < node.proto().inputs.size(); ++i) {
+    const Value x = node.optional_input(i);
+    if (x && !body.follows_from_inputs(x)) extent.unknown_from = body.graph.origin;
+  }
+  body.extents.emplace(y, extent);
+  return y;
+}
+
+Values lower_non_zero(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const Values found = emit_all(NonZero{}, {x});
+  const auto by_axis = [&](const Ints& values) {
+    return unsqueeze(constant_list(node.graph(), values), 1);
+  };
+  const Value coordinates = found[0] / by_axis(row_major_strides(x.shape())) % by_axis(x.shape());
+  return {with_extent(node, coordinates, 1, found[1])};
+}
+
+/// Without the attribute "axis", x is flattened.
+std::pair<Value, int> along_axis_or_flat(const OnnxNode& node) {
+  const Value x = node.input(0);
+  if (node.find_attribute<int64_t>("axis")) return {x, node.axis(x, 0)};
+  return {reshape(x, {x.size()}), 0};
+}
+
+Values lower_compress(const OnnxNode& node) {
+  const auto [x, axis] = along_axis_or_flat(node);
+  const Value condition = node.input(1, {.rank = 1});
+  const Values found = emit_all(
+      NonZero{}, {slice_axis(condition, 0, 0, std::min(condition.size(), x.shape()[axis]))});
+  return {with_extent(node, gather(x, found[0], axis), axis, found[1], 1)};
+}
+
+Values lower_unique(const OnnxNode& node) {
+  const auto [x, axis] = along_axis_or_flat(node);
+  const Values found =
+      emit_all(Unique{node.attribute("sorted", true)}, {flatten(move_axis(x, axis, 0), 1)});
+  const Value count = found[3];
+  return {with_extent(node, gather(x, found[0], axis), axis, count),
+          with_extent(node, found[0], 0, count), found[1], with_extent(node, found[2], 0, count)};
+}
+
+Values lower_non_max_suppression(const OnnxNode& node) {
+  Value boxes = node.input(0, {.rank = 3});
+  if (node.attribute("center_point_box", false)) {
+    const Values centre_and_size = split(boxes, 2, {2, 2});
+    const Value reach = 0.5 * centre_and_size[1];
+    boxes = concat({centre_and_size[0] - reach, centre_and_size[0] + reach}, 2);
+  }
+  const auto is_given = [&](size_t index) {
+    return node.optional_input(index) && node.input(index).size() > 0;
+  };
+  const auto threshold = [&](size_t index, double fallback) {
+    return is_given(index) ? node.scalar(index) : full(node.graph(), {boxes.dtype(), {}}, fallback);
+  };
+  const Values found = emit_all(SuppressBoxes{is_given(2) ? node.integer(2) : 0},
+                                {boxes, node.input(1), threshold(3, 0), threshold(4, -INFINITY)});
+  return {with_extent(node, found[0], 0, found[1])};
+}
+
+constexpr Lowering rows[] = {
+    {.op = "Compress", .since_opset = 9, .lower = lower_compress},
+    {.op = "NonMaxSuppression",
+     .since_opset = 10,
+     .lower = lower_non_max_suppression,
+     .learnable_inputs = 0},
+    {.op = "NonZero", .since_opset = 9, .lower = lower_non_zero, .learnable_inputs = 0},
+    {.op = "TopK", .since_opset = 1, .lower = lower_top_k},
+    {.op = "Unique", .since_opset = 11, .lower = lower_unique, .learnable_inputs = 0},
+};
+
+}  // namespace
+
+constinit const Lowerings selection_ops = rows;
+
+}  // namespace taut

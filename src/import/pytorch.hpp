@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/onnx.hpp"
+
+// What PyTorch's exporters leave in a file about the module it came from: names, and with dynamo
+// also metadata. That is no stable interface, so what cannot be read counts as not said.
+
+namespace taut {
+
+/// Whether the node stands for a call of detach().
+bool is_detach(const onnx::Node& node);
+
+/// The padding_idx of the embedding that the node stands for.
+std::optional<int64_t> padding_index(const onnx::Node& node);
+
+/// "c" for "a.b.c".
+inline std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+/// Whether the exporter made the name up, as it does for constants and for what it has folded.
+bool is_made_up(std::string_view name);
+
+bool is_from_torchscript(const onnx::Model& model);
+
+/// Whether two nodes of a TorchScript export come from calls of one module.
+bool are_in_one_module(const onnx::Node& a, const onnx::Node& b);
+
+/// What one input of a node was in the module.
+struct Source {
+  enum class Kind : uint8_t {
+    unknown,
+    /// A number in the code, or a constant that the op's decomposition needs.
+    constant,
+    buffer,
+    parameter,
+    /// Several parameters in one, as for an LSTM.
+    packed,
+    /// A product's weight or bias with a batch norm folded in.
+    folded_norm,
+    /// Some result that the exporter computed ahead.
+    computed,
+  };
+  Kind kind = Kind::unknown;
+  /// That of the parameter or buffer. For the other kinds it only tells sources apart.
+  std::string name;
+
+  bool operator==(const Source&) const = default;
+};
+
+/// The parameters and buffers that the module had. It is empty unless dynamo wrote the file.
+class Signature {
+ public:
+  explicit Signature(const onnx::Model& model);
+
+  bool empty() const { return tensors_.empty(); }
+  /// By the name in the module.
+  Source::Kind kind_of(const std::string& name) const;
+  Source source_of(const onnx::Node& reader, size_t slot) const;
+  std::vector<std::string> names_of(Source::Kind kind) const;
+  /// The parameters of which the graph shows no trace, not even as another name for a tied one.
+  /// They were unused, or are part of something that the exporter computed.
+  std::vector<std::string> lost_parameters(const onnx::Graph& graph) const;
+
+ private:
+  Source resolve(std::string_view argument) const;
+
+  std::map<std::string, Source::Kind> tensors_;
+  /// From the name in the traced graph.
+  std::map<std::string, std::string, std::less<>> names_;
+};
+
+/// Whether the graph read the result of a detach() that the exporter then removed.
+bool has_lost_detach(const onnx::Graph& graph);
+
+}  // namespace taut

@@ -1,0 +1,145 @@
+// Finds weights that an exporter copied for each of their uses.
+
+#include <algorithm>
+#include <cstring>
+
+#include "import/model_editor.hpp"
+#include "import/onnx_node.hpp"
+#include "import/pytorch.hpp"
+#include "import/repairs.hpp"
+#include "ops/constant.hpp"
+
+namespace taut {
+namespace {
+
+/// The type and the corners of a matrix, or of its transpose. Few weights agree even in these, so
+/// few are read whole.
+std::string fingerprint(const Tensor& matrix, bool transposed) {
+  const int64_t rows = matrix.shape()[0], columns = matrix.shape()[1];
+  const int64_t right = columns - 1, bottom = (rows - 1) * columns, size = size_of(matrix.dtype());
+  std::string key =
+      to_string(TensorType{matrix.dtype(), transposed ? Shape{columns, rows} : matrix.shape()});
+  for (const int64_t i :
+       {int64_t{0}, transposed ? bottom : right, transposed ? right : bottom, bottom + right}) {
+    key += bytes_of(matrix).substr(i * size, size);
+  }
+  return key;
+}
+
+bool is_transpose_of(const Tensor& a, const Tensor& b) {
+  constexpr int64_t block = 64;  // So that the lines of b stay in the cache.
+  const int64_t rows = a.shape()[0], columns = a.shape()[1], size = size_of(a.dtype());
+  const char *x = bytes_of(a).data(), *y = bytes_of(b).data();
+  for (int64_t first = 0; first < columns; first += block) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = first; j < std::min(first + block, columns); ++j) {
+        if (std::memcmp(x + (i * columns + j) * size, y + (j * rows + i) * size, size) != 0)
+          return false;
+      }
+    }
+  }
+  return true;
+}
+
+class Ties {
+ public:
+  Ties(onnx::Model& model, Findings& findings)
+      : editor_(model), signature_(model), findings_(findings) {}
+
+  void run() && {
+    // Those with names of their own come first, and so are the ones that stay.
+    std::vector<onnx::Initializer*> weights = editor_.floats();
+    std::ranges::stable_partition(
+        weights, [&](const onnx::Initializer* each) { return !may_be_transposed(*each); });
+    std::ranges::stable_partition(
+        weights, [](const onnx::Initializer* each) { return !is_made_up(each->name); });
+    for (const onnx::Initializer* weight : weights) {
+      const Tensor& value = weight->tensor();
+      if (value.size() == 0 || editor_.readers(weight->name).empty()) continue;
+      const Source source = source_of(*weight);
+      if (tie_to_equal(*weight, source) || tie_to_transposed(*weight, source)) continue;
+      if (value.shape().size() == 2) matrices_.emplace(fingerprint(value, true), weight);
+      if (source.kind != Source::Kind::unknown) by_source_.emplace(source.name, weight);
+    }
+    editor_.model().release_pages();
+    std::move(editor_).finish();
+  }
+
+ private:
+  /// Unknown unless it stands for parameters.
+  Source source_of(const onnx::Initializer& weight) const {
+    using enum Source::Kind;
+    if (signature_.kind_of(weight.name) == parameter) return {parameter, weight.name};
+    for (const auto& [node, slot] : editor_.readers(weight.name)) {
+      Source source = signature_.source_of(*node, slot);
+      if (source.kind == parameter || source.kind == packed) return source;
+    }
+    return {};
+  }
+
+  /// A Linear layer that becomes a MatMul has its weight transposed ahead.
+  bool may_be_transposed(const onnx::Initializer& weight) const {
+    const auto is_right_factor = [](const Reader& reader) {
+      return is_op(*reader.node, "MatMul") && reader.slot == 1;
+    };
+    return weight.tensor().shape().size() == 2 &&
+           std::ranges::all_of(editor_.readers(weight.name), is_right_factor);
+  }
+
+  bool tie_to_equal(const onnx::Initializer& copy, const Source& source) {
+    for (auto [entry, end] = by_source_.equal_range(source.name); entry != end; ++entry) {
+      if (identical(copy.tensor(), entry->second->tensor()) &&
+          !may_differ_in_layout(copy, *entry->second)) {
+        return replace(copy, *entry->second, "Identity");
+      }
+    }
+    return false;
+  }
+
+  /// A square of zeros equals its own transpose.
+  bool may_differ_in_layout(const onnx::Initializer& a, const onnx::Initializer& b) const {
+    return is_made_up(a.name) != is_made_up(b.name) && may_be_transposed(a);
+  }
+
+  bool tie_to_transposed(const onnx::Initializer& copy, const Source& source) {
+    if (!may_be_transposed(copy)) return false;
+    const Tensor& value = copy.tensor();
+    // Where the file does not say so, equal values prove a tie only if they are irregular.
+    const auto is_regular = [&] {
+      return is_uniform(value) ||
+             (value.shape()[0] == value.shape()[1] && is_transpose_of(value, value));
+    };
+    auto [entry, end] = matrices_.equal_range(fingerprint(value, false));
+    if (entry == end || (source.kind == Source::Kind::unknown && is_regular())) return false;
+    for (; entry != end; ++entry) {
+      const onnx::Initializer& original = *entry->second;
+      if (source.kind != Source::Kind::unknown && source != source_of(original)) continue;
+      if (is_transpose_of(value, original.tensor())) return replace(copy, original, "Transpose");
+    }
+    return false;
+  }
+
+  bool replace(const onnx::Initializer& copy, const onnx::Initializer& original,
+               const std::string& op) {
+    const std::string_view what = op == "Transpose" ? "transposed copy" : "copy";
+    editor_.remove_initializer(copy.name);
+    editor_.add_node({.op_type = op, .inputs = {original.name}, .outputs = {copy.name}});
+    findings_.remarks[original.name] = fmt::format("tied to its {} \"{}\"", what, copy.name);
+    findings_.repairs.push_back(fmt::format("\"{}\" was a {} of \"{}\", and is tied to it again",
+                                            copy.name, what, original.name));
+    return true;
+  }
+
+  ModelEditor editor_;
+  Signature signature_;
+  Findings& findings_;
+  /// By the fingerprint of their transposes.
+  std::unordered_multimap<std::string, const onnx::Initializer*> matrices_;
+  std::unordered_multimap<std::string, const onnx::Initializer*> by_source_;
+};
+
+}  // namespace
+
+void tie_copies(onnx::Model& model, Findings& findings) { Ties(model, findings).run(); }
+
+}  // namespace taut

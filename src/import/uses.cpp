@@ -1,0 +1,91 @@
+#include "import/uses.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "import/lowering.hpp"
+
+namespace taut {
+namespace {
+
+Use::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lowering) {
+  if (is_op(node, "BatchNormalization") && slot >= 3) return Use::statistic;
+  if (is_op(node, "Sin") || is_op(node, "Cos")) return Use::angle;
+  return !lowering || slot < lowering->learnable_inputs ? Use::learnable : Use::fixed;
+}
+
+bool only_rearranges(const onnx::Node& node) {
+  return std::ranges::any_of(std::array{"Cast", "CastLike", "Expand", "Reshape", "Slice", "Squeeze",
+                                        "Transpose", "Unsqueeze"},
+                             [&](const char* op) { return is_op(node, op); });
+}
+
+/// `own` is how the node reads a tensor, and `result` how its only output is read.
+Use looked_through(const Use& own, const Use& result) {
+  if (is_op(*own.reader, "Identity")) return result;
+  if (own.kind != Use::learnable) return own;
+  if (result.kind == Use::angle) return result;
+  // Only so far: a result that merely goes on to ArgMax may still be what the loss reads.
+  const bool is_setting = result.kind == Use::fixed || result.kind == Use::statistic;
+  return is_setting && own.slot == 0 && only_rearranges(*own.reader) ? result : own;
+}
+
+class UseFinder {
+ public:
+  explicit UseFinder(const onnx::Model& model) : model_(model) {}
+
+  Uses in_main_graph() {
+    Uses uses;
+    add_graph(model_.graph, opset_of(model_), uses);
+    return uses;
+  }
+
+ private:
+  void add_graph(const onnx::Graph& graph, int64_t opset, Uses& uses) {
+    for (const onnx::ValueInfo& output : graph.outputs) add(output.name, {Use::learnable}, uses);
+    add_nodes(graph.nodes, opset, uses);
+  }
+
+  // Readers come first, so the use of a node's output is known when it is reached.
+  void add_nodes(const std::vector<onnx::Node>& nodes, int64_t opset, Uses& uses) {
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      const auto [lowering, function] = find_definition(model_, *node, opset);
+      for (size_t slot = 0; slot < node->inputs.size(); ++slot) {
+        Use use = {kind_of_slot(*node, slot, lowering), &*node, slot};
+        if (node->outputs.size() == 1) use = looked_through(use, uses[node->outputs[0]]);
+        if (function && slot < function->inputs.size() && depth_ < max_call_depth) {
+          use = in_function(*function)[function->inputs[slot]];
+        }
+        add(node->inputs[slot], use, uses);
+      }
+      for (const onnx::Graph* graph : subgraphs_of(*node)) add_graph(*graph, opset, uses);
+    }
+  }
+
+  Uses& in_function(const onnx::Function& function) {
+    const auto [entry, is_new] = functions_.try_emplace(&function);
+    Uses& uses = entry->second;
+    if (is_new) {
+      for (const std::string& output : function.outputs) add(output, {Use::learnable}, uses);
+      ++depth_;
+      add_nodes(function.nodes, opset_of(model_, &function), uses);
+      --depth_;
+    }
+    return uses;
+  }
+
+  static void add(std::string_view name, const Use& use, Uses& uses) {
+    Use& strongest = uses[name];
+    if (use.kind >= strongest.kind) strongest = use;
+  }
+
+  const onnx::Model& model_;
+  std::unordered_map<const onnx::Function*, Uses> functions_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Uses find_uses(const onnx::Model& model) { return UseFinder(model).in_main_graph(); }
+
+}  // namespace taut

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+
+#include "formats/onnx.hpp"
+
+namespace taut {
+
+/// How a tensor is read. Of several uses, the last in this order decides.
+struct Use {
+  /// An angle reaches the outputs only through Sin and Cos.
+  enum Kind : uint8_t { none, fixed, angle, learnable, statistic };
+  Kind kind = none;
+  const onnx::Node* reader = nullptr;
+  size_t slot = 0;
+};
+using Uses = std::unordered_map<std::string_view, Use>;
+
+/// For the tensors of the main graph. It looks through Identity, casts and views, and into
+/// functions and subgraphs.
+Uses find_uses(const onnx::Model& model);
+
+}  // namespace taut

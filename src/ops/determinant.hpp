@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// [..., n, n] -> [...]
+struct Determinant {
+  static constexpr std::string_view name = "determinant";
+
+  TensorType infer(const TensorType& x) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// The derivative of each matrix's determinant, also where the matrix has no inverse.
+struct Cofactors {
+  static constexpr std::string_view name = "cofactors";
+
+  TensorType infer(const TensorType& x) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+}  // namespace taut
