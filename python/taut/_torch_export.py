@@ -67,16 +67,21 @@ def tensors_in(result: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 @contextmanager
-def left_as_it_is(module: torch.nn.Module) -> Iterator[None]:
-    """Running a module advances its running statistics and the random numbers."""
-    saved = [(buffer, buffer.clone()) for buffer in module.buffers()]
+def left_as_it_is(module: torch.nn.Module) -> Iterator[set[str]]:
+    """Undoes what running it does. Afterwards, the set has the float buffers that had changed."""
+    saved = {name: (buffer, buffer.clone()) for name, buffer in module.named_buffers()}
+    changed: set[str] = set()
     try:
         with torch.random.fork_rng(devices=[]):
-            yield
+            yield changed
     finally:
-        with torch.no_grad():
-            for buffer, value in saved:
-                buffer.copy_(value)
+        for name, (buffer, value) in saved.items():
+            now = module.get_buffer(name)
+            if now.is_floating_point() and not torch.equal(now, value):
+                changed.add(name)
+            owner, _, leaf = name.rpartition(".")
+            setattr(module.get_submodule(owner), leaf, buffer)
+            buffer.detach().copy_(value)
 
 
 def chosen_names(argument: str, given: Sequence[str] | None, own: list[str]) -> list[str]:
@@ -159,6 +164,11 @@ def as_initializer(name: str, tensor: torch.Tensor) -> onnx.TensorProto:
     return initializer
 
 
+def statistics_of(model: onnx.ModelProto) -> set[str]:
+    norms = [node for node in model.graph.node if node.op_type == "BatchNormalization"]
+    return {name for node in norms for name in node.input[3:]}
+
+
 def record_module(model: onnx.ModelProto, module: torch.nn.Module) -> None:
     """Makes the initializers those of the state_dict, and says what each one is."""
     state = {
@@ -182,12 +192,7 @@ def record_module(model: onnx.ModelProto, module: torch.nn.Module) -> None:
     graph.initializer.extend(as_initializer(name, state[name]) for name in first_names.values())
     graph.initializer.extend(others)
 
-    statistics = {
-        name
-        for node in graph.node
-        if node.op_type == "BatchNormalization"
-        for name in node.input[3:]
-    }
+    statistics = statistics_of(model)
     read = {name for each in graphs_in(graph) for node in each.node for name in node.input}
 
     def role_of(name: str) -> str:
@@ -216,7 +221,7 @@ def as_model(model: onnx.ModelProto, module: torch.nn.Module) -> Model:
 
 def first_line(error: BaseException) -> str:
     cause = error.__cause__ or error
-    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
+    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]:.300}"
 
 
 def export(
@@ -234,7 +239,7 @@ def export(
     flat = Flat(module, example_inputs)
     inputs = chosen_names("input_names", input_names, flat.input_names())
     example = dict(zip(inputs, flat.example, strict=True))
-    with left_as_it_is(module), torch.no_grad():
+    with left_as_it_is(module) as updated, torch.no_grad():
         outputs = chosen_names("output_names", output_names, list(flat.outputs(flat.example)))
     if not outputs:
         raise InputError("the module returns no tensor")
@@ -265,5 +270,10 @@ def export(
             )
         drop_tracebacks(model)
         record_module(model, module)
+        if stale := sorted((updated & set(module.state_dict())) - statistics_of(model)):
+            warnings.warn(
+                f"the module updates the buffers {stale} as it runs, but its export does not",
+                stacklevel=3,
+            )
         return as_model(model, module)
     raise UnsupportedError("\n  ".join(["PyTorch cannot export the module:", *failures])) from cause

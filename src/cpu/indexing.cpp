@@ -76,11 +76,15 @@ Kernel scatter_add_kernel(const ScatterAdd& op, const Site& site) {
   });
 }
 
-Kernel set_row_kernel(const Site& site) {
-  return scatter_kernel(
-      site, [bytes = site.node.operands[2].type().byte_size()](const Addresses& at) {
-        std::copy_n(at.operands[2], bytes, at.results[0] + *at.in<int64_t>(1) * bytes);
-      });
+/// In order, so that the last update of a row stays.
+Kernel set_rows_kernel(const Site& site) {
+  const int64_t count = element_count(site.shape(1)),
+                bytes = site.node.operands[2].type().byte_size() / count;
+  return scatter_kernel(site, [=](const Addresses& at) {
+    for (int64_t i = 0; i < count; ++i) {
+      std::copy_n(at.operands[2] + i * bytes, bytes, at.results[0] + at.in<int64_t>(1)[i] * bytes);
+    }
+  });
 }
 
 }  // namespace
@@ -89,7 +93,8 @@ MaybeKernel indexing_kernel(const Site& site) {
   const Op& op = site.node.op;
   if (const auto* gather = op.as<Gather>()) return gather_kernel(*gather, site);
   if (const auto* gather = op.as<GatherElements>()) return gather_elements_kernel(*gather, site);
-  if (op.as<SetRow>()) return set_row_kernel(site);
+  if (op.as<SetRow>() || (op.as<Scatter>() && op.as<Scatter>()->combine == Combine::replace))
+    return set_rows_kernel(site);
   if (site.node.types[0].dtype != DType::f32) return std::nullopt;
   if (const auto* scatter = op.as<ScatterAdd>()) return scatter_add_kernel(*scatter, site);
   if (const auto* scatter = op.as<ScatterAddElements>()) {

@@ -31,7 +31,9 @@ struct Site {
 using MaybeKernel = std::optional<Kernel>;
 MaybeKernel conv_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
+MaybeKernel integer_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);
+MaybeKernel lines_kernel(const Site& site);
 MaybeKernel map_kernel(const Site& site);
 MaybeKernel matmul_kernel(const Site& site);
 MaybeKernel mixed_kernel(const Site& site);

@@ -146,6 +146,20 @@ std::string export_hint(const onnx::Model& model) {
   return fmt::format("\n  hint: export with {}, or use taut.from_torch.", flags);
 }
 
+void warn_of_dropout_without_switch(const onnx::Model& model, Findings& findings) {
+  Names nodes;
+  for (const onnx::Node& node : model.graph.nodes) {
+    if (is_op(node, "RandomUniformLike") || is_op(node, "Bernoulli"))
+      nodes.push_back(label_of(node));
+  }
+  if (nodes.empty() || model.producer_name != "pytorch") return;
+  findings.warnings.push_back(fmt::format(
+      "random masks such as stochastic depth have no switch, and stay on in evaluation and in an "
+      "export: {}\n"
+      "  hint: load the trained weights into the module, and export that in evaluation mode.",
+      quoted_list(nodes)));
+}
+
 void add_remaining_findings(onnx::Model& model, const std::vector<InitializerInfo>& initializers,
                             const std::vector<std::string>& guessed, Findings& findings) {
   const Examination file(model, initializers);

@@ -166,6 +166,7 @@ void make_repairs(onnx::Model& model, bool is_exact, Findings& findings) {
     tie_copies(model, findings);
   }
   enable_attention_dropout(model, findings);
+  restore_batch_statistics(model, findings);
   widen_half_weights(model, findings);
 }
 
@@ -201,6 +202,7 @@ Parameters prepare_parameters(onnx::Model& model, bool repair) {
   }
   if (manifest) return result;
   find_unlisted_state(infos, judge.uses);
+  if (repair) warn_of_dropout_without_switch(model, findings);
   if (repair && !module) add_remaining_findings(model, infos, guessed, findings);
   return result;
 }

@@ -109,6 +109,12 @@ bool is_detach(const onnx::Node& node) {
   return op == "detach" || op == "detach_";
 }
 
+bool was_training_batch_norm(const onnx::Node& node) {
+  const TorchCall call(node);
+  return family_of(call.op) == "batch_norm" && call.arguments.size() > 5 &&
+         call.arguments[5] == "True";
+}
+
 std::optional<int64_t> padding_index(const onnx::Node& node) {
   const TorchCall call(node);
   int64_t index = -1;

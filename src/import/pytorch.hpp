@@ -17,6 +17,9 @@ namespace taut {
 /// Whether the node stands for a call of detach().
 bool is_detach(const onnx::Node& node);
 
+/// Whether the node stands for a batch norm that ran on the batch's statistics.
+bool was_training_batch_norm(const onnx::Node& node);
+
 /// The padding_idx of the embedding that the node stands for.
 std::optional<int64_t> padding_index(const onnx::Node& node);
 

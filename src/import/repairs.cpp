@@ -142,6 +142,24 @@ void enable_attention_dropout(onnx::Model& model, Findings& findings) {
   report(findings, "dropout that lacked its training_mode input is on", enabled);
 }
 
+void restore_batch_statistics(onnx::Model& model, Findings& findings) {
+  ModelEditor editor(model);
+  std::vector<std::string> restored;
+  for (onnx::Node& node : model.graph.nodes) {
+    // Taut's own exports keep the metadata, but lack the attribute.
+    const auto mode = std::ranges::find(node.attributes, "training_mode", &onnx::Attribute::name);
+    if (mode == node.attributes.end() || node.outputs.size() != 1 || !was_training_batch_norm(node))
+      continue;
+    mode->value = int64_t{1};
+    for (const char* statistic : {".running_mean", ".running_var"}) {
+      node.outputs.push_back(editor.fresh_name(node.outputs[0] + statistic));
+    }
+    restored.push_back(label_of(node));
+  }
+  report(findings, "BatchNorm that was exported while training uses the batch's statistics again",
+         restored);
+}
+
 void widen_half_weights(onnx::Model& model, Findings& findings) {
   ModelEditor editor(model);
   std::vector<std::string> widened;

@@ -38,6 +38,9 @@ void tie_copies(onnx::Model& model, Findings& findings);
 /// PyTorch writes the dropout of fused attention without the input that switches it on.
 void enable_attention_dropout(onnx::Model& model, Findings& findings);
 
+/// Dynamo writes a BatchNormalization in evaluation mode even if the module was training.
+void restore_batch_statistics(onnx::Model& model, Findings& findings);
+
 /// Holds 16-bit initializers in f32, behind a Cast, since small updates would round to nothing.
 void widen_half_weights(onnx::Model& model, Findings& findings);
 /// Whether that was done. Such a model is trained in f32 throughout.
@@ -47,6 +50,9 @@ bool has_widened_weights(const onnx::Model& model);
 /// that might as well be constants.
 void add_remaining_findings(onnx::Model& model, const std::vector<InitializerInfo>& initializers,
                             const std::vector<std::string>& guessed, Findings& findings);
+
+/// Of stochastic depth and the like, which are exported as plain random numbers.
+void warn_of_dropout_without_switch(const onnx::Model& model, Findings& findings);
 
 /// A line of advice to end a warning with.
 std::string export_hint(const onnx::Model& model);

@@ -8,6 +8,7 @@
 
 #include "ir/evaluate.hpp"
 #include "ir/text.hpp"
+#include "ops/selection.hpp"
 #include "support/graphs.hpp"
 #include "support/runner.hpp"
 
@@ -119,6 +120,14 @@ void expect_match(const Cases& cases) {
   }
 }
 
+std::vector<Function> functions_of_f32() {
+  std::vector<Function> functions;
+  for (int i = 0; i < function_count; ++i) functions.push_back(static_cast<Function>(i));
+  std::erase_if(functions,
+                [](Function f) { return Function::bit_and <= f && f <= Function::shift_right; });
+  return functions;
+}
+
 /// The types of a function's operands.
 Types operands_of(Function function, const Shape& shape) {
   const TensorType real = f32(shape), mask = {DType::boolean, shape};
@@ -137,12 +146,14 @@ Values crossing(const Values& x) {
 
 Cases elementwise_cases() {
   Cases cases;
-  for (int i = 0; i < function_count; ++i) {
-    const auto function = static_cast<Function>(i);
+  for (const Function function : functions_of_f32()) {
     cases.add(Op(Elementwise{function}), operands_of(function, {9, 67}));
   }
   cases.add("f32[9,67]", FORMULA(cast(relu(x[0]), DType::boolean)));
-  cases.add("bool[9,67]", FORMULA(cast(x[0], DType::f32)));
+  for (const DType dtype : {DType::boolean, DType::i8, DType::u8, DType::i32, DType::i64}) {
+    cases.add(Op(Cast{DType::f32}), {{dtype, {9, 67}}});
+    cases.add(Op(Cast{dtype}), {f32({9, 67})});
+  }
   cases.add("f32[67,67]", FORMULA(x[0] + transpose_matrices(x[0])));
   cases.add("f32[67,67]", FORMULA(x[0] - slice_axis(x[0], 0, 0, 1)));
   // Around a vector, a padded tile, a tile, and the size at which threads start.
@@ -201,6 +212,7 @@ Cases softmax_cases() {
   Cases cases;
   for (const auto& [shape, axis] : geometries) {
     cases.add(Op(Softmax{axis}), {f32(shape)});
+    cases.add(Op(Softmax{axis, true}), {f32(shape)});
     cases.add(Op(SoftmaxGradient{axis}), {f32(shape), f32(shape)});
   }
   return cases;
@@ -292,6 +304,12 @@ Cases indexing_cases() {
   cases.add("f32[53,67] f32[401,67]",
             FORMULA(scatter_add(x[0], random_indices(x[0], {401}, 53), x[1], 0)));
   cases.add("f32[5,17] i64[5]", FORMULA(scatter_add(x[0], x[1], x[0], 0)));
+  cases.add(Op(Scatter{}), parse_types("f32[4,17] i64[3,5] f32[3,5,17]"));
+  for (const int axis : {0, 1, 2}) {
+    cases.add(Op(Cumulative{Reduction::sum, axis}), parse_types("f32[3,70,5]"));
+    cases.add(Op(TopIndices{axis, 3, axis != 1}), parse_types("f32[3,70,5]"));
+  }
+  cases.add("f32[9,300]", FORMULA(emit(TopIndices{1, 290}, log(round(x[0])))));  // Ties and NaN.
   cases.add("f32[3,4,5] i64[3,7,5]", FORMULA(gather_elements(x[0], x[1], 1)));
   cases.add("u8[301,5] i64[301,23]", FORMULA(gather_elements(x[0], x[1], 1)));
   cases.add(Op(ScatterAddElements{1}), parse_types("f32[3,4,5] i64[3,7,5] f32[3,7,5]"));
@@ -370,8 +388,31 @@ TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
 
 TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
   // Passes remove markers, regions are lowered, and the rest read only indices and scalars.
-  std::set<std::string_view> known = {"call",   "if",          "loop",         "set_row",
-                                      "marker", "check_index", "check_finite", "mix_key"};
+  std::set<std::string_view> known = {"call",         "if",      "loop",
+                                      "set_row",      "marker",  "check_index",
+                                      "check_finite", "mix_key", "straight_through"};
+  // These are rare, or work on integers. docs/operators.md names the ops that they slow down.
+  known.insert({"bit_and",
+                "bit_or",
+                "bit_xor",
+                "shift_left",
+                "shift_right",
+                "bit_cast",
+                "max_pool_indices",
+                "backward_recurrence",
+                "cumulative_product",
+                "cumulative_log_sum_exp",
+                "non_zero",
+                "unique",
+                "suppress_boxes",
+                "fourier",
+                "determinant",
+                "cofactors",
+                "region_pool",
+                "region_pool_gradient",
+                "scatter_product",
+                "scatter_max",
+                "scatter_min"});
   for (const auto family :
        {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
         convolution_cases, pool_cases, indexing_cases, training_cases, precision_cases}) {
@@ -442,8 +483,7 @@ TEST(SpecialValues, OfEachElementwiseFunction) {
   const std::vector<float> values = special_values();
   const int64_t count = std::ssize(values);
   const std::vector<Tensor> inputs = {Tensor({count, 1}, values), Tensor({count}, values)};
-  for (int i = 0; i < function_count; ++i) {
-    const auto function = static_cast<Function>(i);
+  for (const Function function : functions_of_f32()) {
     const Graph graph = graph_of({f32({count, 1}), f32({count})}, [&](const Values& x) {
       std::vector<Term> terms;
       for (const TensorType& type : operands_of(function, {})) {

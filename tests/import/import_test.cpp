@@ -191,8 +191,7 @@ TEST(ImportErrors, WhatIsNotHandledIsRefusedRatherThanIgnored) {
   EXPECT_ERROR(UnsupportedError,
                import_node(node("Gelu", {"x"}, {"y"}, {{"approximate", std::string("fast")}}), 20),
                "approximate=\"fast\"", "\"none\", \"tanh\"");
-  EXPECT_ERROR(UnsupportedError,
-               import_node(node("MaxPool", {"image"}, {"y", "at"}, {{"kernel_shape", Ints{2}}})),
+  EXPECT_ERROR(UnsupportedError, import_node(node("Relu", {"x"}, {"y", "at"})),
                "output 1, \"at\", is not supported");
   EXPECT_ERROR(UnsupportedError, import_node(node("Cast", {"x"}, {"y"}, {{"to", int64_t{17}}})),
                "float8e4m3fn");

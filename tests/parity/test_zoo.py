@@ -1,5 +1,6 @@
 """Real architectures, as each exporter writes them, against the modules they came from."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -32,8 +33,7 @@ def as_arrays(tensors):
 
 
 def with_target(module, inputs):
-    with torch.no_grad():
-        shape = module(*inputs.values()).shape
+    shape = copy.deepcopy(module)(*inputs.values()).shape
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
@@ -55,8 +55,8 @@ def trainer_and_warnings(*arguments, **options):
 def assert_same_gradients(path, module, inputs):
     """Of every parameter, under whichever of its names the file has."""
     target = with_target(module, inputs)
-    module.zero_grad()
-    torch_loss(module, inputs, target).backward()
+    in_f64 = {key: x.double() if x.is_floating_point() else x for key, x in inputs.items()}
+    torch_loss(module.double(), in_f64, target.double()).backward()
     parameters = dict(module.named_parameters(remove_duplicate=False))
     trained = taut.Trainer(path, LOSS).parameters
     assert len({id(parameters[name]) for name in trained}) == len(trained)
@@ -71,8 +71,9 @@ def assert_same_gradients(path, module, inputs):
     largest = max(parameters[name].grad.abs().max().item() for name in names)
     for name in names:
         expected = parameters[name].grad
-        # A gradient that is zero in theory, as a key's bias has, is all rounding.
-        scale = max(expected.abs().max().item(), 1e-3 * largest)
+        scale = expected.abs().max().item()
+        if scale < 1e-13 * largest:  # Zero but for rounding, as that of a key's bias is.
+            scale = 1e-2 * largest
         assert_near(results[f"Gradient___{name}"], expected, scale, name)
 
 
@@ -149,8 +150,9 @@ def test_left_padding_gives_finite_gradients(name, recipe):
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 @pytest.mark.parametrize("name", zoo.MODELS)
 def test_from_torch_trains_like_the_module_and_loads_back(name, exporter):
-    case, twin = zoo.build_case(name), zoo.build_case(name).module.eval()
-    module, inputs = case.module.eval(), case.inputs
+    is_training = name in ("resnet", "unet")  # The others would draw random numbers.
+    case, twin = zoo.build_case(name), zoo.build_case(name).module.train(is_training)
+    module, inputs = case.module.train(is_training), case.inputs
     names = {"input_names": list(inputs), "output_names": ["logits"]}
     model = taut.from_torch(module, tuple(inputs.values()), exporter=exporter, **names)
     trainer, messages = trainer_and_warnings(model, LOSS, taut.SGD(lr=0.1, weight_decay=0.1))
@@ -163,4 +165,6 @@ def test_from_torch_trains_like_the_module_and_loads_back(name, exporter):
         torch_step(optimizer, torch_loss(twin, part, target))
         trainer.step(as_arrays(part | {"target": target}))
     module.load_state_dict({key: torch.tensor(x) for key, x in trainer.weights.items()})
-    torch.testing.assert_close(module.state_dict(), twin.state_dict(), rtol=1e-4, atol=1e-5)
+    for key, expected in twin.state_dict().items():
+        if not key.endswith("num_batches_tracked"):
+            torch.testing.assert_close(module.state_dict()[key], expected, rtol=1e-4, atol=1e-5)

@@ -177,6 +177,36 @@ TEST(Simplify, CollapsesChainsOfViews) {
       return %e)");
 }
 
+TEST(Simplify, FoldsAGuardAgainstNaNIntoItsSoftmax) {
+  const auto guarded = [](const std::string& filler) {
+    return "%c = constant value=f32[]{" + filler + R"(} : f32[]
+      %filler = broadcast %c shape=[2,3] : f32[2,3]
+      %s = log %x : f32[2,3]
+      %p = softmax %s axis=1 : f32[2,3]
+      %bad = is_nan %p : bool[2,3]
+      %y = select %bad, %filler, %p : f32[2,3]
+      return %y)";
+  };
+  expect_rewrite(simplify, "%x: f32[2,3]", guarded("0"), R"(
+      %s = log %x : f32[2,3]
+      %y = guarded_softmax %s axis=1 : f32[2,3]
+      return %y)");
+  expect_unchanged(simplify, "%x: f32[2,3]", guarded("1"));
+}
+
+TEST(WidenHalves, ComputesInF32AndRoundsEachResult) {
+  expect_rewrite(widen_halves, "%x: f16[2,3]", R"(
+      %t = transpose %x perm=[1,0] : f16[3,2]
+      %y = exp %t : f16[3,2]
+      return %y)",
+                 R"(
+      %t = transpose %x perm=[1,0] : f16[3,2]
+      %0 = cast %t to=f32 : f32[3,2]
+      %1 = exp %0 : f32[3,2]
+      %y = cast %1 to=f16 : f16[3,2]
+      return %y)");
+}
+
 TEST(Simplify, StoresAUniformConstantOnce) {
   expect_rewrite(simplify, "", R"(
       %a = constant value=i32[2,2]{7,7,7,7} : i32[2,2]

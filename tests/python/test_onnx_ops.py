@@ -14,6 +14,7 @@ from finite_differences import SETTINGS, assert_slopes, probed_trainer
 from onnx_op_cases import CASES
 from op_case import case, normal, positive
 from small_models import run_onnxruntime
+from text_models import declare
 
 # Their floating-point results are constant or piecewise constant, or are rounded.
 WITHOUT_GRADIENT = {
@@ -31,13 +32,6 @@ WITHOUT_GRADIENT = {
     "Round",
     "Sign",
 }
-
-
-def declare(arrays):
-    return [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in arrays.items()
-    ]
 
 
 def inputs_of(case):

@@ -2,6 +2,10 @@
 
 #include <memory>
 
+#include "ops/determinant.hpp"
+#include "ops/fourier.hpp"
+#include "ops/region_pool.hpp"
+#include "ops/selection.hpp"
 #include "support/graphs.hpp"
 #include "support/regions.hpp"
 
@@ -15,6 +19,10 @@ struct Example {
 
 Value positive(Value x) { return x * x + 0.5; }
 Value on(Function function, Value x) { return elementwise(function, {x}); }
+
+Value boxes(Value x) {
+  return constant(x.graph(), Tensor({2, 4}, std::vector{0.3, 0.2, 4.1, 2.9, -2.0, 1.0, 7.5, 3.3}));
+}
 
 // Its results are an inner value, an operand, a value twice, a constant and a mask.
 Values tangle(const Values& x) {
@@ -93,6 +101,18 @@ const Example table[] = {
     {"f64[9]", FORMULA(erf(x[0]))},
     {"f64[9]", FORMULA(sin(x[0]))},
     {"f64[9]", FORMULA(cos(x[0]))},
+    {"f64[9]", FORMULA(on(Function::asin, 0.4 * x[0]))},
+    {"f64[9]", FORMULA(on(Function::acos, 0.4 * x[0]))},
+    {"f64[9]", FORMULA(on(Function::atan, x[0]))},
+    {"f64[9]", FORMULA(on(Function::asinh, x[0]))},
+    {"f64[9]", FORMULA(on(Function::acosh, positive(x[0]) + 1))},
+    {"f64[9]", FORMULA(on(Function::atanh, 0.4 * x[0]))},
+    {"i32[9] i32[9]", FORMULA(elementwise(Function::bit_and, {x[0], x[1]}))},
+    {"i32[9] i32[9]", FORMULA(elementwise(Function::bit_or, {x[0], x[1]}))},
+    {"i32[9] i32[9]", FORMULA(elementwise(Function::bit_xor, {x[0], x[1]}))},
+    {"i32[9] i32[9]", FORMULA(elementwise(Function::shift_left, {x[0], x[1]}))},
+    {"i32[9] i32[9]", FORMULA(elementwise(Function::shift_right, {x[0], x[1]}))},
+    {"f64[3]", FORMULA(emit(BitCast{DType::i64}, x[0]))},
     {"f64[9]", FORMULA(on(Function::is_nan, x[0]))},
     {"f64[9]", FORMULA(logical_not(less(x[0], 0)))},
     {"f64[2,1,3] f64[4,1]", FORMULA(x[0] + x[1], x[0] + x[0])},
@@ -136,6 +156,28 @@ const Example table[] = {
     {"f64[4]", FORMULA(check_labels(cast(abs(x[0]), DType::i32), 3, "a \"quoted\" \\ name"))},
     {"f64[4]", FORMULA(check_finite(x[0], "the loss"))},
     {"f64[4]", FORMULA(watch(x[0]))},
+    {"f64[4]", FORMULA(emit(StraightThrough{}, stop_gradient(x[0]), x[0]))},
+    {"f64[4,2] i64[2,3] f64[2,3,2]", FORMULA(scatter(Combine::replace, x[0], x[1], x[2]))},
+    {"f64[4,2] i64[2,3] f64[2,3,2]", FORMULA(scatter(Combine::product, x[0], x[1], x[2]))},
+    {"f64[4,2] i64[2,3] f64[2,3,2]", FORMULA(scatter(Combine::max, x[0], x[1], x[2]))},
+    {"f64[4,2] i64[2,3] f64[2,3,2]", FORMULA(scatter(Combine::min, x[0], x[1], x[2]))},
+    {"f64[2,4,3]", FORMULA(emit(Cumulative{Reduction::sum, 1}, x[0]))},
+    {"f64[2,4,3]", FORMULA(emit(Cumulative{Reduction::product, 1}, x[0]))},
+    {"f64[2,4,3]", FORMULA(emit(Cumulative{Reduction::log_sum_exp, 1}, x[0]))},
+    {"f64[2,4] f64[2,4]", FORMULA(emit(BackwardRecurrence{1}, x[0], x[1]))},
+    {"f64[2,5]", FORMULA(emit(TopIndices{1, 3, false}, x[0]))},
+    {"i32[2,5]", FORMULA(emit_all(NonZero{}, x))},
+    {"i32[9,2]", FORMULA(emit_all(Unique{false}, x))},
+    {"f64[1,6,4] f64[1,2,6] f64[] f64[]", FORMULA(emit_all(SuppressBoxes{3}, x))},
+    {"f64[2,6,2]", FORMULA(emit(Fourier{}, x[0]), emit(Fourier{true}, slice_axis(x[0], 1, 0, 4)))},
+    {"f64[2,3,3]", FORMULA(emit(Determinant{}, x[0]))},
+    {"f64[2,3,3]", FORMULA(emit(Cofactors{}, x[0]))},
+    {"f64[3,2,4,5] i64[2]", FORMULA(emit(RegionPool{{2, 3}}, x[0], boxes(x[0]), x[1]),
+                                    emit(RegionPool{{2, 1}, true, 2}, x[0], boxes(x[0]), x[1]))},
+    {"f64[3,2,4,5] i64[2] f64[2,2,1,2]",
+     FORMULA(emit(RegionPoolGradient{{{1, 2}, true, -1}}, x[0], boxes(x[0]), x[1], x[2]))},
+    {"f64[2,2,5,4]", FORMULA(emit(MaxPoolIndices{overlapping}, x[0]))},
+    {"f64[2,3]", FORMULA(emit(Softmax{1, true}, x[0]))},
 
     {"f64[2,3] f64[3,4]", FORMULA(matmul(x[0], x[1]))},
     {"f64[3,3]", FORMULA(matmul(x[0], x[0]), matmul(x[0], transpose_matrices(x[0])))},

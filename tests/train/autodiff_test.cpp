@@ -13,9 +13,33 @@ namespace taut {
 namespace {
 
 // Their results are constant, piecewise constant or not floating point.
-const std::set<std::string_view> passes_no_gradient = {
-    "constant", "sign",       "floor", "ceil", "round",   "is_nan",      "not",     "equal",
-    "less",     "less_equal", "and",   "or",   "arg_max", "check_index", "mix_key", "draw"};
+const std::set<std::string_view> passes_no_gradient = {"constant",
+                                                       "sign",
+                                                       "floor",
+                                                       "ceil",
+                                                       "round",
+                                                       "is_nan",
+                                                       "not",
+                                                       "equal",
+                                                       "less",
+                                                       "less_equal",
+                                                       "and",
+                                                       "or",
+                                                       "arg_max",
+                                                       "check_index",
+                                                       "mix_key",
+                                                       "draw",
+                                                       "bit_and",
+                                                       "bit_or",
+                                                       "bit_xor",
+                                                       "shift_left",
+                                                       "shift_right",
+                                                       "bit_cast",
+                                                       "top_indices",
+                                                       "non_zero",
+                                                       "unique",
+                                                       "suppress_boxes",
+                                                       "max_pool_indices"};
 
 // They appear only after autodiff has run.
 const std::set<std::string_view> refuses_gradient = {"check_finite",
@@ -25,6 +49,9 @@ const std::set<std::string_view> refuses_gradient = {"check_finite",
                                                      "layer_norm_gradient",
                                                      "rms_norm_gradient",
                                                      "batch_norm_gradient",
+                                                     "backward_recurrence",
+                                                     "cofactors",
+                                                     "region_pool_gradient",
                                                      "map_sum",
                                                      "mixed"};
 

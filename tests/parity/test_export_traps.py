@@ -1,0 +1,198 @@
+"""What the exporters do to modules that the zoo lacks, and taut.from_torch as users call it."""
+
+import copy
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+import taut
+from following import assert_follows, torch_step
+from small_models import run_onnxruntime
+
+LOSS = taut.MeanSquaredError("output", "target")
+
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning:test_export_traps", "ignore:Exporting a model while"
+)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def export(module, x, path, **flags):
+    names = {"input_names": ["x"], "output_names": ["output"]}
+    torch.onnx.export(copy.deepcopy(module), (x,), path, verbose=False, **names, **flags)
+    return path
+
+
+def check_follows(model, module, x):
+    target = torch.randn_like(copy.deepcopy(module)(x))
+    trainer = taut.Trainer(model, LOSS, taut.AdamW(lr=0.03, weight_decay=0.5))
+    optimizer = torch.optim.AdamW(module.parameters(), lr=0.03, weight_decay=0.5)
+    expected = [torch_step(optimizer, nn.functional.mse_loss(module(x), target)) for _ in range(10)]
+    assert_follows([trainer.step({"x": x, "target": target})["loss"] for _ in range(10)], expected)
+    return trainer
+
+
+class Twice(nn.Module):
+    """One layer used twice, two adapters that start as zeros, and a learned scalar."""
+
+    def __init__(self):
+        super().__init__()
+        self.shared, self.gain = nn.Linear(40, 40), nn.Parameter(torch.tensor(1.5))
+        self.down = nn.ModuleList(nn.Linear(40, 4, bias=False) for _ in range(2))
+        self.up = nn.ModuleList(nn.Linear(4, 40, bias=False) for _ in range(2))
+        for layer in self.up:
+            nn.init.zeros_(layer.weight)
+
+    def forward(self, x):
+        for down, up in zip(self.down, self.up, strict=True):
+            x = torch.tanh(self.shared(x) + up(down(x)))
+        return x * self.gain + 1.5
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_what_was_one_weight_stays_one_and_what_were_two_stay_two(dynamo, tmp_path):
+    module, x = Twice().eval(), torch.randn(2, 3, 40)
+    check_follows(export(module, x, tmp_path / "m.onnx", dynamo=dynamo), module, x)
+
+
+class GradientOnly(nn.Module):
+    """Facts that change no prediction."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.fixed = nn.Embedding(5, 4, padding_idx=1), nn.Linear(4, 4)
+        self.head, self.unused = nn.Linear(4, 5, bias=False), nn.Linear(2, 2)
+        self.head.weight = self.embedding.weight
+        self.fixed.requires_grad_(False)
+        self.register_buffer("table", torch.randn(4))
+
+    def forward(self, x):
+        h = self.fixed(self.embedding(x)) + self.table
+        return self.head(h + (h.round() - h).detach())
+
+
+def test_from_torch_keeps_what_only_gradients_show(tmp_path):
+    module, x = GradientOnly(), torch.tensor([[0, 1, 2], [1, 1, 4]])
+    trainer = check_follows(taut.from_torch(module, x), module, x)
+    assert trainer.parameters == ["embedding.weight"]
+
+    trainer.save(tmp_path / "checkpoint.onnx")
+    for resume in (True, False):
+        again = taut.Trainer(tmp_path / "checkpoint.onnx", LOSS, resume=resume)
+        assert again.parameters == ["embedding.weight"]
+        torch.testing.assert_close(
+            {name: torch.tensor(w) for name, w in again.weights.items()},
+            dict(module.state_dict()),
+            rtol=1e-3,
+            atol=1e-4,
+        )
+    again.weights["head.weight"] = np.ones((5, 4))
+    assert np.all(again.weights["embedding.weight"] == 1)
+    without_alias = {name: w for name, w in trainer.weights.items() if name != "embedding.weight"}
+    taut.save_tensors(tmp_path / "w.safetensors", without_alias)
+    again.load_weights(tmp_path / "w.safetensors")
+    np.testing.assert_array_equal(again.weights["embedding.weight"], trainer.weights["head.weight"])
+
+
+def test_a_detach_that_the_optimiser_removed_is_a_warning(tmp_path):
+    path = export(GradientOnly().eval(), torch.tensor([[0, 1, 2]]), tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match=r"removed a detach\(\)(.|\n)*optimize=False"):
+        taut.Trainer(path, LOSS)
+
+
+def test_batch_norm_that_dynamo_exported_while_training_trains_and_exports(tmp_path):
+    module, x = nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4)), torch.randn(6, 3)
+    trainer = check_follows(export(module, x, tmp_path / "m.onnx", optimize=False), module, x)
+    trainer.save(tmp_path / "checkpoint.onnx")
+    onnx.checker.check_model(tmp_path / "checkpoint.onnx", full_check=True)
+    trainer.export(tmp_path / "tuned.onnx")
+    assert not taut.inspect(tmp_path / "tuned.onnx").repairs
+    output = run_onnxruntime(tmp_path / "tuned.onnx", {"x": x.numpy()})["output"]
+    np.testing.assert_allclose(output, module.eval()(x).detach(), rtol=1e-3, atol=1e-3)
+
+
+class Attends(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.query = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(self.query(x), x, x, dropout_p=0.5)
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_the_dropout_of_fused_attention_is_on_until_the_export(exporter, tmp_path):
+    batch = {"x": torch.randn(2, 1, 8, 4), "target": torch.zeros(2, 1, 8, 4)}
+    trainer = taut.Trainer(
+        taut.from_torch(Attends(), batch["x"], exporter=exporter), LOSS, taut.SGD(lr=0)
+    )
+    assert trainer.step(batch)["loss"] != trainer.step(batch)["loss"]
+    trainer.export(tmp_path / "tuned.onnx")
+    tuned = taut.Trainer(tmp_path / "tuned.onnx", LOSS, taut.SGD(lr=0))
+    np.testing.assert_allclose(tuned.step(batch)["loss"], trainer.evaluate(batch)["loss"], 1e-6)
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm = nn.Embedding(9, 4), nn.BatchNorm1d(4)
+
+    def forward(self, ids, scale=1.0, *, shift):
+        h = self.norm(self.embed(ids).mT) * scale + shift[:, None, None]
+        return {"tokens": h, "cache": None, "pooled": (h.mean(2), h.amax(2))}
+
+
+def test_from_torch_names_inputs_and_outputs_and_leaves_the_module_alone():
+    module, example = (
+        TwoHeads(),
+        {"ids": torch.tensor([[1, 2, 3]]), "scale": 2.0, "shift": torch.ones(1)},
+    )
+    before, random_state = copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    model = taut.from_torch(module, example)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    assert module.training
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert __file__.encode() not in model.to_bytes()
+
+    assert [y.name for y in model.outputs] == ["tokens", "pooled_0", "pooled_1"]
+    other = {"ids": torch.randint(9, (5, 7)), "shift": torch.randn(5)}
+    expected = module.eval()(scale=2.0, **other)["tokens"].detach()
+    np.testing.assert_allclose(taut.Predictor(model).run(other)["tokens"], expected, 1e-5, 1e-5)
+
+
+class Branches(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) if x.sum() > 0 else -super().forward(x)
+
+
+def test_from_torch_says_what_it_loses():
+    with pytest.warns(UserWarning, match="exported by TorchScript"):
+        taut.from_torch(Branches(2, 2), torch.ones(3, 2))
+    with pytest.raises(
+        taut.UnsupportedError, match="PyTorch cannot export the module:\n  dynamo: "
+    ):
+        taut.from_torch(Branches(2, 2), torch.ones(3, 2), exporter="dynamo")
+    with pytest.warns(UserWarning, match="updates the buffers .'running_mean', 'running_var'."):
+        taut.from_torch(nn.InstanceNorm1d(2, track_running_stats=True), torch.randn(3, 2, 5))
+    model = taut.from_torch(nn.Sequential(nn.Conv1d(2, 2, 1), nn.Dropout1d()), torch.ones(3, 2, 5))
+    with pytest.warns(UserWarning, match="have no switch"):
+        taut.Trainer(model, LOSS)
+    with pytest.raises(taut.InputError, match='no input "x" has the axes'):
+        taut.from_torch(nn.Linear(2, 2), torch.ones(3, 2), dynamic_axes={"x": [0]})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_16_bit_module_trains_as_it_would_in_f32(dtype):
+    narrow = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 2)).to(
+        dtype
+    )
+    x = torch.randn(5, 8).to(dtype)
+    model = taut.from_torch(narrow, x, input_names=["x"])
+    check_follows(model, narrow.float(), x.float())
