@@ -7,6 +7,8 @@
 #   make bench           times Taut beside PyTorch; takes MODELS="mlp encoder" and ROUNDS=5
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-precision times bf16 and f16 beside f32
+#   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
+#   make speech          transcribes with wav2vec 2.0, and fine-tunes it
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
 #   make docs            rewrites the table of ops in docs/operators.md
 #   make lint            clang-format, clang-tidy, ruff and mypy
@@ -25,8 +27,8 @@ TORCH_VENV := build/torch-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
-.PHONY: release dev venv torch-venv demo test parity bench bench-compiler bench-precision fashion-mnist \
-  docs lint format clean
+.PHONY: release dev venv torch-venv demo test parity bench bench-compiler bench-precision bench-ctc \
+  speech fashion-mnist docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -66,6 +68,13 @@ bench-compiler: dev torch-venv
 
 bench-precision: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/precision.py
+
+bench-ctc: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/ctc_speed.py
+
+speech: dev torch-venv
+	@scripts/install_packages.sh pocketsphinx-testdata
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python examples/speech.py
 
 fashion-mnist: dev
 	@scripts/install_packages.sh dataset-fashion-mnist

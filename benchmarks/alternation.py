@@ -13,6 +13,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 import taut
+from time_taut import loss_of
 from workloads import Workload, export
 
 Batch = Mapping[str, ArrayLike]
@@ -28,8 +29,9 @@ def trainers_for(
             export(workload, Path(folder))
         model = taut.Model(Path(folder, f"{workload.name}.onnx"))
         batch = taut.load_tensors(Path(folder, f"{workload.name}.npz"))
+    loss = loss_of(workload.onnx.output)
     return {
-        title: taut.Trainer(model, optimizer=optimizer, **own) for title, own in options.items()
+        title: taut.Trainer(model, loss, optimizer, **own) for title, own in options.items()
     }, batch
 
 

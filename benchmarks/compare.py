@@ -72,8 +72,7 @@ def print_results(workload: Workload, samples: Samples) -> None:
 
 
 def main() -> None:
-    # Taut has no CTC loss, so a workload must compute its loss in the graph.
-    known = [name for name, workload in WORKLOADS.items() if workload.onnx.output == "loss"]
+    known = list(WORKLOADS)
     parser = argparse.ArgumentParser(description="Times Taut beside PyTorch eager.")
     parser.add_argument("models", nargs="*", default=DEFAULT_MODELS, help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3)

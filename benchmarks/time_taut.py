@@ -11,10 +11,15 @@ import taut
 from sampling import Step, print_sample
 
 
+def loss_of(output: str) -> str | taut.CTC:
+    """No exporter can write a CTC loss, so that model ends at its log-probabilities."""
+    return taut.CTC(output) if output == "log_probs" else output
+
+
 def set_up(folder: Path, name: str) -> Step:
     spec = json.loads((folder / f"{name}.json").read_text())
     optimizer = getattr(taut, spec["optimizer"]["kind"])(**spec["optimizer"]["options"])
-    trainer = taut.Trainer(folder / f"{name}.onnx", loss=spec["output"], optimizer=optimizer)
+    trainer = taut.Trainer(folder / f"{name}.onnx", loss_of(spec["output"]), optimizer)
     batch = taut.load_tensors(folder / f"{name}.npz")
     return lambda: float(trainer.step(batch)["loss"])
 

@@ -7,6 +7,7 @@ namespace taut::cli {
 
 void plan_command(const PlanFlags& flags, const Report& report);
 void train_command(const TrainFlags& flags, const Report& report);
+void decode_command(const DecodeFlags& flags, const Report& report);
 void run_command(const RunFlags& flags, const Report& report);
 
 }  // namespace taut::cli

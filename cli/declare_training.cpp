@@ -10,8 +10,9 @@ void add_loss(CLI::App& command, LossFlags& loss) {
   command.option_defaults()->group("Loss");
   command.add_option(
       "--loss", loss.name,
-      "cross-entropy, binary-cross-entropy, mse, l1 or a scalar tensor (default: loss)");
-  command.add_option("--logits", loss.logits, "The cross-entropies' scores (default: the output)");
+      "cross-entropy, binary-cross-entropy, mse, l1, ctc or a scalar tensor (default: loss)");
+  command.add_option("--logits", loss.logits,
+                     "The cross-entropies, ctc: the scores (default: the output)");
   command.add_option("--labels", loss.labels, "cross-entropy: the classes (default: labels)");
   command.add_option("--ignore-index", loss.ignore_index,
                      "cross-entropy: a label that does not count (default: -100)");
@@ -30,6 +31,20 @@ void add_loss(CLI::App& command, LossFlags& loss) {
                      "mse, l1: the estimate (default: the output)");
   command.add_option("--target", loss.target,
                      "mse, l1, binary-cross-entropy: the truth (default: target)");
+  command.add_option("--log-probs", loss.log_probs, "ctc: scores that need no log-softmax")
+      ->excludes("--logits");
+  command.add_option("--targets", loss.targets,
+                     "ctc: a row of labels for each sample (default: targets)");
+  command.add_option("--input-lengths", loss.input_lengths,
+                     "ctc: default: input_lengths; '' for all frames");
+  command.add_option("--target-lengths", loss.target_lengths,
+                     "ctc: default: target_lengths; '' if the padding is negative");
+  command.add_option("--blank", loss.blank, "ctc: the class of no label (default: 0)");
+  command.add_option("--reduction", loss.reduction, "ctc (default: mean)")
+      ->check(CLI::IsMember({"mean", "sum"}));
+  command.add_flag("--zero-infinity", loss.zero_infinity,
+                   "ctc: leave out samples with too few frames");
+  command.add_flag("--batch-major", loss.batch_major, "ctc: the scores are [batch, time, classes]");
 }
 
 struct Setting {

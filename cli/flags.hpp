@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "taut/ctc.hpp"
 #include "taut/experimental.hpp"
 #include "taut/optimizer.hpp"
 
@@ -39,6 +40,14 @@ struct LossFlags {
   std::optional<double> label_smoothing;
   bool shift = false;
   bool probabilities = false;
+  std::optional<std::string> log_probs;
+  std::optional<std::string> targets;
+  std::optional<std::string> input_lengths;
+  std::optional<std::string> target_lengths;
+  std::optional<int64_t> blank;
+  std::optional<std::string> reduction;
+  bool zero_infinity = false;
+  bool batch_major = false;
 };
 
 struct OptimizerFlags {
@@ -134,6 +143,20 @@ struct TrainFlags {
 struct RunFlags {
   JobFlags job;
   std::optional<std::string> output;
+};
+
+struct DecodeFlags {
+  std::string scores;
+  std::optional<std::string> vocabulary;
+  std::optional<std::string> lengths;
+  std::optional<int64_t> blank;
+  /// Absent if the file's shape is to decide.
+  std::optional<bool> batch_major;
+  bool greedy = false;
+  /// Each is WORDS or WORDS=BOOST.
+  std::vector<std::string> hotwords;
+  ctc::SearchOptions search;
+  ctc::PlanOptions plan;
 };
 
 }  // namespace taut::cli

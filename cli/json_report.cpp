@@ -153,6 +153,22 @@ void print_history(const std::vector<EpochReport>& history) {
   print_document({{"epochs", epochs}});
 }
 
+void print_transcripts(const Transcripts& samples, bool /*is_ranked*/) {
+  Json list = Json::array();
+  for (const std::vector<Transcript>& sample : samples) {
+    Json& paths = list.emplace_back(Json::array());
+    for (const auto& [path, text] : sample) {
+      paths.push_back({{"text", text},
+                       {"labels", path.labels},
+                       {"times", path.times},
+                       {"ends", path.ends},
+                       {"log_probability", path.log_probability},
+                       {"score", path.score}});
+    }
+  }
+  print_document({{"samples", list}});
+}
+
 void print_outputs(const Tensors& outputs) {
   Json list = Json::array();
   for (const auto& [name, tensor] : outputs) {
@@ -170,6 +186,7 @@ const Report json_report = {
     .epoch = print_epoch,
     .history = print_history,
     .outputs = print_outputs,
+    .transcripts = print_transcripts,
 };
 
 }  // namespace taut::cli

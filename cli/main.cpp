@@ -92,6 +92,7 @@ class CommandLine {
     add_plan();
     add_train();
     add_run();
+    add_decode();
   }
 
   void execute(int argc, char** argv) {
@@ -108,7 +109,7 @@ class CommandLine {
                                            : "\n  Some flags come from " + arguments.config + "."));
     }
     if (app_.get_subcommands().empty()) {
-      throw UsageError("a command is needed: inspect, plan, train or run");
+      throw UsageError("a command is needed: inspect, plan, train, run or decode");
     }
   }
 
@@ -165,12 +166,56 @@ class CommandLine {
     command.callback([this] { run_command(run_, report()); });
   }
 
+  void add_decode() {
+    CLI::App& command = add_command("decode", "Turn a CTC model's scores into text");
+    command
+        .add_option("scores", decode_.scores,
+                    "Log-probabilities or logits: npy, npz or safetensors")
+        ->required()
+        ->type_name("FILE");
+    command.add_option("--vocab", decode_.vocabulary, "A vocab.json, or one token in each line")
+        ->type_name("FILE");
+    command.add_option("--lengths", decode_.lengths, "The frames of each sample")
+        ->type_name("FILE");
+    command
+        .add_option("--blank", decode_.blank, "Default: the vocabulary's <blank> or <pad>, or 0")
+        ->check(at_least(0));
+    command.add_flag_function(
+        "--batch-major,!--time-major", [this](int64_t votes) { decode_.batch_major = votes > 0; },
+        "Which axis comes first (default: the longer is time)");
+    CLI::Option* greedy =
+        command.add_flag("--greedy", decode_.greedy, "Take each frame's best class");
+    ctc::SearchOptions& search = decode_.search;
+    for (CLI::Option* option : {
+             command.add_option("--beam-width", search.beam_width, "Default: 100")
+                 ->check(at_least(1)),
+             command.add_option("--top-paths", search.top_paths, "Default: 1")->check(at_least(1)),
+             add_repeated(command, "--hotword", decode_.hotwords, "WORDS[=BOOST]",
+                          "Favour these words (default boost: 10)")
+                 ->needs("--vocab"),
+             command
+                 .add_option("--max-labels", search.max_labels,
+                             "Prune: labels to try in each frame")
+                 ->check(at_least(1)),
+             command.add_option("--label-margin", search.label_margin,
+                                "Prune: labels this far below the best"),
+             command.add_option("--beam-margin", search.beam_margin,
+                                "Prune: prefixes this far below the best"),
+             command.add_option("--threads", decode_.plan.threads, "Default: all cores")
+                 ->check(at_least(0)),
+         }) {
+      option->excludes(greedy);
+    }
+    command.callback([this] { decode_command(decode_, report()); });
+  }
+
   CLI::App app_{"Trains ONNX models on the CPU.", "taut"};
   bool json_ = false;
   std::string inspected_model_;
   PlanFlags plan_;
   TrainFlags train_;
   RunFlags run_;
+  DecodeFlags decode_;
 };
 
 }  // namespace

@@ -36,6 +36,34 @@ std::string default_loss(const Model& model) {
       R"(the model has no output "loss", so --loss is needed, such as cross-entropy or mse)");
 }
 
+/// Unless they are named as log-probabilities, the scores get a log-softmax, which those would
+/// survive.
+CTC make_ctc(const LossFlags& flags, const Model& model) {
+  const CTC usual;
+  return {.log_probs = flags.log_probs ? *flags.log_probs
+                       : flags.logits  ? *flags.logits
+                                       : default_output(model, "--logits"),
+          .targets = flags.targets.value_or(usual.targets),
+          .input_lengths = flags.input_lengths.value_or(usual.input_lengths),
+          .target_lengths = flags.target_lengths.value_or(usual.target_lengths),
+          .blank = flags.blank.value_or(usual.blank),
+          .sum = flags.reduction == "sum",
+          .zero_infinity = flags.zero_infinity,
+          .from_logits = !flags.log_probs,
+          .batch_major = flags.batch_major};
+}
+
+void refuse_ctc_flags(const LossFlags& flags, std::string_view choice) {
+  refuse(flags.log_probs, "--log-probs", choice);
+  refuse(flags.targets, "--targets", choice);
+  refuse(flags.input_lengths, "--input-lengths", choice);
+  refuse(flags.target_lengths, "--target-lengths", choice);
+  refuse(flags.blank, "--blank", choice);
+  refuse(flags.reduction, "--reduction", choice);
+  refuse(flags.zero_infinity, "--zero-infinity", choice);
+  refuse(flags.batch_major, "--batch-major", choice);
+}
+
 Loss make_loss(const LossFlags& flags, const Model& model) {
   std::string name = flags.name ? *flags.name : default_loss(model);
   const std::string choice = "--loss " + name;
@@ -48,13 +76,16 @@ Loss make_loss(const LossFlags& flags, const Model& model) {
     refuse(flags.shift, "--shift", choice);
   }
   if (!is_softmax && !is_binary) {
-    refuse(flags.logits, "--logits", choice);
+    if (name != "ctc") refuse(flags.logits, "--logits", choice);
     refuse(!flags.class_weights.empty(), "--class-weights", choice);
     refuse(flags.label_smoothing, "--label-smoothing", choice);
   }
   if (!is_binary) refuse(flags.probabilities, "--probabilities", choice);
   if (!is_distance) refuse(flags.prediction, "--prediction", choice);
   if (!is_distance && !is_binary) refuse(flags.target, "--target", choice);
+
+  if (name == "ctc") return make_ctc(flags, model);
+  refuse_ctc_flags(flags, choice);
 
   const std::string target = flags.target.value_or(MeanSquaredError().target);
   if (is_distance) {

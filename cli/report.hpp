@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "taut/ctc.hpp"
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
 #include "taut/trainer.hpp"
@@ -20,6 +21,14 @@ struct PlanReport {
   std::vector<std::string> tensors;
 };
 
+/// One of a sample's best paths.
+struct Transcript {
+  ctc::Path path;
+  /// Without a vocabulary, the labels' numbers.
+  std::string text;
+};
+using Transcripts = std::vector<std::vector<Transcript>>;
+
 /// How the results of the commands are written to standard output.
 struct Report {
   void (*inspection)(const Inspection& inspection);
@@ -29,6 +38,7 @@ struct Report {
   /// Called once training has ended and the model is written.
   void (*history)(const std::vector<EpochReport>& history);
   void (*outputs)(const Tensors& outputs);
+  void (*transcripts)(const Transcripts& samples, bool is_ranked);
 };
 
 /// Tables for people.

@@ -116,6 +116,15 @@ void print_epoch(const EpochReport& epoch, int64_t epochs) {
   std::fflush(stdout);
 }
 
+void print_transcripts(const Transcripts& samples, bool is_ranked) {
+  for (size_t sample = 0; sample < samples.size(); ++sample) {
+    for (const auto& [path, text] : samples[sample]) {
+      fmt::print("{}{}\n",
+                 is_ranked ? fmt::format("{}\t{:.4f}\t", sample, path.log_probability) : "", text);
+    }
+  }
+}
+
 void print_outputs(const Tensors& outputs) {
   std::vector<Row> rows;
   for (const auto& [name, tensor] : outputs) {
@@ -146,6 +155,7 @@ const Report text_report = {
     .epoch = print_epoch,
     .history = [](const std::vector<EpochReport>& /*already_printed*/) {},
     .outputs = print_outputs,
+    .transcripts = print_transcripts,
 };
 
 }  // namespace taut::cli

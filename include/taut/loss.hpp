@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -50,7 +51,31 @@ struct BinaryCrossEntropy {
   bool from_logits = true;
 };
 
+/// Connectionist temporal classification: the mean over the batch of each sample's negative
+/// log-likelihood, divided by its number of labels or by 1.
+struct CTC {
+  /// [time, batch, classes]
+  std::string log_probs;
+  /// [batch, labels], padded with anything.
+  std::string targets = "targets";
+  /// If it is "", each sample has all frames.
+  std::string input_lengths = "input_lengths";
+  /// If it is "", the targets are padded with negative numbers.
+  std::string target_lengths = "target_lengths";
+  int64_t blank = 0;
+  /// Sums the samples' negative log-likelihoods instead.
+  bool sum = false;
+  /// A sample with too few frames for its labels counts as 0. Otherwise a step refuses it.
+  bool zero_infinity = false;
+  /// Takes the log-softmax over the classes first.
+  bool from_logits = false;
+  /// The scores are [batch, time, classes].
+  bool batch_major = false;
+  /// The most bytes of scratch, as for ctc::plan_loss.
+  std::optional<int64_t> memory;
+};
+
 /// One of the above, or the name of a scalar tensor that the model computes itself.
-using Loss = std::variant<std::string, CrossEntropy, MeanSquaredError, L1, BinaryCrossEntropy>;
+using Loss = std::variant<std::string, CrossEntropy, MeanSquaredError, L1, BinaryCrossEntropy, CTC>;
 
 }  // namespace taut

@@ -2,6 +2,7 @@
 
 #include "taut/builder.hpp"
 #include "taut/collector.hpp"
+#include "taut/ctc.hpp"
 #include "taut/data.hpp"
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"

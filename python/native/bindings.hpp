@@ -34,6 +34,7 @@ std::string python_name(Enum value) {
   return nb::cast<std::string>(nb::cast(value).attr("name"));
 }
 
+void bind_ctc(nb::module_& module);
 void bind_experimental(nb::module_& module);
 void bind_trainer(nb::module_& module);
 

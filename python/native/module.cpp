@@ -200,6 +200,7 @@ NB_MODULE(_native, module) {
   bind_data(module);
   bind_model(module);
   bind_plan(module);
+  bind_ctc(module);
   bind_experimental(module);
   bind_predictor(module);
   bind_trainer(module);

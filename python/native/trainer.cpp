@@ -23,6 +23,9 @@ void bind_losses(nb::module_& module) {
   nb::class_<L1>(module, "L1").def(nb::init<Text, Text>());
   nb::class_<BinaryCrossEntropy>(module, "BinaryCrossEntropy")
       .def(nb::init<Text, Text, Weights, double, bool>());
+  nb::class_<CTC>(module, "CTC")
+      .def(nb::init<Text, Text, Text, Text, int64_t, bool, bool, bool, bool>())
+      .def_rw("memory", &CTC::memory);
 }
 
 void bind_recipe(nb::module_& module) {

@@ -1,10 +1,10 @@
 """Taut trains ONNX models on the CPU."""
 
-from . import _native, backend, experimental
+from . import _native, backend, ctc, experimental
 from ._builder import Builder
 from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
-from ._losses import L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+from ._losses import CTC, L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 from ._model import Model, inspect
 from ._native import EpochReport, InitializerInfo, Inspection, Plan, TensorInfo
 from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
@@ -16,6 +16,7 @@ from ._trainer import Trainer
 __version__ = _native.version()
 
 __all__ = [
+    "CTC",
     "L1",
     "SGD",
     "Adadelta",
@@ -47,6 +48,7 @@ __all__ = [
     "Trainer",
     "UnsupportedError",
     "backend",
+    "ctc",
     "experimental",
     "from_torch",
     "inspect",

@@ -6,9 +6,11 @@ input, which each batch must then hold.
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Literal
 
 from . import _native
-from ._arguments import flag, int32, integer, real, reals, text, wrong_type
+from ._arguments import budget, flag, int32, integer, real, reals, text, wrong_type
+from ._errors import InputError
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,64 @@ class BinaryCrossEntropy:
         )
 
 
-Loss = str | CrossEntropy | MeanSquaredError | L1 | BinaryCrossEntropy
+@dataclass(frozen=True)
+class CTC:
+    """Connectionist temporal classification, as `torch.nn.functional.ctc_loss` defines it.
+
+    Attributes:
+        log_probs: The tensor of the model that scores each class: [time, batch, classes].
+        targets: [batch, labels], padded with anything.
+        input_lengths: The frames of each sample. With None, each has all.
+        target_lengths: The labels of each sample. With None, the padding is negative.
+        blank: The class that stands for no label.
+        reduction: "mean" divides each sample's loss by its number of labels first.
+        zero_infinity: A sample with too few frames counts as 0. Otherwise a step refuses it.
+        from_logits: Takes the log-softmax over the classes first.
+        batch_major: The scores are [batch, time, classes].
+        memory: The most scratch, as for `taut.ctc.plan_loss`.
+    """
+
+    log_probs: str
+    targets: str = "targets"
+    input_lengths: str | None = "input_lengths"
+    target_lengths: str | None = "target_lengths"
+    blank: int = 0
+    reduction: Literal["mean", "sum"] = "mean"
+    zero_infinity: bool = False
+    _: KW_ONLY
+    from_logits: bool = False
+    batch_major: bool = False
+    memory: int | str | None = None
+
+    def _to_native(self) -> _native.CTC:
+        if self.reduction not in ("mean", "sum"):
+            raise InputError(f'reduction must be "mean" or "sum", but is {self.reduction!r}')
+        native = _native.CTC(
+            text("log_probs", self.log_probs),
+            text("targets", self.targets),
+            text("input_lengths", self.input_lengths or ""),
+            text("target_lengths", self.target_lengths or ""),
+            integer("blank", self.blank),
+            self.reduction == "sum",
+            flag("zero_infinity", self.zero_infinity),
+            flag("from_logits", self.from_logits),
+            flag("batch_major", self.batch_major),
+        )
+        native.memory = budget(self.memory)
+        return native
 
 
-def native_loss(
-    loss: Loss,
-) -> (
-    str | _native.CrossEntropy | _native.MeanSquaredError | _native.L1 | _native.BinaryCrossEntropy
-):
+Loss = str | CrossEntropy | MeanSquaredError | L1 | BinaryCrossEntropy | CTC
+NativeLoss = (
+    _native.CrossEntropy
+    | _native.MeanSquaredError
+    | _native.L1
+    | _native.BinaryCrossEntropy
+    | _native.CTC
+)
+
+
+def native_loss(loss: Loss) -> str | NativeLoss:
     if not isinstance(loss, Loss):
         raise wrong_type("loss", 'a tensor name or a loss such as CrossEntropy("logits")', loss)
     return loss if isinstance(loss, str) else loss._to_native()

@@ -156,7 +156,8 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
     const Value input = imported.graph.add_input(name, type);
     return imported.tensors[name] = routine.watched.contains(name) ? watch(input) : input;
   };
-  routine.choose_outputs(imported.graph, {existing, existing_or_new, add_output});
+  routine.choose_outputs(imported.graph,
+                         {existing, existing_or_new, add_output, routine.is_training});
   std::function<void(Graph&)> finish;
   if (routine.is_training || batches.count > 1)
     finish = [&](Graph& graph) { routine.finish(graph, batches); };

@@ -16,12 +16,13 @@ std::vector<TensorInfo> inputs_with_truth(const Model& model, const Session& ses
   const std::string prediction = prediction_name(loss);
   session.require_tensor(prediction, "for the loss");
   std::vector<TensorInfo> inputs = model.inputs();
-  const std::optional<std::string> truth = truth_name(loss);
-  if (!truth || session.has_tensor(*truth)) return inputs;
-
   const bool is_f64 = session.declaration(prediction).value_or(TensorInfo{}).dtype == DType::f64;
   const DType real = is_f64 ? DType::f64 : DType::f32;
-  inputs.push_back({*truth, std::holds_alternative<CrossEntropy>(loss) ? DType::i64 : real});
+  const bool has_classes =
+      std::holds_alternative<CrossEntropy>(loss) || std::holds_alternative<CTC>(loss);
+  for (const std::string& truth : truth_names(loss)) {
+    if (!session.has_tensor(truth)) inputs.push_back({truth, has_classes ? DType::i64 : real});
+  }
   return inputs;
 }
 
@@ -101,7 +102,8 @@ Recipe make_recipe(const Session& session, const TrainerOptions& options, Update
     if (name == "loss") continue;
     const std::optional<std::string> base = gradient_base(session, name);
     const std::string tensor = base.value_or(name);
-    if (tensor != truth_name(options.loss)) session.require_tensor(tensor, "to fetch");
+    if (std::ranges::count(truth_names(options.loss), tensor) == 0)
+      session.require_tensor(tensor, "to fetch");
     (base ? recipe.gradients : recipe.values).push_back(tensor);
   }
   if (const auto* rule =

@@ -4,17 +4,30 @@
 #include <cstdlib>
 #include <cstring>
 
+#include <sys/mman.h>
+
 #include "base/elements.hpp"
 #include "base/errors.hpp"
 #include "base/types.hpp"
 
 namespace taut {
+namespace {
+
+/// Faulting in small pages can take longer than computing what fills them.
+void ask_for_huge_pages(void* data, size_t bytes) {
+  constexpr size_t huge_page = 2 << 20;
+  if (std::align(huge_page, huge_page, data, bytes))
+    madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
+}  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
   void* data = std::calloc(std::max<int64_t>(byte_size(), 1), 1);
   if (!data) fail<Error>("out of memory for a tensor of type {}", type_of(*this));
   owner_ = std::shared_ptr<void>(data, std::free);
+  ask_for_huge_pages(data, byte_size());
   data_ = data;
 }
 

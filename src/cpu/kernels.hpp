@@ -30,6 +30,7 @@ struct Site {
 // of an element type that it lacks.
 using MaybeKernel = std::optional<Kernel>;
 MaybeKernel conv_kernel(const Site& site);
+MaybeKernel ctc_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
 MaybeKernel integer_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);

@@ -8,6 +8,18 @@
 
 namespace taut::cpu {
 
+namespace {
+
+void guarded_row(Softmax::Guard guard, const float* x, int64_t columns, float* y) {
+  const bool is_masked = std::all_of(x, x + columns, [](float each) { return each == -INFINITY; });
+  if (!is_masked) simd::softmax(x, 1, columns, y);
+  // A NaN anywhere in a row spreads to all of it, through the sum.
+  if (is_masked || (guard == Softmax::Guard::any && std::isnan(y[0])))
+    std::fill_n(y, columns, 0.0F);
+}
+
+}  // namespace
+
 MaybeKernel softmax_kernel(const Site& site) {
   const auto* forward = site.node.op.as<Softmax>();
   const auto* backward = site.node.op.as<SoftmaxGradient>();
@@ -19,18 +31,16 @@ MaybeKernel softmax_kernel(const Site& site) {
   Kernel kernel = {std::vector(site.strides.size(), strides), {strides}, {{0, 0}}};
   if (backward) kernel.in_place.push_back({0, 1});
 
-  kernel.run = [=, is_forward = !backward, is_guarded = forward && forward->is_guarded,
+  kernel.run = [=, is_forward = !backward, guard = forward ? forward->guard : Softmax::Guard::none,
                 threads = site.threads](const Addresses& at) {
     threads.split(rows, 4 * columns, [&](Part part) {
       const int64_t first = part.begin * columns, count = part.end - part.begin;
       float* const y = at.out() + first;
       if (!is_forward)
         return simd::softmax_gradient(at.in(0) + first, at.in(1) + first, count, columns, y);
-      simd::softmax(at.in(0) + first, count, columns, y);
-      // A NaN anywhere in a row spreads to all of it, through the sum.
-      for (int64_t row = 0; is_guarded && row < count; ++row) {
-        if (std::isnan(y[row * columns])) std::fill_n(y + row * columns, columns, 0.0F);
-      }
+      if (guard == Softmax::Guard::none) return simd::softmax(at.in(0) + first, count, columns, y);
+      for (int64_t row = 0; row < count; ++row)
+        guarded_row(guard, at.in(0) + first + row * columns, columns, y + row * columns);
     });
   };
   return kernel;

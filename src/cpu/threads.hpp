@@ -39,6 +39,13 @@ class Threads {
     });
   }
 
+  /// Calls body(i) for each item on a thread of its own, as far as there are enough.
+  template <class Body>
+  void each_alone(int64_t items, const Body& body) const {
+    const auto for_part = [&](Part part) { body(part.index); };
+    run_parts(items, items, std::cref(for_part));
+  }
+
  private:
   void run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const;
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "import/import.hpp"
+#include "import/rounding.hpp"
 #include "ir/evaluate.hpp"
 
 namespace taut {
@@ -27,6 +28,7 @@ class Body {
   Body(const Body&) = delete;
   Body& operator=(const Body&) = delete;
 
+  Body* outer() const { return outer_; }
   bool is_main() const { return outer_ == nullptr; }
   int depth() const { return outer_ ? outer_->depth() + 1 : 0; }
 
@@ -61,9 +63,7 @@ class Body {
   /// In the order in which they take effect.
   std::vector<Observation> observations;
   Extents extents;
-  /// For integers that were rounded from floats: what takes their gradient once they are floats
-  /// again.
-  std::unordered_map<Value, Value> unrounded;
+  Roundings roundings{*this};
 
  private:
   Tensor read_input(Value input);

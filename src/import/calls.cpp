@@ -74,6 +74,14 @@ Values finish_call(Body& caller, Body& callee, Values outputs) {
     observations.push_back({callee.argument_for(statistic), {}, momentum});
     outputs.push_back(observed);
   }
+  std::vector<size_t> rounded;
+  for (size_t i = 0; i < own; ++i) {
+    const Value unrounded =
+        is_tensor(outputs[i]) ? callee.roundings.unrounded(outputs[i]) : Value();
+    if (!unrounded) continue;
+    rounded.push_back(i);
+    outputs.push_back(unrounded);
+  }
   const bool can_be_called = all_tensors(outputs);
   const Region body = finish_region(std::move(callee.graph), outputs);
   Values results = can_be_called ? call(caller.graph, body, callee.arguments())
@@ -91,6 +99,9 @@ Values finish_call(Body& caller, Body& callee, Values outputs) {
   for (size_t i = 0; i < observations.size(); ++i) {
     observations[i].observed = results[own + i];
     caller.observations.push_back(observations[i]);
+  }
+  for (size_t i = 0; i < rounded.size(); ++i) {
+    caller.roundings.note(results[rounded[i]], results[own + observations.size() + i]);
   }
   results.resize(own);
   return results;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <map>
 
 #include "ops/elementwise.hpp"
@@ -102,6 +103,35 @@ Labelled contract(Labelled a, Labelled b, const Labels& needed) {
           joined(front, columns)};
 }
 
+/// Replaces the two operands whose product is smallest by that.
+void contract_cheapest_pair(std::vector<Labelled>& operands, const Labels& output) {
+  struct Pair {
+    double size = INFINITY;
+    size_t first = 0, second = 1;
+    Labels needed;
+  } best;
+  for (size_t second = 1; second < operands.size(); ++second) {
+    for (size_t first = 0; first < second; ++first) {
+      Pair pair = {1, first, second, output};
+      for (size_t other = 0; other < operands.size(); ++other) {
+        if (other != first && other != second)
+          pair.needed = joined(pair.needed, operands[other].labels);
+      }
+      const Labelled &a = operands[first], &b = operands[second];
+      for (const int64_t size :
+           joined(a.sizes_of(those_of(a.labels, [&](int64_t l) { return has(pair.needed, l); })),
+                  b.sizes_of(those_of(b.labels, [&](int64_t l) {
+                    return has(pair.needed, l) && !has(a.labels, l);
+                  })))) {
+        pair.size *= static_cast<double>(size);
+      }
+      if (pair.size < best.size) best = pair;
+    }
+  }
+  operands[best.first] = contract(operands[best.first], operands[best.second], best.needed);
+  operands.erase(operands.begin() + static_cast<int64_t>(best.second));
+}
+
 /// An axis of size 1 stretches to that of its label elsewhere.
 void broadcast_together(std::vector<Labelled>& operands) {
   std::map<int64_t, int64_t> sizes;
@@ -152,14 +182,8 @@ Value einsum(std::string_view equation, const Values& operands) {
             "the output's label '{}' is repeated, or in no input", static_cast<char>(label));
   }
 
-  Labelled result = inputs[0];
-  for (size_t i = 1; i < inputs.size(); ++i) {
-    Labels needed = output;
-    for (size_t later = i + 1; later < inputs.size(); ++later)
-      needed = joined(needed, inputs[later].labels);
-    result = contract(result, inputs[i], needed);
-  }
-  return summed_to(result, output).arranged(output);
+  while (inputs.size() > 1) contract_cheapest_pair(inputs, output);
+  return summed_to(inputs[0], output).arranged(output);
 }
 
 }  // namespace taut

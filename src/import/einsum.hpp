@@ -6,7 +6,7 @@
 
 namespace taut {
 
-/// NumPy's einsum, as matrix products from left to right.
+/// NumPy's einsum, as matrix products of two operands at a time.
 Value einsum(std::string_view equation, const Values& operands);
 
 }  // namespace taut

@@ -1,6 +1,7 @@
 // What an exporter did that only another export can undo.
 
 #include <algorithm>
+#include <set>
 
 #include "import/model_editor.hpp"
 #include "import/onnx_node.hpp"
@@ -63,11 +64,20 @@ class Examination {
     });
   }
 
-  Names dropped_biases() const {
+  /// Those of modules that ran. The others are unused, or further names of tied weights.
+  Names lost_parameters() const {
+    if (signature_.empty() || !is_optimised()) return {};
+    std::set<std::string_view> modules;
+    for (const onnx::Node& node : model_.graph.nodes) modules.insert(module_of(node));
     Names lost = signature_.lost_parameters(model_.graph);
     std::erase_if(lost, [&](const std::string& name) {
-      return leaf_of(name) != "bias" ||
-             !parameters_.contains(name.substr(0, name.size() - 4) + "weight");
+      const std::string owner(owner_of(name));
+      // A head may hold its output layer's bias under a name of its own, with no weight beside it.
+      const bool is_alias = leaf_of(name) == "bias" && !owner.empty() &&
+                            signature_.kind_of(owner + ".weight") == Source::Kind::unknown;
+      return is_alias || std::ranges::none_of(modules, [&](std::string_view module) {
+               return lies_in(module, owner);
+             });
     });
     return lost;
   }
@@ -169,21 +179,27 @@ void add_remaining_findings(onnx::Model& model, const std::vector<InitializerInf
           fmt::format("{}: {}{}", what, quoted_list(names), export_hint(model)));
   };
   warn(
-      "BatchNorm was folded into the layer before it, so the model has no batch statistics and "
-      "will not "
-      "train like the original",
+      "BatchNorm was folded into the layer before it, or that layer's weights were computed ahead "
+      "in some other way, so the model will not train like the original",
       file.folded_norms());
   warn(
       "convolutions share a folded bias, which is a fault of the exporter: even the predictions "
       "may be wrong",
       file.shared_folded_biases());
+  const Names lost = file.lost_parameters();
+  const std::string beside = lost.empty() ? "" : fmt::format(" such as {}", quoted_list(lost));
+  warn(fmt::format("the exporter computed these ahead, from constants or from parameters{}; each "
+                   "is trained as a parameter, so freeze any that is none",
+                   beside),
+       guessed);
   warn(
-      "the exporter computed these ahead, from parameters or from constants; each is trained as a "
-      "parameter, so freeze any that is none",
-      guessed);
+      "parameters of the module are not in the file, since they were unused or the exporter folded "
+      "them away",
+      guessed.empty() ? lost : Names());
   warn("each of these may stand for several tensors that were equal, but is trained as one",
        file.possibly_merged());
-  warn("biases were dropped for being zero, and are not trained", file.dropped_biases());
+  warn("the exporter removed the dropout of fused attention",
+       attention_without_its_dropout(model.graph));
   if (has_lost_detach(model.graph)) {
     findings.warnings.push_back(
         "the exporter removed a detach(), so gradients pass where the module stops them; "

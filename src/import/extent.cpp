@@ -15,7 +15,8 @@ Value trimmed(Value x, const Extents& extents, const std::function<Tensor(Value)
   if (unknown_from) {
     fail<UnsupportedError>(
         "the shape of \"{}\" depends on what the model computes, through {}, so it can only be an "
-        "output\nhint: use a mask and Where, or give that node inputs of the model or constants.",
+        "output of the main graph\nhint: use a mask and Where, or give that node inputs of the "
+        "model or constants.",
         x.name(), *unknown_from);
   }
   return slice_axis(x, axis, 0, to_ints(evaluate(count))[0]);

@@ -30,6 +30,7 @@ Table make_table() {
       {recurrent_ops, "Recurrent"},
       {signal_ops, "Signals"},
       {quantization_ops, "Quantisation"},
+      {ctc_ops, "CTC"},
       {random_ops, "Random"},
       {sequence_ops, "Sequences and optional values"},
       {control_flow_ops, "Control flow"},

@@ -30,6 +30,7 @@ extern const Lowerings activation_ops;
 extern const Lowerings arithmetic_ops;
 extern const Lowerings attention_ops;
 extern const Lowerings control_flow_ops;
+extern const Lowerings ctc_ops;
 extern const Lowerings gather_scatter_ops;
 extern const Lowerings indexing_ops;
 extern const Lowerings linear_algebra_ops;

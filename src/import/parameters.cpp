@@ -6,6 +6,7 @@
 #include <set>
 
 #include "formats/manifest.hpp"
+#include "import/model_editor.hpp"
 #include "import/onnx_node.hpp"
 #include "import/pytorch.hpp"
 #include "import/uses.hpp"
@@ -50,12 +51,13 @@ bool is_named_as_buffer(std::string_view name) {
 /// Decides by what the file says of a tensor, else by how it is read, else by its name and values.
 class Judge {
  public:
-  explicit Judge(const onnx::Model& model)
+  explicit Judge(onnx::Model& model)
       : uses(find_uses(model)),
+        editor_(model),
         signature_(model),
         is_from_torchscript_(is_from_torchscript(model)),
-        has_lost_parameters_(!signature_.empty() &&
-                             !signature_.lost_parameters(model.graph).empty()) {}
+        lost_(signature_.empty() ? std::vector<std::string>()
+                                 : signature_.lost_parameters(model.graph)) {}
 
   Decision decide(const std::string& name, const Tensor& tensor) {
     const Use use = uses[name];
@@ -70,9 +72,19 @@ class Judge {
       return {constant,
               fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};
     }
-    const Source source = use.reader ? signature_.source_of(*use.reader, use.slot) : Source();
-    if (const auto declared = by_source(source, name)) return *declared;
-    return by_appearance(name, tensor, use);
+    std::vector<Source> sources = {use.reader ? signature_.source_of(*use.reader, use.slot)
+                                              : Source()};
+    for (const auto& [node, slot] : editor_.readers(name))
+      sources.push_back(signature_.source_of(*node, slot));
+    for (const Source& source : sources) {
+      if (const auto declared = by_source(source, name)) return *declared;
+    }
+    const std::vector<double> values = first_values(tensor);
+    if (!std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e30; })) {
+      return {constant, tensor.shape().empty() ? "a scalar" : "not finite"};
+    }
+    return signature_.empty() ? by_appearance(name, tensor, values, use)
+                              : as_computed(name, tensor, values);
   }
 
   Uses uses;
@@ -91,31 +103,46 @@ class Judge {
     }
   }
 
-  Decision by_appearance(const std::string& name, const Tensor& tensor, const Use& use) const {
+  /// Dynamo has computed it ahead, from constants or from a parameter that is now lost.
+  Decision as_computed(const std::string& name, const Tensor& tensor,
+                       const std::vector<double>& values) const {
+    const bool is_mask = std::set(values.begin(), values.end()).size() == 2 && tensor.size() > 2;
+    for (const auto& [node, slot] : editor_.readers(name)) {
+      const bool is_result =
+          reads_computed(*node, name) ||
+          (is_made_up(name) && signature_.source_of(*node, slot).kind == Source::Kind::computed);
+      if (is_mask || (!is_result && is_two_valued(values))) continue;
+      const std::string_view module = module_of(*node);
+      for (const std::string& lost : lost_) {
+        if (!lies_in(lost, module) && !lies_in(module, owner_of(lost))) continue;
+        return {parameter, fmt::format("computed by the exporter, perhaps from \"{}\"", lost),
+                true};
+      }
+    }
+    return {constant, tensor.shape().empty()
+                          ? "a scalar"
+                          : "computed by the exporter, from no parameter that is missing nearby"};
+  }
+
+  Decision by_appearance(const std::string& name, const Tensor& tensor,
+                         const std::vector<double>& values, const Use& use) const {
     // TorchScript keeps constants in nodes, so there a scalar with a name is the module's own.
     if (tensor.shape().empty() && (!is_from_torchscript_ || is_made_up(name)))
       return {constant, "a scalar"};
-    const std::vector<double> values = first_values(tensor);
-    if (!std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e30; }))
-      return {constant, "not finite"};
     if (name.find("Constant_output_") != std::string::npos)
       return {constant, "was a Constant node"};
     if (is_named_as_buffer(name)) return {buffer, "has the name of a buffer"};
-    if (use.kind == Use::angle && are_falling_frequencies(values)) {
+    if (use.kind == Use::angle && are_falling_frequencies(values))
       return {buffer, "frequencies that only Sin and Cos read"};
-    }
-    const bool is_computed = !signature_.empty();
-    if (is_computed && !has_lost_parameters_)
-      return {constant, "computed by the exporter, from no parameter"};
-    if ((is_computed || is_default_of_its_op(name, use)) && is_two_valued(values)) {
-      return {constant, "a mask or a default that the exporter computed"};
-    }
+    if (is_setting_of_its_op(name, use) && is_two_valued(values))
+      return {constant, "a mask or a default"};
     return {parameter, use.reader ? "read by " + describe(*use.reader) : "an output",
-            is_computed || is_folded_table(name, tensor)};
+            is_folded_table(name, tensor)};
   }
 
-  /// The place of a norm's missing scale or bias, or of a recurrent layer's first state.
-  static bool is_default_of_its_op(const std::string& name, const Use& use) {
+  /// The place of a mask, of a norm's missing scale or bias, or of a recurrent layer's first state.
+  static bool is_setting_of_its_op(const std::string& name, const Use& use) {
+    if (use.reader && is_op(*use.reader, "Attention")) return use.slot == 3;
     if (!use.reader || !is_made_up(name)) return false;
     const std::string& op = use.reader->op_type;
     return op == "InstanceNormalization" ||
@@ -134,8 +161,10 @@ class Judge {
                                 is_read_by);
   }
 
+  ModelEditor editor_;
   Signature signature_;
-  bool is_from_torchscript_, has_lost_parameters_;
+  bool is_from_torchscript_;
+  std::vector<std::string> lost_;
 };
 
 /// PopART's checkpoints have no manifest. Their state is unused, and is named after a parameter.

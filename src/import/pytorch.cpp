@@ -1,6 +1,7 @@
 #include "import/pytorch.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <set>
 
@@ -94,6 +95,12 @@ std::string_view family_of(std::string_view op) {
   return op.find("batch_norm") == std::string_view::npos ? op : "batch_norm";
 }
 
+/// "x" for "%x" and for "[%x]". Empty for a number or the like.
+std::string_view traced_name(std::string_view argument) {
+  const std::string_view name = between(argument, "%", "]");
+  return name.substr(0, name.find(','));
+}
+
 /// "x" for "x_12"; nothing if it has no such ending.
 std::optional<std::string_view> without_number(std::string_view name) {
   const size_t end = name.find_last_not_of("0123456789");
@@ -135,13 +142,41 @@ bool is_from_torchscript(const onnx::Model& model) {
 }
 
 // A node is named after the path of its module, and later calls get a number: "/fc_1/MatMul".
-bool are_in_one_module(const onnx::Node& a, const onnx::Node& b) {
+bool is_later_call(const onnx::Node& later, const onnx::Node& first) {
   const auto is_same = [](std::string_view x, std::string_view y) {
-    return x == y || without_number(y) == x || without_number(x) == y ||
-           (without_number(x) && without_number(x) == without_number(y));
+    return x == y || without_number(x) == y;
   };
-  return a.name.starts_with('/') &&
-         std::ranges::equal(pieces_of(a.name, "/"), pieces_of(b.name, "/"), is_same);
+  const auto path = pieces_of(later.name, "/"), first_path = pieces_of(first.name, "/");
+  return later.name.starts_with('/') && std::ranges::equal(path, first_path, is_same) &&
+         path.back() == first_path.back();
+}
+
+std::string_view module_of(const onnx::Node& node) {
+  // The scopes begin with "" for the whole, and end with the node's module and then its own name.
+  const auto scopes = pieces_of(onnx::metadata(node, "pkg.torch.onnx.name_scopes"), "', '");
+  return scopes.size() < 3 ? "" : scopes.end()[-2];
+}
+
+bool reads_computed(const onnx::Node& node, std::string_view name) {
+  const auto makes_it = [&](std::string_view op) { return name.starts_with(op); };
+  const auto names_it = [&](std::string_view argument) { return traced_name(argument) == name; };
+  return std::ranges::any_of(TorchCall(node).arguments, names_it) &&
+         std::ranges::none_of(
+             std::array{"arange", "eye", "full", "new_", "ones", "scalar_tensor", "tri", "zeros"},
+             makes_it);
+}
+
+std::vector<std::string> attention_without_its_dropout(const onnx::Graph& graph) {
+  std::vector<std::string> names;
+  for (const onnx::Node& node : graph.nodes) {
+    const TorchCall call(node);
+    if (call.op != "scaled_dot_product_attention" || call.arguments.size() < 5 ||
+        call.arguments[4] == "0.0")
+      continue;
+    if (node.op_type == "Dropout") return {};
+    if (node.op_type == "Softmax" || node.op_type == "Attention") names.push_back(node.name);
+  }
+  return names;
 }
 
 // Each line is such as "p_fc_weight: PARAMETER target='fc.weight'".
@@ -172,10 +207,8 @@ std::vector<std::string> Signature::names_of(Source::Kind kind) const {
 }
 
 Source Signature::resolve(std::string_view argument) const {
-  const size_t start = argument.find('%');
-  if (start == std::string_view::npos) return {Source::Kind::constant};
-  const std::string_view traced =
-      argument.substr(start + 1, argument.find_first_of("],") - start - 1);
+  const std::string_view traced = traced_name(argument);
+  if (traced.empty()) return {Source::Kind::constant};
   const auto found = names_.find(traced);
   if (found == names_.end()) return {Source::Kind::computed, std::string(traced)};
   return {tensors_.at(found->second), found->second};
@@ -208,14 +241,11 @@ std::vector<std::string> Signature::lost_parameters(const onnx::Graph& graph) co
   std::set<std::string> traced;
   for (const onnx::Initializer& initializer : graph.initializers) traced.insert(initializer.name);
   for (const onnx::Node& node : graph.nodes) {
-    // The scopes end with the node's module and then its own name.
-    const auto scopes = pieces_of(onnx::metadata(node, "pkg.torch.onnx.name_scopes"), "', '");
     for (const std::string_view argument : TorchCall(node).arguments) {
       const Source source = resolve(argument);
       if (source.kind != Source::Kind::parameter) continue;
       traced.insert(source.name);
-      if (scopes.size() < 3) continue;
-      traced.insert(std::string(scopes.end()[-2]).append(".").append(leaf_of(source.name)));
+      traced.insert(std::string(module_of(node)).append(".").append(leaf_of(source.name)));
     }
   }
   std::vector<std::string> lost = names_of(Source::Kind::parameter);

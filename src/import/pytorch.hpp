@@ -26,13 +26,33 @@ std::optional<int64_t> padding_index(const onnx::Node& node);
 /// "c" for "a.b.c".
 inline std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
+/// "a.b" for "a.b.c".
+inline std::string_view owner_of(std::string_view name) {
+  return name.substr(0, name.find('.') == std::string_view::npos ? 0 : name.rfind('.'));
+}
+
+/// Whether the path is `module`, or lies in it.
+inline bool lies_in(std::string_view path, std::string_view module) {
+  return module.empty() || path == module ||
+         (path.starts_with(module) && path[module.size()] == '.');
+}
+
 /// Whether the exporter made the name up, as it does for constants and for what it has folded.
 bool is_made_up(std::string_view name);
 
 bool is_from_torchscript(const onnx::Model& model);
 
-/// Whether two nodes of a TorchScript export come from calls of one module.
-bool are_in_one_module(const onnx::Node& a, const onnx::Node& b);
+/// Whether a node of a TorchScript export comes from another call of the module that `first` is in.
+bool is_later_call(const onnx::Node& later, const onnx::Node& first);
+
+/// The path of the innermost module that made the node, such as "layers.0.fc"; "" for the whole.
+std::string_view module_of(const onnx::Node& node);
+
+/// Whether the node reads `name` as the result of another op, and one that has operands.
+bool reads_computed(const onnx::Node& node, std::string_view name);
+
+/// The nodes of fused attention whose dropout the exporter has removed.
+std::vector<std::string> attention_without_its_dropout(const onnx::Graph& graph);
 
 /// What one input of a node was in the module.
 struct Source {

@@ -46,7 +46,7 @@ void split_merged_by_identity(onnx::Model& model, Findings& findings) {
     // Each use of a folded weight gets a copy, and those are merged like any equal tensors.
     if (is_made_up(kept) && is_made_up(name) && !editor.readers(name).empty()) {
       const auto is_twin = [&](const Reader& other) {
-        return are_in_one_module(*other.node, *editor.readers(name)[0].node);
+        return is_later_call(*editor.readers(name)[0].node, *other.node);
       };
       if (std::ranges::any_of(editor.readers(kept), is_twin)) continue;
       if (!is_uniform(tensor)) doubtful.push_back(name);

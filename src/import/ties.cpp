@@ -79,8 +79,11 @@ class Ties {
 
   /// A Linear layer that becomes a MatMul has its weight transposed ahead.
   bool may_be_transposed(const onnx::Initializer& weight) const {
-    const auto is_right_factor = [](const Reader& reader) {
-      return is_op(*reader.node, "MatMul") && reader.slot == 1;
+    const auto is_right_factor = [&](const Reader& reader) {
+      const onnx::Node& node = *reader.node;
+      return reader.slot == 1 && (is_op(node, "MatMul") ||
+                                  (is_op(node, "Gemm") &&
+                                   (is_made_up(weight.name) || reads_computed(node, weight.name))));
     };
     return weight.tensor().shape().size() == 2 &&
            std::ranges::all_of(editor_.readers(weight.name), is_right_factor);

@@ -5,6 +5,7 @@
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/conv.hpp"
+#include "ops/ctc.hpp"
 #include "ops/cumulative.hpp"
 #include "ops/determinant.hpp"
 #include "ops/elementwise.hpp"
@@ -38,8 +39,10 @@ std::vector<Op> list_primitives() {
                   SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
                   MapSum, Mixed, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
                   BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
-                  Determinant, Cofactors, RegionPool, RegionPoolGradient>();
-  ops.emplace_back(Softmax{.is_guarded = true});
+                  Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss,
+                  CtcSearch>();
+  for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
+    ops.emplace_back(Softmax{0, guard});
   for (const Reduction kind : {Reduction::sum, Reduction::product, Reduction::log_sum_exp}) {
     ops.emplace_back(Cumulative{kind});
   }

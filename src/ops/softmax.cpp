@@ -27,6 +27,9 @@ void Softmax::evaluate(const Evaluation& op) const {
     double largest = -INFINITY, total = 0;
     for (int64_t i = 0; i < view.size; ++i) largest = std::max(largest, x(i));
     for (int64_t i = 0; i < view.size; ++i) total += std::exp(x(i) - largest);
+    bool is_guarded = guard != Guard::none;
+    for (int64_t i = 0; guard == Guard::masked && i < view.size; ++i)
+      is_guarded &= x(i) == -INFINITY;
     for (int64_t i = 0; i < view.size; ++i) {
       const double y = std::exp(x(i) - largest) / total;
       op.out[0].set_real(view.along(line, i), is_guarded && std::isnan(y) ? 0 : y);

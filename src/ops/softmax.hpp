@@ -6,11 +6,17 @@ namespace taut {
 
 /// y = exp(x) / sum(exp(x)) along `axis`.
 struct Softmax {
-  int axis = 0;
-  /// Gives zeros for a line that would be NaN, as one is that a mask has made all -inf.
-  bool is_guarded = false;
+  /// Which lines give zeros rather than NaN: those that are all -inf, or any.
+  enum class Guard : uint8_t { none, masked, any };
 
-  std::string_view name() const { return is_guarded ? "guarded_softmax" : "softmax"; }
+  int axis = 0;
+  Guard guard = Guard::none;
+
+  std::string_view name() const {
+    return guard == Guard::none     ? "softmax"
+           : guard == Guard::masked ? "masked_softmax"
+                                    : "guarded_softmax";
+  }
   Fields fields() { return {{"axis", &axis}}; }
   TensorType infer(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;

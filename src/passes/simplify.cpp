@@ -139,7 +139,7 @@ Value guarded_softmax(Value y) {
   const Value test = y.operand(0), weights = y.operand(2);
   const Softmax* op = weights.defined_by<Softmax>();
   if (!op || !applies(test, Function::is_nan) || test.operand(0) != weights) return {};
-  return emit(Softmax{op->axis, true}, weights.operand(0));
+  return emit(Softmax{op->axis, Softmax::Guard::any}, weights.operand(0));
 }
 
 Values apply_first_rule(Node& node) {

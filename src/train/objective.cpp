@@ -6,6 +6,7 @@
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/constant.hpp"
+#include "ops/ctc.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/losses.hpp"
 #include "ops/markers.hpp"
@@ -176,6 +177,29 @@ Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource&
   return mean_of(positive * surprise + (1 - target) * (surprise + x));
 }
 
+Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) {
+  require<InputError>(loss.memory.value_or(0) >= 0, "the memory for CTC must not be negative");
+  const ctc::Frames frames =
+      ctc::frames_of(scores.type(), nullptr, {loss.blank, loss.from_logits, loss.batch_major});
+  // Without a batch to show it, the targets are planned as long as they could usefully be.
+  const Value targets = tensors.existing_or_new(loss.targets, {frames.batch, frames.time});
+  const auto lengths = [&](const std::string& name) {
+    return tensors.existing_or_new(name, {frames.batch});
+  };
+  CtcOperands operands = {loss.batch_major ? move_axis(scores, 0, 1) : scores, targets};
+  operands.input_lengths =
+      loss.input_lengths.empty()
+          ? full(scores.graph(), {DType::i64, {frames.batch}}, static_cast<double>(frames.time))
+          : lengths(loss.input_lengths);
+  operands.target_lengths = loss.target_lengths.empty()
+                                ? pick(sum(cast(less_equal(0, targets), DType::i64), {1}), 1, 0)
+                                : lengths(loss.target_lengths);
+  const CtcLoss op = {loss.blank, loss.from_logits, loss.zero_infinity, false,
+                      loss.memory.value_or(-1)};
+  return {ctc_loss(op, operands, loss.sum ? ctc::Reduction::sum : ctc::Reduction::mean,
+                   tensors.is_training && !loss.zero_infinity)[0]};
+}
+
 }  // namespace
 
 Objective add_objective(const Loss& loss, const TensorSource& tensors) {
@@ -190,6 +214,8 @@ std::string prediction_name(const Loss& loss) {
       return kind.logits;
     } else if constexpr (requires { kind.output; }) {
       return kind.output;
+    } else if constexpr (requires { kind.log_probs; }) {
+      return kind.log_probs;
     } else {
       return kind;
     }
@@ -197,13 +223,18 @@ std::string prediction_name(const Loss& loss) {
   return std::visit(name, loss);
 }
 
-std::optional<std::string> truth_name(const Loss& loss) {
-  const auto name = [](const auto& kind) -> std::optional<std::string> {
-    if constexpr (requires { kind.labels; }) return kind.labels;
-    if constexpr (requires { kind.target; }) return kind.target;
-    return std::nullopt;
+std::vector<std::string> truth_names(const Loss& loss) {
+  const auto names = [](const auto& kind) -> std::vector<std::string> {
+    if constexpr (requires { kind.labels; }) return {kind.labels};
+    if constexpr (requires { kind.target; }) return {kind.target};
+    if constexpr (requires { kind.targets; }) {
+      std::vector<std::string> all = {kind.targets, kind.input_lengths, kind.target_lengths};
+      std::erase(all, "");
+      return all;
+    }
+    return {};
   };
-  return std::visit(name, loss);
+  return std::visit(names, loss);
 }
 
 }  // namespace taut

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "ir/graph.hpp"
 #include "taut/loss.hpp"
@@ -17,6 +17,8 @@ struct TensorSource {
   std::function<Value(const std::string& name, const Shape& shape)> existing_or_new;
   /// Makes a tensor of the model an output of the program.
   std::function<void(const std::string& name)> add_output;
+  /// Whether the loss will be differentiated.
+  bool is_training = false;
 };
 
 /// Scalars.
@@ -35,7 +37,7 @@ Objective add_objective(const Loss& loss, const TensorSource& tensors);
 
 /// The tensor of the model that the loss judges, or that is the loss.
 std::string prediction_name(const Loss& loss);
-/// The labels or the target, if it has any.
-std::optional<std::string> truth_name(const Loss& loss);
+/// The labels or the target, and any lengths.
+std::vector<std::string> truth_names(const Loss& loss);
 
 }  // namespace taut

@@ -212,9 +212,11 @@ Cases softmax_cases() {
   Cases cases;
   for (const auto& [shape, axis] : geometries) {
     cases.add(Op(Softmax{axis}), {f32(shape)});
-    cases.add(Op(Softmax{axis, true}), {f32(shape)});
     cases.add(Op(SoftmaxGradient{axis}), {f32(shape), f32(shape)});
   }
+  // Rows of -inf, and rows with NaN.
+  cases.add("f32[99,2]", FORMULA(emit(Softmax{1, Softmax::Guard::any}, log(round(x[0] / 3))),
+                                 emit(Softmax{1, Softmax::Guard::masked}, log(round(x[0] / 3)))));
   return cases;
 }
 
@@ -317,6 +319,31 @@ Cases indexing_cases() {
   return cases;
 }
 
+Cases ctc_cases() {
+  Cases cases;
+  for (const Shape& shape : std::vector<Shape>{{1, 1, 4}, {9, 3, 5}, {41, 2, 37}, {700, 1, 4}}) {
+    for (const int64_t labels : {1, 6, 7, 23}) {
+      const auto formula = [=](const Values& x) {
+        const Value targets = random_indices(x[0], {shape[1], labels}, 3);
+        const auto lengths = [&](int64_t most) {
+          Ints values;
+          for (int64_t i = 0; i < shape[1]; ++i) values.push_back(most / (i + 1));
+          return constant(x[0].graph(), Tensor({shape[1]}, values));
+        };
+        const Value frames = lengths(shape[0]), counts = lengths(labels);
+        Values results =
+            emit_all(CtcLoss{3, labels % 2 == 0, true, true}, {x[0], targets, frames, counts});
+        results.push_back(emit(CtcLoss{3}, x[0], targets, frames, counts));
+        for (const Value y : emit_all(CtcSearch{3, labels + 2, 2}, {x[0], frames}))
+          results.push_back(y);
+        return results;
+      };
+      cases.push_back({{f32(shape)}, formula});
+    }
+  }
+  return cases;
+}
+
 Cases training_cases() {
   Cases cases;
   for (const char* operands : {"f32[3,67] f32[3,67]", "f32[130,517] f32[517]", "f32[] f32[]"}) {
@@ -384,13 +411,14 @@ TEST(Kernels, Norms) { expect_match(norm_cases()); }
 TEST(Kernels, MatMul) { expect_match(matmul_cases()); }
 TEST(Kernels, Convolutions) { expect_match(convolution_cases()); }
 TEST(Kernels, Pools) { expect_match(pool_cases()); }
+TEST(Kernels, Ctc) { expect_match(ctc_cases()); }
 TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
 
 TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
   // Passes remove markers, regions are lowered, and the rest read only indices and scalars.
-  std::set<std::string_view> known = {"call",         "if",      "loop",
-                                      "set_row",      "marker",  "check_index",
-                                      "check_finite", "mix_key", "straight_through"};
+  std::set<std::string_view> known = {
+      "call",        "if",           "loop",    "set_row",          "marker",
+      "check_index", "check_finite", "mix_key", "straight_through", "check_targets"};
   // These are rare, or work on integers. docs/operators.md names the ops that they slow down.
   known.insert({"bit_and",
                 "bit_or",
@@ -413,9 +441,9 @@ TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
                 "scatter_product",
                 "scatter_max",
                 "scatter_min"});
-  for (const auto family :
-       {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
-        convolution_cases, pool_cases, indexing_cases, training_cases, precision_cases}) {
+  for (const auto family : {elementwise_cases, movement_cases, reduction_cases, softmax_cases,
+                            norm_cases, matmul_cases, convolution_cases, pool_cases, indexing_cases,
+                            ctc_cases, training_cases, precision_cases}) {
     for (const Case& each : family()) {
       const Graph graph = graph_of(each.operands, each.formula);
       for (const auto& node : graph.nodes()) known.insert(node->op.name());

@@ -11,6 +11,7 @@ from torch import nn
 import taut
 from following import assert_follows, torch_step
 from small_models import run_onnxruntime
+from text_models import build
 
 LOSS = taut.MeanSquaredError("output", "target")
 
@@ -196,3 +197,103 @@ def test_a_16_bit_module_trains_as_it_would_in_f32(dtype):
     x = torch.randn(5, 8).to(dtype)
     model = taut.from_torch(narrow, x, input_names=["x"])
     check_follows(model, narrow.float(), x.float())
+
+
+class Folds(nn.Module):
+    """Parameters from which dynamo's optimiser computes something ahead."""
+
+    def __init__(self):
+        super().__init__()
+        self.token, self.scale = nn.Parameter(torch.zeros(1, 1, 4)), nn.Parameter(torch.tensor(0.5))
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.layer(torch.cat([self.token.expand(2, 1, 4), x], 1)) * self.scale.exp()
+
+
+def test_folded_parameters_are_named_and_what_is_left_of_them_is_trained(tmp_path):
+    path = export(Folds().eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match='parameters such as "scale", "token"'):
+        assert len(taut.Trainer(path, LOSS).parameters) == 4
+
+
+def test_attention_dropout_that_the_optimiser_removed_is_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="removed the dropout of fused attention"):
+        taut.Trainer(export(Attends(), torch.randn(2, 1, 8, 4), tmp_path / "m.onnx"), LOSS)
+
+
+class Autoencoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.Linear(8, 4)
+
+    def forward(self, x):
+        return nn.functional.linear(self.encoder(x).tanh(), self.encoder.weight.t())
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize("shape", [(3, 8), (2, 3, 8)])
+def test_a_decoder_stays_tied_to_its_encoder(shape, dynamo, tmp_path):
+    module, x = Autoencoder().eval(), torch.randn(shape)
+    check_follows(export(module, x, tmp_path / "m.onnx", dynamo=dynamo), module, x)
+
+
+class NumberedHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head_1, self.head_2 = nn.Linear(4, 2, bias=False), nn.Linear(4, 2, bias=False)
+        self.a, self.b = (nn.Parameter(torch.zeros(2, 4)) for _ in range(2))
+        for head in (self.head_1, self.head_2):
+            nn.init.zeros_(head.weight)
+
+    def forward(self, x):
+        return torch.cat([self.head_1(x), self.head_2(x), x @ self.a.T, x @ self.b.T], -1)
+
+
+def test_numbered_layers_are_not_taken_for_calls_of_one(tmp_path):
+    module, x = NumberedHeads().eval(), torch.randn(2, 3, 4)
+    check_follows(export(module, x, tmp_path / "m.onnx", dynamo=False), module, x)
+
+
+class Reversal(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.clone())
+    backward = staticmethod(lambda _, dy: -dy)
+
+
+class Distils(nn.Module):
+    def __init__(self, step=lambda x: x):
+        super().__init__()
+        self.student, self.teacher, self.step = nn.Linear(4, 4), nn.Linear(4, 4), step
+
+    def forward(self, x):
+        with torch.no_grad():
+            lesson = self.teacher(x)
+        return self.step(self.student(x)) - lesson
+
+
+def test_from_torch_freezes_what_autograd_does_not_reach_and_names_what_it_cannot_keep():
+    module, x = Distils(), torch.randn(3, 4)
+    check_follows(taut.from_torch(module, x), module, x)
+    with pytest.warns(UserWarning, match="custom gradient ReversalBackward"):
+        taut.from_torch(Distils(Reversal.apply), x)
+    with pytest.warns(UserWarning, match="no_grad"):
+        taut.from_torch(Distils(lambda h: h + torch.no_grad()(torch.sin)(h)), x)
+
+
+def test_tensors_inside_arguments_are_inputs_too():
+    module, state = nn.LSTM(3, 4).eval(), (torch.randn(1, 2, 4), torch.randn(1, 2, 4))
+    x = torch.randn(5, 2, 3)
+    model = taut.from_torch(module, (x, (state[0] * 0, state[1] * 0)), dynamic_axes={})
+    output = taut.Predictor(model).run({"input": x, "hx_0": state[0], "hx_1": state[1]})["output_0"]
+    np.testing.assert_allclose(output, module(x, state)[0].detach(), 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_a_grid_on_the_border_has_the_gradient_of_pytorch(padding):
+    image = torch.randn(1, 2, 3, 5)
+    grid = nn.functional.affine_grid(torch.eye(2, 3)[None], (1, 2, 3, 5), True).requires_grad_()
+    nn.functional.grid_sample(image, grid, "bilinear", padding, True).sum().backward()
+    inputs = {"image": image.numpy(), "grid": grid.detach().numpy()}
+    body = f'y = GridSample<align_corners=1, padding_mode="{padding}">(image, grid) loss = ReduceSum<keepdims=0>(y)'
+    results = taut.Trainer(build(body, inputs, {}), fetch=["Gradient___grid"]).step(inputs)
+    np.testing.assert_allclose(results["Gradient___grid"], grid.grad, 1e-5, 1e-5)

@@ -10,6 +10,7 @@ import pytest
 
 import taut
 from following import assert_follows, torch_step
+from time_taut import loss_of
 from workloads import WORKLOADS, Workload, export
 
 
@@ -22,13 +23,15 @@ class Run:
     folder: Path
 
 
-@pytest.fixture(scope="module", params=["mlp", "resnet18", "gpt-tied", "encoder"])
+@pytest.fixture(scope="module", params=["mlp", "resnet18", "gpt-tied", "encoder", "speech-ctc"])
 def run(request, tmp_path_factory):
     workload = WORKLOADS[request.param]
     folder = tmp_path_factory.mktemp(workload.name)
     export(workload, folder)
     optimizer = getattr(taut, workload.optimizer.kind)(**workload.optimizer.options)
-    trainer = taut.Trainer(folder / f"{workload.name}.onnx", optimizer=optimizer)
+    trainer = taut.Trainer(
+        folder / f"{workload.name}.onnx", loss_of(workload.onnx.output), optimizer
+    )
     batch = taut.load_tensors(folder / f"{workload.name}.npz")
     losses = [float(trainer.step(batch)["loss"]) for _ in range(10)]
     return Run(workload, trainer, batch, losses, folder)
@@ -40,7 +43,8 @@ def test_the_loss_follows_pytorch(run):
 
     expected = [torch_step(optimizer, model(**batch)) for _ in range(10)]
 
-    assert sorted(run.trainer.parameters) == sorted(name for name, _ in model.named_parameters())
+    exported = model.get_submodule(run.workload.onnx.submodule)
+    assert sorted(run.trainer.parameters) == sorted(dict(exported.named_parameters()))
     assert_follows(run.losses, expected)
 
 
@@ -48,6 +52,14 @@ def test_the_trained_file_gives_the_same_outputs_in_onnxruntime(run):
     path = run.folder / "trained.onnx"
     run.trainer.export(path)
     onnx.checker.check_model(path)
+
+    if run.workload.onnx.output == "log_probs":
+        features = {"features": run.batch["features"]}
+        (expected,) = onnxruntime.InferenceSession(path).run(None, features)
+        labels = (run.batch[name] for name in ("targets", "input_lengths", "target_lengths"))
+        loss = run.trainer.evaluate(run.batch)["loss"]
+        np.testing.assert_allclose(loss, taut.ctc.loss(expected, *labels), rtol=1e-4)
+        return
 
     # The loss alone is one number, so compare the logits too.
     model = onnx.load(path)

@@ -269,3 +269,34 @@ def test_no_place_reads_outside_the_image(op, place):
         inputs["x1"][0, ..., -1] = place
         (y,) = taut.backend.run_node(node_of(each), inputs, opset_version=each.opset)
         np.testing.assert_allclose(y[1:], expected_outputs(each)["y0"][1:], rtol=1e-5, atol=1e-5)
+
+
+def test_attention_hides_no_nan_behind_its_mask():
+    q = draw(np.random.default_rng(0), 1, 1, 3, 2)
+    k = q.copy()
+    k[0, 0, 1, 0] = np.nan
+    (y,) = taut.backend.run_node(helper.make_node("Attention", "qkv", "y", is_causal=1), [q, k, q])
+    assert np.isnan(y[0, 0, :, 0]).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    "each", [c for c in CASES if c.op in ("GRU", "LSTM") and "x4" in inputs_of(c)], ids=case_id
+)
+def test_what_lies_past_a_length_reaches_no_gradient(each):
+    inputs, y = inputs_of(each), expected_outputs(each)["y0"]
+    trainer = probed_trainer(
+        model_of([node_of(each)], each.opset, inputs, []), {"y0": np.ones_like(y)}, ["x1", "x2"]
+    )
+    is_padding = np.arange(len(y))[:, None, None] >= inputs["x4"][:, None]
+    np.testing.assert_equal(
+        trainer.step(inputs | {"x0": np.where(is_padding, np.nan, inputs["x0"])}),
+        trainer.step(inputs),
+    )
+
+
+def test_sizes_that_would_explode_do_not():
+    x = np.ones((64, 64), np.float32)
+    shrink = helper.make_node("Resize", ["x", "", "s"], ["y"], mode="linear", antialias=1)
+    assert taut.backend.run_node(shrink, [x, f32([1, 1e-30])])[0].shape == (64, 0)
+    chain = build('y = Einsum<equation="ab,cd,bc->ad">(x, x, x)', {"x": x}, {"y": x})
+    assert taut.Predictor(chain).plan({}).arena_bytes <= 8 * x.nbytes

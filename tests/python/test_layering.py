@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 LAYERS = [
     "base",
     "formats",
+    "ctc",
     "ir",
     "ops",
     "import",
@@ -17,7 +18,6 @@ LAYERS = [
     "passes",
     "memory",
     "runtime",
-    "ctc",
     "cpu",
     "api",
 ]

@@ -217,7 +217,8 @@ def test_every_supported_op_has_a_case():
     }
     families = {op.name: op.family for op in taut.experimental.supported_ops()}
     in_test_sequences = {op for op, family in families.items() if family.startswith("Sequences")}
-    elsewhere = in_test_control_flow | in_test_random | in_test_sequences
+    in_test_ctc = {"ai.graphcore.Ctc", "ai.graphcore.CtcBeamSearchDecoder"}
+    elsewhere = in_test_control_flow | in_test_random | in_test_sequences | in_test_ctc
     assert {each.op for each in CASES} | elsewhere == set(families)
 
 

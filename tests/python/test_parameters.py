@@ -132,9 +132,23 @@ def test_a_bias_that_two_convolutions_share_by_mistake_is_a_warning():
         taut.Trainer(build(body, {"x": noise(1, 2, 3)}, {"y": noise(1, 2, 3)}, weights), LOSS)
 
 
-def test_gradients_pass_straight_through_quantisation():
-    body = """q = QuantizeLinear(w, step, zero)  t = Transpose(q)  d = DequantizeLinear(t, step, zero)
-              y = Transpose(d)"""
+QUANTISE, DEQUANTISE = "q = QuantizeLinear(w, step, zero)", "y = DequantizeLinear(r, step, zero)"
+BETWEEN = {
+    "views": "t = Transpose(q) r = Transpose(t)",
+    "clip": "low = Constant<value=int8 {-128}>() r = Clip(q, low)",
+    "concat and gather": "c = Concat<axis=0>(q, q) i = Constant<value_ints=[2, 1]>() r = Gather(c, i)",
+}
+BODIES = {name: f"{QUANTISE} {between} {DEQUANTISE}" for name, between in BETWEEN.items()}
+BODIES["into a call"] = (
+    f"{QUANTISE} y = ai.graphcore.Call<callee = g (int8[2,2] r) => (float[2,2] y) {{ {DEQUANTISE} }}>(q)"
+)
+BODIES["out of a call"] = (
+    f"r = ai.graphcore.Call<callee = g () => (int8[2,2] q) {{ {QUANTISE} }}>() {DEQUANTISE}"
+)
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+def test_gradients_pass_straight_through_quantisation(body):
     w = f32([[0.26, -0.31], [99, -12.8]])
     model = build(body, {}, {"y": w}, {"w": w, "step": f32(0.1), "zero": np.int8(0)})
     results = taut.Trainer(model, LOSS, fetch=["y", "Gradient___w"]).step({"target": 0 * w})

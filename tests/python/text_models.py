@@ -28,8 +28,10 @@ def build(body, inputs, outputs, weights=None, opset=18):
     graph.input.extend(declare(inputs))
     graph.output.extend(declare(outputs))
     graph.initializer.extend(numpy_helper.from_array(w, n) for n, w in (weights or {}).items())
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    return model.SerializeToString()
+    opsets = [helper.make_opsetid("", opset)]
+    if "ai.graphcore." in body:
+        opsets.append(helper.make_opsetid("ai.graphcore", 1))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
 def assert_matches(actual, expected, tolerance=1e-4):

@@ -177,7 +177,12 @@ const Example table[] = {
     {"f64[3,2,4,5] i64[2] f64[2,2,1,2]",
      FORMULA(emit(RegionPoolGradient{{{1, 2}, true, -1}}, x[0], boxes(x[0]), x[1], x[2]))},
     {"f64[2,2,5,4]", FORMULA(emit(MaxPoolIndices{overlapping}, x[0]))},
-    {"f64[2,3]", FORMULA(emit(Softmax{1, true}, x[0]))},
+    {"f64[2,3]", FORMULA(emit(Softmax{1, Softmax::Guard::any}, x[0]))},
+    {"f64[2,3]", FORMULA(emit(Softmax{0, Softmax::Guard::masked}, x[0]))},
+    {"i64[2,2] i64[2]", FORMULA(emit_all(CheckTargets{2, 4, 3}, {x[0], x[1], x[1]}))},
+    {"f64[4,2,4] i64[2,2] i64[2]", FORMULA(emit(CtcLoss{3}, x[0], x[1], x[2] + 2, x[2]),
+                                           emit(CtcLoss{3, true, true}, x[0], x[1], x[2], x[2]))},
+    {"f64[3,2,4] i64[2]", FORMULA(emit_all(CtcSearch{1, 5, 2}, x))},
 
     {"f64[2,3] f64[3,4]", FORMULA(matmul(x[0], x[1]))},
     {"f64[3,3]", FORMULA(matmul(x[0], x[0]), matmul(x[0], transpose_matrices(x[0])))},

@@ -12,6 +12,7 @@
 #include "ops/checks.hpp"
 #include "ops/constant.hpp"
 #include "ops/conv.hpp"
+#include "ops/ctc.hpp"
 #include "ops/cumulative.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"

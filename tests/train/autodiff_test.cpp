@@ -39,7 +39,9 @@ const std::set<std::string_view> passes_no_gradient = {"constant",
                                                        "non_zero",
                                                        "unique",
                                                        "suppress_boxes",
-                                                       "max_pool_indices"};
+                                                       "max_pool_indices",
+                                                       "check_targets",
+                                                       "ctc_search"};
 
 // They appear only after autodiff has run.
 const std::set<std::string_view> refuses_gradient = {"check_finite",

@@ -35,14 +35,6 @@ HWY_INLINE float fold_lanes(V v, const Combine& combine) {
   return hn::GetLane(v);
 }
 
-/// It may miss a NaN, which the exponentials that follow will not.
-HWY_INLINE float largest_of(const float* x, int64_t count) {
-  const V largest = fold(
-      count, -INFINITY, [=](auto part) HWY_ATTR { return part.load(x); },
-      [](V a, V b) HWY_ATTR { return hn::Max(a, b); });
-  return hn::GetLane(hn::MaxOfLanes(d, largest));
-}
-
 float log_sum_exp(const float* x, int64_t count) {
   const float largest = largest_of(x, count), shift = std::isfinite(largest) ? largest : 0;
   const float total = sum_over(

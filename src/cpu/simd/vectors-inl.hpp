@@ -89,6 +89,14 @@ HWY_INLINE float sum_over(int64_t count, const Term& term) {
   return total(fold(count, 0, term, [](V a, V b) HWY_ATTR { return hn::Add(a, b); }));
 }
 
+/// It may miss a NaN, which the exponentials that follow will not.
+HWY_INLINE float largest_of(const float* x, int64_t count) {
+  const V largest = fold(
+      count, -INFINITY, [=](auto part) HWY_ATTR { return part.load(x); },
+      [](V a, V b) HWY_ATTR { return hn::Max(a, b); });
+  return hn::GetLane(hn::MaxOfLanes(d, largest));
+}
+
 // Highway's functions promise nothing for NaN or outside their ranges. These follow IEEE, because
 // the gate must see a NaN that arose anywhere.
 

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "import/lowerings/common.hpp"
-#include "import/lowerings/rounded.hpp"
 
 namespace taut {
 namespace {
@@ -34,6 +33,11 @@ Value hyperbolic_cosine(Value x) { return 0.5 * (exp(x) + exp(-x)); }
 
 Values lower_xor(const OnnxNode& node) {
   return {logical_not(equal(node.input(0), node.input(1)))};
+}
+
+/// Until opset 13 it also takes integers.
+Value error_function(Value x) {
+  return is_float(x.dtype()) ? erf(x) : cast(erf(cast(x, DType::f64)), x.dtype());
 }
 
 Value bitwise_not(Value x) { return -x - 1; }
@@ -106,7 +110,7 @@ Values cast_input(const OnnxNode& node, DType to) {
   // Both concern only 8-bit floats.
   node.ignore("saturate");
   node.ignore("round_mode");
-  return {cast_through_rounding(node, node.input(0), to)};
+  return {node.body().roundings.cast(node.input(0), to)};
 }
 
 Values lower_cast(const OnnxNode& node) {
@@ -140,7 +144,7 @@ constexpr Lowering rows[] = {
     {.op = "Cosh", .since_opset = 9, .lower = apply<hyperbolic_cosine>},
     {.op = "Div", .since_opset = 7, .lower = binary<F::div>},
     {.op = "Equal", .since_opset = 7, .lower = binary<F::equal>, .learnable_inputs = 0},
-    {.op = "Erf", .since_opset = 9, .lower = unary<F::erf>},
+    {.op = "Erf", .since_opset = 9, .lower = apply<error_function>},
     {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
     {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
     {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},

@@ -101,7 +101,7 @@ Values lower_attention(const OnnxNode& node) {
   stages.push_back(scores);
   const Value precise = widen(
       cast(scores, std::max(node.dtype("softmax_precision", scores.dtype()), scores.dtype())));
-  stages.push_back(emit(Softmax{3, scores != stages[1]}, precise));
+  stages.push_back(emit(Softmax{3, Softmax::Guard::masked}, precise));
 
   const Value values = widen(v),
               y = cast(grouped_matmul(cast(stages[3], values.dtype()), values), q.dtype());
@@ -181,7 +181,7 @@ Values lower_linear_attention(const OnnxNode& node) {
 }
 
 constexpr Lowering rows[] = {
-    {.op = "Attention", .since_opset = 23, .lower = lower_attention, .learnable_inputs = 3},
+    {.op = "Attention", .since_opset = 23, .lower = lower_attention, .learnable_inputs = 4},
     {.op = "LinearAttention", .since_opset = 27, .lower = lower_linear_attention},
     {.op = "RotaryEmbedding",
      .since_opset = 23,

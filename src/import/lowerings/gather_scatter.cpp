@@ -103,19 +103,21 @@ Values lower_scatter_nd(const OnnxNode& node) {
   return {reshape(scatter_rows(reduction_of(node), rows, node.input(2)), x.shape())};
 }
 
-/// `indices` are checked, and broadcast to the updates.
+/// `indices` are checked. They have the first axes of the updates, and move the others as a whole.
 Value scatter_elements(std::string_view how, Value x, Value indices, Value updates, int axis) {
-  Value place = index_constant(x.graph(), 0);
-  for (int i = 0; i < x.rank(); ++i) {
+  const int64_t rows = element_count(part_of(x.shape(), 0, indices.rank()));
+  const DType dtype = counting_type(rows);
+  Value place = full(x.graph(), {dtype, {}}, 0);
+  for (int i = 0; i < indices.rank(); ++i) {
     const int64_t count = updates.shape()[i];
     require(i == axis || count <= x.shape()[i], "the updates {} do not fit into {}", updates.type(),
             x.type());
-    place = place * real(x.shape()[i]) +
-            (i == axis ? indices : along_axis(iota(x.graph(), count), x, i));
+    place =
+        place * real(x.shape()[i]) +
+        (i == axis ? cast(indices, dtype) : along_axis(iota(x.graph(), count, dtype), indices, i));
   }
-  return reshape(
-      scatter_rows(how, {reshape(x, {x.size()}), broadcast_to(place, updates.shape())}, updates),
-      x.shape());
+  const Value table = reshape(x, with_axis(part_of(x.shape(), indices.rank()), 0, rows));
+  return reshape(scatter_rows(how, {table, cast(place, DType::i64)}, updates), x.shape());
 }
 
 Values lower_scatter_elements(const OnnxNode& node) {
@@ -140,11 +142,11 @@ Values lower_tensor_scatter(const OnnxNode& node) {
               without_axis(cache.shape(), axis) == without_axis(update.shape(), axis),
           "{} cannot be written along axis {} of {}", update.type(), axis, cache.type());
   const bool wraps = node.choice("mode", {"linear", "circular"}) == "circular";
-  Value places = along_axis(iota(node.graph(), length), cache, axis);
+  Value places = reshape(iota(node.graph(), length), joined(Shape(axis, 1), {length}));
   if (const Value starts = node.optional_input(2)) {
     require_type(starts.type(), {DType::i64, {cache.shape()[0]}}, "the write indices");
     const Value checked = check_range(starts, wraps ? INT64_MAX / 2 : room - length, "position");
-    places = (places + along_axis(checked, cache, 0)) % real(room);
+    places = (places + along_axis(checked, places, 0)) % real(room);
   }
   return {scatter_elements("none", cache, places, update, axis)};
 }

@@ -3,10 +3,10 @@
 #include <bit>
 
 #include "import/lowerings/common.hpp"
-#include "import/lowerings/rounded.hpp"
 #include "import/lowerings/windows.hpp"
 #include "ops/checks.hpp"
 #include "ops/conv.hpp"
+#include "ops/markers.hpp"
 #include "ops/matmul.hpp"
 
 namespace taut {
@@ -33,13 +33,13 @@ Value quantize(const OnnxNode& node, Value steps, Value zero_point, DType to) {
   require<UnsupportedError>(is_integer(to), "quantising to {} is not supported", to);
   const Term zero = zero_point ? Term(cast(zero_point, steps.dtype())) : Term(0);
   const Value levels = round(steps) + zero, integers = saturate(levels, to);
-  return rounded_from(node, integers,
-                      select(equal(cast(integers, levels.dtype()), levels), steps + zero, 0));
+  return node.body().roundings.note(
+      integers, select(equal(cast(integers, levels.dtype()), levels), steps + zero, 0));
 }
 
 /// x - zero_point, in f32.
 Value centred(const OnnxNode& node, Value x, Value zero_point) {
-  const Value levels = cast_through_rounding(node, x, DType::f32);
+  const Value levels = node.body().roundings.cast(x, DType::f32);
   return zero_point ? levels - cast(zero_point, DType::f32) : levels;
 }
 
@@ -80,7 +80,7 @@ Value exact_sum(const OnnxNode& node, int64_t total, int64_t terms,
   for (int64_t first = units; first < total; first += units) {
     sum = sum + cast(product(first, std::min(units, total - first), dtype), DType::i32);
   }
-  return rounded_from(node, sum, product(0, total, DType::f32));
+  return node.body().roundings.note(sum, product(0, total, DType::f32));
 }
 
 /// Shapes numbers that are given for each row of a matrix, or for all.

@@ -148,6 +148,9 @@ Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t direction
         less(unsqueeze(iota(node.graph(), steps), 1), check_range(lengths, steps, "length")), 2);
   }
 
+  // Padding may hold anything, and a NaN there would reach the weights' gradients.
+  if (in.is_running) in.x = select(in.is_running, x, 0);
+
   Names names;
   for (int64_t i = 0; i < directions; ++i) {
     names.insert(names.end(), cell.default_activations.begin(), cell.default_activations.end());

@@ -4,6 +4,7 @@
 
 #include "import/lowerings/common.hpp"
 #include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
 
 namespace taut {
 namespace {
@@ -88,17 +89,36 @@ std::vector<Tap> taps_for(const Method& method, const Stretch& axis) {
   return taps;
 }
 
-Value resize_axis(Value x, int axis, const Method& method, const Stretch& stretch) {
-  require(stretch.from > 0 || stretch.to == 0, "an empty axis cannot be resized to {}", stretch.to);
+Value by_gathers(Value x, int axis, const std::vector<Tap>& taps) {
   Value y;
-  for (const auto& [sources, weights] : taps_for(method, stretch)) {
+  for (const auto& [sources, weights] : taps) {
     Value term = gather(x, constant_list(x.graph(), sources), axis);
-    if (method.mode != "nearest") {
+    if (taps.size() > 1) {
       term =
-          term * along_axis(constant_reals(x.graph(), {x.dtype(), {stretch.to}}, weights), x, axis);
+          term * along_axis(constant_reals(x.graph(), {x.dtype(), {std::ssize(weights)}}, weights),
+                            x, axis);
     }
     y = y ? y + term : term;
   }
+  return y;
+}
+
+Value by_product(Value x, int axis, const std::vector<Tap>& taps, const Stretch& stretch) {
+  std::vector<double> matrix(stretch.from * stretch.to);
+  for (const auto& [sources, weights] : taps) {
+    for (int64_t i = 0; i < stretch.to; ++i) matrix[sources[i] * stretch.to + i] += weights[i];
+  }
+  const Value factor = constant_reals(x.graph(), {x.dtype(), {stretch.from, stretch.to}}, matrix);
+  return move_axis(matmul(move_axis(x, axis, x.rank() - 1), factor), x.rank() - 1, axis);
+}
+
+Value resize_axis(Value x, int axis, const Method& method, const Stretch& stretch) {
+  if (stretch.to == 0) return slice_axis(x, axis, 0, 0);
+  require(stretch.from > 0, "an empty axis cannot be resized to {}", stretch.to);
+  const std::vector<Tap> taps = taps_for(method, stretch);
+  // With antialiasing, the taps are so many that a dense matrix is faster.
+  const bool is_dense = taps.size() > 4 && stretch.from * stretch.to <= 1 << 22;
+  const Value y = is_dense ? by_product(x, axis, taps, stretch) : by_gathers(x, axis, taps);
   if (!method.crops()) return y;
   std::vector<double> is_inside;
   for (int64_t i = 0; i < stretch.to; ++i) {

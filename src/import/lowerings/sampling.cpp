@@ -19,6 +19,8 @@ struct Interpolation {
 /// For each sample, a pixel and its weight. Pixels are counted in floating point.
 struct Tap {
   Value pixel, weight;
+  /// False in padding of zeros.
+  Value counts;
 };
 using Taps = std::vector<Tap>;
 
@@ -32,17 +34,29 @@ Taps taps_around(Value place, std::string_view mode) {
   return {{low - 1, far(t + 1)}, {low, near(t)}, {low + 1, near(1 - t)}, {low + 2, far(2 - t)}};
 }
 
-/// Moves a tap into an axis of `size`. One that is NaN stays so, and is cast to pixel 0 later.
-Tap inside(Tap tap, int64_t size, const Interpolation& how) {
+/// Moves a place into an axis of `size`. As in PyTorch, it has no gradient at the ends. One that is
+/// NaN stays so, and is cast to pixel 0 later.
+Value moved_inside(Value place, int64_t size, const Interpolation& how) {
+  const double last = real(size - 1);
   if (how.padding == "reflection" && size > 1) {
     // The mirrors stand on the outermost pixels, or half a pixel beyond them.
-    const double margin = how.aligns_corners ? 0 : 0.5, period = 2 * (real(size - 1) + 2 * margin);
-    const Value phase = abs(tap.pixel + margin) % period;
-    tap.pixel = minimum(phase, period - phase) - margin;
+    const double margin = how.aligns_corners ? 0 : 0.5, period = 2 * (last + 2 * margin);
+    const Value phase = abs(place + margin) % period;
+    place = minimum(phase, period - phase) - margin;
   }
-  const Value pixel = clamp(tap.pixel, 0, real(size - 1));
-  return {pixel,
-          how.padding == "zeros" ? select(equal(pixel, tap.pixel), tap.weight, 0) : tap.weight};
+  return select(less_equal(place, 0), 0, select(less_equal(last, place), last, place));
+}
+
+Taps taps_inside(Value place, int64_t size, const Interpolation& how) {
+  const bool has_zeros = how.padding == "zeros";
+  Taps taps = taps_around(
+      how.mode.ends_with("linear") && !has_zeros ? moved_inside(place, size, how) : place,
+      how.mode);
+  for (Tap& tap : taps) {
+    const Value pixel = moved_inside(tap.pixel, size, how);
+    tap = {pixel, tap.weight, has_zeros ? equal(pixel, tap.pixel) : true_constant(place.graph())};
+  }
+  return taps;
 }
 
 /// Reads x [batch, channels, spatial...] at `places`, one [batch, ...] for each spatial axis.
@@ -52,22 +66,22 @@ Value interpolate(Value x, const Values& places, const Interpolation& how) {
   const Value pixels = flatten(move_axis(x, 1, x.rank() - 1), x.rank() - 1);
   const DType exact = std::max(counting_type(pixels.shape()[0]), places[0].dtype());
   Taps taps = {{along_axis(iota(x.graph(), x.shape()[0], exact), places[0], 0),
-                full(x.graph(), {places[0].dtype(), {}}, 1)}};
+                full(x.graph(), {places[0].dtype(), {}}, 1), true_constant(x.graph())}};
   for (size_t i = 0; i < places.size(); ++i) {
     const int64_t size = x.shape()[i + 2];
     Taps combined;
-    for (const Tap& raw : taps_around(places[i], how.mode)) {
-      const Tap along = inside(raw, size, how);
+    for (const Tap& along : taps_inside(places[i], size, how)) {
       for (const Tap& tap : taps)
-        combined.push_back(
-            {tap.pixel * real(size) + cast(along.pixel, exact), tap.weight * along.weight});
+        combined.push_back({tap.pixel * real(size) + cast(along.pixel, exact),
+                            tap.weight * along.weight, logical_and(tap.counts, along.counts)});
     }
     taps = combined;
   }
   Value y;
-  for (const auto& [pixel, weight] : taps) {
-    const Value term = gather(pixels, cast(pixel, DType::i64), 0) *
-                       unsqueeze(cast(weight, x.dtype()), weight.rank());
+  for (const auto& [pixel, weight, counts] : taps) {
+    const auto by_sample = [](Value v) { return unsqueeze(v, v.rank()); };
+    const Value read = select(by_sample(counts), gather(pixels, cast(pixel, DType::i64), 0), 0);
+    const Value term = read * by_sample(cast(select(counts, weight, 0), x.dtype()));
     y = y ? y + term : term;
   }
   return y;

@@ -102,7 +102,8 @@ Values lower_one_hot(const OnnxNode& node) {
   Value indices = cast(node.input(0), DType::i64);
   const int64_t depth = node.integer(1);
   const Value values = node.input(2, {.rank = 1});
-  require(depth >= 0 && values.size() == 2, "it needs a depth of 0 or more and two values");
+  require(0 <= depth && depth <= max_range_size && values.size() == 2,
+          "it needs two values, and a depth from 0 to {}", max_range_size);
   const int axis = resolve_axis(node.attribute("axis", -1), indices.rank() + 1);
   if (node.opset() >= 11) indices = select(less(indices, 0), indices + real(depth), indices);
   const Value wanted = unsqueeze(cast(indices, counting_type(depth)), axis);

@@ -1,0 +1,148 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "commands.hpp"
+#include "taut/data.hpp"
+#include "taut/error.hpp"
+#include "words.hpp"
+
+namespace taut::cli {
+namespace {
+
+/// The file's only array, or else the first of these names that it has.
+const Tensor& choose_array(const Tensors& arrays, const std::string& path,
+                           const std::vector<std::string>& names) {
+  if (arrays.size() == 1) return arrays.begin()->second;
+  for (const std::string& name : names) {
+    if (arrays.contains(name)) return arrays.at(name);
+  }
+  throw InputError(fmt::format(R"({} holds {} arrays, and none is called "{}")", path,
+                               arrays.size(), fmt::join(names, R"(" or ")")));
+}
+
+/// They would pass for logits, and give a poor result with no error.
+template <class Real>
+bool are_probabilities(std::span<Real> x, int64_t classes) {
+  const double sum = std::accumulate(x.begin(), x.end(), 0.0),
+               frames = static_cast<double>(std::ssize(x) / classes);
+  return classes > 1 && std::abs(sum - frames) < 1e-3 * frames && std::ranges::min(x) >= 0;
+}
+
+struct Recording {
+  Tensor scores;
+  std::optional<Tensor> lengths;
+  bool is_batch_major = false;
+
+  int64_t classes() const { return scores.shape()[2]; }
+};
+
+Recording read_recording(const DecodeFlags& flags) {
+  const Tensors arrays = load_tensors(flags.scores);
+  Recording recording = {choose_array(arrays, flags.scores, {"log_probs", "logits"})};
+  auto& [scores, lengths, is_batch_major] = recording;
+  if (flags.lengths) {
+    lengths = choose_array(load_tensors(*flags.lengths), *flags.lengths, {"input_lengths"});
+  } else if (arrays.size() > 1 && arrays.contains("input_lengths")) {
+    lengths = arrays.at("input_lengths");
+  }
+  const Shape shape = scores.shape();
+  if (shape.size() < 2 || shape.size() > 3 || shape.back() == 0) {
+    throw InputError(
+        fmt::format("the scores in {} must have axes for time and classes, and may have one for "
+                    "the batch, but have the shape [{}]",
+                    flags.scores, fmt::join(shape, ",")));
+  }
+  if ((scores.dtype() == DType::f32 &&
+       are_probabilities(scores.mutable_values<float>(), shape.back())) ||
+      (scores.dtype() == DType::f64 &&
+       are_probabilities(scores.mutable_values<double>(), shape.back()))) {
+    throw InputError(flags.scores +
+                     " holds probabilities, but their logarithms or logits are needed");
+  }
+  if (shape.size() == 2) {
+    scores = scores.reshaped({shape[0], 1, shape[1]});
+    return recording;
+  }
+  is_batch_major =
+      flags.batch_major.value_or(lengths ? lengths->size() != shape[1] : shape[0] < shape[1]);
+  if (!flags.batch_major && !lengths && std::min(shape[0], shape[1]) > 1) {
+    fmt::print(stderr,
+               "taking the scores as {} samples of {} frames; --batch-major or --time-major says "
+               "otherwise\n",
+               std::min(shape[0], shape[1]), std::max(shape[0], shape[1]));
+  }
+  return recording;
+}
+
+/// Some files leave the blank out. Others lack tokens that were added later and never come up.
+ctc::Vocabulary read_vocabulary(const DecodeFlags& flags, int64_t classes) {
+  const ctc::Vocabulary vocabulary = ctc::Vocabulary::open(*flags.vocabulary);
+  std::vector<std::string> tokens = vocabulary.tokens();
+  const bool lacks_blank = !vocabulary.blank() && std::ssize(tokens) == classes - 1;
+  if (lacks_blank && flags.blank && *flags.blank < classes) {
+    tokens.insert(tokens.begin() + *flags.blank, "<blank>");
+  } else if (std::ssize(tokens) > classes ||
+             (std::ssize(tokens) < classes && !vocabulary.blank())) {
+    throw InputError(fmt::format(
+        "{} has {} tokens, but the scores have {} classes{}", *flags.vocabulary, tokens.size(),
+        classes,
+        lacks_blank ? "\n  hint: if it leaves the blank out, --blank says which class that is."
+                    : ""));
+  }
+  return ctc::Vocabulary(tokens);
+}
+
+ctc::Hotword make_hotword(const std::string& argument, const ctc::Vocabulary& vocabulary) {
+  const auto [words, boost] = cut_at_last(argument, '=');
+  const std::optional<double> number = parse_number<double>(boost);
+  return number ? ctc::Hotword{vocabulary.encode(words), *number}
+                : ctc::Hotword{vocabulary.encode(argument)};
+}
+
+std::vector<std::vector<ctc::Path>> find_paths(const DecodeFlags& flags, const Recording& recording,
+                                               ctc::SearchOptions options) {
+  const auto& [scores, lengths, is_batch_major] = recording;
+  if (flags.greedy) {
+    std::vector<std::vector<ctc::Path>> samples;
+    for (const ctc::Path& path : ctc::greedy(scores, lengths, options.scores))
+      samples.push_back({path});
+    return samples;
+  }
+  const int64_t batch = scores.shape()[is_batch_major ? 0 : 1],
+                time = scores.shape()[is_batch_major ? 1 : 0];
+  options.plan = ctc::plan_inference(
+      {scores.dtype(), batch, time, recording.classes(), options.beam_width}, flags.plan);
+  return ctc::beam_search(scores, lengths, options);
+}
+
+}  // namespace
+
+void decode_command(const DecodeFlags& flags, const Report& report) {
+  const Recording recording = read_recording(flags);
+  ctc::SearchOptions options = flags.search;
+  // A log-softmax leaves log-probabilities as they are.
+  options.scores = {flags.blank.value_or(0), true, recording.is_batch_major};
+  std::optional<ctc::Vocabulary> vocabulary;
+  if (flags.vocabulary) {
+    vocabulary = read_vocabulary(flags, recording.classes());
+    if (!flags.blank) options.scores.blank = vocabulary->blank().value_or(0);
+    if (!flags.hotwords.empty()) options.word_separator = vocabulary->word_separator();
+    for (const std::string& word : flags.hotwords)
+      options.hotwords.push_back(make_hotword(word, *vocabulary));
+  }
+
+  Transcripts samples;
+  for (const std::vector<ctc::Path>& paths : find_paths(flags, recording, options)) {
+    std::vector<Transcript>& sample = samples.emplace_back();
+    for (const ctc::Path& path : paths) {
+      sample.push_back({path, vocabulary ? vocabulary->decode(path.labels)
+                                         : fmt::format("{}", fmt::join(path.labels, " "))});
+    }
+  }
+  report.transcripts(samples, options.top_paths > 1);
+}
+
+}  // namespace taut::cli

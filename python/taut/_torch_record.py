@@ -1,0 +1,92 @@
+"""Gives an exported model the names of its module, and a record of what each tensor is."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+
+import onnx
+import torch
+from onnx import numpy_helper
+
+from ._torch_module import Flat
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
+    for graph in graphs_in(model.graph):
+        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+            value.name = names.get(value.name, value.name)
+        for node in graph.node:
+            for tensors in (node.input, node.output):
+                tensors[:] = [names.get(name, name) for name in tensors]
+
+
+def drop_tracebacks(model: onnx.ModelProto) -> None:
+    """They hold paths of this computer, and would go into every checkpoint."""
+    for graph in graphs_in(model.graph):
+        for node in graph.node:
+            for entry in [p for p in node.metadata_props if p.key.endswith("stack_trace")]:
+                node.metadata_props.remove(entry)
+
+
+def as_initializer(name: str, tensor: torch.Tensor) -> onnx.TensorProto:
+    if tensor.dtype != torch.bfloat16:
+        return numpy_helper.from_array(tensor.detach().numpy(), name)
+    initializer = numpy_helper.from_array(tensor.detach().view(torch.int16).numpy(), name)
+    initializer.data_type = onnx.TensorProto.BFLOAT16
+    return initializer
+
+
+def statistics_of(model: onnx.ModelProto) -> set[str]:
+    norms = [node for node in model.graph.node if node.op_type == "BatchNormalization"]
+    return {name for node in norms for name in node.input[3:]}
+
+
+def record_module(
+    model: onnx.ModelProto, module: torch.nn.Module, learning: Collection[int]
+) -> None:
+    """Makes the initializers those of the state_dict, and says what each one is.
+
+    `learning` has the ids of the parameters that get a gradient.
+    """
+    state = {
+        k: x for k, x in module.state_dict(keep_vars=True).items() if isinstance(x, torch.Tensor)
+    }
+    first_names: dict[int, str] = {}
+    own = {name: first_names.setdefault(id(x), name) for name, x in state.items()}
+
+    graph = model.graph
+    names = {x.name: x.name.removeprefix(Flat.PREFIX) for x in graph.initializer}
+    names = {old: own.get(new, new) for old, new in names.items()}
+    # An exporter names results after ops, and a parameter may be called "embedding" too.
+    results = {name for each in graphs_in(graph) for node in each.node for name in node.output}
+    taken = results & {*state, *names.values()}
+    rename(model, names | {name: f"{name}:result" for name in taken})
+
+    others = [x for x in graph.initializer if x.name not in state]
+    inputs = [x for x in graph.input if x.name not in names.values()]
+    del graph.initializer[:], graph.input[:]
+    graph.input.extend(inputs)
+    graph.initializer.extend(as_initializer(name, state[name]) for name in first_names.values())
+    graph.initializer.extend(others)
+
+    statistics = statistics_of(model)
+
+    def role_of(name: str) -> str:
+        if not isinstance(state[name], torch.nn.Parameter):
+            return "statistic" if name in statistics else "buffer"
+        return "parameter" if id(state[name]) in learning else "frozen"
+
+    record = {
+        "roles": {
+            x.name: role_of(x.name) if x.name in state else "constant" for x in graph.initializer
+        },
+        "aliases": {name: first for name, first in own.items() if name != first},
+    }
+    model.metadata_props.add(key="taut.module", value=json.dumps(record))

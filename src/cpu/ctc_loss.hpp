@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/threads.hpp"
+#include "ctc/batch.hpp"
+
+namespace taut::cpu {
+
+/// The CTC loss of a batch whose targets have been checked.
+struct CtcJob {
+  ctc::Frames frames;
+  ctc::Targets targets;
+  bool zero_infinity = false;
+  /// One for each sample. They and the gradient have the type of the scores.
+  std::byte* losses = nullptr;
+  /// Laid out like the scores, or null.
+  std::byte* gradient = nullptr;
+  /// A factor on each sample's gradient, or null.
+  const double* weights = nullptr;
+};
+
+/// It works in `scratch` alone, which has the size that the plan states.
+void run_ctc_loss(const CtcJob& job, const ctc::LossPlan& plan, const Threads& threads,
+                  std::byte* scratch);
+
+}  // namespace taut::cpu

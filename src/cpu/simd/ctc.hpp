@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+
+// The CTC recursion needs the range of logarithms, but their sums are slow. So a probability
+// m * 2^e, with m from 1 up to 2, is held as the one double e + (m - 1). That is as precise as its
+// logarithm would be, and a few cheap instructions take it apart and put it together.
+
+namespace taut::cpu::simd {
+
+/// Stands for the probability 0. It is finite, so that differences of it are no NaN.
+inline constexpr double impossible = -1e300;
+
+/// Slot i holds label i, and the blank that comes before it in the direction of travel. The rows
+/// are padded with `impossible` on both sides, and to whole vectors.
+struct CtcStep {
+  int64_t slots;
+  /// Whether a path comes from the lower slots.
+  bool is_forward;
+  /// Updated in place.
+  double *blanks, *labels;
+  /// Not 0 where a label may follow the one before with no blank between.
+  const double* skips;
+  /// Natural logarithms.
+  const double* emissions;
+  double blank_emission;
+  /// If not null, it gets the labels as they are before their emissions.
+  double* arrivals;
+};
+void ctc_step(const CtcStep& step);
+
+/// y = a * b / total, as plain numbers.
+void ctc_occupancies(const double* a, const double* b, double total, int64_t slots, double* y);
+
+/// Returns the log-sum-exp of x. Unless y is null, it gets `scale` times the softmax.
+double ctc_softmax(const float* x, int64_t count, float scale, float* y);
+
+}  // namespace taut::cpu::simd

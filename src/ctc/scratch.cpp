@@ -1,0 +1,37 @@
+#include "ctc/scratch.hpp"
+
+namespace taut::ctc {
+
+LossScratch::LossScratch(const LossPlan& plan, std::byte* block) {
+  const bool keeps = plan.problem.with_gradient;
+  const int64_t frames = keeps ? ceil_div(plan.problem.max_time, plan.parallel_time) : 0;
+  row_size = round_up(plan.problem.max_label_length + 2, row_padding) + 2 * row_padding;
+  segment = std::max<int64_t>(ceil_div(frames, plan.serial_time), 1);
+
+  Carver carver(block);
+  const auto rows = [&](int64_t count) { return carver.take<double>({count, row_size}); };
+  own_state = rows(2);
+  emissions = rows(1);
+  own_skips = rows(1);
+  crossing_state = rows(2);
+  crossing_skips = rows(keeps ? 1 : 0);
+  occupancies = rows(keeps ? 1 : 0);
+  replayed_state = rows(plan.serial_time > 1 ? 2 : 0);
+  checkpoints = rows(2 * (plan.serial_time - 1));
+  table = rows(keeps ? segment : 0);
+  normalizers = carver.take<double>({frames});
+  bytes = carver.bytes();
+}
+
+SearchScratch::SearchScratch(const InferencePlan& plan, std::byte* block) {
+  const InferenceProblem& problem = plan.problem;
+  Carver carver(block);
+  prefixes = carver.take<Prefix>({problem.max_time + 1, problem.beam_width});
+  beams = carver.take<Beam>({problem.beam_width});
+  candidates = carver.take<Beam>({problem.beam_width});
+  frame = carver.take<double>({problem.classes});
+  labels = carver.take<int32_t>({problem.classes});
+  bytes = carver.bytes();
+}
+
+}  // namespace taut::ctc

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/types.hpp"
+#include "taut/ctc_plan.hpp"
+
+// How one thread's scratch is laid out. Plans and kernels both take their sizes from here.
+
+namespace taut::ctc {
+
+/// Hands out arrays from a block of memory. Without a block, it only counts.
+class Carver {
+ public:
+  explicit Carver(std::byte* block = nullptr) : block_(block) {}
+
+  template <class T>
+  T* take(const Shape& counts) {
+    T* const array = block_ ? reinterpret_cast<T*>(block_ + bytes_) : nullptr;
+    bytes_ += round_up(element_count(counts) * static_cast<int64_t>(sizeof(T)), 64);
+    return array;
+  }
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  std::byte* block_;
+  int64_t bytes_ = 0;
+};
+
+/// No vector of the loss's kernels has more lanes.
+inline constexpr int64_t row_padding = 8;
+
+/// A row has a slot for each label, one more at either end, and padding on both sides. A state is
+/// two rows: the blanks and the labels.
+struct LossScratch {
+  LossScratch(const LossPlan& plan, std::byte* block);
+
+  int64_t row_size;
+  /// The frames in one segment.
+  int64_t segment;
+  double *own_state, *crossing_state, *replayed_state, *checkpoints;
+  double *emissions, *own_skips, *crossing_skips, *occupancies;
+  /// A row for each frame of a segment.
+  double* table;
+  /// The log-sum-exp of each frame's logits.
+  double* normalizers;
+  int64_t bytes;
+};
+
+/// A prefix in the tree of all that have been in the beam.
+struct Prefix {
+  int32_t parent, first_child, next_sibling;
+  /// The root's is -1.
+  int32_t label, length;
+  /// Its place in the beam, or -1.
+  int32_t rank;
+};
+
+/// A prefix in the beam, or a candidate for it.
+struct Beam {
+  /// The logs of the probabilities that its alignments end in a blank, in its last label, in
+  /// either.
+  double blank, label, total;
+  /// What its whole hotwords add; and the total with that and with credit for one that has begun.
+  double boost, score;
+  /// A new candidate is `prefix` and then `added`. Otherwise that is -1.
+  int32_t prefix, added;
+  int32_t hotword_state;
+};
+
+struct SearchScratch {
+  SearchScratch(const InferencePlan& plan, std::byte* block);
+
+  Prefix* prefixes;
+  Beam *beams, *candidates;
+  double* frame;
+  int32_t* labels;
+  int64_t bytes;
+};
+
+}  // namespace taut::ctc

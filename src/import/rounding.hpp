@@ -1,0 +1,35 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.hpp"
+
+// Gradients pass straight through quantisation: from where the integers become floats again, to the
+// floats that they were rounded from.
+
+namespace taut {
+
+class Body;
+
+/// The integers of one body that were rounded from floats, with those floats.
+class Roundings {
+ public:
+  explicit Roundings(Body& body) : body_(body) {}
+
+  /// Returns `integers`.
+  Value note(Value integers, Value unrounded);
+  /// Null unless `x` was rounded, or is made from such integers by ops that only move or choose.
+  Value unrounded(Value x);
+  /// A cast whose gradient goes to what x was rounded from.
+  Value cast(Value x, DType to);
+
+ private:
+  bool any() const;
+  Value follow(Node& node);
+
+  Body& body_;
+  std::unordered_map<Value, Value> known_;
+  size_t nodes_followed_ = 0;
+};
+
+}  // namespace taut
