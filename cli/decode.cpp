@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "commands.hpp"
 #include "taut/data.hpp"
@@ -24,11 +23,16 @@ const Tensor& choose_array(const Tensors& arrays, const std::string& path,
 }
 
 /// They would pass for logits, and give a poor result with no error.
-template <class Real>
-bool are_probabilities(std::span<Real> x, int64_t classes) {
-  const double sum = std::accumulate(x.begin(), x.end(), 0.0),
-               frames = static_cast<double>(std::ssize(x) / classes);
-  return classes > 1 && std::abs(sum - frames) < 1e-3 * frames && std::ranges::min(x) >= 0;
+bool starts_with_probabilities(const Tensor& scores) {
+  const int64_t classes = scores.shape().back();
+  double sum = 0;
+  for (int64_t i = 0; i < std::min(classes, scores.size()); ++i) {
+    const auto* at = static_cast<const std::byte*>(scores.data()) + i * size_of(scores.dtype());
+    const double x = Tensor::borrow(scores.dtype(), {}, at).item();
+    if (x < 0) return false;
+    sum += x;
+  }
+  return classes > 1 && std::abs(sum - 1) < 1e-2;
 }
 
 struct Recording {
@@ -55,16 +59,19 @@ Recording read_recording(const DecodeFlags& flags) {
                     "the batch, but have the shape [{}]",
                     flags.scores, fmt::join(shape, ",")));
   }
-  if ((scores.dtype() == DType::f32 &&
-       are_probabilities(scores.mutable_values<float>(), shape.back())) ||
-      (scores.dtype() == DType::f64 &&
-       are_probabilities(scores.mutable_values<double>(), shape.back()))) {
+  if (starts_with_probabilities(scores)) {
     throw InputError(flags.scores +
                      " holds probabilities, but their logarithms or logits are needed");
   }
   if (shape.size() == 2) {
     scores = scores.reshaped({shape[0], 1, shape[1]});
     return recording;
+  }
+  if (!flags.batch_major && shape[0] == shape[1] && shape[0] > 1) {
+    throw InputError(
+        fmt::format("the scores in {} have as many samples as frames\n  hint: --batch-major or "
+                    "--time-major says which come first.",
+                    flags.scores));
   }
   is_batch_major =
       flags.batch_major.value_or(lengths ? lengths->size() != shape[1] : shape[0] < shape[1]);
@@ -77,20 +84,28 @@ Recording read_recording(const DecodeFlags& flags) {
   return recording;
 }
 
-/// Some files leave the blank out. Others lack tokens that were added later and never come up.
-ctc::Vocabulary read_vocabulary(const DecodeFlags& flags, int64_t classes) {
-  const ctc::Vocabulary vocabulary = ctc::Vocabulary::open(*flags.vocabulary);
+/// Some files leave the blank out. Others end in markers, such as "#0" or "<s>", that have no
+/// class.
+ctc::Vocabulary read_vocabulary(const DecodeFlags& flags, const std::string& path,
+                                int64_t classes) {
+  const ctc::Vocabulary vocabulary = ctc::Vocabulary::open(path);
   std::vector<std::string> tokens = vocabulary.tokens();
+  while (std::ssize(tokens) > classes && tokens.back().size() > 1 &&
+         tokens.back().find_first_of("#<[") == 0)
+    tokens.pop_back();
   const bool lacks_blank = !vocabulary.blank() && std::ssize(tokens) == classes - 1;
+  const std::string mismatch = fmt::format("{} has {} tokens, but the scores have {} classes", path,
+                                           vocabulary.tokens().size(), classes);
   if (lacks_blank && flags.blank && *flags.blank < classes) {
     tokens.insert(tokens.begin() + *flags.blank, "<blank>");
-  } else if (std::ssize(tokens) > classes ||
-             (std::ssize(tokens) < classes && !vocabulary.blank())) {
-    throw InputError(fmt::format(
-        "{} has {} tokens, but the scores have {} classes{}", *flags.vocabulary, tokens.size(),
-        classes,
-        lacks_blank ? "\n  hint: if it leaves the blank out, --blank says which class that is."
-                    : ""));
+  } else if (std::ssize(tokens) < classes && vocabulary.blank()) {
+    // Hugging Face keeps the tokens that were added later in another file.
+    fmt::print(stderr, "warning: {}; taking those that it lacks to be the last\n", mismatch);
+  } else if (std::ssize(tokens) != classes) {
+    throw InputError(
+        mismatch + (lacks_blank
+                        ? "\n  hint: if it leaves the blank out, --blank says which class that is."
+                        : ""));
   }
   return ctc::Vocabulary(tokens);
 }
@@ -127,7 +142,7 @@ void decode_command(const DecodeFlags& flags, const Report& report) {
   options.scores = {flags.blank.value_or(0), true, recording.is_batch_major};
   std::optional<ctc::Vocabulary> vocabulary;
   if (flags.vocabulary) {
-    vocabulary = read_vocabulary(flags, recording.classes());
+    vocabulary = read_vocabulary(flags, *flags.vocabulary, recording.classes());
     if (!flags.blank) options.scores.blank = vocabulary->blank().value_or(0);
     if (!flags.hotwords.empty()) options.word_separator = vocabulary->word_separator();
     for (const std::string& word : flags.hotwords)

@@ -122,8 +122,16 @@ struct PlanFlags {
   std::optional<TrainingFlags> training;
 };
 
+struct ProfileFlags {
+  bool is_printed = false;
+  std::optional<std::string> trace;
+
+  bool is_wanted() const { return is_printed || trace; }
+};
+
 struct TrainFlags {
   JobFlags job;
+  ProfileFlags profile;
   TrainingFlags training;
   std::vector<std::string> validation;
   int64_t epochs = 1;
@@ -142,6 +150,7 @@ struct TrainFlags {
 
 struct RunFlags {
   JobFlags job;
+  ProfileFlags profile;
   std::optional<std::string> output;
 };
 

@@ -140,7 +140,24 @@ void print_epoch(const EpochReport& epoch, int64_t epochs) {
   fmt::print(stderr, "{}\n", describe_epoch(epoch, epochs));
 }
 
-void print_history(const std::vector<EpochReport>& history) {
+void print_with_profile(Json document, const std::optional<Profile>& profile) {
+  if (profile) {
+    Json kernels = Json::array();
+    for (const auto& [name, types, calls, seconds, flops, bytes] : profile->kernels) {
+      kernels.push_back({{"name", name},
+                         {"types", types},
+                         {"calls", calls},
+                         {"seconds", seconds},
+                         {"flops", flops},
+                         {"bytes", bytes}});
+    }
+    document["profile"] = {
+        {"runs", profile->runs}, {"seconds", profile->seconds()}, {"kernels", kernels}};
+  }
+  print_document(document);
+}
+
+void print_history(const std::vector<EpochReport>& history, const std::optional<Profile>& profile) {
   Json epochs = Json::array();
   for (const EpochReport& epoch : history) {
     epochs.push_back({{"epoch", epoch.epoch},
@@ -150,7 +167,7 @@ void print_history(const std::vector<EpochReport>& history) {
                       {"seconds", epoch.seconds},
                       {"skipped_steps", epoch.skipped_steps}});
   }
-  print_document({{"epochs", epochs}});
+  print_with_profile({{"epochs", epochs}}, profile);
 }
 
 void print_transcripts(const Transcripts& samples, bool /*is_ranked*/) {
@@ -169,13 +186,13 @@ void print_transcripts(const Transcripts& samples, bool /*is_ranked*/) {
   print_document({{"samples", list}});
 }
 
-void print_outputs(const Tensors& outputs) {
+void print_outputs(const Tensors& outputs, const std::optional<Profile>& profile) {
   Json list = Json::array();
   for (const auto& [name, tensor] : outputs) {
     list.push_back({{"name", name}, {"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}});
     if (tensor.size() == 1) list.back()["value"] = tensor.item();
   }
-  print_document({{"outputs", list}});
+  print_with_profile({{"outputs", list}}, profile);
 }
 
 }  // namespace

@@ -83,6 +83,12 @@ void add_files(CLI::App& command, TrainFlags& train) {
 }
 
 /// Declares the commands, each of which runs as soon as its flags have been parsed.
+void add_profile(CLI::App& command, ProfileFlags& flags) {
+  command.add_flag("--profile", flags.is_printed, "Show where the time goes");
+  command.add_option("--trace", flags.trace, "Write the last step's timeline, for Perfetto")
+      ->type_name("FILE");
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -154,6 +160,7 @@ class CommandLine {
     command.add_option("--epochs", train_.epochs, "Default: 1")->check(at_least(1));
     command.add_flag("--no-shuffle,!--shuffle", train_.no_shuffle,
                      "Take the samples in their own order");
+    add_profile(command, train_.profile);
     add_files(command, train_);
     command.callback([this] { train_command(train_, report()); });
   }
@@ -163,6 +170,7 @@ class CommandLine {
     add_job(command, run_.job, "Default: all the data at once");
     command.add_option("-o,--output", run_.output, "Where to write: npz, npy or safetensors")
         ->type_name("FILE");
+    add_profile(command, run_.profile);
     command.callback([this] { run_command(run_, report()); });
   }
 

@@ -9,7 +9,7 @@
 namespace taut::cli {
 namespace {
 
-void check_array_file(const std::string& path, const std::vector<std::string>& endings) {
+void check_file(const std::string& path, const std::vector<std::string>& endings) {
   check_writable(path);
   if (std::ranges::any_of(endings, [&](const auto& ending) { return path.ends_with(ending); }))
     return;
@@ -34,10 +34,11 @@ std::string checkpoint_path(const TrainFlags& flags) {
 void check_outputs(const TrainFlags& flags) {
   if (flags.output) check_writable(*flags.output);
   for (const auto& path : {flags.save_weights, flags.results}) {
-    if (path) check_array_file(*path, {".safetensors", ".npz"});
+    if (path) check_file(*path, {".safetensors", ".npz"});
   }
+  if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
   std::vector<std::string> paths = {checkpoint_path(flags)};
-  for (const auto& path : {flags.output, flags.save_weights, flags.results}) {
+  for (const auto& path : {flags.output, flags.save_weights, flags.results, flags.profile.trace}) {
     if (!path) continue;
     if (std::ranges::any_of(paths, [&](const auto& other) { return is_same_file(*path, other); })) {
       throw UsageError(fmt::format(R"(two of the files to write are both "{}")", *path));
@@ -47,7 +48,8 @@ void check_outputs(const TrainFlags& flags) {
 }
 
 void check_outputs(const RunFlags& flags) {
-  if (flags.output) check_array_file(*flags.output, {".npy", ".npz", ".safetensors"});
+  if (flags.output) check_file(*flags.output, {".npy", ".npz", ".safetensors"});
+  if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
 }
 
 std::string unused_path(std::filesystem::path path) {

@@ -69,13 +69,17 @@ Tensors run_in_batches(Predictor& predictor, const Dataset& data, int64_t batch_
 void run_command(const RunFlags& flags, const Report& report) {
   check_outputs(flags);
 
-  Predictor predictor(flags.job.model, predictor_options(flags.job));
+  PredictorOptions options = predictor_options(flags.job);
+  options.profile = flags.profile.is_wanted();
+  Predictor predictor(flags.job.model, options);
   const Dataset data = open_data(flags.job.data, predictor.inputs());
   const Tensors outputs = flags.job.batch_size
                               ? run_in_batches(predictor, data, *flags.job.batch_size)
                               : predictor.run(data.load());
   if (flags.output) save_tensors(*flags.output, outputs);
-  report.outputs(outputs);
+  if (flags.profile.trace) predictor.profile().save_trace(*flags.profile.trace);
+  report.outputs(outputs,
+                 flags.profile.is_printed ? std::optional(predictor.profile()) : std::nullopt);
 }
 
 }  // namespace taut::cli

@@ -125,13 +125,18 @@ void print_transcripts(const Transcripts& samples, bool is_ranked) {
   }
 }
 
-void print_outputs(const Tensors& outputs) {
+void print_profile(const std::optional<Profile>& profile) {
+  if (profile) fmt::print("\n{}", to_string(*profile));
+}
+
+void print_outputs(const Tensors& outputs, const std::optional<Profile>& profile) {
   std::vector<Row> rows;
   for (const auto& [name, tensor] : outputs) {
     rows.push_back({name, describe_shape(tensor.dtype(), tensor.shape())});
     if (tensor.size() == 1) rows.back().push_back(fmt::format("{:.7g}", tensor.item()));
   }
   print_table(rows);
+  print_profile(profile);
 }
 
 }  // namespace
@@ -153,7 +158,8 @@ const Report text_report = {
     .inspection = print_inspection,
     .plan = print_plan,
     .epoch = print_epoch,
-    .history = [](const std::vector<EpochReport>& /*already_printed*/) {},
+    .history = [](const std::vector<EpochReport>& /*already_printed*/,
+                  const std::optional<Profile>& profile) { print_profile(profile); },
     .outputs = print_outputs,
     .transcripts = print_transcripts,
 };

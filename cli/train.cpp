@@ -35,6 +35,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   const Model model(resumes ? checkpoint : flags.job.model);
   TrainerOptions options = trainer_options(flags.job, flags.training, model);
   options.on_warning = warn;
+  options.profile = flags.profile.is_wanted();
   Trainer trainer(model, options);
   if (flags.load_weights && !resumes)
     trainer.load_weights(*flags.load_weights, !flags.partial_weights);
@@ -93,7 +94,9 @@ void train_command(const TrainFlags& flags, const Report& report) {
   }
   if (flags.output) trainer.export_model(*flags.output);
   if (flags.save_weights) trainer.save_weights(*flags.save_weights);
-  report.history(history);
+  if (flags.profile.trace) trainer.profile().save_trace(*flags.profile.trace);
+  report.history(history,
+                 flags.profile.is_printed ? std::optional(trainer.profile()) : std::nullopt);
 }
 
 }  // namespace taut::cli

@@ -51,7 +51,7 @@ def word_errors(heard: list[str], said: list[str]) -> int:
 def main() -> None:
     clips = read_clips()
     vocabulary = taut.ctc.Vocabulary(hf_hub_download(MODEL, "vocab.json"))
-    module = transformers.Wav2Vec2ForCTC.from_pretrained(MODEL).eval()
+    module = transformers.Wav2Vec2ForCTC.from_pretrained(MODEL)
     module.freeze_feature_encoder()
     model = taut.from_torch(
         module, torch.from_numpy(clips[0][0]), input_names=["audio"], dynamic_axes={"audio": [1]}
@@ -72,10 +72,9 @@ def main() -> None:
             errors += word_errors(heard.split(), said.split())
             losses.append(result["loss"])
         words = sum(len(said.split()) for _, said in clips)
-        print(
-            f"word error rate {errors / words:.1%} ({errors} of {words}), loss {np.mean(losses):.4f}"
-        )
-        return float(np.mean(losses))
+        mean = float(np.mean(losses))
+        print(f"word error rate {errors / words:.1%} ({errors} of {words}), loss {mean:.4f}")
+        return mean
 
     before = transcribe()
     for epoch in range(1, EPOCHS + 1):

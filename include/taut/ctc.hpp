@@ -63,6 +63,8 @@ struct Path {
   double log_probability = 0;
   /// What paths are ranked by: the same, plus the boosts of the hotwords in it.
   double score = 0;
+
+  bool operator==(const Path&) const = default;
 };
 
 /// Each occurrence adds `boost` to a path's score.
@@ -106,10 +108,13 @@ std::vector<Path> greedy(const Tensor& x, const std::optional<Tensor>& input_len
 std::vector<Path> align(const Tensor& x, const Tensor& targets, const Tensor& input_lengths,
                         const Tensor& target_lengths, const Scores& scores = {});
 
-/// The text of each class. "|", "<space>" and SentencePiece's "\u2581" stand for a space.
+/// The text of each class. "<space>" and SentencePiece's "\u2581" stand for a space, and so does
+/// "|" unless another token does.
 class Vocabulary {
  public:
   explicit Vocabulary(std::vector<std::string> tokens) : tokens_(std::move(tokens)) {}
+  /// From the class of each token. If just one class is left out, that is the blank.
+  static Vocabulary from_classes(const std::vector<std::pair<std::string, int64_t>>& classes);
   /// Reads a Hugging Face vocab.json, or a UTF-8 file with one token in each line.
   static Vocabulary open(const std::string& path);
 

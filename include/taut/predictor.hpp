@@ -12,6 +12,7 @@
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
 #include "taut/precision.hpp"
+#include "taut/profile.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
@@ -33,6 +34,8 @@ struct PredictorOptions {
   WarningHandler on_warning;
   /// In any mode, running statistics stay as they are.
   Mode mode = Mode::eval;
+  /// Times each kernel, for `profile`.
+  bool profile = false;
 };
 
 /// Runs a model. It compiles a program for each set of input shapes it meets.
@@ -53,6 +56,8 @@ class Predictor {
   Plan plan(const Tensors& inputs);
   /// An input whose declared shape is fixed may be left out.
   Plan plan(const Shapes& shapes);
+  /// Of the runs so far. It needs the option of that name.
+  Profile profile() const;
 
  private:
   struct Impl;

@@ -12,6 +12,7 @@
 #include "taut/plan.hpp"
 #include "taut/precision.hpp"
 #include "taut/predictor.hpp"
+#include "taut/profile.hpp"
 #include "taut/tensor.hpp"
 #include "taut/trainer.hpp"
 

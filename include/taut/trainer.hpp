@@ -18,6 +18,7 @@
 #include "taut/optimizer.hpp"
 #include "taut/plan.hpp"
 #include "taut/precision.hpp"
+#include "taut/profile.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
@@ -73,6 +74,8 @@ struct TrainerOptions {
   std::vector<std::string> stop_gradient;
   /// Whether to undo what an exporter did to the parameters, such as splitting a tied weight.
   bool repair = true;
+  /// Times each kernel, for `profile`.
+  bool profile = false;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
@@ -137,6 +140,8 @@ class Trainer {
   Plan plan(const Tensors& batch);
   /// An input may be left out if its declared shape is fixed or the loss adds it.
   Plan plan(const Shapes& shapes);
+  /// Of the steps so far. It needs the option of that name.
+  Profile profile() const;
 
   /// One update. Returns "loss" and each fetched tensor, as they were before it. An index out of
   /// range or a loss that is not finite throws InputError and changes nothing. Entries of the

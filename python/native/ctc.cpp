@@ -69,6 +69,7 @@ void bind_ctc(nb::module_& module) {
   bind_plans(module);
   bind_options(module);
   record<Path>(module, "CtcPath", "A sequence of labels, and where in the frames they lie.")
+      .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
       .def_ro("labels", &Path::labels)
       .def_ro("times", &Path::times, "Each label's first frame in the likeliest alignment.")
       .def_ro("ends", &Path::ends, "The frame after each label's last.")
@@ -76,6 +77,7 @@ void bind_ctc(nb::module_& module) {
       .def_ro("score", &Path::score, "The log-probability, plus the boosts of any hotwords.");
   nb::class_<Vocabulary>(module, "CtcVocabulary")
       .def(nb::init<std::vector<std::string>>())
+      .def_static("from_classes", Vocabulary::from_classes)
       .def_static("open", Vocabulary::open)
       .def("tokens", &Vocabulary::tokens)
       .def("blank", &Vocabulary::blank)

@@ -172,6 +172,7 @@ void bind_predictor(nb::module_& module) {
   nb::class_<PredictorOptions>(module, "PredictorOptions")
       .def(nb::init<>())
       .def_rw("mode", &PredictorOptions::mode)
+      .def_rw("profile", &PredictorOptions::profile)
       .def_rw("fetch", &PredictorOptions::fetch)
       .def_rw("memory", &PredictorOptions::memory)
       .def_rw("threads", &PredictorOptions::threads)
@@ -184,6 +185,7 @@ void bind_predictor(nb::module_& module) {
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const Model&, const PredictorOptions&>(), without_gil())
       .def("inputs", &Predictor::inputs, without_gil())
+      .def("profile", &Predictor::profile, without_gil())
       .def("run", &Predictor::run, without_gil())
       .def("plan_batch", nb::overload_cast<const Tensors&>(&Predictor::plan), without_gil())
       .def("plan_shapes", nb::overload_cast<const Shapes&>(&Predictor::plan), without_gil());

@@ -1,5 +1,6 @@
 #include "taut/trainer.hpp"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -68,6 +69,7 @@ void bind_options(nb::module_& module) {
       .def_rw("freeze", &TrainerOptions::freeze)
       .def_rw("stop_gradient", &TrainerOptions::stop_gradient)
       .def_rw("repair", &TrainerOptions::repair)
+      .def_rw("profile", &TrainerOptions::profile)
       .def_rw("groups", &TrainerOptions::groups)
       .def_rw("lr_schedule", &TrainerOptions::lr_schedule)
       .def_rw("accumulate", &TrainerOptions::accumulate)
@@ -100,6 +102,26 @@ void bind_options(nb::module_& module) {
 }
 
 void bind_reports(nb::module_& module) {
+  record<Profile::Kernel>(module, "ProfiledKernel",
+                          "One kernel of a Profile, with means for a run.")
+      .def_ro("name", &Profile::Kernel::name)
+      .def_ro("types", &Profile::Kernel::types)
+      .def_ro("calls", &Profile::Kernel::calls)
+      .def_ro("seconds", &Profile::Kernel::seconds)
+      .def_ro("flops", &Profile::Kernel::flops)
+      .def_ro("bytes", &Profile::Kernel::bytes);
+  nb::class_<Profile>(module, "Profile", "Where the time of a program goes. It prints as tables.")
+      .def_ro("runs", &Profile::runs)
+      .def_ro("kernels", &Profile::kernels, "The slowest first.")
+      .def_prop_ro("seconds", &Profile::seconds, "Of one run.")
+      .def(
+          "save_trace",
+          [](const Profile& profile, const std::filesystem::path& path) {
+            profile.save_trace(path);
+          },
+          nb::arg("path"), "Writes the last run in Chrome's trace format, which Perfetto opens.")
+      .def("__repr__", [](const Profile& profile) { return to_string(profile); });
+
   nb::class_<Progress>(module, "Progress")
       .def_ro("epoch", &Progress::epoch)
       .def_ro("step", &Progress::step)
@@ -132,6 +154,7 @@ void bind_trainer(nb::module_& module) {
            without_gil())
       .def("inputs", &Trainer::inputs, without_gil())
       .def("parameters", &Trainer::parameters, without_gil())
+      .def("profile", &Trainer::profile, without_gil())
       .def("step", &Trainer::step, without_gil())
       .def("steps", &Trainer::steps, without_gil())
       .def("step_count", &Trainer::step_count, without_gil())

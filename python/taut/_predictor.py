@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from . import _native
-from ._arguments import budget, choice, int32, integer, random_seed, texts, warn_caller
+from ._arguments import budget, choice, flag, int32, integer, random_seed, texts, warn_caller
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._model import ModelSource, native_mode, native_model
 from .experimental import CompilerOptions, _native_options
@@ -24,6 +24,7 @@ class Predictor:
         mode: How BatchNormalization and Dropout run; None for as the file states.
         seed: Keys the random ops, together with the number of runs so far.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
+        profile: Times each kernel, for the method of that name.
         experimental: Options of the compiler, which are open to change.
     """
 
@@ -38,6 +39,7 @@ class Predictor:
         mode: Literal["train", "eval"] | None = "eval",
         seed: int = 0,
         max_trips: int | None = None,
+        profile: bool = False,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         options = _native.PredictorOptions()
@@ -50,6 +52,7 @@ class Predictor:
         options.on_warning = warn_caller
         if max_trips is not None:
             options.max_trips = integer("max_trips", max_trips, minimum=0)
+        options.profile = flag("profile", profile)
         options.experimental = _native_options(experimental)
         self._native = _native.Predictor(native_model(model), options)
 
@@ -57,6 +60,10 @@ class Predictor:
     def inputs(self) -> list[_native.TensorInfo]:
         """What `run` must be given."""
         return self._native.inputs()
+
+    def profile(self) -> _native.Profile:
+        """Where the time of the runs so far went."""
+        return self._native.profile()
 
     def plan(self, batch: Batch | Shapes) -> _native.Plan:
         """What `run` needs for these arrays, or for shapes such as `{"x": (32, 784)}`."""

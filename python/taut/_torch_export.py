@@ -39,7 +39,8 @@ def chosen_axes(given: Axes | None, example: Mapping[str, torch.Tensor]) -> Axes
             raise wrong_type(f'dynamic_axes["{name}"]', "a list of axes", axes)
         if name not in example or not set(axes) <= set(range(example[name].ndim)):
             raise InputError(
-                f'dynamic_axes: no input "{name}" has the axes {list(axes)}; the inputs are {list(example)}'
+                f'dynamic_axes: no input "{name}" has the axes {list(axes)}; '
+                f"the inputs are {list(example)}"
             )
     return given
 
@@ -158,7 +159,8 @@ def export(
     warn(stale, f"the module updates the buffers {stale} as it runs, but its export does not")
     warn(
         trial.lost,
-        f"no exporter keeps {' or '.join(sorted(trial.lost))}, so gradients may differ; detach() is kept",
+        f"no exporter keeps {' or '.join(sorted(trial.lost))}, so gradients may differ; "
+        "detach() is kept",
     )
     dropped = sorted({*inputs} - {x.name for x in model.graph.input})
     warn(dropped, f"the export does not read the inputs {dropped}")

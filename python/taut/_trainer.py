@@ -70,6 +70,7 @@ class Trainer:
         seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
         resume: If False, only the weights of a checkpoint are taken.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
+        profile: Times each kernel, for the method of that name.
         experimental: Options of the compiler, which are open to change.
     """
 
@@ -98,6 +99,7 @@ class Trainer:
         seed: int | None = None,
         resume: bool = True,
         max_trips: int | None = None,
+        profile: bool = False,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         options = _native.TrainerOptions()
@@ -129,6 +131,7 @@ class Trainer:
         options.on_warning = warn_caller
         if max_trips is not None:
             options.max_trips = integer("max_trips", max_trips, minimum=0)
+        options.profile = flag("profile", profile)
         options.experimental = _native_options(experimental)
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
@@ -166,6 +169,10 @@ class Trainer:
         """
         glob = None if group is None else text("group", group)
         self._native.set_hyperparameters(native_values(values), glob)
+
+    def profile(self) -> _native.Profile:
+        """Where the time of the steps so far went."""
+        return self._native.profile()
 
     def plan(self, batch: Batch | Shapes) -> _native.Plan:
         """What `step` needs for these arrays, or for shapes such as `{"x": (32, 784)}`."""

@@ -37,7 +37,8 @@ class BackendRep:
     def __init__(self, model: "onnx.ModelProto", **options: Any) -> None:
         from onnx.backend.base import namedtupledict
 
-        self._predictor = Predictor(model.SerializeToString(), **{"mode": None, **options})
+        options.setdefault("mode", None)
+        self._predictor = Predictor(model.SerializeToString(), **options)
         self._outputs = {y.name: y.type.tensor_type.elem_type for y in model.graph.output}
         self._names = [y.name for y in model.graph.output]
         self._results = namedtupledict("Outputs", self._names)

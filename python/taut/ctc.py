@@ -6,6 +6,7 @@ its result then has none either. Arguments are in the order of `torch.nn.functio
 """
 
 import math
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -40,20 +41,20 @@ Constraints = Mapping[str, "int | Constraints"]
 
 
 class Vocabulary:
-    """The text of each class: a list of tokens, a Hugging Face vocab.json, or a file of lines.
+    """The text of each class: a list of tokens, a dict of their classes, or a file of either."""
 
-    "|", "<space>" and SentencePiece's "\u2581" stand for a space.
-    """
-
-    def __init__(self, source: FilePath | Iterable[str]) -> None:
+    def __init__(self, source: FilePath | Mapping[str, int] | Iterable[str]) -> None:
         if isinstance(source, str | os.PathLike):
             self._native = _native.CtcVocabulary.open(os.fsdecode(source))
         elif isinstance(source, Mapping):
-            self._native = _native.CtcVocabulary(
-                texts("tokens", sorted(source, key=source.__getitem__))
+            self._native = _native.CtcVocabulary.from_classes(
+                [(text("each token", t), integer("each class", n)) for t, n in source.items()]
             )
         else:
             self._native = _native.CtcVocabulary(texts("tokens", source))
+
+    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+        return Vocabulary, (self.tokens,)
 
     @property
     def tokens(self) -> list[str]:
@@ -67,7 +68,7 @@ class Vocabulary:
 
     def decode(self, labels: Iterable[int]) -> str:
         """With single spaces between words, and without markers such as "<s>"."""
-        return self._native.decode([integer("each label", label) for label in labels])
+        return self._native.decode([operator.index(label) for label in labels])
 
     def encode(self, words: str) -> list[int]:
         """Takes the longest token that fits, again and again."""
@@ -260,7 +261,7 @@ def _hotwords(
 def beam_search(
     x: ArrayLike,
     input_lengths: ArrayLike | None = None,
-    blank: int = 0,
+    blank: int | None = None,
     beam_width: int = 100,
     top_paths: int = 1,
     from_logits: bool = False,
@@ -277,6 +278,7 @@ def beam_search(
     """Prefix beam search. For each sample, a list of up to `top_paths` paths, best first.
 
     Args:
+        blank: By default the vocabulary's, or 0.
         hotwords: Words, or tuples of labels. Each occurrence adds 10 to a path's score, or what a
             dict gives for it.
         vocabulary: Spells the hotwords that are text, and names the word separator.
@@ -285,9 +287,11 @@ def beam_search(
         label_margin: Pruning: and only those this close to the frame's best log-probability.
         beam_margin: Pruning: drops a prefix whose score is this far below the best.
     """
-    batch = _Batch(x, blank, from_logits, batch_major)
     if vocabulary is not None and not isinstance(vocabulary, Vocabulary):
         raise wrong_type("vocabulary", "a taut.ctc.Vocabulary", vocabulary)
+    if blank is None:
+        blank = (vocabulary.blank if vocabulary else None) or 0
+    batch = _Batch(x, blank, from_logits, batch_major)
     widths = integer("beam_width", beam_width), integer("top_paths", top_paths)
     options = _native.CtcSearchOptions(batch.scores, *widths, list(_hotwords(hotwords, vocabulary)))
     if word_separator is not None:

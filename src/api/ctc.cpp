@@ -38,8 +38,9 @@ struct Batch {
   Ints per_sample(const Tensor& tensor, const std::string& name) const {
     require<InputError>(
         tensor.shape() == Shape{frames.batch},
-        "\"{}\" must hold one number for each of {} samples of {} frames, but has the shape {}",
-        name, frames.batch, frames.time, taut::to_string(tensor.shape()));
+        "\"{}\" must hold one number for each of {} samples of {} frames, but has the shape {}{}",
+        name, frames.batch, frames.time, taut::to_string(tensor.shape()),
+        tensor.size() == frames.time ? layout_hint : "");
     return integers(tensor, name);
   }
 

@@ -5,6 +5,7 @@
 
 #include "api/batches.hpp"
 #include "api/inputs.hpp"
+#include "base/sample_error.hpp"
 
 namespace taut {
 namespace {
@@ -19,6 +20,17 @@ auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work
   } catch (Error& error) {
     add_context(error, fmt::format("{} stopped at step {} of epoch {}", what, step, epoch));
     throw;
+  }
+}
+
+/// For work on the batch that starts at `first` in this order.
+template <class Work>
+Tensors with_samples_of_the_data(const Ints& order, int64_t first, const Work& work) {
+  try {
+    return work();
+  } catch (const SampleError& error) {
+    if (first + error.sample >= std::ssize(order)) throw;
+    throw error.renumbered(order[first + error.sample]);
   }
 }
 
@@ -111,7 +123,9 @@ class Fit {
     now.steps_per_epoch = now.step + training_.count_from(at_.samples_done);
     while (now.step < now.steps_per_epoch && !is_stopped_) {
       ++now.step;
-      now.results = during("training", now.epoch, now.step, [&] { return step(order); });
+      now.results = during("training", now.epoch, now.step, [&] {
+        return with_samples_of_the_data(order, at_.samples_done, [&] { return step(order); });
+      });
       now.loss = mean_loss();
       if (options_.checkpoint_every > 0 && steps_ % options_.checkpoint_every == 0) save();
       if (options_.on_step) options_.on_step(now);
@@ -154,7 +168,9 @@ class Fit {
          first += validation_->size_at(first), ++step) {
       const Tensors results = during("validation", report.epoch, step, [&] {
         const Tensors batch = validation_->read(first, order);
-        return in_turn([&] { return trainer_.run_evaluation(batch, 1); });
+        const std::scoped_lock lock(trainer_.turn);
+        return with_samples_of_the_data(order, first,
+                                        [&] { return trainer_.run_evaluation(batch, 1); });
       });
       const double weight = results.contains(port::loss_weight)
                                 ? results.at(port::loss_weight).item()

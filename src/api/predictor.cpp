@@ -11,6 +11,7 @@ struct Predictor::Impl {
       : session(model, SessionOptions(options), /*repair=*/false),
         routine{model.inputs(), options.mode},
         seed(options.seed) {
+    if (options.profile) routine.profiler = std::make_unique<Profiler>();
     std::vector<std::string> names = options.fetch;
     for (const std::string& name : names) session.require_tensor(name, "to fetch");
     for (const onnx::ValueInfo& output : session.source().model.graph.outputs) {
@@ -45,6 +46,11 @@ Tensors Predictor::run(const Tensors& inputs) {
   Tensors results = impl_->session.run(impl_->routine, inputs, impl_->next_run());
   ++impl_->runs;
   return results;
+}
+
+Profile Predictor::profile() const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->routine.profile();
 }
 
 Plan Predictor::plan(const Tensors& inputs) {

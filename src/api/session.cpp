@@ -5,6 +5,7 @@
 
 #include "api/inputs.hpp"
 #include "api/pipeline.hpp"
+#include "base/sample_error.hpp"
 #include "cpu/backend.hpp"
 #include "import/sequence.hpp"
 #include "ir/evaluate.hpp"
@@ -23,6 +24,11 @@ constexpr size_t max_cached_programs = 32;
 
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count) {
   return mix_key(mix_key(seed, static_cast<uint64_t>(stream)), count);
+}
+
+Profile Routine::profile() const {
+  require<InputError>(profiler != nullptr, "nothing was timed, since the option profile is off");
+  return profiler->profile();
 }
 
 Session::Session(const Model& source, const SessionOptions& options, bool repair)
@@ -161,8 +167,11 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   std::function<void(Graph&)> finish;
   if (routine.is_training || batches.count > 1)
     finish = [&](Graph& graph) { routine.finish(graph, batches); };
+  // Outlined layers would share the first one's names.
+  experimental::CompilerOptions compiler = options_.compiler;
+  compiler.outline &= !routine.profiler;
   compiled.program =
-      compile(std::move(imported.graph), *backend_, options_.compiler, finish, options_.precision);
+      compile(std::move(imported.graph), *backend_, compiler, finish, options_.precision);
 
   const int64_t needed = compiled.program.plan.total_bytes;
   if (options_.memory && needed > *options_.memory) {
@@ -234,11 +243,19 @@ Plan Session::plan(Routine& routine, const Shapes& shapes, const RunOptions& opt
 Tensors Session::run(Routine& routine, const Tensors& batch, const RunOptions& options) {
   const Tensors values = select_inputs(routine.inputs, batch);
   const Request request = make_request(shapes_of(values), values, options);
-  return with_room_for_loops(
-      routine, [&] { return run_compiled(find_or_compile(routine, request), request.values); });
+  try {
+    return with_room_for_loops(routine, [&] {
+      return run_compiled(find_or_compile(routine, request), request.values,
+                          routine.profiler.get());
+    });
+  } catch (const SampleError& error) {
+    if (options.micro_batches == 1) throw;
+    throw error.renumbered(error.trip * error.batch + error.sample);
+  }
 }
 
-Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values) {
+Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values,
+                              Profiler* profiler) {
   const Program& program = compiled.program;
   if (!compiled.binding) {
     weights_.load(program);
@@ -248,7 +265,7 @@ Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values
   std::vector<Tensor> inputs;
   inputs.reserve(program.inputs.size());
   for (const Program::Port& port : program.inputs) inputs.push_back(values.at(port.name));
-  const std::vector<Tensor> outputs = executor_.run(program, *compiled.binding, inputs);
+  const std::vector<Tensor> outputs = executor_.run(program, *compiled.binding, inputs, profiler);
   Tensors results;
   for (size_t i = 0; i < outputs.size(); ++i) results.emplace(program.outputs[i].name, outputs[i]);
   for (const auto& [key, output] : compiled.row_counts) {

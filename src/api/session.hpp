@@ -44,6 +44,10 @@ struct Routine {
   std::list<Compiled> cache;
   /// See ImportOptions. It grows when a run needs more.
   int64_t provisional_trips = ImportOptions().provisional_trips;
+  std::unique_ptr<Profiler> profiler;
+
+  /// Throws InputError if there is no profiler.
+  Profile profile() const;
 };
 
 /// What one run takes beside its batch.
@@ -115,7 +119,7 @@ class Session {
   static Request make_request(const Shapes& shapes, Tensors batch, const RunOptions& options);
   template <class Job>
   auto with_room_for_loops(Routine& routine, const Job& job);
-  Tensors run_compiled(Routine::Compiled& compiled, const Tensors& values);
+  Tensors run_compiled(Routine::Compiled& compiled, const Tensors& values, Profiler* profiler);
   Routine::Compiled& find_or_compile(Routine& routine, const Request& request);
   Routine::Compiled compile_for(const Routine& routine, const Request& request);
   std::optional<Tensor> value_of(const std::string& name, const Tensors& values) const;

@@ -69,6 +69,11 @@ Plan Trainer::plan(const Shapes& shapes) {
   return impl_->session.plan(impl_->step, shapes, {.micro_batches = impl_->accumulate});
 }
 
+Profile Trainer::profile() const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->step.profile();
+}
+
 Tensors Trainer::step(const Tensors& batch) {
   const std::scoped_lock lock(impl_->turn);
   return impl_->run_step(batch, impl_->accumulate, std::nullopt);

@@ -28,6 +28,9 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
     position = manifest->position;
   }
   seed = options.seed.value_or(seed);
+  if (options.profile) step.profiler = std::make_unique<Profiler>();
+  const auto* ctc = std::get_if<CTC>(&options.loss);
+  doubts_log_probabilities = ctc && !ctc->from_logits;
 }
 
 Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
@@ -36,6 +39,12 @@ Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
                                 {random_key(seed, Stream::step, optimization.steps()),
                                  micro_batches, optimization.feeds(last_step)});
   optimization.conclude(results);
+  if (doubts_log_probabilities && results.at("loss").item() < -1e-3) {
+    doubts_log_probabilities = false;
+    session.warn(
+        "the CTC loss is negative, so the scores are no log-probabilities; if they are logits, "
+        "pass from_logits, or --logits");
+  }
   return results;
 }
 

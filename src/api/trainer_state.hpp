@@ -32,6 +32,8 @@ struct TrainerState {
   int64_t accumulate;
   uint64_t seed = 0;
   FitPosition position;
+  /// Until it has warned once.
+  bool doubts_log_probabilities = false;
 };
 
 }  // namespace taut

@@ -48,6 +48,9 @@ struct Kernel {
   bool is_reference = false;
 
   std::function<void(const Addresses&)> run;
+
+  /// For profiles. The runtime fills them in.
+  Types operand_types, result_types;
 };
 
 using DeviceMemory = std::shared_ptr<std::byte>;

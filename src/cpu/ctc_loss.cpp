@@ -17,6 +17,7 @@ namespace {
 
 using ctc::row_padding;
 using simd::impossible;
+using simd::Normalizer;
 
 double logarithm_of(double packed) {
   const double exponent = std::floor(packed);
@@ -29,16 +30,16 @@ double packed_from(double logarithm) {
   return exponent + (std::exp2(binary - exponent) - 1);
 }
 
-double softmax(const float* x, int64_t count, double scale, float* y) {
+Normalizer softmax(const float* x, int64_t count, double scale, float* y) {
   return simd::ctc_softmax(x, count, static_cast<float>(scale), y);
 }
 
-double softmax(const double* x, int64_t count, double scale, double* y) {
+Normalizer softmax(const double* x, int64_t count, double scale, double* y) {
   const double largest = *std::max_element(x, x + count);
   double sum = 0;
   for (int64_t i = 0; i < count; ++i) sum += std::exp(x[i] - largest);
   for (int64_t i = 0; y && i < count; ++i) y[i] = std::exp(x[i] - largest) * (scale / sum);
-  return largest + std::log(sum);
+  return {largest, std::log(sum)};
 }
 
 /// One direction of one sample. Label i lies in slot i + 1.
@@ -66,9 +67,9 @@ class Worker {
     std::fill_n(memory_.emissions, memory_.row_size, impossible);
     bool is_valid = true;
     for (int64_t step = 0; step < own_frames_; ++step) {
-      const double normalizer = begin_frame(frame_at(step));
+      const Normalizer normalizer = begin_frame(frame_at(step));
       const bool is_kept = job_.gradient && step >= last_segment() * memory_.segment;
-      if (job_.gradient) memory_.normalizers[step] = normalizer;
+      if (job_.gradient) kept_normalizer(step) = normalizer;
       if (job_.gradient && !is_kept && step % memory_.segment == 0) {
         std::copy_n(memory_.own_state, 2 * memory_.row_size, checkpoint(step / memory_.segment));
       }
@@ -85,14 +86,14 @@ class Worker {
     partner ? void(std::copy_n(partner, 2 * memory_.row_size, crossing)) : start(crossing, false);
     const double total = is_forward_ ? total_where(memory_.own_state, crossing)
                                      : total_where(crossing, memory_.own_state);
-    const bool is_dropped = total == -INFINITY && job_.zero_infinity;
+    const bool is_dropped = static_cast<Real>(total) == -INFINITY && job_.zero_infinity;
     if (is_forward_)
       reinterpret_cast<Real*>(job_.losses)[sample_] = static_cast<Real>(is_dropped ? 0 : 0 - total);
     if (!job_.gradient) return;
 
     for (int64_t frame = length_; is_forward_ && frame < job_.frames.time; ++frame)
       fill_gradient(frame, 0);
-    if (std::isfinite(total)) return cross_own_frames(packed_from(total));
+    if (std::isfinite(static_cast<Real>(total))) return cross_own_frames(packed_from(total));
     for (int64_t step = 0; step < own_frames_; ++step)
       fill_gradient(frame_at(step), is_dropped ? 0 : NAN);
   }
@@ -105,6 +106,9 @@ class Worker {
   }
   double* table_row(int64_t step) const {
     return memory_.table + step % memory_.segment * memory_.row_size;
+  }
+  Normalizer& kept_normalizer(int64_t step) const {
+    return reinterpret_cast<Normalizer*>(memory_.normalizers)[step];
   }
   const Real* scores(int64_t frame) const {
     return reinterpret_cast<const Real*>(job_.frames.data) + job_.frames.offset(sample_, frame);
@@ -133,23 +137,22 @@ class Worker {
       skips[slot] = can_skip(is_forward ? slot - 1 : slot) ? 1 : 0;
   }
 
-  /// Starts the frame's gradient with the softmax's share. Returns what to subtract from its
-  /// scores.
-  double begin_frame(int64_t frame) const {
+  /// Starts the frame's gradient with the softmax's share.
+  Normalizer begin_frame(int64_t frame) const {
     if (job_.frames.are_logits)
       return softmax(scores(frame), job_.frames.classes, weight_, gradient(frame));
     if (job_.gradient) fill_gradient(frame, 0);
-    return 0;
+    return {};
   }
 
   /// Returns whether all that it read was a log-probability, rather than NaN or +inf.
-  bool advance(double* state, bool is_own, int64_t step, double normalizer,
+  bool advance(double* state, bool is_own, int64_t step, Normalizer normalizer,
                double* arrivals) const {
     const Real* const x = scores(frame_at(step));
-    const double blank = x[job_.frames.blank] - normalizer;
+    const double blank = normalizer(x[job_.frames.blank]);
     bool is_valid = blank < INFINITY;
     for (double* emission = memory_.emissions + 1; const int64_t label : labels_) {
-      is_valid &= (*emission++ = x[label] - normalizer) < INFINITY;
+      is_valid &= (*emission++ = normalizer(x[label])) < INFINITY;
     }
     simd::ctc_step(
         {slots_, is_own == is_forward_, state + row_padding, state + memory_.row_size + row_padding,
@@ -180,7 +183,7 @@ class Worker {
   void replay(int64_t segment) const {
     std::copy_n(checkpoint(segment), 2 * memory_.row_size, memory_.replayed_state);
     for (int64_t step = segment * memory_.segment; step < (segment + 1) * memory_.segment; ++step) {
-      advance(memory_.replayed_state, true, step, memory_.normalizers[step], table_row(step));
+      advance(memory_.replayed_state, true, step, kept_normalizer(step), table_row(step));
     }
   }
 
@@ -190,7 +193,7 @@ class Worker {
     for (int64_t step = own_frames_; step-- > 0;) {
       if (step + 1 < own_frames_ && (step + 1) % memory_.segment == 0)
         replay(step / memory_.segment);
-      advance(state, false, step, memory_.normalizers[step], nullptr);
+      advance(state, false, step, kept_normalizer(step), nullptr);
       simd::ctc_occupancies(table_row(step), state + memory_.row_size + row_padding, total, slots_,
                             memory_.occupancies);
       // A path that is on no label is on a blank.

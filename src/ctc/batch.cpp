@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "base/sample_error.hpp"
 
 namespace taut::ctc {
 
@@ -54,10 +55,12 @@ Frames frames_of(const TensorType& type, const void* data, const Scores& scores)
 
 void check_lengths(std::span<const int64_t> lengths, int64_t most, const std::string& name,
                    std::string_view unit) {
-  for (size_t sample = 0; sample < lengths.size(); ++sample) {
-    require<InputError>(0 <= lengths[sample] && lengths[sample] <= most,
-                        "\"{}\" gives sample {} the length {}, but there is room for 0 to {} {}",
-                        name, sample, lengths[sample], most, unit);
+  for (int64_t sample = 0; sample < std::ssize(lengths); ++sample) {
+    if (0 <= lengths[sample] && lengths[sample] <= most) continue;
+    throw SampleError(fmt::format("\"{}\" gives ", name), sample,
+                      fmt::format(" the length {}, but there is room for 0 to {} {}",
+                                  lengths[sample], most, unit),
+                      std::ssize(lengths));
   }
 }
 
@@ -68,11 +71,12 @@ void check_targets(const Targets& targets, const Frames& frames, const TargetNam
   for (int64_t sample = 0; sample < frames.batch; ++sample) {
     for (int64_t place = 0; const int64_t label : targets.of(sample)) {
       if (label == frames.blank || label < 0 || label >= frames.classes) {
-        fail<InputError>("\"{}\" gives sample {} the label {} at position {}, {}", names.targets,
-                         sample, label, place,
-                         label == frames.blank
-                             ? "which is the blank"
-                             : fmt::format("but the classes are 0 to {}", frames.classes - 1));
+        const std::string fault =
+            label == frames.blank ? "which is the blank"
+                                  : fmt::format("but the classes are 0 to {}", frames.classes - 1);
+        throw SampleError(fmt::format("\"{}\" gives ", names.targets), sample,
+                          fmt::format(" the label {} at position {}, {}", label, place, fault),
+                          frames.batch);
       }
       ++place;
     }
@@ -84,9 +88,11 @@ void check_room(const Targets& targets, int64_t batch, std::string_view hint) {
     const std::span<const int64_t> labels = targets.of(sample);
     int64_t needed = std::ssize(labels);
     for (size_t i = 1; i < labels.size(); ++i) needed += labels[i] == labels[i - 1] ? 1 : 0;
-    require<InputError>(needed <= targets.input_lengths[sample],
-                        "the {} labels of sample {} need {} frames, but it has {}{}", labels.size(),
-                        sample, needed, targets.input_lengths[sample], hint);
+    if (needed <= targets.input_lengths[sample]) continue;
+    throw SampleError(fmt::format("the {} labels of ", labels.size()), sample,
+                      fmt::format(" need {} frames, but it has {}{}", needed,
+                                  targets.input_lengths[sample], hint),
+                      batch);
   }
 }
 

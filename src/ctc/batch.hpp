@@ -8,6 +8,10 @@
 
 namespace taut::ctc {
 
+/// For lengths that have one entry for each frame.
+inline constexpr std::string_view layout_hint =
+    "\n  hint: batch_major, or --batch-major, says whether the scores' first axis is the batch.";
+
 /// log(exp(a) + exp(b))
 double log_add(double a, double b);
 

@@ -77,8 +77,9 @@ class Choice {
   Plan best() const {
     if (best_) return *best_;
     require<InputError>(smallest_.has_value(),
-                        "no CTC {} plan meets the constraints with {} thread(s)", kind_,
-                        options_.threads);
+                        "no CTC {} plan meets the constraints\n  hint: parallel.label is 1, "
+                        "parallel.time at most 2, and they and parallel.batch share {} thread(s).",
+                        kind_, options_.threads);
     if (!options_.memory) return *smallest_;
     const int64_t least = smallest_->scratch_bytes();
     throw BudgetError(fmt::format("no CTC {} plan fits in {} bytes; the smallest needs {}", kind_,

@@ -19,7 +19,7 @@ LossScratch::LossScratch(const LossPlan& plan, std::byte* block) {
   replayed_state = rows(plan.serial_time > 1 ? 2 : 0);
   checkpoints = rows(2 * (plan.serial_time - 1));
   table = rows(keeps ? segment : 0);
-  normalizers = carver.take<double>({frames});
+  normalizers = carver.take<double>({frames, 2});
   bytes = carver.bytes();
 }
 

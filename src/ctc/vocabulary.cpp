@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -12,6 +13,7 @@ namespace {
 
 using Json = nlohmann::json;
 using Tokens = std::vector<std::string>;
+using Classes = std::vector<std::pair<std::string, int64_t>>;
 
 /// In the order in which they are taken for the blank.
 constexpr std::array<std::string_view, 9> blanks = {
@@ -20,12 +22,19 @@ constexpr std::array<std::string_view, 3> markers = {"<s>", "</s>", "<sos/eos>"}
 
 /// What a token adds to a text.
 std::string text_of(std::string token) {
-  if (token == "|" || token == "<space>") return " ";
+  if (token == "<space>") return " ";
   if (std::ranges::count(blanks, token) + std::ranges::count(markers, token) > 0) return "";
   constexpr std::string_view word_start = "\u2581";
   for (size_t at = 0; (at = token.find(word_start, at)) != std::string::npos;)
     token.replace(at, word_start.size(), " ");
   return token;
+}
+
+Tokens texts_of(const Tokens& tokens) {
+  Tokens texts;
+  std::ranges::transform(tokens, std::back_inserter(texts), text_of);
+  if (std::ranges::count(texts, " ") == 0) std::ranges::replace(texts, std::string("|"), " ");
+  return texts;
 }
 
 std::string with_single_spaces(const std::string& text) {
@@ -40,31 +49,38 @@ Tokens from_json(const Json& json) {
   require<InputError>(json.is_object(), "it must map each token to its class");
   // Multilingual models hold one such map for each language.
   if (json.size() == 1 && json.front().is_object()) return from_json(json.front());
-  std::map<int64_t, std::string> by_class;
+  Classes classes;
   for (const auto& [token, number] : json.items()) {
     require<InputError>(number.is_number_unsigned(),
                         "it must map each token to its class, but \"{}\" has no such number",
                         token);
-    require<InputError>(by_class.emplace(number, token).second, "two tokens have the class {}",
-                        number.dump());
+    classes.emplace_back(token, number);
   }
-  Tokens tokens;
-  for (const auto& [number, token] : by_class) {
-    require<InputError>(number == std::ssize(tokens), "no token has the class {}", tokens.size());
-    tokens.push_back(token);
-  }
-  return tokens;
+  return Vocabulary::from_classes(classes).tokens();
 }
 
-/// Kaldi's and k2's files give each token's class after it.
-void remove_numbers(Tokens& lines) {
+/// A number after each token is its class, as in Kaldi's files. Numbers that cannot be classes are
+/// scores or counts, as in SentencePiece's and fairseq's, and then the order of the lines holds.
+Tokens without_numbers(const Tokens& lines) {
   Tokens bare;
+  Classes classes;
   for (const std::string& line : lines) {
     const size_t gap = line.find_last_of(" \t");
-    if (gap == std::string::npos || line.substr(gap + 1) != std::to_string(bare.size())) return;
-    bare.push_back(gap == 0 ? " " : line.substr(0, gap));
+    const char* const end = line.data() + line.size();
+    double number = 0;
+    if (gap == std::string::npos || gap + 1 == line.size() ||
+        std::from_chars(line.data() + gap + 1, end, number).ptr != end) {
+      return lines;
+    }
+    bare.push_back(line.substr(0, std::max<size_t>(line.find_last_not_of(" \t", gap) + 1, 1)));
+    if (0 <= number && number <= static_cast<double>(lines.size()) && number == std::floor(number))
+      classes.emplace_back(bare.back(), static_cast<int64_t>(number));
   }
-  lines = bare;
+  const bool are_all_equal = std::ranges::all_of(
+      classes, [&](const auto& each) { return each.second == classes[0].second; });
+  return classes.size() < lines.size() || are_all_equal
+             ? bare
+             : Vocabulary::from_classes(classes).tokens();
 }
 
 Tokens from_lines(std::string_view text) {
@@ -79,8 +95,7 @@ Tokens from_lines(std::string_view text) {
       line = line.substr(first, line.find_last_not_of(" \t") + 1 - first);
   }
   while (!lines.empty() && lines.back().empty()) lines.pop_back();
-  remove_numbers(lines);
-  return lines;
+  return without_numbers(lines);
 }
 
 Tokens parse(std::string_view text, bool is_json) try {
@@ -98,6 +113,25 @@ Tokens parse(std::string_view text, bool is_json) try {
 }
 
 }  // namespace
+
+Vocabulary Vocabulary::from_classes(const Classes& classes) {
+  std::map<int64_t, std::string> by_class;
+  for (const auto& [token, number] : classes) {
+    require<InputError>(number >= 0, "the token \"{}\" has the class {}", token, number);
+    require<InputError>(by_class.emplace(number, token).second, "two tokens have the class {}",
+                        number);
+  }
+  bool has_blank = std::ranges::any_of(
+      classes, [](const auto& each) { return std::ranges::count(blanks, each.first) > 0; });
+  Tokens tokens;
+  for (const auto& [number, token] : by_class) {
+    if (number > std::ssize(tokens) && !std::exchange(has_blank, true))
+      tokens.emplace_back(blanks[0]);
+    require<InputError>(number == std::ssize(tokens), "no token has the class {}", tokens.size());
+    tokens.push_back(token);
+  }
+  return Vocabulary(tokens);
+}
 
 Vocabulary Vocabulary::open(const std::string& path) {
   const MappedFile file(path);
@@ -119,8 +153,9 @@ std::optional<int64_t> Vocabulary::blank() const {
 
 std::optional<int64_t> Vocabulary::word_separator() const {
   std::optional<int64_t> separator;
+  const Tokens texts = texts_of(tokens_);
   for (int64_t label = 0; label < std::ssize(tokens_); ++label) {
-    const std::string text = text_of(tokens_[label]);
+    const std::string& text = texts[label];
     if (text == " ") separator = separator.value_or(label);
     if (text != " " && text.find(' ') != std::string::npos) return std::nullopt;
   }
@@ -128,19 +163,19 @@ std::optional<int64_t> Vocabulary::word_separator() const {
 }
 
 std::string Vocabulary::decode(const Labels& labels) const {
+  const Tokens texts = texts_of(tokens_);
   std::string text;
   for (const int64_t label : labels) {
     require<InputError>(0 <= label && label < std::ssize(tokens_),
                         "the vocabulary has {} tokens, and none for the class {}", tokens_.size(),
                         label);
-    text += text_of(tokens_[label]);
+    text += texts[label];
   }
   return with_single_spaces(text);
 }
 
 Labels Vocabulary::encode(std::string_view text) const {
-  Tokens texts;
-  std::ranges::transform(tokens_, std::back_inserter(texts), text_of);
+  const Tokens texts = texts_of(tokens_);
   std::string spaced = with_single_spaces(std::string(text));
   const auto starts_a_word = [](const std::string& each) {
     return each.size() > 1 && each[0] == ' ';

@@ -169,13 +169,12 @@ Values ctc_loss(const CtcLoss& op, const CtcOperands& operands, ctc::Reduction r
   const auto& [x, targets, input_lengths, target_lengths] = operands;
   const ctc::Frames frames = ctc::frames_of(x.type(), nullptr, {op.blank});
   const auto checked = [&](Value integers, int rank) {
-    require<InputError>(is_integer(integers.dtype()) && integers.rank() == rank &&
-                            integers.shape()[0] == frames.batch,
-                        "\"{}\" must hold {} for each of {} samples of {} frames, but is {}\n  "
-                        "hint: the scores may be "
-                        "time-major or batch-major.",
-                        user_name(integers), rank == 1 ? "an integer" : "a row of integers",
-                        frames.batch, frames.time, integers.type());
+    require<InputError>(
+        is_integer(integers.dtype()) && integers.rank() == rank &&
+            integers.shape()[0] == frames.batch,
+        "\"{}\" must hold {} for each of {} samples of {} frames, but is {}{}", user_name(integers),
+        rank == 1 ? "an integer" : "a row of integers", frames.batch, frames.time, integers.type(),
+        integers.rank() == rank && integers.shape()[0] == frames.time ? ctc::layout_hint : "");
     return cast(integers, DType::i64);
   };
   const CheckTargets check = {

@@ -82,7 +82,7 @@ class Emitter {
   void emit_kernel(int graph, const Operation& op, Block& block) const {
     using Source = KernelTable::Argument::Source;
     const KernelTable::Invocation& invocation = kernels_.invocation(op.code);
-    step::Run run = {kernels_.entry(invocation.kernel).kernel};
+    step::Run run = {kernels_.entry(invocation.kernel).kernel, {}, op.name};
     for (const auto& [source, index, offset] : invocation.arguments) {
       Location at = {Location::constants};
       if (source == Source::operand) at = locate(graph, op.operands[index]);

@@ -43,7 +43,7 @@ void Executor::prepare_arena(int64_t bytes) {
 }
 
 std::vector<Tensor> Executor::run(const Program& program, const Binding& binding,
-                                  const std::vector<Tensor>& inputs) {
+                                  const std::vector<Tensor>& inputs, Profiler* profiler) {
   prepare_arena(program.plan.arena_bytes);
   interpreter_.start(program, arena_.get(), binding, poison_arena);
 
@@ -61,7 +61,7 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     outputs.emplace_back(port.type.dtype, port.type.shape);
   }
 
-  interpreter_.run();
+  interpreter_.run(profiler);
   for (size_t i = 0; i < outputs.size(); ++i) {
     backend_.download(interpreter_.address(program.outputs[i].location), outputs[i].mutable_data(),
                       outputs[i].byte_size());

@@ -25,7 +25,7 @@ class Executor {
   /// Takes one tensor for each of the program's inputs, and returns a new one for each output. If
   /// a gate refuses the run, no state has changed.
   std::vector<Tensor> run(const Program& program, const Binding& binding,
-                          const std::vector<Tensor>& inputs);
+                          const std::vector<Tensor>& inputs, Profiler* profiler = nullptr);
 
   bool has_state(const std::string& name) const { return state_.contains(name); }
   Tensor read_state(const std::string& name) const;

@@ -1,5 +1,6 @@
 #include "runtime/interpreter.hpp"
 
+#include "base/sample_error.hpp"
 #include "ops/control_flow.hpp"
 
 namespace taut {
@@ -14,11 +15,14 @@ void Interpreter::start(const Program& program, std::byte* arena,
   if (poisons_) this->poison(arena, program.plan.arena_bytes);
 }
 
-void Interpreter::run() {
-  backend_.execute([this] { run(program_->main_block); });
+void Interpreter::run(Profiler* profiler) {
+  profiler_ = profiler;
+  if (profiler) profiler->begin_run();
+  backend_.execute([this] { run_block(program_->main_block); });
+  if (profiler) profiler->end_run();
 }
 
-void Interpreter::run(int block) {
+void Interpreter::run_block(int block) {
   const auto& [steps, deaths] = program_->blocks[block];
   auto death = deaths.begin();
   for (size_t done = 0;; ++done) {
@@ -45,7 +49,9 @@ void Interpreter::perform(const step::Run& step) {
   addresses_.clear();
   for (const Location location : step.locations) addresses_.push_back(address(location));
   const size_t operands = step.kernel->operand_strides.size();
+  const auto start = profiler_ ? Profiler::Clock::now() : Profiler::Clock::time_point();
   step.kernel->run({addresses_.data(), addresses_.data() + operands, addresses_.back()});
+  if (profiler_) profiler_->add(step, start);
 }
 
 void Interpreter::perform(const step::Bind& step) { slots_[step.slot] = address(step.to); }
@@ -59,10 +65,10 @@ void Interpreter::perform(const step::Swap& step) {
   std::swap(slots_[step.first_slot], slots_[step.second_slot]);
 }
 
-void Interpreter::perform(const step::Call& step) { run(step.block); }
+void Interpreter::perform(const step::Call& step) { run_block(step.block); }
 
 void Interpreter::perform(const step::Branch& step) {
-  run(read<uint8_t>(step.condition) ? step.then_block : step.else_block);
+  run_block(read<uint8_t>(step.condition) ? step.then_block : step.else_block);
 }
 
 void Interpreter::perform(const step::Repeat& step) {
@@ -75,7 +81,12 @@ void Interpreter::perform(const step::Repeat& step) {
       throw;
     }
     backend_.upload(&i, address(step.iteration), sizeof i);
-    run(step.block);
+    try {
+      run_block(step.block);
+    } catch (SampleError& error) {
+      error.trip = i;
+      throw;
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "runtime/profiler.hpp"
 #include "runtime/program.hpp"
 
 namespace taut {
@@ -17,10 +18,11 @@ class Interpreter {
   void start(const Program& program, std::byte* arena, const std::vector<std::byte*>& state,
              bool poison);
   std::byte* address(Location at) const { return slots_[at.slot] + at.offset; }
-  void run();
+  /// `profiler` may be null.
+  void run(Profiler* profiler);
 
  private:
-  void run(int block);
+  void run_block(int block);
   void poison(std::byte* at, int64_t bytes);
   template <class T>
   T read(Location at);
@@ -35,6 +37,7 @@ class Interpreter {
 
   Backend& backend_;
   const Program* program_ = nullptr;
+  Profiler* profiler_ = nullptr;
   bool poisons_ = false;
   std::vector<std::byte*> slots_, addresses_;
 };

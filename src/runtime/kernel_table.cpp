@@ -6,7 +6,14 @@
 
 namespace taut {
 
-int KernelTable::add(Kernel kernel, int64_t largest_tensor_bytes) {
+int KernelTable::add(Kernel kernel, const Types& operands, const Types& results) {
+  int64_t largest_tensor_bytes = 0;
+  for (const Types* types : {&operands, &results}) {
+    for (const TensorType& type : *types)
+      largest_tensor_bytes = std::max(largest_tensor_bytes, type.byte_size());
+  }
+  kernel.operand_types = operands;
+  kernel.result_types = results;
   entries_.push_back({std::make_shared<Kernel>(std::move(kernel)), largest_tensor_bytes});
   return static_cast<int>(entries_.size()) - 1;
 }
@@ -14,12 +21,8 @@ int KernelTable::add(Kernel kernel, int64_t largest_tensor_bytes) {
 int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides) {
   const Types operands = types_of(node.operands);
   size_t hash = node.op.hash();
-  int64_t largest = 0;
   for (const Types* types : {&operands, &node.types}) {
-    for (const TensorType& type : *types) {
-      hash = hash * 31 + type.size();
-      largest = std::max(largest, type.byte_size());
-    }
+    for (const TensorType& type : *types) hash = hash * 31 + type.size();
   }
   for (auto [each, end] = known_.equal_range(hash); each != end; ++each) {
     const Known& known = each->second;
@@ -27,7 +30,7 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
       return known.kernel;
     }
   }
-  const int kernel = add(backend_.kernel_for(node, operand_strides), largest);
+  const int kernel = add(backend_.kernel_for(node, operand_strides), operands, node.types);
   if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, kernel});
   return kernel;
 }
@@ -35,7 +38,7 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
 int KernelTable::copy_kernel(const TensorType& type, const Ints& from, const Ints& to) {
   const std::vector<Ints> key = {{static_cast<int64_t>(type.dtype)}, type.shape, from, to};
   if (reuse_ && copies_.contains(key)) return copies_.at(key);
-  return copies_[key] = add(backend_.copy_kernel(type, from, to), type.byte_size());
+  return copies_[key] = add(backend_.copy_kernel(type, from, to), {type}, {type});
 }
 
 int KernelTable::code_for(const Invocation& invocation) {

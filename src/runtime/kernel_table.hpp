@@ -61,7 +61,7 @@ class KernelTable {
     int kernel;
   };
 
-  int add(Kernel kernel, int64_t largest_tensor_bytes);
+  int add(Kernel kernel, const Types& operands, const Types& results);
 
   Backend& backend_;
   bool reuse_;

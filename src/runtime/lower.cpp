@@ -168,8 +168,10 @@ class Lowerer {
   void lower_kernel(Node& node) {
     std::vector<Ints> strides;
     for (const Value x : node.operands) strides.push_back(places_[x].view.strides);
-    Tasks::Task task = {{.name = std::string(node.op.name()) + reason_for(node)},
-                        context_.kernels.kernel_for(node, strides)};
+    // Not in one initializer with the name, which GCC 12 would free twice if this throws.
+    Tasks::Task task;
+    task.kernel = context_.kernels.kernel_for(node, strides);
+    task.op.name = std::string(node.op.name()) + reason_for(node);
     const Kernel& kernel = *context_.kernels.entry(task.kernel).kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];

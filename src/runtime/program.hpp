@@ -27,6 +27,8 @@ struct Run {
   std::shared_ptr<const Kernel> kernel;
   /// The operands, then the results, then the scratch.
   std::vector<Location> locations;
+  /// In an outlined graph, that of its first instance.
+  std::string name;
 };
 
 struct Bind {

@@ -61,10 +61,8 @@ void Tasks::add(Task task) {
 void Tasks::add_copy(const TensorType& type, const Place& from, const Place& to,
                      const std::string& why) {
   if (type.size() == 0) return;
-  add({{.name = "copy" + why},
-       kernels_.copy_kernel(type, from.view.strides, to.view.strides),
-       {from},
-       {to}});
+  const int kernel = kernels_.copy_kernel(type, from.view.strides, to.view.strides);
+  add({{.name = "copy" + why}, kernel, {from}, {to}});
 }
 
 void Tasks::keep(const Place& place) {

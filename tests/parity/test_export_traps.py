@@ -294,6 +294,7 @@ def test_a_grid_on_the_border_has_the_gradient_of_pytorch(padding):
     grid = nn.functional.affine_grid(torch.eye(2, 3)[None], (1, 2, 3, 5), True).requires_grad_()
     nn.functional.grid_sample(image, grid, "bilinear", padding, True).sum().backward()
     inputs = {"image": image.numpy(), "grid": grid.detach().numpy()}
-    body = f'y = GridSample<align_corners=1, padding_mode="{padding}">(image, grid) loss = ReduceSum<keepdims=0>(y)'
+    body = f"""y = GridSample<align_corners=1, padding_mode="{padding}">(image, grid)
+               loss = ReduceSum<keepdims=0>(y)"""
     results = taut.Trainer(build(body, inputs, {}), fetch=["Gradient___grid"]).step(inputs)
     np.testing.assert_allclose(results["Gradient___grid"], grid.grad, 1e-5, 1e-5)

@@ -1,7 +1,8 @@
 """ONNX's backend tests that Taut is expected to fail: globs, by the reason. Each must match."""
 
 EXPECTED_FAILURES = {
-    "floats of 8 or 4 bits": "cast*FLOAT8E* cast*FLOAT4E* *quantizelinear_e[45]m* *linear_float4e2m1",
+    "floats of 8 bits": "cast*FLOAT8E* *quantizelinear_e[45]m*",
+    "floats of 4 bits": "cast*FLOAT4E* *linear_float4e2m1",
     "integers of 4 or 2 bits": "cast*INT[24]* *quantizelinear_*int[24]",
     "strings": "equal_string* regex_full_match_* string_* strnorm*",
     "counting n-grams of text": "tfidfvectorizer_*",
@@ -23,7 +24,7 @@ EXPECTED_FAILURES = {
         training_dropout_mask""",
     "it counts the padding that ceil_mode adds, which PyTorch and onnxruntime do not": """
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True""",
-    "it expects 1.9e-7, its own rounding error, where the result is 0": "dft_inverse dft_inverse_opset19",
+    "it expects its own rounding error of 1.9e-7 in place of 0": "dft_inverse dft_inverse_opset19",
     "it expects a softmax that rounds to f16 at every step": "attention_4d_causal_fp16_expanded",
     "GELU of -4 is off by 1e-7, from 1 + erf in f32, and it allows less": """
         geglu geglu_expanded geglu_approximate_none geglu_approximate_none_expanded""",

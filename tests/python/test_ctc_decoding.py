@@ -1,6 +1,7 @@
 """Beam search, greedy decoding, alignment and `taut decode`."""
 
 import json
+import pickle
 from collections import defaultdict
 from pathlib import Path
 
@@ -142,6 +143,17 @@ def test_what_cannot_be_decoded_is_refused():
         ctc.beam_search(x, hotwords=["DOG"], vocabulary=ctc.Vocabulary(TOKENS))
 
 
+def test_a_vocabulary_keeps_its_classes_its_blank_and_its_bar():
+    assert ctc.Vocabulary({"b": 2, "a": 1}).tokens == ["<blank>", "a", "b"]
+    with pytest.raises(taut.InputError, match="no token has the class 1"):
+        ctc.Vocabulary({"<pad>": 0, "a": 2})
+    assert ctc.Vocabulary(["<blank>", " ", "a", "|"]).decode([2, 3, 1, 2]) == "a| a"
+
+    vocabulary = pickle.loads(pickle.dumps(ctc.Vocabulary(TOKENS[::-1])))
+    (path,) = ctc.beam_search(spoken("C", "A", "_", "T")[:, ::-1], vocabulary=vocabulary)
+    assert vocabulary.decode(path.labels) == "CAT"
+
+
 class TestCommand:
     @pytest.fixture(autouse=True)
     def _in_a_folder_with_scores(self, tmp_path, monkeypatch):
@@ -163,6 +175,9 @@ class TestCommand:
             b"\xef\xbb\xbf<pad>\r\n|\r\nA\r\nC\r\nR\r\nT\r\n\r\n",
             b"<blank>\n \nA\nC\nR\nT\n",
             b"<blk> 0\n<space> 1\nA 2\nC 3\nR 4\nT 5\n",
+            b"A   2\n|   1\nC   3\nR   4\nT   5\n",
+            b"<pad>\t0\n|\t-1.5\nA\t-2\nC\t-3\nR\t-4\nT\t-5\n",
+            b"<pad> 0\n| 1\nA 2\nC 3\nR 4\nT 5\n#0 6\n",
         ],
     )
     def test_a_file_of_lines(self, content):
@@ -183,7 +198,9 @@ class TestCommand:
         Path("short.txt").write_text("|\nA\nC\nR\nT\n")
         assert "5 tokens, but the scores have 6" in error_of("decode x.npy --vocab short.txt")
         assert run("decode x.npy --vocab short.txt --blank 0").stdout == "A CAR\n"
-        np.save("p.npy", np.exp(np.load("x.npy")))
+        np.save("p.npy", np.exp(np.load("x.npy")).astype("f2"))
         assert "holds probabilities" in error_of("decode p.npy")
+        np.save("square.npy", np.zeros((3, 3, 6)))
+        assert "--time-major" in error_of("decode square.npy")
         Path("wide.txt").write_text("\n".join(TOKENS), "utf-16")
         assert "UTF-8" in error_of("decode x.npy --vocab wide.txt")

@@ -11,6 +11,7 @@ from small_models import assert_same_arrays, weights_of
 from taut import ctc
 from text_models import build, f32, noise
 
+pytestmark = pytest.mark.filterwarnings("ignore:the CTC loss is negative")
 X, TARGETS, _, _ = problem(0, 12, 3, 5, 4)
 X = f32(X)
 LABELS = {"targets": TARGETS, "input_lengths": [12, 9, 5], "target_lengths": [4, 0, 2]}
@@ -62,6 +63,28 @@ def test_a_bad_sample_is_refused_and_the_weights_stay():
     short = LABELS | {"input_lengths": np.array([12, 9, 1])}
     actual = trainer_of(X, zero_infinity=True).step(short)["loss"]
     np.testing.assert_allclose(actual, ctc.loss(X, **short, zero_infinity=True), 1e-5)
+
+
+def test_a_bad_sample_has_its_number_in_the_data():
+    x, targets = noise(8, 6, 3), np.ones((8, 2), np.int64)
+    targets[7, 1] = 0
+    model = build("y = Mul(x, w)", {"x": x[:2]}, {"y": x[:2]}, {"w": noise(3)})
+    loss = taut.CTC("y", "targets", None, None, from_logits=True, batch_major=True)
+    data = {"x": x, "targets": targets}
+    with pytest.raises(taut.InputError, match="sample 7 the label 0"):
+        taut.Trainer(model, loss, accumulate=4).step(data)
+    with pytest.raises(taut.InputError, match="sample 7 the label 0"):
+        taut.Trainer(model, loss, accumulate=2).fit(data, progress=False)
+
+
+def test_too_little_scratch_is_a_budget_error():
+    with pytest.raises(taut.BudgetError, match="no CTC loss plan fits in 10 bytes"):
+        trainer_of(X, memory=10).step(LABELS)
+
+
+def test_a_negative_loss_is_a_warning_that_names_the_likely_cause():
+    with pytest.warns(UserWarning, match="from_logits"):
+        trainer_of(X).step(LABELS)
 
 
 def test_the_arena_holds_the_scratch_that_the_plan_states():

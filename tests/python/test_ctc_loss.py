@@ -55,6 +55,14 @@ def test_a_huge_loss_is_not_taken_for_infinite():
     assert ctc.loss(x, [1], 1, 1, zero_infinity=True) == pytest.approx(65504)
 
 
+def test_huge_masks():
+    x = np.zeros((3, 1, 4), np.float32)
+    x[1] = -1e30
+    assert ctc.loss(x, [[1]], [3], [1], from_logits=True) == pytest.approx(np.log(64 / 6))
+    x[:, :, 1:] = np.finfo(x.dtype).min
+    assert ctc.loss(x, [[1, 2]], [3], [2], zero_infinity=True) == 0
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_loss_and_gradient_equal_a_sum_over_all_paths(seed):
     """The scores are not normalised, so only the true gradient passes."""

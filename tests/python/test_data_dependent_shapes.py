@@ -13,7 +13,8 @@ ACTIVATIONS = "h = MatMul(x, w) \n r = Relu(h) \n"
 CHOOSERS = {
     "NonZero": "chosen = NonZero(r)",
     "Unique": "s = Sign(r) \n chosen = Unique<axis=0>(s)",
-    "Compress": "m = ReduceMin<keepdims=0>(h, last) \n c = Greater(m, bar) \n chosen = Compress<axis=0>(h, c)",
+    "Compress": """m = ReduceMin<keepdims=0>(h, last)  c = Greater(m, bar)
+                   chosen = Compress<axis=0>(h, c)""",
     "NonMaxSuppression": """boxes = Unsqueeze(h, first) \n t = Transpose<perm=[0,2,1]>(boxes)
                             chosen = NonMaxSuppression(boxes, t, most, overlap)""",
 }

@@ -201,7 +201,7 @@ def test_chains_of_slices_broadcasts_and_views(seed):
 GUARDS = [
     "p = Softmax(s) \n bad = IsNaN(p) \n y = Where(bad, zero, p)",
     "p = Softmax(s) \n y = Where(keep, p, zero)",
-    "p = Softmax(s) \n q = Cast<to=11>(p) \n r = Cast<to=1>(q) \n bad = IsNaN(r) \n y = Where(bad, zero, r)",
+    "p = Softmax(s) q = Cast<to=11>(p) r = Cast<to=1>(q) bad = IsNaN(r) y = Where(bad, zero, r)",
     "l = LogSoftmax(s) \n y = Where(keep, l, zero)",
     "l = ReduceLogSumExp(s, last) \n y = Where(keep, l, zero)",
 ]

@@ -136,11 +136,13 @@ QUANTISE, DEQUANTISE = "q = QuantizeLinear(w, step, zero)", "y = DequantizeLinea
 BETWEEN = {
     "views": "t = Transpose(q) r = Transpose(t)",
     "clip": "low = Constant<value=int8 {-128}>() r = Clip(q, low)",
-    "concat and gather": "c = Concat<axis=0>(q, q) i = Constant<value_ints=[2, 1]>() r = Gather(c, i)",
+    "concat and gather": """c = Concat<axis=0>(q, q) i = Constant<value_ints=[2, 1]>()
+                            r = Gather(c, i)""",
 }
 BODIES = {name: f"{QUANTISE} {between} {DEQUANTISE}" for name, between in BETWEEN.items()}
 BODIES["into a call"] = (
-    f"{QUANTISE} y = ai.graphcore.Call<callee = g (int8[2,2] r) => (float[2,2] y) {{ {DEQUANTISE} }}>(q)"
+    f"{QUANTISE} y = "
+    f"ai.graphcore.Call<callee = g (int8[2,2] r) => (float[2,2] y) {{ {DEQUANTISE} }}>(q)"
 )
 BODIES["out of a call"] = (
     f"r = ai.graphcore.Call<callee = g () => (int8[2,2] q) {{ {QUANTISE} }}>() {DEQUANTISE}"
@@ -187,7 +189,8 @@ def test_the_command_line_shows_repairs_and_takes_overrides(tmp_path, monkeypatc
     assert f"Repairs\n  {repair}" in run("inspect m.onnx").stdout
 
     run(
-        "train m.onnx --data d.npz --loss mse --optimizer sgd --no-repair --stop-gradient h -o out.onnx"
+        "train m.onnx --data d.npz --loss mse --optimizer sgd --no-repair --stop-gradient h "
+        "-o out.onnx"
     )
     weights = taut.Trainer(tmp_path / "out.onnx", LOSS, repair=False, resume=False).weights
     np.testing.assert_array_equal(weights["table"], noise(5, 4))

@@ -30,12 +30,14 @@ BODIES = {
         s = SequenceErase(rows, one)  t = SequenceInsert(s, b, back)  u = SequenceErase(t)
         y = ConcatFromSequence<axis=-1, new_axis=1>(u)""",
     "map": f"""{ROWS}
-        s = SequenceMap<body = b (double[] r, double[] all) => (double[] z) {{ z = Mul(r, all) }}>(rows, x)
+        s = SequenceMap<body = b (double[] r, double[] all) => (double[] z) {{
+            z = Mul(r, all) }}>(rows, x)
         y = ConcatFromSequence<axis=0>(s)""",
     "loop": f"""{ROWS}
         n = SequenceLength(rows)  none = SequenceEmpty<dtype=11>()
         s = Loop<body = b (int64 i, bool c, seq(double[]) done) => (bool c2, seq(double[]) more) {{
-            c2 = Identity(c)  r = SequenceAt(rows, i)  z = Tanh(r)  more = SequenceInsert(done, z, zero)
+            c2 = Identity(c)  r = SequenceAt(rows, i)  z = Tanh(r)
+            more = SequenceInsert(done, z, zero)
         }}>(n, yes, none)
         y = ConcatFromSequence<axis=0>(s)""",
     "branch that reads one": f"""{ROWS}
@@ -50,11 +52,13 @@ BODIES = {
     "function": f"{ROWS} \n s = local.Grow(rows) \n y = ConcatFromSequence<axis=0>(s)",
     "optional": """
         some = Optional(x)  none = Optional<type = double[]>()
-        has = OptionalHasElement(some)  has_not = OptionalHasElement(none)  is_right = Xor(has, has_not)
+        has = OptionalHasElement(some)  has_not = OptionalHasElement(none)
+        is_right = Xor(has, has_not)
         z = OptionalGetElement(some)  y = Where(is_right, z, limit)""",
 }
 GROW = """<domain: "local", opset_import: ["": 18]>
-    Grow (s) => (t) { a = ConcatFromSequence<axis=0>(s)  b = Mul(a, a)  t = SequenceInsert(s, b) }"""
+    Grow (s) => (t) {
+        a = ConcatFromSequence<axis=0>(s)  b = Mul(a, a)  t = SequenceInsert(s, b) }"""
 
 
 @pytest.mark.parametrize("name", BODIES)

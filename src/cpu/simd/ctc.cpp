@@ -101,7 +101,7 @@ void ctc_occupancies(const double* a, const double* b, double total, int64_t slo
   }
 }
 
-double ctc_softmax(const float* x, int64_t count, float scale, float* y) {
+Normalizer ctc_softmax(const float* x, int64_t count, float scale, float* y) {
   const float largest = largest_of(x, count);
   const float sum = sum_over(count, [=](auto part) HWY_ATTR {
     const V weight = exp_of(hn::Sub(part.load(x), splat(largest)));
@@ -111,7 +111,7 @@ double ctc_softmax(const float* x, int64_t count, float scale, float* y) {
   for_each_vector(y ? count : 0, [=](auto part) HWY_ATTR {
     part.store(hn::Mul(part.load(y), splat(scale / sum)), y);
   });
-  return largest + std::log(static_cast<double>(sum));
+  return {largest, std::log(static_cast<double>(sum))};
 }
 
 }  // namespace taut::cpu::simd::HWY_NAMESPACE
@@ -129,7 +129,7 @@ void ctc_occupancies(const double* a, const double* b, double total, int64_t slo
 }
 
 HWY_EXPORT(ctc_softmax);
-double ctc_softmax(const float* x, int64_t count, float scale, float* y) {
+Normalizer ctc_softmax(const float* x, int64_t count, float scale, float* y) {
   return HWY_DYNAMIC_DISPATCH(ctc_softmax)(x, count, scale, y);
 }
 

@@ -32,7 +32,14 @@ void ctc_step(const CtcStep& step);
 /// y = a * b / total, as plain numbers.
 void ctc_occupancies(const double* a, const double* b, double total, int64_t slots, double* y);
 
-/// Returns the log-sum-exp of x. Unless y is null, it gets `scale` times the softmax.
-double ctc_softmax(const float* x, int64_t count, float scale, float* y);
+/// The log-sum-exp of a frame in two terms, since a huge mask in the first would absorb the second.
+struct Normalizer {
+  double largest = 0, log_sum = 0;
+
+  double operator()(double score) const { return score - largest - log_sum; }
+};
+
+/// Unless y is null, it gets `scale` times the softmax.
+Normalizer ctc_softmax(const float* x, int64_t count, float scale, float* y);
 
 }  // namespace taut::cpu::simd
