@@ -44,6 +44,10 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
       {"sink_constants", sink_and_fold_constants},
       everywhere("merge_duplicates", merge_duplicates),
       everywhere("simplify", simplify),
+      everywhere("fuse_attention", fuse_attention),
+      // Its kernel is f32, and would forgo the faster products.
+      everywhere("fuse_entropy",
+                 [=](Graph& graph) { return precision == Precision::f32 && fuse_entropy(graph); }),
       // Last, because no other pass looks inside a Map.
       everywhere("fuse_elementwise", fuse_elementwise),
   };
@@ -55,6 +59,7 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, b
     passes.push_back(in_main("add_training", add_training));
   }
   passes.push_back(everywhere("remove_markers", remove_markers));
+  passes.push_back(everywhere("merge_entropy_passes", merge_entropy_passes));
   passes.push_back(everywhere("widen_halves", widen_halves));
   passes.insert(passes.end(), optimise.begin(), optimise.end());
   if (precision == Precision::f32) return passes;

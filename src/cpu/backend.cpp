@@ -83,7 +83,7 @@ class CpuBackend final : public Backend {
     for (const auto family :
          {map_kernel, matmul_kernel, conv_kernel, reduce_kernel, softmax_kernel, norm_kernel,
           pool_kernel, indexing_kernel, join_kernel, random_kernel, rounding_kernel, mixed_kernel,
-          integer_kernel, lines_kernel, ctc_kernel}) {
+          integer_kernel, lines_kernel, ctc_kernel, attention_kernel, projected_entropy_kernel}) {
       if (MaybeKernel kernel = family(site)) return std::move(*kernel);
     }
     return reference_kernel(site);

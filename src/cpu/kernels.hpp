@@ -29,6 +29,7 @@ struct Site {
 // One function for each family of primitives. It returns nothing for a node of another family, or
 // of an element type that it lacks.
 using MaybeKernel = std::optional<Kernel>;
+MaybeKernel attention_kernel(const Site& site);
 MaybeKernel conv_kernel(const Site& site);
 MaybeKernel ctc_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
@@ -40,6 +41,7 @@ MaybeKernel matmul_kernel(const Site& site);
 MaybeKernel mixed_kernel(const Site& site);
 MaybeKernel norm_kernel(const Site& site);
 MaybeKernel pool_kernel(const Site& site);
+MaybeKernel projected_entropy_kernel(const Site& site);
 MaybeKernel random_kernel(const Site& site);
 MaybeKernel reduce_kernel(const Site& site);
 MaybeKernel rounding_kernel(const Site& site);

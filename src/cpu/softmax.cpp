@@ -1,4 +1,4 @@
-#include "ops/softmax.hpp"
+#include "cpu/softmax.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,17 +8,14 @@
 
 namespace taut::cpu {
 
-namespace {
-
-void guarded_row(Softmax::Guard guard, const float* x, int64_t columns, float* y) {
-  const bool is_masked = std::all_of(x, x + columns, [](float each) { return each == -INFINITY; });
+void guarded_softmax(Softmax::Guard guard, const float* x, int64_t columns, float* y) {
+  const bool is_masked = guard != Softmax::Guard::none &&
+                         std::all_of(x, x + columns, [](float each) { return each == -INFINITY; });
   if (!is_masked) simd::softmax(x, 1, columns, y);
   // A NaN anywhere in a row spreads to all of it, through the sum.
   if (is_masked || (guard == Softmax::Guard::any && std::isnan(y[0])))
     std::fill_n(y, columns, 0.0F);
 }
-
-}  // namespace
 
 MaybeKernel softmax_kernel(const Site& site) {
   const auto* forward = site.node.op.as<Softmax>();
@@ -40,7 +37,7 @@ MaybeKernel softmax_kernel(const Site& site) {
         return simd::softmax_gradient(at.in(0) + first, at.in(1) + first, count, columns, y);
       if (guard == Softmax::Guard::none) return simd::softmax(at.in(0) + first, count, columns, y);
       for (int64_t row = 0; row < count; ++row)
-        guarded_row(guard, at.in(0) + first + row * columns, columns, y + row * columns);
+        guarded_softmax(guard, at.in(0) + first + row * columns, columns, y + row * columns);
     });
   };
   return kernel;

@@ -3,30 +3,12 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/types.hpp"
+#include "base/carver.hpp"
 #include "taut/ctc_plan.hpp"
 
 // How one thread's scratch is laid out. Plans and kernels both take their sizes from here.
 
 namespace taut::ctc {
-
-/// Hands out arrays from a block of memory. Without a block, it only counts.
-class Carver {
- public:
-  explicit Carver(std::byte* block = nullptr) : block_(block) {}
-
-  template <class T>
-  T* take(const Shape& counts) {
-    T* const array = block_ ? reinterpret_cast<T*>(block_ + bytes_) : nullptr;
-    bytes_ += round_up(element_count(counts) * static_cast<int64_t>(sizeof(T)), 64);
-    return array;
-  }
-  int64_t bytes() const { return bytes_; }
-
- private:
-  std::byte* block_;
-  int64_t bytes_ = 0;
-};
 
 /// No vector of the loss's kernels has more lanes.
 inline constexpr int64_t row_padding = 8;
@@ -43,7 +25,7 @@ struct LossScratch {
   double *emissions, *own_skips, *crossing_skips, *occupancies;
   /// A row for each frame of a segment.
   double* table;
-  /// The log-sum-exp of each frame's logits.
+  /// The log-sum-exp of each frame's logits, as two terms.
   double* normalizers;
   int64_t bytes;
 };

@@ -1,6 +1,7 @@
 #include "ops/primitives.hpp"
 
 #include "ir/text.hpp"
+#include "ops/attention.hpp"
 #include "ops/checks.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
@@ -15,6 +16,7 @@
 #include "ops/matmul.hpp"
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
+#include "ops/projected_entropy.hpp"
 #include "ops/random.hpp"
 #include "ops/reduce.hpp"
 #include "ops/region_pool.hpp"
@@ -40,7 +42,8 @@ std::vector<Op> list_primitives() {
                   MapSum, Mixed, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
                   BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
                   Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss,
-                  CtcSearch>();
+                  CtcSearch, Attention, AttentionGradient, ProjectedEntropy,
+                  ProjectedEntropyGradient>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
     ops.emplace_back(Softmax{0, guard});
   for (const Reduction kind : {Reduction::sum, Reduction::product, Reduction::log_sum_exp}) {

@@ -28,15 +28,14 @@ Region scalar_body(const Values& operands, const std::function<Values(const Valu
   return finish_region(std::move(body), results);
 }
 
-/// The reference evaluation of an op that `formula` spells out in other primitives.
+}  // namespace
+
 void evaluate_as(const Evaluation& op, const std::function<Values(const Values&)>& formula) {
   Graph whole;
   for (const In& operand : op.in) whole.add_input("", *operand.type);
   for (const Value result : formula(whole.inputs())) whole.outputs.push_back({"", result});
   evaluate_region(whole, op);
 }
-
-}  // namespace
 
 Types result_types(const Region& body, const Types& operands) {
   require(body != nullptr, "the body is missing");

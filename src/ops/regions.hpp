@@ -54,6 +54,9 @@ struct Mixed {
   void evaluate(const Evaluation& op) const;
 };
 
+/// The reference evaluation of an op that `formula` spells out in other primitives.
+void evaluate_as(const Evaluation& op, const std::function<Values(const Values&)>& formula);
+
 /// Throws unless the body takes operands of these types.
 Types result_types(const Region& body, const Types& operands);
 

@@ -56,6 +56,22 @@ bool widen_halves(Graph& graph);
 /// rounded copy, and that copy is what the backward pass keeps.
 bool round_products(Graph& graph, DType narrow);
 
+/// Makes one Attention of softmax(q k' + masks) v, with any scaling and dropout, unless something
+/// else reads the scores or the weights.
+///
+/// Expects: no dead code.
+bool fuse_attention(Graph& graph);
+
+/// Makes one ProjectedEntropy of a product with many columns and its cross-entropy, unless
+/// something else reads the logits.
+///
+/// Expects: no dead code.
+bool fuse_entropy(Graph& graph);
+
+/// Takes the losses of a ProjectedEntropy from its gradient, so that the logits are computed once.
+/// That cannot be if the weight of a row depends on the losses, as in a focal loss.
+bool merge_entropy_passes(Graph& graph);
+
 /// Turns each tree of f32 and bool elementwise nodes into one Map, so that the values inside it
 /// are never stored. Before autodiff, this also makes the backward pass compute them again.
 ///

@@ -7,6 +7,7 @@
 #include "ops/shape.hpp"
 #include "ops/softmax.hpp"
 #include "passes/passes.hpp"
+#include "passes/patterns.hpp"
 
 // Each rule takes a node's result, and returns a simpler equal value or null.
 
@@ -36,6 +37,20 @@ Value view_of_view(Value y) {
   }
   const Transpose *outer = y.defined_by<Transpose>(), *inner = x.defined_by<Transpose>();
   return outer && inner ? transpose(x.operand(0), permute(inner->perm, outer->perm)) : Value();
+}
+
+/// Dynamo transposes keys as one long stack of matrices, and joining their axes would be a copy.
+Value transpose_between_reshapes(Value y) {
+  if (!y.defined_by<Reshape>()) return {};
+  const Transpose* turn = y.operand(0).defined_by<Transpose>();
+  if (!turn || turn->perm != Ints{0, 2, 1}) return {};
+  const Value stack = y.operand(0).operand(0);
+  if (!stack.defined_by<Reshape>()) return {};
+  const Value x = stack.operand(0);
+  const Shape &matrices = stack.shape(), batch = part_of(x.shape(), 0, std::max(x.rank() - 2, 0));
+  const bool is_same_stack = x.shape() == joined(batch, {matrices[1], matrices[2]}) &&
+                             y.shape() == joined(batch, {matrices[2], matrices[1]});
+  return is_same_stack ? transpose_matrices(x) : Value();
 }
 
 Value arithmetic_identity(Value y) {
@@ -70,11 +85,6 @@ Value elementwise_before_broadcast(Value y) {
   if (element_count(shape) >= y.size()) return {};
   for (Value& source : sources) source = broadcast_to(source, shape);
   return broadcast_to(y.graph().add(y.node().op, sources).result(), y.shape());
-}
-
-bool applies(Value y, Function function) {
-  const Elementwise* op = y.defined_by<Elementwise>();
-  return op && op->function == function;
 }
 
 /// a + scatter_add(zeros, ...) = scatter_add(a, ...). So the gradient of a gather goes straight
@@ -144,9 +154,10 @@ Value guarded_softmax(Value y) {
 
 Values apply_first_rule(Node& node) {
   if (node.types.size() != 1) return {};
-  for (const auto rule : {uniform_constant, view_of_uniform, view_of_view, arithmetic_identity,
-                          elementwise_before_broadcast, scatter_into_addend, join_adjacent_pads,
-                          concat_of_concats, guarded_softmax}) {
+  for (const auto rule :
+       {uniform_constant, view_of_uniform, view_of_view, transpose_between_reshapes,
+        arithmetic_identity, elementwise_before_broadcast, scatter_into_addend, join_adjacent_pads,
+        concat_of_concats, guarded_softmax}) {
     if (const Value simpler = rule(node.result())) return {simpler};
   }
   return {};

@@ -8,6 +8,8 @@
 
 #include "ir/evaluate.hpp"
 #include "ir/text.hpp"
+#include "ops/attention.hpp"
+#include "ops/projected_entropy.hpp"
 #include "ops/selection.hpp"
 #include "support/graphs.hpp"
 #include "support/runner.hpp"
@@ -319,6 +321,47 @@ Cases indexing_cases() {
   return cases;
 }
 
+Cases attention_cases() {
+  Cases cases;
+  // Heads, queries, keys, and the sizes of a key and of a value.
+  for (const Ints& n : std::vector<Ints>{
+           {1, 1, 1, 1, 1}, {2, 14, 7, 3, 5}, {1, 101, 139, 4, 2}, {4, 9, 18, 83, 66}}) {
+    const auto formula = [=](const Values& x) {
+      Graph& graph = x[0].graph();
+      const auto places = [&](int64_t count) {
+        return constant(graph, cast(Tensor({count}, indices_up_to(count)), DType::f32));
+      };
+      const Value is_later = less(unsqueeze(places(n[1]), 1), places(n[2]));
+      const Value key = constant(graph, Tensor({}, Ints{5})), half = full(graph, f32({}), 0.5);
+      Values causal = {x[0], x[1], x[2], select(is_later, -INFINITY, x[3]), key, half, half};
+      const Attention op = {0.2, 0, true, true};
+      Values results = {emit(Attention{0.1}, x[0], x[1], x[2]), emit_all(op, causal)[0]};
+      causal.push_back(x[4]);
+      for (const Value y : emit_all(AttentionGradient{op}, causal)) results.push_back(y);
+      return results;
+    };
+    const auto stack = [&](int rows, int columns) { return f32({n[0], n[rows], n[columns]}); };
+    cases.push_back({{stack(1, 3), stack(2, 3), stack(2, 4), stack(1, 2), stack(1, 4)}, formula});
+  }
+  return cases;
+}
+
+Cases projected_entropy_cases() {
+  Cases cases;
+  // Rows, features and classes.
+  for (const Ints& n : std::vector<Ints>{{1, 1, 1}, {7, 19, 5}, {215, 3, 300}}) {
+    const auto formula = [=](const Values& x) {
+      const Values operands = {x[0], x[1], x[2], random_indices(x[0], {n[0]}, n[2]), relu(x[3])};
+      Values results = emit_all(ProjectedEntropyGradient{}, operands);
+      results.push_back(emit_all(ProjectedEntropyGradient{false}, operands)[1]);
+      results.push_back(emit(ProjectedEntropy{}, x[0], x[1], x[2], operands[3]));
+      return results;
+    };
+    cases.push_back({{f32({n[0], n[1]}), f32({n[1], n[2]}), f32({n[2]}), f32({n[0]})}, formula});
+  }
+  return cases;
+}
+
 Cases ctc_cases() {
   Cases cases;
   for (const Shape& shape : std::vector<Shape>{{1, 1, 4}, {9, 3, 5}, {41, 2, 37}, {700, 1, 4}}) {
@@ -411,6 +454,8 @@ TEST(Kernels, Norms) { expect_match(norm_cases()); }
 TEST(Kernels, MatMul) { expect_match(matmul_cases()); }
 TEST(Kernels, Convolutions) { expect_match(convolution_cases()); }
 TEST(Kernels, Pools) { expect_match(pool_cases()); }
+TEST(Kernels, Attention) { expect_match(attention_cases()); }
+TEST(Kernels, ProjectedEntropy) { expect_match(projected_entropy_cases()); }
 TEST(Kernels, Ctc) { expect_match(ctc_cases()); }
 TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
 
@@ -441,9 +486,10 @@ TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
                 "scatter_product",
                 "scatter_max",
                 "scatter_min"});
-  for (const auto family : {elementwise_cases, movement_cases, reduction_cases, softmax_cases,
-                            norm_cases, matmul_cases, convolution_cases, pool_cases, indexing_cases,
-                            ctc_cases, training_cases, precision_cases}) {
+  for (const auto family :
+       {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
+        convolution_cases, pool_cases, indexing_cases, ctc_cases, attention_cases,
+        projected_entropy_cases, training_cases, precision_cases}) {
     for (const Case& each : family()) {
       const Graph graph = graph_of(each.operands, each.formula);
       for (const auto& node : graph.nodes()) known.insert(node->op.name());

@@ -136,6 +136,18 @@ def test_a_default_export_follows_pytorch_or_warns(name, recipe, jitter):
     assert_follows([trainer.step(batch)["loss"] for _ in range(10)], expected)
 
 
+@pytest.mark.parametrize("recipe", ["dynamo", "legacy", "legacy_train"])
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama", "t5", "vit", "wav2vec2", "whisper"])
+def test_all_attention_is_tiled(name, recipe):
+    case, path = zoo.build_case(name, jitter=True), zoo.exported(name, recipe, jitter=True)
+    trainer, _ = trainer_and_warnings(path, LOSS, profile=True)
+    trainer.step(as_arrays(case.inputs | {"target": with_target(case.module, case.inputs)}))
+    kinds = {kernel.name.split()[0] for kernel in trainer.profile().kernels}
+    assert "attention" in kinds
+    # T5 learns its bias, whose gradient needs the weights whole.
+    assert name == "t5" or not any("softmax" in kind for kind in kinds)
+
+
 @pytest.mark.parametrize("recipe", zoo.RECIPES)
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_left_padding_gives_finite_gradients(name, recipe):

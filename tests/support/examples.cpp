@@ -2,8 +2,10 @@
 
 #include <memory>
 
+#include "ops/attention.hpp"
 #include "ops/determinant.hpp"
 #include "ops/fourier.hpp"
+#include "ops/projected_entropy.hpp"
 #include "ops/region_pool.hpp"
 #include "ops/selection.hpp"
 #include "support/graphs.hpp"
@@ -183,6 +185,14 @@ const Example table[] = {
     {"f64[4,2,4] i64[2,2] i64[2]", FORMULA(emit(CtcLoss{3}, x[0], x[1], x[2] + 2, x[2]),
                                            emit(CtcLoss{3, true, true}, x[0], x[1], x[2], x[2]))},
     {"f64[3,2,4] i64[2]", FORMULA(emit_all(CtcSearch{1, 5, 2}, x))},
+
+    {"f64[2,3,2] f64[2,4,2] f64[2,4,3] f64[2,3,4]", FORMULA(emit_all(Attention{0.7, 0, true}, x))},
+    {"f64[3,2] f64[4,2] f64[4,3] i64[] f64[]",
+     FORMULA(emit(Attention{1, 0, false, true}, x[0], x[1], x[2], x[3],
+                  full(x[0].graph(), {DType::f32, {}}, 0.4), x[4]))},
+    {"f64[3,2] f64[4,2] f64[4,3] f64[3,3]", FORMULA(emit_all(AttentionGradient{}, x))},
+    {"f64[3,2] f64[2,4] f64[4] i64[3]", FORMULA(emit_all(ProjectedEntropy{}, x))},
+    {"f64[3,2] f64[2,4] f64[4] i64[3] f64[3]", FORMULA(emit_all(ProjectedEntropyGradient{}, x))},
 
     {"f64[2,3] f64[3,4]", FORMULA(matmul(x[0], x[1]))},
     {"f64[3,3]", FORMULA(matmul(x[0], x[0]), matmul(x[0], transpose_matrices(x[0])))},

@@ -54,6 +54,8 @@ const std::set<std::string_view> refuses_gradient = {"check_finite",
                                                      "backward_recurrence",
                                                      "cofactors",
                                                      "region_pool_gradient",
+                                                     "attention_gradient",
+                                                     "projected_entropy_gradient",
                                                      "map_sum",
                                                      "mixed"};
 

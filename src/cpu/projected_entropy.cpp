@@ -1,0 +1,234 @@
+// The logits of a chunk of rows are held transposed, in tiles of classes. So the weights are only
+// ever read element by element, in whichever orientation they have, and are never packed.
+
+#include "ops/projected_entropy.hpp"
+
+#include <array>
+#include <cfloat>
+#include <cmath>
+
+#include "base/carver.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/simd/simd.hpp"
+#include "cpu/simd/tiles.hpp"
+
+namespace taut::cpu {
+namespace {
+
+using simd::multiply;
+using simd::pack;
+using simd::Source;
+using simd::Target;
+
+constexpr int64_t tile_classes = 96;
+// Each chunk reads the weights twice and adds to their gradient, so fewer rows are slower. With a
+// power of two, the rows of a tile would evict each other.
+constexpr int64_t most_chunk_rows = 192;
+
+struct Problem {
+  int64_t rows, features, classes;
+  bool is_gradient, with_weights;
+  Ints x_strides, w_strides;
+  int64_t chunk = 0, workers = 1;
+
+  int64_t tiles() const { return ceil_div(classes, tile_classes); }
+  bool has_a_row_for_each_class() const { return w_strides[0] == 1; }
+};
+
+struct Scratch {
+  Scratch(const Problem& problem, std::byte* block) {
+    Carver carver(block);
+    const int64_t chunk = problem.chunk, back = problem.is_gradient ? 1 : 0;
+    const int64_t kept_tiles = problem.is_gradient ? problem.tiles() : problem.workers;
+    logits = carver.take<float>({kept_tiles, tile_classes, chunk});
+    shifts = carver.take<float>({back * kept_tiles, chunk});
+    turned_x = carver.take<float>({problem.features, chunk});
+    x = {carver.take<float>({back * chunk, problem.features + 16}), problem.features + 16};
+    largest = carver.take<float>({problem.workers + 1, chunk});
+    sums = carver.take<float>({problem.workers + 1, chunk});
+    scores = carver.take<float>({chunk});
+    turned_dx = carver.take<float>({back * problem.workers, problem.features, chunk});
+    turned_tiles = carver.take<float>({back * problem.workers, tile_classes + 16, chunk});
+    bytes = carver.bytes();
+  }
+
+  /// By tile: exp(logit - shift), and then the logits' gradient.
+  float *logits, *shifts;
+  float* turned_x;
+  Target x = {};
+  /// A row for each worker, and then one for all of them.
+  float *largest, *sums;
+  /// The logit of each label.
+  float* scores;
+  float *turned_dx, *turned_tiles;
+  int64_t bytes;
+};
+
+class Chunk {
+ public:
+  Chunk(const Problem& problem, const Addresses& at, int64_t first)
+      : problem_(problem),
+        at_(at),
+        memory_(problem, at.scratch),
+        first_(first),
+        rows_(std::min(problem.chunk, problem.rows - first)),
+        w_{at.in(1), problem.w_strides[0], problem.w_strides[1]},
+        labels_(at.in<int64_t>(3) + first) {}
+
+  void run(const Threads& threads) const {
+    const int64_t features = problem_.features;
+    const Source x = Source{at_.in(0), problem_.x_strides[0], problem_.x_strides[1]}.from(first_);
+    pack(x.transposed(), features, rows_, {memory_.turned_x, rows_});
+    threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker); });
+    finish_losses();
+    if (!problem_.is_gradient) return;
+
+    pack(x, rows_, features, memory_.x);
+    threads.each_alone(problem_.workers, [&](int64_t worker) { backward(worker); });
+    for (int64_t worker = 1; worker < problem_.workers; ++worker)
+      simd::add_to(turned_dx(0).data, turned_dx(worker).data, features * rows_);
+    pack(turned_dx(0).transposed(), rows_, features, {at_.out(1) + first_ * features, features});
+  }
+
+ private:
+  struct Tile {
+    int64_t first, count;
+    Target logits;
+    float* shifts;
+  };
+
+  template <class Visit>
+  void for_each_tile(int64_t worker, const Visit& visit) const {
+    const int64_t tiles = problem_.tiles(), workers = problem_.workers;
+    for (int64_t i = tiles * worker / workers; i < tiles * (worker + 1) / workers; ++i) {
+      const int64_t first = i * tile_classes, place = problem_.is_gradient ? i : worker;
+      visit(Tile{first,
+                 std::min(tile_classes, problem_.classes - first),
+                 {memory_.logits + place * tile_classes * rows_, rows_},
+                 problem_.is_gradient ? memory_.shifts + i * rows_ : nullptr});
+    }
+  }
+
+  /// Calls visit(row, its label's entry of the tile) for each label that lies in the tile.
+  template <class Visit>
+  void for_each_label(const Tile& tile, const Visit& visit) const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const int64_t label = labels_[row] - tile.first;
+      if (0 <= label && label < tile.count) visit(row, tile.logits.row(label)[row]);
+    }
+  }
+
+  float* largest(int64_t worker) const { return memory_.largest + worker * rows_; }
+  float* sums(int64_t worker) const { return memory_.sums + worker * rows_; }
+  Target turned_dx(int64_t worker) const {
+    return {memory_.turned_dx + worker * problem_.features * rows_, rows_};
+  }
+
+  void forward(int64_t worker) const {
+    // Finite, so that a tile of nothing but -inf gives zeros.
+    simd::fill(largest(worker), rows_, -FLT_MAX);
+    simd::fill(sums(worker), rows_, 0);
+    for_each_tile(worker, [&](const Tile& tile) {
+      for (int64_t i = 0; i < tile.count; ++i)
+        simd::fill(tile.logits.row(i), rows_, at_.in(2)[tile.first + i]);
+      multiply({tile.count, rows_, problem_.features}, w_.from(0, tile.first).transposed(),
+               {memory_.turned_x, rows_}, tile.logits, true);
+      for_each_label(tile, [&](int64_t row, float logit) { memory_.scores[row] = logit; });
+      simd::exponentiate_columns(tile.logits.data, tile.count, rows_, largest(worker),
+                                 sums(worker));
+      if (tile.shifts) std::copy_n(largest(worker), rows_, tile.shifts);
+    });
+  }
+
+  /// Leaves the largest logit of each row, and in place of its sum the weight of its exponentials.
+  void finish_losses() const {
+    const int64_t all = problem_.workers;
+    for (int64_t row = 0; row < rows_; ++row) {
+      float top = -FLT_MAX, sum = 0;
+      for (int64_t worker = 0; worker < all; ++worker) top = std::max(top, largest(worker)[row]);
+      for (int64_t worker = 0; worker < all; ++worker)
+        sum += sums(worker)[row] * std::exp(largest(worker)[row] - top);
+      at_.out()[first_ + row] = top - memory_.scores[row] + std::log(sum);
+      const float weight = problem_.is_gradient ? at_.in(4)[first_ + row] : 0;
+      largest(all)[row] = top;
+      sums(all)[row] = weight == 0 ? 0 : weight / sum;
+    }
+  }
+
+  void backward(int64_t worker) const {
+    const int64_t all = problem_.workers;
+    simd::fill(turned_dx(worker).data, problem_.features * rows_, 0);
+    for_each_tile(worker, [&](const Tile& tile) {
+      float* const factors = tile.shifts;
+      for (int64_t row = 0; row < rows_; ++row) {
+        const float weight = sums(all)[row];
+        factors[row] = weight == 0 ? 0 : weight * std::exp(tile.shifts[row] - largest(all)[row]);
+      }
+      simd::scale_columns(tile.logits.data, tile.count, rows_, factors);
+      for_each_label(tile, [&](int64_t row, float& slope) { slope -= at_.in(4)[first_ + row]; });
+
+      std::array<float, tile_classes> dbias;
+      simd::reduce_rows(Reduction::sum, tile.logits.data, tile.count, rows_, dbias.data());
+      if (first_ == 0) simd::fill(at_.out(2) + tile.first, tile.count, 0);
+      simd::add_to(at_.out(2) + tile.first, dbias.data(), tile.count);
+
+      multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first), tile.logits,
+               turned_dx(worker), true);
+      if (problem_.with_weights) add_to_weights(worker, tile);
+    });
+  }
+
+  void add_to_weights(int64_t worker, const Tile& tile) const {
+    const int64_t features = problem_.features;
+    if (problem_.has_a_row_for_each_class()) {
+      return multiply({tile.count, features, rows_}, tile.logits, memory_.x,
+                      {at_.out(3) + tile.first * features, features}, first_ > 0);
+    }
+    const Target turned = {memory_.turned_tiles + worker * (tile_classes + 16) * rows_,
+                           tile_classes + 16};
+    pack(tile.logits.transposed(), rows_, tile.count, turned);
+    multiply({features, tile.count, rows_}, {memory_.turned_x, rows_}, turned,
+             {at_.out(3) + tile.first, problem_.classes}, first_ > 0);
+  }
+
+  const Problem& problem_;
+  const Addresses& at_;
+  Scratch memory_;
+  int64_t first_, rows_;
+  Source w_;
+  const int64_t* labels_;
+};
+
+}  // namespace
+
+MaybeKernel projected_entropy_kernel(const Site& site) {
+  const auto* gradient = site.node.op.as<ProjectedEntropyGradient>();
+  if ((!gradient && !site.node.op.as<ProjectedEntropy>()) || !site.is_f32()) return std::nullopt;
+  Kernel kernel = site.row_major();
+  for (const size_t i : {0, 1}) kernel.operand_strides[i] = site.strides[i];
+  Problem problem = {site.shape(0)[0],
+                     site.shape(0)[1],
+                     site.shape(1)[1],
+                     gradient != nullptr,
+                     gradient && gradient->with_weights,
+                     site.strides[0],
+                     site.strides[1]};
+  if (problem.with_weights && problem.has_a_row_for_each_class())
+    kernel.result_strides[3] = {1, problem.features};
+
+  problem.chunk = std::min(problem.rows, most_chunk_rows);
+  problem.workers = site.threads.parts(
+      problem.tiles(), tile_classes * problem.chunk * ceil_div(problem.features, 16));
+  kernel.flops = 2 * problem.rows * problem.features * problem.classes *
+                 (problem.with_weights ? 3
+                  : gradient           ? 2
+                                       : 1);
+  kernel.scratch_bytes = Scratch(problem, nullptr).bytes;
+  kernel.run = [problem, threads = site.threads](const Addresses& at) {
+    for (int64_t first = 0; first < problem.rows; first += problem.chunk)
+      Chunk(problem, at, first).run(threads);
+  };
+  return kernel;
+}
+
+}  // namespace taut::cpu

@@ -1,0 +1,194 @@
+#include "cpu/simd/tiles.hpp"
+
+#include <algorithm>
+
+#include "cpu/simd/simd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/tiles.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace taut::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+#define TAUT_INLINED HWY_ATTR __attribute__((always_inline))
+
+/// Keeps `rows` by `vectors` sums in registers. They have names because scalable vectors cannot be
+/// put in an array.
+template <int rows, int vectors, class Part>
+HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool accumulates,
+                               Part part) {
+  const V zero = hn::Zero(d);
+  V a0 = zero, a1 = zero, a2 = zero, a3 = zero, b0 = zero, b1 = zero, b2 = zero, b3 = zero;
+  V c0 = zero, c1 = zero, c2 = zero, c3 = zero, d0 = zero, d1 = zero, d2 = zero, d3 = zero;
+  V e0 = zero, e1 = zero, e2 = zero, e3 = zero, f0 = zero, f1 = zero, f2 = zero, f3 = zero;
+  const auto for_each_row = [&](const auto& visit) TAUT_INLINED {
+    visit(0, a0, a1, a2, a3);
+    if (rows > 1) visit(1, b0, b1, b2, b3);
+    if (rows > 2) visit(2, c0, c1, c2, c3);
+    if (rows > 3) visit(3, d0, d1, d2, d3);
+    if (rows > 4) visit(4, e0, e1, e2, e3);
+    if (rows > 5) visit(5, f0, f1, f2, f3);
+  };
+  const auto load = [&](const float* row, int i)
+                        TAUT_INLINED { return i < vectors ? part.load(row + i * lanes()) : zero; };
+  for (int i = 0; i < rows * vectors; ++i)
+    __builtin_prefetch(c.row(i / vectors) + part.at + i % vectors * lanes(), 1);
+  for (; depth > 0; --depth, a.data += a.column_stride, b.data += b.row_stride) {
+    const V y0 = load(b.data, 0), y1 = load(b.data, 1), y2 = load(b.data, 2), y3 = load(b.data, 3);
+    for_each_row([&](int row, V& s0, V& s1, V& s2, V& s3) TAUT_INLINED {
+      const V x = splat(*a.row(row));
+      s0 = hn::MulAdd(x, y0, s0);
+      if (vectors > 1) s1 = hn::MulAdd(x, y1, s1);
+      if (vectors > 2) s2 = hn::MulAdd(x, y2, s2);
+      if (vectors > 3) s3 = hn::MulAdd(x, y3, s3);
+    });
+  }
+  const auto store = [&](V sum, float* row, int i) TAUT_INLINED {
+    if (i < vectors) part.store(accumulates ? hn::Add(sum, load(row, i)) : sum, row + i * lanes());
+  };
+  for_each_row([&](int row, V& s0, V& s1, V& s2, V& s3) TAUT_INLINED {
+    store(s0, c.row(row), 0);
+    store(s1, c.row(row), 1);
+    store(s2, c.row(row), 2);
+    store(s3, c.row(row), 3);
+  });
+}
+
+#undef TAUT_INLINED
+
+template <int vectors, class Part>
+HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b, Target c,
+                                 bool accumulates, Part part) {
+  int64_t row = 0;
+  for (; row + 6 <= rows && row + 8 != rows; row += 6)
+    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, part);
+  for (; row + 4 <= rows; row += 4)
+    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part);
+  for (; row < rows; ++row)
+    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, part);
+}
+
+}  // namespace
+
+void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates) {
+  // So that a strip of b stays in the first-level cache while the rows of a go by.
+  constexpr int64_t most_depth = 128;
+  constexpr bool has_32_registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
+  for (int64_t first = 0; first < sizes.depth; first += most_depth, accumulates = true) {
+    const int64_t depth = std::min(most_depth, sizes.depth - first);
+    const Source left = a.from(0, first), right = b.from(first);
+    int64_t at = 0;
+    if constexpr (has_32_registers) {
+      for (; at + 4 * lanes() <= sizes.columns; at += 4 * lanes())
+        multiply_strip<4>(sizes.rows, depth, left, right, c, accumulates, Whole{at});
+    }
+    for (; at + 2 * lanes() <= sizes.columns; at += 2 * lanes())
+      multiply_strip<2>(sizes.rows, depth, left, right, c, accumulates, Whole{at});
+    for_each_vector(
+        sizes.columns,
+        [&](auto part)
+            HWY_ATTR { multiply_strip<1>(sizes.rows, depth, left, right, c, accumulates, part); },
+        at);
+  }
+}
+
+void pack(Source x, int64_t rows, int64_t columns, Target y, float factor) {
+  if (x.column_stride != 1) {
+    if (x.row_stride == 1) {
+      simd::transpose(x.data, x.column_stride, y.data, y.row_stride, rows, columns);
+    } else {
+      for (int64_t i = 0; i < rows * columns; ++i)
+        y.row(i / columns)[i % columns] = *x.from(i / columns, i % columns).data;
+    }
+    if (factor == 1) return;
+    x = y;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector(columns, [&](auto part) HWY_ATTR {
+      part.store(hn::Mul(part.load(x.row(row)), splat(factor)), y.row(row));
+    });
+  }
+}
+
+void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums) {
+  for_each_vector(columns, [=](auto part) HWY_ATTR {
+    const V before = part.load(largest);
+    V now = before, sum = hn::Zero(d);
+    for (int64_t row = 0; row < rows; ++row) now = hn::Max(part.load(x + row * columns), now);
+    for (int64_t row = 0; row < rows; ++row) {
+      const V weight = exp_of(hn::Sub(part.load(x + row * columns), now));
+      part.store(weight, x + row * columns);
+      sum = hn::Add(sum, weight);
+    }
+    part.store(hn::MulAdd(part.load(sums), exp_of(hn::Sub(before, now)), sum), sums);
+    part.store(now, largest);
+  });
+}
+
+void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors) {
+  for (; rows > 0; --rows, x += columns) {
+    for_each_vector(columns, [=](auto part) HWY_ATTR {
+      const V factor = part.load(factors);
+      part.store(hn::IfThenZeroElse(hn::Eq(factor, hn::Zero(d)), hn::Mul(part.load(x), factor)), x);
+    });
+  }
+}
+
+int64_t count_leading_zeros(const float* x, int64_t count) {
+  int64_t i = 0;
+  while (i + lanes() <= count && hn::AllTrue(d, hn::Eq(Whole{i}.load(x), hn::Zero(d))))
+    i += lanes();
+  while (i < count && x[i] == 0) ++i;
+  return i;
+}
+
+int64_t count_trailing_below(const float* x, int64_t count, float bound) {
+  int64_t end = count;
+  while (end >= lanes() && hn::AllTrue(d, hn::Le(Whole{end - lanes()}.load(x), splat(bound))))
+    end -= lanes();
+  while (end > 0 && x[end - 1] <= bound) --end;
+  return count - end;
+}
+
+}  // namespace taut::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace taut::cpu::simd {
+
+HWY_EXPORT(multiply);
+void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates) {
+  HWY_DYNAMIC_DISPATCH(multiply)(sizes, a, b, c, accumulates);
+}
+
+HWY_EXPORT(pack);
+void pack(Source x, int64_t rows, int64_t columns, Target y, float factor) {
+  HWY_DYNAMIC_DISPATCH(pack)(x, rows, columns, y, factor);
+}
+
+HWY_EXPORT(exponentiate_columns);
+void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums) {
+  HWY_DYNAMIC_DISPATCH(exponentiate_columns)(x, rows, columns, largest, sums);
+}
+
+HWY_EXPORT(scale_columns);
+void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors) {
+  HWY_DYNAMIC_DISPATCH(scale_columns)(x, rows, columns, factors);
+}
+
+HWY_EXPORT(count_leading_zeros);
+int64_t count_leading_zeros(const float* x, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(count_leading_zeros)(x, count);
+}
+
+HWY_EXPORT(count_trailing_below);
+int64_t count_trailing_below(const float* x, int64_t count, float bound) {
+  return HWY_DYNAMIC_DISPATCH(count_trailing_below)(x, count, bound);
+}
+
+}  // namespace taut::cpu::simd
+#endif

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/softmax.hpp"
+
+namespace taut::cpu {
+
+/// Of one row; y may be x.
+void guarded_softmax(Softmax::Guard guard, const float* x, int64_t columns, float* y);
+
+}  // namespace taut::cpu

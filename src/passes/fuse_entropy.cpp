@@ -1,0 +1,122 @@
+#include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
+#include "ops/projected_entropy.hpp"
+#include "ops/reduce.hpp"
+#include "passes/passes.hpp"
+#include "passes/patterns.hpp"
+
+namespace taut {
+namespace {
+
+// The kernel's threads share out the classes, and with fewer the logits are small anyway.
+constexpr int64_t fewest_classes = 1024;
+
+bool only_picks_rows(Value y) {
+  const Slice* op = y.defined_by<Slice>();
+  return op && op->box.steps.back() == 1 && y.shape().back() == y.operand(0).shape().back();
+}
+
+bool is_one_row(Value y) {
+  return y.defined_by<Broadcast>() && y.operand(0).rank() > 0 &&
+         y.operand(0).size() == y.shape().back() && y.operand(0).shape().back() == y.shape().back();
+}
+
+/// What was done to the rows of the logits is done to those of the features.
+Value with_views(Value x, const Values& views) {
+  for (auto view = views.rbegin(); view != views.rend(); ++view) {
+    Shape shape = view->shape();
+    shape.back() = x.shape().back();
+    const Slice* op = view->defined_by<Slice>();
+    x = op ? slice(x, op->box, shape) : reshape(x, shape);
+  }
+  return x;
+}
+
+/// For y = log_sum_exp(logits) - gather_elements(logits, labels).
+Value fused(Value y, const Readers& readers) {
+  if (!applies(y, Function::sub) || y.dtype() != DType::f32) return {};
+  const Value total = y.operand(0), score = y.operand(1);
+  const Reduce* sum = total.defined_by<Reduce>();
+  const GatherElements* pick = score.defined_by<GatherElements>();
+  if (!sum || !pick || readers.of(total) != 1 || readers.of(score) != 1) return {};
+  Value at = total.operand(0), bias;
+  const int last = at.rank() - 1;
+  const int64_t classes = at.shape()[last];
+  if (sum->kind != Reduction::log_sum_exp || sum->axes != Ints{last} || pick->axis != last ||
+      score.operand(0) != at || readers.of(at) != 2 || classes < fewest_classes) {
+    return {};
+  }
+
+  Values views;
+  while (!at.defined_by<MatMul>()) {
+    int side = 0;
+    if (only_regroups_rows(at) || only_picks_rows(at)) {
+      views.push_back(at);
+    } else if (!bias && applies(at, Function::add)) {
+      side = is_one_row(at.operand(0)) ? 1 : 0;
+      if (!is_one_row(at.operand(1 - side))) return {};
+      bias = at.operand(1 - side).operand(0);
+    } else {
+      return {};
+    }
+    at = at.operand(side);
+    if (readers.of(at) != 1) return {};
+  }
+  if (at.rank() != 2) return {};
+
+  const Value x = reshape(with_views(at.operand(0), views), {y.size(), at.operand(0).shape()[1]});
+  bias = bias ? reshape(bias, {classes}) : full(y.graph(), {y.dtype(), {classes}}, 0);
+  return reshape(
+      emit(ProjectedEntropy{}, x, at.operand(1), bias, reshape(score.operand(1), {y.size()})),
+      y.shape());
+}
+
+bool depends_on(Value x, const Node& source) {
+  std::vector<bool> depends(x.graph().nodes().size());
+  depends[source.position] = true;
+  for (size_t i = source.position + 1; i <= x.node().position; ++i) {
+    depends[i] = std::ranges::any_of(x.graph().nodes()[i]->operands, [&](Value operand) -> bool {
+      return depends[operand.node().position];
+    });
+  }
+  return depends[x.node().position];
+}
+
+/// Gives each reader of `old` the value `now`, which may come later in the order.
+void replace_everywhere(Graph& graph, Value old, Value now) {
+  for (const auto& node : graph.nodes()) std::ranges::replace(node->operands, old, now);
+  for (Output& output : graph.outputs) output.value = output.value == old ? now : output.value;
+  for (Update& update : graph.updates) update.value = update.value == old ? now : update.value;
+  restore_order(graph);
+}
+
+}  // namespace
+
+bool fuse_entropy(Graph& graph) {
+  if (!has_node(graph, [](const Op& op) { return op.as<GatherElements>(); })) return false;
+  const Readers readers(graph);
+  return rewrite<Elementwise>(graph,
+                              [&](const Elementwise&, Value y) { return fused(y, readers); });
+}
+
+bool merge_entropy_passes(Graph& graph) {
+  std::vector<Node*> forwards, backwards;
+  for (const auto& node : graph.nodes()) {
+    if (node->op.as<ProjectedEntropy>()) forwards.push_back(node.get());
+    if (node->op.as<ProjectedEntropyGradient>()) backwards.push_back(node.get());
+  }
+  for (Node* backward : backwards) {
+    for (Node* forward : forwards) {
+      if (std::equal(forward->operands.begin(), forward->operands.end(),
+                     backward->operands.begin()) &&
+          !depends_on(backward->operands.back(), *forward)) {
+        replace_everywhere(graph, forward->result(), backward->result());
+      }
+    }
+  }
+  return !backwards.empty();
+}
+
+}  // namespace taut
