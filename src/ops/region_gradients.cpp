@@ -14,7 +14,9 @@
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
 #include "ops/regions.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
@@ -196,10 +198,31 @@ Tape record_trips(const Backward& op, const Split& split, int64_t max_trips) {
           spread(part_of(results, carried + 1, results.size()), stacked, split.sources.size())};
 }
 
+/// A gradient that is a thin product a' b, as that of a recurrent weight is. Stacking a and b for
+/// one product after the loop is far faster than adding up thin ones.
+struct ThinProduct {
+  /// Null for any other gradient.
+  Value product;
+  bool is_turned = false;
+
+  explicit ThinProduct(Value x) {
+    for (; x.defined_by<Transpose>() && x.defined_by<Transpose>()->perm == Ints{1, 0};
+         x = x.operand(0))
+      is_turned = !is_turned;
+    if (x.defined_by<MatMul>() && x.rank() == 2 &&
+        x.operand(0).size() + x.operand(1).size() <= x.size() / 2)
+      product = x;
+  }
+
+  Value a() const { return transpose_matrices(product.operand(0)); }
+  Value b() const { return product.operand(1); }
+};
+
 /// Runs the backward half once for each trip, last first. It carries a value for each of `targets`:
-/// the gradient of a carried value, or the sum so far of those of a captured one.
-Values replay_trips(const Backward& op, const Split& split, const Tape& tape,
-                    const std::vector<size_t>& targets) {
+/// the gradient of a carried value, or the sum so far of those of a captured one, or the stacks of
+/// its factors.
+Gradients replay_trips(const Backward& op, const Split& split, const Tape& tape,
+                       const std::vector<size_t>& targets, int64_t max_trips) {
   Graph& graph = op.output().graph();
   const size_t first_captured = first_carried + op.outputs().size();
   Graph body = new_body(op, split.backward->name);
@@ -212,7 +235,16 @@ Values replay_trips(const Backward& op, const Split& split, const Tape& tape,
   const Value trips_undone = pass_in(tape.trips_made);
   const Value go_on = pass_in(true_constant(graph));
   Gradients so_far(op.inputs().size());
+  const Gradients models = spread(split.backward->output_values(), split.targets, so_far.size());
+  std::vector<Values> stacks(so_far.size());
   for (const size_t i : targets) {
+    if (const Value thin = i < first_captured ? Value() : ThinProduct(models[i]).product) {
+      for (const int64_t columns : thin.shape()) {
+        const TensorType type = {thin.dtype(), {max_trips, thin.operand(1).shape()[0], columns}};
+        stacks[i].push_back(pass_in(full(graph, type, 0)));
+      }
+      continue;
+    }
     const Value seed = i < first_captured ? op.output_gradient(i - first_carried) : Value();
     const Value forward = i < first_captured ? split.forward->outputs[i - 1].value : Value();
     so_far[i] = pass_in(seed ? seed : full_like(op.input(i), 0),
@@ -236,10 +268,30 @@ Values replay_trips(const Backward& op, const Split& split, const Tape& tape,
 
   Values next = {go_on};
   for (const size_t i : targets) {
+    if (!stacks[i].empty()) {
+      const ThinProduct thin(gradients[i]);
+      next.push_back(emit(SetRow{}, stacks[i][0], trip, thin.a()));
+      next.push_back(emit(SetRow{}, stacks[i][1], trip, thin.b()));
+      continue;
+    }
     const Value gradient = gradients[i] ? gradients[i] : full_like(so_far[i], 0);
     next.push_back(i < first_captured ? gradient : so_far[i] + gradient);
   }
-  return emit_all(Loop{finish_region(std::move(body), next)}, operands);
+  const Values results = emit_all(Loop{finish_region(std::move(body), next)}, operands);
+
+  Gradients found(so_far.size());
+  auto result = results.begin();
+  for (const size_t i : targets) {
+    found[i] = *result++;
+    if (stacks[i].empty()) continue;
+    const auto rows = [](Value x) {
+      return reshape(x, {x.shape()[0] * x.shape()[1], x.shape()[2]});
+    };
+    Value a = rows(found[i]), b = rows(*result++);
+    if (ThinProduct(models[i]).is_turned) std::swap(a, b);
+    found[i] = matmul(transpose_matrices(a), b);
+  }
+  return found;
 }
 
 }  // namespace
@@ -328,7 +380,7 @@ Gradients Loop::gradient(const Backward& op) const {
     if (i >= first_carried + op.outputs().size()) targets.push_back(i);
   }
   const Tape tape = record_trips(op, split, max_trips);
-  return spread(replay_trips(op, split, tape, targets), targets, op.inputs().size());
+  return replay_trips(op, split, tape, targets, max_trips);
 }
 
 }  // namespace taut

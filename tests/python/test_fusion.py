@@ -1,4 +1,4 @@
-"""Tiled attention and the fused output projection, against the graphs that they replace.
+"""Rewrites for speed, against the graphs that they replace.
 
 A fetched tensor must exist whole, so fetching one from inside a pattern turns its rewrite off.
 """
@@ -170,3 +170,25 @@ def test_the_logits_never_exist_whole_and_a_bad_step_is_still_refused():
 
     z = np.float64(x @ w + bias)
     assert_matches(trainer.step(batch), {"loss": np.mean(np.logaddexp.reduce(z, 1) - z[:, 200])})
+
+
+@pytest.mark.parametrize("operand", ["w", "turned"])
+@pytest.mark.parametrize(("rows", "products"), [(2, 1), (12, 0)], ids=["thin", "thick"])
+def test_a_loops_thin_weight_gradients_become_one_product(rows, products, operand):
+    """The loop stops before its limit, and is compared with the same steps written out."""
+    trip = "turned{i} = Transpose(w) p{i} = MatMul({x}, {w}) {y} = Tanh(p{i})"
+
+    def step(i, x, y):
+        return trip.format(i=i, x=x, y=y, w=f"turned{i}" if operand == "turned" else "w")
+
+    looped = f"""go = Constant<value=bool {{1}}>()
+        y = Loop<body = b (int64 i, bool c, float[{rows},16] h) => (bool d, float[{rows},16] g) {{
+            d = Identity(c) {step(0, "h", "g")} }}>(trips, go, x)"""
+    written_out = " ".join(step(i, *pair) for i, pair in enumerate(["xa", "ab", "by"]))
+    inputs, weights = {"x": noise(rows, 16), "trips": np.int64(3)}, {"w": noise(16, 16) / 3}
+    batch, loss = inputs | {"target": -inputs["x"]}, taut.MeanSquaredError("y")
+    models = [build(body, inputs, {"y": inputs["x"]}, weights) for body in (looped, written_out)]
+    trainer = taut.Trainer(models[0], loss, fetch=["Gradient___w"], max_trips=5, profile=True)
+    assert_matches(trainer.step(batch), step_of(models[1], loss, batch)[0], 1e-5)
+    whole = [k for k in trainer.profile().kernels if k.flops == 2 * 5 * rows * 16 * 16]
+    assert len(whole) == products
