@@ -17,7 +17,6 @@ from pathlib import Path
 from sampling import Sample
 from workloads import WORKLOADS, Workload, export
 
-DEFAULT_MODELS = ["mlp", "resnet18", "gpt-tied", "encoder"]
 HERE = Path(__file__).parent
 
 Samples = dict[str, list[Sample]]
@@ -74,7 +73,7 @@ def print_results(workload: Workload, samples: Samples) -> None:
 def main() -> None:
     known = list(WORKLOADS)
     parser = argparse.ArgumentParser(description="Times Taut beside PyTorch eager.")
-    parser.add_argument("models", nargs="*", default=DEFAULT_MODELS, help=", ".join(known))
+    parser.add_argument("models", nargs="*", default=known, help=", ".join(known))
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if unknown := [name for name in args.models if name not in known]:

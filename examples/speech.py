@@ -52,7 +52,7 @@ def main() -> None:
     clips = read_clips()
     vocabulary = taut.ctc.Vocabulary(hf_hub_download(MODEL, "vocab.json"))
     module = transformers.Wav2Vec2ForCTC.from_pretrained(MODEL)
-    module.freeze_feature_encoder()
+    module.wav2vec2.feature_extractor.requires_grad_(False)
     model = taut.from_torch(
         module, torch.from_numpy(clips[0][0]), input_names=["audio"], dynamic_axes={"audio": [1]}
     )

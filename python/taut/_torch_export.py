@@ -53,6 +53,16 @@ def with_two_samples(example: dict[str, torch.Tensor], axes: Axes) -> dict[str, 
     return example | {name: torch.cat([example[name]] * 2) for name in batched}
 
 
+def rename_namesakes(program: torch.onnx.ONNXProgram, names: set[str]) -> bool:
+    """Dynamo names inputs and outputs last, even if a value inside is already called "pad"."""
+    graph = program.model.graph
+    inner = (y for node in graph.all_nodes() for y in node.outputs if y not in graph.outputs)
+    namesakes = [y for y in inner if y.name in names]
+    for y in namesakes:
+        y.name = f"{y.name}.inner"
+    return bool(namesakes)
+
+
 def run_exporter(
     flat: Flat, example: dict[str, torch.Tensor], outputs: list[str], axes: Axes, dynamo: bool
 ) -> onnx.ModelProto:
@@ -76,9 +86,11 @@ def run_exporter(
         # They warn of just the flags that training needs, and print whole graphs when they fail.
         path = os.path.join(folder, "model.onnx")
         names: dict[str, Any] = {"input_names": list(example), "output_names": outputs}
-        torch.onnx.export(
+        program = torch.onnx.export(
             flat, tuple(example.values()), path, dynamo=dynamo, verbose=False, **names, **flags
         )
+        if program and rename_namesakes(program, {*example, *outputs}):
+            program.save(path, external_data=True)
         return onnx.load(path)
 
 

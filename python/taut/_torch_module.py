@@ -56,7 +56,7 @@ class Flat(torch.nn.Module):
             names = dict(enumerate(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD))
             example = {names.get(i, f"input_{i}"): x for i, x in enumerate(example)}
         # Out of sight of the exporters, which would take these tensors for the module's own.
-        self.arguments: Callable[[], dict[str, Any]] = lambda: example
+        self.arguments: Callable[[], Mapping[str, Any]] = lambda: example
 
     def example(self) -> dict[str, torch.Tensor]:
         return {name: x.detach() for name, x in tensors_in(self.arguments()).items()}

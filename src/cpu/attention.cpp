@@ -151,20 +151,17 @@ class Worker {
       extent.plain = simd::count_leading_zeros(bias, extent.plain);
       extent.visible = std::max(extent.visible, hidden == keys ? keys : keys - hidden);
     }
-    return {extent.plain / 64 * 64, std::min(round_up(extent.visible, 16), keys)};
+    return {extent.plain / 16 * 16, std::min(round_up(extent.visible, 16), keys)};
   }
 
   void compute_weights(int64_t plain) const {
     pack(operand(0).from(first_), rows_, problem_.depth, memory_.queries);
-    multiply({rows_, plain, problem_.depth}, memory_.queries, memory_.turned_keys, memory_.weights);
-    if (plain < columns_) {
-      const Target rest = memory_.weights.from(0, plain);
-      pack(operand(3).from(first_, plain), rows_, columns_ - plain, rest);
-      multiply({rows_, columns_ - plain, problem_.depth}, memory_.queries,
-               memory_.turned_keys.from(0, plain), rest, true);
-    }
+    multiply({rows_, columns_, problem_.depth}, memory_.queries, memory_.turned_keys,
+             memory_.weights);
+    const Source bias = plain < columns_ ? operand(3).from(first_, plain) : Source();
     for (int64_t row = 0; row < rows_; ++row) {
       float* const weights = memory_.weights.row(row);
+      if (bias.data) simd::add_bias(weights + plain, bias.row(row), columns_ - plain);
       guarded_softmax(static_cast<Softmax::Guard>(problem_.op.guard), weights, columns_, weights);
     }
   }

@@ -1,5 +1,7 @@
 #include "ops/attention.hpp"
 
+#include <cmath>
+
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 #include "ops/random.hpp"
@@ -13,7 +15,7 @@ namespace {
 Value weights_of(const Attention& op, const Values& in) {
   const Value scores = matmul(in[0], transpose_matrices(in[1])) * op.scale;
   return emit(Softmax{scores.rank() - 1, static_cast<Softmax::Guard>(op.guard)},
-              op.has_bias ? scores + in[3] : scores);
+              op.has_bias ? select(equal(in[3], -INFINITY), -INFINITY, scores + in[3]) : scores);
 }
 
 Value dropped(const Attention& op, const Values& in, Value x) {

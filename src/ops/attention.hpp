@@ -6,7 +6,8 @@ namespace taut {
 
 /// (q [..., m, d], k [..., n, d], v [..., n, e]) -> softmax(scale q k' + bias) v
 ///
-/// The bias [..., m, n] follows if there is one. With dropout, so do Draw's key and threshold, and
+/// The bias [..., m, n] follows if there is one; where it is -inf, it hides even a score of NaN.
+/// With dropout, then come Draw's key and threshold, and
 /// the scalar gain of the weights that are kept.
 struct Attention {
   static constexpr std::string_view name = "attention";

@@ -298,3 +298,14 @@ def test_a_grid_on_the_border_has_the_gradient_of_pytorch(padding):
                loss = ReduceSum<keepdims=0>(y)"""
     results = taut.Trainer(build(body, inputs, {}), fetch=["Gradient___grid"]).step(inputs)
     np.testing.assert_allclose(results["Gradient___grid"], grid.grad, 1e-5, 1e-5)
+
+
+def test_an_argument_may_have_the_name_of_an_op():
+    class Padded(torch.nn.Module):
+        def forward(self, x, pad):
+            return torch.nn.functional.pad(x, (1, 0)) * pad
+
+    x, pad = torch.rand(2, 3), torch.rand(2, 4)
+    model = taut.from_torch(Padded(), (x, pad), exporter="dynamo")
+    actual = taut.Predictor(model).run({"x": x, "pad": pad})["output"]
+    np.testing.assert_allclose(actual, Padded()(x, pad))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import taut
-from text_models import assert_matches, build, f32, noise
+from text_models import assert_matches, build, check_forward, f32, noise
 
 LENGTH, CLASSES = 150, 1100
 
@@ -81,6 +81,15 @@ def test_the_attention_op_with_grouped_queries():
     body = "y, keys, values, s = Attention<is_causal=1>(q, k, v)"
     model = build(body, {}, {"y": weights["q"]}, weights, opset=23)
     assert fused_kinds(model, taut.MeanSquaredError("y"), {"target": weights["q"]}, "s") == BOTH
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_hidden_key_may_be_anything(bad):
+    inputs = {"q": noise(8, 4), "k": noise(4, 6), "v": noise(6, 3), "seen": np.arange(6) % 2 == 0}
+    inputs["k"][:, 1::2] = bad
+    body = f"{CONSTANTS} s = MatMul(q, k) a = Where(seen, s, never) p = Softmax(a) y = MatMul(p, v)"
+    weights = np.exp(inputs["q"] @ inputs["k"][:, ::2])
+    check_forward(body, inputs, y=weights / weights.sum(1, keepdims=True) @ inputs["v"][::2])
 
 
 def test_attention_needs_memory_in_proportion_to_the_length():

@@ -138,6 +138,14 @@ void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors
   }
 }
 
+void add_bias(float* x, const float* bias, int64_t count) {
+  for_each_vector(count, [=](auto part) HWY_ATTR {
+    const V term = part.load(bias);
+    part.store(hn::IfThenElse(hn::Eq(term, splat(-INFINITY)), term, hn::Add(part.load(x), term)),
+               x);
+  });
+}
+
 int64_t count_leading_zeros(const float* x, int64_t count) {
   int64_t i = 0;
   while (i + lanes() <= count && hn::AllTrue(d, hn::Eq(Whole{i}.load(x), hn::Zero(d))))
@@ -178,6 +186,11 @@ void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* larges
 HWY_EXPORT(scale_columns);
 void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors) {
   HWY_DYNAMIC_DISPATCH(scale_columns)(x, rows, columns, factors);
+}
+
+HWY_EXPORT(add_bias);
+void add_bias(float* x, const float* bias, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(add_bias)(x, bias, count);
 }
 
 HWY_EXPORT(count_leading_zeros);

@@ -41,6 +41,9 @@ void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* larges
 /// x *= factors, by column. A factor of 0 gives 0, whatever x is.
 void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors);
 
+/// x += bias, where -inf wins over NaN and inf.
+void add_bias(float* x, const float* bias, int64_t count);
+
 int64_t count_leading_zeros(const float* x, int64_t count);
 /// The elements at the end that are at most `bound`.
 int64_t count_trailing_below(const float* x, int64_t count, float bound);
