@@ -12,7 +12,7 @@ namespace taut {
 namespace {
 
 // With fewer, as in decoding, packing the keys costs more than the tiles save.
-constexpr int64_t fewest_queries = 8;
+constexpr int64_t fewest_queries = 4;
 
 /// Walks back from the product with the values. Nothing else may read what it passes.
 class Match {
