@@ -62,7 +62,7 @@ def print_results(workload: Workload, samples: Samples) -> None:
             for sample in own
         )
         row = (
-            f"{workload.name:<10}{contender:<9}{1e3 * seconds[contender]:>9.2f}"
+            f"{workload.name:<12}{contender:<9}{1e3 * seconds[contender]:>9.2f}"
             f"{memory / 2**20:>10.0f}{share:>13.0%}"
         )
         if contender == "Taut":
@@ -83,7 +83,7 @@ def main() -> None:
 
     results = {name: measure(WORKLOADS[name], args.rounds) for name in args.models}
 
-    print(f"\n{'':<19}{'step, ms':>9}{'peak MiB':>10}{'of FMA peak':>13}  time vs PyTorch  target")
+    print(f"\n{'':<21}{'step, ms':>9}{'peak MiB':>10}{'of FMA peak':>13}  time vs PyTorch  target")
     for name, samples in results.items():
         print_results(WORKLOADS[name], samples)
     print(
