@@ -140,16 +140,18 @@ void for_each_sample(int64_t batch, int64_t workers, const cpu::Threads& threads
   }
 }
 
+void require_path(bool is_found, int64_t sample) {
+  require<InputError>(is_found, "sample {} has no possible path: its scores hold NaN or infinities",
+                      sample);
+}
+
 std::vector<Path> path_of_each(const Frames& frames, const std::function<Path(int64_t)>& find) {
   std::vector<Path> paths(frames.batch);
   const cpu::Threads threads(0);
   for_each_sample(frames.batch, threads.parts(frames.batch, frames.time * frames.classes), threads,
                   [&](int64_t, int64_t sample) {
                     paths[sample] = find(sample);
-                    require<InputError>(
-                        std::isfinite(paths[sample].log_probability),
-                        "sample {} has no possible path: its scores hold NaN or infinities",
-                        sample);
+                    require_path(std::isfinite(paths[sample].log_probability), sample);
                   });
   return paths;
 }
@@ -203,9 +205,7 @@ std::vector<std::vector<Path>> beam_search(const Tensor& x,
           path.log_probability = beam.total;
           path.score = beam.score;
         }
-        require<InputError>(!results[sample].empty(),
-                            "sample {} has no possible path: its scores hold NaN or infinities",
-                            sample);
+        require_path(!results[sample].empty(), sample);
       });
   return results;
 }

@@ -4,23 +4,12 @@
 #include <cstdlib>
 #include <cstring>
 
-#include <sys/mman.h>
-
 #include "base/elements.hpp"
 #include "base/errors.hpp"
+#include "base/huge_pages.hpp"
 #include "base/types.hpp"
 
 namespace taut {
-namespace {
-
-/// Faulting in small pages can take longer than computing what fills them.
-void ask_for_huge_pages(void* data, size_t bytes) {
-  constexpr size_t huge_page = 2 << 20;
-  if (std::align(huge_page, huge_page, data, bytes))
-    madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-}
-
-}  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {

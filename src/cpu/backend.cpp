@@ -1,10 +1,9 @@
 #include "cpu/backend.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/huge_pages.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/strided_copy.hpp"
 
@@ -42,13 +41,12 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(int threads) : threads_(threads) {}
 
   DeviceMemory allocate(int64_t bytes) override {
-    constexpr int64_t cache_line = 64, huge_page = 2 << 20;
+    constexpr int64_t cache_line = 64, huge_page = huge_page_bytes;
     void* memory = nullptr;
     const int64_t alignment = bytes >= huge_page ? huge_page : cache_line;
     require<Error>(posix_memalign(&memory, alignment, std::max(bytes, cache_line)) == 0,
                    "out of memory: cannot allocate {} bytes", bytes);
-    // Only advice: a step walks over far more 4 KiB pages than the TLB holds.
-    if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+    ask_for_huge_pages(memory, bytes);
     std::fill_n(static_cast<std::byte*>(memory), bytes, std::byte{0});
     return {static_cast<std::byte*>(memory), std::free};
   }

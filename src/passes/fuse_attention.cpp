@@ -56,8 +56,9 @@ class Match {
 
   static Value without_factor(Value x, double& scale) {
     const bool divides = applies(x, Function::div);
-    for (int side = 1; side >= (divides ? 1 : 0) && (divides || applies(x, Function::mul));
-         --side) {
+    if (!divides && !applies(x, Function::mul)) return x;
+    for (const int side : {1, 0}) {
+      if (divides && side == 0) break;
       const std::optional<double> factor = uniform_value(x.operand(side));
       if (!factor || !std::isnormal(*factor)) continue;
       scale *= divides ? 1 / *factor : *factor;

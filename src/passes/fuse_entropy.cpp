@@ -84,14 +84,6 @@ bool depends_on(Value x, const Node& source) {
   return depends[x.node().position];
 }
 
-/// Gives each reader of `old` the value `now`, which may come later in the order.
-void replace_everywhere(Graph& graph, Value old, Value now) {
-  for (const auto& node : graph.nodes()) std::ranges::replace(node->operands, old, now);
-  for (Output& output : graph.outputs) output.value = output.value == old ? now : output.value;
-  for (Update& update : graph.updates) update.value = update.value == old ? now : update.value;
-  restore_order(graph);
-}
-
 }  // namespace
 
 bool fuse_entropy(Graph& graph) {
@@ -112,7 +104,10 @@ bool merge_entropy_passes(Graph& graph) {
       if (std::equal(forward->operands.begin(), forward->operands.end(),
                      backward->operands.begin()) &&
           !depends_on(backward->operands.back(), *forward)) {
-        replace_everywhere(graph, forward->result(), backward->result());
+        rewrite_nodes(graph, [&](Node& node) {
+          return &node == forward ? Values{backward->result()} : Values{};
+        });
+        restore_order(graph);
       }
     }
   }
