@@ -4,7 +4,10 @@
 #   make demo            trains a small GPT and prints a sample; needs no Python
 #   make test            the C++ and Python tests; needs no PyTorch
 #   make parity          the tests that compare with PyTorch
-#   make bench           times Taut beside PyTorch; takes MODELS="mlp encoder" and ROUNDS=5
+#   make bench           times training beside PyTorch; takes MODELS="mlp encoder", ROUNDS=5, and
+#                        PEER=PYTHON for a further interpreter with another build of PyTorch
+#   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
+#   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-precision times bf16 and f16 beside f32
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
@@ -25,10 +28,11 @@ LINT_PACKAGES := clang-format-14 clang-tidy-22
 VENV := build/venv/bin
 TORCH_VENV := build/torch-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
+CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
-.PHONY: release dev venv torch-venv demo test parity bench bench-compiler bench-precision bench-ctc \
-  speech fashion-mnist docs lint format clean
+.PHONY: release dev venv torch-venv demo test parity bench bench-inference bench-start-up \
+  bench-compiler bench-precision bench-ctc speech fashion-mnist docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -60,7 +64,13 @@ parity: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity
 
 bench: dev torch-venv
-	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/compare.py $(MODELS) $(ROUNDS:%=--rounds=%)
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/compare.py $(CONTEST) $(PEER:%=--peer=%)
+
+bench-inference: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/inference.py $(CONTEST)
+
+bench-start-up: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/start_up.py $(CONTEST)
 
 bench-compiler: dev torch-venv
 	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/compile_time.py

@@ -3,32 +3,28 @@
 They alternate step by step in one process, so that a drift in the machine's speed meets all alike.
 """
 
-import tempfile
 import time
-import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 import taut
+from models import exported
 from time_taut import loss_of
-from workloads import Workload, export
+from workloads import Workload
 
 Batch = Mapping[str, ArrayLike]
+Rounds = list[dict[str, float]]
 
 
 def trainers_for(
     workload: Workload, options: Mapping[str, Mapping[str, Any]]
 ) -> tuple[dict[str, taut.Trainer], Batch]:
     optimizer = getattr(taut, workload.optimizer.kind)(**workload.optimizer.options)
-    with tempfile.TemporaryDirectory() as folder:
-        # The exporter warns at length about exporting a model as it trains.
-        with warnings.catch_warnings(action="ignore"):
-            export(workload, Path(folder))
-        model = taut.Model(Path(folder, f"{workload.name}.onnx"))
-        batch = taut.load_tensors(Path(folder, f"{workload.name}.npz"))
+    with exported(workload) as folder:
+        model = taut.Model(folder / f"{workload.name}.onnx")
+        batch = taut.load_tensors(folder / f"{workload.name}.npz")
     loss = loss_of(workload.onnx.output)
     return {
         title: taut.Trainer(model, loss, optimizer, **own) for title, own in options.items()
@@ -37,18 +33,16 @@ def trainers_for(
 
 def alternate(
     trainers: Mapping[str, taut.Trainer], batch: Batch, rounds: int
-) -> list[dict[str, float]]:
-    """For each round, the seconds of each trainer's step."""
-
-    def seconds(title: str) -> float:
-        start = time.perf_counter()
-        trainers[title].step(batch)
-        return time.perf_counter() - start
-
+) -> tuple[Rounds, Rounds]:
+    """The seconds of each trainer's step, and its loss."""
     titles = list(trainers)
     for title in titles:
-        seconds(title)  # The first step compiles, loads the weights and touches the arena.
-    return [
-        {title: seconds(title) for title in (titles if number % 2 else reversed(titles))}
-        for number in range(rounds)
-    ]
+        trainers[title].step(batch)  # It compiles, loads the weights and touches the arena.
+    seconds: Rounds = [{} for _ in range(rounds)]
+    losses: Rounds = [{} for _ in range(rounds)]
+    for number in range(rounds):
+        for title in titles if number % 2 else reversed(titles):
+            start = time.perf_counter()
+            losses[number][title] = float(trainers[title].step(batch)["loss"])
+            seconds[number][title] = time.perf_counter() - start
+    return seconds, losses

@@ -1,95 +1,72 @@
-"""Times a training step of Taut beside PyTorch eager. `make bench` sets up and runs this.
-
-A shared machine's speed drifts, so the contenders alternate, each sample is a fresh process, and
-the FMA peak is measured just before and after every sample.
-"""
+"""Times a training step of Taut beside PyTorch. `make bench` sets up and runs this."""
 
 import argparse
-import json
-import math
 import statistics
-import subprocess
-import sys
-import tempfile
-import warnings
-from pathlib import Path
+from collections.abc import Sequence
 
-from sampling import Sample
-from workloads import WORKLOADS, Workload, export
+from contest import Contender, Sample, Samples, hold, lead, median_seconds, verdict
+from models import MODELS, exported, parse_arguments
+from workloads import WORKLOADS, Workload
 
-HERE = Path(__file__).parent
+# Times as fast as the faster of eager and compiled PyTorch.
+TARGETS = {
+    "mlp": 3.0,
+    "resnet18": 1.3,
+    "gpt-tied": 2.0,
+    "encoder": 1.4,
+    "speech-ctc": 1.3,
+    "gpt-long": 1.7,
+    "distilgpt2": 1.3,
+    "mobilenetv3": 1.3,
+}
+# A step that runs at this share of the FMA peak has met its target too.
+ENOUGH_OF_PEAK = 0.85
+KEEP_FREED_PAGES = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_MAX_": "0"}
 
-Samples = dict[str, list[Sample]]
 
-
-def measure(workload: Workload, rounds: int) -> Samples:
-    with tempfile.TemporaryDirectory() as folder:
-        # The exporter warns at length about exporting a model as it trains.
-        with warnings.catch_warnings(action="ignore"):
-            export(workload, Path(folder))
-        commands = {
-            "Taut": [sys.executable, str(HERE / "time_taut.py"), folder, workload.name],
-            "PyTorch": [sys.executable, str(HERE / "time_torch.py"), workload.name],
+def measure(workload: Workload, rounds: int, peer: str | None) -> Samples:
+    name = workload.name
+    with exported(workload) as folder:
+        contenders = {
+            "Taut": Contender("time_taut.py", [str(folder), name]),
+            "eager": Contender("time_torch.py", [name]),
+            "compile": Contender("time_torch.py", [name, "compile"]),
         }
-        samples: Samples = {contender: [] for contender in commands}
-        for round_number in range(1, rounds + 1):
-            for contender in commands if round_number % 2 else reversed(commands):
-                sample = Sample(**json.loads(subprocess.check_output(commands[contender])))
-                samples[contender].append(sample)
-                print(
-                    f"{workload.name}, round {round_number}: {contender} "
-                    f"{1e3 * sample.step_seconds:.2f} ms, "
-                    f"FMA peak {sample.fma_flops_per_second / 1e9:.0f} GFLOP/s",
-                    file=sys.stderr,
-                )
-
-    ours, theirs = samples["Taut"][0].first_loss, samples["PyTorch"][0].first_loss
-    if not math.isclose(ours, theirs, rel_tol=1e-3):
-        sys.exit(f"error: on {workload.name}, Taut's loss is {ours} but PyTorch's is {theirs}")
-    return samples
+        # The real models need more packages than PyTorch.
+        if peer and name in WORKLOADS:
+            contenders["peer"] = Contender("time_torch.py", [name], peer, KEEP_FREED_PAGES)
+        return hold(name, contenders, rounds)
 
 
 def print_results(workload: Workload, samples: Samples) -> None:
-    seconds = {
-        contender: statistics.median(sample.step_seconds for sample in own)
-        for contender, own in samples.items()
-    }
-    ratio = seconds["Taut"] / seconds["PyTorch"]
-    for contender, own in samples.items():
-        memory = statistics.median(sample.peak_bytes for sample in own)
-        share = statistics.median(
-            workload.flops_per_step / sample.step_seconds / sample.fma_flops_per_second
-            for sample in own
+    def share_of_peak(own: Sequence[Sample]) -> float:
+        return statistics.median(
+            workload.flops_per_step / each.seconds / each.fma_flops_per_second for each in own
         )
+
+    ours = samples["Taut"]
+    for title, own in samples.items():
         row = (
-            f"{workload.name:<12}{contender:<9}{1e3 * seconds[contender]:>9.2f}"
-            f"{memory / 2**20:>10.0f}{share:>13.0%}"
+            f"{workload.name:<13}{title:<8}{1e3 * median_seconds(own):>9.2f}"
+            f"{own[-1].peak_bytes / 2**20:>10.0f}{share_of_peak(own):>13.0%}"
         )
-        if contender == "Taut":
-            row += f"{ratio:>17.2f}  {'met' if ratio <= 1 else 'MISSED'}"
-        print(row)
+        if title == "Taut":
+            peak = statistics.median(each.fma_flops_per_second for each in own)
+            row += f" of {peak / 1e9:.0f} GFLOP/s"
+        else:
+            ratio, target = lead(ours, own), 1 if title == "peer" else TARGETS[workload.name]
+            is_at_peak = title != "peer" and share_of_peak(ours) >= ENOUGH_OF_PEAK
+            row += f"{ratio:>13.2f}{target:>8.1f}  {verdict(ratio >= target or is_at_peak)}"
+        print(row, flush=True)
 
 
 def main() -> None:
-    known = list(WORKLOADS)
-    parser = argparse.ArgumentParser(description="Times Taut beside PyTorch eager.")
-    parser.add_argument("models", nargs="*", default=known, help=", ".join(known))
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    if unknown := [name for name in args.models if name not in known]:
-        parser.error(f"unknown model {unknown[0]!r}; choose from {', '.join(known)}")
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
-
-    results = {name: measure(WORKLOADS[name], args.rounds) for name in args.models}
-
-    print(f"\n{'':<21}{'step, ms':>9}{'peak MiB':>10}{'of FMA peak':>13}  time vs PyTorch  target")
-    for name, samples in results.items():
-        print_results(WORKLOADS[name], samples)
-    print(
-        f"\nMedians over {args.rounds} round(s). Memory is the peak resident size above that "
-        "after imports.\nThe target is to be no slower than PyTorch eager."
-    )
+    parser = argparse.ArgumentParser(description="Times Taut beside PyTorch.")
+    parser.add_argument("--peer", metavar="PYTHON", help="has another PyTorch; malloc is tuned")
+    args = parse_arguments(parser, MODELS)
+    print(f"{'':<21} step, ms  peak MiB  of FMA peak  Taut's lead  target")
+    for name in args.models:
+        print_results(MODELS[name], measure(MODELS[name], args.rounds, args.peer))
 
 
 if __name__ == "__main__":

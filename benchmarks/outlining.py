@@ -49,7 +49,7 @@ def main() -> None:
         )
 
     pair = ["default", "inlined"]
-    rounds = alternate({title: trainers[title] for title in pair}, batch, args.rounds)
+    rounds, _ = alternate({title: trainers[title] for title in pair}, batch, args.rounds)
     default, inlined = (plans[title] for title in pair)
     median = statistics.median(times["inlined"] for times in rounds)
     print(f"\nThe default program over the inlined one, whose step takes {1e3 * median:.0f} ms")

@@ -1,28 +1,24 @@
-"""Measures one contender, inside its own process."""
+"""A contender's side of a comparison. It lives in a process of its own, and waits for its turns."""
 
 import json
 import re
 import statistics
-import subprocess
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from pathlib import Path
 
-WARM_UP_STEPS = 2
-MINIMUM_STEPS = 5
-MINIMUM_SECONDS = 2.0
+MINIMUM_STEPS = 2
+MINIMUM_SECONDS = 1.0
 
 Step = Callable[[], float]
-"""Makes one training step and returns its loss."""
+"""Makes one step, and returns a number by which the contenders' results are compared."""
 
 
-@dataclass(frozen=True)
-class Sample:
-    first_loss: float
-    step_seconds: float
-    peak_bytes: int
-    fma_flops_per_second: float
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 def _status_bytes(field: str) -> int:
@@ -30,32 +26,19 @@ def _status_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[0])
 
 
-def _fma_peak() -> float:
-    # Idle OpenMP threads spin for a while after a step, which would lower the reading.
-    time.sleep(0.25)
-    return 1e9 * float(subprocess.check_output(["fma_peak"]))
+def serve(set_up: Callable[[], Step]) -> None:
+    """Prints the first step's result, and then a sample for each line of input.
 
-
-def print_sample(set_up: Callable[[], Step]) -> None:
-    """Prints a Sample as JSON. Memory counts from here on, so all imports must be done."""
+    Memory counts from here on, so all imports must be done.
+    """
     after_imports = _status_bytes("VmRSS")
     step = set_up()
-    first_loss = step()
-
-    fma_before = _fma_peak()
-    for _ in range(WARM_UP_STEPS):
-        step()
-    seconds: list[float] = []
-    deadline = time.perf_counter() + MINIMUM_SECONDS
-    while len(seconds) < MINIMUM_STEPS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        step()
-        seconds.append(time.perf_counter() - start)
-
-    sample = Sample(
-        first_loss=first_loss,
-        step_seconds=statistics.median(seconds),
-        peak_bytes=_status_bytes("VmHWM") - after_imports,
-        fma_flops_per_second=(fma_before + _fma_peak()) / 2,
-    )
-    print(json.dumps(asdict(sample)))
+    first_result = step()
+    step()
+    print(json.dumps(first_result), flush=True)
+    for _ in sys.stdin:
+        seconds: list[float] = []
+        while len(seconds) < MINIMUM_STEPS or sum(seconds) < MINIMUM_SECONDS:
+            seconds.append(seconds_of(step))
+        sample = statistics.median(seconds), _status_bytes("VmHWM") - after_imports
+        print(json.dumps(sample), flush=True)

@@ -1,4 +1,4 @@
-"""One sample of Taut on an exported workload. It never imports PyTorch.
+"""Taut as a contender, on an exported workload. It never imports PyTorch.
 
 python time_taut.py FOLDER NAME
 """
@@ -6,9 +6,12 @@ python time_taut.py FOLDER NAME
 import json
 import sys
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 import taut
-from sampling import Step, print_sample
+from sampling import Step, serve
 
 
 def loss_of(output: str) -> str | taut.CTC:
@@ -16,13 +19,17 @@ def loss_of(output: str) -> str | taut.CTC:
     return taut.CTC(output) if output == "log_probs" else output
 
 
-def set_up(folder: Path, name: str) -> Step:
+def open_workload(folder: Path, name: str) -> tuple[taut.Trainer, dict[str, NDArray[Any]]]:
     spec = json.loads((folder / f"{name}.json").read_text())
     optimizer = getattr(taut, spec["optimizer"]["kind"])(**spec["optimizer"]["options"])
     trainer = taut.Trainer(folder / f"{name}.onnx", loss_of(spec["output"]), optimizer)
-    batch = taut.load_tensors(folder / f"{name}.npz")
+    return trainer, taut.load_tensors(folder / f"{name}.npz")
+
+
+def set_up(folder: Path, name: str) -> Step:
+    trainer, batch = open_workload(folder, name)
     return lambda: float(trainer.step(batch)["loss"])
 
 
 if __name__ == "__main__":
-    print_sample(lambda: set_up(Path(sys.argv[1]), sys.argv[2]))
+    serve(lambda: set_up(Path(sys.argv[1]), sys.argv[2]))

@@ -1,25 +1,28 @@
-"""One sample of PyTorch eager, with its fused optimizer, on a workload.
+"""PyTorch, with its fused optimizer, as a contender.
 
-python time_torch.py NAME
+python time_torch.py NAME [compile]
 """
 
 import sys
 
+import torch
+
 # An optimizer would import this later, and its memory would then count against PyTorch.
-import torch._dynamo  # noqa: F401
+import torch._dynamo
 
-from sampling import Step, print_sample
-from workloads import WORKLOADS
+from models import MODELS
+from sampling import Step, serve
 
 
-def set_up(name: str) -> Step:
-    workload = WORKLOADS[name]
+def set_up(name: str, compiles: bool) -> Step:
+    workload = MODELS[name]
     model, batch = workload.model(), workload.batch()
     optimizer = workload.optimizer.build(model)
+    forward = torch.compile(model) if compiles else model
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = model(**batch)
+        loss = forward(**batch)
         loss.backward()
         optimizer.step()
         return float(loss.item())
@@ -28,4 +31,4 @@ def set_up(name: str) -> Step:
 
 
 if __name__ == "__main__":
-    print_sample(lambda: set_up(sys.argv[1]))
+    serve(lambda: set_up(sys.argv[1], sys.argv[2:] == ["compile"]))

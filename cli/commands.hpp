@@ -5,6 +5,7 @@
 
 namespace taut::cli {
 
+void inspect_command(const InspectFlags& flags, const Report& report);
 void plan_command(const PlanFlags& flags, const Report& report);
 void train_command(const TrainFlags& flags, const Report& report);
 void decode_command(const DecodeFlags& flags, const Report& report);

@@ -110,6 +110,15 @@ struct JobFlags {
   std::optional<uint64_t> seed;
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
+  /// Each is WEIGHT=[MODE,]FACTOR.
+  std::vector<std::string> serialize;
+};
+
+struct InspectFlags {
+  std::string model;
+  std::optional<std::string> tensor;
+  /// Each is NAME=2,3.
+  std::vector<std::string> shapes;
 };
 
 struct PlanFlags {

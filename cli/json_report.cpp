@@ -55,6 +55,20 @@ void print_inspection(const Inspection& inspection) {
                   {"warnings", inspection.warnings}});
 }
 
+void print_lineage(const experimental::Lineage& lineage) {
+  const auto name_or_null = [](const std::string& name) {
+    return name.empty() ? Json() : Json(name);
+  };
+  print_document({{"tensor", lineage.tensor},
+                  {"root", name_or_null(lineage.root)},
+                  {"computed_from", name_or_null(lineage.computed_from)},
+                  {"views", lineage.views},
+                  {"readers", lineage.readers},
+                  {"is_tied_embedding", lineage.is_tied_embedding},
+                  {"gradient", name_or_null(lineage.gradient)},
+                  {"state", lineage.state}});
+}
+
 using experimental::Schedule;
 
 Json list_nodes(const Schedule& schedule) {
@@ -199,6 +213,7 @@ void print_outputs(const Tensors& outputs, const std::optional<Profile>& profile
 
 const Report json_report = {
     .inspection = print_inspection,
+    .lineage = print_lineage,
     .plan = print_plan,
     .epoch = print_epoch,
     .history = print_history,

@@ -17,7 +17,8 @@ void add_model(CLI::App& command, std::string& path) {
   command.add_option("model", path, "An ONNX file")->required()->type_name("FILE");
 }
 
-void add_compiler_options(CLI::App& command, experimental::CompilerOptions& options) {
+void add_compiler_options(CLI::App& command, JobFlags& job) {
+  experimental::CompilerOptions& options = job.experimental;
   using experimental::CopyStrategy;
   const auto set_copies = [&options](const std::string& name) {
     options.copies =
@@ -32,6 +33,9 @@ void add_compiler_options(CLI::App& command, experimental::CompilerOptions& opti
                .add_option_function<std::string>("--copies", set_copies, "Default: just-in-time")
                ->check(CLI::IsMember({"just-in-time", "on-enter-and-exit"})),
            command.add_flag("!--no-share", options.share_buffers, "Make every copy move bytes"),
+           add_repeated(command, "--serialize", job.serialize, "WEIGHT=[MODE,]FACTOR",
+                        "Cut its products along output-channels (the default), input-channels or "
+                        "reducing-dim"),
        }) {
     option->group("Experimental");
   }
@@ -56,7 +60,7 @@ void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_hel
       ->type_name("FILE");
   command.add_option("--max-trips", job.max_trips, "A bound for loops whose trips are not fixed")
       ->check(at_least(0));
-  add_compiler_options(command, job.experimental);
+  add_compiler_options(command, job);
 }
 
 void add_files(CLI::App& command, TrainFlags& train) {
@@ -82,13 +86,13 @@ void add_files(CLI::App& command, TrainFlags& train) {
   command.get_option("--fetch")->needs("--results");
 }
 
-/// Declares the commands, each of which runs as soon as its flags have been parsed.
 void add_profile(CLI::App& command, ProfileFlags& flags) {
   command.add_flag("--profile", flags.is_printed, "Show where the time goes");
   command.add_option("--trace", flags.trace, "Write the last step's timeline, for Perfetto")
       ->type_name("FILE");
 }
 
+/// Declares the commands, each of which runs as soon as its flags have been parsed.
 class CommandLine {
  public:
   CommandLine() {
@@ -130,8 +134,15 @@ class CommandLine {
 
   void add_inspect() {
     CLI::App& command = add_command("inspect", "List inputs, outputs, parameters and ops");
-    add_model(command, inspected_model_);
-    command.callback([this] { report().inspection(inspect(inspected_model_)); });
+    add_model(command, inspect_.model);
+    command
+        .add_option("--tensor", inspect_.tensor,
+                    "Instead, show this tensor's root weight, and who shares it")
+        ->type_name("TENSOR");
+    add_repeated(command, "--shape", inspect_.shapes, "NAME=2,3",
+                 "An input's shape (default: 1 for each open size)")
+        ->needs("--tensor");
+    command.callback([this] { inspect_command(inspect_, report()); });
   }
 
   void add_plan() {
@@ -219,7 +230,7 @@ class CommandLine {
 
   CLI::App app_{"Trains ONNX models on the CPU.", "taut"};
   bool json_ = false;
-  std::string inspected_model_;
+  InspectFlags inspect_;
   PlanFlags plan_;
   TrainFlags train_;
   RunFlags run_;

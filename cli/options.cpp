@@ -20,6 +20,28 @@ void refuse(const std::optional<T>& value, std::string_view flag, std::string_vi
   refuse(value.has_value(), flag, choice);
 }
 
+experimental::CompilerOptions compiler_options(const JobFlags& job) {
+  using enum experimental::SerializeMode;
+  const std::map<std::string, experimental::SerializeMode> modes = {
+      {"input-channels", input_channels},
+      {"reducing-dim", reducing_dim},
+      {"output-channels", output_channels}};
+  experimental::CompilerOptions options = job.experimental;
+  for (const std::string& argument : job.serialize) {
+    const auto [weight, how] = cut_at_last(argument, '=');
+    const auto [mode, factor] =
+        cut_at_last(how.find(',') == std::string::npos ? "output-channels," + how : how, ',');
+    const std::optional<int64_t> count = parse_number<int64_t>(factor);
+    if (!modes.contains(mode) || count < 1) {
+      throw UsageError(fmt::format(
+          R"(--serialize takes WEIGHT=[MODE,]FACTOR, such as "table=output-channels,4", not "{}")",
+          argument));
+    }
+    options.serialize[weight] = {modes.at(mode), *count};
+  }
+  return options;
+}
+
 /// The output that a loss reads unless `flag` names another: the only one, or else "logits".
 std::string default_output(const Model& model, std::string_view flag) {
   std::vector<std::string> names;
@@ -230,7 +252,7 @@ PredictorOptions predictor_options(const JobFlags& job) {
           .precision = make_precision(job.precision),
           .seed = job.seed.value_or(0),
           .max_trips = job.max_trips,
-          .experimental = job.experimental};
+          .experimental = compiler_options(job)};
 }
 
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
@@ -253,7 +275,7 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .seed = job.seed,
                             .resume = !flags.weights_only,
                             .max_trips = job.max_trips,
-                            .experimental = job.experimental,
+                            .experimental = compiler_options(job),
                             .stop_gradient = flags.stop_gradient,
                             .repair = !flags.no_repair};
   std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);

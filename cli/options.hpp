@@ -10,6 +10,8 @@ namespace taut::cli {
 
 PredictorOptions predictor_options(const JobFlags& job);
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags, const Model& model);
+Shapes parse_shapes(const std::vector<std::string>& arguments,
+                    const std::vector<TensorInfo>& inputs);
 std::map<std::string, Keep> keep_rules(const std::vector<std::string>& arguments);
 
 }  // namespace taut::cli

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "taut/ctc.hpp"
+#include "taut/experimental.hpp"
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
 #include "taut/trainer.hpp"
@@ -32,6 +33,7 @@ using Transcripts = std::vector<std::vector<Transcript>>;
 /// How the results of the commands are written to standard output.
 struct Report {
   void (*inspection)(const Inspection& inspection);
+  void (*lineage)(const experimental::Lineage& lineage);
   void (*plan)(const PlanReport& report);
   /// Called as each epoch ends.
   void (*epoch)(const EpochReport& epoch, int64_t epochs);

@@ -96,6 +96,18 @@ void print_inspection(const Inspection& inspection) {
   print_sentences("Warnings", inspection.warnings);
 }
 
+void print_lineage(const experimental::Lineage& lineage) {
+  std::vector<Row> rows = {{"Tensor", lineage.tensor},
+                           {"Root weight", lineage.root.empty() ? "none" : lineage.root}};
+  if (lineage.is_tied_embedding) rows.back().emplace_back("(a tied embedding)");
+  if (!lineage.computed_from.empty()) rows.push_back({"Computed from", lineage.computed_from});
+  rows.push_back({"Gradient", lineage.gradient.empty() ? "none" : lineage.gradient});
+  print_table(rows);
+  print_sentences("Shared with", lineage.views);
+  print_sentences("Read by", lineage.readers);
+  print_sentences("Optimizer state", lineage.state);
+}
+
 void print_plan(const PlanReport& report) {
   std::string text =
       fmt::format("Plan for {}\n{}\n", report.is_training ? "a training step" : "inference",
@@ -156,6 +168,7 @@ std::string describe_epoch(const EpochReport& epoch, int64_t epochs) {
 
 const Report text_report = {
     .inspection = print_inspection,
+    .lineage = print_lineage,
     .plan = print_plan,
     .epoch = print_epoch,
     .history = [](const std::vector<EpochReport>& /*already_printed*/,

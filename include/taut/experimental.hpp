@@ -3,12 +3,14 @@
 // The compiler's insides, for people who build tools. All of it is open to change.
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "taut/model.hpp"
 #include "taut/plan.hpp"
 
 namespace taut::experimental {
@@ -18,6 +20,16 @@ enum class CopyStrategy : uint8_t {
   /// Each input just before its first use, and each output just after its last change.
   just_in_time,
   on_enter_and_exit,
+};
+
+/// The axis along which a product x w is cut: the rows of x, the axis that is summed over, or the
+/// columns of w.
+enum class SerializeMode : uint8_t { input_channels, reducing_dim, output_channels };
+
+/// A product as `factor` smaller ones, of which the last may be short.
+struct Serialization {
+  SerializeMode mode = SerializeMode::output_channels;
+  int64_t factor = 1;
 };
 
 /// None of these changes a result, beyond rounding.
@@ -31,6 +43,9 @@ struct CompilerOptions {
   CopyStrategy copies = CopyStrategy::just_in_time;
   /// Let a called graph work on its caller's memory, so that a copy moves no bytes.
   bool share_buffers = true;
+  /// By the name of a weight, for the products whose right operand is a view of it. Where the
+  /// weight is cut, each slice has its own gradient, accumulator and update.
+  std::map<std::string, Serialization> serialize;
 };
 
 /// An ONNX op that Taut imports.
@@ -41,6 +56,28 @@ struct SupportedOp {
   int64_t since_opset = 1;
 };
 std::vector<SupportedOp> supported_ops();
+
+/// What one tensor of a model's main graph has to do with its weights, once repairs are made.
+struct Lineage {
+  std::string tensor;
+  /// The initializer that it is, or shows reshaped or transposed. Empty if there is none.
+  std::string root;
+  /// Without a root: the first weight that it is computed from, if no input plays a part.
+  std::string computed_from;
+  /// The other tensors with this root.
+  std::vector<std::string> views;
+  /// The nodes that read any of them; or without a root, the tensor itself.
+  std::vector<std::string> readers;
+  /// Whether both a gather and a product read the root.
+  bool is_tied_embedding = false;
+  /// The name to fetch for the gradient of the root, or else of the tensor. Empty if it has none.
+  std::string gradient;
+  /// The root's optimizer state in a checkpoint.
+  std::vector<std::string> state;
+};
+
+/// Sizes that neither `shapes` nor the model gives are taken as 1.
+Lineage lineage(const Model& model, const std::string& tensor, const Shapes& shapes = {});
 
 enum class NodeKind : uint8_t {
   normal,

@@ -2,6 +2,7 @@
 
 #include <nanobind/make_iterator.h>
 #include <nanobind/operators.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -17,8 +18,28 @@ void bind_options(nb::module_& module) {
   nb::enum_<CopyStrategy>(module, "CopyStrategy")
       .value("just_in_time", CopyStrategy::just_in_time)
       .value("on_enter_and_exit", CopyStrategy::on_enter_and_exit);
+  nb::enum_<SerializeMode>(module, "SerializeMode")
+      .value("input_channels", SerializeMode::input_channels)
+      .value("reducing_dim", SerializeMode::reducing_dim)
+      .value("output_channels", SerializeMode::output_channels);
+  nb::class_<Serialization>(module, "Serialization").def(nb::init<SerializeMode, int64_t>());
   nb::class_<CompilerOptions>(module, "CompilerOptions")
-      .def(nb::init<bool, bool, double, CopyStrategy, bool>());
+      .def(
+          nb::init<bool, bool, double, CopyStrategy, bool, std::map<std::string, Serialization>>());
+}
+
+void bind_lineage(nb::module_& module) {
+  record<Lineage>(module, "Lineage", "What one tensor has to do with a model's weights.")
+      .def_ro("tensor", &Lineage::tensor)
+      .def_ro("root", &Lineage::root, "The initializer that it is, reshapes or transposes, or ''.")
+      .def_ro("computed_from", &Lineage::computed_from,
+              "Without a root: a weight that it depends on, if no input plays a part.")
+      .def_ro("views", &Lineage::views, "The other tensors with this root.")
+      .def_ro("readers", &Lineage::readers, "The nodes that read any of them.")
+      .def_ro("is_tied_embedding", &Lineage::is_tied_embedding)
+      .def_ro("gradient", &Lineage::gradient, "The name to fetch, or ''.")
+      .def_ro("state", &Lineage::state, "The root's optimizer state in a checkpoint.");
+  module.def("lineage", lineage, without_gil());
 }
 
 template <class Id>
@@ -143,6 +164,7 @@ void bind_experimental(nb::module_& module) {
       .def_ro("since_opset", &SupportedOp::since_opset);
   module.def("supported_ops", supported_ops);
   bind_options(module);
+  bind_lineage(module);
   bind_records(module);
   bind_schedule(module);
   bind_names(module);

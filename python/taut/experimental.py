@@ -1,13 +1,16 @@
 """The compiler's insides, for people who build tools. All of it is open to change."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from . import _native
-from ._arguments import choice, real, wrong_type
+from ._arguments import choice, integer, real, text, wrong_type
+from ._model import ModelSource, native_model
 from ._native import (
     Context,
     GradientScopes,
+    Lineage,
     OpId,
     PartItem,
     ReservedPrefix,
@@ -30,16 +33,19 @@ __all__ = [
     "CompilerOptions",
     "Context",
     "GradientScopes",
+    "Lineage",
     "OpId",
     "PartItem",
     "ReservedPrefix",
     "Schedule",
     "ScheduleNode",
+    "Serialization",
     "SupportedOp",
     "TensorId",
     "backward_graph_name",
     "edge_gradient_name",
     "gradient_name",
+    "lineage",
     "recomputed_name",
     "reserved_prefixes",
     "schedule",
@@ -47,6 +53,17 @@ __all__ = [
     "strip_prefixes",
     "supported_ops",
 ]
+
+
+@dataclass(frozen=True)
+class Serialization:
+    """A product x w as `factor` smaller ones, of which the last may be short.
+
+    `mode` cuts the rows of x, the axis that is summed over, or the columns of w.
+    """
+
+    factor: int
+    mode: Literal["input_channels", "reducing_dim", "output_channels"] = "output_channels"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +76,7 @@ class CompilerOptions:
         outline_threshold: What outlining must save; a product counts 1000 and another kernel 0.1.
         copies: When the operands and results of a call cross into and out of the called graph.
         share_buffers: Let a called graph work on its caller's memory, so that a copy moves nothing.
+        serialize: By the name of a weight, how to cut the products whose right operand it is.
     """
 
     inline_calls: bool = True
@@ -66,6 +84,34 @@ class CompilerOptions:
     outline_threshold: float = 1
     copies: Literal["just_in_time", "on_enter_and_exit"] = "just_in_time"
     share_buffers: bool = True
+    serialize: Mapping[str, Serialization] = field(default_factory=dict)
+
+
+def lineage(
+    model: ModelSource, tensor: str, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Lineage:
+    """A tensor's root weight, who shares that, and its gradient and state.
+
+    Sizes that neither `shapes` nor the model gives are taken as 1.
+    """
+    sizes = {
+        text("an input's name", name): [integer(f"a size of {name!r}", size, 0) for size in shape]
+        for name, shape in (shapes or {}).items()
+    }
+    return _native.lineage(native_model(model), text("tensor", tensor), sizes)
+
+
+def _native_serializations(by_weight: object) -> dict[str, _native.Serialization]:
+    if not isinstance(by_weight, Mapping):
+        raise wrong_type("serialize", "a dict by the names of weights", by_weight)
+    native = {}
+    for name, how in by_weight.items():
+        if not isinstance(how, Serialization):
+            raise wrong_type(f"serialize[{name!r}]", "a taut.experimental.Serialization", how)
+        native[text("a weight's name", name)] = _native.Serialization(
+            choice("mode", how.mode, _native.SerializeMode), integer("factor", how.factor, 1)
+        )
+    return native
 
 
 def _native_options(options: CompilerOptions) -> _native.CompilerOptions:
@@ -77,4 +123,5 @@ def _native_options(options: CompilerOptions) -> _native.CompilerOptions:
         real("outline_threshold", options.outline_threshold),
         choice("copies", options.copies, _native.CopyStrategy),
         bool(options.share_buffers),
+        _native_serializations(options.serialize),
     )

@@ -7,6 +7,7 @@
 #include "ir/verify.hpp"
 #include "passes/passes.hpp"
 #include "runtime/assemble.hpp"
+#include "runtime/executor.hpp"
 
 namespace taut {
 namespace {
@@ -35,38 +36,59 @@ void sink_and_fold_constants(Graph& graph) {
   run_everywhere(graph, fold_constants);
 }
 
-std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, bool inlines_calls,
-                              Precision precision) {
-  const std::vector<Pass> optimise = {
+std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, Backend& backend,
+                              const experimental::CompilerOptions& options, Precision precision) {
+  std::vector<Pass> passes;
+  const auto add = [&](const std::vector<Pass>& more) {
+    passes.insert(passes.end(), more.begin(), more.end());
+  };
+  const std::vector<Pass> tidy_up = {
       // First, so that work on a broadcast scalar is folded as a scalar.
       everywhere("simplify", simplify),
       everywhere("fold_constants", fold_constants),
       {"sink_constants", sink_and_fold_constants},
       everywhere("merge_duplicates", merge_duplicates),
       everywhere("simplify", simplify),
-      everywhere("fuse_attention", fuse_attention),
-      // Its kernel is f32, and would forgo the faster products.
-      everywhere("fuse_entropy",
-                 [=](Graph& graph) { return precision == Precision::f32 && fuse_entropy(graph); }),
-      // Last, because no other pass looks inside a Map.
-      everywhere("fuse_elementwise", fuse_elementwise),
   };
-  std::vector<Pass> passes;
-  passes.push_back(inlines_calls ? everywhere("inline_calls", inline_calls)
-                                 : in_main("share_equal_callees", share_equal_callees));
+  const std::vector<Pass> unmark = {everywhere("remove_markers", remove_markers),
+                                    everywhere("merge_entropy_passes", merge_entropy_passes),
+                                    everywhere("widen_halves", widen_halves)};
+  const auto run_now = [&backend](Graph graph) { return compute(std::move(graph), backend); };
+  const std::vector<Pass> find_coarse_ops = {
+      everywhere("find_gelu", find_gelu),
+      everywhere("find_norms", find_norms),
+      everywhere("fuse_attention", fuse_attention),
+      everywhere("find_causal_masks",
+                 [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
+      // Its kernel has no f16.
+      everywhere("fuse_entropy",
+                 [=](Graph& graph) { return precision != Precision::f16 && fuse_entropy(graph); }),
+  };
+
+  add({options.inline_calls ? everywhere("inline_calls", inline_calls)
+                            : in_main("share_equal_callees", share_equal_callees)});
+  if (!add_training) add(unmark);
+  add(tidy_up);
+  add({{"serialize_products",
+        [&options](Graph& graph) { serialize_products(graph, options.serialize); }}});
+  add(find_coarse_ops);
   if (add_training) {
-    passes.insert(passes.end(), optimise.begin(), optimise.end());
-    passes.push_back(in_main("add_training", add_training));
+    // Last, because no other pass looks inside a Map.
+    add({everywhere("fuse_elementwise", fuse_elementwise), in_main("add_training", add_training)});
+    add(unmark);
+    add(tidy_up);
   }
-  passes.push_back(everywhere("remove_markers", remove_markers));
-  passes.push_back(everywhere("merge_entropy_passes", merge_entropy_passes));
-  passes.push_back(everywhere("widen_halves", widen_halves));
-  passes.insert(passes.end(), optimise.begin(), optimise.end());
-  if (precision == Precision::f32) return passes;
-  // After autodiff, so that gradients stay f32 until a product reads them.
-  const auto round = [=](Graph& graph) { return round_products(graph, narrow_dtype(precision)); };
-  passes.push_back(everywhere("round_products", round));
-  passes.push_back(everywhere("merge_duplicates", merge_duplicates));
+  add({everywhere("fold_channel_factors", fold_channel_factors)});
+  if (precision != Precision::f32) {
+    // After autodiff, so that gradients stay f32 until a product reads them.
+    const auto round = [=](Graph& graph) { return round_products(graph, narrow_dtype(precision)); };
+    add({everywhere("round_products", round), everywhere("merge_duplicates", merge_duplicates)});
+  }
+  const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };
+  add({everywhere("prepare_weights", prepare_weights),
+       everywhere("fuse_elementwise", fuse_elementwise),
+       everywhere("fuse_epilogues",
+                  [=](Graph& graph) { return fuse_epilogues(graph, can_be_head); })});
   return passes;
 }
 
@@ -91,7 +113,7 @@ Program compile(Graph graph, Backend& backend, const experimental::CompilerOptio
                 const std::function<void(Graph&)>& add_training, Precision precision) {
   const bool dump = environment("TAUT_TRACE") == "ir";
   remove_dead_code(graph);
-  for (const Pass& pass : list_passes(add_training, options.inline_calls, precision)) {
+  for (const Pass& pass : list_passes(add_training, backend, options, precision)) {
     timed(pass.name, [&] { pass.run(graph); });
     if (dump) fmt::print(stderr, "{}", print(graph));
     if (extra_checks_wanted()) verify(graph);
@@ -101,6 +123,12 @@ Program compile(Graph graph, Backend& backend, const experimental::CompilerOptio
   Program program;
   timed("assemble", [&] { program = assemble(graph, backend, options); });
   return program;
+}
+
+Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs) {
+  const Program program = compile(std::move(graph), backend, {.outline = false});
+  Executor executor(backend);
+  return executor.run(program, executor.bind(program), inputs)[0];
 }
 
 }  // namespace taut

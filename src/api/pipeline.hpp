@@ -24,6 +24,9 @@ Program compile(Graph graph, Backend& backend, const experimental::CompilerOptio
                 const std::function<void(Graph&)>& add_training = {},
                 Precision precision = Precision::f32);
 
+/// The first output of a graph that is run only once.
+Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs = {});
+
 /// Whether TAUT_CHECK is set, as it is in the tests: then the graph is verified after every pass
 /// rather than only the last, and the arena is poisoned before each run.
 bool extra_checks_wanted();

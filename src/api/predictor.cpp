@@ -11,6 +11,7 @@ struct Predictor::Impl {
       : session(model, SessionOptions(options), /*repair=*/false),
         routine{model.inputs(), options.mode},
         seed(options.seed) {
+    routine.fixes_weights = true;
     if (options.profile) routine.profiler = std::make_unique<Profiler>();
     std::vector<std::string> names = options.fetch;
     for (const std::string& name : names) session.require_tensor(name, "to fetch");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "api/inputs.hpp"
 #include "api/pipeline.hpp"
@@ -36,7 +37,8 @@ Session::Session(const Model& source, const SessionOptions& options, bool repair
       options_(options),
       backend_(make_cpu_backend(options.threads)),
       executor_(*backend_),
-      weights_(source_.model, source_.module.aliases, executor_) {
+      weights_(source_.model, source_.module.aliases, executor_),
+      prepared_(weights_, *backend_) {
   require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
   require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
   require<InputError>(!std::isnan(options.compiler.outline_threshold),
@@ -46,6 +48,15 @@ Session::Session(const Model& source, const SessionOptions& options, bool repair
     if (info.role == InitializerInfo::Role::constant) continue;
     weights_.add(info.name,
                  info.role == InitializerInfo::Role::statistic ? Role::statistic : Role::weight);
+  }
+  for (const auto& [name, how] : std::exchange(options_.compiler.serialize, {})) {
+    require<InputError>(weights_.roles().contains(weights_.own_name(name)),
+                        "the model has no weight \"{}\" to serialize; it has {}", name,
+                        quoted_list(weights_.names()));
+    require<InputError>(how.factor >= 1,
+                        "the factor for serializing \"{}\" must be at least 1, but is {}", name,
+                        how.factor);
+    options_.compiler.serialize[weights_.own_name(name)] = how;
   }
   require_free(std::string(prefix::random_seed), "the key of its random numbers");
 
@@ -164,6 +175,10 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   };
   routine.choose_outputs(imported.graph,
                          {existing, existing_or_new, add_output, routine.is_training});
+  for (const Value input : imported.graph.inputs()) {
+    if (routine.fixes_weights && input.defined_by<Input>()->role != Role::data)
+      input.node().op = Op(Input{input.type(), Role::fixed});
+  }
   std::function<void(Graph&)> finish;
   if (routine.is_training || batches.count > 1)
     finish = [&](Graph& graph) { routine.finish(graph, batches); };
@@ -259,7 +274,9 @@ Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values
   const Program& program = compiled.program;
   if (!compiled.binding) {
     weights_.load(program);
-    compiled.binding = executor_.bind(program);
+    Executor::Binding binding = executor_.bind(program);
+    compiled.prepared = prepared_.bind(program, binding);
+    compiled.binding = std::move(binding);
   }
 
   std::vector<Tensor> inputs;

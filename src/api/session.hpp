@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "api/prepared_model.hpp"
+#include "api/prepared_weights.hpp"
 #include "api/weights.hpp"
 #include "import/import.hpp"
 #include "train/accumulation.hpp"
@@ -26,6 +27,8 @@ struct Routine {
   std::function<void(Graph&, const TensorSource&)> choose_outputs;
   bool is_training = false;
   bool widens_halves = false;
+  /// Whether no weight will ever change.
+  bool fixes_weights = false;
   /// Gets the optimised graph of one micro-batch, if this is training or there are several.
   std::function<void(Graph&, const MicroBatches&)> finish;
 
@@ -39,6 +42,7 @@ struct Routine {
     /// the key.
     std::map<std::string, std::pair<std::string, int>> row_counts;
     std::optional<Executor::Binding> binding;
+    std::vector<DeviceMemory> prepared;
   };
   /// The most recently used first.
   std::list<Compiled> cache;
@@ -129,6 +133,7 @@ class Session {
   std::unique_ptr<Backend> backend_;
   Executor executor_;
   Weights weights_;
+  PreparedWeights prepared_;
 };
 
 }  // namespace taut

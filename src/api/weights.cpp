@@ -39,11 +39,12 @@ void Weights::forget(const std::string& name) {
 
 void Weights::load(const Program& program) {
   for (const Program::State& state : program.state) {
+    if (!state.is_needed || state.is_prepared()) continue;
     const std::optional<Tensor> value = view(state.name);
     if (!value || executor_.has_state(state.name)) continue;
     executor_.write_state(state.name, *value);
     // After each one, so that the file and its copy are never both resident.
-    model_.release_pages();
+    release_pages();
   }
 }
 

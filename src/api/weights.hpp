@@ -35,6 +35,9 @@ class Weights {
   /// Brings in those that the program needs.
   void load(const Program& program);
 
+  /// Lets go of the file's pages, once they have been copied.
+  void release_pages() const { model_.release_pages(); }
+
   Tensor read(const std::string& name) const;
   void write(const std::string& name, const Tensor& value);
 

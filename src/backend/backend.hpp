@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -26,6 +28,15 @@ struct Addresses {
   }
 };
 
+/// A kernel's own layout for its second operand, where that is a fixed weight.
+struct Packing {
+  /// Packings with equal layouts make the same bytes of the same memory.
+  std::string layout;
+  int64_t bytes = 0;
+  /// From the operand, which has the kernel's strides for it, to zeroed memory.
+  std::function<void(const std::byte*, std::byte*)> run;
+};
+
 /// How a back end computes one node: what it asks of the planner, and the code.
 struct Kernel {
   /// The strides it reads each operand with. An operand that has others is copied first.
@@ -40,6 +51,9 @@ struct Kernel {
   /// Results that may be given the memory of an operand, best first. The planner does so only if
   /// the two have the same type and strides.
   std::vector<InPlace> in_place;
+
+  /// If set, it is run once, and the kernel gets its result in place of that operand.
+  std::optional<Packing> packing;
 
   /// Aligned to a cache line, and undefined when the kernel starts.
   int64_t scratch_bytes = 0;
@@ -71,8 +85,13 @@ class Backend {
   /// Whether products of this 16-bit type have their own instructions, rather than run in f32.
   virtual bool has_fast_products(DType narrow) const = 0;
 
-  /// The kernel for a node that is not a view, whose operands now lie with these strides.
-  virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) = 0;
+  /// Whether the node's kernel can hand its first result to a Map block by block, as a Fused does.
+  virtual bool takes_epilogue(const Node& node) const = 0;
+
+  /// The kernel for a node that is not a view, whose operands now lie with these strides. With
+  /// `may_pack`, operand 1 is a fixed weight.
+  virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
+                            bool may_pack) = 0;
   /// A kernel that copies one tensor from any strides to dense ones.
   virtual Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) = 0;
 

@@ -3,10 +3,12 @@
 
 #include "ops/attention.hpp"
 
+#include <cmath>
 #include <utility>
 
 #include "base/carver.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/product.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/simd/tiles.hpp"
 #include "cpu/softmax.hpp"
@@ -17,14 +19,11 @@
 namespace taut::cpu {
 namespace {
 
-using simd::multiply;
 using simd::pack;
 using simd::Source;
 using simd::Target;
 
 constexpr int64_t block_rows = 48;
-/// A bias below this gives a weight of exactly 0, unless its whole row is so low.
-constexpr float hiding_bias = -1e30F;
 
 /// Where the matrices of one operand or result lie.
 struct Stack {
@@ -47,6 +46,7 @@ struct Problem {
   Attention op;
   bool is_gradient;
   int64_t heads, queries, keys, depth, width;
+  simd::Multiply multiply = multiply_for(op.rounds);
   /// With too few heads for the threads, the blocks of each are dealt to this many tasks.
   int64_t groups = 1;
   std::vector<Stack> operands, results;
@@ -123,6 +123,10 @@ class Worker {
   }
 
  private:
+  void multiply(simd::ProductSizes sizes, Source a, Source b, Target c,
+                bool accumulates = false) const {
+    problem_.multiply(sizes, a, b, c, accumulates, {});
+  }
   float scale() const { return static_cast<float>(problem_.op.scale); }
   Source operand(size_t index) const { return problem_.operands[index].of(at_.in(index), head_); }
   Target first_result() const { return problem_.results[0].of(at_.out(), head_).from(first_); }
@@ -143,11 +147,15 @@ class Worker {
 
   Extent find_extent() const {
     const int64_t keys = problem_.keys;
+    if (problem_.op.horizon >= 0) {
+      const int64_t visible = std::min(round_up(first_ + rows_ + problem_.op.horizon, 16), keys);
+      return {visible, visible};
+    }
     if (!problem_.op.has_bias) return {keys, keys};
     Extent extent = {keys, 0};
     for (int64_t row = 0; row < rows_; ++row) {
       const float* const bias = operand(3).row(first_ + row);
-      const int64_t hidden = simd::count_trailing_below(bias, keys, hiding_bias);
+      const int64_t hidden = simd::count_trailing_below(bias, keys, Attention::hiding_bias);
       extent.plain = simd::count_leading_zeros(bias, extent.plain);
       extent.visible = std::max(extent.visible, hidden == keys ? keys : keys - hidden);
     }
@@ -161,6 +169,9 @@ class Worker {
     const Source bias = plain < columns_ ? operand(3).from(first_, plain) : Source();
     for (int64_t row = 0; row < rows_; ++row) {
       float* const weights = memory_.weights.row(row);
+      const int64_t seen = first_ + row + problem_.op.horizon + 1;
+      if (problem_.op.horizon >= 0 && seen < columns_)
+        simd::fill(weights + seen, columns_ - seen, -INFINITY);
       if (bias.data) simd::add_bias(weights + plain, bias.row(row), columns_ - plain);
       guarded_softmax(static_cast<Softmax::Guard>(problem_.op.guard), weights, columns_, weights);
     }

@@ -19,6 +19,17 @@ Kernel Site::row_major() const {
   return kernel;
 }
 
+MaybeKernel find_kernel(const Site& site) {
+  for (const auto family :
+       {rounding_kernel, map_kernel, fused_kernel, matmul_kernel, conv_kernel, reduce_kernel,
+        softmax_kernel, norm_kernel, pool_kernel, indexing_kernel, join_kernel, random_kernel,
+        mixed_kernel, integer_kernel, lines_kernel, ctc_kernel, attention_kernel,
+        projected_entropy_kernel, recurrence_kernel}) {
+    if (MaybeKernel kernel = family(site)) return kernel;
+  }
+  return std::nullopt;
+}
+
 namespace {
 
 Kernel reference_kernel(const Site& site) {
@@ -71,20 +82,18 @@ class CpuBackend final : public Backend {
 
   bool has_fast_products(DType narrow) const override { return has_instructions_for(narrow); }
 
-  Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides) override {
-    const Site site = {node, operand_strides, threads_};
+  bool takes_epilogue(const Node& node) const override { return cpu::takes_epilogue(node); }
+
+  Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
+                    bool may_pack) override {
+    const Site site = {node, operand_strides, threads_, DType::f32, may_pack};
     const auto is_empty = [](Value x) { return x.size() == 0; };
     if (std::any_of(node.operands.begin(), node.operands.end(), is_empty)) {
       return reference_kernel(site);
     }
     const ThreadCountScope scope(threads_.count());
-    for (const auto family :
-         {map_kernel, matmul_kernel, conv_kernel, reduce_kernel, softmax_kernel, norm_kernel,
-          pool_kernel, indexing_kernel, join_kernel, random_kernel, rounding_kernel, mixed_kernel,
-          integer_kernel, lines_kernel, ctc_kernel, attention_kernel, projected_entropy_kernel}) {
-      if (MaybeKernel kernel = family(site)) return std::move(*kernel);
-    }
-    return reference_kernel(site);
+    MaybeKernel kernel = find_kernel(site);
+    return kernel ? std::move(*kernel) : reference_kernel(site);
   }
 
   Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) override {

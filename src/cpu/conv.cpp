@@ -1,148 +1,77 @@
-#include "ops/conv.hpp"
+#include "cpu/conv.hpp"
 
-#include "cpu/kernels.hpp"
-#include "cpu/onednn.hpp"
-
-// Activations are channels-last. Weights stay row-major, as in the file, and pass through scratch
-// in whatever blocked layout each primitive prefers.
+#include "cpu/product.hpp"
 
 namespace taut::cpu {
 namespace {
 
-using onednn::Call;
-using onednn::Descriptor;
+using Result = Convolution::Result;
 
-/// One convolution in oneDNN's terms.
-class Geometry {
- public:
-  Geometry(const Conv& conv, const TensorType& x, TensorType weights, const TensorType& y)
-      : window_(conv.window),
-        flops_(2 * y.size() * (weights.size() / weights.shape[0])),
-        x_(onednn::strided(x.dtype, x.shape, channels_last_strides(x.shape))),
-        y_(onednn::strided(y.dtype, y.shape, channels_last_strides(y.shape))) {
-    Shape& w = weights.shape;
-    for (int64_t& dilation : window_.dilations) --dilation;  // oneDNN counts the gaps.
-    if (conv.groups > 1) {
-      w[0] /= conv.groups;
-      w.insert(w.begin(), conv.groups);
-    }
-    stored_w_ = onednn::strided(weights.dtype, w, row_major_strides(w));
-    any_w_ = onednn::any_layout(weights.dtype, w);
+std::optional<Convolution> as_convolution(const Node& node) {
+  if (node.operands.size() != 2 || node.types[0].dtype != DType::f32) return std::nullopt;
+  const Shape &a = node.operands[0].shape(), &b = node.operands[1].shape(),
+              &c = node.types[0].shape;
+  if (const auto* op = node.op.as<Conv>()) return {{*op, Result::y, a, b, c}};
+  if (const auto* op = node.op.as<ConvInputGradient>()) return {{op->conv, Result::x, c, b, a}};
+  if (const auto* op = node.op.as<ConvWeightGradient>()) return {{op->conv, Result::w, a, c, b}};
+  return std::nullopt;
+}
+
+/// With channels last, it is a product of matrices as they lie.
+bool is_pointwise(const Convolution& conv) {
+  const Window& window = conv.op.window;
+  const Ints zeros(window.size.size(), 0), ones(window.size.size(), 1);
+  return conv.op.groups == 1 && window.size == ones && window.strides == ones &&
+         window.pads_before == zeros && window.pads_after == zeros;
+}
+
+void install_pointwise(const Convolution& conv, const Site& site, Kernel& kernel) {
+  const int64_t in = conv.w[1], out = conv.w[0], pixels = element_count(conv.x) / in;
+  switch (conv.result) {
+    case Result::y: return Product(site, {pixels, out, in}, {in, 1}, {1, in}).install(kernel);
+    case Result::x: return Product(site, {pixels, in, out}, {out, 1}, {in, 1}).install(kernel);
+    case Result::w:
+      return Product(site, {out, in, pixels}, {1, out}, {in, 1}, /*is_swapped=*/true)
+          .install(kernel);
   }
-
-  int64_t flops() const { return flops_; }
-  const Descriptor& stored_weights() const { return stored_w_; }
-
-  auto forward() const {
-    return onednn::describe<dnnl::convolution_forward>(
-        std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), arguments()));
-  }
-
-  /// `hint` has the types of the forward pass, which differ from these in a lower precision.
-  template <class Primitive>
-  auto backward(const Geometry& hint) const {
-    return onednn::describe<Primitive>(arguments(), hint.forward());
-  }
-
- private:
-  std::tuple<dnnl::algorithm, Descriptor, Descriptor, Descriptor, Ints, Ints, Ints, Ints>
-  arguments() const {
-    return {dnnl::algorithm::convolution_direct,
-            x_,
-            any_w_,
-            y_,
-            window_.strides,
-            window_.dilations,
-            window_.pads_before,
-            window_.pads_after};
-  }
-
-  Window window_;
-  int64_t flops_;
-  Descriptor x_, y_, stored_w_, any_w_;
-};
-
-/// The scratch holds the blocked weights, and after them what the two calls need.
-int64_t reserve_scratch(Kernel& kernel, const Descriptor& blocked, const Call& a, const Call& b) {
-  const int64_t weight_bytes = round_up(static_cast<int64_t>(blocked.get_size()), 64);
-  kernel.scratch_bytes = weight_bytes + std::max(a.scratch_bytes(), b.scratch_bytes());
-  return weight_bytes;
 }
 
-/// (activation, weights) -> activation
-Kernel reading_weights(const Site& site, const Geometry& geometry, const Descriptor& blocked,
-                       const Call& conv) {
-  Kernel kernel = site.row_major();
-  kernel.operand_strides[0] = channels_last_strides(site.shape(0));
-  kernel.result_strides[0] = channels_last_strides(site.result_shape());
-  kernel.flops = geometry.flops();
-  const Call pack = onednn::reorder(geometry.stored_weights(), blocked);
-  const int64_t weight_bytes = reserve_scratch(kernel, blocked, pack, conv);
-  kernel.run = [=](const Addresses& at) {
-    pack({at.in(1), at.scratch}, at.scratch + weight_bytes);
-    conv({at.in(0), at.scratch, at.out()}, at.scratch + weight_bytes);
-  };
-  return kernel;
-}
+using Method = void (*)(const Convolution&, const Site&, Kernel&);
 
-TensorType operand_type(const Site& site, size_t i) { return {site.operand_dtype, site.shape(i)}; }
-
-Geometry forward_geometry(const Conv& op, const Site& site, const Shape& x, const Shape& w,
-                          const Shape& y) {
-  return {op, {site.operand_dtype, x}, {site.operand_dtype, w}, {DType::f32, y}};
-}
-
-Kernel forward_kernel(const Conv& op, const Site& site) {
-  const Geometry geometry =
-      forward_geometry(op, site, site.shape(0), site.shape(1), site.result_shape());
-  const auto conv = geometry.forward();
-  return reading_weights(site, geometry, conv.weights_desc(),
-                         {conv, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}});
-}
-
-Kernel input_gradient_kernel(const Conv& op, const Site& site) {
-  const Geometry geometry(op, site.node.types[0], operand_type(site, 1), operand_type(site, 0));
-  const auto conv = geometry.backward<dnnl::convolution_backward_data>(
-      forward_geometry(op, site, site.result_shape(), site.shape(1), site.shape(0)));
-  return reading_weights(site, geometry, conv.weights_desc(),
-                         {conv, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}});
-}
-
-Kernel weight_gradient_kernel(const Conv& op, const Site& site) {
-  const Geometry geometry(op, operand_type(site, 0), site.node.types[0], operand_type(site, 1));
-  const auto descriptor = geometry.backward<dnnl::convolution_backward_weights>(
-      forward_geometry(op, site, site.shape(0), site.result_shape(), site.shape(1)));
-  const Descriptor blocked = descriptor.diff_weights_desc();
-  const Call conv(descriptor, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
-  const Call unpack = onednn::reorder(blocked, geometry.stored_weights());
-
-  Kernel kernel = site.row_major();
-  for (const size_t i : {0, 1}) kernel.operand_strides[i] = channels_last_strides(site.shape(i));
-  kernel.flops = geometry.flops();
-  const int64_t weight_bytes = reserve_scratch(kernel, blocked, conv, unpack);
-  kernel.run = [=](const Addresses& at) {
-    conv({at.in(0), at.in(1), at.scratch}, at.scratch + weight_bytes);
-    unpack({at.scratch, at.out()}, at.scratch + weight_bytes);
-  };
-  return kernel;
+/// Null if only oneDNN can do it.
+Method own_method(const Convolution& conv, DType operands) {
+  if (is_pointwise(conv) && Product::takes(operands)) return install_pointwise;
+  if (operands != DType::f32) return nullptr;
+  return suits_depthwise(conv)  ? install_depthwise
+         : suits_winograd(conv) ? install_winograd
+                                : nullptr;
 }
 
 }  // namespace
 
+bool conv_takes_epilogue(const Node& node, DType operands) {
+  const std::optional<Convolution> conv = as_convolution(node);
+  return conv && own_method(*conv, operands) &&
+         !(conv->result == Result::w && own_method(*conv, operands) == install_depthwise);
+}
+
 MaybeKernel conv_kernel(const Site& site) {
-  const Op& op = site.node.op;
-  constexpr int max_rank = 5;
-  if (site.node.types[0].dtype != DType::f32 || site.node.types[0].rank() > max_rank) {
+  const std::optional<Convolution> conv = as_convolution(site.node);
+  if (!conv) return std::nullopt;
+  Kernel kernel = site.row_major();
+  kernel.operand_strides[0] = channels_last_strides(site.shape(0));
+  if (conv->result == Result::w) {
+    kernel.operand_strides[1] = channels_last_strides(site.shape(1));
+  } else {
+    kernel.result_strides[0] = channels_last_strides(site.result_shape());
+  }
+  if (const Method install = own_method(*conv, site.operand_dtype)) {
+    install(*conv, site, kernel);
+  } else if (!install_direct(*conv, site, kernel)) {
     return std::nullopt;
   }
-  try {
-    if (const auto* conv = op.as<Conv>()) return forward_kernel(*conv, site);
-    if (const auto* of = op.as<ConvInputGradient>()) return input_gradient_kernel(of->conv, site);
-    if (const auto* of = op.as<ConvWeightGradient>()) return weight_gradient_kernel(of->conv, site);
-  } catch (const dnnl::error&) {
-    return std::nullopt;  // oneDNN has no code for this geometry; the reference evaluation does.
-  }
-  return std::nullopt;
+  kernel.flops = 2 * element_count(conv->y) * (element_count(conv->w) / conv->w[0]);
+  return kernel;
 }
 
 }  // namespace taut::cpu

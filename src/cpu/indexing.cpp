@@ -1,8 +1,11 @@
 #include "ops/indexing.hpp"
 
-#include "cpu/kernels.hpp"
+#include <numeric>
+
+#include "cpu/outlet.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/strided_copy.hpp"
+#include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 
 namespace taut::cpu {
@@ -76,6 +79,41 @@ Kernel scatter_add_kernel(const ScatterAdd& op, const Site& site) {
   });
 }
 
+/// For the head of a Fused, where x is one number everywhere: the table is made band by band, and
+/// never exists whole.
+Kernel sparse_table_kernel(const ScatterAdd& op, const Site& site) {
+  const AroundAxis x(site.shape(0), op.axis);
+  const int64_t count = element_count(site.shape(1)), order_bytes = round_up(8 * count, 64);
+  const int64_t band = std::min(ceil_div(32768, x.inner), x.size), bands = ceil_div(x.size, band);
+  const int64_t workers = site.threads.parts(x.outer * bands, band * x.inner);
+  const Outlet outlet(site, band * x.inner);
+  Kernel kernel = site.row_major();
+  kernel.operand_strides[0] = site.strides[0];
+  kernel.scratch_bytes = order_bytes + workers * outlet.scratch_bytes();
+  kernel.run = [=, threads = site.threads](const Addresses& at) {
+    const std::span order(reinterpret_cast<int64_t*>(at.scratch), count);
+    const auto index = [&](int64_t i) { return at.in<int64_t>(1)[i]; };
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(index(i), i); });
+    threads.deal(x.outer * bands, workers, [&](Threads::Queue& queue) {
+      const Outlet::Writer writer(
+          outlet, at, at.scratch + order_bytes + queue.worker() * outlet.scratch_bytes());
+      for (int64_t item = 0; queue.take(item);) {
+        const int64_t outer = item / bands, first = item % bands * band,
+                      rows = std::min(band, x.size - first);
+        writer.write({x.at(outer, first, 0), rows, x.inner, x.inner}, [&](simd::Target y) {
+          simd::fill(y.data, rows * x.inner, *at.in(0));
+          for (auto i = std::ranges::lower_bound(order, first, {}, index);
+               i != order.end() && index(*i) < first + rows; ++i)
+            simd::add_to(y.row(index(*i) - first), at.in(2) + (outer * count + *i) * x.inner,
+                         x.inner);
+        });
+      }
+    });
+  };
+  return kernel;
+}
+
 /// In order, so that the last update of a row stays.
 Kernel set_rows_kernel(const Site& site) {
   const int64_t count = element_count(site.shape(1)),
@@ -89,6 +127,10 @@ Kernel set_rows_kernel(const Site& site) {
 
 }  // namespace
 
+bool scatter_takes_epilogue(const Node& node) {
+  return node.op.as<ScatterAdd>() && uniform_value(node.operands[0]);
+}
+
 MaybeKernel indexing_kernel(const Site& site) {
   const Op& op = site.node.op;
   if (const auto* gather = op.as<Gather>()) return gather_kernel(*gather, site);
@@ -96,7 +138,11 @@ MaybeKernel indexing_kernel(const Site& site) {
   if (op.as<SetRow>() || (op.as<Scatter>() && op.as<Scatter>()->combine == Combine::replace))
     return set_rows_kernel(site);
   if (site.node.types[0].dtype != DType::f32) return std::nullopt;
-  if (const auto* scatter = op.as<ScatterAdd>()) return scatter_add_kernel(*scatter, site);
+  if (const auto* scatter = op.as<ScatterAdd>()) {
+    const bool is_uniform =
+        same_strides(site.shape(0), site.strides[0], Ints(site.strides[0].size(), 0));
+    return (site.epilogue && is_uniform ? sparse_table_kernel : scatter_add_kernel)(*scatter, site);
+  }
   if (const auto* scatter = op.as<ScatterAddElements>()) {
     const auto add = [](const Addresses& at, int64_t picked, int64_t x) {
       at.out()[x] += at.in(2)[picked];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -9,6 +10,8 @@
 
 namespace taut::cpu {
 
+struct Epilogue;
+
 /// A node that needs a kernel. None of its operands is empty.
 struct Site {
   const Node& node;
@@ -17,6 +20,10 @@ struct Site {
   Threads threads;
   /// For the f32 body of a Mixed: the type that its operands really have.
   DType operand_dtype = DType::f32;
+  /// Whether operand 1 is a fixed weight.
+  bool may_pack = false;
+  /// For the head of a Fused.
+  std::shared_ptr<const Epilogue> epilogue;
 
   const Shape& shape(size_t operand) const { return node.operands[operand].shape(); }
   const Shape& result_shape(size_t result = 0) const { return node.types[result].shape; }
@@ -32,6 +39,7 @@ using MaybeKernel = std::optional<Kernel>;
 MaybeKernel attention_kernel(const Site& site);
 MaybeKernel conv_kernel(const Site& site);
 MaybeKernel ctc_kernel(const Site& site);
+MaybeKernel fused_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
 MaybeKernel integer_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);
@@ -43,9 +51,19 @@ MaybeKernel norm_kernel(const Site& site);
 MaybeKernel pool_kernel(const Site& site);
 MaybeKernel projected_entropy_kernel(const Site& site);
 MaybeKernel random_kernel(const Site& site);
+MaybeKernel recurrence_kernel(const Site& site);
 MaybeKernel reduce_kernel(const Site& site);
 MaybeKernel rounding_kernel(const Site& site);
 MaybeKernel softmax_kernel(const Site& site);
+
+/// That of any family.
+MaybeKernel find_kernel(const Site& site);
+
+// Whether the node's kernel has an Outlet. `operands` is their type inside a Mixed.
+bool takes_epilogue(const Node& node);
+bool conv_takes_epilogue(const Node& node, DType operands);
+bool matmul_takes_epilogue(const Node& node, DType operands);
+bool scatter_takes_epilogue(const Node& node);
 
 /// Whether this processor multiplies numbers of a 16-bit type directly.
 bool has_instructions_for(DType narrow);

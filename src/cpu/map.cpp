@@ -12,15 +12,9 @@ Region body_of(const Node& node) {
   if (const auto* map = node.op.as<MapSum>()) return map->body;
   if (!node.op.as<Elementwise>() && !node.op.as<Cast>()) return nullptr;
   Graph body;
-  for (const Value operand : node.operands) body.add_input("", {operand.dtype(), {}});
+  for (const Value operand : node.operands) body.add_input("", TensorType{operand.dtype(), {}});
   body.outputs.push_back({"", body.add(node.op, body.inputs()).result()});
   return std::make_shared<Graph>(std::move(body));
-}
-
-bool is_f32_and_bool(const Graph& body) {
-  return std::all_of(body.nodes().begin(), body.nodes().end(), [](const auto& node) {
-    return node->types[0].dtype == DType::f32 || node->types[0].dtype == DType::boolean;
-  });
 }
 
 /// The order of axes that most of the operands have, broadcast ones aside. This is what carries a
@@ -78,8 +72,8 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
       double* const sums = sums_of(part.index);
       auto** const results = reinterpret_cast<std::byte**>(sums + count);
       for (size_t i = 0; i < count; ++i) results[i] = reinterpret_cast<std::byte*>(&(sums[i] = 0));
-      program.run(at.operands, results, at.scratch + part.index * each + head, part.begin,
-                  part.end);
+      TileRun(program, at.operands, results, at.scratch + part.index * each + head)
+          .range(part.begin, part.end);
     });
     for (size_t i = 0; i < count; ++i) {
       double total = 0;
@@ -94,7 +88,7 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
 
 MaybeKernel map_kernel(const Site& site) {
   const Region body = body_of(site.node);
-  if (!body || !is_f32_and_bool(*body)) return std::nullopt;
+  if (!body || !TileProgram::can_run(*body)) return std::nullopt;
 
   const Shape& shape = site.shape(0);
   const Ints order = commonest_order(shape, site.strides);
@@ -116,8 +110,8 @@ MaybeKernel map_kernel(const Site& site) {
   kernel.scratch_bytes = tiling.parts() * program.scratch_bytes();
   kernel.run = [=](const Addresses& at) {
     tiling.split([&](Part part) {
-      program.run(at.operands, at.results, at.scratch + part.index * program.scratch_bytes(),
-                  part.begin, part.end);
+      TileRun(program, at.operands, at.results, at.scratch + part.index * program.scratch_bytes())
+          .range(part.begin, part.end);
     });
   };
   return kernel;

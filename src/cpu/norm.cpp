@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cpu/kernels.hpp"
+#include "cpu/outlet.hpp"
 #include "cpu/simd/simd.hpp"
 
 namespace taut::cpu {
@@ -17,9 +17,28 @@ struct Matrix {
   Matrix(const Site& site, const Norm& norm)
       : columns(site.shape(1)[0]),
         rows(element_count(site.shape(0)) / columns),
-        pieces(round_up(ceil_div(rows, most_rows), site.threads.parts(rows, 2 * columns))),
+        pieces(std::min(round_up(ceil_div(rows, most_rows), site.threads.parts(rows, 2 * columns)),
+                        rows)),
         epsilon(static_cast<float>(norm.epsilon)),
-        threads(site.threads) {}
+        threads(site.threads),
+        band(std::min(ceil_div(4096, columns), rows)),
+        outlet(site, band * columns) {}
+
+  /// Calls visit(first row, rows, where their results go) for bands that fit in the cache.
+  template <class Visit>
+  void write_bands(const Addresses& at, const Visit& visit) const {
+    threads.split(ceil_div(rows, band), 2 * band * columns, [&](Part part) {
+      const Outlet::Writer writer(outlet, at,
+                                  at.scratch + sums_bytes() + part.index * outlet.scratch_bytes());
+      for (int64_t first = part.begin * band; first < std::min(part.end * band, rows);
+           first += band) {
+        const simd::NormRows in = {std::min(band, rows - first), columns,
+                                   at.in(0) + first * columns, nullptr};
+        writer.write({first * columns, in.rows, columns, columns},
+                     [&](simd::Target y) { visit(first, in, y.data); });
+      }
+    });
+  }
 
   /// Calls visit(piece, its first row, its rows).
   template <class Visit>
@@ -32,7 +51,13 @@ struct Matrix {
   }
 
   // The scratch holds two partial sums for each piece, and one more row of features.
-  int64_t scratch_bytes() const { return (2 * pieces + 1) * columns * size_of(DType::f32); }
+  int64_t sums_bytes() const {
+    return round_up((2 * pieces + 1) * columns * size_of(DType::f32), 64);
+  }
+  int64_t scratch_bytes() const {
+    return sums_bytes() +
+           threads.parts(ceil_div(rows, band), 2 * band * columns) * outlet.scratch_bytes();
+  }
   float* partial(const Addresses& at, int which, int64_t piece = 0) const {
     return reinterpret_cast<float*>(at.scratch) + (which * pieces + piece) * columns;
   }
@@ -45,12 +70,14 @@ struct Matrix {
   int64_t columns, rows, pieces;
   float epsilon;
   Threads threads;
+  int64_t band;
+  Outlet outlet;
 };
 
 void layer_norm(const Matrix& m, bool centered, const Addresses& at) {
-  m.for_each_piece(at.in(0), nullptr, [&](int64_t, int64_t row, simd::NormRows in) {
-    simd::layer_norm(in, {at.in(1), m.epsilon, centered}, at.in(2), at.out(0) + row * m.columns,
-                     at.out(1) + row, at.out(2) + row);
+  m.write_bands(at, [&](int64_t row, simd::NormRows in, float* y) {
+    simd::layer_norm(in, {at.in(1), m.epsilon, centered}, at.in(2), y,
+                     m.outlet.other_result(at, 1) + row, m.outlet.other_result(at, 2) + row);
   });
 }
 
@@ -67,27 +94,18 @@ void layer_norm_gradient(const Matrix& m, bool centered, const Addresses& at) {
 }
 
 void batch_norm(const Matrix& m, const Addresses& at) {
-  const float *const x = at.in(0), *const scale = at.in(1), *const bias = at.in(2);
-  float *const mean = at.out(1), *const variance = at.out(2), *const slope = m.partial(at, 0);
-  const auto count = static_cast<float>(m.rows);
-
-  m.for_each_piece(x, nullptr, [&](int64_t piece, int64_t, simd::NormRows in) {
-    simd::reduce_columns(Reduction::sum, in.x, in.rows, in.columns, m.partial(at, 0, piece));
+  const float *const scale = at.in(1), *const bias = at.in(2);
+  float *const mean = m.outlet.other_result(at, 1), *const variance = m.outlet.other_result(at, 2);
+  m.for_each_piece(at.in(0), nullptr, [&](int64_t piece, int64_t, simd::NormRows in) {
+    simd::column_statistics(in, m.partial(at, 0, piece), m.partial(at, 1, piece));
   });
-  m.add_up(at, 0, mean);
-  for (int64_t c = 0; c < m.columns; ++c) mean[c] /= count;
+  simd::pool_statistics(m.partial(at, 0), m.partial(at, 1), m.pieces, m.rows, m.columns, mean,
+                        variance);
 
-  m.for_each_piece(x, nullptr, [&](int64_t piece, int64_t, simd::NormRows in) {
-    simd::column_moments(in, mean, m.partial(at, 0, piece), m.partial(at, 1, piece));
-  });
-  m.add_up(at, 1, variance);
-  for (int64_t c = 0; c < m.columns; ++c) {
-    variance[c] /= count;
-    slope[c] = scale[c] * m.inverse_deviation(variance[c]);
-  }
-
-  m.for_each_piece(x, nullptr, [&](int64_t, int64_t row, simd::NormRows in) {
-    simd::column_affine(in, mean, slope, bias, nullptr, at.out(0) + row * m.columns);
+  float* const slope = m.partial(at, 2);
+  for (int64_t c = 0; c < m.columns; ++c) slope[c] = scale[c] * m.inverse_deviation(variance[c]);
+  m.write_bands(at, [&](int64_t, simd::NormRows in, float* y) {
+    simd::column_affine(in, mean, slope, bias, nullptr, y);
   });
 }
 

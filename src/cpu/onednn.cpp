@@ -1,5 +1,8 @@
 #include "cpu/onednn.hpp"
 
+#include <algorithm>
+#include <mutex>
+
 #include "base/errors.hpp"
 
 namespace taut::cpu::onednn {
@@ -10,6 +13,11 @@ dnnl::memory::data_type data_type(DType dtype) {
 }
 
 }  // namespace
+
+bool has_isa(dnnl::cpu_isa isa) {
+  const auto needed = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
 
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
@@ -28,6 +36,15 @@ Descriptor strided(DType dtype, const Shape& shape, const Ints& strides) {
 
 Descriptor any_layout(DType dtype, const Shape& shape) {
   return {shape, data_type(dtype), dnnl::memory::format_tag::any};
+}
+
+std::string layout_name(const Descriptor& descriptor) {
+  static std::mutex turn;
+  static std::vector<Descriptor> known;
+  const std::scoped_lock lock(turn);
+  const auto number = std::find(known.begin(), known.end(), descriptor) - known.begin();
+  if (number == std::ssize(known)) known.push_back(descriptor);
+  return fmt::format("blocked {}", number);
 }
 
 Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments)

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <string>
 #include <vector>
 
 #include "base/types.hpp"
@@ -14,6 +15,8 @@ namespace taut::cpu::onednn {
 
 using Descriptor = dnnl::memory::desc;
 
+bool has_isa(dnnl::cpu_isa isa);
+
 const dnnl::engine& engine();
 /// With the scratchpad in the caller's hands, so that the planner can place it.
 dnnl::primitive_attr attributes();
@@ -22,6 +25,9 @@ dnnl::primitive_attr attributes();
 Descriptor strided(DType dtype, const Shape& shape, const Ints& strides);
 /// For a tensor whose layout the primitive may choose.
 Descriptor any_layout(DType dtype, const Shape& shape);
+
+/// The same for equal descriptors, and for no others.
+std::string layout_name(const Descriptor& descriptor);
 
 /// Makes a primitive descriptor. `hint` is the forward one, for a backward primitive.
 template <class Primitive, class... Hint, class... Arguments>

@@ -42,9 +42,7 @@ Kernel after_widening(Kernel kernel, const Site& site) {
 }  // namespace
 
 bool has_instructions_for(DType narrow) {
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  return narrow == DType::bf16 &&
-         (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  return narrow == DType::bf16 && onednn::has_isa(dnnl::cpu_isa::avx512_core_bf16);
 }
 
 MaybeKernel rounding_kernel(const Site& site) {
@@ -68,12 +66,13 @@ MaybeKernel rounding_kernel(const Site& site) {
 MaybeKernel mixed_kernel(const Site& site) {
   const Mixed* mixed = site.node.op.as<Mixed>();
   if (!mixed) return std::nullopt;
-  const Node& product = *mixed->body->nodes().back();
+  const Node& product = only_node(mixed->body);
   const DType narrow = site.node.operands[0].dtype();
   const std::vector<Ints> strides = {dense_like(site.shape(0), site.strides[0]),
                                      dense_like(site.shape(1), site.strides[1])};
   if (has_instructions_for(narrow)) {
-    if (MaybeKernel kernel = product_kernel({product, strides, site.threads, narrow}))
+    if (MaybeKernel kernel =
+            product_kernel({product, strides, site.threads, narrow, site.may_pack, site.epilogue}))
       return kernel;
   }
   MaybeKernel kernel = product_kernel({product, strides, site.threads});

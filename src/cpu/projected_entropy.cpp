@@ -9,13 +9,13 @@
 
 #include "base/carver.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/product.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/simd/tiles.hpp"
 
 namespace taut::cpu {
 namespace {
 
-using simd::multiply;
 using simd::pack;
 using simd::Source;
 using simd::Target;
@@ -29,6 +29,9 @@ struct Problem {
   int64_t rows, features, classes;
   bool is_gradient, with_weights;
   Ints x_strides, w_strides;
+  simd::Multiply multiply;
+  /// Whether the weights' gradient is added to a total.
+  bool accumulates;
   int64_t chunk = 0, workers = 1;
 
   int64_t tiles() const { return ceil_div(classes, tile_classes); }
@@ -83,7 +86,7 @@ class Chunk {
     finish_losses();
     if (!problem_.is_gradient) return;
 
-    pack(x, rows_, features, memory_.x);
+    pack(x, rows_, features, memory_.x, factor());
     threads.each_alone(problem_.workers, [&](int64_t worker) { backward(worker); });
     for (int64_t worker = 1; worker < problem_.workers; ++worker)
       simd::add_to(turned_dx(0).data, turned_dx(worker).data, features * rows_);
@@ -118,6 +121,21 @@ class Chunk {
     }
   }
 
+  float factor() const { return problem_.accumulates ? *at_.in(6) : 1; }
+
+  /// A tile's part of a matrix that lies as the weights do, for the products to prefetch.
+  simd::Rows part_of(Source whole, int64_t first) const {
+    const int64_t count = std::clamp<int64_t>(problem_.classes - first, 0, tile_classes);
+    const float* const data = whole.from(0, first).data;
+    return problem_.has_a_row_for_each_class()
+               ? simd::rows_of(data, count, problem_.features, whole.column_stride)
+               : simd::rows_of(data, problem_.features, count, whole.row_stride);
+  }
+  simd::Rows logits_after(const Tile& tile) const {
+    return simd::rows_of(tile.logits.row(tile_classes), problem_.is_gradient ? tile_classes : 0,
+                         rows_, rows_);
+  }
+
   float* largest(int64_t worker) const { return memory_.largest + worker * rows_; }
   float* sums(int64_t worker) const { return memory_.sums + worker * rows_; }
   Target turned_dx(int64_t worker) const {
@@ -131,8 +149,9 @@ class Chunk {
     for_each_tile(worker, [&](const Tile& tile) {
       for (int64_t i = 0; i < tile.count; ++i)
         simd::fill(tile.logits.row(i), rows_, at_.in(2)[tile.first + i]);
-      multiply({tile.count, rows_, problem_.features}, w_.from(0, tile.first).transposed(),
-               {memory_.turned_x, rows_}, tile.logits, true);
+      problem_.multiply({tile.count, rows_, problem_.features}, w_.from(0, tile.first).transposed(),
+                        {memory_.turned_x, rows_}, tile.logits, true,
+                        {part_of(w_, tile.first + tile_classes), logits_after(tile)});
       for_each_label(tile, [&](int64_t row, float logit) { memory_.scores[row] = logit; });
       simd::exponentiate_columns(tile.logits.data, tile.count, rows_, largest(worker),
                                  sums(worker));
@@ -172,23 +191,31 @@ class Chunk {
       if (first_ == 0) simd::fill(at_.out(2) + tile.first, tile.count, 0);
       simd::add_to(at_.out(2) + tile.first, dbias.data(), tile.count);
 
-      multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first), tile.logits,
-               turned_dx(worker), true);
-      if (problem_.with_weights) add_to_weights(worker, tile);
+      const simd::Rows of_dw = problem_.with_weights ? part_of(dw(), tile.first) : simd::Rows();
+      problem_.multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first), tile.logits,
+                        turned_dx(worker), true, {of_dw});
+      if (problem_.with_weights && factor() != 0) add_to_weights(worker, tile);
     });
+  }
+
+  Target dw() const {
+    return problem_.has_a_row_for_each_class() ? Target{at_.out(3), 1, problem_.features}
+                                               : Target{at_.out(3), problem_.classes};
   }
 
   void add_to_weights(int64_t worker, const Tile& tile) const {
     const int64_t features = problem_.features;
-    if (problem_.has_a_row_for_each_class()) {
-      return multiply({tile.count, features, rows_}, tile.logits, memory_.x,
-                      {at_.out(3) + tile.first * features, features}, first_ > 0);
-    }
+    const bool adds = first_ > 0 || problem_.accumulates;
+    const simd::Ahead ahead = {logits_after(tile), part_of(w_, tile.first + tile_classes)};
+    const Target own = dw().from(0, tile.first);
+    if (problem_.has_a_row_for_each_class())
+      return problem_.multiply({tile.count, features, rows_}, tile.logits, memory_.x,
+                               own.transposed(), adds, ahead);
     const Target turned = {memory_.turned_tiles + worker * (tile_classes + 16) * rows_,
                            tile_classes + 16};
-    pack(tile.logits.transposed(), rows_, tile.count, turned);
-    multiply({features, tile.count, rows_}, {memory_.turned_x, rows_}, turned,
-             {at_.out(3) + tile.first, problem_.classes}, first_ > 0);
+    pack(tile.logits.transposed(), rows_, tile.count, turned, factor());
+    problem_.multiply({features, tile.count, rows_}, {memory_.turned_x, rows_}, turned, own, adds,
+                      ahead);
   }
 
   const Problem& problem_;
@@ -205,16 +232,24 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
   const auto* gradient = site.node.op.as<ProjectedEntropyGradient>();
   if ((!gradient && !site.node.op.as<ProjectedEntropy>()) || !site.is_f32()) return std::nullopt;
   Kernel kernel = site.row_major();
-  for (const size_t i : {0, 1}) kernel.operand_strides[i] = site.strides[i];
-  Problem problem = {site.shape(0)[0],
-                     site.shape(0)[1],
-                     site.shape(1)[1],
-                     gradient != nullptr,
-                     gradient && gradient->with_weights,
-                     site.strides[0],
-                     site.strides[1]};
+  kernel.operand_strides[0] = site.strides[0];
+  if (std::ranges::count(site.strides[1], 1) > 0) kernel.operand_strides[1] = site.strides[1];
+  Problem problem = {
+      site.shape(0)[0],
+      site.shape(0)[1],
+      site.shape(1)[1],
+      gradient != nullptr,
+      gradient && gradient->with_weights,
+      site.strides[0],
+      kernel.operand_strides[1],
+      multiply_for(gradient ? gradient->rounds : site.node.op.as<ProjectedEntropy>()->rounds),
+      site.strides.size() > 5};
   if (problem.with_weights && problem.has_a_row_for_each_class())
     kernel.result_strides[3] = {1, problem.features};
+  if (problem.accumulates) {
+    kernel.operand_strides[5] = kernel.result_strides[3];
+    kernel.in_place = {{3, 5}};
+  }
 
   problem.chunk = std::min(problem.rows, most_chunk_rows);
   problem.workers = site.threads.parts(
@@ -225,6 +260,8 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
                                        : 1);
   kernel.scratch_bytes = Scratch(problem, nullptr).bytes;
   kernel.run = [problem, threads = site.threads](const Addresses& at) {
+    if (problem.accumulates && at.in(5) != at.out(3))
+      std::copy_n(at.in(5), problem.features * problem.classes, at.out(3));
     for (int64_t first = 0; first < problem.rows; first += problem.chunk)
       Chunk(problem, at, first).run(threads);
   };

@@ -3,6 +3,8 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -40,6 +42,48 @@ void Threads::run_parts(int64_t items, int64_t parts, const std::function<void(P
       body({i, items * i / parts, items * (i + 1) / parts});
     }
   }
+}
+
+void Threads::in_rounds(int64_t workers, int64_t rounds,
+                        const std::function<void(int64_t, int64_t)>& body) const {
+  if (workers == 1) {
+    for (int64_t round = 0; round < rounds; ++round) body(0, round);
+    return;
+  }
+#pragma omp parallel num_threads(count_)
+  {
+    const FlushDenormalsScope flush;
+    for (int64_t round = 0; round < rounds; ++round) {
+      for (int64_t i = omp_get_thread_num(); i < workers; i += omp_get_num_threads())
+        body(i, round);
+#pragma omp barrier
+    }
+  }
+}
+
+struct alignas(64) Threads::Queue::Share {
+  int64_t next, end;
+};
+
+bool Threads::Queue::take(int64_t& item) {
+  for (; passed_ < count_; ++passed_) {
+    Share& share = shares_[(worker_ + passed_) % count_];
+    item = std::atomic_ref(share.next).fetch_add(1, std::memory_order_relaxed);
+    if (item < share.end) return true;
+  }
+  return false;
+}
+
+void Threads::run_queues(int64_t items, int64_t workers,
+                         const std::function<void(Queue&)>& body) const {
+  // Beyond that many, workers have a share in common.
+  std::array<Queue::Share, 64> shares;
+  const int64_t count = std::min(workers, std::ssize(shares));
+  for (int64_t i = 0; i < count; ++i) shares[i] = {items * i / count, items * (i + 1) / count};
+  each_alone(workers, [&](int64_t worker) {
+    Queue queue(shares.data(), count, worker);
+    body(queue);
+  });
 }
 
 ThreadCountScope::ThreadCountScope(int count) : previous_(omp_get_max_threads()) {

@@ -46,7 +46,37 @@ class Threads {
     run_parts(items, items, std::cref(for_part));
   }
 
+  /// Calls body(worker, round) for each worker, on a thread of its own as far as there are enough.
+  /// A round starts when all have finished the one before.
+  void in_rounds(int64_t workers, int64_t rounds,
+                 const std::function<void(int64_t, int64_t)>& body) const;
+
+  /// The items that a worker has yet to do: its own share first, and then what others have left.
+  class Queue {
+   public:
+    /// Returns false when there are none.
+    bool take(int64_t& item);
+    int64_t worker() const { return worker_; }
+
+   private:
+    friend class Threads;
+    struct Share;
+    Queue(Share* shares, int64_t count, int64_t worker)
+        : shares_(shares), count_(count), worker_(worker) {}
+
+    Share* shares_;
+    int64_t count_, worker_, passed_ = 0;
+  };
+
+  /// Calls body(Queue&) on each of `workers` threads. A core that is slowed down does fewer items,
+  /// so no result may depend on who computes it.
+  template <class Body>
+  void deal(int64_t items, int64_t workers, const Body& body) const {
+    run_queues(items, workers, std::cref(body));
+  }
+
  private:
+  void run_queues(int64_t items, int64_t workers, const std::function<void(Queue&)>& body) const;
   void run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const;
 
   int count_;

@@ -4,12 +4,13 @@
 #include <set>
 
 #include "ops/constant.hpp"
+#include "ops/rules.hpp"
 
 namespace taut::cpu {
 namespace {
 
 // Fewer elements than this are probably in the cache already.
-constexpr int64_t least_to_prefetch = 1 << 17;
+constexpr int64_t least_to_prefetch = 1 << 18;
 
 template <class T>
 void gather(const Walk& walk, const T* x, int64_t begin, int64_t end, float* tile) {
@@ -28,6 +29,17 @@ void gather(const Walk& walk, const T* x, int64_t begin, int64_t end, float* til
 }
 
 }  // namespace
+
+bool TileProgram::can_run(const Graph& body) {
+  const auto is_held = [](Value x) {
+    return x.dtype() == DType::f32 || x.dtype() == DType::boolean;
+  };
+  return std::ranges::all_of(body.nodes(), [&](const auto& node) {
+    return std::ranges::all_of(node->operands, is_held) &&
+           (is_held(node->result()) ||
+            (node->op.template as<Cast>() && is_half(node->types[0].dtype)));
+  });
+}
 
 TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands, bool sums)
     : sums_(sums) {
@@ -58,7 +70,8 @@ void TileProgram::translate(const Graph& body, const std::vector<Walk>& operands
     const Walk& walk = operands[loads_.size()];
     const bool is_bool = input.dtype() == DType::boolean, is_flat = walk.axes.size() == 1;
     const int slot = slot_of[input.node().position] = new_slot(is_flat && walk.inner().first == 0);
-    loads_.push_back({{loads_.size(), slot, is_bool, !is_bool && walk.inner().first == 1}, walk});
+    loads_.push_back(
+        {{loads_.size(), slot, input.dtype(), !is_bool && walk.inner().first == 1}, walk});
   }
   for (const auto& node : body.nodes()) {
     std::vector<int> in;
@@ -81,14 +94,15 @@ void TileProgram::translate(const Graph& body, const std::vector<Walk>& operands
         std::any_of(stores_.begin(), stores_.end(), holds_it)) {
       slot = emit(Function::mul, {slot, constant_slot(1)});
     }
-    stores_.push_back({stores_.size(), slot, output.value.dtype() == DType::boolean, false});
+    stores_.push_back({stores_.size(), slot, output.value.dtype(), false});
   }
 }
 
 // A result may lie over an operand, so it goes straight to memory only once no operand is read.
 void TileProgram::choose_direct_stores() {
   for (auto step = instructions_.rbegin(); step != instructions_.rend(); ++step) {
-    for (Transfer& store : stores_) store.is_direct |= store.slot == step->result && !store.is_bool;
+    for (Transfer& store : stores_)
+      store.is_direct |= store.slot == step->result && store.dtype == DType::f32;
     const auto is_read = [&](const Load& load) {
       return load.is_direct &&
              (load.slot == step->a || load.slot == step->b || load.slot == step->c);
@@ -127,71 +141,120 @@ int64_t TileProgram::scratch_bytes() const {
       64);
 }
 
-void TileProgram::run(std::byte* const* operands, std::byte* const* results, std::byte* scratch,
-                      int64_t begin, int64_t end) const {
-  auto* const registers = reinterpret_cast<float*>(scratch);
-  auto* const slots = reinterpret_cast<simd::Slot*>(registers + registers_ * tile);
-  const auto home = [&](int slot) { return registers + slots_[slot].home_register * tile; };
-  const auto load_into_home = [&](const Load& load, int64_t first, int64_t last) {
-    float* const to = slots[load.slot].data = home(load.slot);
-    const std::byte* const from = operands[load.index];
-    load.is_bool ? gather(load.walk, reinterpret_cast<const uint8_t*>(from), first, last, to)
-                 : gather(load.walk, reinterpret_cast<const float*>(from), first, last, to);
-  };
-
-  for (int slot = 0; slot < std::ssize(slots_); ++slot) {
-    slots[slot] = {home(slot), slots_[slot].is_uniform ? 0 : -1};
+TileRun::TileRun(const TileProgram& program, std::byte* const* operands, std::byte* const* results,
+                 std::byte* scratch)
+    : program_(program),
+      operands_(operands),
+      results_(results),
+      registers_(reinterpret_cast<float*>(scratch)),
+      slots_(reinterpret_cast<simd::Slot*>(registers_ + program.registers_ * TileProgram::tile)) {
+  for (int slot = 0; slot < std::ssize(program.slots_); ++slot) {
+    slots_[slot] = {home(slot), program.slots_[slot].is_uniform ? 0 : -1};
   }
-  for (const auto& [slot, value] : constants_) simd::fill(home(slot), simd::max_lanes, value);
-  for (const Load& load : loads_) {
-    if (!slots_[load.slot].is_uniform) continue;
-    load_into_home(load, 0, 1);
+  for (const auto& [slot, value] : program.constants_)
+    simd::fill(home(slot), simd::max_lanes, value);
+  for (const TileProgram::Load& load : program.loads_) {
+    if (!program.slots_[load.slot].is_uniform) continue;
+    load_into_home(load, {0, 1, 1, 1});
     simd::fill(home(load.slot), simd::max_lanes, *home(load.slot));
   }
+}
 
+float* TileRun::home(int slot) const {
+  return registers_ + program_.slots_[slot].home_register * TileProgram::tile;
+}
+
+void TileRun::load_into_home(const TileProgram::Load& load, const Block& tile) const {
+  const std::byte* const from = operands_[load.index];
+  float* to = slots_[load.slot].data = home(load.slot);
+  for (int64_t row = 0; row < tile.rows; ++row, to += tile.columns) {
+    const int64_t first = tile.first + row * tile.pitch, end = first + tile.columns;
+    load.dtype == DType::boolean
+        ? gather(load.walk, reinterpret_cast<const uint8_t*>(from), first, end, to)
+        : gather(load.walk, reinterpret_cast<const float*>(from), first, end, to);
+  }
+}
+
+void TileRun::store_from_home(const TileProgram::Transfer& store, const Block& tile) const {
+  std::byte* const to = results_[store.index];
+  const float* from = home(store.slot);
+  for (int64_t row = 0; row < tile.rows; ++row, from += tile.columns) {
+    const int64_t first = tile.first + row * tile.pitch;
+    if (program_.sums_) {
+      float sum = 0;
+      simd::reduce_rows(Reduction::sum, from, 1, tile.columns, &sum);
+      *reinterpret_cast<double*>(to) += sum;
+    } else if (store.dtype == DType::f32) {
+      std::copy_n(from, tile.columns, reinterpret_cast<float*>(to) + first);
+    } else if (store.dtype == DType::boolean) {
+      std::copy_n(from, tile.columns, reinterpret_cast<bool*>(to) + first);
+    } else {
+      simd::round_to(store.dtype, from, tile.columns, reinterpret_cast<uint16_t*>(to) + first);
+    }
+  }
+}
+
+/// The next tile starts `ahead` elements on, and is prefetched unless that is 0.
+void TileRun::run_tile(const Block& tile, const float* head, int64_t ahead) const {
+  const int64_t count = tile.rows * tile.columns, padded = round_up(count, simd::max_lanes);
+  // The loops run over whole vectors, so a ragged tile must go through registers.
+  const bool is_whole = count == padded && tile.rows == 1;
+  std::array<const float*, 8> streams = {};
+  auto* known = streams.begin();
+  const auto prefetch_after = [&](const float* current) {
+    if (ahead > 0 && known != streams.end() &&
+        std::find(streams.begin(), known, current + ahead) == known)
+      *known++ = current + ahead;
+  };
+  for (const TileProgram::Load& load : program_.loads_) {
+    if (program_.slots_[load.slot].is_uniform) continue;
+    float*& data = slots_[load.slot].data;
+    auto* const operand = reinterpret_cast<float*>(operands_[load.index]);
+    const int64_t row = load.walk.inner().size;
+    if (head && load.index == 0) {
+      data = count == padded ? const_cast<float*>(head)
+                             : std::copy_n(head, count, home(load.slot)) - count;
+    } else if (load.is_direct && is_whole && load.walk.axes.size() == 1) {
+      prefetch_after(data = operand + tile.first);
+    } else if (load.is_direct && is_whole && tile.first % row + count <= row) {
+      data = operand + load.walk.offsets(tile.first).first;
+    } else {
+      load_into_home(load, tile);
+    }
+  }
+  for (const TileProgram::Transfer& store : program_.stores_) {
+    if (program_.sums_ || store.dtype != DType::f32) continue;
+    float* const in_result = reinterpret_cast<float*>(results_[store.index]) + tile.first;
+    slots_[store.slot].data = store.is_direct && is_whole ? in_result : home(store.slot);
+    if (tile.rows == 1) prefetch_after(in_result);
+  }
+
+  simd::run_tile(program_.instructions_, slots_, padded, {streams.begin(), known});
+
+  for (const TileProgram::Transfer& store : program_.stores_) {
+    if (slots_[store.slot].data == home(store.slot)) store_from_home(store, tile);
+  }
+}
+
+void TileRun::range(int64_t begin, int64_t end, const float* head) const {
+  constexpr int64_t tile = TileProgram::tile;
+  const bool prefetches = program_.loads_[0].walk.size() >= least_to_prefetch;
   for (int64_t first = begin; first < end; first += tile) {
-    const int64_t count = std::min(tile, end - first), padded = round_up(count, simd::max_lanes);
-    // The loops run over whole vectors, so a ragged last tile must go through registers.
-    const bool is_whole = count == padded;
-    std::array<const float*, 8> ahead = {};
-    size_t streams = 0;
-    const auto prefetch_after = [&](const float* current) {
-      auto* const known = ahead.begin() + streams;
-      if (end - begin < least_to_prefetch || first + 2 * tile > end || known == ahead.end()) return;
-      if (std::find(ahead.begin(), known, current + tile) == known)
-        ahead[streams++] = current + tile;
-    };
-    for (const Load& load : loads_) {
-      if (slots_[load.slot].is_uniform) continue;
-      const int64_t row = load.walk.inner().size;
-      if (load.is_direct && is_whole && first % row + count <= row) {
-        slots[load.slot].data =
-            reinterpret_cast<float*>(operands[load.index]) + load.walk.offsets(first).first;
-        if (load.walk.axes.size() == 1) prefetch_after(slots[load.slot].data);
-      } else {
-        load_into_home(load, first, first + count);
-      }
-    }
-    for (const Transfer& store : stores_) {
-      if (sums_) break;
-      float* const in_result = reinterpret_cast<float*>(results[store.index]) + first;
-      slots[store.slot].data = store.is_direct && is_whole ? in_result : home(store.slot);
-      if (!store.is_bool) prefetch_after(in_result);
-    }
+    run_tile({first, 1, std::min(tile, end - first), 0}, head ? head + (first - begin) : nullptr,
+             prefetches && first + 2 * tile <= end ? tile : 0);
+  }
+}
 
-    simd::run_tile(instructions_, slots, padded, {ahead.data(), streams});
-
-    for (const Transfer& store : stores_) {
-      const float* const from = home(store.slot);
-      if (sums_) {
-        float sum = 0;
-        simd::reduce_rows(Reduction::sum, from, 1, count, &sum);
-        *reinterpret_cast<double*>(results[store.index]) += sum;
-      } else if (store.is_bool) {
-        std::copy_n(from, count, reinterpret_cast<bool*>(results[store.index]) + first);
-      } else if (slots[store.slot].data == from) {
-        std::copy_n(from, count, reinterpret_cast<float*>(results[store.index]) + first);
-      }
+void TileRun::block(const Block& block, const float* head) const {
+  const auto [first, rows, columns, pitch] = block;
+  if (rows == 1 || columns == pitch) return range(first, first + rows * columns, head);
+  constexpr int64_t tile = TileProgram::tile;
+  const int64_t band = std::max<int64_t>(tile / columns, 1);
+  for (int64_t row = 0; row < rows; row += band) {
+    for (int64_t column = 0; column < columns; column += tile) {
+      run_tile({first + row * pitch + column, std::min(band, rows - row),
+                std::min(tile, columns - column), pitch},
+               head + row * columns + column, row + 1 < rows ? pitch : 0);
     }
   }
 }

@@ -25,20 +25,21 @@ class TileProgram {
   /// With `sums`, each result is a double to which the elements are added.
   TileProgram(const Graph& body, const std::vector<Walk>& operands, bool sums = false);
 
+  /// Whether all values are f32 or bool, but for results that are rounded to 16 bits.
+  static bool can_run(const Graph& body);
+
   /// For one thread; a multiple of a cache line.
   int64_t scratch_bytes() const;
   int64_t instruction_count() const { return std::ssize(instructions_); }
 
-  /// Computes the elements from `begin` to `end`.
-  void run(std::byte* const* operands, std::byte* const* results, std::byte* scratch, int64_t begin,
-           int64_t end) const;
-
  private:
+  friend class TileRun;
+
   struct Transfer {
     /// Among the operands, or the results.
     size_t index;
     int slot;
-    bool is_bool;
+    DType dtype;
     /// Whether the slot may point straight into the tensor.
     bool is_direct;
   };
@@ -65,6 +66,35 @@ class TileProgram {
   std::vector<Transfer> stores_;
   int registers_ = 0;
   bool sums_;
+};
+
+/// Some elements of a dense tensor: `rows` runs of `columns`, which start `pitch` apart.
+struct Block {
+  int64_t first, rows, columns, pitch;
+};
+
+/// One thread's run of a TileProgram.
+class TileRun {
+ public:
+  TileRun(const TileProgram& program, std::byte* const* operands, std::byte* const* results,
+          std::byte* scratch);
+
+  /// Computes the elements from `begin` to `end`. `head`, if given, has those of operand 0.
+  void range(int64_t begin, int64_t end, const float* head = nullptr) const;
+  /// The rows of `head` have no gaps between them.
+  void block(const Block& block, const float* head) const;
+
+ private:
+  float* home(int slot) const;
+  void load_into_home(const TileProgram::Load& load, const Block& tile) const;
+  void store_from_home(const TileProgram::Transfer& store, const Block& tile) const;
+  void run_tile(const Block& tile, const float* head, int64_t ahead) const;
+
+  const TileProgram& program_;
+  std::byte* const* operands_;
+  std::byte* const* results_;
+  float* registers_;
+  simd::Slot* slots_;
 };
 
 }  // namespace taut::cpu

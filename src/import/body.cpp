@@ -79,7 +79,7 @@ bool Body::follows_from_inputs(Value value) {
 
 Value Body::next_random_key() {
   if (!random_key_) {
-    random_key_ = is_main() ? graph.add_input(prefix::random_seed, {DType::i64, {}})
+    random_key_ = is_main() ? graph.add_input(prefix::random_seed, TensorType{DType::i64, {}})
                             : add_argument("", outer_->next_random_key());
     if (trip) random_key_ = mix_key(random_key_, trip);
   }

@@ -34,10 +34,14 @@ Graph& Graph::operator=(Graph&& other) noexcept {
 Graph::~Graph() = default;
 
 Value Graph::add_input(std::string_view name, TensorType type, Role role) {
-  const Value input = add(Op(Input{std::move(type), role}), {}).result();
-  input.suggest_name(name);
-  inputs_.push_back(input);
-  return input;
+  return add_input(name, Input{std::move(type), role});
+}
+
+Value Graph::add_input(std::string_view name, Input input) {
+  const Value value = add(Op(std::move(input)), {}).result();
+  value.suggest_name(name);
+  inputs_.push_back(value);
+  return value;
 }
 
 Node& Graph::add(Op op, Values operands) {

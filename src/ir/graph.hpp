@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -63,13 +64,25 @@ struct Node {
 };
 
 /// Data is fed for each run. The other roles are state, which is found by name and outlives a run.
-enum class Role : uint8_t { data, weight, statistic, optimizer_state };
+/// A fixed weight never changes, so work on it alone is done once.
+enum class Role : uint8_t { data, weight, statistic, optimizer_state, fixed };
+
+/// The entries from `first` on, along one axis of a piece of state of the shape `whole`.
+struct StatePart {
+  int axis = 0;
+  int64_t first = 0;
+  Shape whole;
+};
 
 /// The op of a graph's inputs.
 struct Input {
   static constexpr std::string_view name = "input";
   TensorType type;
   Role role = Role::data;
+  /// Set if it is only a slice of the state of its name. Slices that are read do not overlap.
+  std::optional<StatePart> part;
+  /// Set if it is fixed, and is the output of this graph, whose inputs are weights of their names.
+  Region formula;
 
   TensorType infer() const { return type; }
   void evaluate(const Evaluation&) const;
@@ -97,6 +110,7 @@ class Graph {
   ~Graph();
 
   Value add_input(std::string_view name, TensorType type, Role role = Role::data);
+  Value add_input(std::string_view name, Input input);
   /// Appends a node with the current origin. Throws if the op's type rule refuses the operands.
   Node& add(Op op, Values operands);
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -58,6 +59,7 @@ struct Evaluation {
 ///   Fields fields()               if it has attributes
 ///   infer(operand types...)       its result's type, or Types for several; throws on misuse
 ///   gradient(const Backward&)     if it can be differentiated
+///   Op inverse(operand type)      if it only shows all its operand's elements in another order
 ///   evaluate(const Evaluation&)   plain scalar code for every element type
 class Op {
  public:
@@ -81,6 +83,8 @@ class Op {
 
   Types infer(const Types& operands) const { return self_->infer(operands); }
   Gradients gradient(const Backward& backward) const;
+  /// The op that takes the result back to the operand, if this is a view of all of that.
+  std::optional<Op> inverse(const TensorType& operand) const { return self_->inverse(operand); }
   void evaluate(const Evaluation& evaluation) const { self_->evaluate(evaluation); }
 
   /// Regions are equal if they have the same nodes in the same order, whatever their names.
@@ -97,6 +101,7 @@ class Op {
     virtual Types infer(const Types& operands) const = 0;
     /// False if the primitive has no rule.
     virtual bool gradient(const Backward& backward, Gradients& result) const = 0;
+    virtual std::optional<Op> inverse(const TensorType& operand) const = 0;
     virtual void evaluate(const Evaluation& evaluation) const = 0;
   };
 
@@ -142,6 +147,14 @@ struct Op::Holder final : Interface {
     constexpr bool has_rule = requires { &Primitive::gradient; };
     if constexpr (has_rule) result = primitive.gradient(backward);
     return has_rule;
+  }
+
+  std::optional<Op> inverse([[maybe_unused]] const TensorType& operand) const override {
+    if constexpr (requires { &Primitive::inverse; }) {
+      return primitive.inverse(operand);
+    } else {
+      return std::nullopt;
+    }
   }
 
   // Lets a type rule name its operands, and checks their number for it.

@@ -5,20 +5,40 @@
 #include <utility>
 
 namespace taut {
+namespace {
+
+using Replacements = std::unordered_map<Value, Value>;
+
+void redirect(Value& value, const Replacements& replacements) {
+  if (const auto found = replacements.find(value); found != replacements.end())
+    value = found->second;
+}
+
+void redirect_operands(Node& node, const Replacements& replacements) {
+  for (Value& operand : node.operands) redirect(operand, replacements);
+}
+
+void redirect_roots(Graph& graph, const Replacements& replacements) {
+  for (Output& output : graph.outputs) redirect(output.value, replacements);
+  for (Update& update : graph.updates) redirect(update.value, replacements);
+  for (Value& gate : graph.gates) redirect(gate, replacements);
+}
+
+}  // namespace
+
+void replace_values(Graph& graph, const Replacements& replacements) {
+  for (const auto& node : graph.nodes()) redirect_operands(*node, replacements);
+  redirect_roots(graph, replacements);
+  restore_order(graph);
+}
 
 bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
-  std::unordered_map<Value, Value> replacements;
-  const auto redirect = [&](Value& value) {
-    if (const auto found = replacements.find(value); found != replacements.end()) {
-      value = found->second;
-    }
-  };
-
+  Replacements replacements;
   const OriginScope no_origin(graph, Origin());
   for (auto& owned : graph.take_nodes()) {
     Node& node = *owned;
     graph.put_back(std::move(owned));
-    if (!replacements.empty()) std::ranges::for_each(node.operands, redirect);
+    if (!replacements.empty()) redirect_operands(node, replacements);
 
     // Most rules emit nothing, and then the origin's shared count is not touched.
     const size_t first_new = graph.nodes().size();
@@ -35,9 +55,7 @@ bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
     }
   }
 
-  for (Output& output : graph.outputs) redirect(output.value);
-  for (Update& update : graph.updates) redirect(update.value);
-  for (Value& gate : graph.gates) redirect(gate);
+  redirect_roots(graph, replacements);
   return !replacements.empty();
 }
 

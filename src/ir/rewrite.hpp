@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
 #include "ir/graph.hpp"
 
@@ -22,6 +23,9 @@ bool rewrite(Graph& graph, Rule rule) {
     return replacement ? Values{replacement} : Values{};
   });
 }
+
+/// Makes all that read a key read its value instead, wherever in the graph that is made.
+void replace_values(Graph& graph, const std::unordered_map<Value, Value>& replacements);
 
 /// Copies the nodes of `region` into `graph`, with `arguments` for its inputs, and returns what
 /// stands for its outputs. `copy`, if given, makes each node's copy from its new operands.

@@ -26,8 +26,8 @@
 namespace taut {
 
 /// In the order of Role. "data" is left out of the text.
-inline constexpr std::array<std::string_view, 4> role_names = {"data", "weight", "statistic",
-                                                               "optimizer_state"};
+inline constexpr std::array<std::string_view, 5> role_names = {"data", "weight", "statistic",
+                                                               "optimizer_state", "fixed"};
 
 std::string print(const Graph& graph);
 

@@ -15,7 +15,8 @@ bool has_state(const Graph& graph) {
 void verify_state(const Graph& graph) {
   std::unordered_set<std::string> names;
   for (const Value input : graph.inputs()) {
-    ensure(input.defined_by<Input>()->role == Role::data || names.insert(input.name()).second,
+    const Input& op = *input.defined_by<Input>();
+    ensure(op.role == Role::data || op.part || op.formula || names.insert(input.name()).second,
            "two pieces of state are named \"{}\"", input.name());
   }
   std::unordered_set<Value> updated;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 #include "ops/random.hpp"
@@ -13,7 +14,15 @@ namespace taut {
 namespace {
 
 Value weights_of(const Attention& op, const Values& in) {
-  const Value scores = matmul(in[0], transpose_matrices(in[1])) * op.scale;
+  Value scores = matmul(in[0], transpose_matrices(in[1])) * op.scale;
+  if (op.horizon >= 0) {
+    const auto places = [&](int64_t count) {
+      return constant(scores.graph(), Tensor({count}, indices_up_to(count)));
+    };
+    const Value last =
+        unsqueeze(places(scores.shape().end()[-2]), 1) + static_cast<double>(op.horizon);
+    scores = select(less(last, places(scores.shape().back())), -INFINITY, scores);
+  }
   return emit(Softmax{scores.rank() - 1, static_cast<Softmax::Guard>(op.guard)},
               op.has_bias ? select(equal(in[3], -INFINITY), -INFINITY, scores + in[3]) : scores);
 }
@@ -35,6 +44,7 @@ TensorType Attention::infer(const Types& operands) const {
           "attention has the wrong number of operands");
   require(0 <= guard && guard <= static_cast<int>(Softmax::Guard::any), "there is no guard {}",
           guard);
+  require(horizon < 0 || !has_bias, "attention cannot have both a horizon and a bias");
   TensorType keys = operands[1];
   require_float(keys);
   require(keys.rank() >= 2, "the keys {} are no matrices", keys);

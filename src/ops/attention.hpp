@@ -15,9 +15,17 @@ struct Attention {
   /// A Softmax::Guard.
   int guard = 0;
   bool has_bias = false, has_dropout = false;
+  /// Unless it is -1, query i sees only the keys up to i + horizon.
+  int64_t horizon = -1;
+  /// Whether a kernel may round the operands of its products to bf16.
+  bool rounds = false;
+
+  /// A bias below this gives a weight of exactly 0, unless its whole row is so low.
+  static constexpr float hiding_bias = -1e30F;
 
   Fields fields() {
-    return {{"scale", &scale}, {"guard", &guard}, {"bias", &has_bias}, {"dropout", &has_dropout}};
+    return {{"scale", &scale},         {"guard", &guard},     {"bias", &has_bias},
+            {"dropout", &has_dropout}, {"horizon", &horizon}, {"rounds", &rounds}};
   }
   TensorType infer(const Types& operands) const;
   Gradients gradient(const Backward& op) const;

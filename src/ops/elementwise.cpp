@@ -88,6 +88,26 @@ Gradients power_gradient(Terms t) {
   return {da, select(flat, 0, t.dy * t.y * log(t.a))};
 }
 
+constexpr double normal_peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+double normal_share_below(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+
+// gelu_tanh(x) is x sigmoid(z(x)).
+constexpr double z_linear = 2 * gelu_tanh_factor::linear, z_cubic = 2 * gelu_tanh_factor::cubic;
+double gelu_tanh_gate(double x) { return 1 / (1 + std::exp(-x * (z_linear + z_cubic * x * x))); }
+
+double gelu_tanh_slope(Reals x) {
+  const double gate = gelu_tanh_gate(x.a);
+  return gate + gate * (1 - gate) * x.a * (z_linear + 3 * z_cubic * x.a * x.a);
+}
+
+Gradients gelu_tanh_curvature(Terms t) {
+  const Value square = t.a * t.a, gate = sigmoid(t.a * (z_linear + z_cubic * square));
+  const Value dz = z_linear + 3 * z_cubic * square;
+  return {t.dy * gate * (1 - gate) *
+          (2 * dz + t.a * (1 - 2 * gate) * dz * dz + 6 * z_cubic * square)};
+}
+
 using enum Kind;
 using F = Function;
 using G = Gradients;
@@ -128,6 +148,15 @@ constexpr std::array<Rules, function_count> table = {{
      [](Terms t) { return G{t.dy * t.y * (1 - t.y)}; }},
     {F::erf, "erf", 1, real, [](Reals x) { return std::erf(x.a); }, nullptr,
      [](Terms t) { return G{t.dy * (2 * std::numbers::inv_sqrtpi) * exp(-(t.a * t.a))}; }},
+    {F::gelu, "gelu", 1, real, [](Reals x) { return x.a * normal_share_below(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy * elementwise(F::gelu_slope, {t.a})}; }},
+    {F::gelu_tanh, "gelu_tanh", 1, real, [](Reals x) { return x.a * gelu_tanh_gate(x.a); }, nullptr,
+     [](Terms t) { return G{t.dy * elementwise(F::gelu_tanh_slope, {t.a})}; }},
+    {F::gelu_slope, "gelu_slope", 1, real,
+     [](Reals x) { return normal_share_below(x.a) + x.a * normal_peak * std::exp(-x.a * x.a / 2); },
+     nullptr,
+     [](Terms t) { return G{t.dy * normal_peak * (2 - t.a * t.a) * exp(-0.5 * t.a * t.a)}; }},
+    {F::gelu_tanh_slope, "gelu_tanh_slope", 1, real, gelu_tanh_slope, nullptr, gelu_tanh_curvature},
     {F::sin, "sin", 1, real, [](Reals x) { return std::sin(x.a); }, nullptr,
      [](Terms t) { return G{t.dy * cos(t.a)}; }},
     {F::cos, "cos", 1, real, [](Reals x) { return std::cos(x.a); }, nullptr,

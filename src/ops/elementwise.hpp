@@ -23,6 +23,11 @@ enum class Function : uint8_t {
   tanh,
   sigmoid,
   erf,
+  // GELU, its approximation by tanh, and their derivatives.
+  gelu,
+  gelu_tanh,
+  gelu_slope,
+  gelu_tanh_slope,
   sin,
   cos,
   asin,
@@ -56,6 +61,11 @@ enum class Function : uint8_t {
   select,
 };
 inline constexpr int function_count = static_cast<int>(Function::select) + 1;
+
+/// gelu_tanh(x) = x (1 + tanh(linear x + cubic x^3)) / 2
+namespace gelu_tanh_factor {
+inline constexpr double linear = 0.7978845608028654, cubic = 0.044715 * linear;
+}  // namespace gelu_tanh_factor
 
 /// A function of the operands' elements. All operands have one shape.
 struct Elementwise {

@@ -12,6 +12,7 @@ struct Marker {
 
   Fields fields() { return {{"stops_gradient", &stops_gradient}}; }
   TensorType infer(const TensorType& x) const { return x; }
+  Op inverse(const TensorType&) const { return Op(*this); }
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
 };

@@ -18,6 +18,7 @@
 #include "ops/pool.hpp"
 #include "ops/projected_entropy.hpp"
 #include "ops/random.hpp"
+#include "ops/recurrence.hpp"
 #include "ops/reduce.hpp"
 #include "ops/region_pool.hpp"
 #include "ops/regions.hpp"
@@ -39,11 +40,11 @@ std::vector<Op> list_primitives() {
                   ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
                   MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
                   SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
-                  MapSum, Mixed, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
+                  MapSum, Mixed, Fused, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
                   BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
                   Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss,
                   CtcSearch, Attention, AttentionGradient, ProjectedEntropy,
-                  ProjectedEntropyGradient>();
+                  ProjectedEntropyGradient, Recurrence, RecurrenceGradient>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
     ops.emplace_back(Softmax{0, guard});
   for (const Reduction kind : {Reduction::sum, Reduction::product, Reduction::log_sum_exp}) {

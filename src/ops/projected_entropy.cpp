@@ -42,10 +42,15 @@ void ProjectedEntropy::evaluate(const Evaluation& op) const {
   evaluate_as(op, [](const Values& in) { return Values{losses_of(logits_of(in), in[3])}; });
 }
 
-Types ProjectedEntropyGradient::infer(const TensorType& x, const TensorType& w,
-                                      const TensorType& bias, const TensorType& labels,
-                                      const TensorType& dlosses) const {
-  require_type(dlosses, ProjectedEntropy().infer(x, w, bias, labels), "the losses' gradient");
+Types ProjectedEntropyGradient::infer(const Types& operands) const {
+  require(operands.size() == 5 || (with_weights && operands.size() == 7),
+          "{} has the wrong number of operands", name);
+  const TensorType &x = operands[0], &w = operands[1], &bias = operands[2], &dlosses = operands[4];
+  require_type(dlosses, ProjectedEntropy().infer(x, w, bias, operands[3]), "the losses' gradient");
+  if (operands.size() > 5) {
+    require_type(operands[5], w, "the total");
+    require_type(operands[6], {w.dtype, {}}, "the factor");
+  }
   return with_weights ? Types{dlosses, x, bias, w} : Types{dlosses, x, bias};
 }
 
@@ -57,6 +62,7 @@ void ProjectedEntropyGradient::evaluate(const Evaluation& op) const {
     Values results = {losses_of(logits, in[3]), matmul(dlogits, transpose_matrices(in[1])),
                       reshape(sum(dlogits, {0}), in[2].shape())};
     if (with_weights) results.push_back(matmul(transpose_matrices(in[0]), dlogits));
+    if (in.size() > 5) results[3] = in[5] + select(equal(in[6], 0), 0, in[6] * results[3]);
     return results;
   });
 }

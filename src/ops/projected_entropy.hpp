@@ -9,7 +9,10 @@ namespace taut {
 /// The cross-entropy of the logits x w + bias, which never exist whole.
 struct ProjectedEntropy {
   static constexpr std::string_view name = "projected_entropy";
+  /// Whether a kernel may round the operands of its products to bf16.
+  bool rounds = false;
 
+  Fields fields() { return {{"rounds", &rounds}}; }
   TensorType infer(const TensorType& x, const TensorType& w, const TensorType& bias,
                    const TensorType& labels) const;
   Gradients gradient(const Backward& op) const;
@@ -18,13 +21,15 @@ struct ProjectedEntropy {
 
 /// (ProjectedEntropy's operands, dlosses) -> (losses, dx, dbias), and dw unless w is frozen.
 /// The losses come for free, so merge_entropy_passes can drop the forward node.
+///
+/// If a total and a scalar factor follow the operands, the last result is total + factor * dw. A
+/// factor of 0 adds nothing, whatever dw is.
 struct ProjectedEntropyGradient {
   static constexpr std::string_view name = "projected_entropy_gradient";
-  bool with_weights = true;
+  bool with_weights = true, rounds = false;
 
-  Fields fields() { return {{"with_weights", &with_weights}}; }
-  Types infer(const TensorType& x, const TensorType& w, const TensorType& bias,
-              const TensorType& labels, const TensorType& dlosses) const;
+  Fields fields() { return {{"with_weights", &with_weights}, {"rounds", &rounds}}; }
+  Types infer(const Types& operands) const;
   void evaluate(const Evaluation& op) const;
 };
 

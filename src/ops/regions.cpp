@@ -23,9 +23,15 @@ Values broadcast_together(Values operands) {
 
 Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula) {
   Graph body;
-  for (const Value operand : operands) body.add_input("", {operand.dtype(), {}});
+  for (const Value operand : operands) body.add_input("", TensorType{operand.dtype(), {}});
   const Values results = formula(body.inputs());
   return finish_region(std::move(body), results);
+}
+
+void require_one_op(const Graph& region) {
+  require(region.nodes().size() == region.inputs().size() + 1 &&
+              region.nodes().back()->operands == region.inputs(),
+          "the body must be one op on its inputs");
 }
 
 }  // namespace
@@ -120,9 +126,7 @@ Types Mixed::infer(const Types& operands) const {
     wide.push_back({DType::f32, operand.shape});
   }
   Types results = result_types(body, wide);
-  require(body->nodes().size() == operands.size() + 1 &&
-              body->nodes().back()->operands == body->inputs(),
-          "the body must be one op on its inputs");
+  require_one_op(*body);
   return results;
 }
 
@@ -131,6 +135,37 @@ void Mixed::evaluate(const Evaluation& op) const {
     for (Value& operand : operands) operand = cast(operand, DType::f32);
     return inline_region(operands[0].graph(), *body, operands);
   });
+}
+
+Types Fused::infer(const Types& operands) const {
+  require(head && head->inputs().size() <= operands.size(), "the head lacks operands");
+  require_one_op(*head);
+  const auto rest = operands.begin() + std::ssize(head->inputs());
+  const Types of_head = result_types(head, {operands.begin(), rest});
+  Types mapped = {Reshape{shape}.infer(of_head.at(0))};
+  mapped.insert(mapped.end(), rest, operands.end());
+  Types results = Map{body}.infer(mapped);
+  results.insert(results.end(), of_head.begin() + 1, of_head.end());
+  return results;
+}
+
+void Fused::evaluate(const Evaluation& op) const {
+  evaluate_as(op, [&](const Values& operands) {
+    const auto rest = operands.begin() + std::ssize(head->inputs());
+    const Values of_head = inline_region(operands[0].graph(), *head, {operands.begin(), rest});
+    Values mapped = {reshape(of_head[0], shape)};
+    mapped.insert(mapped.end(), rest, operands.end());
+    Values results = Map{body}.expand(mapped);
+    results.insert(results.end(), of_head.begin() + 1, of_head.end());
+    return results;
+  });
+}
+
+Region region_of(const Node& node) {
+  Graph body;
+  for (const Value x : node.operands) body.add_input("", x.type());
+  const Values results = body.add(node.op, body.inputs()).results();
+  return finish_region(std::move(body), results);
 }
 
 bool runs_subgraphs(const Op& op) { return op.as<Call>() || op.as<If>() || op.as<Loop>(); }

@@ -54,6 +54,24 @@ struct Mixed {
   void evaluate(const Evaluation& op) const;
 };
 
+/// A Map that takes the first result of one op while that is still in the cache.
+///
+///   operands  those of `head`, and then the Map's but for its first, which is head's result
+///   results   the Map's, which have `shape`, and then the others of `head`
+struct Fused {
+  static constexpr std::string_view name = "fused";
+  Region head, body;
+  Shape shape;
+
+  Fields fields() { return {{"shape", &shape}, {"head", &head}, {"body", &body}}; }
+  Types infer(const Types& operands) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// A region that is this one op, on operands of the same types.
+Region region_of(const Node& node);
+inline const Node& only_node(const Region& region) { return *region->nodes().back(); }
+
 /// The reference evaluation of an op that `formula` spells out in other primitives.
 void evaluate_as(const Evaluation& op, const std::function<Values(const Values&)>& formula);
 

@@ -38,6 +38,8 @@ TensorType Reshape::infer(const TensorType& x) const {
   return {x.dtype, shape};
 }
 
+Op Reshape::inverse(const TensorType& x) const { return Op(Reshape{x.shape}); }
+
 Gradients Reshape::gradient(const Backward& op) const {
   return {reshape(op.output_gradient(), op.input().shape())};
 }
@@ -50,6 +52,8 @@ TensorType Transpose::infer(const TensorType& x) const {
           "{} is not an order of the axes of {}", to_string(perm), x);
   return {x.dtype, permute(x.shape, perm)};
 }
+
+Op Transpose::inverse(const TensorType&) const { return Op(Transpose{inverse_permutation(perm)}); }
 
 Gradients Transpose::gradient(const Backward& op) const {
   return {transpose(op.output_gradient(), inverse_permutation(perm))};

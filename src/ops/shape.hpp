@@ -13,6 +13,7 @@ struct Reshape {
 
   Fields fields() { return {{"shape", &shape}}; }
   TensorType infer(const TensorType& x) const;
+  Op inverse(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
 };
@@ -24,6 +25,7 @@ struct Transpose {
 
   Fields fields() { return {{"perm", &perm}}; }
   TensorType infer(const TensorType& x) const;
+  Op inverse(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
 };

@@ -54,19 +54,6 @@ class Match {
     return readers_.of(x) == 1;
   }
 
-  static Value without_factor(Value x, double& scale) {
-    const bool divides = applies(x, Function::div);
-    if (!divides && !applies(x, Function::mul)) return x;
-    for (const int side : {1, 0}) {
-      if (divides && side == 0) break;
-      const std::optional<double> factor = uniform_value(x.operand(side));
-      if (!factor || !std::isnormal(*factor)) continue;
-      scale *= divides ? 1 / *factor : *factor;
-      return x.operand(1 - side);
-    }
-    return x;
-  }
-
   static bool is_scaled_product(Value x) {
     for (double unused = 1; !x.defined_by<MatMul>();) {
       const Value next = only_regroups_rows(x) ? x.operand(0) : without_factor(x, unused);

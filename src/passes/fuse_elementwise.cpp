@@ -3,10 +3,9 @@
 #include <unordered_set>
 
 #include "ir/rewrite.hpp"
-#include "ops/constant.hpp"
-#include "ops/elementwise.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
+#include "passes/map_builder.hpp"
 #include "passes/passes.hpp"
 
 namespace taut {
@@ -14,16 +13,6 @@ namespace {
 
 // Keeps the tiles of one Map in the first-level cache, and the recomputation in a gradient cheap.
 constexpr size_t max_group_size = 48;
-
-bool is_fusible(const Node& node) {
-  if (!node.op.as<Elementwise>() && !node.op.as<Cast>() && !node.op.as<Map>()) return false;
-  const auto fits = [](const TensorType& type) {
-    return type.dtype == DType::f32 || type.dtype == DType::boolean;
-  };
-  const Types operands = types_of(node.operands);
-  return std::all_of(operands.begin(), operands.end(), fits) &&
-         std::all_of(node.types.begin(), node.types.end(), fits);
-}
 
 bool reads_several_tensors(const Node& node) {
   Value first;
@@ -73,35 +62,11 @@ std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& gra
 /// The group's nodes as they are now, since their operands may have been fused already.
 /// Equal groups share one body from `maps`, which keeps a deep model's graph small.
 Values emit_map(Graph& graph, const std::vector<Node*>& members, std::unordered_set<Op>& maps) {
-  Graph body;
-  Values operands;
-  std::unordered_map<Value, Value> scalars;
-  const auto scalar_for = [&](Value value) {
-    Value& scalar = scalars[value];
-    if (scalar) return scalar;
-    if (const std::optional<double> number = uniform_value(value)) {
-      return scalar = full(body, {value.dtype(), {}}, *number);
-    }
-    operands.push_back(value);
-    return scalar = body.add_input("", {value.dtype(), {}});
-  };
-
-  Values results;
-  for (auto member = members.rbegin(); member != members.rend(); ++member) {
-    Node& node = **member;
-    Values arguments;
-    for (const Value operand : node.operands) arguments.push_back(scalar_for(operand));
-    const Map* map = node.op.as<Map>();
-    results =
-        map ? inline_region(body, *map->body, arguments) : body.add(node.op, arguments).results();
-    for (size_t i = 0; i < results.size(); ++i) scalars[node.result(i)] = results[i];
-  }
+  MapBuilder map;
+  for (auto member = members.rbegin(); member != members.rend(); ++member) map.add(**member);
+  const Values operands = map.operands();
   if (operands.empty()) return {};
-
-  for (const Value result : results) body.outputs.push_back({"", result});
-  merge_duplicates(body);
-  remove_dead_code(body);
-  return graph.add(*maps.emplace(Map{std::make_shared<Graph>(std::move(body))}).first, operands)
+  return graph.add(*maps.emplace(Map{std::move(map).finish(members[0]->results())}).first, operands)
       .results();
 }
 

@@ -18,11 +18,6 @@ bool only_picks_rows(Value y) {
   return op && op->box.steps.back() == 1 && y.shape().back() == y.operand(0).shape().back();
 }
 
-bool is_one_row(Value y) {
-  return y.defined_by<Broadcast>() && y.operand(0).rank() > 0 &&
-         y.operand(0).size() == y.shape().back() && y.operand(0).shape().back() == y.shape().back();
-}
-
 /// What was done to the rows of the logits is done to those of the features.
 Value with_views(Value x, const Values& views) {
   for (auto view = views.rbegin(); view != views.rend(); ++view) {
@@ -103,11 +98,8 @@ bool merge_entropy_passes(Graph& graph) {
     for (Node* forward : forwards) {
       if (std::equal(forward->operands.begin(), forward->operands.end(),
                      backward->operands.begin()) &&
-          !depends_on(backward->operands.back(), *forward)) {
-        rewrite_nodes(graph, [&](Node& node) {
-          return &node == forward ? Values{backward->result()} : Values{};
-        });
-        restore_order(graph);
+          !depends_on(backward->operands[4], *forward)) {
+        replace_values(graph, {{forward->result(), backward->result()}});
       }
     }
   }

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <string>
 
 #include "ir/graph.hpp"
+#include "taut/experimental.hpp"
 
-// Each pass takes a verified graph and leaves one with the same inputs, whose outputs, updates and
-// gates have the same values. Nodes that are no longer used are left for remove_dead_code,
-// and a pass returns whether it may have left any.
+// Each pass takes a verified graph and leaves one with the same data inputs, whose outputs, updates
+// and gates have the same values. Nodes that are no longer used are left for remove_dead_code, and
+// a pass returns whether it may have left any.
 
 namespace taut {
 
@@ -53,14 +56,33 @@ bool widen_halves(Graph& graph);
 
 /// Makes each f32 product and convolution a Mixed one, whose operands are rounded to `narrow`. A
 /// value is rounded before it is transposed or reshaped, so that merge_duplicates leaves one
-/// rounded copy, and that copy is what the backward pass keeps.
+/// rounded copy, and that copy is what the backward pass keeps. In bf16, attention and the fused
+/// projection round inside their kernels.
 bool round_products(Graph& graph, DType narrow);
+
+/// Cuts the products with the named weights into slices. A weight that may change and is cut
+/// becomes an input for each slice, which its gathers follow. Throws InputError for a weight that
+/// has no product.
+void serialize_products(Graph& graph,
+                        const std::map<std::string, experimental::Serialization>& by_weight);
+
+/// Makes one node of GELU, by erf or by tanh, in whichever order its factors come.
+bool find_gelu(Graph& graph);
+
+/// Makes one Norm of a layer norm or an RMS norm that is spelled out along the last axis.
+///
+/// Expects: no duplicates.
+bool find_norms(Graph& graph);
 
 /// Makes one Attention of softmax(q k' + masks) v, with any scaling and dropout, unless something
 /// else reads the scores or the weights.
 ///
 /// Expects: no dead code.
 bool fuse_attention(Graph& graph);
+
+/// Drops an Attention's bias if it is a causal mask that no input decides. `compute` gives the
+/// output of a graph that has no inputs.
+bool find_causal_masks(Graph& graph, const std::function<Tensor(Graph)>& compute);
 
 /// Makes one ProjectedEntropy of a product with many columns and its cross-entropy, unless
 /// something else reads the logits.
@@ -77,5 +99,20 @@ bool merge_entropy_passes(Graph& graph);
 ///
 /// Expects: no dead code, which would count as a reader.
 bool fuse_elementwise(Graph& graph);
+
+/// Makes one Fused of a node that can be a head, and the Maps that wait for nothing later.
+///
+/// Expects: no dead code.
+bool fuse_epilogues(Graph& graph, const std::function<bool(const Node&)>& can_be_head);
+
+/// Moves a fixed factor for each channel, such as a BatchNorm's in evaluation, into the fixed
+/// weights of the convolution before it.
+///
+/// Expects: no dead code.
+bool fold_channel_factors(Graph& graph);
+
+/// Turns what is computed from fixed weights alone into further fixed inputs, each with its
+/// formula, unless it would take more memory than they do.
+bool prepare_weights(Graph& graph);
 
 }  // namespace taut

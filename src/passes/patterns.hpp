@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <vector>
 
 #include "ir/search.hpp"
+#include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/shape.hpp"
 
@@ -20,6 +22,34 @@ inline bool applies(Value y, Function function) {
 inline bool only_regroups_rows(Value y) {
   return y.defined_by<Reshape>() && y.rank() > 0 && y.operand(0).rank() > 0 &&
          y.shape().back() == y.operand(0).shape().back();
+}
+
+/// x without one constant factor or divisor, which goes into `scale`.
+inline Value without_factor(Value x, double& scale) {
+  const bool divides = applies(x, Function::div);
+  if (!divides && !applies(x, Function::mul)) return x;
+  for (const int side : {1, 0}) {
+    if (divides && side == 0) break;
+    const std::optional<double> factor = uniform_value(x.operand(side));
+    if (!factor || !std::isnormal(*factor)) continue;
+    scale *= divides ? 1 / *factor : *factor;
+    return x.operand(1 - side);
+  }
+  return x;
+}
+
+/// Whether y repeats one row along its last axis.
+inline bool is_one_row(Value y) {
+  return y.defined_by<Broadcast>() && y.operand(0).rank() > 0 &&
+         y.operand(0).size() == y.shape().back() && y.operand(0).shape().back() == y.shape().back();
+}
+
+/// The first result of rule(a, b) for the operands of a sum or a product, in either order.
+template <class Rule>
+Value in_either_order(Value y, Function function, const Rule& rule) {
+  if (!applies(y, function)) return {};
+  const Value result = rule(y.operand(0), y.operand(1));
+  return result ? result : rule(y.operand(1), y.operand(0));
 }
 
 /// How often each node was read when a rewrite began, during which positions change.

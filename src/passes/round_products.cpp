@@ -1,6 +1,10 @@
+#include <algorithm>
+
 #include "ir/rewrite.hpp"
+#include "ops/attention.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/products.hpp"
+#include "ops/projected_entropy.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
@@ -14,19 +18,26 @@ Value rounded(Value x, DType narrow) {
   return x.graph().add(x.node().op, {rounded(x.operand(0), narrow)}).result();
 }
 
+Values with_rounding_inside(const Node& node) {
+  const auto rounds = [](const Field& field) { return field.name == "rounds"; };
+  if (!node.op.as<Attention>() && !node.op.as<AttentionGradient>() &&
+      !node.op.as<ProjectedEntropy>() && !node.op.as<ProjectedEntropyGradient>())
+    return {};
+  const Op op = node.op.edited([&](const Fields& fields) {
+    *std::get<bool*>(std::ranges::find_if(fields, rounds)->value) = true;
+  });
+  return node.graph->add(op, node.operands).results();
+}
+
 }  // namespace
 
 bool round_products(Graph& graph, DType narrow) {
   return rewrite_nodes(graph, [&](Node& node) -> Values {
-    if (!is_product(node.op) || node.types[0].dtype != DType::f32) return {};
-    Graph body;
+    if (node.types[0].dtype != DType::f32) return {};
+    if (!is_product(node.op)) return narrow == DType::bf16 ? with_rounding_inside(node) : Values{};
     Values operands;
-    for (const Value x : node.operands) {
-      body.add_input("", x.type());
-      operands.push_back(rounded(x, narrow));
-    }
-    const Values results = body.add(node.op, body.inputs()).results();
-    return emit_all(Mixed{finish_region(std::move(body), results)}, operands);
+    for (const Value x : node.operands) operands.push_back(rounded(x, narrow));
+    return emit_all(Mixed{region_of(node)}, operands);
   });
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
@@ -51,6 +52,20 @@ Value transpose_between_reshapes(Value y) {
   const bool is_same_stack = x.shape() == joined(batch, {matrices[1], matrices[2]}) &&
                              y.shape() == joined(batch, {matrices[2], matrices[1]});
   return is_same_stack ? transpose_matrices(x) : Value();
+}
+
+/// Picking from a transposed table would copy all of it, and so would its gradient.
+Value gather_before_transpose(Value y) {
+  const Gather* op = y.defined_by<Gather>();
+  const Transpose* turn = op ? y.operand(0).defined_by<Transpose>() : nullptr;
+  if (!turn || (y.size() >= y.operand(0).size() && !root_weight(y.operand(0)))) return {};
+  const int64_t axis = turn->perm[op->axis], added = y.operand(1).rank();
+  Ints perm;
+  for (const int64_t source : turn->perm) {
+    for (int64_t i = 0; i < (source == axis ? added : 1); ++i)
+      perm.push_back(source + i + (source > axis ? added - 1 : 0));
+  }
+  return transpose(gather(y.operand(0).operand(0), y.operand(1), static_cast<int>(axis)), perm);
 }
 
 Value arithmetic_identity(Value y) {
@@ -156,8 +171,8 @@ Values apply_first_rule(Node& node) {
   if (node.types.size() != 1) return {};
   for (const auto rule :
        {uniform_constant, view_of_uniform, view_of_view, transpose_between_reshapes,
-        arithmetic_identity, elementwise_before_broadcast, scatter_into_addend, join_adjacent_pads,
-        concat_of_concats, guarded_softmax}) {
+        gather_before_transpose, arithmetic_identity, elementwise_before_broadcast,
+        scatter_into_addend, join_adjacent_pads, concat_of_concats, guarded_softmax}) {
     if (const Value simpler = rule(node.result())) return {simpler};
   }
   return {};

@@ -30,13 +30,27 @@ void count_work(const memory::Module& module, const KernelTable& kernels, Plan& 
   }
 }
 
+void mark_needed_state(const memory::Procedure& main, std::vector<Program::State>& state) {
+  for (Program::State& each : state) each.is_needed = each.input.role != Role::fixed;
+  const auto mark = [&](const std::vector<int>& tensors) {
+    for (const int tensor : tensors) {
+      if (main.tensors[tensor].external >= 0) state[main.tensors[tensor].external].is_needed = true;
+    }
+  };
+  for (const memory::Operation& op : main.ops) mark(op.operands);
+  mark(main.outputs);
+}
+
 Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const KernelTable& kernels,
                const std::vector<Program::State>& state) {
   Plan plan = {.constant_bytes = kernels.constant_bytes(),
                .arena_bytes = planned->layout.arena_bytes(),
                .lower_bound_bytes = planned->layout.lower_bound_bytes};
   for (const Program::State& each : state) {
-    (each.role == Role::weight ? plan.weight_bytes : plan.state_bytes) += each.type.byte_size();
+    const bool is_weight = each.input.role == Role::weight || each.input.role == Role::fixed;
+    // A weight that is cut is listed whole as well.
+    if (each.is_needed && !(is_weight && each.input.part))
+      (is_weight ? plan.weight_bytes : plan.state_bytes) += each.bytes();
   }
   plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes;
   count_work(planned->module, kernels, plan);
@@ -51,14 +65,14 @@ Program assemble(const Graph& graph, Backend& backend,
   KernelTable kernels(backend, options.outline);
   Lowered lowered = lower(graph, kernels);
   memory::remove_dead_ops(lowered.module);
+  mark_needed_state(lowered.module.graphs[0], lowered.state);
   const auto planned =
       std::make_shared<memory::PlannedModule>(memory::plan(std::move(lowered.module), options));
 
-  Program program = {.constants = kernels.upload_constants()};
+  Program program = {.state = std::move(lowered.state), .constants = kernels.upload_constants()};
   for (const Value input : graph.inputs()) {
-    const Role role = input.defined_by<Input>()->role;
-    role == Role::data ? program.inputs.push_back({input.name(), input.type()})
-                       : program.state.push_back({input.name(), input.type(), role});
+    if (input.defined_by<Input>()->role == Role::data)
+      program.inputs.push_back({input.name(), input.type()});
   }
   const std::vector<Location> at = emit_blocks(*planned, kernels, lowered.trip_limits, program);
 

@@ -1,5 +1,7 @@
 #include "runtime/executor.hpp"
 
+#include "base/strides.hpp"
+
 namespace taut {
 
 std::byte* Executor::state_memory(const std::string& name, const TensorType& type) {
@@ -12,7 +14,16 @@ std::byte* Executor::state_memory(const std::string& name, const TensorType& typ
 Executor::Binding Executor::bind(const Program& program) {
   Binding binding;
   for (const Program::State& state : program.state) {
-    binding.push_back(state_memory(state.name, state.type));
+    const auto& [type, role, part, formula] = state.input;
+    if (!state.is_needed || state.is_prepared()) {
+      binding.push_back(nullptr);
+    } else if (part) {
+      const int64_t first = part->first * row_major_strides(part->whole)[part->axis];
+      binding.push_back(state_memory(state.name, {type.dtype, part->whole}) +
+                        first * size_of(type.dtype));
+    } else {
+      binding.push_back(state_memory(state.name, type));
+    }
   }
   return binding;
 }

@@ -19,7 +19,7 @@ class Executor {
   /// A program's state, found once so that a run looks up no name.
   using Binding = std::vector<std::byte*>;
 
-  /// State that does not exist yet starts as zeros.
+  /// State that does not exist yet starts as zeros. What is prepared is left for the caller to set.
   Binding bind(const Program& program);
 
   /// Takes one tensor for each of the program's inputs, and returns a new one for each output. If

@@ -18,7 +18,8 @@ int KernelTable::add(Kernel kernel, const Types& operands, const Types& results)
   return static_cast<int>(entries_.size()) - 1;
 }
 
-int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides) {
+int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
+                            bool may_pack) {
   const Types operands = types_of(node.operands);
   size_t hash = node.op.hash();
   for (const Types* types : {&operands, &node.types}) {
@@ -26,18 +27,21 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
   }
   for (auto [each, end] = known_.equal_range(hash); each != end; ++each) {
     const Known& known = each->second;
-    if (known.operands == operands && known.strides == operand_strides && known.op == node.op) {
+    if (known.operands == operands && known.strides == operand_strides &&
+        known.may_pack == may_pack && known.op == node.op) {
       return known.kernel;
     }
   }
-  const int kernel = add(backend_.kernel_for(node, operand_strides), operands, node.types);
-  if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, kernel});
+  const int kernel =
+      add(backend_.kernel_for(node, operand_strides, may_pack), operands, node.types);
+  if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, may_pack, kernel});
   return kernel;
 }
 
-int KernelTable::copy_kernel(const TensorType& type, const Ints& from, const Ints& to) {
+int KernelTable::copy_kernel(const TensorType& type, const Ints& from, const Ints& to,
+                             bool may_share) {
   const std::vector<Ints> key = {{static_cast<int64_t>(type.dtype)}, type.shape, from, to};
-  if (reuse_ && copies_.contains(key)) return copies_.at(key);
+  if (reuse_ && may_share && copies_.contains(key)) return copies_.at(key);
   return copies_[key] = add(backend_.copy_kernel(type, from, to), {type}, {type});
 }
 

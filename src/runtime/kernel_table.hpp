@@ -41,8 +41,8 @@ class KernelTable {
     int64_t largest_tensor_bytes = 0;
   };
 
-  int kernel_for(const Node& node, const std::vector<Ints>& operand_strides);
-  int copy_kernel(const TensorType& type, const Ints& from, const Ints& to);
+  int kernel_for(const Node& node, const std::vector<Ints>& operand_strides, bool may_pack);
+  int copy_kernel(const TensorType& type, const Ints& from, const Ints& to, bool may_share);
   const Entry& entry(int kernel) const { return entries_[kernel]; }
 
   int code_for(const Invocation& invocation);
@@ -58,6 +58,7 @@ class KernelTable {
     Op op;
     Types operands;
     std::vector<Ints> strides;
+    bool may_pack;
     int kernel;
   };
 

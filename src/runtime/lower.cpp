@@ -26,6 +26,12 @@ struct Context {
 
 std::string reason_for(const Node& node) { return node.origin ? " for " + *node.origin : ""; }
 
+/// Such as "matmul", or "matmul+map".
+std::string kind_of(const Node& node) {
+  const Fused* fused = node.op.as<Fused>();
+  return fused ? kind_of(only_node(fused->head)) + "+map" : std::string(node.op.name());
+}
+
 class Lowerer {
  public:
   Lowerer(const Graph& graph, Context& context)
@@ -83,11 +89,14 @@ class Lowerer {
       updated[state.node().position] = true;
     }
     for (const Value input : graph_.inputs()) {
-      if (input.defined_by<Input>()->role == Role::data) {
+      const Input& op = *input.defined_by<Input>();
+      if (op.role == Role::data) {
         inputs_.push_back(places_[input] = new_buffer(input));
       } else {
+        const Ints strides = row_major_strides(op.part ? op.part->whole : input.shape());
         places_[input] =
-            tasks_.new_state(input.type(), input.name(), updated[input.node().position]);
+            tasks_.new_state(input.type(), strides, input.name(), updated[input.node().position]);
+        context_.out.state.push_back({input.name(), op});
       }
     }
     for (const auto& node : graph_.nodes()) {
@@ -170,8 +179,12 @@ class Lowerer {
     for (const Value x : node.operands) strides.push_back(places_[x].view.strides);
     // Not in one initializer with the name, which GCC 12 would free twice if this throws.
     Tasks::Task task;
-    task.kernel = context_.kernels.kernel_for(node, strides);
-    task.op.name = std::string(node.op.name()) + reason_for(node);
+    const bool may_pack = node.operands.size() > 1 && is_fixed(places_[node.operands[1]]);
+    task.kernel = context_.kernels.kernel_for(node, strides, may_pack);
+    if (may_pack && !same_strides(node.operands[1].shape(), strides[1],
+                                  context_.kernels.entry(task.kernel).kernel->operand_strides[1]))
+      task.kernel = context_.kernels.kernel_for(node, strides, false);
+    task.op.name = kind_of(node) + reason_for(node);
     const Kernel& kernel = *context_.kernels.entry(task.kernel).kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];
@@ -179,6 +192,7 @@ class Lowerer {
       task.operands.push_back(same_strides(x.shape(), strides[i], needed) ? places_[x]
                                                                           : copy(x, needed));
     }
+    if (kernel.packing) task.operands[1] = packed(task.operands[1], *kernel.packing);
 
     const bool into_state = can_write_state(node, kernel, task.operands);
     for (const Value y : node.results()) {
@@ -198,6 +212,21 @@ class Lowerer {
       }
     }
     tasks_.add(std::move(task));
+  }
+
+  bool is_fixed(const Place& place) const {
+    return place.kind == Place::Kind::state &&
+           context_.out.state[place.index].input.role == Role::fixed;
+  }
+
+  Place packed(const Place& weight, const Packing& packing) {
+    const auto [known, is_new] =
+        packed_.try_emplace({weight.index, weight.byte_offset(), packing.layout});
+    if (!is_new) return known->second;
+    Program::State state = context_.out.state[weight.index];
+    state.packing = packing, state.offset = weight.byte_offset();
+    context_.out.state.push_back(state);
+    return known->second = tasks_.new_state({DType::u8, {packing.bytes}}, {1}, state.name, false);
   }
 
   void allow_reuse(Tasks::Task& task, const Place& write, const Place& read) const {
@@ -234,6 +263,7 @@ class Lowerer {
     for (const Value y : node.results()) {
       const Value state = state_replaced_by_[y];
       if (!state || !is_row_major(y.shape(), kernel.result_strides[y.index()]) ||
+          !is_row_major(y.shape(), places_[state].view.strides) ||
           !can_overwrite(node, kernel, operands, y.index(), places_[state])) {
         return false;
       }
@@ -300,6 +330,8 @@ class Lowerer {
   /// In a loop's body: the input that an output replaces.
   ValueTable<Value> carried_from_;
   std::vector<Place> inputs_, outputs_;
+  /// By state, offset and layout.
+  std::map<std::tuple<int64_t, int64_t, std::string>, Place> packed_;
 };
 
 }  // namespace

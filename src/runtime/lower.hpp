@@ -6,6 +6,7 @@
 #include "ir/graph.hpp"
 #include "memory/module.hpp"
 #include "runtime/kernel_table.hpp"
+#include "runtime/program.hpp"
 
 namespace taut {
 
@@ -13,9 +14,11 @@ namespace taut {
 /// copies stand wherever a kernel cannot follow them. What crosses into or out of a graph is
 /// row-major.
 struct Lowered {
-  /// The main graph's inputs are the data inputs, and its external tensors the state, both in the
-  /// IR's order. The code of a kernel is the KernelTable's; that of a loop indexes `trip_limits`.
+  /// The main graph's inputs are the data inputs, and its external tensors are `state`. The code of
+  /// a kernel is the KernelTable's; that of a loop indexes `trip_limits`.
   memory::Module module;
+  /// In the IR's order, and then the packed copies.
+  std::vector<Program::State> state;
   std::vector<int64_t> trip_limits;
   /// For each output of the main graph, how far into its tensor it starts.
   std::vector<int64_t> output_offsets;

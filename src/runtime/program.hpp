@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -97,8 +98,16 @@ struct Program {
 
   struct State {
     std::string name;
-    TensorType type;
-    Role role = Role::weight;
+    /// With a packing, it says what is packed.
+    Input input;
+    std::optional<Packing> packing;
+    /// The byte at which what is packed starts.
+    int64_t offset = 0;
+    /// False for a fixed weight that is read only through its packed copy, or a formula.
+    bool is_needed = true;
+
+    bool is_prepared() const { return input.formula || packing; }
+    int64_t bytes() const { return packing ? packing->bytes : input.type.byte_size(); }
   };
 
   std::vector<Port> inputs;

@@ -16,10 +16,14 @@ Place Tasks::new_buffer(const TensorType& type, const Ints& strides, const std::
   return place;
 }
 
-Place Tasks::new_state(const TensorType& type, const std::string& name, bool is_updated) {
+Place Tasks::new_state(const TensorType& type, const Ints& strides, const std::string& name,
+                       bool is_updated) {
   const auto index = static_cast<int>(state_.size());
-  state_.push_back({{type.byte_size(), {name}, index}, is_updated});
-  return {Place::Kind::state, index, type.dtype, {0, row_major_strides(type.shape)}};
+  int64_t span = type.size() > 0;
+  for (int axis = 0; axis < type.rank() && span > 0; ++axis)
+    span += (type.shape[axis] - 1) * strides[axis];
+  state_.push_back({{span * size_of(type.dtype), {name}, index}, is_updated});
+  return {Place::Kind::state, index, type.dtype, {0, strides}};
 }
 
 void Tasks::add_name(const Place& place, const std::string& name) {
@@ -61,7 +65,10 @@ void Tasks::add(Task task) {
 void Tasks::add_copy(const TensorType& type, const Place& from, const Place& to,
                      const std::string& why) {
   if (type.size() == 0) return;
-  const int kernel = kernels_.copy_kernel(type, from.view.strides, to.view.strides);
+  // Other slices of the state lie in the gaps. A kernel of its own keeps this copy out of outlined
+  // graphs, whose results cross as a whole.
+  const bool has_gaps = bytes_of(to) != type.byte_size();
+  const int kernel = kernels_.copy_kernel(type, from.view.strides, to.view.strides, !has_gaps);
   add({{.name = "copy" + why}, kernel, {from}, {to}});
 }
 

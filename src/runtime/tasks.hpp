@@ -49,7 +49,8 @@ class Tasks {
 
   Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name);
   /// `is_updated` if a task will write it.
-  Place new_state(const TensorType& type, const std::string& name, bool is_updated);
+  Place new_state(const TensorType& type, const Ints& strides, const std::string& name,
+                  bool is_updated);
   void add_name(const Place& place, const std::string& name);
   int64_t bytes_of(const Place& place) const;
   bool is_updated_state(const Place& place) const;

@@ -13,6 +13,7 @@
 #include "ops/losses.hpp"
 #include "ops/random.hpp"
 #include "ops/shape.hpp"
+#include "train/sparse_sums.hpp"
 
 namespace taut {
 namespace {
@@ -45,9 +46,9 @@ class Repetition {
 
   Graph build(Value weight) && {
     for (const Value input : micro_.inputs()) {
-      TensorType type = input.type();
-      if (is_cut(input)) type.shape = unstacked(type.shape, batches_.count);
-      outer_[input] = whole_.add_input(input.name(), type, input.defined_by<Input>()->role);
+      Input op = *input.defined_by<Input>();
+      if (is_cut(input)) op.type.shape = unstacked(op.type.shape, batches_.count);
+      outer_[input] = whole_.add_input(input.name(), op);
     }
     trip_ = pass_in(index_constant(whole_, batches_.count));
     Values next = {pass_in(true_constant(whole_))};
@@ -65,7 +66,9 @@ class Repetition {
       next.push_back(merge(i, so_far[i], results[1 + i], results[0], next[1]));
     }
     next.insert(next.end(), results.begin() + 1 + std::ssize(merges_), results.end());
-    finish(emit_all(Loop{finish_region(std::move(body_), next)}, operands_));
+    for (const Value x : next) body_.outputs.push_back({"", x});
+    sparse_.finish(body_);
+    finish(emit_all(Loop{std::make_shared<const Graph>(std::move(body_))}, operands_));
     return std::move(whole_);
   }
 
@@ -107,17 +110,26 @@ class Repetition {
   Value merge(size_t i, Value so_far, Value x, Value weight, Value weight_so_far) {
     if (merges_[i] == Merge::value) return is_stacked(i) ? emit(SetRow{}, so_far, trip_, x) : x;
     const bool is_plain_sum = merges_[i] == Merge::total || how_ == Accumulation::sum;
+    const auto like_x = [&](Value factor) { return cast(factor, x.dtype()); };
     // An unguarded mean over nothing is NaN, and must count for nothing.
-    if (!is_plain_sum) x = select(equal(weight, 0), 0, x);
-    const auto times = [&](Value y, Value factor) { return y * cast(factor, y.dtype()); };
-    if (is_stacked(i)) return emit(SetRow{}, so_far, trip_, is_plain_sum ? x : times(x, weight));
-    const Value next = so_far + (is_plain_sum ? x
-                                 : how_ == Accumulation::mean
-                                     ? times(x, weight)
-                                     : times(x - so_far, mean_or_zero(weight, weight_so_far)));
-    const std::string& name = micro_.outputs[i].name;
-    if (merges_[i] == Merge::weight_gradient)
-      next.suggest_name(prefixed(prefix::accumulator, name));
+    const auto guarded = [&] { return select(equal(weight, 0), 0, x); };
+    if (is_stacked(i))
+      return emit(SetRow{}, so_far, trip_, is_plain_sum ? x : guarded() * like_x(weight));
+
+    const bool is_running = !is_plain_sum && how_ != Accumulation::mean,
+               is_gradient = merges_[i] == Merge::weight_gradient;
+    const Value factor = like_x(is_plain_sum ? full_like(weight, 1)
+                                : is_running ? mean_or_zero(weight, weight_so_far)
+                                             : weight);
+    // A gradient that is also fetched is whole anyway.
+    const bool is_sparse =
+        is_gradient && SparseSums::suits(x) &&
+        std::ranges::count(micro_.outputs, micro_.outputs[i].value, &Output::value) == 1;
+    const Value next =
+        is_sparse      ? sparse_.add(is_running ? so_far * (1 - factor) : so_far, x, factor)
+        : is_plain_sum ? so_far + x
+                       : so_far + (is_running ? guarded() - so_far : guarded()) * factor;
+    if (is_gradient) next.suggest_name(prefixed(prefix::accumulator, micro_.outputs[i].name));
     return next;
   }
 
@@ -152,6 +164,7 @@ class Repetition {
   std::unordered_map<Value, Value> outer_;
   Values operands_;
   Value trip_;
+  SparseSums sparse_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace taut {
 Value Element::operator[](const Source& source) {
   Value& input = inputs_[source];
   const DType dtype = source == Source(Measure::is_finite) ? DType::boolean : dtype_;
-  if (!input) input = graph_.add_input("", {dtype, {}});
+  if (!input) input = graph_.add_input("", TensorType{dtype, {}});
   return input;
 }
 

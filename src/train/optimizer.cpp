@@ -1,5 +1,6 @@
 #include "train/optimizer.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <tuple>
 
@@ -26,7 +27,7 @@ class Updater {
       : graph_(graph),
         plan_(plan),
         table_(graph.add_input(factors_name,
-                               {DType::f64, {std::ssize(plan.cohorts), factor_count}})) {}
+                               TensorType{DType::f64, {std::ssize(plan.cohorts), factor_count}})) {}
 
   void add(const TrainedWeight& trained) {
     const Value weight = trained.weight;
@@ -35,8 +36,9 @@ class Updater {
     job.values = {{Element::Tensor::weight, weight}, {Element::Tensor::gradient, trained.gradient}};
     for (const Source& target : job.passes->targets) {
       if (const auto* kind = std::get_if<std::string_view>(&target)) {
-        job.values[target] =
-            graph_.add_input(prefixed(*kind, weight.name()), weight.type(), Role::optimizer_state);
+        job.values[target] = graph_.add_input(
+            prefixed(*kind, weight.name()),
+            {weight.type(), Role::optimizer_state, weight.defined_by<Input>()->part});
       }
     }
   }
@@ -44,7 +46,14 @@ class Updater {
   UpdateReport finish() {
     UpdateReport report;
     if (plan_.may_skip()) report = measure_gradients();
-    for (Job& job : jobs_) update(job);
+    for (auto first = jobs_.begin(); first != jobs_.end();) {
+      const auto is_another = [&](const Job& job) {
+        return job.weight.name() != first->weight.name();
+      };
+      const auto end = std::find_if(first, jobs_.end(), is_another);
+      update({first, end});
+      first = end;
+    }
     return report;
   }
 
@@ -126,8 +135,14 @@ class Updater {
     return report;
   }
 
-  Value trust_ratio(const Job& job) {
-    const Values squares = sums_of(job, job.passes->trust);
+  /// It is that of the whole weight.
+  Value trust_ratio(std::span<const Job> slices) {
+    const Job& job = slices[0];
+    Values squares = sums_of(job, job.passes->trust);
+    for (const Job& slice : slices.subspan(1)) {
+      const Values more = sums_of(slice, job.passes->trust);
+      squares = {squares[0] + more[0], squares[1] + more[1]};
+    }
     squares[0].suggest_name(prefixed(prefix::weight_norm, job.weight.name()));
     squares[1].suggest_name(prefixed(prefix::update_norm, job.weight.name()));
     const Value own = minimum(sqrt(squares[0]), factor(job, Factor::max_weight_norm));
@@ -135,13 +150,17 @@ class Updater {
     return select(logical_or(equal(own, 0), equal(step, 0)), 1, own / step);
   }
 
-  void update(Job& job) {
-    const OriginScope scope(graph_, fmt::format("the update of \"{}\"", job.weight.name()));
-    const Passes& passes = *job.passes;
-    if (passes.trust.body) job.values[Measure::trust_ratio] = trust_ratio(job);
-    const Values results = emit_all(Map{passes.update.body}, operands_for(job, passes.update));
-    for (size_t i = 0; i < results.size(); ++i) {
-      graph_.updates.push_back({job.values.at(passes.targets[i]), results[i]});
+  /// One weight, which has several jobs if it is serialized.
+  void update(std::span<Job> slices) {
+    const OriginScope scope(graph_, fmt::format("the update of \"{}\"", slices[0].weight.name()));
+    const Passes& passes = *slices[0].passes;
+    const Value ratio = passes.trust.body ? trust_ratio(slices) : Value();
+    for (Job& job : slices) {
+      job.values[Measure::trust_ratio] = ratio;
+      const Values results = emit_all(Map{passes.update.body}, operands_for(job, passes.update));
+      for (size_t i = 0; i < results.size(); ++i) {
+        graph_.updates.push_back({job.values.at(passes.targets[i]), results[i]});
+      }
     }
   }
 

@@ -1,7 +1,6 @@
 #include "train/step.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "ir/names.hpp"
 #include "ops/constant.hpp"
@@ -78,21 +77,24 @@ void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
 }
 
 /// Adds the backward pass of one micro-batch, and returns how to merge the outputs. These end with
-/// the gradients, under the weights' names, of which there are `weight_count`.
+/// the gradients, under the weights' names; `trained` gets the number of each one's input.
 std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                                size_t& weight_count) {
+                                std::vector<size_t>& trained) {
   const Values tracked = tracked_tensors(graph, recipe);
   const Values fetched = take_last_outputs(graph, recipe.gradients.size());
   Values variables = fetched;
-  for (const Value input : graph.inputs()) {
-    if (recipe.update.weights.contains(input.name())) variables.push_back(input);
+  std::vector<size_t> weights;
+  for (size_t i = 0; i < graph.inputs().size(); ++i) {
+    if (!recipe.update.weights.contains(graph.inputs()[i].name())) continue;
+    variables.push_back(graph.inputs()[i]);
+    weights.push_back(i);
   }
   const auto first_tracked = std::ssize(variables);
   variables.insert(variables.end(), tracked.begin(), tracked.end());
 
   const Value loss = graph.outputs[0].value;
   const Value scale =
-      recipe.update.may_overflow ? graph.add_input(port::loss_scale, {DType::f64, {}}) : Value();
+      recipe.update.may_overflow ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}}) : Value();
   const Gradients gradients =
       differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables);
 
@@ -112,21 +114,18 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
   }
   // As in PyTorch, a weight with no gradient does not even decay.
   for (auto i = std::ssize(fetched); i < first_tracked; ++i) {
-    if (gradients[i]) graph.outputs.push_back({variables[i].name(), gradients[i]});
+    if (!gradients[i]) continue;
+    graph.outputs.push_back({variables[i].name(), gradients[i]});
+    trained.push_back(weights[i - fetched.size()]);
   }
-  weight_count = graph.outputs.size() - merges.size();
   merges.resize(graph.outputs.size(), Merge::weight_gradient);
   return merges;
 }
 
-std::vector<TrainedWeight> take_gradients(Graph& graph, size_t count) {
-  std::unordered_map<std::string_view, Value> inputs;
-  for (const Value input : graph.inputs()) inputs.emplace(input.name(), input);
+std::vector<TrainedWeight> take_gradients(Graph& graph, const std::vector<size_t>& trained) {
   std::vector<TrainedWeight> weights;
-  for (const auto& [name, gradient] : std::span(graph.outputs).last(count)) {
-    weights.push_back({inputs.at(name), gradient});
-  }
-  graph.outputs.resize(graph.outputs.size() - count);
+  for (const Value gradient : take_last_outputs(graph, trained.size()))
+    weights.push_back({graph.inputs()[trained[weights.size()]], gradient});
   return weights;
 }
 
@@ -140,10 +139,10 @@ void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe
 }
 
 void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches) {
-  size_t weight_count = 0;
-  const std::vector<Merge> merges = add_backward(graph, recipe, batches, weight_count);
+  std::vector<size_t> trained;
+  const std::vector<Merge> merges = add_backward(graph, recipe, batches, trained);
   require<InputError>(
-      weight_count > 0 || !recipe.gradients.empty(),
+      !trained.empty() || !recipe.gradients.empty(),
       "the loss depends on none of the trained weights, so there is nothing to train");
   if (batches.count > 1) {
     repeat_over(graph, batches, recipe.accumulation, graph.outputs[weight_output].value, merges);
@@ -151,8 +150,7 @@ void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches
   graph.outputs.erase(graph.outputs.begin() + weight_output);
 
   const size_t statistics = graph.updates.size();
-  const UpdateReport report =
-      add_optimizer(graph, recipe.update, take_gradients(graph, weight_count));
+  const UpdateReport report = add_optimizer(graph, recipe.update, take_gradients(graph, trained));
   if (report.is_finite) {
     for (auto& [state, value] : std::span(graph.updates).first(statistics)) {
       value = select(report.is_finite, value, state);

@@ -1,143 +1,16 @@
-#include <hwy/targets.h>
-
-#include <algorithm>
 #include <cmath>
-#include <limits>
-#include <numeric>
 #include <set>
 
+#include "cpu/matching.hpp"
 #include "ir/evaluate.hpp"
-#include "ir/text.hpp"
 #include "ops/attention.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/recurrence.hpp"
 #include "ops/selection.hpp"
-#include "support/graphs.hpp"
 #include "support/runner.hpp"
 
 namespace taut {
 namespace {
-
-/// Calls test(the target's name) with the kernels limited to each target that can run here.
-void for_each_target(const std::function<void(const char*)>& test) {
-  static const auto targets = hwy::SupportedAndGeneratedTargets();
-  ASSERT_FALSE(targets.empty());
-  for (const auto target : targets) {
-    hwy::SetSupportedTargetsForTest(target);
-    test(hwy::TargetName(target));
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
-
-enum class Layout : uint8_t {
-  dense,
-  transposed,
-  channels_last,
-  strided,
-  reversed,
-  broadcast,
-  mixed
-};
-
-/// A view with this type and layout, of a new input.
-Value add_operand(Graph& graph, const TensorType& type, Layout layout) {
-  const auto input = [&](const Shape& shape) { return graph.add_input("", {type.dtype, shape}); };
-  const int rank = type.rank();
-  Shape shape = type.shape;
-  Ints order = indices_up_to(rank), starts(rank, 0), steps(rank, 1);
-  if (rank == 0) return input(shape);
-  switch (layout) {
-    case Layout::dense: break;
-    case Layout::transposed: std::reverse(order.begin(), order.end()); break;
-    case Layout::channels_last:
-      if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-      break;
-    case Layout::strided:  // Gaps between rows, which also start off a vector's boundary.
-      shape.back() += 3;
-      starts.back() = 1;
-      return slice(input(shape), {starts, steps}, type.shape);
-    case Layout::reversed:
-      shape.back() *= 2;
-      for (int axis = 0; axis < rank; ++axis) starts[axis] = shape[axis] - 1;
-      steps.assign(rank, -1);
-      steps.back() = -2;
-      return slice(input(shape), {starts, steps}, type.shape);
-    case Layout::broadcast:
-      shape[graph.inputs().size() % 2 == 0 ? 0 : rank - 1] = 1;
-      return broadcast_to(input(shape), type.shape);
-    case Layout::mixed:
-      return add_operand(graph, type, static_cast<Layout>(graph.inputs().size() % 5));
-  }
-  return transpose(input(permute(shape, order)), inverse_permutation(order));
-}
-
-struct Case {
-  Types operands;
-  Formula formula;
-};
-
-class Cases : public std::vector<Case> {
- public:
-  void add(std::string_view operands, const Formula& formula) {
-    push_back({parse_types(operands), formula});
-  }
-  void add(const Op& op, const Types& operands) {
-    push_back({operands, [op](const Values& x) { return x[0].graph().add(op, x).results(); }});
-  }
-};
-
-TensorType f32(const Shape& shape) { return {DType::f32, shape}; }
-
-void expect_match(const Graph& graph, const std::vector<Tensor>& inputs,
-                  const std::vector<Tensor>& expected) {
-  for (const int threads : {1, 3}) {
-    Runner runner(graph, threads);
-    ASSERT_EQ(runner.plan().reference_steps, 0) << print(graph).substr(0, 2000);
-    for_each_target([&](const char* target) {
-      if (testing::Test::HasFailure()) return;
-      EXPECT_TRUE(are_close(runner.run(inputs), expected, 1e-5))
-          << target << ", " << threads << " thread(s)\n"
-          << print(graph).substr(0, 2000);
-    });
-  }
-}
-
-void expect_match(const Cases& cases) {
-  for (const Case& each : cases) {
-    for (int layout = 0; layout <= static_cast<int>(Layout::mixed); ++layout) {
-      Graph graph;
-      Values operands;
-      for (const TensorType& type : each.operands) {
-        operands.push_back(add_operand(graph, type, static_cast<Layout>(layout)));
-      }
-      for (const Value y : each.formula(operands)) graph.outputs.push_back({"", y});
-      const std::vector<Tensor> inputs = random_inputs(graph);
-      std::vector<Tensor> expected = evaluate(graph, inputs);
-      expect_match(graph, inputs, expected);
-
-      // Inputs that are also outputs cannot be overwritten, and show it if they are.
-      for (const Value x : graph.inputs()) graph.outputs.push_back({"", x});
-      expected.insert(expected.end(), inputs.begin(), inputs.end());
-      expect_match(graph, inputs, expected);
-    }
-  }
-}
-
-std::vector<Function> functions_of_f32() {
-  std::vector<Function> functions;
-  for (int i = 0; i < function_count; ++i) functions.push_back(static_cast<Function>(i));
-  std::erase_if(functions,
-                [](Function f) { return Function::bit_and <= f && f <= Function::shift_right; });
-  return functions;
-}
-
-/// The types of a function's operands.
-Types operands_of(Function function, const Shape& shape) {
-  const TensorType real = f32(shape), mask = {DType::boolean, shape};
-  if (function == Function::select) return {mask, real, real};
-  if (function == Function::logical_not) return {mask};
-  if (function == Function::logical_and || function == Function::logical_or) return {mask, mask};
-  return Types(function < Function::add ? 1 : 2, real);
-}
 
 // Results that are operands, repeat, are constant, or are made before the last read of an operand.
 Values crossing(const Values& x) {
@@ -271,6 +144,9 @@ Cases convolution_cases() {
       {{same_3x3, 17}, {2, 17, 5, 7}, {17, 1, 3, 3}},
       {{uneven, 2}, {2, 6, 9, 5}, {10, 3, 3, 2}},
       {{{{1, 1}, {2, 2}, {1, 1}, {0, 0}, {0, 0}}}, {2, 16, 6, 7}, {33, 16, 1, 1}},
+      {{{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}}, {2, 16, 6, 7}, {33, 16, 1, 1}},
+      {{uneven, 9}, {2, 9, 9, 5}, {9, 1, 3, 2}},
+      {{overhanging, 70}, {3, 70, 4}, {70, 1, 2}},
       {{cube}, {2, 3, 5, 4, 3}, {5, 3, 2, 1, 2}},
   };
   Cases cases;
@@ -336,6 +212,9 @@ Cases attention_cases() {
       Values causal = {x[0], x[1], x[2], select(is_later, -INFINITY, x[3]), key, half, half};
       const Attention op = {0.2, 0, true, true};
       Values results = {emit(Attention{0.1}, x[0], x[1], x[2]), emit_all(op, causal)[0]};
+      const Attention ahead = {.scale = 0.1, .horizon = 3};
+      results.push_back(emit(ahead, x[0], x[1], x[2]));
+      for (const Value y : emit_all(AttentionGradient{ahead}, {x[0], x[1], x[2], x[4]})) results.push_back(y);
       causal.push_back(x[4]);
       for (const Value y : emit_all(AttentionGradient{op}, causal)) results.push_back(y);
       return results;
@@ -355,9 +234,46 @@ Cases projected_entropy_cases() {
       Values results = emit_all(ProjectedEntropyGradient{}, operands);
       results.push_back(emit_all(ProjectedEntropyGradient{false}, operands)[1]);
       results.push_back(emit(ProjectedEntropy{}, x[0], x[1], x[2], operands[3]));
+      for (const double factor : {0.0, 0.5}) {
+        Values with_total = operands;
+        with_total.insert(with_total.end(), {-x[1], full(x[0].graph(), f32({}), factor)});
+        results.push_back(emit_all(ProjectedEntropyGradient{}, with_total)[3]);
+      }
       return results;
     };
     cases.push_back({{f32({n[0], n[1]}), f32({n[1], n[2]}), f32({n[2]}), f32({n[0]})}, formula});
+  }
+  return cases;
+}
+
+Cases fused_cases() {
+  Cases cases;
+  const auto add = [&](const Op& head, Types operands) {
+    operands.push_back(head.infer(operands)[0]);
+    cases.push_back({operands, [head](const Values& x) { return with_epilogue(head, x); }});
+  };
+  for (const char* operands : {"f32[1,7] f32[7,5]", "f32[67,35] f32[35,83]", "f32[3,5] f32[5,2100]"})
+    add(Op(MatMul{}), parse_types(operands));
+  add(Op(Norm{NormKind::layer}), parse_types("f32[131,101] f32[101] f32[101]"));
+  add(Op(Norm{NormKind::batch}), parse_types("f32[30,5,4,7] f32[5] f32[5]"));
+  add(Op(Conv{same_3x3, 17}), parse_types("f32[2,17,5,7] f32[17,1,3,3]"));
+  cases.add("f32[401,67] f32[1001,67]", FORMULA(with_epilogue(Op(ScatterAdd{0}), {full_like(x[1], 0.5), random_indices(x[0], {401}, 1001), x[0], x[1]})));
+  return cases;
+}
+
+Cases recurrence_cases() {
+  // Two gates, two states and a sequence.
+  const auto cell_of = [](const Formula& formula) { return std::make_shared<Graph>(graph_of(Types(5, f32({})), formula)); };
+  const Region forward = cell_of(FORMULA(x[2] * x[4], tanh(x[0] + x[3]) / 4, sigmoid(x[1]) * x[3]));
+  const Region backward = cell_of(FORMULA(tanh(x[0] + x[2]) / 8, x[1] * x[4] / 8, x[2] / 2, x[3] - x[1], x[2] * x[4]));
+  Cases cases;
+  // Steps, samples and units.
+  for (const Ints& n : std::vector<Ints>{{1, 1, 1}, {4, 3, 5}, {3, 5, 131}, {2, 50, 7}}) {
+    const TensorType state = f32({n[1], n[2]});
+    const Types operands = {f32({n[0], n[1], 2 * n[2]}), f32({2 * n[2], n[2]}), state, state, f32(n)};
+    cases.add(Op(Recurrence{forward, false, true}), operands);
+    cases.add(Op(Recurrence{forward, true, false}), operands);
+    cases.add(Op(RecurrenceGradient{backward, n[0] % 2 == 0}), operands);
   }
   return cases;
 }
@@ -418,32 +334,6 @@ Cases precision_cases() {
   return cases;
 }
 
-TEST(Kernels, RoundingIsExactForEvery16BitNumberAndBetweenThem) {
-  for (const DType narrow : {DType::bf16, DType::f16}) {
-    Tensor all(narrow, {1 << 16});
-    std::iota(static_cast<uint16_t*>(all.mutable_data()),
-              static_cast<uint16_t*>(all.mutable_data()) + all.size(), 0);
-    const Tensor wide = cast(all, DType::f32);
-    std::vector<float> probes = {65519.99F, 65520, 1e10F, std::numeric_limits<float>::max(),
-                                 1e-30F};
-    for (int i = 0; i + 1 < wide.size(); ++i) {
-      const float low = wide.values<float>()[i], tie = low / 2 + wide.values<float>()[i + 1] / 2;
-      probes.insert(probes.end(),
-                    {low, tie, std::nextafter(tie, 0.0F), std::nextafter(tie, 2 * tie)});
-    }
-    const std::vector inputs = {all, Tensor({std::ssize(probes)}, probes)};
-    const Graph graph = graph_of({type_of(inputs[0]), type_of(inputs[1])}, [&](const Values& x) {
-      return Values{cast(x[0], DType::f32), cast(x[1], narrow)};
-    });
-    Runner runner(graph);
-    ASSERT_EQ(runner.plan().reference_steps, 0);
-    const std::vector<Tensor> expected = evaluate(graph, inputs);
-    for_each_target([&](const char* target) {
-      EXPECT_TRUE(are_close(runner.run(inputs), expected, 0)) << target;
-    });
-  }
-}
-
 TEST(Kernels, SumsAndRandomNumbers) { expect_match(training_cases()); }
 TEST(Kernels, LowerPrecision) { expect_match(precision_cases()); }
 TEST(Kernels, Elementwise) { expect_match(elementwise_cases()); }
@@ -456,6 +346,8 @@ TEST(Kernels, Convolutions) { expect_match(convolution_cases()); }
 TEST(Kernels, Pools) { expect_match(pool_cases()); }
 TEST(Kernels, Attention) { expect_match(attention_cases()); }
 TEST(Kernels, ProjectedEntropy) { expect_match(projected_entropy_cases()); }
+TEST(Kernels, Fused) { expect_match(fused_cases()); }
+TEST(Kernels, Recurrence) { expect_match(recurrence_cases()); }
 TEST(Kernels, Ctc) { expect_match(ctc_cases()); }
 TEST(Kernels, Indexing) { expect_match(indexing_cases()); }
 
@@ -489,7 +381,7 @@ TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
   for (const auto family :
        {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
         convolution_cases, pool_cases, indexing_cases, ctc_cases, attention_cases,
-        projected_entropy_cases, training_cases, precision_cases}) {
+        projected_entropy_cases, fused_cases, recurrence_cases, training_cases, precision_cases}) {
     for (const Case& each : family()) {
       const Graph graph = graph_of(each.operands, each.formula);
       for (const auto& node : graph.nodes()) known.insert(node->op.name());
@@ -506,115 +398,6 @@ TEST(Kernels, OtherElementTypesFallBackToTheReference) {
   EXPECT_TRUE(are_close(runner.run(inputs), evaluate(graph, inputs), 0));
   EXPECT_EQ(runner.plan().reference_steps, 2);
   EXPECT_EQ(runner.plan().largest_reference_bytes, 3 * 5 * 8);
-}
-
-// Results below this are flushed to zero.
-constexpr float smallest = std::numeric_limits<float>::min();
-
-std::vector<float> special_values() {
-  std::vector<float> values = {NAN};
-  for (const float size : {0.0F,
-                           smallest,
-                           1e-30F,
-                           1e-8F,
-                           1e-4F,
-                           0.3F,
-                           0.49999997F,
-                           0.5F,
-                           0.999F,
-                           1.0F,
-                           1.001F,
-                           1.5F,
-                           2.0F,
-                           2.5F,
-                           3.0F,
-                           3.9F,
-                           4.0F,
-                           9.0F,
-                           17.0F,
-                           87.0F,
-                           88.5F,
-                           89.0F,
-                           104.0F,
-                           200.0F,
-                           8388607.5F,
-                           8388609.0F,
-                           3e9F,
-                           1e20F,
-                           std::numeric_limits<float>::max(),
-                           INFINITY}) {
-    values.insert(values.end(), {size, -size});
-  }
-  return values;
-}
-
-bool is_within_a_few_ulps(float found, float wanted) {
-  if (!std::isfinite(wanted)) return std::isnan(wanted) ? std::isnan(found) : found == wanted;
-  return std::abs(found - wanted) <= 1e-6 * std::abs(wanted) + smallest;
-}
-
-TEST(SpecialValues, OfEachElementwiseFunction) {
-  const std::vector<float> values = special_values();
-  const int64_t count = std::ssize(values);
-  const std::vector<Tensor> inputs = {Tensor({count, 1}, values), Tensor({count}, values)};
-  for (const Function function : functions_of_f32()) {
-    const Graph graph = graph_of({f32({count, 1}), f32({count})}, [&](const Values& x) {
-      std::vector<Term> terms;
-      for (const TensorType& type : operands_of(function, {})) {
-        terms.emplace_back(cast(x[terms.size() % 2], type.dtype));
-      }
-      return Values{cast(elementwise(function, terms), DType::f32)};
-    });
-    const Tensor expected = evaluate(graph, inputs)[0];
-    Runner runner(graph);
-    for_each_target([&](const char* target) {
-      const Tensor actual = runner.run(inputs)[0];
-      const int64_t columns = actual.shape()[1];
-      for (int64_t at = 0; at < actual.size(); ++at) {
-        const float found = actual.values<float>()[at], wanted = expected.values<float>()[at];
-        EXPECT_TRUE(is_within_a_few_ulps(found, wanted))
-            << fmt::format("{}: {}({}, {}) is {}, not {}", target, Elementwise{function}.name(),
-                           values[at / columns], values[at % columns], found, wanted);
-      }
-    });
-  }
-}
-
-TEST(SpecialValues, ReachTheResultsOfReductionsFromAnyLane) {
-  constexpr int64_t size = 37;
-  const Graph graph = graph_of({f32({size, size}), f32({size})}, [](const Values& x) {
-    const Window window = {{size}, {1}, {1}, {0}, {0}};
-    const Value image = reshape(x[0], {1, size, size});
-    Values results = {max_pool(image, window),
-                      emit(MaxPoolGradient{window}, image, reshape(x[1], {1, size, 1}))};
-    for (const int axis : {0, 1}) {
-      results.insert(results.end(), {softmax(x[0], axis), arg_max(x[0], axis)});
-      for (const Reduction kind :
-           {Reduction::sum, Reduction::max, Reduction::min, Reduction::log_sum_exp}) {
-        results.push_back(reduce(kind, x[0], {axis}));
-      }
-    }
-    return results;
-  });
-  for (const float special : {NAN, INFINITY, -INFINITY, 1e30F}) {
-    SCOPED_TRACE(special);
-    std::vector<Tensor> inputs = random_inputs(graph);
-    const std::span<float> x = inputs[0].mutable_values<float>();
-    for (int64_t i = 0; i < size; ++i) x[i * size + i] = special;
-    expect_match(graph, inputs, evaluate(graph, inputs));
-    std::fill(x.begin(), x.end(), special);
-    expect_match(graph, inputs, evaluate(graph, inputs));
-  }
-}
-
-TEST(SpecialValues, ALargeMeanDoesNotCancelTheVarianceOfANorm) {
-  for (const NormKind kind : {NormKind::layer, NormKind::batch}) {
-    const Graph graph = graph_of(parse_types("f32[37,37] f32[37]"), [&](const Values& x) {
-      return Values{emit_all(Norm{kind}, {x[0] + 1000, x[1], x[1]})[2]};
-    });
-    const std::vector<Tensor> inputs = random_inputs(graph);
-    expect_match(graph, inputs, evaluate(graph, inputs));
-  }
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ TEST(Text, ShowsRegionsStateAndQuotedNames) {
 
 TEST(Text, GivesRepeatedAndMissingNamesNumbers) {
   Graph graph;
-  const Value x = graph.add_input("x", {}), negated = -x;
+  const Value x = graph.add_input("x", TensorType{}), negated = -x;
   negated.suggest_name("x");
   graph.outputs = {{"", exp(negated)}};
   EXPECT_EQ(print(graph), R"(graph(%x: f32[]) {

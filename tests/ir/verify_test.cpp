@@ -65,7 +65,7 @@ TEST_F(Verifier, AForeignGate) {
 }
 
 TEST_F(Verifier, StateWithOneNameTwice) {
-  graph.add_input("w", {}, Role::optimizer_state);
+  graph.add_input("w", TensorType{}, Role::optimizer_state);
   EXPECT_ERROR(Error, verify(graph), "two pieces of state are named \"w\"");
 }
 
@@ -77,7 +77,7 @@ TEST_F(Verifier, AnUpdateOfWhatIsNotState) {
 }
 
 TEST_F(Verifier, AnUpdateOfAnotherGraphsState) {
-  graph.updates[0].state = other.add_input("v", {DType::f32, {2}}, Role::weight);
+  graph.updates[0].state = other.add_input("v", TensorType{DType::f32, {2}}, Role::weight);
   EXPECT_ERROR(Error, verify(graph), "not defined");
 }
 

@@ -180,3 +180,40 @@ def test_from_torch_trains_like_the_module_and_loads_back(name, exporter):
     for key, expected in twin.state_dict().items():
         if not key.endswith("num_batches_tracked"):
             torch.testing.assert_close(module.state_dict()[key], expected, rtol=1e-4, atol=1e-5)
+
+
+SPELLED_OUT = {"erf", "sqrt"}
+COARSE_OPS = {
+    "bert": {"gelu", "norm"},
+    "gpt2": {"gelu_tanh", "norm"},
+    "llama": {"norm"},
+    "t5": {"norm"},
+    "vit": {"gelu", "norm"},
+    "whisper": {"gelu", "norm"},
+    "lstm": {"recurrence"},
+    "gru": {"recurrence"},
+}
+
+
+@pytest.mark.parametrize("recipe", ["dynamo", "legacy"])
+@pytest.mark.parametrize("name", COARSE_OPS)
+def test_activations_norms_and_cells_are_recognised(name, recipe, ops_after):
+    if (name, recipe) in zoo.KNOWN_FAILURES:
+        pytest.skip("the exporter cannot write it")
+    case, path = zoo.build_case(name, jitter=True), zoo.exported(name, recipe, jitter=True)
+    ops = set(ops_after("fuse_epilogues", lambda: taut.Predictor(path).plan(as_arrays(case.inputs))))
+    assert COARSE_OPS[name] | {"fused"} <= ops
+    assert not ops & SPELLED_OUT
+
+
+@pytest.mark.parametrize("recipe", ["dynamo_keep", "legacy_keep"])
+@pytest.mark.parametrize("name", ["resnet", "mobilenetv3"])
+def test_inference_folds_batch_norm(name, recipe, ops_after):
+    case, path = zoo.build_case(name, jitter=True), zoo.exported(name, recipe, jitter=True)
+
+    def factors(pass_name):
+        plan = lambda: taut.Predictor(path).plan(as_arrays(case.inputs))
+        return ops_after(pass_name, plan).count("mul")
+
+    norms = sum(isinstance(each, torch.nn.BatchNorm2d) for each in case.module.modules())
+    assert factors("prepare_weights") <= factors("fuse_entropy") - norms

@@ -96,9 +96,9 @@ TEST(Plan, ViewsCostNothingAndAChainRunsInPlace) {
 /// Inputs: x, labels, the indices of a fetch that the loss does not need, then the rest.
 Graph mlp_step(int layers, int64_t width, int64_t fetched_columns) {
   Graph graph;
-  Value y = graph.add_input("x", {DType::f32, {2, width}});
-  const Value labels = graph.add_input("labels", {DType::i64, {2}});
-  const Value picks = graph.add_input("picks", {DType::i64, {1}});
+  Value y = graph.add_input("x", TensorType{DType::f32, {2, width}});
+  const Value labels = graph.add_input("labels", TensorType{DType::i64, {2}});
+  const Value picks = graph.add_input("picks", TensorType{DType::i64, {1}});
   Values weights;
   for (int i = 0; i < layers; ++i) {
     weights.push_back(

@@ -96,7 +96,7 @@ class HashingBackend final : public Backend {
   }
   bool has_fast_products(DType) const override { return false; }
   void execute(const std::function<void()>& steps) override { steps(); }
-  Kernel kernel_for(const Node&, const std::vector<Ints>&) override { return {}; }
+  Kernel kernel_for(const Node&, const std::vector<Ints>&, bool) override { return {}; }
 
   /// Not a copy: the shape holds the modulus, and the strides the operands' and results' sizes.
   Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) override {
@@ -130,7 +130,7 @@ void assign_kernels(Module& module, KernelTable& kernels) {
         return sizes;
       };
       const Ints from = pass(op.operands, Source::operand), to = pass(op.results, Source::result);
-      invocation.kernel = kernels.copy_kernel({DType::u8, {op.code}}, from, to);
+      invocation.kernel = kernels.copy_kernel({DType::u8, {op.code}}, from, to, /*may_share=*/true);
       op.code = kernels.code_for(invocation);
     }
   }

@@ -6,6 +6,7 @@
 #include "ops/determinant.hpp"
 #include "ops/fourier.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/recurrence.hpp"
 #include "ops/region_pool.hpp"
 #include "ops/selection.hpp"
 #include "support/graphs.hpp"
@@ -79,6 +80,16 @@ Values norm_gradient_of(NormKind kind, const Values& x) {
   return emit_all(NormGradient{{kind, 0.1}}, {x[0], x[1], forward.mean, forward.variance, x[0]});
 }
 
+Region on_scalars(size_t count, const Formula& formula) {
+  return std::make_shared<Graph>(graph_of(Types(count, {DType::f64, {}}), formula));
+}
+
+// Of two sums, two states and a sequence.
+Values gated_cell(const Values& x) {
+  const Value memory = sigmoid(x[0]) * x[3] + tanh(x[1]);
+  return {memory * x[4], sin(memory + x[2]), memory};
+}
+
 const Window overlapping = {{3, 2}, {2, 1}, {1, 2}, {1, 0}, {1, 2}};
 const Window pairs = {{2}, {2}, {1}, {0}, {0}};
 
@@ -101,6 +112,10 @@ const Example table[] = {
     {"f64[9]", FORMULA(tanh(x[0]))},
     {"f64[9]", FORMULA(sigmoid(x[0]))},
     {"f64[9]", FORMULA(erf(x[0]))},
+    {"f64[9]", FORMULA(on(Function::gelu, x[0]))},
+    {"f64[9]", FORMULA(on(Function::gelu_tanh, x[0]))},
+    {"f64[9]", FORMULA(on(Function::gelu_slope, x[0]))},
+    {"f64[9]", FORMULA(on(Function::gelu_tanh_slope, x[0]))},
     {"f64[9]", FORMULA(sin(x[0]))},
     {"f64[9]", FORMULA(cos(x[0]))},
     {"f64[9]", FORMULA(on(Function::asin, 0.4 * x[0]))},
@@ -193,6 +208,12 @@ const Example table[] = {
     {"f64[3,2] f64[4,2] f64[4,3] f64[3,3]", FORMULA(emit_all(AttentionGradient{}, x))},
     {"f64[3,2] f64[2,4] f64[4] i64[3]", FORMULA(emit_all(ProjectedEntropy{}, x))},
     {"f64[3,2] f64[2,4] f64[4] i64[3] f64[3]", FORMULA(emit_all(ProjectedEntropyGradient{}, x))},
+    {"f64[3,2] f64[4,2] f64[4,3]", FORMULA(emit_all(Attention{.horizon = 1}, x))},
+    {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]", FORMULA(emit_all(Recurrence{on_scalars(5, gated_cell)}, x))},
+    {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]", FORMULA(emit_all(Recurrence{on_scalars(5, gated_cell), true}, x)[2])},
+    {"f64[3,2,2] f64[2,2] f64[2,2]", FORMULA(emit_all(RecurrenceGradient{on_scalars(2, FORMULA(x[0] * x[1], x[1]))}, x))},
+    {"f64[2,3] f64[3,4] f64[8]",
+     FORMULA(emit_all(Fused{region_of({x[0], x[1]}, FORMULA(matmul(x[0], x[1]))), on_scalars(2, tangle), {8}}, x))},
 
     {"f64[2,3] f64[3,4]", FORMULA(matmul(x[0], x[1]))},
     {"f64[3,3]", FORMULA(matmul(x[0], x[0]), matmul(x[0], transpose_matrices(x[0])))},

@@ -56,7 +56,7 @@ const std::set<std::string_view> refuses_gradient = {"check_finite",
                                                      "region_pool_gradient",
                                                      "attention_gradient",
                                                      "projected_entropy_gradient",
-                                                     "map_sum",
+                                                     "map_sum", "recurrence_gradient", "fused", "gelu_slope", "gelu_tanh_slope",
                                                      "mixed"};
 
 std::string_view subject_of(const Graph& graph) { return graph.outputs[0].value.node().op.name(); }
@@ -196,7 +196,7 @@ TEST(Gradients, ReachVariablesThatDependOnEachOther) {
 
 TEST(Gradients, AMissingRuleNamesTheOrigin) {
   Graph graph;
-  const Value x = graph.add_input("x", {DType::f32, {}});
+  const Value x = graph.add_input("x", TensorType{DType::f32, {}});
   const OriginScope scope(graph, "node \"guard\"");
   EXPECT_ERROR(UnsupportedError, differentiate(check_finite(x, "x"), {x}),
                "cannot differentiate node \"guard\"");

@@ -128,8 +128,8 @@ TEST(Loop, RefusesToPassItsLimit) {
 TEST(Gate, WaitsForChecksInRegionsAndForLimitsButNotForTheBackwardPass) {
   const auto lookup = FORMULA(x[1], x[2] * gather(x[3], check_index(x[4], 3), 0));
   Graph graph;
-  const Value x = graph.add_input("x", {DType::f64, {3}}),
-              i = graph.add_input("i", {DType::i64, {3}});
+  const Value x = graph.add_input("x", TensorType{DType::f64, {3}}),
+              i = graph.add_input("i", TensorType{DType::i64, {3}});
   const Value checked = call_of({x, i}, FORMULA(gather(x[0], check_index(x[1], 3), 0)))[0];
   const Value limited = loop_of(2, call_of({checked}, FORMULA(sin(x[0]))), {x, i}, lookup)[0];
   const Value loss = sum_to(limited, {});

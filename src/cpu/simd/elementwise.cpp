@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numbers>
 
 #include "cpu/simd/simd.hpp"
 
@@ -37,6 +38,32 @@ void apply_by_lane(Operands x, Elementwise op) {
   }
 }
 
+HWY_INLINE V normal_share_below(V x) {
+  return hn::MulAdd(erf_of(hn::Mul(x, splat(std::numbers::sqrt2_v<float> / 2))), splat(0.5F),
+                    splat(0.5F));
+}
+
+HWY_INLINE V gelu_slope_of(V x) {
+  constexpr float peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const V bell = exp_of(hn::Mul(hn::Mul(x, x), splat(-0.5F)));
+  return hn::MulAdd(hn::Mul(x, splat(peak)), bell, normal_share_below(x));
+}
+
+constexpr float z_linear = 2 * gelu_tanh_factor::linear, z_cubic = 2 * gelu_tanh_factor::cubic;
+
+/// exp(-z), where gelu_tanh(x) is x sigmoid(z).
+HWY_INLINE V gelu_tanh_odds(V x) {
+  return exp_of(hn::Mul(x, polynomial(hn::Mul(x, x), -z_cubic, -z_linear)));
+}
+
+HWY_INLINE V gelu_tanh_slope_of(V x) {
+  const V gate = hn::Div(splat(1), hn::Add(splat(1), gelu_tanh_odds(x)));
+  // In this order, so that a gate of 0 or 1 meets no overflow.
+  const V bump = hn::Mul(hn::NegMulAdd(gate, gate, gate), x);
+  return hn::MulAdd(hn::Mul(hn::Mul(bump, x), x), splat(3 * z_cubic),
+                    hn::MulAdd(bump, splat(z_linear), gate));
+}
+
 #define TAUT_FORMULA(expression)                                                \
   apply(x, []([[maybe_unused]] V a, [[maybe_unused]] V b, [[maybe_unused]] V c) \
                HWY_ATTR { return (expression); })
@@ -61,6 +88,10 @@ void run(Function function, Operands x) {
     case tanh: return TAUT_FORMULA(tanh_of(a));
     case sigmoid: return TAUT_FORMULA(hn::Div(splat(1), hn::Add(splat(1), exp_of(hn::Neg(a)))));
     case erf: return TAUT_FORMULA(erf_of(a));
+    case gelu: return TAUT_FORMULA(hn::Mul(a, normal_share_below(a)));
+    case gelu_tanh: return TAUT_FORMULA(hn::Div(a, hn::Add(splat(1), gelu_tanh_odds(a))));
+    case gelu_slope: return TAUT_FORMULA(gelu_slope_of(a));
+    case gelu_tanh_slope: return TAUT_FORMULA(gelu_tanh_slope_of(a));
     case is_nan: return TAUT_FORMULA(truth(hn::IsNaN(a)));
     case logical_not: return TAUT_FORMULA(truth(hn::Eq(a, splat(0))));
     case add: return TAUT_FORMULA(hn::Add(a, b));

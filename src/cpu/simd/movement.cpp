@@ -20,36 +20,58 @@ void add_to(float* y, const float* x, int64_t count) {
                   [=](auto part) HWY_ATTR { part.store(hn::Add(part.load(y), part.load(x)), y); });
 }
 
-#if HWY_TARGET == HWY_SCALAR
-constexpr int64_t block = 1;
+#if HWY_TARGET != HWY_SCALAR
+/// Four elements from each of x, x + stride, ...
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_fours(Tag tag, const float* x, int64_t stride) {
+  if constexpr (hn::MaxLanes(Tag()) == 4) {
+    return hn::LoadU(tag, x);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_fours(half, x + hn::MaxLanes(half) / 4 * stride, stride),
+                       load_fours(half, x, stride));
+  }
+}
 
-HWY_INLINE void transpose_block(const float* x, int64_t, float* y, int64_t) { *y = *x; }
-#else
-constexpr int64_t block = 4;
-
-HWY_INLINE void transpose_block(const float* x, int64_t x_stride, float* y, int64_t y_stride) {
-  const hn::FixedTag<float, block> four;
-  const auto r0 = hn::LoadU(four, x), r1 = hn::LoadU(four, x + x_stride);
-  const auto r2 = hn::LoadU(four, x + 2 * x_stride), r3 = hn::LoadU(four, x + 3 * x_stride);
-  const auto low02 = hn::InterleaveLower(four, r0, r2), high02 = hn::InterleaveUpper(four, r0, r2);
-  const auto low13 = hn::InterleaveLower(four, r1, r3), high13 = hn::InterleaveUpper(four, r1, r3);
-  hn::StoreU(hn::InterleaveLower(four, low02, low13), four, y);
-  hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, y + y_stride);
-  hn::StoreU(hn::InterleaveLower(four, high02, high13), four, y + 2 * y_stride);
-  hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, y + 3 * y_stride);
+/// In blocks of four rows by one vector, of which the last overlap those before them.
+template <class Tag>
+HWY_INLINE void transpose_blocks(Tag tag, const float* x, int64_t x_stride, float* y,
+                                 int64_t y_stride, int64_t rows, int64_t columns) {
+  constexpr int64_t width = hn::MaxLanes(Tag());
+  for (int64_t across = 0; across < columns; across += width) {
+    const int64_t column = std::min(across, columns - width);
+    for (int64_t down = 0; down < rows; down += 4) {
+      const int64_t row = std::min(down, rows - 4);
+      const auto load = [&](int64_t i) HWY_ATTR {
+        return load_fours(tag, x + (column + i) * x_stride + row, 4 * x_stride);
+      };
+      const auto r0 = load(0), r1 = load(1), r2 = load(2), r3 = load(3);
+      const auto low02 = hn::InterleaveLower(tag, r0, r2),
+                 high02 = hn::InterleaveUpper(tag, r0, r2);
+      const auto low13 = hn::InterleaveLower(tag, r1, r3),
+                 high13 = hn::InterleaveUpper(tag, r1, r3);
+      float* const to = y + row * y_stride + column;
+      hn::StoreU(hn::InterleaveLower(tag, low02, low13), tag, to);
+      hn::StoreU(hn::InterleaveUpper(tag, low02, low13), tag, to + y_stride);
+      hn::StoreU(hn::InterleaveLower(tag, high02, high13), tag, to + 2 * y_stride);
+      hn::StoreU(hn::InterleaveUpper(tag, high02, high13), tag, to + 3 * y_stride);
+    }
+  }
 }
 #endif
 
 void transpose(const float* x, int64_t x_stride, float* y, int64_t y_stride, int64_t rows,
                int64_t columns) {
-  const int64_t block_rows = rows / block * block, block_columns = columns / block * block;
-  for (int64_t column = 0; column < block_columns; column += block) {
-    for (int64_t row = 0; row < block_rows; row += block) {
-      transpose_block(x + column * x_stride + row, x_stride, y + row * y_stride + column, y_stride);
-    }
-  }
+#if HWY_TARGET != HWY_SCALAR
+#if HWY_ARCH_X86
+  if (rows >= 4 && columns >= lanes())
+    return transpose_blocks(d, x, x_stride, y, y_stride, rows, columns);
+#endif
+  if (rows >= 4 && columns >= 4)
+    return transpose_blocks(hn::FixedTag<float, 4>(), x, x_stride, y, y_stride, rows, columns);
+#endif
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < block_rows ? block_columns : 0; column < columns; ++column) {
+    for (int64_t column = 0; column < columns; ++column) {
       y[row * y_stride + column] = x[column * x_stride + row];
     }
   }

@@ -60,6 +60,53 @@ void layer_norm_gradient(NormRows in, LayerNormOptions options, const float* mea
   }
 }
 
+void column_statistics(NormRows in, float* mean, float* variance) {
+  const auto average = [&](float* result, const auto& term) HWY_ATTR {
+    constexpr int64_t band = 8;
+    for (int64_t first = 0; first < in.rows; first += band) {
+      const int64_t end = std::min(first + band, in.rows);
+      for_each_vector(in.columns, [&](auto part) HWY_ATTR {
+        V sum = splat(0);
+        for (int64_t row = first; row < end; ++row)
+          sum = hn::Add(sum, term(part, part.load(in.x + row * in.columns)));
+        if (first > 0) sum = hn::Add(sum, part.load(result));
+        part.store(end == in.rows ? hn::Div(sum, splat(static_cast<float>(in.rows))) : sum, result);
+      });
+    }
+  };
+  average(mean, [](auto, V x) HWY_ATTR { return x; });
+  average(variance, [=](auto part, V x) HWY_ATTR {
+    const V centered = hn::Sub(x, part.load(mean));
+    return hn::Mul(centered, centered);
+  });
+}
+
+// Around the first piece's mean, so that a large common offset costs no accuracy.
+void pool_statistics(const float* means, const float* variances, int64_t pieces, int64_t rows,
+                     int64_t columns, float* mean, float* variance) {
+  for_each_vector(columns, [=](auto part) HWY_ATTR {
+    const auto average = [&](const auto& term) HWY_ATTR {
+      V sum = splat(0);
+      // The remainder of rows * i / pieces says which pieces have one row more.
+      for (int64_t i = 0, spare = 0, least = rows / pieces, more = rows % pieces; i < pieces; ++i) {
+        const bool is_longer = (spare += more) >= pieces;
+        if (is_longer) spare -= pieces;
+        sum = hn::MulAdd(term(i * columns), splat(static_cast<float>(least + is_longer)), sum);
+      }
+      return hn::Div(sum, splat(static_cast<float>(rows)));
+    };
+    const V first = part.load(means);
+    const V center = hn::Add(
+        first, average([&](int64_t at) HWY_ATTR { return hn::Sub(part.load(means + at), first); }));
+    part.store(center, mean);
+    part.store(average([&](int64_t at) HWY_ATTR {
+                 const V offset = hn::Sub(part.load(means + at), center);
+                 return hn::MulAdd(offset, offset, part.load(variances + at));
+               }),
+               variance);
+  });
+}
+
 void column_moments(NormRows in, const float* mean, float* sums, float* products) {
   constexpr int64_t band = 8;
   for (int64_t first = 0; first < in.rows; first += band) {
@@ -68,7 +115,7 @@ void column_moments(NormRows in, const float* mean, float* sums, float* products
       V sum = splat(0), product = splat(0);
       for (int64_t row = first; row < std::min(first + band, in.rows); ++row) {
         const V centered = hn::Sub(part.load(in.x + row * in.columns), center);
-        const V g = in.dy ? part.load(in.dy + row * in.columns) : centered;
+        const V g = part.load(in.dy + row * in.columns);
         sum = hn::Add(sum, g);
         product = hn::MulAdd(g, centered, product);
       }
@@ -106,6 +153,17 @@ HWY_EXPORT(layer_norm_gradient);
 void layer_norm_gradient(NormRows in, LayerNormOptions options, const float* mean,
                          const float* variance, float* dx, float* dscale, float* dbias) {
   HWY_DYNAMIC_DISPATCH(layer_norm_gradient)(in, options, mean, variance, dx, dscale, dbias);
+}
+
+HWY_EXPORT(column_statistics);
+void column_statistics(NormRows in, float* mean, float* variance) {
+  HWY_DYNAMIC_DISPATCH(column_statistics)(in, mean, variance);
+}
+
+HWY_EXPORT(pool_statistics);
+void pool_statistics(const float* means, const float* variances, int64_t pieces, int64_t rows,
+                     int64_t columns, float* mean, float* variance) {
+  HWY_DYNAMIC_DISPATCH(pool_statistics)(means, variances, pieces, rows, columns, mean, variance);
 }
 
 HWY_EXPORT(column_moments);

@@ -93,7 +93,12 @@ void layer_norm(NormRows in, LayerNormOptions options, const float* bias, float*
 void layer_norm_gradient(NormRows in, LayerNormOptions options, const float* mean,
                          const float* variance, float* dx, float* dscale, float* dbias);
 
-/// For each column, the sums of g and of g * (x - mean), where g is dy, or x - mean without dy.
+/// For each column, the mean and the biased variance.
+void column_statistics(NormRows in, float* mean, float* variance);
+/// Those of all `rows`, from those of pieces, of which piece i starts at row rows * i / pieces.
+void pool_statistics(const float* means, const float* variances, int64_t pieces, int64_t rows,
+                     int64_t columns, float* mean, float* variance);
+/// For each column, the sums of dy and of dy * (x - mean).
 void column_moments(NormRows in, const float* mean, float* sums, float* products);
 /// y = (x - mean) * slope + shift, plus dy * dy_slope if there is a dy.
 void column_affine(NormRows in, const float* mean, const float* slope, const float* shift,

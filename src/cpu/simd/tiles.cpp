@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/simd/fetcher.hpp"
 #include "cpu/simd/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -20,7 +21,7 @@ namespace {
 /// put in an array.
 template <int rows, int vectors, class Part>
 HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool accumulates,
-                               Part part) {
+                               Part part, Fetcher& fetcher) {
   const V zero = hn::Zero(d);
   V a0 = zero, a1 = zero, a2 = zero, a3 = zero, b0 = zero, b1 = zero, b2 = zero, b3 = zero;
   V c0 = zero, c1 = zero, c2 = zero, c3 = zero, d0 = zero, d1 = zero, d2 = zero, d3 = zero;
@@ -35,6 +36,7 @@ HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool
   };
   const auto load = [&](const float* row, int i)
                         TAUT_INLINED { return i < vectors ? part.load(row + i * lanes()) : zero; };
+  fetcher.fetch();
   for (int i = 0; i < rows * vectors; ++i)
     __builtin_prefetch(c.row(i / vectors) + part.at + i % vectors * lanes(), 1);
   for (; depth > 0; --depth, a.data += a.column_stride, b.data += b.row_stride) {
@@ -62,47 +64,58 @@ HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool
 
 template <int vectors, class Part>
 HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b, Target c,
-                                 bool accumulates, Part part) {
+                                 bool accumulates, Part part, Fetcher& fetcher) {
   int64_t row = 0;
   for (; row + 6 <= rows && row + 8 != rows; row += 6)
-    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, part);
+    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
   for (; row + 4 <= rows; row += 4)
-    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part);
+    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
   for (; row < rows; ++row)
-    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, part);
+    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
 }
 
 }  // namespace
 
-void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates) {
-  // So that a strip of b stays in the first-level cache while the rows of a go by.
-  constexpr int64_t most_depth = 128;
-  constexpr bool has_32_registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
+constexpr bool has_32_registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
+
+int64_t strip_columns() { return std::max<int64_t>((has_32_registers ? 4 : 2) * lanes(), 16); }
+
+void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
+              const Ahead& ahead) {
+  // So that a strip of b stays in the cache while the rows of a go by.
+  constexpr int64_t most_depth = 256;
+  Fetcher fetcher(ahead, sizes, {6, (has_32_registers ? 4 : 2) * lanes(), most_depth});
   for (int64_t first = 0; first < sizes.depth; first += most_depth, accumulates = true) {
     const int64_t depth = std::min(most_depth, sizes.depth - first);
     const Source left = a.from(0, first), right = b.from(first);
     int64_t at = 0;
     if constexpr (has_32_registers) {
       for (; at + 4 * lanes() <= sizes.columns; at += 4 * lanes())
-        multiply_strip<4>(sizes.rows, depth, left, right, c, accumulates, Whole{at});
+        multiply_strip<4>(sizes.rows, depth, left, right, c, accumulates, Whole{at}, fetcher);
     }
     for (; at + 2 * lanes() <= sizes.columns; at += 2 * lanes())
-      multiply_strip<2>(sizes.rows, depth, left, right, c, accumulates, Whole{at});
+      multiply_strip<2>(sizes.rows, depth, left, right, c, accumulates, Whole{at}, fetcher);
     for_each_vector(
         sizes.columns,
-        [&](auto part)
-            HWY_ATTR { multiply_strip<1>(sizes.rows, depth, left, right, c, accumulates, part); },
+        [&](auto part) HWY_ATTR {
+          multiply_strip<1>(sizes.rows, depth, left, right, c, accumulates, part, fetcher);
+        },
         at);
   }
 }
 
 void pack(Source x, int64_t rows, int64_t columns, Target y, float factor) {
+  if (x.column_stride == 0) {
+    for (int64_t row = 0; row < rows; ++row) simd::fill(y.row(row), columns, *x.row(row) * factor);
+    return;
+  }
   if (x.column_stride != 1) {
     if (x.row_stride == 1) {
       simd::transpose(x.data, x.column_stride, y.data, y.row_stride, rows, columns);
     } else {
-      for (int64_t i = 0; i < rows * columns; ++i)
-        y.row(i / columns)[i % columns] = *x.from(i / columns, i % columns).data;
+      for (int64_t row = 0; row < rows; ++row) {
+        for (int64_t i = 0; i < columns; ++i) y.row(row)[i] = *x.from(row, i).data;
+      }
     }
     if (factor == 1) return;
     x = y;
@@ -169,9 +182,13 @@ HWY_AFTER_NAMESPACE();
 namespace taut::cpu::simd {
 
 HWY_EXPORT(multiply);
-void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates) {
-  HWY_DYNAMIC_DISPATCH(multiply)(sizes, a, b, c, accumulates);
+void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
+              const Ahead& ahead) {
+  HWY_DYNAMIC_DISPATCH(multiply)(sizes, a, b, c, accumulates, ahead);
 }
+
+HWY_EXPORT(strip_columns);
+int64_t strip_columns() { return HWY_DYNAMIC_DISPATCH(strip_columns)(); }
 
 HWY_EXPORT(pack);
 void pack(Source x, int64_t rows, int64_t columns, Target y, float factor) {

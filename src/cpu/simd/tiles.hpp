@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 // Loops for kernels that keep tiles of a large intermediate result in the cache.
@@ -27,9 +28,34 @@ struct ProductSizes {
   int64_t rows, columns, depth;
 };
 
-/// c = a b, or c += a b. Unlike oneDNN it packs nothing, which for a tile would take as long as the
-/// product. The rows of b and c have no gaps, and the depth is not 0.
-void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false);
+/// `rows` runs of `bytes`, which start `stride` bytes apart.
+struct Rows {
+  const void* data = nullptr;
+  int64_t rows = 0, bytes = 0, stride = 0;
+
+  /// One of `count` near-equal shares of the runs.
+  Rows part(int64_t index, int64_t count) const {
+    const int64_t first = rows * index / count;
+    return {static_cast<const char*>(data) + first * stride, rows * (index + 1) / count - first,
+            bytes, stride};
+  }
+};
+inline Rows rows_of(const float* data, int64_t rows, int64_t columns, int64_t stride) {
+  return {data, rows, 4 * columns, 4 * stride};
+}
+
+/// Memory that a product fetches into the second-level cache bit by bit, for whatever comes next.
+using Ahead = std::array<Rows, 2>;
+
+/// c = a b, or c += a b. It packs nothing, which for a tile would take as long as the product. The
+/// rows of b and c have no gaps, and the depth is not 0.
+void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false,
+              const Ahead& ahead = {});
+
+using Multiply = decltype(&multiply);
+
+/// The columns of b that `multiply` takes at once.
+int64_t strip_columns();
 
 /// y = x * factor. The rows of y have no gaps.
 void pack(Source x, int64_t rows, int64_t columns, Target y, float factor = 1);

@@ -51,9 +51,13 @@ struct Rest {
   }
 
   HWY_INLINE void store(V v, float* row) const {
+#if HWY_MEM_OPS_MIGHT_FAULT
     std::array<float, hn::MaxLanes(d)> copy;
     hn::StoreU(v, d, copy.data());
     hn::SafeCopyN(count, d, copy.data(), row + at);
+#else
+    hn::BlendedStore(v, hn::FirstN(d, count), d, row + at);
+#endif
   }
 
   /// `outside` in the lanes past the row's end.
@@ -103,8 +107,29 @@ HWY_INLINE float largest_of(const float* x, int64_t count) {
 HWY_INLINE V unless_nan(V x, V y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 HWY_INLINE V max_of(V a, V b) { return unless_nan(a, hn::IfThenElse(hn::Gt(a, b), a, b)); }
 HWY_INLINE V min_of(V a, V b) { return unless_nan(a, hn::IfThenElse(hn::Lt(a, b), a, b)); }
-HWY_INLINE V exp_of(V x) { return unless_nan(x, hn::Exp(d, hn::Min(x, splat(100)))); }
 HWY_INLINE V tanh_of(V x) { return unless_nan(x, hn::Tanh(d, x)); }
+
+template <class... Lower>
+HWY_INLINE V polynomial(V x, float highest, Lower... lower) {
+  V y = splat(highest);
+  ((y = hn::MulAdd(y, x, splat(lower))), ...);
+  return y;
+}
+
+/// 2^n exp(r), with a minimax fit for |r| < ln(2) / 2. It takes about half the instructions of
+/// Highway's, since it gives 0 for results below 2e-38.
+HWY_INLINE V exp_of(V x) {
+  const V bounded = hn::Min(hn::Max(x, splat(-87.6F)), splat(89));
+  // Adding this rounds to an integer, and leaves the exponent of 2^(n - 1) in the lowest bits.
+  const V shift = splat(0x1.8p23F + 126);
+  const V shifted = hn::MulAdd(bounded, splat(1.44269504F), shift), n = hn::Sub(shifted, shift);
+  const V r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), bounded));
+  const V twice = polynomial(r, 2.7628934e-3F, 1.6737562e-2F, 8.3336785e-2F, 0.33333039F,
+                             0.99999988F, 2.0F, 2.0F);
+  const V half_power =
+      hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), shifted)));
+  return unless_nan(x, hn::Mul(twice, half_power));
+}
 
 HWY_INLINE V expm1_of(V x) {
   return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(1)), hn::Expm1(d, x),
@@ -119,13 +144,6 @@ HWY_INLINE V as_logarithm(V x, V y) {
 }
 HWY_INLINE V log_of(V x) { return as_logarithm(x, hn::Log(d, x)); }
 HWY_INLINE V log1p_of(V x) { return as_logarithm(hn::Add(x, splat(1)), hn::Log1p(d, x)); }
-
-template <class... Lower>
-HWY_INLINE V polynomial(V x, float highest, Lower... lower) {
-  V y = splat(highest);
-  ((y = hn::MulAdd(y, x, splat(lower))), ...);
-  return y;
-}
 
 /// x P(x^2) / Q(x^2), a minimax fit on [0, 3.92] with a relative error under 3e-7 in f32. Beyond
 /// that, erf rounds to 1.

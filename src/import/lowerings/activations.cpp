@@ -2,8 +2,6 @@
 
 #include "import/lowerings/activations.hpp"
 
-#include <numbers>
-
 #include "import/lowerings/common.hpp"
 #include "ops/softmax.hpp"
 
@@ -68,12 +66,8 @@ Values lower_celu(const OnnxNode& node) {
 }
 
 Values lower_gelu(const OnnxNode& node) {
-  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
-  const Value x = widen(node.input(0));
-  const Value s_curve = node.choice("approximate", {"none", "tanh"}) == "none"
-                            ? erf(x * (1 / sqrt2))
-                            : tanh(sqrt2 * inv_sqrtpi * (x + 0.044715 * x * x * x));
-  return {cast(0.5 * x * (1 + s_curve), node.input(0).dtype())};
+  const bool is_exact = node.choice("approximate", {"none", "tanh"}) == "none";
+  return {elementwise(is_exact ? Function::gelu : Function::gelu_tanh, {node.input(0)})};
 }
 
 Values lower_swish(const OnnxNode& node) {

@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. The inputs of all time steps are multiplied at once, and a loop does the rest.
+// RNN, GRU and LSTM. The inputs of all time steps are multiplied at once, and a Recurrence
+// does the rest.
 
 #include <algorithm>
 #include <cctype>
@@ -7,8 +8,10 @@
 #include "import/lowerings/activations.hpp"
 #include "import/lowerings/common.hpp"
 #include "import/lowerings/parts.hpp"
+#include "ir/rewrite.hpp"
 #include "ops/checks.hpp"
 #include "ops/matmul.hpp"
+#include "ops/recurrence.hpp"
 
 namespace taut {
 namespace {
@@ -47,59 +50,40 @@ std::vector<Activation> read_activations(const OnnxNode& node, const Names& name
   return activations;
 }
 
-/// One time step in one direction. The gates lie side by side along the last axis.
+/// What a cell knows of one unit, or of all of them, in one time step.
 struct Step {
-  /// The input's share of the gates, with its bias.
-  Value x;
+  /// For each gate: the shares of the input and of the hidden state, with their biases.
+  Values sums;
   /// The hidden state, and for an LSTM the cell's.
   Values states;
-  /// Of the hidden state.
-  Value weights, bias;
-  /// Null if there are none.
-  Value peepholes;
+  /// An LSTM's peepholes if it has any, or the input's share of a GRU's candidate.
+  Values more;
   std::span<const Activation> activations;
   const float* clip;
 
   Value gate(size_t activation, Value sum) const {
     return activations[activation](clip ? clamp(sum, -*clip, *clip) : sum);
   }
-  Value from_hidden() const { return matmul(states[0], weights) + bias; }
 };
 
-Values rnn_step(const OnnxNode&, const Step& step) {
-  return {step.gate(0, step.x + step.from_hidden())};
-}
+Values rnn_step(const OnnxNode&, const Step& step) { return {step.gate(0, step.sums[0])}; }
 
+/// The gates are update, reset and candidate. The last sum is only the hidden state's share.
 Values gru_step(const OnnxNode& node, const Step& step) {
-  const Value h = step.states[0];
-  const Values x = split_last(step.x, 3);
-  Value update, candidate;
-  if (node.attribute("linear_before_reset", false)) {
-    const Values hidden = split_last(step.from_hidden(), 3);
-    update = x[0] + hidden[0];
-    candidate = x[2] + step.gate(0, x[1] + hidden[1]) * hidden[2];
-  } else {
-    const Values weights = split_last(step.weights, 3), bias = split_last(step.bias, 3);
-    const auto sum_for = [&](int i, Value state) {
-      return x[i] + matmul(state, weights[i]) + bias[i];
-    };
-    update = sum_for(0, h);
-    candidate = sum_for(2, step.gate(0, sum_for(1, h)) * h);
-  }
-  const Value z = step.gate(0, update);
-  return {(1 - z) * step.gate(1, candidate) + z * h};
+  const bool resets_after = node.attribute("linear_before_reset", false);
+  const Value hidden = resets_after ? step.gate(0, step.sums[1]) * step.sums[2] : step.sums[2];
+  const Value z = step.gate(0, step.sums[0]);
+  return {(1 - z) * step.gate(1, step.more[0] + hidden) + z * step.states[0]};
 }
 
 /// The gates are input, output, forget and cell; the first three may peep at the cell.
 Values lstm_step(const OnnxNode& node, const Step& step) {
-  const Values sums = split_last(step.x + step.from_hidden(), 4);
   const auto gate = [&](int i, Value cell) {
-    return step.gate(0,
-                     step.peepholes ? sums[i] + split_last(step.peepholes, 3)[i] * cell : sums[i]);
+    return step.gate(0, step.more.empty() ? step.sums[i] : step.sums[i] + step.more[i] * cell);
   };
   const Value before = step.states[1], input = gate(0, before);
   const Value forget = node.attribute("input_forget", false) ? 1 - input : gate(2, before);
-  const Value cell = forget * before + input * step.gate(1, sums[3]);
+  const Value cell = forget * before + input * step.gate(1, step.sums[3]);
   return {gate(1, cell) * step.activations[2](cell), cell};
 }
 
@@ -109,6 +93,8 @@ struct Cell {
   /// For one direction.
   Names default_activations;
   Values (*step)(const OnnxNode&, const Step&);
+
+  bool is_gru() const { return step == gru_step; }
 };
 
 /// A node's operands with time or direction first, and with zeros for those that are left out.
@@ -161,39 +147,108 @@ Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t direction
   return in;
 }
 
-/// The last states, and then the hidden state of every step. Past its length, a sample keeps its
-/// states and gives zeros; so going backwards, it starts at its own end.
-Values run_direction(const OnnxNode& node, const Cell& cell, const Operands& in, int64_t direction,
-                     bool is_reversed) {
-  const auto own = [&](Value x) { return pick(x, 0, direction); };
-  const Values biases = split_last(own(in.bias), 2);
-  const Value weights = transpose_matrices(own(in.r)),
-              peepholes = in.peepholes ? own(in.peepholes) : Value();
-  const size_t activations = cell.default_activations.size();
+/// One direction, in the terms of a Recurrence. If some samples are short, the last sequence is 1
+/// where a sample is running.
+class Direction {
+ public:
+  Direction(const OnnxNode& node, const Cell& cell, const Operands& in, int64_t index,
+            bool is_reversed)
+      : node_(node),
+        cell_(cell),
+        is_reversed_(is_reversed),
+        is_ragged_(in.is_running),
+        activations_(std::span(in.activations).subspan(index * cell.default_activations.size())) {
+    const auto own = [&](Value x) { return pick(x, 0, index); };
+    const Values biases = split_last(own(in.bias), 2);
+    weights_ = own(in.r);
+    for (const Value state : in.states) states_.push_back(own(state));
+    const int64_t units = weights_.shape()[1], shared = (cell.gates - cell.is_gru()) * units;
+    const Shape by_unit = {in.x.shape()[0], in.x.shape()[1], units};
+    const auto from_input = [&](int64_t first, int64_t count, Value bias) {
+      return matmul(in.x, transpose_matrices(slice_axis(own(in.w), 0, first, count))) +
+             slice_axis(bias, 0, first, count);
+    };
 
-  Scan loop = {.name = node.proto().op_type,
-               .sequences = {matmul(in.x, transpose_matrices(own(in.w))) + biases[0]},
-               .are_reversed = Ints(2, is_reversed ? 1 : 0),
-               .rows = {{}}};
-  for (const Value state : in.states) loop.states.push_back(own(state));
-  if (in.is_running) loop.sequences.push_back(in.is_running);
-  loop.import_step = [&](Body& body, const Values& inputs) {
-    const Values states(inputs.begin(), inputs.begin() + std::ssize(in.states));
-    Values next =
-        cell.step(node, {inputs[cell.states], states, body.capture(weights),
-                         body.capture(biases[1]), peepholes ? body.capture(peepholes) : Value(),
-                         std::span(in.activations).subspan(direction * activations),
-                         node.find_attribute<float>("clip")});
-    next.push_back(next[0]);
-    for (size_t i = 0; in.is_running && i < next.size(); ++i) {
-      next[i] = select(inputs.back(), next[i], i < cell.states ? Term(states[i]) : Term(0));
+    addends_ = from_input(0, shared, biases[0] + biases[1]);
+    if (cell.is_gru()) {
+      addends_ =
+          concat({addends_, broadcast_to(slice_axis(biases[1], 0, shared, units), by_unit)}, 2);
+      sequences_ = {from_input(shared, units, biases[0])};
     }
+    if (in.peepholes) sequences_ = split_last(own(in.peepholes), 3);
+    if (is_ragged_) sequences_.push_back(cast(in.is_running, in.x.dtype()));
+    for (Value& sequence : sequences_) sequence = broadcast_to(sequence, by_unit);
+  }
+
+  /// The hidden state of every step, and then the last states.
+  Values run() const {
+    if (addends_.size() == 0 || resets_first()) return run_as_loop();
+    Graph body;
+    for (size_t i = 0; i < cell_.gates + states_.size() + sequences_.size(); ++i)
+      body.add_input("", TensorType{addends_.dtype(), {}});
+    const auto states = body.inputs().begin() + cell_.gates,
+               sequences = states + std::ssize(states_);
+    const Values results = step({body.inputs().begin(), states}, {states, sequences},
+                                {sequences, body.inputs().end()});
+    Values operands = {addends_, weights_};
+    for (const Values* some : {&states_, &sequences_})
+      operands.insert(operands.end(), some->begin(), some->end());
+    return emit_all(Recurrence{finish_region(std::move(body), results), is_reversed_}, operands);
+  }
+
+ private:
+  /// Such a GRU has two products in each step, one after the other.
+  bool resets_first() const {
+    return cell_.is_gru() && !node_.attribute("linear_before_reset", false);
+  }
+
+  Step context(const Values& sums = {}, const Values& states = {}, const Values& more = {}) const {
+    return {sums, states, more, activations_, node_.find_attribute<float>("clip")};
+  }
+
+  /// Past its length, a sample keeps its states and gives zeros; so going backwards, it starts at
+  /// its own end.
+  Values step(const Values& sums, const Values& states, const Values& sequences) const {
+    Values next =
+        cell_.step(node_, context(sums, states, {sequences.begin(), sequences.end() - is_ragged_}));
+    next.insert(next.begin(), next[0]);
+    for (size_t i = 0; is_ragged_ && i < next.size(); ++i)
+      next[i] = select(less(0, sequences.back()), next[i], i > 0 ? Term(states[i - 1]) : Term(0));
     return next;
-  };
-  Values results = scan(node.body(), loop);
-  if (is_reversed) results.back() = flip(results.back(), 0);
-  return results;
-}
+  }
+
+  Values run_as_loop() const {
+    Scan loop = {.name = node_.proto().op_type,
+                 .states = states_,
+                 .sequences = sequences_,
+                 .are_reversed = Ints(sequences_.size() + 1, is_reversed_ ? 1 : 0),
+                 .rows = {{}}};
+    loop.sequences.push_back(addends_);
+    loop.import_step = [&](Body& body, const Values& inputs) {
+      const auto sequences = inputs.begin() + std::ssize(states_);
+      const Values weights = split_last(transpose_matrices(body.capture(weights_)), cell_.gates);
+      Values sums = split_last(inputs.back(), cell_.gates);
+      for (int64_t i = 0; i < cell_.gates; ++i)
+        sums[i] = sums[i] + matmul(i == 2 && resets_first() ? context().gate(0, sums[1]) * inputs[0]
+                                                            : inputs[0],
+                                   weights[i]);
+      Values next = step(sums, {inputs.begin(), sequences}, {sequences, inputs.end() - 1});
+      std::ranges::rotate(next, next.begin() + 1);
+      return next;
+    };
+    Values results = scan(node_.body(), loop);
+    if (is_reversed_) results.back() = flip(results.back(), 0);
+    std::ranges::rotate(results, results.end() - 1);
+    return results;
+  }
+
+  const OnnxNode& node_;
+  const Cell& cell_;
+  bool is_reversed_, is_ragged_;
+  std::span<const Activation> activations_;
+  Value addends_, weights_;
+  Values states_, sequences_;
+};
 
 Values recurrent(const OnnxNode& node, const Cell& cell) {
   const std::string_view direction =
@@ -204,11 +259,11 @@ Values recurrent(const OnnxNode& node, const Cell& cell) {
 
   std::vector<Values> by_output(cell.states + 1);
   for (int64_t i = 0; i < directions; ++i) {
-    const Values results = run_direction(node, cell, in, i, i == 1 || direction == "reverse");
+    const Values results = Direction(node, cell, in, i, i == 1 || direction == "reverse").run();
     for (size_t k = 0; k < results.size(); ++k) by_output[k].push_back(results[k]);
   }
-  Values outputs = {move_axis(stack(by_output.back(), 1), 2, time_axis == 0 ? 2 : 0)};
-  for (size_t i = 0; i < cell.states; ++i) outputs.push_back(stack(by_output[i], time_axis));
+  Values outputs = {move_axis(stack(by_output[0], 1), 2, time_axis == 0 ? 2 : 0)};
+  for (size_t i = 0; i < cell.states; ++i) outputs.push_back(stack(by_output[1 + i], time_axis));
   for (Value& y : outputs) y = cast(y, node.input(0).dtype());
   return outputs;
 }

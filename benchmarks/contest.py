@@ -1,0 +1,87 @@
+"""Times contenders that live in separate processes.
+
+A shared machine's speed drifts, so they take turns, and the FMA peak is measured between turns.
+"""
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A script in this folder that calls `sampling.serve`."""
+
+    script: str
+    arguments: Sequence[str]
+    python: str = sys.executable
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Sample:
+    seconds: float
+    peak_bytes: int
+    fma_flops_per_second: float
+
+
+Samples = dict[str, list[Sample]]
+
+
+def _fma_peak() -> float:
+    # Idle threads spin for a while after a step, which would lower the reading.
+    time.sleep(0.25)
+    return 1e9 * float(subprocess.check_output(["fma_peak"]))
+
+
+def _answer(title: str, process: subprocess.Popen[bytes], request: bytes = b"") -> Any:
+    assert process.stdin
+    assert process.stdout
+    process.stdin.write(request)
+    return json.loads(process.stdout.readline() or sys.exit(f"error: {title} failed"))
+
+
+def hold(name: str, contenders: Mapping[str, Contender], rounds: int) -> Samples:
+    """All must agree on their first result."""
+    with ExitStack() as stack:
+        processes, results = {}, {}
+        for title, each in contenders.items():
+            command = [each.python, str(Path(__file__).with_name(each.script)), *each.arguments]
+            process = subprocess.Popen(
+                command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **each.environment}
+            )
+            processes[title] = stack.enter_context(process)
+            results[title] = _answer(title, process)
+        if not math.isclose(min(results.values()), max(results.values()), rel_tol=1e-3):
+            sys.exit(f"error: the results for {name} differ: {results}")
+
+        samples: Samples = {title: [] for title in contenders}
+        after = _fma_peak()
+        for number in range(rounds):
+            for title in reversed(processes) if number % 2 else processes:
+                seconds, peak_bytes = _answer(title, processes[title], b"\n")
+                before, after = after, _fma_peak()
+                samples[title].append(Sample(seconds, peak_bytes, (before + after) / 2))
+        return samples
+
+
+def median_seconds(samples: Sequence[Sample]) -> float:
+    return statistics.median(sample.seconds for sample in samples)
+
+
+def lead(ours: Sequence[Sample], theirs: Sequence[Sample]) -> float:
+    """How many times as fast: the median over the rounds."""
+    return statistics.median(b.seconds / a.seconds for a, b in zip(ours, theirs, strict=True))
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// Whether the node can be part of a Map that has a kernel: it is elementwise, and in f32 and bool
+/// but for results that it rounds to 16 bits.
+bool is_fusible(const Node& node);
+
+/// Collects such nodes in the body of one Map.
+class MapBuilder {
+ public:
+  /// What stands for a value in the body. Unless it is made there or is one number, it becomes an
+  /// operand.
+  Value scalar_for(Value value);
+  /// Makes `view` another name for `source`.
+  void alias(Value view, Value source) { scalars_.emplace(view, scalar_for(source)); }
+  void add(Node& node);
+
+  const Values& operands() const { return operands_; }
+  Region finish(const Values& results) &&;
+
+ private:
+  Graph body_;
+  Values operands_;
+  std::unordered_map<Value, Value> scalars_;
+};
+
+}  // namespace taut

@@ -1,0 +1,179 @@
+#include "base/strides.hpp"
+#include "ir/lineage.hpp"
+#include "ir/rewrite.hpp"
+#include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
+#include "passes/passes.hpp"
+#include "passes/patterns.hpp"
+
+namespace taut {
+namespace {
+
+using experimental::Serialization;
+using enum experimental::SerializeMode;
+
+struct Range {
+  int64_t first, count;
+};
+
+std::vector<Range> cut(int64_t size, int64_t factor) {
+  const int64_t step = ceil_div(size, std::min(factor, size));
+  std::vector<Range> ranges;
+  for (int64_t first = 0; first < size; first += step)
+    ranges.push_back({first, std::min(step, size - first)});
+  return ranges;
+}
+
+/// For each axis of a rearranged weight, the weight's own axis, or -1 if it has the size 1.
+/// Nothing if a reshape joins or splits axes, or if a gradient is asked for on the way.
+std::optional<Ints> own_axes(Value x) {
+  Ints axes = indices_up_to(x.rank());
+  if (x.node().operands.empty()) return axes;
+  const std::optional<Ints> before = is_view(x.node().op) ? own_axes(x.operand(0)) : std::nullopt;
+  if (!before) return before;
+  if (const Transpose* turn = x.defined_by<Transpose>()) return permute(*before, turn->perm);
+  const Shape& shape = x.operand(0).shape();
+  size_t next = 0;
+  for (int64_t& axis : axes) {
+    const int64_t size = x.shape()[axis];
+    while (size != 1 && shape[next] == 1) ++next;
+    if (size != 1 && shape[next] != size) return std::nullopt;
+    axis = size == 1 ? -1 : (*before)[next++];
+  }
+  return axes;
+}
+
+/// A weight, and if its state is cut, an input for each slice.
+class Slices {
+ public:
+  Slices(Value weight, int64_t factor) : weight_(weight), factor_(factor) {}
+
+  /// Cuts the state along this axis of a view of it, if it can be.
+  void cut_along(Value view, int axis) {
+    const std::optional<Ints> axes = own_axes(view);
+    if (!axes || view.shape()[axis] == 1 || weight_.defined_by<Input>()->role != Role::weight)
+      return;
+    axis_ = static_cast<int>((*axes)[axis]);
+    for (const auto [first, count] : cut(view.shape()[axis], factor_)) {
+      Input part = {weight_.type(), Role::weight, StatePart{axis_, first, weight_.shape()}};
+      part.type.shape[axis_] = count;
+      parts_.push_back(weight_.graph().add_input(weight_.name(), part));
+    }
+  }
+
+  /// The axis of the view along which the state is cut, or -1.
+  int cut_axis(Value view) const {
+    const std::optional<Ints> axes = parts_.empty() ? std::nullopt : own_axes(view);
+    if (!axes || std::ranges::count(*axes, axis_) == 0) return -1;
+    return static_cast<int>(std::ranges::find(*axes, axis_) - axes->begin());
+  }
+
+  Values of(Value view, int axis) const {
+    Values slices;
+    for (const auto [first, count] : cut(view.shape()[axis], factor_))
+      slices.push_back(axis == cut_axis(view) ? viewed_like(view, parts_[slices.size()])
+                                              : slice_axis(view, axis, first, count));
+    return slices;
+  }
+
+  /// For its other readers.
+  Value whole() const { return parts_.empty() ? weight_ : concat(parts_, axis_); }
+
+ private:
+  Value viewed_like(Value view, Value part) const {
+    if (view == weight_) return part;
+    const Value x = viewed_like(view.operand(0), part);
+    if (const Transpose* turn = view.defined_by<Transpose>()) return transpose(x, turn->perm);
+    Shape shape = view.shape();
+    shape[cut_axis(view)] = part.shape()[axis_];
+    return reshape(x, shape);
+  }
+
+  Value weight_;
+  int64_t factor_;
+  int axis_ = -1;
+  Values parts_;
+};
+
+Value sliced_product(Value y, const Slices& slices, const Serialization& how) {
+  const Value x = y.operand(0), w = y.operand(1);
+  const int last = y.rank() - 1, axis = how.mode == input_channels ? last - 1 : last;
+  Values products;
+  if (how.mode == output_channels) {
+    for (const Value slice : slices.of(w, last)) products.push_back(emit(MatMul{}, x, slice));
+    return concat(products, axis);
+  }
+  const Values rows = how.mode == reducing_dim ? slices.of(w, last - 1) : Values{};
+  for (const auto [first, count] : cut(x.shape()[axis], how.factor)) {
+    const Value product =
+        emit(MatMul{}, slice_axis(x, axis, first, count), rows.empty() ? w : rows[products.size()]);
+    products.push_back(rows.empty() || products.empty() ? product : products.back() + product);
+  }
+  return rows.empty() ? concat(products, axis) : products.back();
+}
+
+/// Along the cut, each slice gives its own rows and zeros for the others.
+Value sliced_gather(Value y, const Slices& slices) {
+  const Value table = y.operand(0), indices = y.operand(1);
+  const int axis = y.defined_by<Gather>()->axis, cut_axis = slices.cut_axis(table);
+  Values parts = slices.of(table, cut_axis);
+  if (axis != cut_axis) {
+    for (Value& part : parts) part = gather(part, indices, axis);
+    return concat(parts, cut_axis < axis ? cut_axis : cut_axis + indices.rank() - 1);
+  }
+  Value total;
+  double first = 0;
+  for (const Value part : parts) {
+    const Value own = indices - first;
+    first += static_cast<double>(part.shape()[axis]);
+    const Value is_inside = logical_and(less_equal(0, own), less(indices, first));
+    const Value by_index =
+        reshape(is_inside, joined(indices.shape(), Shape(table.rank() - axis - 1, 1)));
+    const Value rows = select(by_index, gather(part, select(is_inside, own, 0), axis), 0);
+    total = total ? total + rows : rows;
+  }
+  return total;
+}
+
+void serialize(Graph& graph, const std::string& name, const Serialization& how) {
+  const auto found = std::ranges::find(graph.inputs(), name, &Value::name);
+  const Value weight = found == graph.inputs().end() ? Value() : *found;
+  const Consumers consumers(graph);
+  const auto is_product = [](Use use) { return use.node->op.as<MatMul>() && use.operand == 1; };
+  const Use first = consumers.first(weight, is_product);
+  require<InputError>(static_cast<bool>(first),
+                      "cannot serialize \"{}\", since no product outside a loop or a branch has it "
+                      "as its right operand",
+                      name);
+  if (how.factor == 1 || weight.size() == 0) return;
+
+  Slices slices(weight, how.factor);
+  const OriginScope scope(graph, fmt::format("the slices of \"{}\"", name));
+  if (how.mode != input_channels)
+    slices.cut_along(first.value(), first.value().rank() - (how.mode == reducing_dim ? 2 : 1));
+  std::unordered_map<Value, Value> replacements;
+  const auto is_gather = [&](Use use) {
+    return use.node->op.as<Gather>() && use.operand == 0 && slices.cut_axis(use.value()) >= 0;
+  };
+  for (const Use use :
+       consumers.all(weight, [&](Use each) { return is_product(each) || is_gather(each); })) {
+    const Value y = use.node->result();
+    if (y.size() == 0) continue;
+    const OriginScope own(graph, use.node->origin);
+    (replacements[y] = is_product(use) ? sliced_product(y, slices, how) : sliced_gather(y, slices))
+        .suggest_name(y.name());
+  }
+  replacements[weight] = slices.whole();
+  replace_values(graph, replacements);
+}
+
+}  // namespace
+
+void serialize_products(Graph& graph, const std::map<std::string, Serialization>& by_weight) {
+  for (const auto& [name, how] : by_weight) {
+    serialize(graph, name, how);
+    remove_dead_code(graph);
+  }
+}
+
+}  // namespace taut

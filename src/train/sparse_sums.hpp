@@ -1,0 +1,29 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// Adds gradients to their accumulators part by part, so that an embedding's never exists as a
+/// table of its own: a gather's rows are scattered, and the fused projection adds in place.
+class SparseSums {
+ public:
+  /// Whether a gradient has such a part.
+  static bool suits(Value gradient);
+
+  /// total + factor * gradient. The factor is a scalar, and where it is 0 even a NaN adds nothing.
+  Value add(Value total, Value gradient, Value factor);
+
+  /// Called when the graph has its outputs. It leaves each projection with one node.
+  void finish(Graph& graph) const;
+
+ private:
+  /// `is_early` unless the total may depend on the backward pass.
+  Value add(Value total, Value gradient, Value factor, bool is_early);
+
+  std::unordered_map<Value, Value> replacements_;
+};
+
+}  // namespace taut

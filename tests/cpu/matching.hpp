@@ -1,0 +1,43 @@
+#pragma once
+
+#include "support/graphs.hpp"
+
+// Compares the kernels with the reference evaluation.
+
+namespace taut {
+
+/// Calls test(the target's name) with the kernels limited to each target that can run here.
+void for_each_target(const std::function<void(const char*)>& test);
+
+struct Case {
+  Types operands;
+  Formula formula;
+};
+
+class Cases : public std::vector<Case> {
+ public:
+  void add(std::string_view operands, const Formula& formula) {
+    push_back({parse_types(operands), formula});
+  }
+  void add(const Op& op, const Types& operands) {
+    push_back({operands, [op](const Values& x) { return x[0].graph().add(op, x).results(); }});
+  }
+};
+
+inline TensorType f32(const Shape& shape) { return {DType::f32, shape}; }
+
+/// With one thread and with three, on each target.
+void expect_match(const Graph& graph, const std::vector<Tensor>& inputs,
+                  const std::vector<Tensor>& expected, double tolerance = 1e-5);
+/// The same, for operands in each of several layouts.
+void expect_match(const Cases& cases);
+
+std::vector<Function> functions_of_f32();
+/// The types of a function's operands.
+Types operands_of(Function function, const Shape& shape);
+
+/// A Fused of this head, which takes the first operands. Its Map reads the last one, and gives two
+/// results, so that every element must reach both at its own place.
+Values with_epilogue(const Op& head, Values operands);
+
+}  // namespace taut

@@ -1,0 +1,76 @@
+// Products and convolutions that are large enough to be cut into blocks, or transformed.
+
+#include "cpu/matching.hpp"
+#include "ir/evaluate.hpp"
+#include "ops/attention.hpp"
+#include "ops/projected_entropy.hpp"
+#include "support/regions.hpp"
+#include "support/runner.hpp"
+
+namespace taut {
+namespace {
+
+void expect_match(const Types& operands, const Formula& formula, double tolerance = 1e-5) {
+  const Graph graph = graph_of(operands, formula);
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  expect_match(graph, inputs, evaluate(graph, inputs), tolerance);
+}
+
+/// The same numbers, lying by columns.
+Value turned(Value x) { return transpose_matrices(reshape(x, {x.shape()[1], x.shape()[0]})); }
+
+TEST(Products, EachWayOfBlockingAndPacking) {
+  // Rows, depth and columns: several blocks each way, tall, deep, and with rows a page apart.
+  for (const Ints& n : std::vector<Ints>{{390, 7, 391}, {55, 531, 130}, {790, 9, 70}, {13, 2301, 21}, {1024, 5, 20}, {3, 300, 403}, {83, 102, 115}}) {
+    for (const int turns : {0, 1, 2, 3}) {
+      SCOPED_TRACE(to_string(n) + ", turns " + std::to_string(turns));
+      expect_match({f32({n[0], n[1]}), f32({n[1], n[2]}), f32({n[0], n[2]})}, [&](const Values& x) {
+        const Value a = turns % 2 == 1 ? turned(x[0]) : x[0], b = turns >= 2 ? turned(x[1]) : x[1];
+        Values results = turns % 3 == 0 ? with_epilogue(Op(MatMul{}), {a, b, x[2]}) : Values{matmul(a, b)};
+        results.push_back(mixed(DType::bf16, Op(MatMul{}), {a, b})[0]);
+        return results;
+      });
+    }
+  }
+}
+
+TEST(Products, WinogradKeepsTheAccuracyOfADirectSum) {
+  const struct {
+    Ints before, after;
+    Shape x;
+    int64_t outs;
+  } geometries[] = {{{1, 1}, {1, 1}, {4, 33, 8, 7}, 35},
+                    {{0, 2}, {0, 1}, {1, 32, 17, 14}, 67},
+                    {{1, 1}, {1, 1}, {16, 130, 4, 4}, 200}};
+  for (const auto& [before, after, shape, outs] : geometries) {
+    const Conv conv = {{{3, 3}, {1, 1}, {1, 1}, before, after}};
+    const TensorType x = f32(shape), w = f32({outs, shape[1], 3, 3}), y = conv.infer(x, w);
+    SCOPED_TRACE(to_string(shape));
+    expect_match({x, w, y}, [&](const Values& in) {
+      if (outs % 2 == 0)
+        return Values{convolve(conv, in[0], in[1]), conv_input_gradient(conv, in[2], in[1], in[0].shape()), conv_weight_gradient(conv, in[0], in[2])};
+      return Values{with_epilogue(Op(conv), in)[1],
+                    with_epilogue(Op(ConvInputGradient{conv, in[0].shape()}), {in[2], in[1], in[0]})[1],
+                    with_epilogue(Op(ConvWeightGradient{conv}), {in[0], in[2], in[1]})[1]};
+    });
+  }
+}
+
+// The reference rounds nothing, so the tolerance is that of bf16's 8 bits.
+TEST(Products, AttentionAndTheProjectionMayRound) {
+  expect_match(parse_types("f32[3,101,17] f32[3,300,17] f32[3,300,70] f32[3,101,70]"), [](const Values& x) {
+    const Attention op = {.scale = 0.1, .horizon = 199, .rounds = true};
+    Values results = emit_all(AttentionGradient{op}, x);
+    results.push_back(emit(op, x[0], x[1], x[2]));
+    return results;
+  }, 1.0 / 128);
+  for (const bool is_turned : {false, true}) {
+    expect_match(parse_types("f32[215,71] f32[71,300] f32[300] f32[215]"), [&](const Values& x) {
+      return emit_all(ProjectedEntropyGradient{true, true},
+                      {x[0] / 8, is_turned ? turned(x[1]) : x[1], x[2], random_indices(x[0], {215}, 300), x[3] / 2});
+    }, 1.0 / 128);
+  }
+}
+
+}  // namespace
+}  // namespace taut
