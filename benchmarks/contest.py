@@ -57,7 +57,11 @@ def hold(name: str, contenders: Mapping[str, Contender], rounds: int) -> Samples
         for title, each in contenders.items():
             command = [each.python, str(Path(__file__).with_name(each.script)), *each.arguments]
             process = subprocess.Popen(
-                command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **each.environment}
+                command,
+                0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, **each.environment},
             )
             processes[title] = stack.enter_context(process)
             results[title] = _answer(title, process)

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -31,7 +32,8 @@ class DistilGpt2(nn.Module):
         )
 
     def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
-        logits = self.net(tokens, use_cache=False).logits
+        # Without a mask it would look for packed sequences, which the exporter cannot trace.
+        logits = self.net(tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 

@@ -81,7 +81,10 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, B
   add({everywhere("fold_channel_factors", fold_channel_factors)});
   if (precision != Precision::f32) {
     // After autodiff, so that gradients stay f32 until a product reads them.
-    const auto round = [=](Graph& graph) { return round_products(graph, narrow_dtype(precision)); };
+    const auto stays = [&backend](const Node& node) { return backend.is_faster_in_f32(node); };
+    const auto round = [=](Graph& graph) {
+      return round_products(graph, narrow_dtype(precision), stays);
+    };
     add({everywhere("round_products", round), everywhere("merge_duplicates", merge_duplicates)});
   }
   const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };

@@ -84,6 +84,8 @@ class Backend {
 
   /// Whether products of this 16-bit type have their own instructions, rather than run in f32.
   virtual bool has_fast_products(DType narrow) const = 0;
+  /// Whether the product has a method that needs f32, and saves more than 16 bits would.
+  virtual bool is_faster_in_f32(const Node& node) const = 0;
 
   /// Whether the node's kernel can hand its first result to a Map block by block, as a Fused does.
   virtual bool takes_epilogue(const Node& node) const = 0;

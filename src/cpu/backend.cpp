@@ -67,12 +67,14 @@ class CpuBackend final : public Backend {
   }
 
   void download(const std::byte* device, void* host, int64_t bytes) override {
-    std::copy_n(device, bytes, static_cast<std::byte*>(host));
+    copy(device, static_cast<std::byte*>(host), bytes);
   }
 
   void copy(const std::byte* from, std::byte* to, int64_t bytes) override {
-    threads_.split(bytes, 1, [&](Part part) {
-      std::copy(from + part.begin, from + part.end, to + part.begin);
+    constexpr int64_t line = 64;
+    threads_.split(ceil_div(bytes, line), 4, [&](Part part) {
+      std::copy(from + part.begin * line, from + std::min(part.end * line, bytes),
+                to + part.begin * line);
     });
   }
 
@@ -81,6 +83,8 @@ class CpuBackend final : public Backend {
   }
 
   bool has_fast_products(DType narrow) const override { return has_instructions_for(narrow); }
+
+  bool is_faster_in_f32(const Node& node) const override { return takes_winograd(node); }
 
   bool takes_epilogue(const Node& node) const override { return cpu::takes_epilogue(node); }
 

@@ -49,6 +49,11 @@ Method own_method(const Convolution& conv, DType operands) {
 
 }  // namespace
 
+bool takes_winograd(const Node& node) {
+  const std::optional<Convolution> conv = as_convolution(node);
+  return conv && suits_winograd(*conv);
+}
+
 bool conv_takes_epilogue(const Node& node, DType operands) {
   const std::optional<Convolution> conv = as_convolution(node);
   return conv && own_method(*conv, operands) &&

@@ -59,6 +59,8 @@ MaybeKernel softmax_kernel(const Site& site);
 /// That of any family.
 MaybeKernel find_kernel(const Site& site);
 
+bool takes_winograd(const Node& node);
+
 // Whether the node's kernel has an Outlet. `operands` is their type inside a Mixed.
 bool takes_epilogue(const Node& node);
 bool conv_takes_epilogue(const Node& node, DType operands);

@@ -18,7 +18,6 @@ using simd::Transform;
 using Result = Convolution::Result;
 
 constexpr int64_t points = 36, taps = 9, strip = 64;
-int64_t E(const char* n, int64_t d) { return getenv(n) ? atoi(getenv(n)) : d; }
 
 /// A channels-last tensor, cut into tiles.
 struct Image {
@@ -101,8 +100,8 @@ class Activations {
       : of_(conv), threads_(site.threads), outlet_(site, 0) {
     // Transformed weights are four times as large. Those that fit in the cache are kept, and the
     // others are made again for each block of tiles, which is faster than reading them.
-    keeps_weights_ = 4 * points * of_.in.channels * of_.strips() * strip <= E("WK", 4) << 20;
-    const int64_t most_tiles = keeps_weights_ ? E("WT", 32) : E("WF", 64);
+    keeps_weights_ = 4 * points * of_.in.channels * of_.strips() * strip <= most_kept_bytes;
+    const int64_t most_tiles = keeps_weights_ ? 32 : 64;
     blocks_ = ceil_div(of_.bands, std::max<int64_t>(most_tiles / of_.across, 1));
     if (blocks_ < 2 * threads_.count())
       groups_ = std::min<int64_t>(of_.strips(),
@@ -128,6 +127,7 @@ class Activations {
  private:
   /// The input channels whose weights are transformed at once.
   static constexpr int64_t step = 32;
+  static constexpr int64_t most_kept_bytes = 4 << 20;
 
   struct Scratch {
     Scratch(const Activations& kernel, std::byte* block) {
@@ -201,7 +201,7 @@ class Activations {
       const Stack w = kept_strip(is_packed_ ? at.operands[1] : at.scratch, index);
       for (int64_t i = 0; i < points; ++i)
         simd::multiply({tiles, outs, channels}, memory.x.at(i), w.at(i), memory.y.at(i), false,
-                       {simd::rows_of(w.at(i + 1).data, E0, channels * strip, 0)});
+                       {simd::rows_of(w.at(i + 1).data, 1, channels * strip, 0)});
       return;
     }
     for (int64_t first = 0; first < channels; first += step) {
@@ -255,7 +255,6 @@ class Activations {
   bool keeps_weights_, is_packed_;
   /// A task is a block of bands, for a group of strips of the output's channels.
   int64_t blocks_, groups_ = 1, workers_;
-  int64_t E0 = E("WP", 1);
 };
 
 /// A task sums over tiles for a strip of the input's channels and one of the output's. With too few
@@ -280,7 +279,7 @@ class WeightGradient {
 
  private:
   /// In tiles.
-  inline static const int64_t step = E("WS", 32);
+  static constexpr int64_t step = 32;
   static constexpr int64_t pair_size = strip * strip * taps;
 
   struct Scratch {

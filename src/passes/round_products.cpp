@@ -31,10 +31,11 @@ Values with_rounding_inside(const Node& node) {
 
 }  // namespace
 
-bool round_products(Graph& graph, DType narrow) {
+bool round_products(Graph& graph, DType narrow, const std::function<bool(const Node&)>& stays) {
   return rewrite_nodes(graph, [&](Node& node) -> Values {
     if (node.types[0].dtype != DType::f32) return {};
     if (!is_product(node.op)) return narrow == DType::bf16 ? with_rounding_inside(node) : Values{};
+    if (stays(node)) return {};
     Values operands;
     for (const Value x : node.operands) operands.push_back(rounded(x, narrow));
     return emit_all(Mixed{region_of(node)}, operands);

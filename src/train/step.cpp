@@ -93,8 +93,9 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
   variables.insert(variables.end(), tracked.begin(), tracked.end());
 
   const Value loss = graph.outputs[0].value;
-  const Value scale =
-      recipe.update.may_overflow ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}}) : Value();
+  const Value scale = recipe.update.may_overflow
+                          ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}})
+                          : Value();
   const Gradients gradients =
       differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables);
 

@@ -214,7 +214,8 @@ Cases attention_cases() {
       Values results = {emit(Attention{0.1}, x[0], x[1], x[2]), emit_all(op, causal)[0]};
       const Attention ahead = {.scale = 0.1, .horizon = 3};
       results.push_back(emit(ahead, x[0], x[1], x[2]));
-      for (const Value y : emit_all(AttentionGradient{ahead}, {x[0], x[1], x[2], x[4]})) results.push_back(y);
+      for (const Value y : emit_all(AttentionGradient{ahead}, {x[0], x[1], x[2], x[4]}))
+        results.push_back(y);
       causal.push_back(x[4]);
       for (const Value y : emit_all(AttentionGradient{op}, causal)) results.push_back(y);
       return results;
@@ -252,25 +253,33 @@ Cases fused_cases() {
     operands.push_back(head.infer(operands)[0]);
     cases.push_back({operands, [head](const Values& x) { return with_epilogue(head, x); }});
   };
-  for (const char* operands : {"f32[1,7] f32[7,5]", "f32[67,35] f32[35,83]", "f32[3,5] f32[5,2100]"})
+  for (const char* operands :
+       {"f32[1,7] f32[7,5]", "f32[67,35] f32[35,83]", "f32[3,5] f32[5,2100]"})
     add(Op(MatMul{}), parse_types(operands));
   add(Op(Norm{NormKind::layer}), parse_types("f32[131,101] f32[101] f32[101]"));
   add(Op(Norm{NormKind::batch}), parse_types("f32[30,5,4,7] f32[5] f32[5]"));
   add(Op(Conv{same_3x3, 17}), parse_types("f32[2,17,5,7] f32[17,1,3,3]"));
-  cases.add("f32[401,67] f32[1001,67]", FORMULA(with_epilogue(Op(ScatterAdd{0}), {full_like(x[1], 0.5), random_indices(x[0], {401}, 1001), x[0], x[1]})));
+  cases.add(
+      "f32[401,67] f32[1001,67]",
+      FORMULA(with_epilogue(Op(ScatterAdd{0}), {full_like(x[1], 0.5),
+                                                random_indices(x[0], {401}, 1001), x[0], x[1]})));
   return cases;
 }
 
 Cases recurrence_cases() {
   // Two gates, two states and a sequence.
-  const auto cell_of = [](const Formula& formula) { return std::make_shared<Graph>(graph_of(Types(5, f32({})), formula)); };
+  const auto cell_of = [](const Formula& formula) {
+    return std::make_shared<Graph>(graph_of(Types(5, f32({})), formula));
+  };
   const Region forward = cell_of(FORMULA(x[2] * x[4], tanh(x[0] + x[3]) / 4, sigmoid(x[1]) * x[3]));
-  const Region backward = cell_of(FORMULA(tanh(x[0] + x[2]) / 8, x[1] * x[4] / 8, x[2] / 2, x[3] - x[1], x[2] * x[4]));
+  const Region backward =
+      cell_of(FORMULA(tanh(x[0] + x[2]) / 8, x[1] * x[4] / 8, x[2] / 2, x[3] - x[1], x[2] * x[4]));
   Cases cases;
   // Steps, samples and units.
   for (const Ints& n : std::vector<Ints>{{1, 1, 1}, {4, 3, 5}, {3, 5, 131}, {2, 50, 7}}) {
     const TensorType state = f32({n[1], n[2]});
-    const Types operands = {f32({n[0], n[1], 2 * n[2]}), f32({2 * n[2], n[2]}), state, state, f32(n)};
+    const Types operands = {f32({n[0], n[1], 2 * n[2]}), f32({2 * n[2], n[2]}), state, state,
+                            f32(n)};
     cases.add(Op(Recurrence{forward, false, true}), operands);
     cases.add(Op(Recurrence{forward, true, false}), operands);
     cases.add(Op(RecurrenceGradient{backward, n[0] % 2 == 0}), operands);

@@ -24,7 +24,9 @@ enum class Layout : uint8_t {
 
 /// A view with this type and layout, of a new input.
 Value add_operand(Graph& graph, const TensorType& type, Layout layout) {
-  const auto input = [&](const Shape& shape) { return graph.add_input("", TensorType{type.dtype, shape}); };
+  const auto input = [&](const Shape& shape) {
+    return graph.add_input("", TensorType{type.dtype, shape});
+  };
   const int rank = type.rank();
   Shape shape = type.shape;
   Ints order = indices_up_to(rank), starts(rank, 0), steps(rank, 1);
@@ -120,8 +122,10 @@ Types operands_of(Function function, const Shape& shape) {
 Values with_epilogue(const Op& head, Values operands) {
   const Value extra = operands.back();
   operands.pop_back();
-  const Region body = std::make_shared<Graph>(graph_of({f32({}), f32({})}, FORMULA(relu(x[0] + x[1]), x[0] - x[1])));
-  const Region own = region_of(operands, [&](const Values& x) { return x[0].graph().add(head, x).results(); });
+  const Region body = std::make_shared<Graph>(
+      graph_of({f32({}), f32({})}, FORMULA(relu(x[0] + x[1]), x[0] - x[1])));
+  const Region own =
+      region_of(operands, [&](const Values& x) { return x[0].graph().add(head, x).results(); });
   operands.push_back(extra);
   return emit_all(Fused{own, body, extra.shape()}, operands);
 }

@@ -21,12 +21,19 @@ Value turned(Value x) { return transpose_matrices(reshape(x, {x.shape()[1], x.sh
 
 TEST(Products, EachWayOfBlockingAndPacking) {
   // Rows, depth and columns: several blocks each way, tall, deep, and with rows a page apart.
-  for (const Ints& n : std::vector<Ints>{{390, 7, 391}, {55, 531, 130}, {790, 9, 70}, {13, 2301, 21}, {1024, 5, 20}, {3, 300, 403}, {83, 102, 115}}) {
+  for (const Ints& n : std::vector<Ints>{{390, 7, 391},
+                                         {55, 531, 130},
+                                         {790, 9, 70},
+                                         {13, 2301, 21},
+                                         {1024, 5, 20},
+                                         {3, 300, 403},
+                                         {83, 102, 115}}) {
     for (const int turns : {0, 1, 2, 3}) {
       SCOPED_TRACE(to_string(n) + ", turns " + std::to_string(turns));
       expect_match({f32({n[0], n[1]}), f32({n[1], n[2]}), f32({n[0], n[2]})}, [&](const Values& x) {
         const Value a = turns % 2 == 1 ? turned(x[0]) : x[0], b = turns >= 2 ? turned(x[1]) : x[1];
-        Values results = turns % 3 == 0 ? with_epilogue(Op(MatMul{}), {a, b, x[2]}) : Values{matmul(a, b)};
+        Values results =
+            turns % 3 == 0 ? with_epilogue(Op(MatMul{}), {a, b, x[2]}) : Values{matmul(a, b)};
         results.push_back(mixed(DType::bf16, Op(MatMul{}), {a, b})[0]);
         return results;
       });
@@ -48,27 +55,37 @@ TEST(Products, WinogradKeepsTheAccuracyOfADirectSum) {
     SCOPED_TRACE(to_string(shape));
     expect_match({x, w, y}, [&](const Values& in) {
       if (outs % 2 == 0)
-        return Values{convolve(conv, in[0], in[1]), conv_input_gradient(conv, in[2], in[1], in[0].shape()), conv_weight_gradient(conv, in[0], in[2])};
-      return Values{with_epilogue(Op(conv), in)[1],
-                    with_epilogue(Op(ConvInputGradient{conv, in[0].shape()}), {in[2], in[1], in[0]})[1],
-                    with_epilogue(Op(ConvWeightGradient{conv}), {in[0], in[2], in[1]})[1]};
+        return Values{convolve(conv, in[0], in[1]),
+                      conv_input_gradient(conv, in[2], in[1], in[0].shape()),
+                      conv_weight_gradient(conv, in[0], in[2])};
+      return Values{
+          with_epilogue(Op(conv), in)[1],
+          with_epilogue(Op(ConvInputGradient{conv, in[0].shape()}), {in[2], in[1], in[0]})[1],
+          with_epilogue(Op(ConvWeightGradient{conv}), {in[0], in[2], in[1]})[1]};
     });
   }
 }
 
 // The reference rounds nothing, so the tolerance is that of bf16's 8 bits.
 TEST(Products, AttentionAndTheProjectionMayRound) {
-  expect_match(parse_types("f32[3,101,17] f32[3,300,17] f32[3,300,70] f32[3,101,70]"), [](const Values& x) {
-    const Attention op = {.scale = 0.1, .horizon = 199, .rounds = true};
-    Values results = emit_all(AttentionGradient{op}, x);
-    results.push_back(emit(op, x[0], x[1], x[2]));
-    return results;
-  }, 1.0 / 128);
+  expect_match(
+      parse_types("f32[3,101,17] f32[3,300,17] f32[3,300,70] f32[3,101,70]"),
+      [](const Values& x) {
+        const Attention op = {.scale = 0.1, .horizon = 199, .rounds = true};
+        Values results = emit_all(AttentionGradient{op}, x);
+        results.push_back(emit(op, x[0], x[1], x[2]));
+        return results;
+      },
+      1.0 / 128);
   for (const bool is_turned : {false, true}) {
-    expect_match(parse_types("f32[215,71] f32[71,300] f32[300] f32[215]"), [&](const Values& x) {
-      return emit_all(ProjectedEntropyGradient{true, true},
-                      {x[0] / 8, is_turned ? turned(x[1]) : x[1], x[2], random_indices(x[0], {215}, 300), x[3] / 2});
-    }, 1.0 / 128);
+    expect_match(
+        parse_types("f32[215,71] f32[71,300] f32[300] f32[215]"),
+        [&](const Values& x) {
+          return emit_all(ProjectedEntropyGradient{true, true},
+                          {x[0] / 8, is_turned ? turned(x[1]) : x[1], x[2],
+                           random_indices(x[0], {215}, 300), x[3] / 2});
+        },
+        1.0 / 128);
   }
 }
 

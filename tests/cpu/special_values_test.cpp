@@ -49,9 +49,14 @@ std::vector<float> special_values() {
   return values;
 }
 
-bool is_within_a_few_ulps(float found, float wanted) {
+bool is_within_a_few_ulps(float found, float wanted, float of_terms = 0) {
   if (!std::isfinite(wanted)) return std::isnan(wanted) ? std::isnan(found) : found == wanted;
-  return std::abs(found - wanted) <= 1e-6 * std::abs(wanted) + smallest;
+  return std::abs(found - wanted) <= 1e-6 * std::max(std::abs(wanted), of_terms) + smallest;
+}
+
+/// GELU is defined by 1 + erf or 1 + tanh, which cancel in its tail.
+float size_of_terms(Function function) {
+  return Function::gelu <= function && function <= Function::gelu_tanh_slope ? 0.5F : 0;
 }
 
 TEST(SpecialValues, OfEachElementwiseFunction) {
@@ -73,7 +78,7 @@ TEST(SpecialValues, OfEachElementwiseFunction) {
       const int64_t columns = actual.shape()[1];
       for (int64_t at = 0; at < actual.size(); ++at) {
         const float found = actual.values<float>()[at], wanted = expected.values<float>()[at];
-        EXPECT_TRUE(is_within_a_few_ulps(found, wanted))
+        EXPECT_TRUE(is_within_a_few_ulps(found, wanted, size_of_terms(function)))
             << fmt::format("{}: {}({}, {}) is {}, not {}", target, Elementwise{function}.name(),
                            values[at / columns], values[at % columns], found, wanted);
       }

@@ -184,12 +184,12 @@ def test_from_torch_trains_like_the_module_and_loads_back(name, exporter):
 
 SPELLED_OUT = {"erf", "sqrt"}
 COARSE_OPS = {
-    "bert": {"gelu", "norm"},
-    "gpt2": {"gelu_tanh", "norm"},
-    "llama": {"norm"},
-    "t5": {"norm"},
-    "vit": {"gelu", "norm"},
-    "whisper": {"gelu", "norm"},
+    "bert": {"gelu", "layer_norm"},
+    "gpt2": {"gelu_tanh", "layer_norm"},
+    "llama": {"rms_norm"},
+    "t5": {"rms_norm"},
+    "vit": {"gelu", "layer_norm"},
+    "whisper": {"gelu", "layer_norm"},
     "lstm": {"recurrence"},
     "gru": {"recurrence"},
 }
@@ -201,7 +201,9 @@ def test_activations_norms_and_cells_are_recognised(name, recipe, ops_after):
     if (name, recipe) in zoo.KNOWN_FAILURES:
         pytest.skip("the exporter cannot write it")
     case, path = zoo.build_case(name, jitter=True), zoo.exported(name, recipe, jitter=True)
-    ops = set(ops_after("fuse_epilogues", lambda: taut.Predictor(path).plan(as_arrays(case.inputs))))
+    ops = set(
+        ops_after("fuse_epilogues", lambda: taut.Predictor(path).plan(as_arrays(case.inputs)))
+    )
     assert COARSE_OPS[name] | {"fused"} <= ops
     assert not ops & SPELLED_OUT
 

@@ -172,7 +172,7 @@ def test_an_update_is_one_pass_and_lambs_is_two():
         return [schedule.name(schedule[position].op).split()[0] for position in readers]
 
     for optimizer in (taut.SGD(momentum=0.5), taut.AdamW(amsgrad=True), taut.Adadelta()):
-        assert passes(optimizer) == ["map"]
+        assert passes(optimizer) == ["matmul+map"]
     assert passes(taut.Lamb()) == ["map_sum", "map"]
 
 

@@ -28,7 +28,7 @@ def test_each_layer_has_its_own_name_its_flops_and_its_bytes():
     assert profile.runs == 3
     products = {k.name: (k.calls, k.flops, k.bytes) for k in profile.kernels if k.flops}
     counts = 1, 2 * 8 * 16 * 16, 4 * (8 + 16 + 8) * 16
-    assert products == {f'matmul for MatMul node "product{i}"': counts for i in range(LAYERS)}
+    assert products == {f'matmul+map for MatMul node "product{i}"': counts for i in range(LAYERS)}
     seconds = [kernel.seconds for kernel in profile.kernels]
     assert seconds == sorted(seconds, reverse=True)
     assert profile.seconds == pytest.approx(sum(seconds))
@@ -62,5 +62,5 @@ def test_the_command_prints_a_profile_and_writes_a_trace(tmp_path, monkeypatch):
     assert len(events) == sum(kernel["calls"] for kernel in profile["kernels"])
     ends = [0] + [event["ts"] + event["dur"] for event in events]
     assert all(event["ts"] >= end - 1e-6 for event, end in zip(events, ends, strict=False))
-    in_order = [event["name"] for event in events if event["cat"] == "matmul"][:LAYERS]
-    assert in_order == [f'matmul for MatMul node "product{i}"' for i in range(LAYERS)]
+    in_order = [event["name"] for event in events if event["cat"] == "matmul+map"][:LAYERS]
+    assert in_order == [f'matmul+map for MatMul node "product{i}"' for i in range(LAYERS)]

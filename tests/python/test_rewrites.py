@@ -80,36 +80,39 @@ PADDED = "q = Pow(c, two) v = ReduceMean(q, last) p = Add(v, eps)"
 DIVIDED = f"{PADDED} s = Sqrt(p) n = Div(c, s)"
 AFFINE = "a = Mul(n, scale) y = Add(bias, a)"
 NORMS = {
-    "layer": (f"{CENTRED} {DIVIDED} {AFFINE}", 1, set()),
-    "rms": (f"c = Identity(x) {DIVIDED} {AFFINE}", 1, set()),
+    "layer": (f"{CENTRED} {DIVIDED} {AFFINE}", 1, False),
+    "rms": (f"c = Identity(x) {DIVIDED} {AFFINE}", 1, False),
     "a reciprocal": (
         f"c = Identity(x) {PADDED} s = Sqrt(p) r = Reciprocal(s) n = Mul(c, r) {AFFINE}",
         1,
-        set(),
+        False,
     ),
-    "a power": (f"{CENTRED} {PADDED} r = Pow(p, power) n = Mul(r, c) {AFFINE}", 1, set()),
-    "the bias first": (f"{CENTRED} {DIVIDED} a = Add(n, bias) y = Mul(a, scale)", 1, {"mul"}),
-    "read twice": (f"{CENTRED} {DIVIDED} a = Mul(n, scale) b = Add(a, bias) y = Sub(b, n)", 1, {"mul"}),
-    "centred on another axis": (f"{CENTRED.replace('last', 'first')} {DIVIDED} {AFFINE}", 1, {"mul"}),
-    "another axis": (f"{CENTRED} {DIVIDED.replace('last', 'first')} {AFFINE}", 0, {"mul"}),
-    "a sum": (f"{CENTRED} {DIVIDED.replace('Mean', 'Sum')} {AFFINE}", 0, {"mul"}),
-    "another numerator": (f"{CENTRED} {PADDED} s = Sqrt(p) n = Div(x, s) {AFFINE}", 0, {"mul"}),
+    "a power": (f"{CENTRED} {PADDED} r = Pow(p, power) n = Mul(r, c) {AFFINE}", 1, False),
+    "the bias first": (f"{CENTRED} {DIVIDED} a = Add(n, bias) y = Mul(a, scale)", 1, True),
+    "read twice": (
+        f"{CENTRED} {DIVIDED} a = Mul(n, scale) b = Add(a, bias) y = Sub(b, n)",
+        1,
+        True,
+    ),
+    "centred on another axis": (f"{CENTRED.replace('last', 'first')} {DIVIDED} {AFFINE}", 1, False),
+    "another axis": (f"{CENTRED} {DIVIDED.replace('last', 'first')} {AFFINE}", 0, True),
+    "a sum": (f"{CENTRED} {DIVIDED.replace('Mean', 'Sum')} {AFFINE}", 0, True),
+    "another numerator": (f"{CENTRED} {PADDED} s = Sqrt(p) n = Div(x, s) {AFFINE}", 0, True),
     "epsilon outside the root": (
         f"""{CENTRED} q = Mul(c, c) v = ReduceMean(q, last) r = Sqrt(v) s = Add(r, eps)
             n = Div(c, s) {AFFINE}""",
         0,
-        {"mul"},
+        True,
     ),
 }
 
 
-@pytest.mark.parametrize(("body", "norms", "left"), NORMS.values(), ids=NORMS)
-def test_norms(body, norms, left, ops_after):
+@pytest.mark.parametrize(("body", "norms", "keeps_scale"), NORMS.values(), ids=NORMS)
+def test_norms(body, norms, keeps_scale, ops_after):
     weights = {"x": 1 + noise(3, 4, 19), "scale": 2 + noise(19), "bias": noise(19)[::-1].copy()}
     ops = ops_after("find_norms", assert_like_onnxruntime(body, weights, (3, 4, 19)))
-    assert ops.count("norm") == norms
-    assert left <= set(ops)
-    assert left or not {"mul", "div", "add", "reduce"} & set(ops[: ops.index("norm") + 2])
+    assert ops.count("layer_norm") + ops.count("rms_norm") == norms
+    assert (ops.count("mul") > 1) == keeps_scale  # The loss has one.
 
 
 def band(offset, keys=70):
@@ -136,7 +139,7 @@ def test_a_constant_causal_mask_leaves_the_program(mask, is_dropped, graph_after
         s = MatMul(q, k) a = Add(s, mask) p = Softmax(a) y = MatMul(p, v)"""
     weights = {"q": noise(2, 60, 5), "k": 2 * noise(2, 5, 70), "v": noise(2, 70, 3)}
     graph = graph_after("find_causal_masks", assert_like_onnxruntime(body, weights, (2, 60, 3)))
-    assert f"has_bias={str(not is_dropped).lower()}" in graph
+    assert f" bias={str(not is_dropped).lower()}" in graph
 
 
 LINEAR = "m = MatMul(x, w) b = Add(m, bias)"
@@ -154,7 +157,9 @@ EPILOGUES = {
 @pytest.mark.parametrize("body", EPILOGUES.values(), ids=EPILOGUES)
 def test_epilogues(body, ops_after):
     weights = {"x": noise(3, 70, 70), "w": noise(70, 70) / 4, "bias": noise(70)}
-    assert "fused" in ops_after("fuse_epilogues", assert_like_onnxruntime(body, weights, (3, 70, 70)))
+    assert "fused" in ops_after(
+        "fuse_epilogues", assert_like_onnxruntime(body, weights, (3, 70, 70))
+    )
 
 
 CONV = "c = Conv<pads=[1,1,1,1]>(x, w, b)"
@@ -162,7 +167,10 @@ NORMED = "n = BatchNormalization(c, scale, b, mean, variance)"
 FOLDING = {
     "after a convolution": (f"{CONV} {NORMED} y = Relu(n)", True),
     "with no bias": (f"{CONV.replace(', b)', ')')} {NORMED} y = Relu(n)", True),
-    "after an activation": (f"r = Conv<pads=[1,1,1,1]>(x, w) c = Relu(r) {NORMED} y = Neg(n)", False),
+    "after an activation": (
+        f"r = Conv<pads=[1,1,1,1]>(x, w) c = Relu(r) {NORMED} y = Neg(n)",
+        False,
+    ),
     "read twice": (f"{CONV} {NORMED} y = Add(n, c)", False),
     "a factor for each pixel": (f"{CONV} y = Mul(c, pixels)", False),
     "a factor from the input": (f"{CONV} g = GlobalMaxPool(x) y = Mul(c, g)", False),

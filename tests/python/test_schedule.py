@@ -51,7 +51,7 @@ def test_the_models_own_functions_can_be_kept_and_share_a_backward_graph():
     assert schedule.position_of(stack) == deepest
 
     scopes = experimental.GradientScopes("layer", "layer_bwd")
-    assert schedule.find_tensors("layer/wide")
+    assert schedule.find_tensors("layer/up")
     assert schedule.find_tensors(scopes.forward_to_gradient("layer/up"))
     with pytest.raises(taut.InputError, match="scope"):
         scopes.forward_to_gradient("attend/q")

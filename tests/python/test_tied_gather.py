@@ -9,15 +9,15 @@ from taut.experimental import CompilerOptions, Serialization, lineage
 from text_models import assert_matches, build, f32, noise
 
 WORDS, WIDTH = 10, 6
-# `rows` is always [words, width], and `columns` its transpose.
+# By how the table is stored: the names of [words, width] and of its transpose.
 STORED = {
-    "rows": "rows = Identity(table) columns = Transpose(table)",
-    "columns": "rows = Transpose(table) columns = Identity(table)",
+    "rows": {"rows": "table", "columns": "turned"},
+    "columns": {"rows": "turned", "columns": "table"},
 }
-GATHERED = "e = Gather(rows, ids)"
+GATHERED = "e = Gather({rows}, ids)"
 # The same numbers with a dense gradient, which none of the rewrites sees as an embedding.
-DENSE = "e = MatMul(one_hot, rows)"
-HEAD = "m = MatMul(e, mix) h = Tanh(m) z = MatMul(h, columns)"
+DENSE = "e = MatMul(one_hot, {rows})"
+HEAD = "m = MatMul(e, mix) h = Tanh(m) z = MatMul(h, {columns})"
 OPTIMIZERS = {
     "sgd": taut.SGD(lr=0.3, momentum=0.5, weight_decay=0.1),
     "one accumulator": taut.SGD(lr=0.3, momentum=0.5, dampening=0.2, combined_accumulator=True),
@@ -32,6 +32,10 @@ ACCUMULATION = {
 }
 
 
+def with_table(stored, body):
+    return "turned = Transpose(table) " + body.format(**STORED[stored])
+
+
 def batch_of(seed, words=WORDS, size=6):
     ids = np.random.default_rng(seed).integers(-words, words, (size, 4))
     ids[:, 3] = ids[:, 0]
@@ -42,7 +46,7 @@ def language_model(stored, lookup, micro_batch, words=WORDS):
     table = noise(words, WIDTH)
     weights = {"table": table if stored == "rows" else table.T.copy(), "mix": noise(WIDTH, WIDTH)}
     inputs, _ = batch_of(0, words, micro_batch)
-    return build(f"{STORED[stored]} {lookup} {HEAD}", inputs, {"z": inputs["one_hot"]}, weights)
+    return build(with_table(stored, f"{lookup} {HEAD}"), inputs, {"z": inputs["one_hot"]}, weights)
 
 
 def serialized(factor, mode="output_channels", weight="table"):
@@ -86,7 +90,7 @@ def test_each_mode_cuts_the_product_and_keeps_the_result(stored, weight, mode):
         trainer = assert_trains_like_dense(stored, OPTIMIZERS["lamb"], {"clip_norm": 0.1}, rewrites)
         return sum(k.calls for k in trainer.profile().kernels if k.name.startswith("matmul"))
 
-    assert products(3) == products(1) + 3 * 2 * 3
+    assert products(3) == products(1) + 3 * 2  # Each of two more slices has three.
 
 
 def test_a_checkpoint_resumes_with_other_slices(tmp_path):
@@ -130,7 +134,9 @@ def test_lambs_trust_ratio_belongs_to_the_whole_weight():
 def test_an_embedding_has_one_gradient_and_no_temporary(stored, is_tied, options):
     table = np.zeros((20_000, 128) if stored == "rows" else (128, 20_000), np.float32)
     ids = np.zeros((6 // options.get("accumulate", 1), 2), np.int64)
-    body = f"{STORED[stored]} {GATHERED} z = {'MatMul(e, columns)' if is_tied else 'Tanh(e)'}"
+    body = with_table(
+        stored, GATHERED + (" z = MatMul(e, {columns})" if is_tied else " z = Tanh(e)")
+    )
     z = np.zeros((*ids.shape, 20_000 if is_tied else 128), np.float32)
     model = build(body, {"ids": ids}, {"z": z}, {"table": table})
     trainer = taut.Trainer(model, taut.CrossEntropy("z"), taut.Adam(), threads=2, **options)
@@ -143,17 +149,17 @@ def test_only_a_products_right_operand_can_be_serialized():
     body = "r = Relu(v) a = MatMul(x, r) y = MatMul(w, a)"
     model = build(body, inputs, {"y": inputs["x"]}, {"v": noise(4, 4), "w": -noise(4, 4)})
     for name in ("v", "w", "nothing"):
-        with pytest.raises(taut.InputError, match=f'cannot serialize "{name}"'):
+        with pytest.raises(taut.InputError, match=f'serialize "{name}"|no weight "{name}"'):
             taut.Predictor(model, **serialized(2, weight=name)).run(inputs)
 
 
 def test_lineage_follows_views_and_nothing_else():
-    body = f"{STORED['rows']} {GATHERED} {HEAD} active = Relu(table) y = MatMul(z, active)"
+    body = with_table("rows", f"{GATHERED} {HEAD} active = Relu(table) y = MatMul(z, active)")
     inputs, _ = batch_of(0)
     weights = {"table": noise(WORDS, WIDTH), "mix": noise(WIDTH, WIDTH)}
     model = build(body, inputs, {"y": noise(6, 4, WIDTH)}, weights)
-    shared = lineage(model, "columns")
-    assert (shared.root, shared.views) == ("table", ["rows", "table"])
+    shared = lineage(model, "turned")
+    assert (shared.root, shared.views) == ("table", ["table"])
     assert (shared.gradient, shared.is_tied_embedding) == ("Gradient___table", True)
     assert len(shared.readers) == 3
     assert not lineage(model, "mix").is_tied_embedding
@@ -168,15 +174,19 @@ def test_the_command_line(tmp_path, monkeypatch):
     inputs, labels = batch_of(0)
     np.savez("data.npz", **inputs, labels=labels)
     train = "train model.onnx --data data.npz --loss cross-entropy --optimizer adam --batch-size 6"
-    run(f"{train} --serialize table=4 --serialize mix=reducing-dim,2 --out cut.onnx")
-    run(f"{train} --out whole.onnx")
-    cut, whole = (taut.Trainer(f"{x}.onnx", taut.CrossEntropy("z"), taut.Adam()) for x in ("cut", "whole"))
+    run(
+        f"{train} --serialize table=4 --serialize mix=reducing-dim,2 --checkpoint cut.onnx --checkpoint-every 1"
+    )
+    run(f"{train} --checkpoint whole.onnx --checkpoint-every 1")
+    cut, whole = (
+        taut.Trainer(f"{x}.onnx", taut.CrossEntropy("z"), taut.Adam()) for x in ("cut", "whole")
+    )
     assert_matches(cut.weights, whole.weights, 1e-6)
 
-    report = run_json("inspect cut.onnx --tensor columns")
+    report = run_json("inspect cut.onnx --tensor turned")
     assert (report["root"], report["is_tied_embedding"]) == ("table", True)
     assert report["state"] == ["Accl1___table", "Accl2___table"]
-    assert "a tied embedding" in run("inspect model.onnx --tensor rows").stdout
+    assert "a tied embedding" in run("inspect model.onnx --tensor table").stdout
     assert 'no tensor "tabel"' in error_of("inspect model.onnx --tensor tabel")
     for bad in ("table", "table=0", "table=rows,2"):
-        assert "WEIGHT=[MODE,]FACTOR" in error_of(f"{train} --serialize {bad} --out out.onnx", 2)
+        assert "WEIGHT=[MODE,]FACTOR" in error_of(f"{train} --serialize {bad} -o out.onnx", 2)

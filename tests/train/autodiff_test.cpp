@@ -56,7 +56,9 @@ const std::set<std::string_view> refuses_gradient = {"check_finite",
                                                      "region_pool_gradient",
                                                      "attention_gradient",
                                                      "projected_entropy_gradient",
-                                                     "map_sum", "recurrence_gradient", "fused", "gelu_slope", "gelu_tanh_slope",
+                                                     "map_sum",
+                                                     "recurrence_gradient",
+                                                     "fused",
                                                      "mixed"};
 
 std::string_view subject_of(const Graph& graph) { return graph.outputs[0].value.node().op.name(); }

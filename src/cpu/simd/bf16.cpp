@@ -119,7 +119,7 @@ template <class Element>
 void pair_along_rows(Matrix<const Element> x, int64_t rows, int64_t columns, Target pairs) {
   if (x.column_stride == 1) return pair_neighbours(x, rows, columns, pairs);
   constexpr int64_t band = 384;
-  alignas(64) std::array<float, lanes * (band + lanes)> buffer;
+  alignas(64) std::array<float, lanes*(band + lanes)> buffer;
   const Target turned = {buffer.data(), band + lanes};
   for (int64_t column = 0; column < columns; column += 2 * lanes) {
     const int64_t depth = std::min(2 * lanes, columns - column);
@@ -171,7 +171,8 @@ void pack_rows(Matrix<const uint16_t> x, int64_t rows, int64_t columns, Target p
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
               const Ahead& ahead) {
   const auto whole = [](int64_t size) { return size - size % amx::side; };
-  const auto [rows, columns, depth] = ProductSizes{whole(sizes.rows), whole(sizes.columns), whole(sizes.depth)};
+  const auto [rows, columns, depth] =
+      ProductSizes{whole(sizes.rows), whole(sizes.columns), whole(sizes.depth)};
   if (!amx::is_available() || a.column_stride != 1 || rows * columns * depth == 0)
     return multiply_vectors(sizes, a, b, c, accumulates, ahead);
   amx::multiply({rows, columns, depth}, a, b, c, accumulates, ahead);

@@ -81,7 +81,8 @@ void run(Function function, Operands x) {
     case round: return TAUT_FORMULA(hn::Round(a));
     case relu: return TAUT_FORMULA(hn::IfThenZeroElse(hn::Lt(a, splat(0)), a));
     case sqrt: return TAUT_FORMULA(hn::Sqrt(a));
-    case exp: return TAUT_FORMULA(exp_of(a));
+    // Unlike exp_of, it reaches down to the smallest normal number.
+    case exp: return TAUT_FORMULA(unless_nan(a, hn::Exp(d, hn::Min(a, splat(100)))));
     case expm1: return TAUT_FORMULA(expm1_of(a));
     case log: return TAUT_FORMULA(log_of(a));
     case log1p: return TAUT_FORMULA(log1p_of(a));

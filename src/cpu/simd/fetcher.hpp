@@ -12,8 +12,9 @@ class Fetcher {
     int64_t lines = 0;
     for (const Rows& each : ahead) lines += each.rows * ceil_div(each.bytes, 64);
     if (lines == 0) return;
-    share_ = ceil_div(lines, ceil_div(sizes.rows, block.rows) * ceil_div(sizes.columns, block.columns) *
-                                 ceil_div(sizes.depth, block.depth));
+    share_ =
+        ceil_div(lines, ceil_div(sizes.rows, block.rows) * ceil_div(sizes.columns, block.columns) *
+                            ceil_div(sizes.depth, block.depth));
   }
 
   /// Called before each block.

@@ -15,6 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace taut::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+constexpr bool has_32_registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
+
 #define TAUT_INLINED HWY_ATTR __attribute__((always_inline))
 
 /// Keeps `rows` by `vectors` sums in registers. They have names because scalable vectors cannot be
@@ -26,6 +28,7 @@ HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool
   V a0 = zero, a1 = zero, a2 = zero, a3 = zero, b0 = zero, b1 = zero, b2 = zero, b3 = zero;
   V c0 = zero, c1 = zero, c2 = zero, c3 = zero, d0 = zero, d1 = zero, d2 = zero, d3 = zero;
   V e0 = zero, e1 = zero, e2 = zero, e3 = zero, f0 = zero, f1 = zero, f2 = zero, f3 = zero;
+  V g0 = zero, g1 = zero, g2 = zero, g3 = zero, h0 = zero, h1 = zero, h2 = zero, h3 = zero;
   const auto for_each_row = [&](const auto& visit) TAUT_INLINED {
     visit(0, a0, a1, a2, a3);
     if (rows > 1) visit(1, b0, b1, b2, b3);
@@ -33,6 +36,8 @@ HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool
     if (rows > 3) visit(3, d0, d1, d2, d3);
     if (rows > 4) visit(4, e0, e1, e2, e3);
     if (rows > 5) visit(5, f0, f1, f2, f3);
+    if (rows > 6) visit(6, g0, g1, g2, g3);
+    if (rows > 7) visit(7, h0, h1, h2, h3);
   };
   const auto load = [&](const float* row, int i)
                         TAUT_INLINED { return i < vectors ? part.load(row + i * lanes()) : zero; };
@@ -68,6 +73,14 @@ HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b
   int64_t row = 0;
   for (; row + 6 <= rows && row + 8 != rows; row += 6)
     multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
+  if constexpr (has_32_registers && vectors == 4) {
+    // Two blocks of four rows would read b twice, and wait for the second-level cache.
+    if (row + 8 == rows) {
+      for (const int64_t at : {part.at, part.at + 2 * lanes()})
+        multiply_block<8, 2>(depth, a.from(row), b, c.from(row), accumulates, Whole{at}, fetcher);
+      return;
+    }
+  }
   for (; row + 4 <= rows; row += 4)
     multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
   for (; row < rows; ++row)
@@ -75,8 +88,6 @@ HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b
 }
 
 }  // namespace
-
-constexpr bool has_32_registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
 
 int64_t strip_columns() { return std::max<int64_t>((has_32_registers ? 4 : 2) * lanes(), 16); }
 
