@@ -34,7 +34,8 @@ experimental::CompilerOptions compiler_options(const JobFlags& job) {
     const std::optional<int64_t> count = parse_number<int64_t>(factor);
     if (!modes.contains(mode) || count < 1) {
       throw UsageError(fmt::format(
-          R"(--serialize takes WEIGHT=[MODE,]FACTOR, such as "table=output-channels,4", not "{}")",
+          "--serialize takes WEIGHT=[MODE,]FACTOR, with the mode output-channels, reducing-dim or "
+          "input-channels, not \"{}\"",
           argument));
     }
     options.serialize[weight] = {modes.at(mode), *count};

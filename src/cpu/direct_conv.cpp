@@ -120,6 +120,11 @@ void install(const Convolution& conv, const Site& site, Kernel& kernel) {
 bool install_direct(const Convolution& conv, const Site& site, Kernel& kernel) {
   constexpr size_t max_rank = 5;
   if (conv.x.size() > max_rank) return false;
+  // oneDNN 2.6 reads scratch that it never wrote for these weight gradients in bf16.
+  for (size_t i = 0; site.operand_dtype != DType::f32 && i + 2 < conv.x.size(); ++i) {
+    if (conv.result == Convolution::Result::w && conv.x[i + 2] < conv.op.window.strides[i])
+      return false;
+  }
   try {
     install(conv, site, kernel);
   } catch (const dnnl::error&) {

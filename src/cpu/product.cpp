@@ -113,6 +113,12 @@ class Product::Worker {
     const simd::Rows next_b = is_packed ? simd::Rows()
                                         : rows_in(b_, p.b_, next.first, next.column,
                                                   next.sizes.depth, next.sizes.columns);
+    if (p.splits_) {
+      const simd::Rows next_strips =
+          simd::rows_of(packed(next), 1, p.words(next.sizes.depth) * next.sizes.columns, 0);
+      return simd::amx::multiply_split(now.sizes, a, {strip, 0}, c, accumulates,
+                                       {is_packed ? next_strips : next_b, next_a});
+    }
     for (int64_t i = 0; i < count; ++i, strip += words * p.strip_) {
       const float* const next_strip = !is_packed      ? nullptr
                                       : i + 1 < count ? strip + words * p.strip_
@@ -137,6 +143,8 @@ class Product::Worker {
 
   Source left(int64_t row, int64_t first, int64_t rows, int64_t depth) const {
     const Product& p = product_;
+    if (!p.is_narrow_ && !p.packs_a_)
+      return Source{reinterpret_cast<const float*>(a_), p.a_.row, p.a_.column}.from(row, first);
     if (!p.packs_a_) {
       return Source{reinterpret_cast<const float*>(a_), p.words(p.a_.row), p.a_.column}.from(
           row, p.words(first));
@@ -170,20 +178,23 @@ Product::Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, Ma
       a_(a),
       b_(b),
       is_narrow_(site.operand_dtype != DType::f32),
-      uses_tiles_(is_narrow_ && simd::amx::is_available()),
+      splits_(!is_narrow_ && simd::amx::pays_to_split(sizes)),
+      uses_tiles_(splits_ || (is_narrow_ && simd::amx::is_available())),
       is_swapped_(is_swapped),
       // In f32, only rows that are whole pages apart evict each other too much.
       packs_a_(is_narrow_ ? a.column != 1 || a.row % 2 != 0 || sizes.depth % 2 != 0
-                          : a.column % 1024 == 0 && sizes.columns > 16),
+                          : !splits_ && a.column % 1024 == 0 && sizes.columns > 16),
       threads_(site.threads),
-      strip_(is_narrow_ ? 64 : simd::strip_columns()),
+      strip_(is_narrow_ ? 64
+             : splits_  ? simd::amx::split_strip
+                        : simd::strip_columns()),
       outlet_(site, 0) {
   choose_blocks();
   outlet_ = Outlet(site, block_.rows * block_.columns);
   const bool is_one_strip = b.row <= strip_;
-  if (site.may_pack && !is_swapped && sizes.columns >= strip_ / 2) {
+  if (site.may_pack && !splits_ && !is_swapped && sizes.columns >= strip_ / 2) {
     strips_ = Strips::packed_once;
-  } else if (!is_narrow_ && b.column == 1 && (sizes.rows <= few_rows || is_one_strip)) {
+  } else if (!is_narrow_ && !splits_ && b.column == 1 && (sizes.rows <= few_rows || is_one_strip)) {
     strips_ = Strips::unpacked;
   } else if (sizes.rows > 2 * block_.rows && 4 * packed_size() <= most_packed_bytes) {
     strips_ = Strips::packed_first;
@@ -221,6 +232,10 @@ void Product::choose_blocks() {
   workers_ = std::min(workers_, ceil_div(rows, block_.rows) * ceil_div(columns, block_.columns));
 }
 
+int64_t Product::words(int64_t depth) const {
+  return splits_ ? simd::amx::split_words(depth) : is_narrow_ ? ceil_div(depth, 2) : depth;
+}
+
 int64_t Product::packed_size() const {
   return words(sizes_.depth) * round_up(sizes_.columns, strip_);
 }
@@ -237,6 +252,10 @@ void Product::pack(const std::byte* x, MatrixStrides strides, int64_t row, int64
 
 void Product::pack_strips(const std::byte* b, int64_t row, int64_t column, int64_t rows,
                           int64_t columns, float* strips) const {
+  if (splits_) {
+    const Source whole = {reinterpret_cast<const float*>(b), b_.row, b_.column};
+    return simd::amx::split(whole.from(row, column), rows, columns, strips);
+  }
   // A few rows at a time, so that b is read in the order in which it lies.
   const int64_t band = b_.column == 1 ? 16 : rows;
   for (int64_t first = 0; first < rows; first += band) {

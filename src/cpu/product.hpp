@@ -34,7 +34,7 @@ class Product {
   class Worker;
 
   void choose_blocks();
-  int64_t words(int64_t depth) const { return is_narrow_ ? ceil_div(depth, 2) : depth; }
+  int64_t words(int64_t depth) const;
   int64_t packed_size() const;
   /// y = the block of x that starts at `row` and `column`.
   void pack(const std::byte* x, MatrixStrides strides, int64_t row, int64_t column, int64_t rows,
@@ -46,7 +46,7 @@ class Product {
 
   simd::ProductSizes sizes_, block_ = {};
   MatrixStrides a_, b_;
-  bool is_narrow_, uses_tiles_, is_swapped_, packs_a_;
+  bool is_narrow_, splits_, uses_tiles_, is_swapped_, packs_a_;
   Threads threads_;
   int64_t strip_, workers_ = 1;
   /// A small result of a deep product is summed from this many parts of the depth.

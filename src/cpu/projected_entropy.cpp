@@ -10,6 +10,7 @@
 #include "base/carver.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/product.hpp"
+#include "cpu/simd/amx.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/simd/tiles.hpp"
 
@@ -20,7 +21,8 @@ using simd::pack;
 using simd::Source;
 using simd::Target;
 
-constexpr int64_t tile_classes = 96;
+// AMX needs deeper products than vectors do, to pay for loading and storing its sums.
+constexpr int64_t vector_tile_classes = 96, split_tile_classes = 192;
 // Each chunk reads the weights twice and adds to their gradient, so fewer rows are slower. With a
 // power of two, the rows of a tile would evict each other.
 constexpr int64_t most_chunk_rows = 192;
@@ -32,9 +34,10 @@ struct Problem {
   simd::Multiply multiply;
   /// Whether the weights' gradient is added to a total.
   bool accumulates;
-  int64_t chunk = 0, workers = 1;
+  int64_t chunk = 0, tile = vector_tile_classes, workers = 1;
+  bool splits = false;
 
-  int64_t tiles() const { return ceil_div(classes, tile_classes); }
+  int64_t tiles() const { return ceil_div(classes, tile); }
   bool has_a_row_for_each_class() const { return w_strides[0] == 1; }
 };
 
@@ -43,7 +46,7 @@ struct Scratch {
     Carver carver(block);
     const int64_t chunk = problem.chunk, back = problem.is_gradient ? 1 : 0;
     const int64_t kept_tiles = problem.is_gradient ? problem.tiles() : problem.workers;
-    logits = carver.take<float>({kept_tiles, tile_classes, chunk});
+    logits = carver.take<float>({kept_tiles, problem.tile, chunk});
     shifts = carver.take<float>({back * kept_tiles, chunk});
     turned_x = carver.take<float>({problem.features, chunk});
     x = {carver.take<float>({back * chunk, problem.features + 16}), problem.features + 16};
@@ -51,7 +54,15 @@ struct Scratch {
     sums = carver.take<float>({problem.workers + 1, chunk});
     scores = carver.take<float>({chunk});
     turned_dx = carver.take<float>({back * problem.workers, problem.features, chunk});
-    turned_tiles = carver.take<float>({back * problem.workers, tile_classes + 16, chunk});
+    turned_tiles = carver.take<float>({back * problem.workers, problem.tile + 16, chunk});
+    const auto split = [&](int64_t count, int64_t depth, int64_t columns) {
+      const int64_t size =
+          simd::amx::split_words(depth) * round_up(columns, simd::amx::split_strip);
+      return Target{carver.take<float>({problem.splits ? count : 0, size}), size};
+    };
+    split_turned_x = split(1, problem.features, chunk);
+    split_x = split(back, chunk, problem.features);
+    split_tiles = split(back * problem.workers, problem.tile, chunk);
     bytes = carver.bytes();
   }
 
@@ -64,6 +75,8 @@ struct Scratch {
   /// The logit of each label.
   float* scores;
   float *turned_dx, *turned_tiles;
+  /// For AMX: the right operands, each in one row.
+  Target split_turned_x = {}, split_x = {}, split_tiles = {};
   int64_t bytes;
 };
 
@@ -82,12 +95,15 @@ class Chunk {
     const int64_t features = problem_.features;
     const Source x = Source{at_.in(0), problem_.x_strides[0], problem_.x_strides[1]}.from(first_);
     pack(x.transposed(), features, rows_, {memory_.turned_x, rows_});
-    threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker); });
+    const Source turned_x =
+        as_right({memory_.turned_x, rows_}, features, rows_, memory_.split_turned_x);
+    threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker, turned_x); });
     finish_losses();
     if (!problem_.is_gradient) return;
 
     pack(x, rows_, features, memory_.x, factor());
-    threads.each_alone(problem_.workers, [&](int64_t worker) { backward(worker); });
+    const Source scaled_x = as_right(memory_.x, rows_, features, memory_.split_x);
+    threads.each_alone(problem_.workers, [&](int64_t worker) { backward(worker, scaled_x); });
     for (int64_t worker = 1; worker < problem_.workers; ++worker)
       simd::add_to(turned_dx(0).data, turned_dx(worker).data, features * rows_);
     pack(turned_dx(0).transposed(), rows_, features, {at_.out(1) + first_ * features, features});
@@ -104,10 +120,10 @@ class Chunk {
   void for_each_tile(int64_t worker, const Visit& visit) const {
     const int64_t tiles = problem_.tiles(), workers = problem_.workers;
     for (int64_t i = tiles * worker / workers; i < tiles * (worker + 1) / workers; ++i) {
-      const int64_t first = i * tile_classes, place = problem_.is_gradient ? i : worker;
+      const int64_t first = i * problem_.tile, place = problem_.is_gradient ? i : worker;
       visit(Tile{first,
-                 std::min(tile_classes, problem_.classes - first),
-                 {memory_.logits + place * tile_classes * rows_, rows_},
+                 std::min(problem_.tile, problem_.classes - first),
+                 {memory_.logits + place * problem_.tile * rows_, rows_},
                  problem_.is_gradient ? memory_.shifts + i * rows_ : nullptr});
     }
   }
@@ -121,18 +137,25 @@ class Chunk {
     }
   }
 
+  /// b as the problem's products take it.
+  Source as_right(Source b, int64_t depth, int64_t columns, Target room) const {
+    if (!problem_.splits) return b;
+    simd::amx::split(b, depth, columns, room.data);
+    return room;
+  }
+
   float factor() const { return problem_.accumulates ? *at_.in(6) : 1; }
 
   /// A tile's part of a matrix that lies as the weights do, for the products to prefetch.
   simd::Rows part_of(Source whole, int64_t first) const {
-    const int64_t count = std::clamp<int64_t>(problem_.classes - first, 0, tile_classes);
+    const int64_t count = std::clamp<int64_t>(problem_.classes - first, 0, problem_.tile);
     const float* const data = whole.from(0, first).data;
     return problem_.has_a_row_for_each_class()
                ? simd::rows_of(data, count, problem_.features, whole.column_stride)
                : simd::rows_of(data, problem_.features, count, whole.row_stride);
   }
   simd::Rows logits_after(const Tile& tile) const {
-    return simd::rows_of(tile.logits.row(tile_classes), problem_.is_gradient ? tile_classes : 0,
+    return simd::rows_of(tile.logits.row(problem_.tile), problem_.is_gradient ? problem_.tile : 0,
                          rows_, rows_);
   }
 
@@ -142,7 +165,7 @@ class Chunk {
     return {memory_.turned_dx + worker * problem_.features * rows_, rows_};
   }
 
-  void forward(int64_t worker) const {
+  void forward(int64_t worker, Source turned_x) const {
     // Finite, so that a tile of nothing but -inf gives zeros.
     simd::fill(largest(worker), rows_, -FLT_MAX);
     simd::fill(sums(worker), rows_, 0);
@@ -150,8 +173,8 @@ class Chunk {
       for (int64_t i = 0; i < tile.count; ++i)
         simd::fill(tile.logits.row(i), rows_, at_.in(2)[tile.first + i]);
       problem_.multiply({tile.count, rows_, problem_.features}, w_.from(0, tile.first).transposed(),
-                        {memory_.turned_x, rows_}, tile.logits, true,
-                        {part_of(w_, tile.first + tile_classes), logits_after(tile)});
+                        turned_x, tile.logits, true,
+                        {part_of(w_, tile.first + problem_.tile), logits_after(tile)});
       for_each_label(tile, [&](int64_t row, float logit) { memory_.scores[row] = logit; });
       simd::exponentiate_columns(tile.logits.data, tile.count, rows_, largest(worker),
                                  sums(worker));
@@ -174,27 +197,24 @@ class Chunk {
     }
   }
 
-  void backward(int64_t worker) const {
+  void backward(int64_t worker, Source scaled_x) const {
     const int64_t all = problem_.workers;
     simd::fill(turned_dx(worker).data, problem_.features * rows_, 0);
     for_each_tile(worker, [&](const Tile& tile) {
-      float* const factors = tile.shifts;
-      for (int64_t row = 0; row < rows_; ++row) {
-        const float weight = sums(all)[row];
-        factors[row] = weight == 0 ? 0 : weight * std::exp(tile.shifts[row] - largest(all)[row]);
-      }
-      simd::scale_columns(tile.logits.data, tile.count, rows_, factors);
+      simd::rescale_columns(tile.logits.data, tile.count, rows_, sums(all), tile.shifts,
+                            largest(all));
       for_each_label(tile, [&](int64_t row, float& slope) { slope -= at_.in(4)[first_ + row]; });
 
-      std::array<float, tile_classes> dbias;
+      std::array<float, split_tile_classes> dbias;
       simd::reduce_rows(Reduction::sum, tile.logits.data, tile.count, rows_, dbias.data());
       if (first_ == 0) simd::fill(at_.out(2) + tile.first, tile.count, 0);
       simd::add_to(at_.out(2) + tile.first, dbias.data(), tile.count);
 
       const simd::Rows of_dw = problem_.with_weights ? part_of(dw(), tile.first) : simd::Rows();
-      problem_.multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first), tile.logits,
+      problem_.multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first),
+                        as_right(tile.logits, tile.count, rows_, memory_.split_tiles.from(worker)),
                         turned_dx(worker), true, {of_dw});
-      if (problem_.with_weights && factor() != 0) add_to_weights(worker, tile);
+      if (problem_.with_weights && factor() != 0) add_to_weights(worker, tile, scaled_x);
     });
   }
 
@@ -203,19 +223,20 @@ class Chunk {
                                                : Target{at_.out(3), problem_.classes};
   }
 
-  void add_to_weights(int64_t worker, const Tile& tile) const {
+  void add_to_weights(int64_t worker, const Tile& tile, Source scaled_x) const {
     const int64_t features = problem_.features;
     const bool adds = first_ > 0 || problem_.accumulates;
-    const simd::Ahead ahead = {logits_after(tile), part_of(w_, tile.first + tile_classes)};
+    const simd::Ahead ahead = {logits_after(tile), part_of(w_, tile.first + problem_.tile)};
     const Target own = dw().from(0, tile.first);
     if (problem_.has_a_row_for_each_class())
-      return problem_.multiply({tile.count, features, rows_}, tile.logits, memory_.x,
+      return problem_.multiply({tile.count, features, rows_}, tile.logits, scaled_x,
                                own.transposed(), adds, ahead);
-    const Target turned = {memory_.turned_tiles + worker * (tile_classes + 16) * rows_,
-                           tile_classes + 16};
+    const Target turned = {memory_.turned_tiles + worker * (problem_.tile + 16) * rows_,
+                           problem_.tile + 16};
     pack(tile.logits.transposed(), rows_, tile.count, turned, factor());
-    problem_.multiply({features, tile.count, rows_}, {memory_.turned_x, rows_}, turned, own, adds,
-                      ahead);
+    problem_.multiply({features, tile.count, rows_}, {memory_.turned_x, rows_},
+                      as_right(turned, rows_, tile.count, memory_.split_tiles.from(worker)), own,
+                      adds, ahead);
   }
 
   const Problem& problem_;
@@ -252,8 +273,14 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
   }
 
   problem.chunk = std::min(problem.rows, most_chunk_rows);
+  problem.splits = problem.multiply == simd::multiply &&
+                   simd::amx::pays_to_split({problem.classes, problem.chunk, problem.features});
+  if (problem.splits) {
+    problem.multiply = simd::amx::multiply_split;
+    problem.tile = split_tile_classes;
+  }
   problem.workers = site.threads.parts(
-      problem.tiles(), tile_classes * problem.chunk * ceil_div(problem.features, 16));
+      problem.tiles(), problem.tile * problem.chunk * ceil_div(problem.features, 16));
   kernel.flops = 2 * problem.rows * problem.features * problem.classes *
                  (problem.with_weights ? 3
                   : gradient           ? 2

@@ -143,7 +143,7 @@ void serialize(Graph& graph, const std::string& name, const Serialization& how) 
   const Use first = consumers.first(weight, is_product);
   require<InputError>(static_cast<bool>(first),
                       "cannot serialize \"{}\", since no product outside a loop or a branch has it "
-                      "as its right operand",
+                      "as its right operand, uncast and not broadcast",
                       name);
   if (how.factor == 1 || weight.size() == 0) return;
 

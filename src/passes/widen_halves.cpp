@@ -19,7 +19,7 @@ bool only_moves_bits(const Op& op) {
 
 Values widened(Node& node) {
   const auto is_narrow = [](Value x) { return is_half(x.dtype()); };
-  if (std::ranges::none_of(node.operands, is_narrow) || node.op.as<Cast>() ||
+  if (std::ranges::none_of(node.operands, is_narrow) || node.op.as<Cast>() || node.op.as<Mixed>() ||
       only_moves_bits(node.op))
     return {};
   Values operands = node.operands;

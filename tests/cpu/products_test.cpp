@@ -27,7 +27,8 @@ TEST(Products, EachWayOfBlockingAndPacking) {
                                          {13, 2301, 21},
                                          {1024, 5, 20},
                                          {3, 300, 403},
-                                         {83, 102, 115}}) {
+                                         {83, 102, 115},
+                                         {131, 290, 161}}) {
     for (const int turns : {0, 1, 2, 3}) {
       SCOPED_TRACE(to_string(n) + ", turns " + std::to_string(turns));
       expect_match({f32({n[0], n[1]}), f32({n[1], n[2]}), f32({n[0], n[2]})}, [&](const Values& x) {
@@ -62,6 +63,16 @@ TEST(Products, WinogradKeepsTheAccuracyOfADirectSum) {
           with_epilogue(Op(conv), in)[1],
           with_epilogue(Op(ConvInputGradient{conv, in[0].shape()}), {in[2], in[1], in[0]})[1],
           with_epilogue(Op(ConvWeightGradient{conv}), {in[0], in[2], in[1]})[1]};
+    });
+  }
+}
+
+TEST(Products, TheProjectionOfManyRowsAndFeatures) {
+  for (const bool is_turned : {false, true}) {
+    expect_match(parse_types("f32[215,270] f32[270,200] f32[200] f32[215]"), [&](const Values& x) {
+      return emit_all(ProjectedEntropyGradient{true},
+                      {x[0] / 8, is_turned ? turned(x[1]) : x[1], x[2],
+                       random_indices(x[0], {215}, 200), x[3]});
     });
   }
 }

@@ -198,8 +198,6 @@ COARSE_OPS = {
 @pytest.mark.parametrize("recipe", ["dynamo", "legacy"])
 @pytest.mark.parametrize("name", COARSE_OPS)
 def test_activations_norms_and_cells_are_recognised(name, recipe, ops_after):
-    if (name, recipe) in zoo.KNOWN_FAILURES:
-        pytest.skip("the exporter cannot write it")
     case, path = zoo.build_case(name, jitter=True), zoo.exported(name, recipe, jitter=True)
     ops = set(
         ops_after("fuse_epilogues", lambda: taut.Predictor(path).plan(as_arrays(case.inputs)))
@@ -213,8 +211,10 @@ def test_activations_norms_and_cells_are_recognised(name, recipe, ops_after):
 def test_inference_folds_batch_norm(name, recipe, ops_after):
     case, path = zoo.build_case(name, jitter=True), zoo.exported(name, recipe, jitter=True)
 
+    def plan():
+        taut.Predictor(path).plan(as_arrays(case.inputs))
+
     def factors(pass_name):
-        plan = lambda: taut.Predictor(path).plan(as_arrays(case.inputs))
         return ops_after(pass_name, plan).count("mul")
 
     norms = sum(isinstance(each, torch.nn.BatchNorm2d) for each in case.module.modules())

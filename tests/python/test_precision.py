@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 import taut
 from layered_models import noise, parse
 from small_models import assert_close, assert_same_arrays, batch_norm_net, mlp, samples
+from text_models import assert_matches, build
 
 pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path")
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
@@ -50,6 +51,28 @@ def test_training_follows_f32(precision):
     )
     np.testing.assert_allclose(low["loss"], full["loss"], rtol=0.02)
     assert not np.array_equal(low["loss"], full["loss"])
+
+
+@pytest.mark.parametrize("precision", ["bf16", "f16"])
+def test_a_product_of_weights_is_prepared_in_the_lower_precision(precision):
+    x, a, b = noise(2, 3), noise(3, 8), noise(8, 5)
+    model = build("w = MatMul(a, b) y = MatMul(x, w)", {"x": x}, {"y": x @ a @ b}, {"a": a, "b": b})
+    assert_matches(taut.Predictor(model, precision=precision).run({"x": x}), {"y": x @ a @ b}, 0.02)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (2, 2), (4, 3)])
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(3, 2, 1), (3, 3, 2), (7, 2, 3), (5, 4, 2)])
+def test_a_strided_convolution_of_a_tiny_image(size, kernel, stride, pad):
+    inputs, weights = {"x": noise(2, 16, *size)}, {"w": noise(16, 16, kernel, kernel)}
+    body = (
+        f"y = Conv<strides={[stride] * 2}, pads={[pad] * 4}>(x, w) loss = ReduceSum<keepdims=0>(y)"
+    )
+    model = build(body, inputs, {"loss": np.float32(0)}, weights)
+    low, full = (
+        taut.Trainer(model, precision=p, fetch=["Gradient___w"]).step(inputs)
+        for p in ("bf16", "f32")
+    )
+    assert_matches(low, {"Gradient___w": full["Gradient___w"]}, 0.02)
 
 
 def test_a_precision_with_no_fast_path_says_so():
@@ -104,3 +127,21 @@ def test_the_histogram_keeps_gradients_near_its_edge(track, accumulate):
     results = trainer.steps([batch(2)] * 10)  # The edge is at 8188.
     assert list(results["loss_scale"][::2]) == [1024, 2048, 4096, 2048, 4096]
     assert not results["skipped"].any()
+
+
+def test_large_products_keep_all_of_f32():
+    """With AMX they are sums of products of bf16."""
+    a = noise(800, 200) * np.float32(10.0) ** np.random.default_rng(0).integers(-20, 20, (800, 1))
+    a, b = np.float32(a), noise(200, 150)
+    model = build("y = MatMul(a, b)", {"a": a, "b": b}, {"y": a @ b})
+    predictor = taut.Predictor(model)
+    error = np.abs(predictor.run({"a": a, "b": b})["y"] - np.float64(a) @ b)
+    assert (error / (np.abs(a) @ np.abs(b))).max() < 2**-21
+
+    a[0] = np.finfo(np.float32).max * np.sign(a[0])
+    picks = np.eye(200, 150, dtype=np.float32)
+    np.testing.assert_array_equal(predictor.run({"a": a, "b": picks})["y"], a[:, :150])
+
+    a[0], a[1, 5], a[2, 6], b[7, 3], b[8, 4] = 1, np.inf, np.nan, -np.inf, np.nan
+    actual, expected = predictor.run({"a": a, "b": b})["y"], np.einsum("ik,kj", np.float64(a), b)
+    np.testing.assert_array_equal(*(np.where(np.isfinite(y), 0, y) for y in (actual, expected)))

@@ -148,7 +148,7 @@ EPILOGUES = {
     "an activation": f"{LINEAR} y = Tanh(b)",
     "a residual": f"{LINEAR} s = Sigmoid(b) y = Add(s, x)",
     "two results": f"{LINEAR} s = Sigmoid(b) t = MatMul(s, w) y = Mul(t, b)",
-    "two products": "m = MatMul(x, w) t = Transpose(w) n = MatMul(x, t) s = Mul(m, n) y = Add(s, bias)",
+    "two products": f"{LINEAR} t = Transpose(w) n = MatMul(x, t) y = Mul(b, n)",
     "turned first": f"{LINEAR} t = Transpose<perm=[0,2,1]>(b) s = Tanh(t) y = Mul(s, b)",
     "after a reduction": f"{LINEAR} r = ReduceMean(b, last) y = Mul(b, r)",
 }

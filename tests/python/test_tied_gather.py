@@ -174,10 +174,9 @@ def test_the_command_line(tmp_path, monkeypatch):
     inputs, labels = batch_of(0)
     np.savez("data.npz", **inputs, labels=labels)
     train = "train model.onnx --data data.npz --loss cross-entropy --optimizer adam --batch-size 6"
-    run(
-        f"{train} --serialize table=4 --serialize mix=reducing-dim,2 --checkpoint cut.onnx --checkpoint-every 1"
-    )
-    run(f"{train} --checkpoint whole.onnx --checkpoint-every 1")
+    train += " --checkpoint-every 1"
+    run(f"{train} --serialize table=4 --serialize mix=reducing-dim,2 --checkpoint cut.onnx")
+    run(f"{train} --checkpoint whole.onnx")
     cut, whole = (
         taut.Trainer(f"{x}.onnx", taut.CrossEntropy("z"), taut.Adam()) for x in ("cut", "whole")
     )
@@ -185,7 +184,7 @@ def test_the_command_line(tmp_path, monkeypatch):
 
     report = run_json("inspect cut.onnx --tensor turned")
     assert (report["root"], report["is_tied_embedding"]) == ("table", True)
-    assert report["state"] == ["Accl1___table", "Accl2___table"]
+    assert report["state"] == ["Accl1___table", "Accl2___table", "Step___table"]
     assert "a tied embedding" in run("inspect model.onnx --tensor table").stdout
     assert 'no tensor "tabel"' in error_of("inspect model.onnx --tensor tabel")
     for bad in ("table", "table=0", "table=rows,2"):

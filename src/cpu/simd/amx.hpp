@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/types.hpp"
 #include "cpu/simd/tiles.hpp"
 
 // Products of bf16 in the tile registers of Intel's AMX.
@@ -14,5 +15,22 @@ bool is_available();
 /// bf16::multiply for sizes that are multiples of `side`. The rows of a have no gaps.
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
               const Ahead& ahead);
+
+// An f32 is exactly the sum of three bf16. Of the nine products of two such sums, three are below
+// f32's precision, and the other six take less time than one in vectors.
+
+/// The columns of a strip of a split b.
+inline constexpr int64_t split_strip = 2 * side;
+/// The floats of memory that a column of b takes when it is split.
+inline int64_t split_words(int64_t depth) { return 3 * side * ceil_div(depth, 2 * side); }
+
+/// Whether a product is large enough for that, and the processor has AMX.
+bool pays_to_split(ProductSizes sizes);
+/// Writes whole strips.
+void split(Source b, int64_t depth, int64_t columns, float* strips);
+/// simd::multiply with what `split` wrote, whose strides mean nothing. The product of two
+/// infinities is NaN.
+void multiply_split(ProductSizes sizes, Source a, Source strips, Target c, bool accumulates,
+                    const Ahead& ahead);
 
 }  // namespace taut::cpu::simd::amx

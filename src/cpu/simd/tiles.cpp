@@ -153,13 +153,15 @@ void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* larges
   });
 }
 
-void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors) {
-  for (; rows > 0; --rows, x += columns) {
-    for_each_vector(columns, [=](auto part) HWY_ATTR {
-      const V factor = part.load(factors);
-      part.store(hn::IfThenZeroElse(hn::Eq(factor, hn::Zero(d)), hn::Mul(part.load(x), factor)), x);
-    });
-  }
+void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
+                     const float* shifts, const float* largest) {
+  for_each_vector(columns, [=](auto part) HWY_ATTR {
+    const V weight = part.load(weights);
+    const V factor = hn::Mul(weight, exp_of(hn::Sub(part.load(shifts), part.load(largest))));
+    const auto is_zero = hn::Or(hn::Eq(weight, hn::Zero(d)), hn::Eq(factor, hn::Zero(d)));
+    for (float* row = x; row < x + rows * columns; row += columns)
+      part.store(hn::IfThenZeroElse(is_zero, hn::Mul(part.load(row), factor)), row);
+  });
 }
 
 void add_bias(float* x, const float* bias, int64_t count) {
@@ -211,9 +213,10 @@ void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* larges
   HWY_DYNAMIC_DISPATCH(exponentiate_columns)(x, rows, columns, largest, sums);
 }
 
-HWY_EXPORT(scale_columns);
-void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors) {
-  HWY_DYNAMIC_DISPATCH(scale_columns)(x, rows, columns, factors);
+HWY_EXPORT(rescale_columns);
+void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
+                     const float* shifts, const float* largest) {
+  HWY_DYNAMIC_DISPATCH(rescale_columns)(x, rows, columns, weights, shifts, largest);
 }
 
 HWY_EXPORT(add_bias);

@@ -64,8 +64,9 @@ void pack(Source x, int64_t rows, int64_t columns, Target y, float factor = 1);
 /// tile's largest, turns x into exp(x - largest), and keeps `sums` as that of all tiles so far.
 void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums);
 
-/// x *= factors, by column. A factor of 0 gives 0, whatever x is.
-void scale_columns(float* x, int64_t rows, int64_t columns, const float* factors);
+/// x *= weights exp(shifts - largest), by column. A factor of 0 gives 0, whatever x is.
+void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
+                     const float* shifts, const float* largest);
 
 /// x += bias, where -inf wins over NaN and inf.
 void add_bias(float* x, const float* bias, int64_t count);
