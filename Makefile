@@ -8,7 +8,9 @@
 #                        PEER=PYTHON for a further interpreter with another build of PyTorch
 #   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
 #   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
+#   make bench-budget    times training with half and a quarter of the arena; takes the same
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
+#   make bench-packing   times the packer; takes PROBLEMS="a.csv b.csv"
 #   make bench-precision times bf16 and f16 beside f32
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make speech          transcribes with wav2vec 2.0, and fine-tunes it
@@ -32,7 +34,7 @@ CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
 .PHONY: release dev venv torch-venv demo test parity bench bench-inference bench-start-up \
-  bench-compiler bench-precision bench-ctc speech fashion-mnist docs lint format clean
+  bench-budget bench-compiler bench-packing bench-precision bench-ctc speech fashion-mnist docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -72,9 +74,15 @@ bench-inference: dev torch-venv
 bench-start-up: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/start_up.py $(CONTEST)
 
+bench-budget: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/budget.py $(CONTEST)
+
 bench-compiler: dev torch-venv
 	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/compile_time.py
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/outlining.py
+
+bench-packing: dev
+	build/dev/bin/packing $(PROBLEMS)
 
 bench-precision: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/precision.py

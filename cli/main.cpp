@@ -46,7 +46,7 @@ void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_hel
   add_repeated(command, "--data", job.data, "[NAME=]FILE",
                "Arrays named as the inputs are: npz, npy or safetensors");
   command.add_option("--batch-size", job.batch_size, batch_size_help)->check(at_least(1));
-  command.add_option("--memory", job.memory, "Refuse a plan that needs more, such as 512MiB")
+  command.add_option("--memory", job.memory, "Fit the job into this, such as 512MiB, or refuse it")
       ->type_name("SIZE");
   command.add_option("--threads", job.threads, "Default: all cores")->check(at_least(0));
   command.add_option("--precision", job.precision, "Of products and convolutions (default: f32)")

@@ -20,7 +20,7 @@ namespace taut {
 struct PredictorOptions {
   /// Tensors to return beside the model's outputs.
   std::vector<std::string> fetch;
-  /// A plan whose total_bytes is larger is refused with a BudgetError.
+  /// The most total_bytes of a plan. Values are computed again to fit, or else it is a BudgetError.
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;

@@ -57,7 +57,7 @@ struct TrainerOptions {
   /// By default automatic for f16, and none otherwise.
   std::optional<LossScale> loss_scale;
   Mode mode = Mode::as_exported;
-  /// A plan whose total_bytes is larger is refused with a BudgetError.
+  /// The most total_bytes of a plan. Values are computed again to fit, or else it is a BudgetError.
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;

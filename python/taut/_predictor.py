@@ -18,7 +18,8 @@ class Predictor:
     Args:
         model: A path, the bytes of an ONNX file or a `Model`.
         fetch: Tensors to return beside the model's outputs.
-        memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
+        memory: Bytes, or a size such as "512MiB". Values are computed again to fit it; if
+            that is not enough, `BudgetError` is raised.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         precision: What products and convolutions round their operands to.
         mode: How BatchNormalization and Dropout run; None for as the file states.

@@ -65,7 +65,8 @@ class Trainer:
         precision: What products and convolutions round their operands to.
         loss_scale: A number, "auto" or a rule. By default "auto" for f16, and none otherwise.
         mode: How `step` runs BatchNormalization and Dropout; by default, as the file states.
-        memory: Bytes, or a size such as "512MiB". A plan that needs more raises `BudgetError`.
+        memory: Bytes, or a size such as "512MiB". Values are computed again to fit it; if
+            that is not enough, `BudgetError` is raised.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
         resume: If False, only the weights of a checkpoint are taken.

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "api/budget.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
 #include "passes/passes.hpp"
@@ -87,12 +88,16 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, B
     };
     add({everywhere("round_products", round), everywhere("merge_duplicates", merge_duplicates)});
   }
-  const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };
-  add({everywhere("prepare_weights", prepare_weights),
-       everywhere("fuse_elementwise", fuse_elementwise),
-       everywhere("fuse_epilogues",
-                  [=](Graph& graph) { return fuse_epilogues(graph, can_be_head); })});
+  add({everywhere("prepare_weights", prepare_weights)});
   return passes;
+}
+
+/// Under a budget these follow recomputation, and run again for each attempt.
+std::vector<Pass> list_last_passes(Backend& backend) {
+  const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };
+  return {everywhere("fuse_elementwise", fuse_elementwise),
+          everywhere("fuse_epilogues",
+                     [=](Graph& graph) { return fuse_epilogues(graph, can_be_head); })};
 }
 
 std::string_view environment(const char* name) {
@@ -108,24 +113,31 @@ void timed(std::string_view name, const std::function<void()>& work) {
     fmt::print(stderr, "# {}: {:.2f} ms\n", name, time.count());
 }
 
+void run_passes(const std::vector<Pass>& passes, Graph& graph) {
+  for (const Pass& pass : passes) {
+    timed(pass.name, [&] { pass.run(graph); });
+    if (environment("TAUT_TRACE") == "ir") fmt::print(stderr, "{}", print(graph));
+    if (extra_checks_wanted()) verify(graph);
+  }
+}
+
 }  // namespace
 
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 
 Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
-                const std::function<void(Graph&)>& add_training, Precision precision) {
-  const bool dump = environment("TAUT_TRACE") == "ir";
+                const std::function<void(Graph&)>& add_training, Precision precision,
+                std::optional<int64_t> budget) {
   remove_dead_code(graph);
-  for (const Pass& pass : list_passes(add_training, backend, options, precision)) {
-    timed(pass.name, [&] { pass.run(graph); });
-    if (dump) fmt::print(stderr, "{}", print(graph));
-    if (extra_checks_wanted()) verify(graph);
-  }
-  verify(graph);
-
-  Program program;
-  timed("assemble", [&] { program = assemble(graph, backend, options); });
-  return program;
+  run_passes(list_passes(add_training, backend, options, precision), graph);
+  const auto finish = [&](Graph last) {
+    run_passes(list_last_passes(backend), last);
+    verify(last);
+    Program program;
+    timed("assemble", [&] { program = assemble(last, backend, options); });
+    return program;
+  };
+  return budget ? fit_to_budget(graph, *budget, backend, finish) : finish(std::move(graph));
 }
 
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "backend/backend.hpp"
 #include "ir/graph.hpp"
@@ -17,12 +18,13 @@ inline DType narrow_dtype(Precision precision) {
 
 /// Takes an imported graph, with its outputs set, through all passes to a program. For training,
 /// `add_training` appends the backward pass and the updates to the optimised forward graph.
+/// A program is larger than the budget only if none was found that fits.
 ///
 /// TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the
 /// graph after it.
 Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
                 const std::function<void(Graph&)>& add_training = {},
-                Precision precision = Precision::f32);
+                Precision precision = Precision::f32, std::optional<int64_t> budget = {});
 
 /// The first output of a graph that is run only once.
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs = {});

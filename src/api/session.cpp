@@ -185,8 +185,8 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   // Outlined layers would share the first one's names.
   experimental::CompilerOptions compiler = options_.compiler;
   compiler.outline &= !routine.profiler;
-  compiled.program =
-      compile(std::move(imported.graph), *backend_, compiler, finish, options_.precision);
+  compiled.program = compile(std::move(imported.graph), *backend_, compiler, finish,
+                             options_.precision, options_.memory);
 
   const int64_t needed = compiled.program.plan.total_bytes;
   if (options_.memory && needed > *options_.memory) {

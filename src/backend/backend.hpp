@@ -87,6 +87,9 @@ class Backend {
   /// Whether the product has a method that needs f32, and saves more than 16 bits would.
   virtual bool is_faster_in_f32(const Node& node) const = 0;
 
+  /// A rough time for a node that is not a view, the same on every machine of a kind.
+  virtual double estimate_seconds(const Node& node) = 0;
+
   /// Whether the node's kernel can hand its first result to a Map block by block, as a Fused does.
   virtual bool takes_epilogue(const Node& node) const = 0;
 

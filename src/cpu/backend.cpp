@@ -6,6 +6,7 @@
 #include "base/huge_pages.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/strided_copy.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace cpu {
@@ -85,6 +86,21 @@ class CpuBackend final : public Backend {
   bool has_fast_products(DType narrow) const override { return has_instructions_for(narrow); }
 
   bool is_faster_in_f32(const Node& node) const override { return takes_winograd(node); }
+
+  double estimate_seconds(const Node& node) override {
+    // For one core.
+    constexpr double flops_per_second = 8e10, bytes_per_second = 8e9, call_seconds = 2e-7;
+    std::vector<Ints> strides;
+    int64_t bytes = 0;
+    for (const Value x : node.operands) {
+      strides.push_back(row_major_strides(x.shape()));
+      if (!x.defined_by<Broadcast>()) bytes += x.type().byte_size();
+    }
+    for (const TensorType& y : node.types) bytes += y.byte_size();
+    const Kernel kernel = kernel_for(node, strides, false);
+    return call_seconds + kernel.flops / flops_per_second +
+           (kernel.is_reference ? 50 : 1) * bytes / bytes_per_second;
+  }
 
   bool takes_epilogue(const Node& node) const override { return cpu::takes_epilogue(node); }
 

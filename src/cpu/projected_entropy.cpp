@@ -273,6 +273,7 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
   }
 
   problem.chunk = std::min(problem.rows, most_chunk_rows);
+  if (gradient && gradient->chunk > 0) problem.chunk = std::min(problem.chunk, gradient->chunk);
   problem.splits = problem.multiply == simd::multiply &&
                    simd::amx::pays_to_split({problem.classes, problem.chunk, problem.features});
   if (problem.splits) {

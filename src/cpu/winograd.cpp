@@ -185,7 +185,8 @@ class Activations {
 
   /// The weights of the next step, as they lie in the file.
   simd::Rows weights_after(const float* w, int64_t first_in, int64_t first_out) const {
-    if ((first_in += step) >= of_.in.channels) first_in = 0, first_out += strip;
+    first_in += step;
+    if (first_in >= of_.in.channels) first_in = 0, first_out += strip;
     if (first_out >= of_.out.channels) return {};
     return of_.is_turned ? simd::rows_of(w + (first_in * of_.out.channels + first_out) * taps, step,
                                          strip * taps, of_.out.channels * taps)

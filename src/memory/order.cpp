@@ -70,7 +70,8 @@ class Scheduler {
   void offer(int task) {
     if (waiting_for_[task] > 0) return;
     ready_.erase({true, task});
-    ready_.emplace(growth_[task] > negligible_bytes && !problem_.tasks[task].is_urgent, task);
+    const Task& own = problem_.tasks[task];
+    ready_.emplace((growth_[task] > negligible_bytes || own.is_patient) && !own.is_urgent, task);
   }
 
   void credit_last_reader(int buffer) {

@@ -125,13 +125,18 @@ int64_t peak_bytes(const std::vector<Block>& blocks) {
   return peak;
 }
 
-Packing pack(const std::vector<Block>& blocks) {
+Packing pack(const std::vector<Block>& blocks, SearchLimits limits) {
   const int64_t bound = peak_bytes(blocks);
   Packing best = pack_in_time_order(blocks);
   for (const Priority priority : {largest, longest, last_to_die, first_born}) {
     if (best.bytes == bound || blocks.size() > max_blocks_for_quadratic_methods) break;
     Packing other = pack_by(blocks, priority);
     if (other.bytes < best.bytes) best = std::move(other);
+  }
+  for (const double slack : {limits.slack, limits.slack + 0.015}) {
+    const int64_t capacity = bound + static_cast<int64_t>(slack * bound);
+    if (best.bytes <= capacity) break;
+    best = search_packing(blocks, capacity, limits.effort).value_or(best);
   }
   return best;
 }

@@ -33,6 +33,8 @@ struct Task {
   std::vector<int> after;
   /// It runs as soon as it can, whatever it allocates, because much else waits for it.
   bool is_urgent = false;
+  /// It keeps its turn whatever it frees, because it makes again what was dropped on purpose.
+  bool is_patient = false;
 };
 
 struct Problem {

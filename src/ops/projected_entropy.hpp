@@ -27,8 +27,12 @@ struct ProjectedEntropy {
 struct ProjectedEntropyGradient {
   static constexpr std::string_view name = "projected_entropy_gradient";
   bool with_weights = true, rounds = false;
+  /// The most rows whose logits a kernel may hold at once, or 0 for as many as it likes.
+  int64_t chunk = 0;
 
-  Fields fields() { return {{"with_weights", &with_weights}, {"rounds", &rounds}}; }
+  Fields fields() {
+    return {{"with_weights", &with_weights}, {"rounds", &rounds}, {"chunk", &chunk}};
+  }
   Types infer(const Types& operands) const;
   void evaluate(const Evaluation& op) const;
 };

@@ -106,4 +106,14 @@ bool merge_entropy_passes(Graph& graph) {
   return !backwards.empty();
 }
 
+bool limit_entropy_chunks(Graph& graph, int64_t bytes) {
+  return rewrite_nodes(graph, [&](Node& node) -> Values {
+    const auto* old = node.op.as<ProjectedEntropyGradient>();
+    if (!old) return {};
+    ProjectedEntropyGradient op = *old;
+    op.chunk = std::max<int64_t>(bytes / node.operands[2].type().byte_size() / 16, 1) * 16;
+    return op.chunk < node.operands[0].shape()[0] ? emit_all(op, node.operands) : Values{};
+  });
+}
+
 }  // namespace taut

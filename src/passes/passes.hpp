@@ -94,6 +94,9 @@ bool fuse_entropy(Graph& graph);
 /// That cannot be if the weight of a row depends on the losses, as in a focal loss.
 bool merge_entropy_passes(Graph& graph);
 
+/// Makes each fused projection hold at most this many bytes of logits, though of 16 rows at least.
+bool limit_entropy_chunks(Graph& graph, int64_t bytes);
+
 /// Turns each tree of f32 and bool elementwise nodes into one Map, so that the values inside it
 /// are never stored. Before autodiff, this also makes the backward pass compute them again.
 ///
@@ -114,5 +117,15 @@ bool fold_channel_factors(Graph& graph);
 /// Turns what is computed from fixed weights alone into further fixed inputs, each with its
 /// formula, unless it would take more memory than they do.
 bool prepare_weights(Graph& graph);
+
+using CostOf = std::function<double(const Node&)>;
+
+/// The most that is live at once if the nodes run unfused and in their order, results aside.
+int64_t estimate_live_bytes(const Graph& graph);
+
+/// Computes values again rather than keep them, to bring that estimate down to `limit` or as near
+/// as it goes. It changes nothing if that would take several times the graph's own cost. The copies
+/// are named x__re. Markers hold them in their places, so merge_duplicates must not follow.
+bool recompute(Graph& graph, int64_t limit, const CostOf& cost_of);
 
 }  // namespace taut

@@ -29,7 +29,7 @@ std::vector<Range> cut(int64_t size, int64_t factor) {
 std::optional<Ints> own_axes(Value x) {
   Ints axes = indices_up_to(x.rank());
   if (x.node().operands.empty()) return axes;
-  const std::optional<Ints> before = is_view(x.node().op) ? own_axes(x.operand(0)) : std::nullopt;
+  std::optional<Ints> before = is_view(x.node().op) ? own_axes(x.operand(0)) : std::nullopt;
   if (!before) return before;
   if (const Transpose* turn = x.defined_by<Transpose>()) return permute(*before, turn->perm);
   const Shape& shape = x.operand(0).shape();

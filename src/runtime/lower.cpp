@@ -8,6 +8,7 @@
 #include "ir/value_table.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
+#include "ops/markers.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "runtime/tasks.hpp"
@@ -30,6 +31,12 @@ std::string reason_for(const Node& node) { return node.origin ? " for " + *node.
 std::string kind_of(const Node& node) {
   const Fused* fused = node.op.as<Fused>();
   return fused ? kind_of(only_node(fused->head)) + "+map" : std::string(node.op.name());
+}
+
+/// Only recomputation leaves markers in a graph that is lowered.
+bool reads_marker(const Node& node) {
+  return std::ranges::any_of(node.operands,
+                             [](Value x) { return x.defined_by<Marker>() != nullptr; });
 }
 
 class Lowerer {
@@ -114,6 +121,8 @@ class Lowerer {
                                 context_.kernels.add_constant(value),
                                 value.dtype(),
                                 {0, row_major_strides(value.shape())}};
+    } else if (node.op.as<Marker>()) {
+      places_[node.result()] = places_[node.operands[0]];
     } else if (is_view(node.op)) {
       lower_view(node);
     } else if (runs_subgraphs(node.op)) {
@@ -171,6 +180,7 @@ class Lowerer {
         }
       }
     }
+    task.is_patient = reads_marker(node);
     tasks_.add(std::move(task));
   }
 
@@ -211,6 +221,7 @@ class Lowerer {
         allow_reuse(task, task.results[result], task.operands[operand]);
       }
     }
+    task.is_patient = reads_marker(node);
     tasks_.add(std::move(task));
   }
 

@@ -21,7 +21,7 @@ class SparseSums {
 
  private:
   /// `is_early` unless the total may depend on the backward pass.
-  Value add(Value total, Value gradient, Value factor, bool is_early);
+  Value add(Value total, Value x, Value factor, bool is_early);
 
   std::unordered_map<Value, Value> replacements_;
 };

@@ -39,9 +39,19 @@ int64_t smallest_packing(const std::vector<Block>& blocks) {
   return best;
 }
 
+void expect_valid(const std::vector<Block>& blocks, const Packing& packing) {
+  const auto end = [&](size_t i) { return packing.offsets[i] + blocks[i].bytes; };
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    EXPECT_TRUE(packing.offsets[i] >= 0 && end(i) <= packing.bytes);
+    for (size_t j = 0; j < i; ++j) {
+      const bool overlap = packing.offsets[i] < end(j) && packing.offsets[j] < end(i);
+      EXPECT_FALSE(overlap && meet(blocks[i], blocks[j])) << i << " and " << j;
+    }
+  }
+}
+
 TEST(Pack, AgreesWithBruteForceOnTinyCases) {
   constexpr int cases = 300, times = 8;
-  int optimal = 0;
   for (uint32_t seed = 0; seed < cases; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
@@ -55,19 +65,40 @@ TEST(Pack, AgreesWithBruteForceOnTinyCases) {
     EXPECT_EQ(peak_bytes(blocks), *std::max_element(live.begin(), live.end()));
 
     const Packing packing = pack(blocks);
-    const auto end = [&](size_t i) { return packing.offsets[i] + blocks[i].bytes; };
-    for (size_t i = 0; i < blocks.size(); ++i) {
-      EXPECT_TRUE(packing.offsets[i] >= 0 && end(i) <= packing.bytes);
-      for (size_t j = 0; j < i; ++j) {
-        const bool overlap = packing.offsets[i] < end(j) && packing.offsets[j] < end(i);
-        EXPECT_FALSE(overlap && meet(blocks[i], blocks[j])) << i << " and " << j;
-      }
-    }
+    expect_valid(blocks, packing);
     const int64_t best = smallest_packing(blocks);
-    EXPECT_GE(packing.bytes, best);
-    optimal += packing.bytes == best;
+    EXPECT_EQ(packing.bytes, best);
+    const std::optional<Packing> found = search_packing(blocks, best, 1'000'000);
+    ASSERT_TRUE(found);
+    expect_valid(blocks, *found);
+    EXPECT_FALSE(search_packing(blocks, best - 1, 1'000'000));
   }
-  EXPECT_GE(optimal, cases * 95 / 100);
+}
+
+TEST(Pack, PutsAShuffledRectangleTogetherAgain) {
+  constexpr int64_t height = 10'000;
+  int beyond_greedy = 0;
+  for (uint32_t seed = 0; seed < 20; ++seed) {
+    Random random(seed);
+    std::vector<Block> blocks = {{height, 0, 199}};
+    while (blocks.size() < 100) {
+      Block& whole = blocks[random.below(blocks.size())];
+      Block part = whole;
+      if (random.below(2) == 0) {
+        whole.bytes -= part.bytes = random.below(whole.bytes + 1);
+      } else if (whole.first < whole.last) {
+        part.first = 1 + (whole.last = whole.first + random.below(whole.last - whole.first));
+      } else {
+        continue;
+      }
+      blocks.insert(blocks.begin() + random.below(blocks.size()), part);
+    }
+    const Packing packing = pack(blocks, {.slack = 0});
+    expect_valid(blocks, packing);
+    EXPECT_EQ(packing.bytes, height) << seed;
+    beyond_greedy += pack(blocks, {.effort = 0}).bytes > height;
+  }
+  EXPECT_GE(beyond_greedy, 3);
 }
 
 }  // namespace

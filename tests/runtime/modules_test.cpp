@@ -96,6 +96,7 @@ class HashingBackend final : public Backend {
   }
   bool has_fast_products(DType) const override { return false; }
   bool is_faster_in_f32(const Node&) const override { return false; }
+  double estimate_seconds(const Node&) override { return 0; }
   bool takes_epilogue(const Node&) const override { return false; }
   void execute(const std::function<void()>& steps) override { steps(); }
   Kernel kernel_for(const Node&, const std::vector<Ints>&, bool) override { return {}; }

@@ -1,0 +1,305 @@
+// The graph is played through in its order. Whenever too much is live, the value that is cheapest
+// to get back, for its size and the time until it is read, is dropped. A node that reads a dropped
+// value is preceded by copies of the nodes that make it. Whatever is chosen, the results stay.
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "ir/value_table.hpp"
+#include "ops/checks.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/markers.hpp"
+#include "ops/regions.hpp"
+#include "ops/shape.hpp"
+#include "passes/passes.hpp"
+
+namespace taut {
+namespace {
+
+// Past either, it gives up: the step would take several times as long, or the stack overflow.
+constexpr double most_extra_cost = 3;
+constexpr int deepest_chain = 1000;
+// Of the graph's cost. Below a limit that it cannot reach, it would run such a node twice in vain.
+constexpr double dearest_node = 0.25;
+// Of the limit. Smaller values are not worth a kernel call.
+constexpr double negligible_share = 1.0 / 4096;
+
+Value under_views(Value x) {
+  while (is_view(x.node().op)) x = x.operand(0);
+  return x;
+}
+
+/// By position: whether only elementwise work lies between the node and the graph's end. Such a
+/// node, an update for one, will run as soon as it can rather than where it stands.
+std::vector<bool> find_tail(const Graph& graph) {
+  std::vector<bool> is_tail(graph.nodes().size(), true);
+  for (size_t i = is_tail.size(); i-- > 0;) {
+    const Node& node = *graph.nodes()[i];
+    const Op& op = node.op;
+    if (is_tail[i] &&
+        (is_view(op) || op.as<Elementwise>() || op.as<Cast>() || op.as<Map>() || op.as<MapSum>()))
+      continue;
+    is_tail[i] = false;
+    for (const Value x : node.operands) is_tail[x.node().position] = false;
+  }
+  return is_tail;
+}
+
+/// A node that runs again, for some of its results.
+struct Replay {
+  const Node* before;
+  Node* node;
+  Values operands, results;
+};
+
+class Simulation {
+ public:
+  explicit Simulation(const Graph& graph) : facts_(graph), visited_(graph.nodes().size()) {
+    const std::vector<bool> is_tail = find_tail(graph);
+    for (const Value root : graph.roots()) facts_[under_views(root)].stays = true;
+    for (const auto& node : graph.nodes()) {
+      if (is_view(node->op)) continue;
+      const bool runs_here = !is_tail[node->position] && !node->operands.empty();
+      if (runs_here) order_.push_back(node.get());
+      for (const Value y : node->results())
+        facts_[y].stays |= !runs_here || checks_its_operands(node->op);
+      for (const Value x : node->operands) {
+        Fact& fact = facts_[under_views(x)];
+        runs_here ? fact.readers.push_back(node.get()) : void(fact.stays = true);
+      }
+    }
+  }
+
+  /// Returns false if it gave up.
+  bool run(int64_t limit, const CostOf& cost_of) {
+    limit_ = limit;
+    costs_.resize(visited_.size());
+    double total = 0;
+    for (const Node* node : order_) total += costs_[node->position] = cost_of(*node);
+    allowance_ = most_extra_cost * total;
+    for (Node* node : order_) {
+      for (const Value y : node->results())
+        facts_[y].stays |= costs_[node->position] > dearest_node * total;
+    }
+    for (Node* node : order_) {
+      now_ = node;
+      if (!execute(*node, 0)) return false;
+      for (const Value x : std::exchange(touched_, {})) {
+        if (!is_read_from(x, node->position + 1)) drop(x);
+      }
+    }
+    return true;
+  }
+
+  int64_t peak = 0;
+  std::vector<Replay> replays;
+
+ private:
+  struct Fact {
+    std::vector<Node*> readers;
+    /// It is never computed again.
+    bool stays = false;
+    bool is_live = false;
+    int locks = 0;
+  };
+  struct ByPlace {
+    bool operator()(Value a, Value b) const {
+      return std::pair(a.node().position, a.index()) < std::pair(b.node().position, b.index());
+    }
+  };
+
+  /// What stays does not count, or one large gradient would leave no room for anything else.
+  int64_t bytes_of(Value x) const { return facts_[x].stays ? 0 : x.type().byte_size(); }
+  bool is_missing(Value x) const { return !facts_[x].is_live && !facts_[x].stays; }
+  bool is_read_from(Value x, size_t position) const {
+    return !facts_[x].readers.empty() && facts_[x].readers.back()->position >= position;
+  }
+
+  bool execute(Node& node, int depth) {
+    if (depth > deepest_chain || (depth > 0 && (allowance_ -= costs_[node.position]) < 0))
+      return false;
+    Values operands;
+    for (const Value x : node.operands) ++facts_[operands.emplace_back(under_views(x))].locks;
+    for (const Value x : operands) {
+      if (is_missing(x) && !execute(x.node(), depth + 1)) return false;
+    }
+    Values results = node.results();
+    if (depth > 0) std::erase_if(results, [&](Value y) { return !is_missing(y); });
+    for (const Value y : results) live_bytes_ += bytes_of(y);
+    make_room();
+    peak = std::max(peak, live_bytes_);
+    for (const Value y : results) {
+      facts_[y].is_live = true;
+      if (bytes_of(y) > negligible_share * limit_) droppable_.insert(y);
+    }
+    for (const Value x : operands) --facts_[x].locks;
+    touched_.insert(touched_.end(), operands.begin(), operands.end());
+    touched_.insert(touched_.end(), results.begin(), results.end());
+    if (depth > 0) replays.push_back({now_, &node, node.operands, results});
+    return true;
+  }
+
+  void drop(Value x) {
+    if (std::exchange(facts_[x].is_live, false)) live_bytes_ -= bytes_of(x);
+    droppable_.erase(x);
+  }
+
+  void make_room() {
+    while (live_bytes_ > limit_) {
+      Value best;
+      double lowest = INFINITY;
+      for (const Value x : droppable_) {
+        if (facts_[x].locks > 0) continue;
+        const std::vector<Node*>& readers = facts_[x].readers;
+        const auto next = std::ranges::lower_bound(readers, now_->position, {}, &Node::position);
+        const size_t wait =
+            next == readers.end() ? visited_.size() : (*next)->position - now_->position;
+        // With the wait itself, distant products would go before nearer activations.
+        const double gain = x.type().byte_size() * std::sqrt(wait);
+        double cost = cost_to_make(x);
+        if (cost < lowest * gain) cost += cost_that_rests_on(x);
+        if (cost < lowest * gain) best = x, lowest = cost / gain;
+      }
+      if (!best) return;
+      drop(best);
+    }
+  }
+
+  /// The nodes that `start` leads to by `follow(node, reach)`, itself first. There is a limit, so
+  /// that a huge graph takes no cubic time.
+  template <class Follow>
+  std::vector<Node*> search(Node& start, const Follow& follow) {
+    constexpr size_t most_nodes = 512;
+    ++visit_;
+    std::vector<Node*> found;
+    const auto reach = [&](Node& node) {
+      if (std::exchange(visited_[node.position], visit_) != visit_) found.push_back(&node);
+    };
+    reach(start);
+    for (size_t i = 0; i < std::min(found.size(), most_nodes); ++i) follow(*found[i], reach);
+    return found;
+  }
+
+  /// Of x, and of the missing values that it is made from.
+  double cost_to_make(Value x) {
+    const auto to_sources = [&](Node& node, const auto& reach) {
+      for (const Value operand : node.operands) {
+        if (is_missing(under_views(operand))) reach(under_views(operand).node());
+      }
+    };
+    double cost = 0;
+    for (const Node* node : search(x.node(), to_sources)) cost += costs_[node->position];
+    return cost;
+  }
+
+  /// Of the dropped values that will be made again from x. Counting it spaces evenly what stays.
+  double cost_that_rests_on(Value x) {
+    const auto to_readers = [&](Node& node, const auto& reach) {
+      for (const Value y : node.results()) {
+        if (y != x && !is_missing(y)) continue;
+        for (Node* reader : facts_[y].readers) {
+          if (reader->position < now_->position) reach(*reader);
+        }
+      }
+    };
+    std::vector<Node*> nodes = search(x.node(), to_readers);
+    std::ranges::sort(nodes, std::greater(), &Node::position);
+    nodes.pop_back();
+    ++visit_;
+    const auto will_run = [&](const Node* node) {
+      return node->position >= now_->position || visited_[node->position] == visit_;
+    };
+    const auto is_wanted = [&](Value y) {
+      return is_missing(y) && std::ranges::any_of(facts_[y].readers, will_run);
+    };
+    double cost = 0;
+    for (Node* node : nodes) {
+      if (std::ranges::none_of(node->results(), is_wanted)) continue;
+      visited_[node->position] = visit_;
+      cost += costs_[node->position];
+    }
+    return cost;
+  }
+
+  ValueTable<Fact> facts_;
+  std::vector<Node*> order_;
+  std::vector<double> costs_;
+  std::vector<int64_t> visited_;
+  std::set<Value, ByPlace> droppable_;
+  /// By the node that is due, and the replays for it.
+  Values touched_;
+  const Node* now_ = nullptr;
+  int64_t limit_ = 0, live_bytes_ = 0, visit_ = 0;
+  double allowance_ = 0;
+};
+
+class Rewriter {
+ public:
+  explicit Rewriter(Graph& graph) : graph_(graph) {}
+
+  void insert(const std::vector<Replay>& replays) {
+    auto next = replays.begin();
+    for (auto& node : graph_.take_nodes()) {
+      for (const size_t start = graph_.nodes().size();
+           next != replays.end() && next->before == node.get(); ++next)
+        insert(*next, start);
+      if (!is_view(node->op)) {
+        for (Value& x : node->operands) x = latest(x);
+      }
+      graph_.put_back(std::move(node));
+    }
+  }
+
+ private:
+  /// The replays for the same reader begin at the position `start`.
+  void insert(const Replay& replay, size_t start) {
+    const OriginScope scope(graph_, replay.node->origin);
+    Values operands;
+    for (const Value x : replay.operands) operands.push_back(latest(x));
+    // Or else it would be fused with an earlier kernel, or be ordered right after that.
+    if (std::ranges::all_of(operands,
+                            [&](Value x) { return under_views(x).node().position < start; }))
+      operands[0] = watch(operands[0]);
+    Node& copy = graph_.add(replay.node->op, operands);
+    for (const Value y : replay.results) note_copy(y, copy.result(y.index()));
+  }
+
+  void note_copy(Value x, Value copy) {
+    copies_[x] = copy;
+    if (!x.name().empty()) copy.suggest_name(experimental::recomputed_name(x.name()));
+  }
+
+  Value latest(Value x) {
+    if (!is_view(x.node().op)) return copies_.contains(x) ? copies_.at(x) : x;
+    const Value operand = latest(x.operand(0));
+    if (operand == x.operand(0)) return x;
+    const OriginScope scope(graph_, x.node().origin);
+    if (!copies_.contains(x) || copies_.at(x).operand(0) != operand)
+      note_copy(x, graph_.add(x.node().op, {operand}).result());
+    return copies_.at(x);
+  }
+
+  Graph& graph_;
+  std::unordered_map<Value, Value> copies_;
+};
+
+}  // namespace
+
+int64_t estimate_live_bytes(const Graph& graph) {
+  Simulation simulation(graph);
+  simulation.run(INT64_MAX, [](const Node&) { return 0; });
+  return simulation.peak;
+}
+
+bool recompute(Graph& graph, int64_t limit, const CostOf& cost_of) {
+  if (estimate_live_bytes(graph) <= limit) return false;
+  Simulation simulation(graph);
+  if (!simulation.run(limit, cost_of) || simulation.replays.empty()) return false;
+  Rewriter(graph).insert(simulation.replays);
+  return true;
+}
+
+}  // namespace taut
