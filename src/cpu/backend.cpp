@@ -59,7 +59,11 @@ class CpuBackend final : public Backend {
     require<Error>(posix_memalign(&memory, alignment, std::max(bytes, cache_line)) == 0,
                    "out of memory: cannot allocate {} bytes", bytes);
     ask_for_huge_pages(memory, bytes);
-    std::fill_n(static_cast<std::byte*>(memory), bytes, std::byte{0});
+    auto* const start = static_cast<std::byte*>(memory);
+    threads_.split(ceil_div(bytes, huge_page), huge_page, [&](Part part) {
+      std::fill(start + part.begin * huge_page, start + std::min(part.end * huge_page, bytes),
+                std::byte{0});
+    });
     return {static_cast<std::byte*>(memory), std::free};
   }
 

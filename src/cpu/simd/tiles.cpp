@@ -93,8 +93,9 @@ int64_t strip_columns() { return std::max<int64_t>((has_32_registers ? 4 : 2) * 
 
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
               const Ahead& ahead) {
-  // So that a strip of b stays in the cache while the rows of a go by.
-  constexpr int64_t most_depth = 256;
+  // A strip of b should stay in the cache while the rows of a go by. A few rows take only as long
+  // as fetching the next strip, and the two overlap only if that comes in small bursts.
+  const int64_t most_depth = sizes.rows <= 24 && ahead[0].bytes >= 1 << 14 ? 16 : 256;
   Fetcher fetcher(ahead, sizes, {6, (has_32_registers ? 4 : 2) * lanes(), most_depth});
   for (int64_t first = 0; first < sizes.depth; first += most_depth, accumulates = true) {
     const int64_t depth = std::min(most_depth, sizes.depth - first);
