@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "ops/control_flow.hpp"
 #include "ops/markers.hpp"
@@ -66,6 +67,8 @@ Program fit_to_budget(const Graph& graph, int64_t budget, Backend& backend,
     return false;
   });
   double best_cost = 0;
+  // Limits in a row that changed nothing after one that did, since recomputation gave up.
+  std::optional<int> hopeless;
   // The estimate knows nothing of fusion, scratch or packing, so only a finished program counts.
   const auto try_share = [&](double share) {
     Graph copy = copy_of(graph);
@@ -82,7 +85,9 @@ Program fit_to_budget(const Graph& graph, int64_t budget, Backend& backend,
     apply([&](Graph& each) {
       return recompute(each, limit, [&](const Node& node) { return cost_of(node, backend); });
     });
+    if (!has_changed && hopeless) ++*hopeless;
     if (!has_changed) return false;
+    hopeless = 0;
     const double cost = cost_of(copy, backend);
     Program program = finish(std::move(copy));
     const bool is_enough = fits(program);
@@ -94,7 +99,7 @@ Program fit_to_budget(const Graph& graph, int64_t budget, Backend& backend,
 
   constexpr int rungs = 22, halvings = 2;
   constexpr double ratio = 0.87;
-  for (int rung = 1; rung <= rungs; ++rung) {
+  for (int rung = 1; rung <= rungs && hopeless < 2; ++rung) {
     double share = std::pow(ratio, rung), too_much = share / ratio;
     if (!try_share(share)) continue;
     // The choices are greedy, so a lower limit is sometimes cheaper too.

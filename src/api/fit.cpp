@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "api/batches.hpp"
 #include "api/inputs.hpp"
@@ -56,6 +57,7 @@ class Fit {
                         "checkpoint_every needs the path of a checkpoint");
     if (options.checkpoint) check_writable(*options.checkpoint);
     if (options.validation) open_validation(*options.validation);
+    if (trainer.session.has_budget()) check_budget();
 
     at_ = in_turn([&] { return trainer.position; });
     if (at_.samples_done > 0 && at_.samples != training_.samples()) {
@@ -110,9 +112,32 @@ class Fit {
                         "validation");
     const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)));
     in_turn([&] { trainer_.session.plan(trainer_.evaluation, first, {}); });
+  } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): check_budget reports it.
   } catch (InputError& error) {
     add_context(error, "cannot use the validation data");
     throw;
+  }
+
+  /// Plans each size of batch, so that a refusal comes at once and its minimum serves the whole
+  /// run.
+  void check_budget() {
+    std::optional<BudgetError> largest;
+    const auto plan_each = [&](const Batches& batches, Routine& routine, std::string_view role) {
+      const Ints order = indices_up_to(batches.samples());
+      for (int64_t first = 0, last_size = 0; batches.size_at(first) > 0; first += last_size) {
+        if (std::exchange(last_size, batches.size_at(first)) == batches.size_at(first)) continue;
+        const RunOptions run = {.micro_batches = batches.micro_batches_at(first)};
+        try {
+          in_turn([&] { trainer_.session.plan(routine, batches.read(first, order), run); });
+        } catch (BudgetError& error) {
+          add_context(error, fmt::format("a {} batch of {} does not fit", role, last_size));
+          if (!largest || error.minimum_bytes() > largest->minimum_bytes()) largest = error;
+        }
+      }
+    };
+    plan_each(training_, trainer_.step, "training");
+    if (validation_) plan_each(*validation_, trainer_.evaluation, "validation");
+    if (largest) throw BudgetError(*largest);
   }
 
   void train_epoch() {

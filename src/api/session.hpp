@@ -94,6 +94,7 @@ class Session {
   const std::vector<InitializerInfo>& initializers() const { return source_.initializers; }
   const PreparedModel& source() const { return source_; }
   const Checkpoint& checkpoint() const { return source_.checkpoint; }
+  bool has_budget() const { return options_.memory.has_value(); }
   void warn(const std::string& message) const;
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }

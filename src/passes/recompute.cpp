@@ -22,6 +22,7 @@ namespace {
 // Past either, it gives up: the step would take several times as long, or the stack overflow.
 constexpr double most_extra_cost = 3;
 constexpr int deepest_chain = 1000;
+constexpr size_t most_candidates = 128;
 // Of the graph's cost. Below a limit that it cannot reach, it would run such a node twice in vain.
 constexpr double dearest_node = 0.25;
 // Of the limit. Smaller values are not worth a kernel call.
@@ -119,8 +120,8 @@ class Simulation {
   }
 
   bool execute(Node& node, int depth) {
-    if (depth > deepest_chain || (depth > 0 && (allowance_ -= costs_[node.position]) < 0))
-      return false;
+    if (depth > 0) allowance_ -= costs_[node.position];
+    if (depth > deepest_chain || allowance_ < 0) return false;
     Values operands;
     for (const Value x : node.operands) ++facts_[operands.emplace_back(under_views(x))].locks;
     for (const Value x : operands) {
@@ -151,8 +152,11 @@ class Simulation {
     while (live_bytes_ > limit_) {
       Value best;
       double lowest = INFINITY;
+      // Among very many, the best of a changing sample will do.
+      const size_t stride = 1 + droppable_.size() / most_candidates;
+      size_t turn = ++drops_;
       for (const Value x : droppable_) {
-        if (facts_[x].locks > 0) continue;
+        if (facts_[x].locks > 0 || ++turn % stride != 0) continue;
         const std::vector<Node*>& readers = facts_[x].readers;
         const auto next = std::ranges::lower_bound(readers, now_->position, {}, &Node::position);
         const size_t wait =
@@ -232,7 +236,7 @@ class Simulation {
   /// By the node that is due, and the replays for it.
   Values touched_;
   const Node* now_ = nullptr;
-  int64_t limit_ = 0, live_bytes_ = 0, visit_ = 0;
+  int64_t limit_ = 0, live_bytes_ = 0, visit_ = 0, drops_ = 0;
   double allowance_ = 0;
 };
 

@@ -128,3 +128,16 @@ def test_the_fused_projection_takes_smaller_chunks():
     tight = make(memory=minimum_of(make, batch))
     assert tight.plan(batch).arena_bytes < make().plan(batch).arena_bytes / 4
     assert_same_steps(tight, make(), batch)
+
+
+def test_the_minimum_for_fit_covers_validation_and_a_short_last_batch():
+    model, loss = transformer(as_functions=False), taut.CrossEntropy("logits")
+    ids = np.random.default_rng(0).integers(VOCABULARY, size=(41, TOKENS))
+
+    def fit(memory):
+        data = {"ids": ids, "labels": ids}
+        return taut.Trainer(model, loss, memory=memory).fit(data, batch_size=16, validation=data)
+
+    with pytest.raises(taut.BudgetError, match="training batch of 16") as refusal:
+        fit(0)
+    assert len(fit(refusal.value.minimum_bytes)) == 1

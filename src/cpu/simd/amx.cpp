@@ -96,6 +96,7 @@ TAUT_AMX inline Terms terms_of(__m512 x) {
   return {high, middle, rest - middle};
 }
 
+/// The lower bits of a term are 0, provided that denormal numbers are flushed.
 TAUT_AMX inline void store_pairs(__m512 first, __m512 second, float* pairs) {
   const __m512i lower = _mm512_maskz_srli_epi32(0xFFFF, _mm512_castps_si512(first), 16);
   _mm512_storeu_ps(pairs, _mm512_or_ps(_mm512_castsi512_ps(lower), second));
