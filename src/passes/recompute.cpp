@@ -163,7 +163,7 @@ class Simulation {
             next == readers.end() ? visited_.size() : (*next)->position - now_->position;
         // With the wait itself, distant products would go before nearer activations.
         const double gain = x.type().byte_size() * std::sqrt(wait);
-        double cost = cost_to_make(x);
+        double cost = cost_to_make(x, lowest * gain);
         if (cost < lowest * gain) cost += cost_that_rests_on(x);
         if (cost < lowest * gain) best = x, lowest = cost / gain;
       }
@@ -187,15 +187,17 @@ class Simulation {
     return found;
   }
 
-  /// Of x, and of the missing values that it is made from.
-  double cost_to_make(Value x) {
-    const auto to_sources = [&](Node& node, const auto& reach) {
-      for (const Value operand : node.operands) {
-        if (is_missing(under_views(operand))) reach(under_views(operand).node());
-      }
-    };
+  /// Of x, and of the missing values that it is made from. It stops counting at `enough`.
+  double cost_to_make(Value x, double enough) {
     double cost = 0;
-    for (const Node* node : search(x.node(), to_sources)) cost += costs_[node->position];
+    search(x.node(), [&](Node& node, const auto& reach) {
+      cost += costs_[node.position];
+      if (cost >= enough) return;
+      for (const Value operand : node.operands) {
+        const Value source = under_views(operand);
+        if (is_missing(source)) reach(source.node());
+      }
+    });
     return cost;
   }
 
