@@ -4,16 +4,19 @@
 #   make demo            trains a small GPT and prints a sample; needs no Python
 #   make test            the C++ and Python tests; needs no PyTorch
 #   make parity          the tests that compare with PyTorch
-#   make bench           times training beside PyTorch; takes MODELS="mlp encoder", ROUNDS=5, and
+#   make bench           the next three; takes ROUNDS=5
+#   make bench-training  times training beside PyTorch; takes MODELS="mlp encoder", and
 #                        PEER=PYTHON for a further interpreter with another build of PyTorch
+#   make bench-budget    times training with shares of the arena; takes MODELS and PLOT=FILE
+#   make bench-offload   times GPT-2 in 256 MiB
 #   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
 #   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
-#   make bench-budget    times training with half and a quarter of the arena; takes the same
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-packing   times the packer; takes PROBLEMS="a.csv b.csv"
 #   make bench-precision times bf16 and f16 beside f32
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make speech          transcribes with wav2vec 2.0, and fine-tunes it
+#   make gpt2            fine-tunes GPT-2 in 256 MiB
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
 #   make docs            rewrites the table of ops in docs/operators.md
 #   make lint            clang-format, clang-tidy, ruff and mypy
@@ -33,8 +36,9 @@ WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/
 CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
 
-.PHONY: release dev venv torch-venv demo test parity bench bench-inference bench-start-up \
-  bench-budget bench-compiler bench-packing bench-precision bench-ctc speech fashion-mnist docs lint format clean
+.PHONY: release dev venv torch-venv demo test parity bench bench-training bench-inference \
+  bench-start-up bench-budget bench-offload bench-compiler bench-packing bench-precision bench-ctc \
+  speech gpt2 fashion-mnist docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -65,7 +69,9 @@ test: dev
 parity: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity
 
-bench: dev torch-venv
+bench: bench-training bench-budget bench-offload
+
+bench-training: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/compare.py $(CONTEST) $(PEER:%=--peer=%)
 
 bench-inference: dev torch-venv
@@ -75,7 +81,10 @@ bench-start-up: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/start_up.py $(CONTEST)
 
 bench-budget: dev torch-venv
-	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/budget.py $(CONTEST)
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/budget.py $(CONTEST) $(PLOT:%=--plot=%)
+
+bench-offload: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/offload.py $(ROUNDS:%=--rounds=%)
 
 bench-compiler: dev torch-venv
 	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/compile_time.py
@@ -93,6 +102,10 @@ bench-ctc: dev torch-venv
 speech: dev torch-venv
 	@scripts/install_packages.sh pocketsphinx-testdata
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python examples/speech.py
+
+gpt2: dev torch-venv
+	@scripts/install_packages.sh time
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python examples/gpt2.py build/gpt2
 
 fashion-mnist: dev
 	@scripts/install_packages.sh dataset-fashion-mnist

@@ -1,4 +1,4 @@
-"""Times a training step of Taut beside PyTorch. `make bench` sets up and runs this."""
+"""Times a training step of Taut beside PyTorch. `make bench-training` runs this."""
 
 import argparse
 import statistics

@@ -1,4 +1,4 @@
-"""Two published architectures as workloads. Each imports its package when it is built."""
+"""Published architectures as workloads. Each imports its package when it is built."""
 
 from functools import partial
 
@@ -22,13 +22,13 @@ from workloads import (
 IMAGES, VOCABULARY, TEXTS, LENGTH = 16, 50257, 4, 128
 
 
-class DistilGpt2(nn.Module):
-    def __init__(self) -> None:
+class Gpt2(nn.Module):
+    def __init__(self, name: str) -> None:
         from transformers import AutoModelForCausalLM
 
         super().__init__()
         self.net = AutoModelForCausalLM.from_pretrained(
-            "distilbert/distilgpt2", attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
+            name, attn_pdrop=0.0, embd_pdrop=0.0, resid_pdrop=0.0
         )
 
     def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ REAL_MODELS: dict[str, Workload] = {
     for workload in (
         Pretrained(
             "distilgpt2",
-            DistilGpt2,
+            partial(Gpt2, "distilbert/distilgpt2"),
             partial(_text_batch, vocab=VOCABULARY, batch=TEXTS, seq=LENGTH),
             _ADAMW,
             _gpt_flops(VOCABULARY, layers=6, batch=TEXTS, seq=LENGTH, width=768),
@@ -78,3 +78,11 @@ REAL_MODELS: dict[str, Workload] = {
         ),
     )
 }
+
+GPT2 = Pretrained(
+    "gpt2",
+    partial(Gpt2, "openai-community/gpt2"),
+    partial(_text_batch, vocab=VOCABULARY, batch=1, seq=512),
+    _ADAMW,
+    _gpt_flops(VOCABULARY, layers=12, batch=1, seq=512, width=768),
+)

@@ -21,7 +21,7 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     status = Path("/proc/self/status").read_text()
     return 1024 * int(re.findall(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[0])
 
@@ -31,7 +31,7 @@ def serve(set_up: Callable[[], Step]) -> None:
 
     Memory counts from here on, so all imports must be done.
     """
-    after_imports = _status_bytes("VmRSS")
+    after_imports = status_bytes("VmRSS")
     step = set_up()
     first_result = step()
     step()
@@ -40,5 +40,5 @@ def serve(set_up: Callable[[], Step]) -> None:
         seconds: list[float] = []
         while len(seconds) < MINIMUM_STEPS or sum(seconds) < MINIMUM_SECONDS:
             seconds.append(seconds_of(step))
-        sample = statistics.median(seconds), _status_bytes("VmHWM") - after_imports
+        sample = statistics.median(seconds), status_bytes("VmHWM") - after_imports
         print(json.dumps(sample), flush=True)

@@ -1,6 +1,6 @@
 """Taut as a contender, on an exported workload. It never imports PyTorch.
 
-python time_taut.py FOLDER NAME [BUDGET]
+python time_taut.py FOLDER NAME
 """
 
 import json
@@ -20,20 +20,18 @@ def loss_of(output: str) -> str | taut.CTC:
 
 
 def open_workload(
-    folder: Path, name: str, budget: int | None = None
+    folder: Path, name: str, **options: Any
 ) -> tuple[taut.Trainer, dict[str, NDArray[Any]]]:
     spec = json.loads((folder / f"{name}.json").read_text())
     optimizer = getattr(taut, spec["optimizer"]["kind"])(**spec["optimizer"]["options"])
-    trainer = taut.Trainer(
-        folder / f"{name}.onnx", loss_of(spec["output"]), optimizer, memory=budget
-    )
+    trainer = taut.Trainer(folder / f"{name}.onnx", loss_of(spec["output"]), optimizer, **options)
     return trainer, taut.load_tensors(folder / f"{name}.npz")
 
 
-def set_up(folder: Path, name: str, budget: int | None = None) -> Step:
-    trainer, batch = open_workload(folder, name, budget)
+def set_up(folder: Path, name: str) -> Step:
+    trainer, batch = open_workload(folder, name)
     return lambda: float(trainer.step(batch)["loss"])
 
 
 if __name__ == "__main__":
-    serve(lambda: set_up(Path(sys.argv[1]), sys.argv[2], *map(int, sys.argv[3:])))
+    serve(lambda: set_up(Path(sys.argv[1]), sys.argv[2]))

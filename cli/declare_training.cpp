@@ -150,6 +150,12 @@ std::vector<const CLI::Option*> add_training(CLI::App& command, TrainingFlags& t
   add_repeated(command, "--freeze", training.freeze, "GLOB", "Do not train these initializers");
   add_repeated(command, "--stop-gradient", training.stop_gradient, "GLOB",
                "Let no gradient pass through these tensors");
+  command.add_option("--recompute", training.recompute, "What the backward pass computes again")
+      ->check(CLI::IsMember({"marked", "norms", "standard", "all"}));
+  add_repeated(command, "--recompute-tensor", training.recompute_tensors, "GLOB",
+               "Mark these tensors to be computed again");
+  add_repeated(command, "--keep-tensor", training.keep_tensors, "GLOB",
+               "Exempt these tensors from --recompute");
   command.add_flag("--no-repair", training.no_repair, "Take the file's initializers as they are");
   command.add_option("--accumulate", training.accumulate, "Cut each batch into this many")
       ->check(at_least(1));

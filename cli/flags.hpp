@@ -85,6 +85,9 @@ struct TrainingFlags {
   std::vector<std::string> train;
   std::vector<std::string> freeze;
   std::vector<std::string> stop_gradient;
+  std::string recompute = "marked";
+  std::vector<std::string> recompute_tensors;
+  std::vector<std::string> keep_tensors;
   bool no_repair = false;
   int64_t accumulate = 1;
   std::string accumulation = "mean";
@@ -105,6 +108,7 @@ struct JobFlags {
   std::optional<int64_t> batch_size;
   std::vector<std::string> fetch;
   std::optional<std::string> memory;
+  std::optional<std::string> offload;
   int threads = 0;
   std::string precision = "f32";
   std::optional<uint64_t> seed;

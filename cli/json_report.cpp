@@ -136,7 +136,13 @@ void print_plan(const PlanReport& report) {
                    {"kernels", plan.kernels},
                    {"reference_steps", plan.reference_steps},
                    {"largest_reference_bytes", plan.largest_reference_bytes},
-                   {"flops", plan.flops}};
+                   {"flops", plan.flops},
+                   {"offloaded_bytes", plan.offloaded_bytes},
+                   {"savings", plan.savings},
+                   {"estimated_slowdown", plan.estimated_slowdown},
+                   {"largest_at_peak", Json::array()}};
+  for (const auto& [name, bytes] : plan.largest_at_peak)
+    document["largest_at_peak"].push_back({{"name", name}, {"bytes", bytes}});
   if (const auto& schedule = report.schedule) {
     if (report.shows_schedule) {
       document["schedule"] = list_nodes(*schedule);

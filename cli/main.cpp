@@ -48,6 +48,8 @@ void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_hel
   command.add_option("--batch-size", job.batch_size, batch_size_help)->check(at_least(1));
   command.add_option("--memory", job.memory, "Fit the job into this, such as 512MiB, or refuse it")
       ->type_name("SIZE");
+  command.add_option("--offload", job.offload, "Keep what does not fit in this folder")
+      ->type_name("DIR");
   command.add_option("--threads", job.threads, "Default: all cores")->check(at_least(0));
   command.add_option("--precision", job.precision, "Of products and convolutions (default: f32)")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));

@@ -235,6 +235,11 @@ Mode make_mode(const std::optional<std::string>& flag) {
   return *flag == "train" ? Mode::train : Mode::eval;
 }
 
+Recompute::Mode make_recompute_mode(const std::string& flag) {
+  using enum Recompute::Mode;
+  return flag == "norms" ? norms : flag == "standard" ? standard : flag == "all" ? all : marked;
+}
+
 std::optional<int64_t> make_budget(const std::optional<std::string>& flag) {
   if (!flag) return std::nullopt;
   try {
@@ -253,7 +258,8 @@ PredictorOptions predictor_options(const JobFlags& job) {
           .precision = make_precision(job.precision),
           .seed = job.seed.value_or(0),
           .max_trips = job.max_trips,
-          .experimental = compiler_options(job)};
+          .experimental = compiler_options(job),
+          .offload = job.offload};
 }
 
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
@@ -278,7 +284,10 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .max_trips = job.max_trips,
                             .experimental = compiler_options(job),
                             .stop_gradient = flags.stop_gradient,
-                            .repair = !flags.no_repair};
+                            .repair = !flags.no_repair,
+                            .offload = job.offload};
+  options.recompute = {make_recompute_mode(flags.recompute), flags.recompute_tensors,
+                       flags.keep_tensors};
   std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);
   std::ranges::transform(flags.clip_groups, std::back_inserter(options.clip_groups),
                          make_clip_group);

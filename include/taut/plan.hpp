@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace taut {
 
@@ -35,6 +37,15 @@ struct Plan {
   int64_t largest_reference_bytes = 0;
   /// Floating-point operations in matrix products and convolutions.
   int64_t flops = 0;
+
+  /// The names and bytes of the largest tensors at the arena's peak.
+  std::vector<std::pair<std::string, int64_t>> largest_at_peak;
+  /// For people to read: what is computed again, sliced or offloaded to save memory.
+  std::vector<std::string> savings;
+  /// How many times as long those make a run, by a rough estimate.
+  double estimated_slowdown = 1;
+  /// In files, and so not part of the total.
+  int64_t offloaded_bytes = 0;
 
   /// For experimental::schedule.
   std::shared_ptr<const memory::PlannedModule> internals;

@@ -20,7 +20,8 @@ namespace taut {
 struct PredictorOptions {
   /// Tensors to return beside the model's outputs.
   std::vector<std::string> fetch;
-  /// The most total_bytes of a plan. Values are computed again to fit, or else it is a BudgetError.
+  /// The most total_bytes of a plan; by default what the machine has. The job is made to fit, or
+  /// else it is a BudgetError.
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
@@ -36,6 +37,8 @@ struct PredictorOptions {
   Mode mode = Mode::eval;
   /// Times each kernel, for `profile`.
   bool profile = false;
+  /// A folder on a disk, for whatever does not fit in memory. Nothing is left behind in it.
+  std::optional<std::string> offload;
 };
 
 /// Runs a model. It compiles a program for each set of input shapes it meets.

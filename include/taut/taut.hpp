@@ -13,6 +13,7 @@
 #include "taut/precision.hpp"
 #include "taut/predictor.hpp"
 #include "taut/profile.hpp"
+#include "taut/recompute.hpp"
 #include "taut/tensor.hpp"
 #include "taut/trainer.hpp"
 

@@ -19,6 +19,7 @@
 #include "taut/plan.hpp"
 #include "taut/precision.hpp"
 #include "taut/profile.hpp"
+#include "taut/recompute.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
@@ -57,7 +58,8 @@ struct TrainerOptions {
   /// By default automatic for f16, and none otherwise.
   std::optional<LossScale> loss_scale;
   Mode mode = Mode::as_exported;
-  /// The most total_bytes of a plan. Values are computed again to fit, or else it is a BudgetError.
+  /// The most total_bytes of a plan; by default what the machine has. The job is made to fit, or
+  /// else it is a BudgetError.
   std::optional<int64_t> memory;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
@@ -76,6 +78,9 @@ struct TrainerOptions {
   bool repair = true;
   /// Times each kernel, for `profile`.
   bool profile = false;
+  /// A folder on a disk, for whatever does not fit in memory. Nothing is left behind in it.
+  std::optional<std::string> offload;
+  Recompute recompute;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.

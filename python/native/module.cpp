@@ -5,6 +5,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
@@ -153,6 +154,13 @@ void bind_plan(nb::module_& module) {
       .def_ro("largest_reference_bytes", &Plan::largest_reference_bytes,
               "The largest tensor that any reference step touches.")
       .def_ro("flops", &Plan::flops, "Operations in matrix products and convolutions.")
+      .def_ro("largest_at_peak", &Plan::largest_at_peak,
+              "The names and bytes of the largest tensors at the arena's peak.")
+      .def_ro("savings", &Plan::savings,
+              "For people to read: what is recomputed, sliced or offloaded.")
+      .def_ro("estimated_slowdown", &Plan::estimated_slowdown,
+              "How many times as long the savings make a run, roughly.")
+      .def_ro("offloaded_bytes", &Plan::offloaded_bytes, "In files, and not part of the total.")
       .def("__str__", [](const Plan& plan) { return to_string(plan); });
 
   module.def("parse_bytes", parse_bytes);
@@ -175,6 +183,7 @@ void bind_predictor(nb::module_& module) {
       .def_rw("profile", &PredictorOptions::profile)
       .def_rw("fetch", &PredictorOptions::fetch)
       .def_rw("memory", &PredictorOptions::memory)
+      .def_rw("offload", &PredictorOptions::offload)
       .def_rw("threads", &PredictorOptions::threads)
       .def_rw("precision", &PredictorOptions::precision)
       .def_rw("seed", &PredictorOptions::seed)

@@ -57,6 +57,14 @@ void bind_recipe(nb::module_& module) {
 }
 
 void bind_options(nb::module_& module) {
+  nb::enum_<Recompute::Mode>(module, "RecomputeMode")
+      .value("marked", Recompute::Mode::marked)
+      .value("norms", Recompute::Mode::norms)
+      .value("standard", Recompute::Mode::standard)
+      .value("all", Recompute::Mode::all);
+  nb::class_<Recompute>(module, "Recompute")
+      .def(nb::init<Recompute::Mode, std::vector<std::string>, std::vector<std::string>>());
+
   nb::class_<TrainerOptions>(module, "TrainerOptions")
       .def(nb::init<>())
       .def("set_optimizer",
@@ -81,6 +89,8 @@ void bind_options(nb::module_& module) {
       .def_rw("loss_scale", &TrainerOptions::loss_scale)
       .def_rw("mode", &TrainerOptions::mode)
       .def_rw("memory", &TrainerOptions::memory)
+      .def_rw("offload", &TrainerOptions::offload)
+      .def_rw("recompute", &TrainerOptions::recompute)
       .def_rw("threads", &TrainerOptions::threads)
       .def_rw("seed", &TrainerOptions::seed)
       .def_rw("resume", &TrainerOptions::resume)

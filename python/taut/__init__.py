@@ -9,7 +9,7 @@ from ._model import Model, inspect
 from ._native import EpochReport, InitializerInfo, Inspection, Plan, Profile, TensorInfo
 from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
 from ._predictor import Predictor
-from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule
+from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule, Recompute
 from ._torch import from_torch
 from ._trainer import Trainer
 
@@ -45,6 +45,7 @@ __all__ = [
     "Predictor",
     "Profile",
     "RMSprop",
+    "Recompute",
     "TensorInfo",
     "Trainer",
     "UnsupportedError",

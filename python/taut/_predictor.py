@@ -4,7 +4,18 @@ from collections.abc import Iterable
 from typing import Literal
 
 from . import _native
-from ._arguments import budget, choice, flag, int32, integer, random_seed, texts, warn_caller
+from ._arguments import (
+    Path,
+    budget,
+    choice,
+    file_path,
+    flag,
+    int32,
+    integer,
+    random_seed,
+    texts,
+    warn_caller,
+)
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._model import ModelSource, native_mode, native_model
 from .experimental import CompilerOptions, _native_options
@@ -18,8 +29,9 @@ class Predictor:
     Args:
         model: A path, the bytes of an ONNX file or a `Model`.
         fetch: Tensors to return beside the model's outputs.
-        memory: Bytes, or a size such as "512MiB". Values are computed again to fit it; if
-            that is not enough, `BudgetError` is raised.
+        memory: Bytes, or a size such as "512MiB"; by default what the machine has. The job is
+            made to fit, or else `BudgetError` is raised.
+        offload: A folder on a disk, for whatever does not fit. Nothing is left behind in it.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         precision: What products and convolutions round their operands to.
         mode: How BatchNormalization and Dropout run; None for as the file states.
@@ -35,6 +47,7 @@ class Predictor:
         *,
         fetch: Iterable[str] = (),
         memory: int | str | None = None,
+        offload: Path | None = None,
         threads: int = 0,
         precision: Literal["f32", "bf16", "f16"] = "f32",
         mode: Literal["train", "eval"] | None = "eval",
@@ -46,6 +59,8 @@ class Predictor:
         options = _native.PredictorOptions()
         options.fetch = texts("fetch", fetch)
         options.memory = budget(memory)
+        if offload is not None:
+            options.offload = file_path("offload", offload)
         options.threads = int32("threads", threads, minimum=0)
         options.precision = choice("precision", precision, _native.Precision)
         options.mode = native_mode(mode)

@@ -55,6 +55,23 @@ class HistogramLossScale:
     track: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Recompute:
+    """Values that the backward pass computes again, whether or not a budget asks for that.
+
+    Attributes:
+        mode: "marked" takes only `tensors`; "norms" the results of norms and of the activations
+            after them; "standard" all but about the square root of their number; "all" all.
+        tensors: Globs of tensors that are computed again in any mode.
+        keep: Globs of tensors that never are.
+    """
+
+    mode: Literal["marked", "norms", "standard", "all"] = "marked"
+    _: KW_ONLY
+    tensors: Sequence[str] = ()
+    keep: Sequence[str] = ()
+
+
 LossScale = float | Literal["auto"] | AutomaticLossScale | HistogramLossScale
 ClipGroups = Mapping[str | tuple[str, ...], float]
 Keep = Literal["all", "final", "sum"] | int
@@ -126,3 +143,13 @@ def native_keep(keep: Mapping[str, Keep]) -> dict[str, _native.Keep]:
     if not isinstance(keep, Mapping):
         raise wrong_type("keep", 'a dict such as {"loss": "final"}', keep)
     return {text("a result's name", name): rule(how) for name, how in keep.items()}
+
+
+def native_recompute(recompute: Recompute) -> _native.Recompute:
+    if not isinstance(recompute, Recompute):
+        raise wrong_type("recompute", "a taut.Recompute", recompute)
+    return _native.Recompute(
+        choice("mode", recompute.mode, _native.RecomputeMode),
+        texts("tensors", recompute.tensors),
+        texts("keep", recompute.keep),
+    )

@@ -31,10 +31,12 @@ from ._recipe import (
     Keep,
     LossScale,
     LRSchedule,
+    Recompute,
     native_clip_groups,
     native_groups,
     native_keep,
     native_loss_scale,
+    native_recompute,
     native_schedule,
 )
 from ._weights import Weights
@@ -65,8 +67,10 @@ class Trainer:
         precision: What products and convolutions round their operands to.
         loss_scale: A number, "auto" or a rule. By default "auto" for f16, and none otherwise.
         mode: How `step` runs BatchNormalization and Dropout; by default, as the file states.
-        memory: Bytes, or a size such as "512MiB". Values are computed again to fit it; if
-            that is not enough, `BudgetError` is raised.
+        memory: Bytes, or a size such as "512MiB"; by default what the machine has. The job is
+            made to fit, or else `BudgetError` is raised.
+        offload: A folder on a disk, for whatever does not fit. Nothing is left behind in it.
+        recompute: Values that the backward pass computes again, whatever the budget.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
         resume: If False, only the weights of a checkpoint are taken.
@@ -96,6 +100,8 @@ class Trainer:
         loss_scale: LossScale | None = None,
         mode: Literal["train", "eval"] | None = None,
         memory: int | str | None = None,
+        offload: Path | None = None,
+        recompute: Recompute = Recompute(),
         threads: int = 0,
         seed: int | None = None,
         resume: bool = True,
@@ -125,6 +131,9 @@ class Trainer:
             options.loss_scale = native_loss_scale(loss_scale)
         options.mode = native_mode(mode)
         options.memory = budget(memory)
+        if offload is not None:
+            options.offload = file_path("offload", offload)
+        options.recompute = native_recompute(recompute)
         options.threads = int32("threads", threads, minimum=0)
         if seed is not None:
             options.seed = random_seed(seed)

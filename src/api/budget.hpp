@@ -1,19 +1,13 @@
 #pragma once
 
-#include <functional>
-
-#include "backend/backend.hpp"
-#include "ir/graph.hpp"
-#include "runtime/program.hpp"
+#include "api/pipeline.hpp"
 
 namespace taut {
 
-/// The program that recomputes and slices least and has at most `budget` bytes, or else the
-/// smallest one. `finish` takes a copy of the graph through the remaining passes.
+/// The program of at most `budget` bytes that is fastest by its estimate, or else the smallest one.
 ///
-/// Which programs it tries first does not depend on the budget. So the size of the smallest is a
-/// budget that works.
-Program fit_to_budget(const Graph& graph, int64_t budget, Backend& backend,
-                      const std::function<Program(Graph)>& finish);
+/// The smallest is chosen among programs that do not depend on the budget, all of which are tried
+/// before any budget is refused. So its size is a budget that works.
+Program fit_to_budget(const Job& job, int64_t budget, bool may_offload, Backend& backend);
 
 }  // namespace taut

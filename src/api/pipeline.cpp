@@ -3,12 +3,12 @@
 #include <chrono>
 #include <cstdlib>
 
-#include "api/budget.hpp"
+#include "ir/rewrite.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
-#include "passes/passes.hpp"
-#include "runtime/assemble.hpp"
+#include "ops/control_flow.hpp"
 #include "runtime/executor.hpp"
+#include "train/accumulation.hpp"
 
 namespace taut {
 namespace {
@@ -37,13 +37,29 @@ void sink_and_fold_constants(Graph& graph) {
   run_everywhere(graph, fold_constants);
 }
 
-std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, Backend& backend,
-                              const experimental::CompilerOptions& options, Precision precision) {
-  std::vector<Pass> passes;
-  const auto add = [&](const std::vector<Pass>& more) {
-    passes.insert(passes.end(), more.begin(), more.end());
-  };
-  const std::vector<Pass> tidy_up = {
+/// In the graph that has the forward and the backward pass.
+void recompute_in_step(Graph& graph, const Marks& marks) {
+  if (!graph.accumulates) return void(recompute_marked(graph, marks));
+  for (const auto& node : graph.nodes()) {
+    if (!node->op.as<Loop>()) continue;
+    node->op = node->op.with_regions([&](const Region& region) {
+      Graph body = editable_copy(*region);
+      if (recompute_marked(body, marks)) remove_dead_code(body);
+      return std::make_shared<const Graph>(std::move(body));
+    });
+  }
+}
+
+using Passes = std::vector<Pass>;
+
+Passes joined(std::initializer_list<Passes> lists) {
+  Passes all;
+  for (const Passes& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Passes tidy_up() {
+  return {
       // First, so that work on a broadcast scalar is folded as a scalar.
       everywhere("simplify", simplify),
       everywhere("fold_constants", fold_constants),
@@ -51,49 +67,66 @@ std::vector<Pass> list_passes(const std::function<void(Graph&)>& add_training, B
       everywhere("merge_duplicates", merge_duplicates),
       everywhere("simplify", simplify),
   };
-  const std::vector<Pass> unmark = {everywhere("remove_markers", remove_markers),
-                                    everywhere("merge_entropy_passes", merge_entropy_passes),
-                                    everywhere("widen_halves", widen_halves)};
-  const auto run_now = [&backend](Graph graph) { return compute(std::move(graph), backend); };
-  const std::vector<Pass> find_coarse_ops = {
-      everywhere("find_gelu", find_gelu),
-      everywhere("find_norms", find_norms),
-      everywhere("fuse_attention", fuse_attention),
-      everywhere("find_causal_masks",
-                 [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
-      // Its kernel has no f16.
-      everywhere("fuse_entropy",
-                 [=](Graph& graph) { return precision != Precision::f16 && fuse_entropy(graph); }),
-  };
+}
 
-  add({options.inline_calls ? everywhere("inline_calls", inline_calls)
-                            : in_main("share_equal_callees", share_equal_callees)});
-  if (!add_training) add(unmark);
-  add(tidy_up);
-  add({{"serialize_products",
-        [&options](Graph& graph) { serialize_products(graph, options.serialize); }}});
-  add(find_coarse_ops);
-  if (add_training) {
-    // Last, because no other pass looks inside a Map.
-    add({everywhere("fuse_elementwise", fuse_elementwise), in_main("add_training", add_training)});
-    add(unmark);
-    add(tidy_up);
+Passes unmark() {
+  return {everywhere("remove_markers", remove_markers),
+          everywhere("merge_entropy_passes", merge_entropy_passes),
+          everywhere("widen_halves", widen_halves)};
+}
+
+Passes forward_passes(const Job& job, const Savings& savings, Backend& backend, bool finishes) {
+  const auto run_now = [&backend](Graph graph) { return compute(std::move(graph), backend); };
+  Passes passes = joined({
+      {job.options.inline_calls ? everywhere("inline_calls", inline_calls)
+                                : in_main("share_equal_callees", share_equal_callees)},
+      finishes ? Passes() : unmark(),
+      tidy_up(),
+      {{"serialize_products",
+        [&job](Graph& graph) { serialize_products(graph, job.options.serialize); }},
+       everywhere("find_gelu", find_gelu),
+       everywhere("find_norms", find_norms),
+       everywhere("fuse_attention", fuse_attention),
+       everywhere("find_causal_masks",
+                  [=](Graph& graph) { return find_causal_masks(graph, run_now); })},
+  });
+  // Its kernel has no f16.
+  if (job.precision != Precision::f16) passes.push_back(everywhere("fuse_entropy", fuse_entropy));
+  if (const int64_t bytes = savings.weight_slice_bytes; bytes > 0)
+    passes.push_back({"slice_weights", [=](Graph& graph) { slice_weights(graph, bytes); }});
+  return passes;
+}
+
+Passes step_passes(const Job& job, const Savings& savings, Backend& backend, bool finishes,
+                   const std::optional<Marks>& marks) {
+  Passes passes;
+  if (finishes) {
+    // Last before autodiff, because no other pass looks inside a Map.
+    passes = joined({{everywhere("fuse_elementwise", fuse_elementwise),
+                      in_main("add_training", [&](Graph& graph) { job.finish(graph, savings); })},
+                     unmark(),
+                     tidy_up()});
   }
-  add({everywhere("fold_channel_factors", fold_channel_factors)});
-  if (precision != Precision::f32) {
+  passes.push_back(everywhere("fold_channel_factors", fold_channel_factors));
+  if (job.precision != Precision::f32) {
     // After autodiff, so that gradients stay f32 until a product reads them.
     const auto stays = [&backend](const Node& node) { return backend.is_faster_in_f32(node); };
-    const auto round = [=](Graph& graph) {
-      return round_products(graph, narrow_dtype(precision), stays);
+    const auto round = [stays, narrow = narrow_dtype(job.precision)](Graph& graph) {
+      return round_products(graph, narrow, stays);
     };
-    add({everywhere("round_products", round), everywhere("merge_duplicates", merge_duplicates)});
+    passes.push_back(everywhere("round_products", round));
+    passes.push_back(everywhere("merge_duplicates", merge_duplicates));
   }
-  add({everywhere("prepare_weights", prepare_weights)});
+  passes.push_back(everywhere("prepare_weights", prepare_weights));
+  if (marks) {
+    passes.push_back(in_main("recompute_marked",
+                             [&own = *marks](Graph& graph) { recompute_in_step(graph, own); }));
+  }
   return passes;
 }
 
 /// Under a budget these follow recomputation, and run again for each attempt.
-std::vector<Pass> list_last_passes(Backend& backend) {
+Passes last_passes(Backend& backend) {
   const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };
   return {everywhere("fuse_elementwise", fuse_elementwise),
           everywhere("fuse_epilogues",
@@ -113,7 +146,7 @@ void timed(std::string_view name, const std::function<void()>& work) {
     fmt::print(stderr, "# {}: {:.2f} ms\n", name, time.count());
 }
 
-void run_passes(const std::vector<Pass>& passes, Graph& graph) {
+void run_passes(const Passes& passes, Graph& graph) {
   for (const Pass& pass : passes) {
     timed(pass.name, [&] { pass.run(graph); });
     if (environment("TAUT_TRACE") == "ir") fmt::print(stderr, "{}", print(graph));
@@ -125,19 +158,39 @@ void run_passes(const std::vector<Pass>& passes, Graph& graph) {
 
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
 
-Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
-                const std::function<void(Graph&)>& add_training, Precision precision,
-                std::optional<int64_t> budget) {
+std::optional<Graph> optimize(const Job& job, const Savings& savings, Backend& backend) {
+  Graph graph = job.import();
   remove_dead_code(graph);
-  run_passes(list_passes(add_training, backend, options, precision), graph);
-  const auto finish = [&](Graph last) {
-    run_passes(list_last_passes(backend), last);
-    verify(last);
-    Program program;
-    timed("assemble", [&] { program = assemble(last, backend, options); });
-    return program;
-  };
-  return budget ? fit_to_budget(graph, *budget, backend, finish) : finish(std::move(graph));
+  for (const Value input : graph.inputs()) {
+    if (savings.leaves_weights && input.defined_by<Input>()->role == Role::fixed)
+      input.node().op = Op(Input{input.type(), Role::weight});
+  }
+  std::optional<Marks> marks = job.marks;
+  if (marks) mark_under_views(graph, *marks);
+  const bool finishes = job.needs_finish || savings.batch_slices > 1;
+  run_passes(forward_passes(job, savings, backend, finishes), graph);
+  if (savings.batch_slices > 1 && !slice_batch(graph, savings.batch_slices, slice_index))
+    return std::nullopt;
+  run_passes(step_passes(job, savings, backend, finishes, marks), graph);
+  return graph;
+}
+
+Program make_program(Graph graph, const Job& job, Backend& backend,
+                     const std::optional<Offload>& offload) {
+  run_passes(last_passes(backend), graph);
+  verify(graph);
+  Program program;
+  timed("assemble", [&] { program = assemble(graph, backend, job.options, offload); });
+  return program;
+}
+
+Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
+                const std::function<void(Graph&)>& add_training) {
+  const Job job = {.import = [&] { return std::move(graph); },
+                   .finish = [&](Graph& own, const Savings&) { add_training(own); },
+                   .needs_finish = add_training != nullptr,
+                   .options = options};
+  return make_program(*optimize(job, {}, backend), job, backend);
 }
 
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs) {

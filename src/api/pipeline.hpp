@@ -5,7 +5,8 @@
 
 #include "backend/backend.hpp"
 #include "ir/graph.hpp"
-#include "runtime/program.hpp"
+#include "passes/passes.hpp"
+#include "runtime/assemble.hpp"
 #include "taut/experimental.hpp"
 #include "taut/precision.hpp"
 
@@ -16,15 +17,45 @@ inline DType narrow_dtype(Precision precision) {
   return precision == Precision::bf16 ? DType::bf16 : DType::f16;
 }
 
-/// Takes an imported graph, with its outputs set, through all passes to a program. For training,
-/// `add_training` appends the backward pass and the updates to the optimised forward graph.
-/// A program is larger than the budget only if none was found that fits.
-///
-/// TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the
-/// graph after it.
+/// The ways to save memory that must be chosen before autodiff.
+struct Savings {
+  bool thins_loops = false;
+  /// No copies of fixed weights are prepared, so that the weights can be read from their file.
+  bool leaves_weights = false;
+  /// Larger weights are cut, unless this is 0.
+  int64_t weight_slice_bytes = 0;
+  int64_t batch_slices = 1;
+};
+
+/// What is to be compiled.
+struct Job {
+  /// Gives the imported graph with its outputs set, anew for each attempt.
+  std::function<Graph()> import;
+  /// Appends to the optimised forward graph its backward pass, its updates and its loop over
+  /// micro-batches. Without `needs_finish` it is called only for a batch in slices.
+  std::function<void(Graph&, const Savings&)> finish;
+  bool needs_finish = false;
+  /// Whether all outputs are sums over the batch, if they are anything that can be sliced.
+  bool may_slice_batch = false;
+  experimental::CompilerOptions options;
+  Precision precision = Precision::f32;
+  std::optional<Marks> marks;
+};
+
+// TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the graph
+// after it.
+
+/// The passes up to where a budget may have values computed again. Nothing if the batch cannot be
+/// cut into so many slices.
+std::optional<Graph> optimize(const Job& job, const Savings& savings, Backend& backend);
+
+/// The remaining passes.
+Program make_program(Graph graph, const Job& job, Backend& backend,
+                     const std::optional<Offload>& offload = {});
+
+/// Both, for a graph that saves no memory. `add_training` is a Job's `finish`.
 Program compile(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
-                const std::function<void(Graph&)>& add_training = {},
-                Precision precision = Precision::f32, std::optional<int64_t> budget = {});
+                const std::function<void(Graph&)>& add_training = {});
 
 /// The first output of a graph that is run only once.
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs = {});

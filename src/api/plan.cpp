@@ -21,11 +21,22 @@ std::string to_string(const Plan& plan) {
                      row("arena", plan.arena_bytes,
                          fmt::format("(lower bound {})", format_bytes(plan.lower_bound_bytes))) +
                      row("total", plan.total_bytes);
+  if (plan.offloaded_bytes > 0) text += row("in files", plan.offloaded_bytes);
   text += fmt::format("{} calls of {} kernels, {:.3g} GFLOP", plan.steps, plan.kernels,
                       static_cast<double>(plan.flops) / 1e9);
-  if (plan.reference_steps == 0) return text;
-  return text + fmt::format("; {} in scalar code, on at most {}", plan.reference_steps,
-                            format_bytes(plan.largest_reference_bytes));
+  if (plan.reference_steps > 0) {
+    text += fmt::format("; {} in scalar code, on at most {}", plan.reference_steps,
+                        format_bytes(plan.largest_reference_bytes));
+  }
+  if (!plan.largest_at_peak.empty()) text += "\nlargest at the peak:";
+  for (const auto& [name, bytes] : plan.largest_at_peak)
+    text += fmt::format("\n{:>12}  {}", format_bytes(bytes), name);
+  if (!plan.savings.empty()) {
+    text += fmt::format("\nto save memory, at an estimated {:.2f} times the time:",
+                        plan.estimated_slowdown);
+  }
+  for (const std::string& line : plan.savings) text += "\n  " + line;
+  return text;
 }
 
 std::ostream& operator<<(std::ostream& out, const Plan& plan) { return out << to_string(plan); }

@@ -17,15 +17,20 @@ class PreparedWeights {
       : weights_(weights), backend_(backend) {}
 
   /// Completes the binding, which is good for as long as the caller holds what is returned.
-  std::vector<DeviceMemory> bind(const Program& program, Executor::Binding& binding);
+  std::vector<DeviceMemory> bind(const Program& program, Binding& binding);
+
+  /// The copies that exist and that the program reads, and the bytes of the others.
+  std::pair<std::vector<DeviceMemory>, int64_t> divide(const Program& program) const;
 
  private:
   struct Copy {
     Region formula;
     std::weak_ptr<std::byte> memory;
+    int64_t bytes;
   };
 
-  DeviceMemory find_or_make(const Program::State& state);
+  /// Null if there is none.
+  DeviceMemory find(const Program::State& state) const;
   DeviceMemory make(const Program::State& state) const;
 
   const Weights& weights_;

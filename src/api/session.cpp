@@ -4,8 +4,9 @@
 #include <cmath>
 #include <utility>
 
+#include "api/budget.hpp"
 #include "api/inputs.hpp"
-#include "api/pipeline.hpp"
+#include "base/machine.hpp"
 #include "base/sample_error.hpp"
 #include "cpu/backend.hpp"
 #include "import/sequence.hpp"
@@ -20,6 +21,10 @@ namespace taut {
 namespace {
 
 constexpr size_t max_cached_programs = 32;
+// What a process takes beside its plan, and how much of that cached programs may have.
+constexpr int64_t overhead_bytes = 48 << 20, cache_bytes = 4 << 20;
+// Preparing a weight holds it several times over.
+constexpr int64_t largest_prepared_under_budget = 16 << 20;
 
 }  // namespace
 
@@ -35,14 +40,22 @@ Profile Routine::profile() const {
 Session::Session(const Model& source, const SessionOptions& options, bool repair)
     : source_(source, repair),
       options_(options),
+      budget_(options.memory ? *options.memory : machine_memory() - overhead_bytes),
       backend_(make_cpu_backend(options.threads)),
       executor_(*backend_),
-      weights_(source_.model, source_.module.aliases, executor_),
+      weights_(source_.model, source_.module.aliases, executor_.state()),
       prepared_(weights_, *backend_) {
   require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
   require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
   require<InputError>(!std::isnan(options.compiler.outline_threshold),
                       "outline_threshold must be a number");
+  if (options.offload) {
+    require<InputError>(!options.offload->empty(), "offload must name a folder");
+    executor_.offload_to(*options.offload);
+    if (lies_in_memory(*options.offload))
+      warn(fmt::format("the offload folder \"{}\" is itself in memory, so it saves none",
+                       *options.offload));
+  }
   executor_.poison_arena = extra_checks_wanted();
   for (const InitializerInfo& info : initializers()) {
     if (info.role == InitializerInfo::Role::constant) continue;
@@ -108,11 +121,8 @@ std::optional<Tensor> Session::value_of(const std::string& name, const Tensors& 
   return std::nullopt;
 }
 
-Routine::Compiled Session::compile_for(const Routine& routine, const Request& request) {
-  Routine::Compiled compiled = {request.shapes, request.micro_batches};
-  MicroBatches batches = {request.micro_batches};
-  const Shapes shapes =
-      resolve_shapes(routine.inputs, cut_shapes(routine.inputs, request.shapes, batches));
+Graph Session::import_for(const Routine& routine, const Request& request, const Shapes& shapes,
+                          MicroBatches& batches, Routine::Compiled& compiled) const {
   ImportOptions options = {.state = weights_.roles(),
                            .mode = routine.mode,
                            .watched = routine.watched,
@@ -176,25 +186,88 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   routine.choose_outputs(imported.graph,
                          {existing, existing_or_new, add_output, routine.is_training});
   for (const Value input : imported.graph.inputs()) {
-    if (routine.fixes_weights && input.defined_by<Input>()->role != Role::data)
-      input.node().op = Op(Input{input.type(), Role::fixed});
+    if (!routine.fixes_weights || input.defined_by<Input>()->role == Role::data) continue;
+    const bool is_large = has_budget() && input.type().byte_size() > largest_prepared_under_budget;
+    input.node().op = Op(Input{input.type(), is_large ? Role::weight : Role::fixed});
   }
-  std::function<void(Graph&)> finish;
-  if (routine.is_training || batches.count > 1)
-    finish = [&](Graph& graph) { routine.finish(graph, batches); };
-  // Outlined layers would share the first one's names.
-  experimental::CompilerOptions compiler = options_.compiler;
-  compiler.outline &= !routine.profiler;
-  compiled.program = compile(std::move(imported.graph), *backend_, compiler, finish,
-                             options_.precision, options_.memory);
+  return std::move(imported.graph);
+}
 
-  const int64_t needed = compiled.program.plan.total_bytes;
-  if (options_.memory && needed > *options_.memory) {
-    throw BudgetError(fmt::format("the job needs {} ({} bytes), but the memory budget is {}",
-                                  format_bytes(needed), needed, format_bytes(*options_.memory)),
-                      needed);
+Routine::Compiled Session::compile_for(const Routine& routine, const Request& request) {
+  Routine::Compiled compiled = {request.shapes, request.micro_batches};
+  MicroBatches batches = {request.micro_batches};
+  const Shapes shapes =
+      resolve_shapes(routine.inputs, cut_shapes(routine.inputs, request.shapes, batches));
+  Job job;
+  job.import = [&] { return import_for(routine, request, shapes, batches, compiled); };
+  job.finish = [&](Graph& graph, const Savings& savings) {
+    const MicroBatches slices = {.count = savings.batch_slices, .are_slices = true};
+    routine.finish(graph, slices.count > 1 ? slices : batches, savings.thins_loops);
+  };
+  job.needs_finish = routine.is_training || batches.count > 1;
+  job.may_slice_batch = routine.may_slice_batch && batches.count == 1;
+  job.options = options_.compiler;
+  // Outlined layers would share the first one's names.
+  job.options.outline &= !routine.profiler;
+  job.precision = options_.precision;
+  job.marks = routine.marks;
+
+  const int64_t other_bytes = options_.offload ? 0 : routine.other_bytes;
+  compiled.program =
+      fit_to_budget(job, budget_ - other_bytes, options_.offload.has_value(), *backend_);
+  const int64_t needed = compiled.program.plan.total_bytes + other_bytes;
+  if (has_budget() && needed > budget_) {
+    const Plan& plan = compiled.program.plan;
+    const bool is_state = !options_.offload && needed - plan.arena_bytes > budget_;
+    throw BudgetError(
+        fmt::format(
+            "the job needs {} ({} bytes), but the memory budget is {}{}", format_bytes(needed),
+            needed, format_bytes(budget_),
+            is_state
+                ? "\n  hint: with an offload folder, weights and optimizer state can lie on a disk."
+                : ""),
+        needed);
   }
   return compiled;
+}
+
+/// Cached programs hold constants and prepared weights, which the plan of this one does not count.
+void Session::make_room(Routine& routine) {
+  auto& cache = routine.cache;
+  while (cache.size() > 1) {
+    int64_t largest = 0, constants = 0;
+    for (const Routine::Compiled& each : cache) {
+      largest = std::max(largest, each.program.plan.total_bytes - each.program.plan.constant_bytes);
+      constants += each.program.plan.constant_bytes;
+    }
+    const auto [shared, others] = prepared_.divide(cache.front().program);
+    if (cache.size() <= max_cached_programs &&
+        largest + constants + others - cache_bytes <=
+            budget_ - (options_.offload ? 0 : routine.other_bytes))
+      return;
+    cache.front().prepared = shared;
+    cache.pop_back();
+  }
+}
+
+void Session::bind(Routine& routine) {
+  Routine::Compiled& compiled = routine.cache.front();
+  const Program& program = compiled.program;
+  if (compiled.binding && compiled.generation == executor_.state().generation()) return;
+  const int64_t needed = program.plan.total_bytes;
+  if (needed > budget_) {
+    throw BudgetError(
+        fmt::format("the job needs {} ({} bytes), but the machine has {} for it\n  hint: "
+                    "name an offload folder, or to rely on swapping, a larger budget.",
+                    format_bytes(needed), needed, format_bytes(budget_)),
+        needed);
+  }
+  make_room(routine);
+  weights_.declare(program);
+  Binding binding = executor_.bind(program, budget_ - prepared_.divide(program).second);
+  compiled.prepared = prepared_.bind(program, binding);
+  compiled.binding = std::move(binding);
+  compiled.generation = executor_.state().generation();
 }
 
 Routine::Compiled& Session::find_or_compile(Routine& routine, const Request& request) {
@@ -211,7 +284,7 @@ Routine::Compiled& Session::find_or_compile(Routine& routine, const Request& req
     cache.splice(cache.begin(), cache, found);
   } else {
     cache.push_front(compile_for(routine, request));
-    if (cache.size() > max_cached_programs) cache.pop_back();
+    make_room(routine);
   }
   return cache.front();
 }
@@ -260,8 +333,9 @@ Tensors Session::run(Routine& routine, const Tensors& batch, const RunOptions& o
   const Request request = make_request(shapes_of(values), values, options);
   try {
     return with_room_for_loops(routine, [&] {
-      return run_compiled(find_or_compile(routine, request), request.values,
-                          routine.profiler.get());
+      find_or_compile(routine, request);
+      bind(routine);
+      return run_compiled(routine, request.values);
     });
   } catch (const SampleError& error) {
     if (options.micro_batches == 1) throw;
@@ -269,20 +343,14 @@ Tensors Session::run(Routine& routine, const Tensors& batch, const RunOptions& o
   }
 }
 
-Tensors Session::run_compiled(Routine::Compiled& compiled, const Tensors& values,
-                              Profiler* profiler) {
+Tensors Session::run_compiled(Routine& routine, const Tensors& values) {
+  const Routine::Compiled& compiled = routine.cache.front();
   const Program& program = compiled.program;
-  if (!compiled.binding) {
-    weights_.load(program);
-    Executor::Binding binding = executor_.bind(program);
-    compiled.prepared = prepared_.bind(program, binding);
-    compiled.binding = std::move(binding);
-  }
-
   std::vector<Tensor> inputs;
   inputs.reserve(program.inputs.size());
   for (const Program::Port& port : program.inputs) inputs.push_back(values.at(port.name));
-  const std::vector<Tensor> outputs = executor_.run(program, *compiled.binding, inputs, profiler);
+  const std::vector<Tensor> outputs =
+      executor_.run(program, *compiled.binding, inputs, routine.profiler.get());
   Tensors results;
   for (size_t i = 0; i < outputs.size(); ++i) results.emplace(program.outputs[i].name, outputs[i]);
   for (const auto& [key, output] : compiled.row_counts) {

@@ -8,10 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "api/pipeline.hpp"
 #include "api/prepared_model.hpp"
 #include "api/prepared_weights.hpp"
 #include "api/weights.hpp"
 #include "import/import.hpp"
+#include "runtime/executor.hpp"
 #include "train/accumulation.hpp"
 #include "train/objective.hpp"
 
@@ -30,7 +32,12 @@ struct Routine {
   /// Whether no weight will ever change.
   bool fixes_weights = false;
   /// Gets the optimised graph of one micro-batch, if this is training or there are several.
-  std::function<void(Graph&, const MicroBatches&)> finish;
+  std::function<void(Graph&, const MicroBatches&, bool thins_loops)> finish;
+  /// See Job.
+  bool may_slice_batch = false;
+  std::optional<Marks> marks;
+  /// Of state that it does not use, but that would have to stay in memory without offloading.
+  int64_t other_bytes = 0;
 
   struct Compiled {
     Shapes shapes;
@@ -41,7 +48,9 @@ struct Routine {
     /// Outputs of which only some entries along an axis count. The program returns how many under
     /// the key.
     std::map<std::string, std::pair<std::string, int>> row_counts;
-    std::optional<Executor::Binding> binding;
+    std::optional<Binding> binding;
+    /// The state's, when it was bound.
+    int64_t generation = 0;
     std::vector<DeviceMemory> prepared;
   };
   /// The most recently used first.
@@ -72,6 +81,7 @@ struct SessionOptions {
   explicit SessionOptions(const Options& options)
       : threads(options.threads),
         memory(options.memory),
+        offload(options.offload),
         max_trips(options.max_trips),
         precision(options.precision),
         compiler(options.experimental),
@@ -79,6 +89,7 @@ struct SessionOptions {
 
   int threads;
   std::optional<int64_t> memory;
+  std::optional<std::string> offload;
   std::optional<int64_t> max_trips;
   Precision precision;
   experimental::CompilerOptions compiler;
@@ -124,13 +135,20 @@ class Session {
   static Request make_request(const Shapes& shapes, Tensors batch, const RunOptions& options);
   template <class Job>
   auto with_room_for_loops(Routine& routine, const Job& job);
-  Tensors run_compiled(Routine::Compiled& compiled, const Tensors& values, Profiler* profiler);
+  /// For the first in the routine's cache.
+  void make_room(Routine& routine);
+  void bind(Routine& routine);
+  Tensors run_compiled(Routine& routine, const Tensors& values);
   Routine::Compiled& find_or_compile(Routine& routine, const Request& request);
   Routine::Compiled compile_for(const Routine& routine, const Request& request);
+  Graph import_for(const Routine& routine, const Request& request, const Shapes& shapes,
+                   MicroBatches& batches, Routine::Compiled& compiled) const;
   std::optional<Tensor> value_of(const std::string& name, const Tensors& values) const;
 
   PreparedModel source_;
   SessionOptions options_;
+  /// The user's, or else the machine's.
+  int64_t budget_;
   std::unique_ptr<Backend> backend_;
   Executor executor_;
   Weights weights_;

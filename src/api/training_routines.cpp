@@ -26,6 +26,14 @@ std::vector<TensorInfo> inputs_with_truth(const Model& model, const Session& ses
   return inputs;
 }
 
+std::set<std::string> matching_tensors(const PreparedModel& source, const Names& globs,
+                                       std::string_view option) {
+  if (globs.empty()) return {};
+  Names tensors(source.tensor_names.begin(), source.tensor_names.end());
+  std::ranges::sort(tensors);
+  return matching(globs, tensors, option, "model's tensors");
+}
+
 /// The tensor whose gradient a fetch asks for, if it does.
 std::optional<std::string> gradient_base(const Session& session, const std::string& fetch) {
   std::optional<std::string> base = without_prefix(prefix::gradient, fetch);
@@ -38,7 +46,7 @@ std::optional<std::string> gradient_base(const Session& session, const std::stri
 void require_generated_names_free(const Session& session, const Recipe& recipe) {
   for (const std::string& name :
        {factors_name, port::loss_scale, port::loss_weight, port::batch_count, port::label_count,
-        port::right_count, port::tracked_count, port::large_count}) {
+        port::right_count, port::tracked_count, port::large_count, slice_index}) {
     session.require_free(name, "a number that it keeps");
   }
   Names results;
@@ -88,9 +96,16 @@ std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerO
     return manifest && options.resume ? std::set(manifest->stopped.begin(), manifest->stopped.end())
                                       : std::set<std::string>();
   }
-  Names tensors(source.tensor_names.begin(), source.tensor_names.end());
-  std::ranges::sort(tensors);
-  return matching(options.stop_gradient, tensors, "stop_gradient", "model's tensors");
+  return matching_tensors(source, options.stop_gradient, "stop_gradient");
+}
+
+std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& choice) {
+  Marks marks = {choice.mode, matching_tensors(source, choice.tensors, "recompute"),
+                 matching_tensors(source, choice.keep, "keep")};
+  if (marks.mode != Recompute::Mode::marked || !marks.dropped.empty()) return marks;
+  require<InputError>(marks.kept.empty(),
+                      "tensors are kept from recomputation, but none is asked for");
+  return std::nullopt;
 }
 
 Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update) {
@@ -126,9 +141,10 @@ Routine training_step(const Model& model, const Session& session, const Recipe& 
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_step_outputs(graph, tensors, recipe);
   };
-  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches) {
-    finish_step(graph, recipe, batches);
+  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches, bool thins_loops) {
+    finish_step(graph, recipe, batches, thins_loops);
   };
+  routine.may_slice_batch = recipe.values.empty() && recipe.gradients.empty() && !recipe.histogram;
   return routine;
 }
 
@@ -138,9 +154,10 @@ Routine evaluation(const Model& model, const Session& session, const Recipe& rec
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_evaluation_outputs(graph, tensors, recipe);
   };
-  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches) {
+  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches, bool) {
     finish_evaluation(graph, recipe, batches);
   };
+  routine.may_slice_batch = recipe.values.empty();
   return routine;
 }
 

@@ -14,6 +14,8 @@ std::vector<std::string> choose_parameters(const PreparedModel& source,
                                            const TrainerOptions& options);
 /// The tensors through which no gradient passes.
 std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerOptions& options);
+/// Nothing if no value is to be computed again.
+std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& choice);
 
 /// Checks the names that the options use, and those that a step will generate.
 Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update);

@@ -3,8 +3,8 @@
 namespace taut {
 
 Weights::Weights(const onnx::Model& model, const std::map<std::string, std::string>& aliases,
-                 Executor& executor)
-    : model_(model), aliases_(aliases), executor_(executor) {
+                 StateStore& store)
+    : model_(model), aliases_(aliases), store_(store) {
   for (const onnx::Initializer& initializer : model.graph.initializers) {
     initializers_.emplace(initializer.name, &initializer);
   }
@@ -34,25 +34,20 @@ const Tensor& Weights::initial_value(const std::string& name) const {
 
 void Weights::forget(const std::string& name) {
   restored_.erase(name);
-  executor_.free_state(name);
+  store_.forget(name);
 }
 
-void Weights::load(const Program& program) {
+void Weights::declare(const Program& program) {
   for (const Program::State& state : program.state) {
-    if (!state.is_needed || state.is_prepared()) continue;
-    const std::optional<Tensor> value = view(state.name);
-    if (!value || executor_.has_state(state.name)) continue;
-    executor_.write_state(state.name, *value);
-    // After each one, so that the file and its copy are never both resident.
-    release_pages();
+    if (!state.is_needed || state.is_prepared() || store_.has(state.name)) continue;
+    if (const std::optional<Tensor> value = view(state.name)) store_.declare(state.name, *value);
   }
 }
 
 Tensor Weights::read(const std::string& name) const {
-  Tensor value = initial_value(name);
-  if (executor_.has_state(name)) return executor_.read_state(name);
-  value.mutable_data();  // An aligned copy, which does not hold on to the file.
-  return value;
+  const Tensor& initial = initial_value(name);
+  if (!store_.has(name)) store_.declare(name, initial);
+  return store_.read(name);
 }
 
 void Weights::write(const std::string& name, const Tensor& value) {
@@ -60,11 +55,11 @@ void Weights::write(const std::string& name, const Tensor& value) {
   require<InputError>(value.shape() == initial.shape(),
                       "the weight \"{}\" is {}, but the new value has the shape {}", name,
                       type_of(initial), to_string(value.shape()));
-  executor_.write_state(name, convert(value, initial.dtype(), name));
+  store_.write(name, convert(value, initial.dtype(), name));
 }
 
 std::optional<Tensor> Weights::view(const std::string& name) const {
-  if (executor_.has_state(name)) return executor_.view_state(name);
+  if (store_.has(name)) return store_.view(name);
   if (roles_.contains(name)) return initial_value(name);
   return restored_.contains(name) ? std::optional(restored_.at(name)) : std::nullopt;
 }

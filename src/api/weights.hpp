@@ -6,17 +6,17 @@
 #include <vector>
 
 #include "formats/onnx.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/state_store.hpp"
 
 namespace taut {
 
 /// The initializers that programs read as state. Each stays in the model's file until a program is
-/// about to run with it, and from then on its value is the executor's.
+/// about to run with it, and from then on its value is the store's.
 class Weights {
  public:
   /// `aliases` are further names of tied weights.
   Weights(const onnx::Model& model, const std::map<std::string, std::string>& aliases,
-          Executor& executor);
+          StateStore& store);
 
   /// Makes an initializer state.
   void add(const std::string& name, Role role) { roles_[name] = role; }
@@ -32,12 +32,10 @@ class Weights {
   /// Frees optimizer state, to which no program may be bound.
   void forget(const std::string& name);
 
-  /// Brings in those that the program needs.
-  void load(const Program& program);
+  /// Tells the store of those that the program needs.
+  void declare(const Program& program);
 
-  /// Lets go of the file's pages, once they have been copied.
-  void release_pages() const { model_.release_pages(); }
-
+  int64_t bytes_of(const std::string& name) const { return initial_value(name).byte_size(); }
   Tensor read(const std::string& name) const;
   void write(const std::string& name, const Tensor& value);
 
@@ -53,7 +51,7 @@ class Weights {
 
   const onnx::Model& model_;
   const std::map<std::string, std::string>& aliases_;
-  Executor& executor_;
+  StateStore& store_;
   std::map<std::string, const onnx::Initializer*> initializers_;
   std::map<std::string, Role> roles_;
   Tensors restored_;

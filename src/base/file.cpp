@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/mapped_file.hpp"
 
 namespace taut {
 namespace {
@@ -36,9 +37,13 @@ File File::open(const std::string& path) {
 
 File File::temporary() {
   const char* folder = std::getenv("TMPDIR");
-  std::string path = fmt::format("{}/taut-XXXXXX", folder && *folder ? folder : P_tmpdir);
+  return temporary(folder && *folder ? folder : P_tmpdir);
+}
+
+File File::temporary(const std::string& folder) {
+  std::string path = folder + "/taut-XXXXXX";
   const int descriptor = ::mkostemp(path.data(), O_CLOEXEC);
-  if (descriptor < 0) fail_on_file("create the temporary file", path);
+  if (descriptor < 0) fail_on_file("create a temporary file in", folder);
   ::unlink(path.c_str());
   return {descriptor, path};
 }
@@ -46,7 +51,9 @@ File File::temporary() {
 File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}
 
 File::File(File&& other) noexcept
-    : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
+    : descriptor_(std::exchange(other.descriptor_, -1)),
+      path_(std::move(other.path_)),
+      appended_(other.appended_) {}
 
 File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
@@ -71,14 +78,27 @@ std::string File::head(int64_t count) const {
   return bytes;
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it changes the file.
 void File::append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_on_file("write", path_);
-    bytes.remove_prefix(count);
-  }
+  write(appended_, bytes);
+  appended_ += std::ssize(bytes);
+}
+
+void File::write(int64_t offset, std::string_view bytes) const {
+  read_in_pieces(bytes, [&](std::string_view piece, int64_t at) {
+    while (!piece.empty()) {
+      const ssize_t count = ::pwrite(descriptor_, piece.data(), piece.size(), offset + at);
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) fail_on_file("write", path_);
+      piece.remove_prefix(count);
+      at += count;
+    }
+  });
+}
+
+void File::reserve(int64_t bytes) const {
+  if (bytes <= size()) return;
+  errno = ::posix_fallocate(descriptor_, 0, bytes);
+  if (errno != 0) fail_on_file(fmt::format("reserve {} bytes for", bytes), path_);
 }
 
 void fail_on_file(std::string_view action, std::string_view path) {

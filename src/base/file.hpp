@@ -12,7 +12,9 @@ class File {
  public:
   /// For reading.
   static File open(const std::string& path);
-  /// An empty file in TMPDIR. It has no name, so it is gone however the process ends.
+  /// An empty file in the folder, or in TMPDIR. It has no name, so it is gone however the process
+  /// ends.
+  static File temporary(const std::string& folder);
   static File temporary();
 
   /// Takes over `descriptor`. Errors will speak of `path`.
@@ -30,10 +32,14 @@ class File {
   /// The first `count` bytes, or all if there are fewer.
   std::string head(int64_t count) const;
   void append(std::string_view bytes);
+  void write(int64_t offset, std::string_view bytes) const;
+  /// Makes it at least this long, with zeros for which the disk has set space aside.
+  void reserve(int64_t bytes) const;
 
  private:
   int descriptor_;
   std::string path_;
+  int64_t appended_ = 0;
 };
 
 /// Throws an Error such as `cannot open "x": No such file or directory`, with the cause in errno.

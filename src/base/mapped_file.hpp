@@ -1,15 +1,20 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
 namespace taut {
+
+class File;
 
 /// A whole file, mapped for reading. The bytes stay valid if the file is deleted or replaced by a
 /// rename, but not if it is written in place.
 class MappedFile {
  public:
   explicit MappedFile(const std::string& path);
+  explicit MappedFile(const File& file);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -17,12 +22,18 @@ class MappedFile {
   const std::string& path() const { return path_; }
   std::string_view bytes() const { return bytes_; }
 
-  /// Takes the pages that were read out of resident memory. They come back when read again.
-  void release_pages() const;
-
  private:
   std::string path_;
   std::string_view bytes_;
 };
+
+/// If the bytes lie in a MappedFile, takes their pages out of resident memory. They come back when
+/// they are read again.
+void release_pages(std::string_view bytes);
+
+/// Visits any bytes in order, a few MiB at a time, with the offset of each piece. Those of a
+/// MappedFile do not pile up in resident memory, and a failure to read them is an Error.
+void read_in_pieces(std::string_view bytes,
+                    const std::function<void(std::string_view, int64_t)>& visit);
 
 }  // namespace taut

@@ -35,7 +35,9 @@ struct Problem {
   /// Whether the weights' gradient is added to a total.
   bool accumulates;
   int64_t chunk = 0, tile = vector_tile_classes, workers = 1;
-  bool splits = false;
+  bool splits = false, is_summary = false;
+  /// From a row's weight for its log-sum-exp to that for its label.
+  int64_t to_label_weight = 0;
 
   int64_t tiles() const { return ceil_div(classes, tile); }
   bool has_a_row_for_each_class() const { return w_strides[0] == 1; }
@@ -53,6 +55,8 @@ struct Scratch {
     largest = carver.take<float>({problem.workers + 1, chunk});
     sums = carver.take<float>({problem.workers + 1, chunk});
     scores = carver.take<float>({chunk});
+    earlier_largest = carver.take<float>({problem.is_summary * problem.workers, chunk});
+    best = carver.take<int64_t>({problem.is_summary * problem.workers, chunk});
     turned_dx = carver.take<float>({back * problem.workers, problem.features, chunk});
     turned_tiles = carver.take<float>({back * problem.workers, problem.tile + 16, chunk});
     const auto split = [&](int64_t count, int64_t depth, int64_t columns) {
@@ -74,6 +78,9 @@ struct Scratch {
   float *largest, *sums;
   /// The logit of each label.
   float* scores;
+  /// For a summary, by worker: the largest logits before a tile, and the classes of those so far.
+  float* earlier_largest;
+  int64_t* best;
   float *turned_dx, *turned_tiles;
   /// For AMX: the right operands, each in one row.
   Target split_turned_x = {}, split_x = {}, split_tiles = {};
@@ -97,6 +104,7 @@ class Chunk {
     pack(x.transposed(), features, rows_, {memory_.turned_x, rows_});
     const Source turned_x =
         as_right({memory_.turned_x, rows_}, features, rows_, memory_.split_turned_x);
+    simd::fill(memory_.scores, rows_, 0);
     threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker, turned_x); });
     finish_losses();
     if (!problem_.is_gradient) return;
@@ -176,10 +184,34 @@ class Chunk {
                         turned_x, tile.logits, true,
                         {part_of(w_, tile.first + problem_.tile), logits_after(tile)});
       for_each_label(tile, [&](int64_t row, float logit) { memory_.scores[row] = logit; });
+      if (problem_.is_summary)
+        std::copy_n(largest(worker), rows_, memory_.earlier_largest + worker * rows_);
       simd::exponentiate_columns(tile.logits.data, tile.count, rows_, largest(worker),
                                  sums(worker));
       if (tile.shifts) std::copy_n(largest(worker), rows_, tile.shifts);
+      if (problem_.is_summary) note_best(worker, tile);
     });
+  }
+
+  /// Few tiles hold a row's largest logit so far, and only those are searched.
+  void note_best(int64_t worker, const Tile& tile) const {
+    for (int64_t row = 0, at = worker * rows_; row < rows_; ++row, ++at) {
+      if (tile.first > 0 && largest(worker)[row] == memory_.earlier_largest[at]) continue;
+      int64_t best = 0;
+      for (int64_t i = 1; i < tile.count; ++i) {
+        if (tile.logits.row(i)[row] > tile.logits.row(best)[row]) best = i;
+      }
+      memory_.best[at] = tile.first + best;
+    }
+  }
+
+  void summarize(int64_t row, float top, float sum) const {
+    int64_t worker = 0;
+    while (worker + 1 < problem_.workers && largest(worker)[row] < top) ++worker;
+    at_.out(0)[first_ + row] = top + std::log(sum);
+    at_.out(1)[first_ + row] = memory_.scores[row];
+    at_.out(2)[first_ + row] = top;
+    at_.out<int64_t>(3)[first_ + row] = memory_.best[worker * rows_ + row];
   }
 
   /// Leaves the largest logit of each row, and in place of its sum the weight of its exponentials.
@@ -191,6 +223,7 @@ class Chunk {
       for (int64_t worker = 0; worker < all; ++worker)
         sum += sums(worker)[row] * std::exp(largest(worker)[row] - top);
       at_.out()[first_ + row] = top - memory_.scores[row] + std::log(sum);
+      if (problem_.is_summary) summarize(row, top, sum);
       const float weight = problem_.is_gradient ? at_.in(4)[first_ + row] : 0;
       largest(all)[row] = top;
       sums(all)[row] = weight == 0 ? 0 : weight / sum;
@@ -203,7 +236,9 @@ class Chunk {
     for_each_tile(worker, [&](const Tile& tile) {
       simd::rescale_columns(tile.logits.data, tile.count, rows_, sums(all), tile.shifts,
                             largest(all));
-      for_each_label(tile, [&](int64_t row, float& slope) { slope -= at_.in(4)[first_ + row]; });
+      for_each_label(tile, [&](int64_t row, float& slope) {
+        slope -= at_.in(4)[problem_.to_label_weight + first_ + row];
+      });
 
       std::array<float, split_tile_classes> dbias;
       simd::reduce_rows(Reduction::sum, tile.logits.data, tile.count, rows_, dbias.data());
@@ -251,20 +286,25 @@ class Chunk {
 
 MaybeKernel projected_entropy_kernel(const Site& site) {
   const auto* gradient = site.node.op.as<ProjectedEntropyGradient>();
-  if ((!gradient && !site.node.op.as<ProjectedEntropy>()) || !site.is_f32()) return std::nullopt;
+  const auto* entropy = site.node.op.as<ProjectedEntropy>();
+  const auto* summary = site.node.op.as<ProjectedSummary>();
+  if ((!gradient && !entropy && !summary) || !site.is_f32()) return std::nullopt;
   Kernel kernel = site.row_major();
   kernel.operand_strides[0] = site.strides[0];
   if (std::ranges::count(site.strides[1], 1) > 0) kernel.operand_strides[1] = site.strides[1];
-  Problem problem = {
-      site.shape(0)[0],
-      site.shape(0)[1],
-      site.shape(1)[1],
-      gradient != nullptr,
-      gradient && gradient->with_weights,
-      site.strides[0],
-      kernel.operand_strides[1],
-      multiply_for(gradient ? gradient->rounds : site.node.op.as<ProjectedEntropy>()->rounds),
-      site.strides.size() > 5};
+  Problem problem = {site.shape(0)[0],
+                     site.shape(0)[1],
+                     site.shape(1)[1],
+                     gradient != nullptr,
+                     gradient && gradient->with_weights,
+                     site.strides[0],
+                     kernel.operand_strides[1],
+                     multiply_for(gradient  ? gradient->rounds
+                                  : entropy ? entropy->rounds
+                                            : summary->rounds),
+                     site.strides.size() > 5};
+  problem.is_summary = summary != nullptr;
+  if (gradient && site.shape(4).size() == 2) problem.to_label_weight = problem.rows;
   if (problem.with_weights && problem.has_a_row_for_each_class())
     kernel.result_strides[3] = {1, problem.features};
   if (problem.accumulates) {

@@ -3,12 +3,14 @@
 #include <zip.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
+#include <deque>
+#include <utility>
 
 #include "base/atomic_file.hpp"
 #include "base/elements.hpp"
 #include "base/errors.hpp"
+#include "base/mapped_file.hpp"
 #include "formats/limits.hpp"
 #include "formats/npy.hpp"
 
@@ -102,15 +104,47 @@ std::shared_ptr<const StoredArray> open_member(const std::shared_ptr<Archive>& a
   return std::make_shared<StoredArray>(origin, header.format, open);
 }
 
-/// `header` and `data` are read when the archive is closed.
-bool add_member(zip_t* zip, const std::string& name, std::string_view header,
-                std::string_view data) {
-  const auto fragment = [](std::string_view bytes) {
-    auto* address = reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data()));
-    return zip_buffer_fragment_t{address, bytes.size()};
-  };
-  const std::array fragments = {fragment(header), fragment(data)};
-  zip_source_t* source = zip_source_buffer_fragment(zip, fragments.data(), data.empty() ? 1 : 2, 0);
+/// A member to be written. libzip asks for its bytes when the archive is closed.
+class NewMember {
+ public:
+  NewMember(std::string header, std::string_view data) : header_(std::move(header)), data_(data) {}
+
+  static zip_int64_t answer(void* state, void* out, zip_uint64_t size, zip_source_cmd_t question) {
+    NewMember& member = *static_cast<NewMember*>(state);
+    if (question == ZIP_SOURCE_READ) return member.read(static_cast<char*>(out), size);
+    if (question == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_READABLE;
+    if (question != ZIP_SOURCE_STAT) return 0;
+    zip_stat_t& entry = *static_cast<zip_stat_t*>(out);
+    entry.size = member.header_.size() + member.data_.size();
+    entry.valid |= ZIP_STAT_SIZE;
+    return sizeof entry;
+  }
+
+ private:
+  int64_t read(char* out, size_t size) {
+    constexpr size_t piece_bytes = 4 << 20;
+    if (!header_.empty()) {
+      const size_t count = header_.copy(out, size);
+      header_.erase(0, count);
+      return static_cast<int64_t>(count);
+    }
+    const size_t count = data_.copy(out, size, read_);
+    read_ += count;
+    // Otherwise weights that lie in a file would pile up in memory.
+    if (read_ >= piece_bytes || count == 0) {
+      release_pages(data_.substr(0, read_));
+      data_.remove_prefix(std::exchange(read_, 0));
+    }
+    return static_cast<int64_t>(count);
+  }
+
+  std::string header_;
+  std::string_view data_;
+  size_t read_ = 0;
+};
+
+bool add_member(zip_t* zip, const std::string& name, NewMember& member) {
+  zip_source_t* source = zip_source_function(zip, NewMember::answer, &member);
   const zip_int64_t index = zip_file_add(zip, name.c_str(), source, ZIP_FL_ENC_UTF_8);
   if (index < 0) zip_source_free(source);
   // A fixed date, so that equal arrays give equal files.
@@ -154,15 +188,15 @@ void write_npz(const std::string& path, const Tensors& tensors) {
     return file.commit();
   }
 
+  std::deque<NewMember> members;
   Zip zip(zip_open(file.temporary_path().c_str(), ZIP_TRUNCATE, nullptr), zip_discard);
   if (!zip) fail_on_file("write", path);
   const auto check = [&](bool succeeded) {
     if (!succeeded) fail<Error>("cannot write \"{}\": {}", path, zip_strerror(zip.get()));
   };
-  std::map<std::string, std::string> headers;
   for (const auto& [name, tensor] : tensors) {
-    const std::string& header = headers[name] = npy_header(name, tensor);
-    check(add_member(zip.get(), name + std::string(member_suffix), header, bytes_of(tensor)));
+    NewMember& member = members.emplace_back(npy_header(name, tensor), bytes_of(tensor));
+    check(add_member(zip.get(), name + std::string(member_suffix), member));
   }
   check(zip_close(zip.get()) == 0);
   std::ignore = zip.release();  // Closing freed it.

@@ -31,10 +31,6 @@ std::optional<int64_t> opset_version(const std::vector<Opset>& opsets, std::stri
   return std::nullopt;
 }
 
-void Model::release_pages() const {
-  for (const auto& file : files) file->release_pages();
-}
-
 Node constant_node(const std::string& output, const Tensor& value) {
   return {.op_type = "Constant",
           .outputs = {output},

@@ -160,9 +160,6 @@ struct Model {
   bool has_external_data = false;
   /// The files that its tensors are views of.
   std::vector<std::shared_ptr<const MappedFile>> files;
-
-  /// Takes the weights that were read from `files` out of resident memory. They stay valid.
-  void release_pages() const;
 };
 
 Node constant_node(const std::string& output, const Tensor& value);

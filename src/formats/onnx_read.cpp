@@ -223,7 +223,7 @@ Model decode_model(Model model, std::string_view message, std::shared_ptr<const 
                            : fmt::format("cannot read the model \"{}\"", model.path));
     throw;
   }
-  model.release_pages();
+  release_pages(message);
   return model;
 }
 

@@ -29,20 +29,8 @@ std::vector<std::string> own_data_files(const std::string& model_path) try {
   return {};  // There is no model at that path.
 }
 
-void stream(const Rope& bytes, const Model& source, AtomicFile& file) {
-  // Weights that are views of a mapped file would otherwise pile up in resident memory.
-  constexpr size_t release_interval = 8 << 20;
-  size_t unreleased = 0;
-  for (const std::string_view piece : bytes.pieces()) {
-    for (size_t offset = 0; offset < piece.size(); offset += release_interval) {
-      const std::string_view chunk = piece.substr(offset, release_interval);
-      file.append(chunk);
-      unreleased += chunk.size();
-      if (unreleased < release_interval) continue;
-      source.release_pages();
-      unreleased = 0;
-    }
-  }
+void stream(const Rope& bytes, AtomicFile& file) {
+  for (const std::string_view piece : bytes.pieces()) file.append(piece);
 }
 
 }  // namespace
@@ -62,10 +50,10 @@ void write_model(const Model& model, const std::string& path) {
                             "cannot write \"{}\": even without its weights, the model is over 2 GB",
                             path);
 
-  stream(message, model, file);
+  stream(message, file);
   if (external.bytes.size() > 0) {
     AtomicFile data(data_path);
-    stream(external.bytes, model, data);
+    stream(external.bytes, data);
     data.commit();
   }
   try {

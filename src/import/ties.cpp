@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "base/mapped_file.hpp"
 #include "import/model_editor.hpp"
 #include "import/onnx_node.hpp"
 #include "import/pytorch.hpp"
@@ -23,23 +25,34 @@ std::string fingerprint(const Tensor& matrix, bool transposed) {
        {int64_t{0}, transposed ? bottom : right, transposed ? right : bottom, bottom + right}) {
     key += bytes_of(matrix).substr(i * size, size);
   }
+  release_pages(bytes_of(matrix));
   return key;
 }
 
-bool is_transpose_of(const Tensor& a, const Tensor& b) {
-  constexpr int64_t block = 64;  // So that the lines of b stay in the cache.
-  const int64_t rows = a.shape()[0], columns = a.shape()[1], size = size_of(a.dtype());
-  const char *x = bytes_of(a).data(), *y = bytes_of(b).data();
-  for (int64_t first = 0; first < columns; first += block) {
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = first; j < std::min(first + block, columns); ++j) {
-        if (std::memcmp(x + (i * columns + j) * size, y + (j * rows + i) * size, size) != 0)
-          return false;
-      }
+/// A hash of the elements and their places, or of those in the transpose. To compare the weights
+/// themselves would hold both in memory, whatever the budget.
+uint64_t digest(const Tensor& weight, bool transposed = false) {
+  const int64_t size = size_of(weight.dtype());
+  const int64_t columns = transposed ? weight.shape()[1] : 1, rows = weight.size() / columns;
+  uint64_t total = 0, row = 0, column = 0;
+  read_in_pieces(bytes_of(weight), [&](std::string_view piece, int64_t) {
+    for (size_t at = 0; at < piece.size(); at += size) {
+      uint64_t bits = 0;
+      size == 4 ? std::memcpy(&bits, &piece[at], 4) : std::memcpy(&bits, &piece[at], size);
+      bits += (column * rows + row) * 0x9e3779b97f4a7c15;
+      for (const int shift : {32, 29}) bits = (bits ^ bits >> shift) * 0xbf58476d1ce4e5b9;
+      total += bits ^ bits >> 32;
+      if (std::cmp_equal(++column, columns)) column = 0, ++row;
     }
-  }
-  return true;
+  });
+  return total;
 }
+
+bool is_equal(const Tensor& a, const Tensor& b) {
+  return type_of(a) == type_of(b) && digest(a) == digest(b);
+}
+
+bool is_transpose_of(const Tensor& a, const Tensor& b) { return digest(a, true) == digest(b); }
 
 class Ties {
  public:
@@ -61,7 +74,6 @@ class Ties {
       if (value.shape().size() == 2) matrices_.emplace(fingerprint(value, true), weight);
       if (source.kind != Source::Kind::unknown) by_source_.emplace(source.name, weight);
     }
-    editor_.model().release_pages();
     std::move(editor_).finish();
   }
 
@@ -91,7 +103,7 @@ class Ties {
 
   bool tie_to_equal(const onnx::Initializer& copy, const Source& source) {
     for (auto [entry, end] = by_source_.equal_range(source.name); entry != end; ++entry) {
-      if (identical(copy.tensor(), entry->second->tensor()) &&
+      if (is_equal(copy.tensor(), entry->second->tensor()) &&
           !may_differ_in_layout(copy, *entry->second)) {
         return replace(copy, *entry->second, "Identity");
       }

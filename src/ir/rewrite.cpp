@@ -111,6 +111,27 @@ Graph extract(const Graph& source, const Values& inputs, const Values& results) 
   return graph;
 }
 
+Graph copy_of(const Graph& graph) {
+  Graph copy;
+  std::vector<Node*> nodes(graph.nodes().size());
+  const auto redirect = [&](Value& x) { x = nodes[x.node().position]->result(x.index()); };
+  for (const Value x : graph.inputs())
+    nodes[x.node().position] = &copy.add_input(x.name(), *x.defined_by<Input>()).node();
+  for (const auto& node : graph.nodes()) {
+    if (node->op.as<Input>()) continue;
+    auto own = std::make_unique<Node>(*node);
+    std::ranges::for_each(own->operands, redirect);
+    nodes[node->position] = own.get();
+    copy.put_back(std::move(own));
+  }
+  for (Output& output : copy.outputs = graph.outputs) redirect(output.value);
+  for (Update& update : copy.updates = graph.updates)
+    redirect(update.state), redirect(update.value);
+  for (Value& gate : copy.gates = graph.gates) redirect(gate);
+  copy.accumulates = graph.accumulates;
+  return copy;
+}
+
 Graph editable_copy(const Graph& region) {
   Graph copy = extract(region, region.inputs(), region.output_values());
   for (size_t i = 0; i < copy.outputs.size(); ++i) copy.outputs[i].name = region.outputs[i].name;

@@ -36,6 +36,9 @@ Values inline_region(Graph& graph, const Graph& region, const Values& arguments,
 /// of `source`, by copies of the nodes between them.
 Graph extract(const Graph& source, const Values& inputs, const Values& results);
 
+/// With its state, updates and gates.
+Graph copy_of(const Graph& graph);
+
 /// A copy of a region, without its dead code, for a pass to change.
 Graph editable_copy(const Graph& region);
 

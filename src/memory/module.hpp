@@ -40,6 +40,9 @@ struct Operation {
     loop,
   };
 
+  /// For a kernel that stands for a transfer of its one tensor; `code` then numbers the transfer.
+  enum class Phase : uint8_t { none, start, finish };
+
   Kind kind = Kind::kernel;
   std::vector<int> operands;
   std::vector<int> results;
@@ -58,6 +61,7 @@ struct Operation {
   bool is_check = false;
   Context context = Context::normal;
   std::string name;
+  Phase transfer = Phase::none;
 
   /// The operand that feeds a callee's input; for a loop, not meaningful for the iteration number.
   int operand_for(int input) const { return operands[input + (kind == Kind::branch)]; }

@@ -43,7 +43,7 @@ std::vector<Op> list_primitives() {
                   MapSum, Mixed, Fused, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
                   BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
                   Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss,
-                  CtcSearch, Attention, AttentionGradient, ProjectedEntropy,
+                  CtcSearch, Attention, AttentionGradient, ProjectedEntropy, ProjectedSummary,
                   ProjectedEntropyGradient, Recurrence, RecurrenceGradient>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
     ops.emplace_back(Softmax{0, guard});

@@ -19,8 +19,27 @@ struct ProjectedEntropy {
   void evaluate(const Evaluation& op) const;
 };
 
+/// (ProjectedEntropy's operands) -> for each row (the log-sum-exp of its logits, the logit of its
+/// label, the largest logit, the first class that has that)
+///
+/// A label that is no class has the logit 0, so the summaries of slices of the classes can be
+/// joined. No gradient flows from the last two results.
+struct ProjectedSummary {
+  static constexpr std::string_view name = "projected_summary";
+  bool rounds = false;
+
+  Fields fields() { return {{"rounds", &rounds}}; }
+  Types infer(const TensorType& x, const TensorType& w, const TensorType& bias,
+              const TensorType& labels) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
 /// (ProjectedEntropy's operands, dlosses) -> (losses, dx, dbias), and dw unless w is frozen.
 /// The losses come for free, so merge_entropy_passes can drop the forward node.
+///
+/// If dlosses has two rows, the first is for the log-sum-exp and the second for minus the label's
+/// logit, as a ProjectedSummary has them.
 ///
 /// If a total and a scalar factor follow the operands, the last result is total + factor * dw. A
 /// factor of 0 adds nothing, whatever dw is.

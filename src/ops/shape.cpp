@@ -164,6 +164,11 @@ void Concat::evaluate(const Evaluation& op) const {
   }
 }
 
+Value under_views(Value x) {
+  while (is_view(x.node().op)) x = x.operand(0);
+  return x;
+}
+
 bool is_view(const Op& op) {
   return op.as<Reshape>() || op.as<Transpose>() || op.as<Broadcast>() || op.as<Slice>();
 }

@@ -89,6 +89,8 @@ struct Concat {
 };
 
 bool is_view(const Op& op);
+/// The value that x is a view of, or else x.
+Value under_views(Value x);
 
 // Each of these returns its operand when there is nothing to do.
 Value reshape(Value x, const Shape& shape);

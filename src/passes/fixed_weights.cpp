@@ -109,7 +109,7 @@ bool prepare_weights(Graph& graph) {
   }
   std::unordered_map<Value, Value> replacements;
   for (Value x : read) {
-    while (is_view(x.node().op)) x = x.operand(0);
+    x = under_views(x);
     if (known.is_worth_keeping(x) && !replacements.contains(x))
       replacements[x] = graph.add_input(x.name(), input_for(x));
   }

@@ -1,3 +1,4 @@
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/indexing.hpp"
@@ -29,8 +30,21 @@ Value with_views(Value x, const Values& views) {
   return x;
 }
 
-/// For y = log_sum_exp(logits) - gather_elements(logits, labels).
-Value fused(Value y, const Readers& readers) {
+using Replacements = std::unordered_map<Value, Value>;
+
+/// By the value of which they find the largest entries along the last axis.
+Replacements find_arg_maxima(const Graph& graph) {
+  Replacements found;
+  for (const auto& node : graph.nodes()) {
+    const ArgMax* op = node->op.as<ArgMax>();
+    if (op && op->axis == node->types[0].rank() - 1) found[node->operands[0]] = node->result();
+  }
+  return found;
+}
+
+/// For y = log_sum_exp(logits) - gather_elements(logits, labels). `more` gets what stands for the
+/// arg max of the logits, if they have one.
+Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Replacements& more) {
   if (!applies(y, Function::sub) || y.dtype() != DType::f32) return {};
   const Value total = y.operand(0), score = y.operand(1);
   const Reduce* sum = total.defined_by<Reduce>();
@@ -39,8 +53,12 @@ Value fused(Value y, const Readers& readers) {
   Value at = total.operand(0), bias;
   const int last = at.rank() - 1;
   const int64_t classes = at.shape()[last];
+  Value best = arg_maxima.contains(at) ? arg_maxima.at(at) : Value();
+  // Labels may be made of it.
+  const auto is_best = [&](Value x) { return x == best; };
+  if (best && first_producer(score.operand(1), is_best, [](Value) { return true; })) best = {};
   if (sum->kind != Reduction::log_sum_exp || sum->axes != Ints{last} || pick->axis != last ||
-      score.operand(0) != at || readers.of(at) != 2 || classes < fewest_classes) {
+      score.operand(0) != at || readers.of(at) != (best ? 3 : 2) || classes < fewest_classes) {
     return {};
   }
 
@@ -63,9 +81,11 @@ Value fused(Value y, const Readers& readers) {
 
   const Value x = reshape(with_views(at.operand(0), views), {y.size(), at.operand(0).shape()[1]});
   bias = bias ? reshape(bias, {classes}) : full(y.graph(), {y.dtype(), {classes}}, 0);
-  return reshape(
-      emit(ProjectedEntropy{}, x, at.operand(1), bias, reshape(score.operand(1), {y.size()})),
-      y.shape());
+  const Values operands = {x, at.operand(1), bias, reshape(score.operand(1), {y.size()})};
+  if (!best) return reshape(emit_all(ProjectedEntropy{}, operands)[0], y.shape());
+  const Values summary = emit_all(ProjectedSummary{}, operands);
+  more[best] = reshape(summary[3], best.shape());
+  return reshape(summary[0] - summary[1], y.shape());
 }
 
 bool depends_on(Value x, const Node& source) {
@@ -84,8 +104,12 @@ bool depends_on(Value x, const Node& source) {
 bool fuse_entropy(Graph& graph) {
   if (!has_node(graph, [](const Op& op) { return op.as<GatherElements>(); })) return false;
   const Readers readers(graph);
-  return rewrite<Elementwise>(graph,
-                              [&](const Elementwise&, Value y) { return fused(y, readers); });
+  const Replacements arg_maxima = find_arg_maxima(graph);
+  Replacements more;
+  const bool has_changed = rewrite<Elementwise>(
+      graph, [&](const Elementwise&, Value y) { return fused(y, readers, arg_maxima, more); });
+  if (!more.empty()) replace_values(graph, more);
+  return has_changed;
 }
 
 bool merge_entropy_passes(Graph& graph) {

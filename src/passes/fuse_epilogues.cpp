@@ -93,7 +93,7 @@ class Grouping {
   /// State is written in place only by a node that gives nothing else, and reads no other state.
   bool can_update(const Node& node, const Group& group) const {
     const auto is_state = [](Value x) {
-      while (is_view(x.node().op)) x = x.operand(0);
+      x = under_views(x);
       return x.defined_by<Input>() && root_weight(x);
     };
     const auto has_one_reader = [&](Value x) {

@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 #include "ir/graph.hpp"
 #include "taut/experimental.hpp"
+#include "taut/recompute.hpp"
 
 // Each pass takes a verified graph and leaves one with the same data inputs, whose outputs, updates
 // and gates have the same values. Nodes that are no longer used are left for remove_dead_code, and
@@ -66,6 +68,15 @@ bool round_products(Graph& graph, DType narrow, const std::function<bool(const N
 void serialize_products(Graph& graph,
                         const std::map<std::string, experimental::Serialization>& by_weight);
 
+/// Does the same to each matrix of more than `most_bytes` that a product, a gather or a fused
+/// projection reads.
+void slice_weights(Graph& graph, int64_t most_bytes);
+
+/// Makes a graph whose outputs are sums over a batch into one for a slice of that batch: a new i64
+/// input named `index` says which of `count`. Over all slices, its outputs and their gradients add
+/// up to the old ones. Returns false, and leaves the outputs as they were, if it cannot prove that.
+bool slice_batch(Graph& graph, int64_t count, std::string_view index);
+
 /// Makes one node of GELU, by erf or by tanh, in whichever order its factors come.
 bool find_gelu(Graph& graph);
 
@@ -85,7 +96,7 @@ bool fuse_attention(Graph& graph);
 bool find_causal_masks(Graph& graph, const std::function<Tensor(Graph)>& compute);
 
 /// Makes one ProjectedEntropy of a product with many columns and its cross-entropy, unless
-/// something else reads the logits.
+/// something else reads the logits. If that is only an arg max, it makes a ProjectedSummary.
 ///
 /// Expects: no dead code.
 bool fuse_entropy(Graph& graph);
@@ -127,5 +138,17 @@ int64_t estimate_live_bytes(const Graph& graph);
 /// as it goes. It changes nothing if that would take several times the graph's own cost. The copies
 /// are named x__re. Markers hold them in their places, so merge_duplicates must not follow.
 bool recompute(Graph& graph, int64_t limit, const CostOf& cost_of);
+
+/// Recompute's choice, with the globs resolved to names.
+struct Marks {
+  Recompute::Mode mode = Recompute::Mode::marked;
+  std::set<std::string> dropped, kept;
+};
+
+/// Adds the names of the values that marked views show, since a view may not outlive the passes.
+void mark_under_views(const Graph& graph, Marks& marks);
+
+/// Like `recompute`, for the marked values that would be held across the peak.
+bool recompute_marked(Graph& graph, const Marks& marks);
 
 }  // namespace taut

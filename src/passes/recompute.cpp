@@ -14,6 +14,7 @@
 #include "ops/markers.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
+#include "passes/marks.hpp"
 #include "passes/passes.hpp"
 
 namespace taut {
@@ -27,11 +28,6 @@ constexpr size_t most_candidates = 128;
 constexpr double dearest_node = 0.25;
 // Of the limit. Smaller values are not worth a kernel call.
 constexpr double negligible_share = 1.0 / 4096;
-
-Value under_views(Value x) {
-  while (is_view(x.node().op)) x = x.operand(0);
-  return x;
-}
 
 /// By position: whether only elementwise work lies between the node and the graph's end. Such a
 /// node, an update for one, will run as soon as it can rather than where it stands.
@@ -89,13 +85,19 @@ class Simulation {
       now_ = node;
       if (!execute(*node, 0)) return false;
       for (const Value x : std::exchange(touched_, {})) {
-        if (!is_read_from(x, node->position + 1)) drop(x);
+        if (!is_read_from(x, node->position + 1) || is_marked_idle(x)) drop(x);
       }
     }
     return true;
   }
 
+  /// x is not held across this position.
+  void mark(Value x, size_t position) { facts_[x].idle_across = position; }
+  void keep(Value x) { facts_[x].stays = true; }
+
   int64_t peak = 0;
+  /// Of the node that runs at the peak.
+  size_t peak_position = 0;
   std::vector<Replay> replays;
 
  private:
@@ -105,6 +107,7 @@ class Simulation {
     bool stays = false;
     bool is_live = false;
     int locks = 0;
+    size_t idle_across = 0;
   };
   struct ByPlace {
     bool operator()(Value a, Value b) const {
@@ -119,6 +122,13 @@ class Simulation {
     return !facts_[x].readers.empty() && facts_[x].readers.back()->position >= position;
   }
 
+  bool is_marked_idle(Value x) const {
+    const Fact& fact = facts_[x];
+    return now_->position <= fact.idle_across &&
+           (*std::ranges::upper_bound(fact.readers, now_->position, {}, &Node::position))
+                   ->position > fact.idle_across;
+  }
+
   bool execute(Node& node, int depth) {
     if (depth > 0) allowance_ -= costs_[node.position];
     if (depth > deepest_chain || allowance_ < 0) return false;
@@ -131,7 +141,7 @@ class Simulation {
     if (depth > 0) std::erase_if(results, [&](Value y) { return !is_missing(y); });
     for (const Value y : results) live_bytes_ += bytes_of(y);
     make_room();
-    peak = std::max(peak, live_bytes_);
+    if (live_bytes_ > peak) peak = live_bytes_, peak_position = now_->position;
     for (const Value y : results) {
       facts_[y].is_live = true;
       if (bytes_of(y) > negligible_share * limit_) droppable_.insert(y);
@@ -306,6 +316,21 @@ bool recompute(Graph& graph, int64_t limit, const CostOf& cost_of) {
   if (!simulation.run(limit, cost_of) || simulation.replays.empty()) return false;
   Rewriter(graph).insert(simulation.replays);
   return true;
+}
+
+bool recompute_marked(Graph& graph, const Marks& marks) {
+  const auto no_cost = [](const Node&) { return 0; };
+  Simulation plain(graph), marked(graph);
+  plain.run(INT64_MAX, no_cost);
+  const MarkedValues values = resolve_marks(graph, marks, plain.peak_position);
+  for (const Value x : values.dropped) marked.mark(x, plain.peak_position);
+  for (const Value x : values.kept) marked.keep(x);
+  require<UnsupportedError>(marked.run(INT64_MAX, no_cost),
+                            "a value would be computed again through over {} ops in a row\n  hint: "
+                            "keep some of the tensors on the way.",
+                            deepest_chain);
+  Rewriter(graph).insert(marked.replays);
+  return !marked.replays.empty();
 }
 
 }  // namespace taut

@@ -1,10 +1,8 @@
 #include <algorithm>
 
 #include "ir/rewrite.hpp"
-#include "ops/attention.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/products.hpp"
-#include "ops/projected_entropy.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
@@ -20,9 +18,7 @@ Value rounded(Value x, DType narrow) {
 
 Values with_rounding_inside(const Node& node) {
   const auto rounds = [](const Field& field) { return field.name == "rounds"; };
-  if (!node.op.as<Attention>() && !node.op.as<AttentionGradient>() &&
-      !node.op.as<ProjectedEntropy>() && !node.op.as<ProjectedEntropyGradient>())
-    return {};
+  if (std::ranges::none_of(node.op.fields(), rounds)) return {};
   const Op op = node.op.edited([&](const Fields& fields) {
     *std::get<bool*>(std::ranges::find_if(fields, rounds)->value) = true;
   });

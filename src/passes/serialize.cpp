@@ -3,6 +3,8 @@
 #include "ir/rewrite.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
+#include "ops/projected_entropy.hpp"
+#include "ops/reduce.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 
@@ -135,11 +137,63 @@ Value sliced_gather(Value y, const Slices& slices) {
   return total;
 }
 
+/// No slice can know its gradient before all have been seen, so the logits are computed twice.
+Values sliced_projection(const Node& node, const Slices& slices) {
+  const Values& in = node.operands;
+  Values totals, all;
+  int64_t first = 0;
+  for (const Value w : slices.of(in[1], 1)) {
+    const Value bias = slice_axis(in[2], 0, first, w.shape()[1]);
+    const Values own = emit_all(ProjectedSummary{}, {in[0], w, bias, in[3] - first});
+    totals.push_back(own[0]);
+    if (first == 0) {
+      all = own;
+    } else {
+      const Value is_larger = less(all[2], own[2]);
+      all = {
+          {}, all[1] + own[1], maximum(all[2], own[2]), select(is_larger, own[3] + first, all[3])};
+    }
+    first += w.shape()[1];
+  }
+  all[0] = pick(reduce(Reduction::log_sum_exp, stack(totals, 1), {1}), 1, 0);
+  return node.op.as<ProjectedSummary>() ? all : Values{all[0] - all[1]};
+}
+
+bool is_product(Use use) { return use.node->op.as<MatMul>() && use.operand == 1; }
+bool is_lookup(Use use) { return use.node->op.as<Gather>() && use.operand == 0; }
+bool is_projection(Use use) {
+  return (use.node->op.as<ProjectedEntropy>() || use.node->op.as<ProjectedSummary>()) &&
+         use.operand == 1;
+}
+
+/// `mode_for` is asked for each product, and may leave it whole.
+void follow_slices(const Consumers& consumers, Value weight, const Slices& slices, int64_t factor,
+                   const std::function<std::optional<experimental::SerializeMode>(Use)>& mode_for) {
+  const auto follows = [&](Use use) {
+    return is_product(use)  ? mode_for(use).has_value()
+           : is_lookup(use) ? slices.cut_axis(use.value()) >= 0
+                            : is_projection(use) && slices.cut_axis(use.value()) == 1;
+  };
+  std::unordered_map<Value, Value> replacements;
+  for (const Use use : consumers.all(weight, follows)) {
+    const Value y = use.node->result();
+    if (y.size() == 0) continue;
+    const OriginScope scope(weight.graph(), use.node->origin);
+    const auto mode = is_product(use) ? mode_for(use) : std::nullopt;
+    const Values results = mode             ? Values{sliced_product(y, slices, {*mode, factor})}
+                           : is_lookup(use) ? Values{sliced_gather(y, slices)}
+                                            : sliced_projection(*use.node, slices);
+    for (size_t i = 0; i < results.size(); ++i)
+      (replacements[use.node->result(i)] = results[i]).suggest_name(use.node->names[i]);
+  }
+  replacements[weight] = slices.whole();
+  replace_values(weight.graph(), replacements);
+}
+
 void serialize(Graph& graph, const std::string& name, const Serialization& how) {
   const auto found = std::ranges::find(graph.inputs(), name, &Value::name);
   const Value weight = found == graph.inputs().end() ? Value() : *found;
   const Consumers consumers(graph);
-  const auto is_product = [](Use use) { return use.node->op.as<MatMul>() && use.operand == 1; };
   const Use first = consumers.first(weight, is_product);
   require<InputError>(static_cast<bool>(first),
                       "cannot serialize \"{}\", since no product outside a loop or a branch has it "
@@ -151,20 +205,28 @@ void serialize(Graph& graph, const std::string& name, const Serialization& how) 
   const OriginScope scope(graph, fmt::format("the slices of \"{}\"", name));
   if (how.mode != input_channels)
     slices.cut_along(first.value(), first.value().rank() - (how.mode == reducing_dim ? 2 : 1));
-  std::unordered_map<Value, Value> replacements;
-  const auto is_gather = [&](Use use) {
-    return use.node->op.as<Gather>() && use.operand == 0 && slices.cut_axis(use.value()) >= 0;
-  };
-  for (const Use use :
-       consumers.all(weight, [&](Use each) { return is_product(each) || is_gather(each); })) {
-    const Value y = use.node->result();
-    if (y.size() == 0) continue;
-    const OriginScope own(graph, use.node->origin);
-    (replacements[y] = is_product(use) ? sliced_product(y, slices, how) : sliced_gather(y, slices))
-        .suggest_name(y.name());
-  }
-  replacements[weight] = slices.whole();
-  replace_values(graph, replacements);
+  follow_slices(consumers, weight, slices, how.factor, [&](Use) { return how.mode; });
+}
+
+/// By classes for a projection, and otherwise so that each slice is one run of bytes.
+bool slice_weight(Value weight, int64_t factor) {
+  const Consumers consumers(weight.graph());
+  const Use projection = consumers.first(weight, is_projection);
+  const Use first =
+      consumers.first(weight, [](Use use) { return is_product(use) || is_lookup(use); });
+  if (weight.rank() != 2 || (!projection && (!first || !own_axes(first.value())))) return false;
+
+  Slices slices(weight, factor);
+  const OriginScope scope(weight.graph(), fmt::format("the slices of \"{}\"", weight.name()));
+  projection ? slices.cut_along(projection.value(), 1) : slices.cut_along(weight, 0);
+  if (slices.cut_axis(weight) < 0) return false;
+  follow_slices(consumers, weight, slices, factor, [&](Use use) {
+    const int axis = slices.cut_axis(use.value()), last = use.value().rank() - 1;
+    return axis == last       ? std::optional(output_channels)
+           : axis == last - 1 ? std::optional(reducing_dim)
+                              : std::nullopt;
+  });
+  return true;
 }
 
 }  // namespace
@@ -173,6 +235,14 @@ void serialize_products(Graph& graph, const std::map<std::string, Serialization>
   for (const auto& [name, how] : by_weight) {
     serialize(graph, name, how);
     remove_dead_code(graph);
+  }
+}
+
+void slice_weights(Graph& graph, int64_t most_bytes) {
+  for (const Value weight : Values(graph.inputs())) {
+    const int64_t factor = ceil_div(weight.type().byte_size(), most_bytes);
+    if (factor > 1 && !weight.defined_by<Input>()->part && slice_weight(weight, factor))
+      remove_dead_code(graph);
   }
 }
 

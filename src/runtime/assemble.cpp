@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "memory/dead_ops.hpp"
+#include "memory/peak.hpp"
 #include "memory/plan.hpp"
+#include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
 #include "runtime/emit.hpp"
 #include "runtime/lower.hpp"
 
@@ -18,7 +21,7 @@ void count_work(const memory::Module& module, const KernelTable& kernels, Plan& 
   for (auto graph = order.rbegin(); graph != order.rend(); ++graph) {
     for (const memory::Operation& op : module.graphs[*graph].ops) {
       for (const int callee : op.callees) runs[callee] += runs[*graph];
-      if (!op.callees.empty()) continue;
+      if (!op.callees.empty() || op.transfer != memory::Operation::Phase::none) continue;
       const auto& [kernel, bytes] = kernels.entry(kernels.invocation(op.code).kernel);
       ++plan.kernels;
       plan.steps += runs[*graph];
@@ -49,8 +52,9 @@ Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const Kerne
   for (const Program::State& each : state) {
     const bool is_weight = each.input.role == Role::weight || each.input.role == Role::fixed;
     // A weight that is cut is listed whole as well.
-    if (each.is_needed && !(is_weight && each.input.part))
-      (is_weight ? plan.weight_bytes : plan.state_bytes) += each.bytes();
+    if (!each.is_needed || (is_weight && each.input.part)) continue;
+    int64_t& total = is_weight ? plan.weight_bytes : plan.state_bytes;
+    (each.is_offloaded ? plan.offloaded_bytes : total) += each.bytes();
   }
   plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes;
   count_work(planned->module, kernels, plan);
@@ -58,18 +62,38 @@ Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const Kerne
   return plan;
 }
 
+memory::SpillRequest request_for(const Graph& graph, const Lowered& lowered, int64_t limit) {
+  memory::SpillRequest request = {.limit = limit};
+  for (const Program::State& state : lowered.state)
+    request.is_offloaded.push_back(state.is_offloaded);
+  for (const auto& node : graph.nodes()) {
+    if (graph.accumulates && node->op.as<Loop>())
+      request.micro_batches = static_cast<int64_t>(uniform_value(node->operands[0]).value_or(1));
+  }
+  return request;
+}
+
 }  // namespace
 
-Program assemble(const Graph& graph, Backend& backend,
-                 const experimental::CompilerOptions& options) {
+Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options,
+                 const std::optional<Offload>& offload) {
   KernelTable kernels(backend, options.outline);
-  Lowered lowered = lower(graph, kernels);
+  Lowered lowered = lower(graph, kernels, offload ? offload->state : std::set<std::string>());
   memory::remove_dead_ops(lowered.module);
   mark_needed_state(lowered.module.graphs[0], lowered.state);
+  memory::Spills spills;
+  if (offload) {
+    spills = memory::spill(lowered.module, request_for(graph, lowered, offload->live_bytes));
+    // No two layers make the same transfers. They still share their kernels.
+    options.outline = false;
+  }
+  memory::Peak peak = memory::find_peaks(lowered.module)[0];
   const auto planned =
       std::make_shared<memory::PlannedModule>(memory::plan(std::move(lowered.module), options));
 
-  Program program = {.state = std::move(lowered.state), .constants = kernels.upload_constants()};
+  Program program = {.state = std::move(lowered.state),
+                     .constants = kernels.upload_constants(),
+                     .spills = std::move(spills)};
   for (const Value input : graph.inputs()) {
     if (input.defined_by<Input>()->role == Role::data)
       program.inputs.push_back({input.name(), input.type()});
@@ -85,6 +109,8 @@ Program assemble(const Graph& graph, Backend& backend,
         {name, value.type(), {start.slot, start.offset + lowered.output_offsets[i]}});
   }
   program.plan = summarize(planned, kernels, program.state);
+  program.plan.offloaded_bytes += program.spills.file_bytes;
+  program.plan.largest_at_peak = std::move(peak.holders);
   return program;
 }
 

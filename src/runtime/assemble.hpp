@@ -1,5 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <set>
+#include <string>
+
 #include "backend/backend.hpp"
 #include "ir/graph.hpp"
 #include "runtime/program.hpp"
@@ -7,9 +11,17 @@
 
 namespace taut {
 
+/// What a program keeps in files.
+struct Offload {
+  /// By name.
+  std::set<std::string> state;
+  /// Whatever else would take the arena's live bytes above this goes there too.
+  int64_t live_bytes = 0;
+};
+
 /// Lowers a graph, outlines it, plans its memory, proves the plan right and fixes every operand's
 /// place. It allocates the constants, but neither the arena nor any state.
-Program assemble(const Graph& graph, Backend& backend,
-                 const experimental::CompilerOptions& options = {});
+Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options = {},
+                 const std::optional<Offload>& offload = {});
 
 }  // namespace taut

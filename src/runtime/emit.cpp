@@ -80,6 +80,12 @@ class Emitter {
   }
 
   void emit_kernel(int graph, const Operation& op, Block& block) const {
+    if (op.transfer != Operation::Phase::none) {
+      const int tensor = op.operands.empty() ? op.results[0] : op.operands[0];
+      block.steps.emplace_back(
+          step::Transfer{op.code, locate(graph, tensor), op.transfer == Operation::Phase::finish});
+      return;
+    }
     using Source = KernelTable::Argument::Source;
     const KernelTable::Invocation& invocation = kernels_.invocation(op.code);
     step::Run run = {kernels_.entry(invocation.kernel).kernel, {}, op.name};

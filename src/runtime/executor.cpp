@@ -1,62 +1,40 @@
 #include "runtime/executor.hpp"
 
-#include "base/strides.hpp"
+#include <algorithm>
 
 namespace taut {
 
-std::byte* Executor::state_memory(const std::string& name, const TensorType& type) {
-  if (!has_state(name)) state_.emplace(name, State{type, backend_.allocate(type.byte_size())});
-  const State& state = state_.at(name);
-  ensure(state.type == type, "the state \"{}\" is {}, not {}", name, state.type, type);
-  return state.memory.get();
+void Executor::offload_to(const std::string& folder) {
+  state_.offload_to(folder);
+  spill_file_.emplace(File::temporary(folder));
 }
 
-Executor::Binding Executor::bind(const Program& program) {
-  Binding binding;
-  for (const Program::State& state : program.state) {
-    const auto& [type, role, part, formula] = state.input;
-    if (!state.is_needed || state.is_prepared()) {
-      binding.push_back(nullptr);
-    } else if (part) {
-      const int64_t first = part->first * row_major_strides(part->whole)[part->axis];
-      binding.push_back(state_memory(state.name, {type.dtype, part->whole}) +
-                        first * size_of(type.dtype));
-    } else {
-      binding.push_back(state_memory(state.name, type));
-    }
-  }
-  return binding;
+Binding Executor::bind(const Program& program, int64_t budget) {
+  if (spill_file_) spill_file_->reserve(program.spills.file_bytes);
+  const int64_t room = budget - program.plan.total_bytes;
+  if (arena_bytes_ - program.plan.arena_bytes + state_.bytes_beside(program) > room) free_arena();
+  return state_.bind(program, room);
 }
 
-Tensor Executor::read_state(const std::string& name) const {
-  const State& state = state_.at(name);
-  Tensor value(state.type.dtype, state.type.shape);
-  backend_.download(state.memory.get(), value.mutable_data(), value.byte_size());
-  return value;
-}
-
-Tensor Executor::view_state(const std::string& name) const {
-  const State& state = state_.at(name);
-  return backend_.view(state.memory, state.type);
-}
-
-void Executor::write_state(const std::string& name, const Tensor& value) {
-  backend_.upload(value.data(), state_memory(name, type_of(value)), value.byte_size());
+void Executor::free_arena() {
+  arena_.reset();
+  arena_bytes_ = -1;
 }
 
 void Executor::prepare_arena(int64_t bytes) {
   if (bytes <= arena_bytes_) return;
   // The old one goes first, so that the two never exist together.
-  arena_.reset();
-  arena_bytes_ = -1;
+  free_arena();
   arena_ = backend_.allocate(bytes);
   arena_bytes_ = bytes;
 }
 
 std::vector<Tensor> Executor::run(const Program& program, const Binding& binding,
                                   const std::vector<Tensor>& inputs, Profiler* profiler) {
+  state_.require_whole();
   prepare_arena(program.plan.arena_bytes);
-  interpreter_.start(program, arena_.get(), binding, poison_arena);
+  interpreter_.start(program, arena_.get(), binding, spill_file_ ? &*spill_file_ : nullptr,
+                     poison_arena);
 
   ensure(inputs.size() == program.inputs.size(), "a program got the wrong number of inputs");
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -72,7 +50,13 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     outputs.emplace_back(port.type.dtype, port.type.shape);
   }
 
-  interpreter_.run(profiler);
+  try {
+    interpreter_.run(profiler);
+  } catch (...) {
+    if (!interpreter_.settle() && std::ranges::any_of(program.state, &Program::State::is_updated))
+      state_.mark_lost();
+    throw;
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     backend_.download(interpreter_.address(program.outputs[i].location), outputs[i].mutable_data(),
                       outputs[i].byte_size());

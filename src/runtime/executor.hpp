@@ -1,57 +1,49 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "backend/backend.hpp"
 #include "runtime/interpreter.hpp"
 #include "runtime/program.hpp"
+#include "runtime/state_store.hpp"
 
 namespace taut {
 
-/// Owns the memory that programs share: the state, by name, and one arena.
+/// Owns what programs share: the state, one arena, and the offload files.
 class Executor {
  public:
-  explicit Executor(Backend& backend) : backend_(backend), interpreter_(backend) {}
+  explicit Executor(Backend& backend) : backend_(backend), state_(backend), interpreter_(backend) {}
 
-  /// A program's state, found once so that a run looks up no name.
-  using Binding = std::vector<std::byte*>;
+  /// Needed for a program that has transfers.
+  void offload_to(const std::string& folder);
 
-  /// State that does not exist yet starts as zeros. What is prepared is left for the caller to set.
-  Binding bind(const Program& program);
+  StateStore& state() { return state_; }
+
+  /// Brings the state to where the program wants it. What other programs left in memory makes way
+  /// if the whole would be above `budget`.
+  Binding bind(const Program& program, int64_t budget = INT64_MAX);
 
   /// Takes one tensor for each of the program's inputs, and returns a new one for each output. If
   /// a gate refuses the run, no state has changed.
   std::vector<Tensor> run(const Program& program, const Binding& binding,
                           const std::vector<Tensor>& inputs, Profiler* profiler = nullptr);
 
-  bool has_state(const std::string& name) const { return state_.contains(name); }
-  Tensor read_state(const std::string& name) const;
-  /// Without a copy, and so good only until the next run.
-  Tensor view_state(const std::string& name) const;
-  void free_state(const std::string& name) { state_.erase(name); }
-  /// Creates the state if need be; otherwise it must have this type.
-  void write_state(const std::string& name, const Tensor& value);
-
   /// Fills the arena with NaN bytes before each run, and each tensor as soon as it is dead, so that
   /// a wrong lifetime shows.
   bool poison_arena = false;
 
  private:
-  struct State {
-    TensorType type;
-    DeviceMemory memory;
-  };
-
-  std::byte* state_memory(const std::string& name, const TensorType& type);
   void prepare_arena(int64_t bytes);
+  void free_arena();
 
   Backend& backend_;
-  std::unordered_map<std::string, State> state_;
+  StateStore state_;
   DeviceMemory arena_;
   int64_t arena_bytes_ = -1;
+  std::optional<File> spill_file_;
   Interpreter interpreter_;
 };
 

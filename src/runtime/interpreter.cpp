@@ -5,12 +5,15 @@
 
 namespace taut {
 
-void Interpreter::start(const Program& program, std::byte* arena,
-                        const std::vector<std::byte*>& state, bool poison) {
+void Interpreter::start(const Program& program, std::byte* arena, const Binding& state,
+                        const File* spill_file, bool poison) {
+  state_ = &state;
+  spill_file_ = spill_file;
+  tickets_.resize(program.spills.transfers.size());
   program_ = &program;
   poisons_ = poison;
   slots_ = {arena, program.constants.get()};
-  slots_.insert(slots_.end(), state.begin(), state.end());
+  slots_.insert(slots_.end(), state.memory.begin(), state.memory.end());
   slots_.resize(program.slot_count);
   if (poisons_) this->poison(arena, program.plan.arena_bytes);
 }
@@ -88,6 +91,21 @@ void Interpreter::perform(const step::Repeat& step) {
       throw;
     }
   }
+}
+
+void Interpreter::perform(const step::Transfer& step) {
+  if (!mover_) mover_ = std::make_unique<Mover>();
+  if (step.waits) {
+    static const step::Run waiting = {std::make_shared<Kernel>(), {}, "wait for the offload file"};
+    const auto start = Profiler::Clock::now();
+    mover_->wait(tickets_[step.number]);
+    if (profiler_) profiler_->add(waiting, start);
+    return;
+  }
+  const auto& [home, bytes, is_store] = program_->spills.transfers[step.number];
+  const Remote remote = home.external < 0 ? Remote{.file = spill_file_, .offset = home.offset}
+                                          : state_->remotes[home.external];
+  tickets_[step.number] = mover_->start({remote, address(step.memory), bytes, is_store});
 }
 
 }  // namespace taut

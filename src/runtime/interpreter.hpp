@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "backend/backend.hpp"
 #include "runtime/profiler.hpp"
 #include "runtime/program.hpp"
+#include "runtime/state_store.hpp"
 
 namespace taut {
 
@@ -14,12 +16,14 @@ class Interpreter {
  public:
   explicit Interpreter(Backend& backend) : backend_(backend) {}
 
-  /// `state` is in the program's order. With `poison`, dead bytes are filled with NaN.
-  void start(const Program& program, std::byte* arena, const std::vector<std::byte*>& state,
+  /// `spill_file` may be null. With `poison`, dead bytes are filled with NaN.
+  void start(const Program& program, std::byte* arena, const Binding& state, const File* spill_file,
              bool poison);
   std::byte* address(Location at) const { return slots_[at.slot] + at.offset; }
   /// `profiler` may be null.
   void run(Profiler* profiler);
+  /// After a run that threw: ends its transfers, and returns whether none had failed.
+  bool settle() { return !mover_ || mover_->settle(); }
 
  private:
   void run_block(int block);
@@ -34,12 +38,18 @@ class Interpreter {
   void perform(const step::Call& step);
   void perform(const step::Branch& step);
   void perform(const step::Repeat& step);
+  void perform(const step::Transfer& step);
 
   Backend& backend_;
   const Program* program_ = nullptr;
   Profiler* profiler_ = nullptr;
   bool poisons_ = false;
   std::vector<std::byte*> slots_, addresses_;
+  const Binding* state_ = nullptr;
+  const File* spill_file_ = nullptr;
+  std::unique_ptr<Mover> mover_;
+  /// By transfer.
+  std::vector<int64_t> tickets_;
 };
 
 }  // namespace taut

@@ -21,6 +21,7 @@ using Kind = memory::Operation::Kind;
 /// What the graphs of one module share while they are lowered.
 struct Context {
   KernelTable& kernels;
+  const std::set<std::string>& offloaded;
   Lowered out;
   std::map<std::pair<const Graph*, Kind>, int> graph_numbers;
 };
@@ -100,10 +101,15 @@ class Lowerer {
       if (op.role == Role::data) {
         inputs_.push_back(places_[input] = new_buffer(input));
       } else {
-        const Ints strides = row_major_strides(op.part ? op.part->whole : input.shape());
-        places_[input] =
-            tasks_.new_state(input.type(), strides, input.name(), updated[input.node().position]);
-        context_.out.state.push_back({input.name(), op});
+        const bool is_updated = updated[input.node().position];
+        const bool is_offloaded = context_.offloaded.contains(input.name());
+        const Ints strides =
+            row_major_strides(op.part && !is_offloaded ? op.part->whole : input.shape());
+        places_[input] = tasks_.new_state(input.type(), strides, input.name(), is_updated);
+        context_.out.state.push_back({.name = input.name(),
+                                      .input = op,
+                                      .is_updated = is_updated,
+                                      .is_offloaded = is_offloaded});
       }
     }
     for (const auto& node : graph_.nodes()) {
@@ -222,6 +228,9 @@ class Lowerer {
       }
     }
     task.is_patient = reads_marker(node);
+    // The update of a slice with gaps seems to take memory, but is copied back at once.
+    const Value replaced = state_replaced_by_[node.result()];
+    task.is_urgent = !into_state && replaced && replaced.defined_by<Input>()->part;
     tasks_.add(std::move(task));
   }
 
@@ -347,8 +356,8 @@ class Lowerer {
 
 }  // namespace
 
-Lowered lower(const Graph& graph, KernelTable& kernels) {
-  Context context = {kernels};
+Lowered lower(const Graph& graph, KernelTable& kernels, const std::set<std::string>& offloaded) {
+  Context context = {kernels, offloaded};
   context.out.module.graphs.emplace_back();
   memory::Procedure main = Lowerer(graph, context).lower_main();
   context.out.module.graphs[0] = std::move(main);

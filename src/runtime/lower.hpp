@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "ir/graph.hpp"
@@ -25,7 +27,7 @@ struct Lowered {
 };
 
 /// Chooses kernels, layouts and the order. State is written in place, by ops that come after the
-/// gates and after every other reader of that state.
-Lowered lower(const Graph& graph, KernelTable& kernels);
+/// gates and after every other reader of that state. A slice of `offloaded` state has no gaps.
+Lowered lower(const Graph& graph, KernelTable& kernels, const std::set<std::string>& offloaded);
 
 }  // namespace taut

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "memory/spill.hpp"
 #include "taut/plan.hpp"
 
 namespace taut {
@@ -69,10 +70,17 @@ struct Repeat {
   std::string name;
 };
 
+/// Starts one of the program's transfers, or waits for it.
+struct Transfer {
+  int number;
+  Location memory;
+  bool waits;
+};
+
 }  // namespace step
 
 using Step = std::variant<step::Run, step::Bind, step::Copy, step::Swap, step::Call, step::Branch,
-                          step::Repeat>;
+                          step::Repeat, step::Transfer>;
 
 /// A flat list of steps, such as one part of a graph.
 struct Block {
@@ -105,6 +113,9 @@ struct Program {
     int64_t offset = 0;
     /// False for a fixed weight that is read only through its packed copy, or a formula.
     bool is_needed = true;
+    bool is_updated = true;
+    /// It lies in a file, and has no slot.
+    bool is_offloaded = false;
 
     bool is_prepared() const { return input.formula || packing; }
     int64_t bytes() const { return packing ? packing->bytes : input.type.byte_size(); }
@@ -117,6 +128,7 @@ struct Program {
   std::vector<Block> blocks;
   int main_block = 0;
   int slot_count = 0;
+  memory::Spills spills;
   Plan plan;
 };
 

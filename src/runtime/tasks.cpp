@@ -48,6 +48,7 @@ void Tasks::add(Task task) {
   }
   memory::Task& summary = problem_.tasks.emplace_back();
   summary.is_patient = task.is_patient;
+  summary.is_urgent = task.is_urgent;
   summary.reuses = std::move(task.reuses);
   for (const Place& place : task.operands) {
     if (place.is_buffer()) summary.reads.push_back(static_cast<int>(place.index));

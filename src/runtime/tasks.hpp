@@ -45,7 +45,7 @@ class Tasks {
     std::vector<Place> results;
     /// Pairs of buffers.
     std::vector<memory::Reuse> reuses;
-    bool is_patient = false;
+    bool is_patient = false, is_urgent = false;
   };
 
   Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name);

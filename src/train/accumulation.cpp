@@ -37,7 +37,7 @@ class Repetition {
              const std::vector<Merge>& merges)
       : micro_(micro),
         batches_(batches),
-        how_(how),
+        how_(batches.are_slices ? Accumulation::sum : how),
         merges_(merges),
         is_affected_(affected_by(micro, batches.inputs)) {
     body_.name = "micro_batch";
@@ -46,6 +46,7 @@ class Repetition {
 
   Graph build(Value weight) && {
     for (const Value input : micro_.inputs()) {
+      if (is_index(input)) continue;
       Input op = *input.defined_by<Input>();
       if (is_cut(input)) op.type.shape = unstacked(op.type.shape, batches_.count);
       outer_[input] = whole_.add_input(input.name(), op);
@@ -75,6 +76,8 @@ class Repetition {
  private:
   bool is_cut(Value input) const { return batches_.inputs.contains(input.name()); }
 
+  bool is_index(Value input) const { return batches_.are_slices && input.name() == slice_index; }
+
   bool is_stacked(size_t i) const {
     const bool is_affected = is_affected_[micro_.outputs[i].value.node().position];
     return merges_[i] == Merge::activation_gradient || (merges_[i] == Merge::value && is_affected);
@@ -97,11 +100,12 @@ class Repetition {
 
     Values arguments;
     for (const Value input : micro_.inputs()) {
-      Value x = statistics.contains(input) ? statistics.at(input)
-                                           : pass_in(outer_.at(input), input.name());
+      Value x = is_index(input)              ? trip_
+                : statistics.contains(input) ? statistics.at(input)
+                                             : pass_in(outer_.at(input), input.name());
       if (is_cut(input))
         x = gather(reshape(x, stacked(input.type(), batches_.count).shape), trip_, 0);
-      if (input.name() == prefix::random_seed) x = mix_key(x, trip_);
+      if (input.name() == prefix::random_seed && !batches_.are_slices) x = mix_key(x, trip_);
       arguments.push_back(x);
     }
     return inline_region(body_, extract(micro_, micro_.inputs(), wanted), arguments);

@@ -15,7 +15,11 @@ struct MicroBatches {
   int64_t count = 1;
   /// The inputs that are cut, along axis 0.
   std::set<std::string> inputs;
+  /// Whether the graph cuts for itself, by its input `slice_index`, and its outputs just add up.
+  bool are_slices = false;
 };
+
+inline const std::string slice_index = "Counter___slice";
 
 /// How an output for the whole batch is made of the micro-batches'.
 enum class Merge : uint8_t {

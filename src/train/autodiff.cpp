@@ -20,6 +20,8 @@ class Splits {
  public:
   const Split& get(const Region& region, const SplitRequest& request);
 
+  bool thins_loops = false;
+
  private:
   std::unordered_map<Region, std::list<std::pair<SplitRequest, Split>>> known_;
 };
@@ -197,7 +199,7 @@ Split split_region(const Graph& region, const SplitRequest& request, Splits& spl
 
   Gradients gradients;
   for (const Value input : inputs) gradients.push_back(sweep.gradient_of(input));
-  return cut_in_two(joint, seeds, gradients, request.first_captured);
+  return cut_in_two(joint, seeds, gradients, request.first_captured, splits.thins_loops);
 }
 
 const Split& Splits::get(const Region& region, const SplitRequest& request) {
@@ -210,8 +212,9 @@ const Split& Splits::get(const Region& region, const SplitRequest& request) {
 
 }  // namespace
 
-Gradients differentiate(Value loss, const Values& variables) {
+Gradients differentiate(Value loss, const Values& variables, bool thins_loops) {
   Splits splits;
+  splits.thins_loops = thins_loops;
   Sweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
   sweep.run();

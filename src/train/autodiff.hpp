@@ -8,7 +8,8 @@ namespace taut {
 /// respect to each of `variables`: null for one that the loss does not depend on. Variables may be
 /// any floating-point values, also ones that depend on each other.
 ///
-/// A Call, If or Loop on the way gains results: what its backward pass reads from inside it.
-Gradients differentiate(Value loss, const Values& variables);
+/// A Call, If or Loop on the way gains results: what its backward pass reads from inside it. With
+/// `thins_loops`, a Loop saves only what it carries, and its backward pass makes each trip again.
+Gradients differentiate(Value loss, const Values& variables, bool thins_loops = false);
 
 }  // namespace taut

@@ -79,7 +79,7 @@ void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
 /// Adds the backward pass of one micro-batch, and returns how to merge the outputs. These end with
 /// the gradients, under the weights' names; `trained` gets the number of each one's input.
 std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                                std::vector<size_t>& trained) {
+                                bool thins_loops, std::vector<size_t>& trained) {
   const Values tracked = tracked_tensors(graph, recipe);
   const Values fetched = take_last_outputs(graph, recipe.gradients.size());
   Values variables = fetched;
@@ -97,7 +97,7 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
                           ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}})
                           : Value();
   const Gradients gradients =
-      differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables);
+      differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables, thins_loops);
 
   std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size());
   const std::vector<bool> is_activation = affected_by(graph, batches.inputs);
@@ -139,9 +139,10 @@ void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe
   for (const std::string& name : recipe.histogram->track) add_gradient_output(graph, tensors, name);
 }
 
-void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches) {
+void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
+                 bool thins_loops) {
   std::vector<size_t> trained;
-  const std::vector<Merge> merges = add_backward(graph, recipe, batches, trained);
+  const std::vector<Merge> merges = add_backward(graph, recipe, batches, thins_loops, trained);
   require<InputError>(
       !trained.empty() || !recipe.gradients.empty(),
       "the loss depends on none of the trained weights, so there is nothing to train");

@@ -40,7 +40,7 @@ TEST(MappedFile, OutlivesTheReplacementOfItsFile) {
   AtomicFile file(folder / "a");
   file.append("newer");
   file.commit();
-  mapped.release_pages();
+  release_pages(mapped.bytes());
   EXPECT_EQ(mapped.bytes(), "old");
   EXPECT_EQ(MappedFile(folder / "a").bytes(), "newer");
   EXPECT_EQ(MappedFile(folder.write("empty", "")).bytes(), "");

@@ -235,6 +235,13 @@ Cases projected_entropy_cases() {
       Values results = emit_all(ProjectedEntropyGradient{}, operands);
       results.push_back(emit_all(ProjectedEntropyGradient{false}, operands)[1]);
       results.push_back(emit(ProjectedEntropy{}, x[0], x[1], x[2], operands[3]));
+      // Half of these are no classes.
+      Ints labels = indices_up_to(n[0]);
+      for (int64_t& label : labels) label = label * 7 % (2 * n[2]) - n[2] / 2;
+      Values sliced = {x[0], x[1], x[2], constant(x[0].graph(), Tensor({n[0]}, labels))};
+      for (const Value y : emit_all(ProjectedSummary{}, sliced)) results.push_back(y);
+      sliced.push_back(stack({relu(x[3]), x[3]}));
+      for (const Value y : emit_all(ProjectedEntropyGradient{}, sliced)) results.push_back(y);
       for (const double factor : {0.0, 0.5}) {
         Values with_total = operands;
         with_total.insert(with_total.end(), {-x[1], full(x[0].graph(), f32({}), factor)});

@@ -93,7 +93,10 @@ def test_every_export_runs_and_trains_at_two_batch_sizes(name, recipe):
         # Stochastic depth has no switch, so such a file has no evaluation mode.
         if not (name == "convnext" and recipe.endswith("train")):
             assert_near(logits, expected, np.abs(expected).max())
-        assert np.isfinite(trainer.step(as_arrays(inputs) | {"target": expected + 1})["loss"])
+        samples = as_arrays(inputs) | {"target": expected + 1}
+        assert np.isfinite(trainer.step(samples)["loss"])
+        for plan in (trainer.plan(samples), predictor.plan(samples)):
+            assert plan.arena_bytes <= 1.02 * plan.lower_bound_bytes
 
 
 @pytest.mark.parametrize("jitter", [False, True], ids=["fresh", "jitter"])

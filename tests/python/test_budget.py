@@ -4,68 +4,22 @@ import numpy as np
 import pytest
 
 import taut
+from budgets import (
+    LAYERS,
+    RECIPES,
+    SHAPE,
+    assert_same_steps,
+    language_model,
+    minimum_of,
+    savings_of,
+    stack,
+)
+from command import run, run_json
 from layered_models import TOKENS, VOCABULARY, transformer
 from taut.experimental import CompilerOptions, schedule
-from text_models import build, f32, noise
+from text_models import build, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path")
-
-SHAPE = (6, 16, 16)
-# Each maps $x to $y in that shape, with $w [16,16] and the vectors $g and $b.
-LAYERS = [
-    "$p = MatMul($x, $w) $y = Tanh($p)",
-    "$n = LayerNormalization($x, $g, $b) $p = MatMul($n, $w) $a = Gelu($p) $y = Add($x, $a)",
-    "$p = MatMul($x, $w) $d = Dropout($p, ratio, on) $y = Add($d, $x)",
-    "$p = MatMul($x, $w) $s = Sigmoid($p) $y = Mul($s, $skip)",
-    """$q = MatMul($x, $w) $k = Transpose<perm=[0,2,1]>($x) $s = MatMul($q, $k) $p = Softmax($s)
-       $d = Dropout($p, ratio, on) $a = MatMul($d, $x) $y = Add($a, $x)""",
-    """$k = Unsqueeze($w, last) $c = Conv($x, $k)
-       $n, $m, $v = BatchNormalization<training_mode=1>($c, $g, $b, $mean, $variance)
-       $y = Relu($n)""",
-    """$k = Unsqueeze($w, first) $h = RNN<hidden_size=16>($x, $k, $k) $y = Squeeze($h, second)""",
-    """$y = Loop<body = $body (int64 $i, bool $c, float[6,16,16] $h)
-       => (bool $d, float[6,16,16] $o) {
-         $d = Identity($c) $p = MatMul($h, $w) $o = Sin($p) }>(two, on, $x)""",
-]
-CONSTANTS = """ratio = Constant<value_float=0.2>() on = Constant<value=bool {1}>()
-    two = Constant<value_int=2>() last = Constant<value_ints=[2]>()
-    first = Constant<value_ints=[0]>() second = Constant<value_ints=[1]>()"""
-RECIPES = [
-    {},
-    {"accumulate": 2},
-    {"clip_norm": 0.1},
-    {"precision": "bf16"},
-    {"loss_scale": "auto"},
-    {"experimental": CompilerOptions(outline=False)},
-    {"fetch": ["x3", "Gradient___x2"]},
-]
-
-
-def stack(kinds, random):
-    body, weights = CONSTANTS, {}
-    for i, kind in enumerate(kinds):
-        text = LAYERS[kind].replace("$skip", f"x{random.integers(i + 1)}")
-        body += "\n" + text.replace("$x", f"x{i}").replace("$y", f"x{i + 1}").replace("$", f"l{i}_")
-        own = {"w": random.normal(0, 0.25, (16, 16))}
-        own |= {name: random.uniform(0.5, 1, 16) for name in ("g", "b", "mean", "variance")}
-        weights |= {f"l{i}_{n}": f32(x) for n, x in own.items() if f"l{i}_{n}" in body}
-    ends = {"x0": noise(*SHAPE)}, {f"x{len(kinds)}": noise(*SHAPE)}
-    return build(body, *ends, weights, opset=20), taut.MeanSquaredError(f"x{len(kinds)}")
-
-
-def minimum_of(make, batch):
-    with pytest.raises(taut.BudgetError) as refusal:
-        make(memory=0).plan(batch)
-    return refusal.value.minimum_bytes
-
-
-def assert_same_steps(tight, free, batch):
-    for _ in range(2):
-        actual, expected = tight.step(batch), free.step(batch)
-        for name, value in expected.items():
-            np.testing.assert_allclose(actual[name], value, rtol=1e-5, atol=1e-6, err_msg=name)
-    for name, value in free.weights.items():
-        np.testing.assert_allclose(tight.weights[name], value, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("seed", range(28))
@@ -141,3 +95,140 @@ def test_the_minimum_for_fit_covers_validation_and_a_short_last_batch():
     with pytest.raises(taut.BudgetError, match="training batch of 16") as refusal:
         fit(0)
     assert len(fit(refusal.value.minimum_bytes)) == 1
+
+
+def batch_of(shape=SHAPE):
+    return {"x0": noise(*shape), "target": -noise(*shape)}
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize(
+    ("recompute", "again", "once", "most"),
+    [
+        (taut.Recompute(tensors=["l?_n"]), "l1_n", "l10_n", 0.9),
+        (taut.Recompute("norms"), "l1_n", "l1_p", 0.9),
+        (taut.Recompute("standard"), "l0_p", "l15_p", 0.5),
+        (taut.Recompute("all", keep=["x4", "x8", "x12"]), "x3", "x4", 0.5),
+    ],
+)
+def test_marked_values_are_computed_again(recompute, again, once, most, accumulate):
+    model, loss = stack([1] * 16, np.random.default_rng(0))
+    batch = batch_of((SHAPE[0] * accumulate, *SHAPE[1:]))
+    options = {"accumulate": accumulate, "experimental": CompilerOptions(outline=False)}
+    marked, free = (
+        taut.Trainer(model, loss, taut.SGD(0.1), recompute=each, **options)
+        for each in (recompute, taut.Recompute())
+    )
+    plan = marked.plan(batch)
+    assert schedule(plan).find_tensors(f"{again}__re")
+    assert not schedule(plan).find_tensors(f"{once}__re")
+    assert plan.arena_bytes < most * free.plan(batch).arena_bytes
+    assert plan.estimated_slowdown > 1
+    assert_same_steps(marked, free, batch)
+
+
+def test_marks_that_mean_nothing_are_refused():
+    model, loss = stack([1], np.random.default_rng(0))
+    with pytest.raises(taut.InputError, match='recompute: "lost" matches none'):
+        taut.Trainer(model, loss, recompute=taut.Recompute(tensors=["lost"]))
+    with pytest.raises(taut.InputError, match="none is asked for"):
+        taut.Trainer(model, loss, recompute=taut.Recompute(keep=["x1"]))
+
+
+def test_a_loop_saves_only_what_it_carries():
+    body = """trips = Constant<value_int=40>() on = Constant<value=bool {1}>()
+        y = Loop<body = trip (int64 i, bool c, float[8,16] h) => (bool d, float[8,16] o) {
+          d = Identity(c) p = MatMul(h, up) a = Sin(p) b = Tanh(a) q = MatMul(b, down) o = Tanh(q)
+        }>(trips, on, x)"""
+    batch = {"x": noise(8, 16), "target": -noise(8, 16)}
+    weights = {"up": noise(16, 20) / 2, "down": noise(20, 16) / 2}
+    model = build(body, {"x": batch["x"]}, {"y": batch["x"]}, weights)
+
+    def make(**budget):
+        return taut.Trainer(model, taut.MeanSquaredError("y"), taut.SGD(0.1), **budget)
+
+    tight = make(memory=make().plan(batch).total_bytes // 2)
+    assert "each trip of a loop" in savings_of(tight, batch)
+    assert_same_steps(tight, make(), batch)
+
+
+WIDE = "p = MatMul(x, up) a = Tanh(p) {} y = MatMul(b, down)"
+ON = "r = Constant<value_float=0.3>() on = Constant<value=bool {1}>()"
+WITHIN_SAMPLES = {
+    "nothing": "b = Identity(a)",
+    "dropout": f"{ON} b = Dropout(a, r, on)",
+    "a softmax of each": "b = Softmax<axis=1>(a)",
+    "a weight for each": "b = Mul(a, each)",
+}
+ACROSS_SAMPLES = {
+    "a softmax of all": "b = Softmax<axis=0>(a)",
+    "a mean": "k = Constant<value_ints=[0]>() m = ReduceMean(a, k) b = Sub(a, m)",
+    "batch norm": "b, m, v = BatchNormalization<training_mode=1>(a, gain, shift, mean, variance)",
+    "pairs": "t = Transpose(a) s = MatMul(a, t) b = MatMul(s, a)",
+    "a reshape": """k = Constant<value_ints=[256, 12]>() f = Reshape(a, k) b = Transpose(f)""",
+    "a running sum": "k = Constant<value_int=0>() b = CumSum(a, k)",
+}
+
+
+@pytest.mark.parametrize("name", WITHIN_SAMPLES | ACROSS_SAMPLES)
+def test_the_batch_is_sliced_only_where_its_samples_stay_apart(name):
+    rows, body = 12 if name == "a reshape" else 96, (WITHIN_SAMPLES | ACROSS_SAMPLES)[name]
+    weights = {"up": noise(2, 256), "down": noise(256, 2) / 256, "each": noise(rows, 1)}
+    weights |= {n: 2 + noise(256) / (2 + len(n)) for n in ("gain", "shift", "mean", "variance")}
+    weights = {n: w for n, w in weights.items() if n in WIDE + body}
+    batch = {"x": noise(rows, 2), "labels": np.where(np.arange(rows) % 11 < 4, -100, 1)}
+    model = build(WIDE.format(body), {"x": batch["x"]}, {"y": batch["x"]}, weights)
+
+    def make(**budget):
+        return taut.Trainer(model, taut.CrossEntropy("y"), taut.SGD(0.01), threads=1, **budget)
+
+    tight = make(memory=minimum_of(make, batch))
+    assert ("the batch" in savings_of(tight, batch)) == (name in WITHIN_SAMPLES)
+    assert_same_steps(tight, make(), batch)
+
+
+def test_a_large_head_is_updated_slice_by_slice():
+    batch = {"x": noise(8, 128), "labels": 100 * np.arange(8)}
+    model = build(
+        "z = MatMul(x, w)", {"x": batch["x"]}, {"z": noise(8, 9000)}, {"w": noise(128, 9000) / 8}
+    )
+
+    def make(**budget):
+        return taut.Trainer(model, taut.CrossEntropy("z"), taut.SGD(0.1, 0.5), threads=1, **budget)
+
+    free = make().plan(batch)
+    tight = make(memory=free.total_bytes - free.arena_bytes // 2)
+    assert 'sliced: "w"' in savings_of(tight, batch)
+    assert_same_steps(tight, make(), batch)
+
+
+def test_an_evaluation_holds_no_logits_and_counts_the_optimizer_state():
+    model, loss, batch = language_model()
+    logits = taut.Predictor(model).run(batch)["z"]
+    batch["labels"][:2] = logits[:2].argmax(-1)
+    expected = taut.Trainer(model, loss, fetch=["z"]).evaluate(batch)
+    assert 0.5 <= expected["accuracy"] < 1
+
+    with pytest.raises(taut.BudgetError) as refusal:
+        taut.Trainer(model, loss, memory=0, threads=1).evaluate(batch)
+    minimum, plan = refusal.value.minimum_bytes, taut.Trainer(model, loss).plan(batch)
+    assert 0 < minimum - plan.weight_bytes - plan.state_bytes < logits.nbytes / 2
+    for memory in (None, minimum):
+        actual = taut.Trainer(model, loss, memory=memory, threads=1).evaluate(batch)
+        assert actual["accuracy"] == expected["accuracy"]
+        assert actual["loss"] == pytest.approx(expected["loss"], 1e-6)
+
+
+def test_a_plan_explains_itself(tmp_path):
+    model, _ = stack([1] * 12, np.random.default_rng(0))
+    (tmp_path / "model.onnx").write_bytes(model)
+    command = f"plan {tmp_path}/model.onnx --loss mse"
+    free = run_json(command)
+    assert (free["savings"], free["estimated_slowdown"]) == ([], 1)
+    sizes = [each["bytes"] for each in free["largest_at_peak"]]
+    assert sizes == sorted(sizes, reverse=True)
+    assert noise(*SHAPE).nbytes <= sizes[-1] < sum(sizes) < free["lower_bound_bytes"]
+
+    text = run(f"{command} --recompute norms --keep-tensor l0_n --recompute-tensor l3_p").stdout
+    assert "largest at the peak:" in text
+    assert 'recomputed: "l10_n", "l11_n", "l1_n" and' in text

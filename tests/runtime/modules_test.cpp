@@ -160,7 +160,7 @@ int64_t expect_results_by_value(const Module& source,
   Program program = {.plan = {.arena_bytes = planned.layout.arena_bytes()}};
   for (int i = 0; i < std::ssize(given) && main.tensors[i].external >= 0; ++i) {
     program.state.push_back({std::to_string(i), type_of(tensor(i))});
-    executor.write_state(std::to_string(i), tensor(i));
+    executor.state().write(std::to_string(i), tensor(i));
   }
   const std::vector<Location> at = emit_blocks(planned, kernels, {-1}, program);
   std::vector<Tensor> inputs;
@@ -175,7 +175,7 @@ int64_t expect_results_by_value(const Module& source,
     EXPECT_EQ(to_ints(outputs[i]), expected[main.outputs[i]]) << "output " << i;
   }
   for (size_t i = 0; i < program.state.size(); ++i) {
-    EXPECT_EQ(to_ints(executor.read_state(std::to_string(i))), expected[i]) << "state " << i;
+    EXPECT_EQ(to_ints(executor.state().read(std::to_string(i))), expected[i]) << "state " << i;
   }
   return backend.copied_bytes;
 }

@@ -207,6 +207,10 @@ const Example table[] = {
                   full(x[0].graph(), {DType::f32, {}}, 0.4), x[4]))},
     {"f64[3,2] f64[4,2] f64[4,3] f64[3,3]", FORMULA(emit_all(AttentionGradient{}, x))},
     {"f64[3,2] f64[2,4] f64[4] i64[3]", FORMULA(emit_all(ProjectedEntropy{}, x))},
+    {"f64[3,2] f64[2,4] f64[4] i64[3]", [](const Values& x) {
+       const Values summary = emit_all(ProjectedSummary{}, {x[0], x[1], x[2], x[3] - 1});
+       return Values{summary[0], summary[1]};
+     }},
     {"f64[3,2] f64[2,4] f64[4] i64[3] f64[3]", FORMULA(emit_all(ProjectedEntropyGradient{}, x))},
     {"f64[3,2] f64[4,2] f64[4,3]", FORMULA(emit_all(Attention{.horizon = 1}, x))},
     {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]",

@@ -41,7 +41,7 @@ std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs) {
   std::vector<Tensor> data;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<std::string>& name = impl_->state_names.at(i);
-    name ? executor.write_state(*name, inputs[i]) : data.push_back(inputs[i]);
+    name ? executor.state().write(*name, inputs[i]) : data.push_back(inputs[i]);
   }
   std::vector<Tensor> results = executor.run(impl_->program, executor.bind(impl_->program), data);
   for (const Tensor& tensor : state()) results.push_back(tensor);
@@ -51,7 +51,7 @@ std::vector<Tensor> Runner::run(const std::vector<Tensor>& inputs) {
 std::vector<Tensor> Runner::state() const {
   std::vector<Tensor> tensors;
   for (const std::optional<std::string>& name : impl_->state_names) {
-    if (name) tensors.push_back(impl_->executor.read_state(*name));
+    if (name) tensors.push_back(impl_->executor.state().read(*name));
   }
   return tensors;
 }

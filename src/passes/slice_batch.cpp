@@ -1,0 +1,242 @@
+// A sum at the graph's end is cut along its first axis, and the cut is followed back through each
+// op that keeps the slices apart. Nothing is assumed about which axis holds the samples.
+//
+// An activation is a value that depends on both the data and the weights. Any other value may be
+// computed whole and then cut: so counts, checks and dropout's masks are those of the whole batch.
+
+#include <map>
+#include <tuple>
+
+#include "base/strides.hpp"
+#include "ops/attention.hpp"
+#include "ops/conv.hpp"
+#include "ops/ctc.hpp"
+#include "ops/indexing.hpp"
+#include "ops/markers.hpp"
+#include "ops/matmul.hpp"
+#include "ops/norm.hpp"
+#include "ops/pool.hpp"
+#include "ops/projected_entropy.hpp"
+#include "ops/recurrence.hpp"
+#include "ops/reduce.hpp"
+#include "ops/regions.hpp"
+#include "passes/passes.hpp"
+#include "passes/patterns.hpp"
+
+namespace taut {
+namespace {
+
+constexpr int whole = -1, deepest_sum = 64;
+
+/// Entry i of the axis belongs to the slice (i / run) % count.
+struct Cut {
+  int axis = whole;
+  int64_t run = 1;
+};
+using Cuts = std::vector<Cut>;
+using Axes = std::vector<int>;
+
+/// For each operand, the axis that goes with this one of y. Nothing if the op mixes its entries.
+std::optional<Axes> operand_axes(Value y, int axis) {
+  const Op& op = y.node().op;
+  const Values& in = y.node().operands;
+  const int last = y.rank() - 1;
+  const auto all_if = [&](bool holds) {
+    return holds ? std::optional(Axes(in.size(), axis)) : std::nullopt;
+  };
+  const auto first_if = [&](bool holds, int own) {
+    Axes axes(in.size(), whole);
+    axes[0] = own;
+    return holds ? std::optional(axes) : std::nullopt;
+  };
+  const auto spares = [&](const Box& box) {
+    return box.steps[axis] == 1 && in[0].shape()[axis] == y.shape()[axis];
+  };
+
+  // An axis that is reduced has the size 1, and so is never cut.
+  if (op.as<Elementwise>() || op.as<Cast>() || op.as<Marker>() || op.as<StraightThrough>() ||
+      op.as<Reduce>() || op.as<ArgMax>())
+    return all_if(true);
+  if (const auto* own = op.as<Transpose>()) return Axes{static_cast<int>(own->perm[axis])};
+  if (op.as<Broadcast>()) {
+    const int own = axis - (y.rank() - in[0].rank());
+    return Axes{own < 0 || in[0].shape()[own] == 1 ? whole : own};
+  }
+  if (const auto* own = op.as<Slice>()) return all_if(spares(own->box));
+  if (const auto* own = op.as<Pad>()) return all_if(spares(own->box));
+  if (const auto* own = op.as<Concat>()) return all_if(axis != own->axis);
+  if (const auto* own = op.as<Softmax>()) return all_if(axis != own->axis);
+  if (const auto* own = op.as<GatherElements>()) return all_if(axis != own->axis);
+  if (const auto* own = op.as<Gather>()) {
+    const int after = own->axis + in[1].rank();
+    return axis < own->axis ? Axes{axis, whole}
+           : axis < after   ? Axes{whole, axis - own->axis}
+                            : Axes{axis - in[1].rank() + 1, whole};
+  }
+  if (op.as<MatMul>()) return Axes{axis == last ? whole : axis, axis == last - 1 ? whole : axis};
+  if (op.as<Conv>() || op.as<ConvInputGradient>() || op.as<MaxPool>() || op.as<SumPool>())
+    return first_if(axis == 0, 0);
+  if (const auto* own = op.as<Norm>())
+    return first_if(own->kind != NormKind::batch && y.index() == 0 && axis != last, axis);
+  if (const auto* own = op.as<Attention>()) return all_if(!own->has_dropout && axis < last - 1);
+  if (op.as<ProjectedEntropy>() || op.as<ProjectedSummary>()) return Axes{0, whole, whole, 0};
+  if (op.as<CtcLoss>() && y.index() == 0) return Axes{1, 0, 0, 0};
+  if (op.as<Recurrence>() && axis == last - 1) {
+    Axes axes;
+    for (const Value x : in) axes.push_back(axes.size() == 1 ? whole : x.rank() - 2);
+    return axes;
+  }
+  return std::nullopt;
+}
+
+class Slicer {
+ public:
+  Slicer(Graph& graph, int64_t count, std::string_view index)
+      : graph_(graph),
+        count_(count),
+        index_(graph.add_input(index, TensorType{DType::i64, {}})),
+        on_data_(dependents_of(graph, is_data)),
+        on_weights_(dependents_of(graph, std::not_fn(is_data))) {}
+
+  /// What this slice adds to x, or null.
+  Value share(Value x, int depth = 0) {
+    if (!is_activation(x)) return select(equal(index_, 0), x, 0);
+    if (depth > deepest_sum) return {};
+    const Op& op = x.node().op;
+    Values operands = x.node().operands;
+    if (const auto* sum = op.as<Reduce>(); sum && sum->kind == Reduction::sum) {
+      for (const int64_t axis : sum->axes) {
+        const int64_t size = operands[0].shape()[axis];
+        if (size == 1) continue;
+        const Value own = size % count_ == 0
+                              ? part(operands[0], {static_cast<int>(axis), size / count_})
+                              : Value();
+        return own ? emit(*sum, own) : own;
+      }
+    }
+
+    // The operands in which the op is linear. The others must be the same in every slice.
+    std::vector<size_t> linear;
+    if (applies(x, Function::add) || applies(x, Function::sub)) linear = {0, 1};
+    if (applies(x, Function::mul)) linear = {is_activation(operands[0]) ? 0U : 1U};
+    if (applies(x, Function::select)) linear = {1, 2};
+    if (applies(x, Function::div) || applies(x, Function::neg) || is_view(op) ||
+        (op.as<Reduce>() && x.size() == operands[0].size()))
+      linear = {0};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const bool is_linear = std::ranges::count(linear, i) > 0;
+      if (is_linear) operands[i] = share(operands[i], depth + 1);
+      if (is_linear ? !operands[i] : is_activation(operands[i])) return {};
+    }
+    return is_float(x.dtype()) && !linear.empty() ? graph_.add(op, operands).result() : Value();
+  }
+
+  bool has_sliced() const { return !parts_.empty(); }
+
+ private:
+  static bool is_data(Value input) { return input.defined_by<Input>()->role == Role::data; }
+  bool is_activation(Value x) const {
+    return on_data_[x.node().position] && on_weights_[x.node().position];
+  }
+
+  Value& known(Value x, Cut cut) {
+    return parts_[{x.node().position, x.index(), cut.axis, cut.run}];
+  }
+
+  /// Null if an activation would be needed whole.
+  Value part(Value wanted, Cut wanted_cut) {
+    // No recursion, since a graph may be very deep.
+    std::vector<std::pair<Value, Cut>> open = {{wanted, wanted_cut}};
+    while (!open.empty()) {
+      const auto [x, cut] = open.back();
+      const size_t depth = open.size();
+      const std::optional<Cuts> cuts = known(x, cut) ? std::nullopt : operand_cuts(x, cut);
+      if (!known(x, cut) && !cuts) {
+        if (is_activation(x)) return {};
+        known(x, cut) = cut_from_whole(x, cut);
+      }
+      Values operands;
+      for (const Cut each : cuts.value_or(Cuts())) {
+        const Value operand = x.operand(operands.size());
+        if (each.axis == whole && is_activation(operand)) return {};
+        if (!operands.emplace_back(each.axis == whole ? operand : known(operand, each)))
+          open.emplace_back(operand, each);
+      }
+      if (open.size() > depth) continue;
+      if (cuts) rebuild(x, cut, operands);
+      open.pop_back();
+    }
+    return known(wanted, wanted_cut);
+  }
+
+  std::optional<Cuts> operand_cuts(Value y, Cut cut) const {
+    if (y.node().operands.empty() || y.size() == 0) return std::nullopt;
+    if (y.defined_by<Reshape>()) {
+      const int64_t run = cut.run * row_major_strides(y.shape())[cut.axis];
+      const Shape& shape = y.operand(0).shape();
+      const Ints strides = row_major_strides(shape);
+      for (int axis = 0; axis < std::ssize(shape); ++axis) {
+        if (run % strides[axis] == 0 && strides[axis] * shape[axis] % (run * count_) == 0)
+          return Cuts{{axis, run / strides[axis]}};
+      }
+    }
+    const std::optional<Axes> axes = operand_axes(y, cut.axis);
+    if (!axes) return std::nullopt;
+    Cuts cuts;
+    for (const int axis : *axes) cuts.push_back({axis, cut.run});
+    return cuts;
+  }
+
+  Shape sliced_shape(Value x, Cut cut) const {
+    Shape shape = x.shape();
+    shape[cut.axis] /= count_;
+    return shape;
+  }
+
+  void rebuild(Value x, Cut cut, const Values& operands) {
+    const Op op = x.node().op.edited([&](const Fields& fields) {
+      for (const Field& field : fields) {
+        if (field.name == "shape") *std::get<Ints*>(field.value) = sliced_shape(x, cut);
+      }
+    });
+    const OriginScope scope(graph_, x.node().origin);
+    for (const Value own : graph_.add(op, operands).results()) {
+      const Value old = x.node().result(own.index());
+      own.suggest_name(old.name());
+      if (old.shape() == x.shape()) known(old, cut) = own;
+    }
+  }
+
+  Value cut_from_whole(Value x, Cut cut) const {
+    const OriginScope scope(graph_, "the slices of the batch");
+    const Shape runs = {x.shape()[cut.axis] / (count_ * cut.run), count_, cut.run};
+    const Shape shape =
+        joined(joined(part_of(x.shape(), 0, cut.axis), runs), part_of(x.shape(), cut.axis + 1));
+    return reshape(gather(reshape(x, shape), index_, cut.axis + 1), sliced_shape(x, cut));
+  }
+
+  Graph& graph_;
+  int64_t count_;
+  Value index_;
+  /// By position.
+  std::vector<bool> on_data_, on_weights_;
+  std::map<std::tuple<size_t, int, int, int64_t>, Value> parts_;
+};
+
+}  // namespace
+
+bool slice_batch(Graph& graph, int64_t count, std::string_view index) {
+  if (!graph.updates.empty() || !graph.gates.empty()) return false;
+  Slicer slicer(graph, count, index);
+  std::vector<Output> outputs = graph.outputs;
+  for (Output& output : outputs) {
+    output.value = slicer.share(output.value);
+    if (!output.value) return false;
+  }
+  if (!slicer.has_sliced()) return false;
+  graph.outputs = std::move(outputs);
+  remove_dead_code(graph);
+  return true;
+}
+
+}  // namespace taut

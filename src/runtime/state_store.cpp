@@ -1,0 +1,197 @@
+#include "runtime/state_store.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/strides.hpp"
+
+namespace taut {
+namespace {
+
+constexpr int64_t page_bytes = 4096;
+
+bool is_stored(const Program::State& state) { return state.is_needed && !state.is_prepared(); }
+
+TensorType whole_type(const Input& input) {
+  return input.part ? TensorType{input.type.dtype, input.part->whole} : input.type;
+}
+
+/// Where a slice lies in its whole.
+Remote rows_of(const Input& input) {
+  if (!input.part) return {};
+  const auto& [axis, first, whole] = *input.part;
+  const int64_t entry = row_major_strides(whole)[axis] * size_of(input.type.dtype);
+  return {.offset = first * entry,
+          .rows = element_count({whole.begin(), whole.begin() + axis}),
+          .row_stride = whole[axis] * entry};
+}
+
+}  // namespace
+
+StateStore::State& StateStore::find_or_add(const std::string& name, const TensorType& type) {
+  State& state = state_.try_emplace(name, State{type}).first->second;
+  ensure(state.type == type, "the state \"{}\" is {}, not {}", name, state.type, type);
+  return state;
+}
+
+std::vector<std::string> StateStore::names_beside(const Program& program) const {
+  std::set<std::string> names;
+  for (const auto& [name, state] : state_) {
+    if (state.memory) names.insert(name);
+  }
+  for (const Program::State& each : program.state) {
+    if (is_stored(each)) names.erase(each.name);
+  }
+  return {names.begin(), names.end()};
+}
+
+int64_t StateStore::bytes_beside(const Program& program) const {
+  int64_t bytes = 0;
+  for (const std::string& name : names_beside(program)) bytes += state_.at(name).type.byte_size();
+  return bytes;
+}
+
+Binding StateStore::bind(const Program& program, int64_t room) {
+  require_whole();
+  struct Wish {
+    State* state;
+    bool is_offloaded, is_updated = false;
+  };
+  std::map<std::string, Wish> wishes;
+  for (const Program::State& each : program.state) {
+    if (!is_stored(each)) continue;
+    const Wish wish = {&find_or_add(each.name, whole_type(each.input)), each.is_offloaded};
+    wishes.try_emplace(each.name, wish).first->second.is_updated |= each.is_updated;
+  }
+  int64_t file_end = file_end_;
+  for (const auto& [name, wish] : wishes) {
+    if (wish.is_offloaded && wish.state->offset < 0 && (wish.is_updated || !wish.state->original))
+      file_end += round_up(wish.state->type.byte_size(), page_bytes);
+  }
+  if (file_) file_->reserve(file_end);
+
+  // What leaves goes first, to make room for what comes.
+  int64_t beside = bytes_beside(program);
+  for (const std::string& name : names_beside(program)) {
+    State& state = state_.at(name);
+    if (beside <= room || (!state.original && !file_)) continue;
+    move_out(state);
+    beside -= state.type.byte_size();
+  }
+  for (const auto& [name, wish] : wishes) {
+    if (wish.is_offloaded) wish.is_updated ? move_to_file(*wish.state) : move_out(*wish.state);
+  }
+  for (const auto& [name, wish] : wishes) {
+    if (!wish.is_offloaded) move_to_memory(*wish.state);
+    if (wish.is_updated) wish.state->original.reset();
+  }
+
+  Binding binding;
+  for (const Program::State& each : program.state) {
+    std::byte*& memory = binding.memory.emplace_back();
+    Remote& remote = binding.remotes.emplace_back(rows_of(each.input));
+    if (!is_stored(each)) continue;
+    const State& state = state_.at(each.name);
+    if (state.memory) {
+      memory = state.memory.get() + remote.offset;
+    } else if (state.original) {
+      remote.mapped = bytes_of(*state.original).data();
+    } else if (file_) {
+      remote.file = &*file_;
+      remote.offset += state.offset;
+    }
+  }
+  return binding;
+}
+
+void StateStore::upload(const Tensor& value, std::byte* memory) {
+  read_in_pieces(bytes_of(value), [&](std::string_view piece, int64_t offset) {
+    backend_.upload(piece.data(), memory + offset, std::ssize(piece));
+  });
+}
+
+void StateStore::move_to_memory(State& state) {
+  if (state.memory) return;
+  DeviceMemory memory = backend_.allocate(state.type.byte_size());
+  if (state.original || state.offset >= 0) upload(view(state), memory.get());
+  state.memory = std::move(memory);
+  ++generation_;
+}
+
+void StateStore::move_to_file(State& state) {
+  if (!file_) fail_internally("there is no offload file");
+  const bool is_elsewhere = state.memory || state.original;
+  if (state.offset < 0) {
+    const int64_t end = file_end_ + round_up(state.type.byte_size(), page_bytes);
+    file_->reserve(end);
+    state.offset = std::exchange(file_end_, end);
+  }
+  if (!is_elsewhere) return;
+  file_->write(state.offset, bytes_of(view(state)));
+  state.memory.reset();
+  state.original.reset();
+  ++generation_;
+}
+
+void StateStore::move_out(State& state) {
+  if (!state.original) return move_to_file(state);
+  if (std::exchange(state.memory, nullptr)) ++generation_;
+}
+
+void StateStore::declare(const std::string& name, const Tensor& value) {
+  ensure(!has(name), "the state \"{}\" exists", name);
+  find_or_add(name, type_of(value)).original = value;
+}
+
+void StateStore::write(const std::string& name, const Tensor& value) {
+  require_whole();
+  State& state = find_or_add(name, type_of(value));
+  if (file_ && !state.memory) {
+    move_to_file(state);
+    file_->write(state.offset, bytes_of(value));
+    return;
+  }
+  move_to_memory(state);
+  upload(value, state.memory.get());
+  state.original.reset();
+}
+
+Tensor StateStore::view(const State& state) const {
+  if (state.memory) return backend_.view(state.memory, state.type);
+  if (state.original) return *state.original;
+  if (state.offset < 0 || !file_) return {state.type.dtype, state.type.shape};
+  if (!mapping_ || std::ssize(mapping_->bytes()) < file_end_)
+    mapping_ = std::make_shared<const MappedFile>(*file_);
+  return Tensor::borrow(state.type.dtype, state.type.shape, mapping_->bytes().data() + state.offset,
+                        mapping_);
+}
+
+Tensor StateStore::view(const std::string& name) const {
+  require_whole();
+  return view(state_.at(name));
+}
+
+Tensor StateStore::read(const std::string& name) const {
+  const Tensor source = view(name);
+  Tensor copy(source.dtype(), source.shape());
+  char* const bytes = static_cast<char*>(copy.mutable_data());
+  read_in_pieces(bytes_of(source), [&](std::string_view piece, int64_t offset) {
+    std::ranges::copy(piece, bytes + offset);
+  });
+  return copy;
+}
+
+void StateStore::forget(const std::string& name) {
+  state_.erase(name);
+  ++generation_;
+}
+
+void StateStore::require_whole() const {
+  require<Error>(!is_lost_,
+                 "the weights are half updated, since the offload file failed during a step\n  "
+                 "hint: the last checkpoint is whole; resume from that.");
+}
+
+}  // namespace taut

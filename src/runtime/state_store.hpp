@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/mapped_file.hpp"
+#include "runtime/mover.hpp"
+#include "runtime/program.hpp"
+
+namespace taut {
+
+/// Where one program finds its state, so that a run looks up no name. Both are in the program's
+/// order. It is good until the store's `generation` changes.
+struct Binding {
+  std::vector<std::byte*> memory;
+  std::vector<Remote> remotes;
+};
+
+/// The state that programs share, by name. Each piece lies where the last program wanted it: in
+/// memory, in the offload file, or for as long as it is unchanged, where it came from.
+class StateStore {
+ public:
+  explicit StateStore(Backend& backend) : backend_(backend) {}
+
+  void offload_to(const std::string& folder) { file_.emplace(File::temporary(folder)); }
+
+  /// State that does not exist yet starts as zeros. What is prepared is left for the caller to set.
+  /// Of the state that the program does not use, as much leaves memory as takes it down to `room`
+  /// bytes, if it has somewhere to go.
+  Binding bind(const Program& program, int64_t room = INT64_MAX);
+  /// Of the state in memory that the program does not use.
+  int64_t bytes_beside(const Program& program) const;
+  int64_t generation() const { return generation_; }
+
+  bool has(const std::string& name) const { return state_.contains(name); }
+  /// New state with this value, which is not copied until it has to be.
+  void declare(const std::string& name, const Tensor& value);
+  /// Creates the state if need be; otherwise it must have this type.
+  void write(const std::string& name, const Tensor& value);
+  /// Without a copy, and so good only until the next run.
+  Tensor view(const std::string& name) const;
+  Tensor read(const std::string& name) const;
+  void forget(const std::string& name);
+
+  /// After an update that was cut off. Any later use throws.
+  void mark_lost() { is_lost_ = true; }
+  void require_whole() const;
+
+ private:
+  struct State {
+    TensorType type;
+    /// While it is unchanged.
+    std::optional<Tensor> original;
+    DeviceMemory memory;
+    /// Its place in the file, once it has had one. That is stale while it is in memory.
+    int64_t offset = -1;
+  };
+
+  State& find_or_add(const std::string& name, const TensorType& type);
+  std::vector<std::string> names_beside(const Program& program) const;
+  Tensor view(const State& state) const;
+  void upload(const Tensor& value, std::byte* memory);
+  void move_to_memory(State& state);
+  void move_to_file(State& state);
+  void move_out(State& state);
+
+  Backend& backend_;
+  std::unordered_map<std::string, State> state_;
+  std::optional<File> file_;
+  int64_t file_end_ = 0;
+  mutable std::shared_ptr<const MappedFile> mapping_;
+  int64_t generation_ = 0;
+  bool is_lost_ = false;
+};
+
+}  // namespace taut
