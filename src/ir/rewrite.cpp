@@ -158,11 +158,13 @@ void restore_order(Graph& graph) {
     if (next) pending.push_back(next.get());
     while (!pending.empty()) {
       const Node* node = pending.back();
-      const size_t depth = pending.size();
+      const int64_t depth = std::ssize(pending);
       for (const Value operand : node->operands) {
         if (is_waiting(&operand.node())) pending.push_back(&operand.node());
       }
-      if (pending.size() > depth) continue;
+      // The oldest first, or a running sum would make all its terms before it adds any.
+      std::ranges::sort(pending.begin() + depth, pending.end(), std::greater(), &Node::position);
+      if (std::ssize(pending) > depth) continue;
       pending.pop_back();
       if (is_waiting(node)) graph.put_back(std::move(waiting[node->position]));
     }

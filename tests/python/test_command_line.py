@@ -84,6 +84,8 @@ class TestPlan:
 
         assert report == run_json(f"{job} --shape x=8,{FEATURES}")
         assert report.pop("training") is True
+        largest = report.pop("largest_at_peak")
+        assert [(each["name"], each["bytes"]) for each in largest] == plan.largest_at_peak
         assert report == {name: getattr(plan, name) for name in report}
         assert str(plan) in run(f"{job} --shape x=8,{FEATURES}").stdout
 

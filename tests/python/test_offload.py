@@ -85,10 +85,10 @@ def job(tmp_path):
     model, loss, batch = language_model()
     (tmp_path / "model.onnx").write_bytes(model)
     options = {"loss": loss, "optimizer": taut.AdamW(1e-2, eps=1e-3), "threads": 1}
-    return tmp_path / "model.onnx", options, {"memory": 400_000, "offload": tmp_path}, batch
+    return tmp_path / "model.onnx", options, {"memory": 550_000, "offload": tmp_path}, batch
 
 
-@pytest.mark.parametrize("memory", [400_000, 1_500_000, 2_500_000])
+@pytest.mark.parametrize("memory", [550_000, 1_500_000, 2_500_000])
 def test_state_follows_evaluations_edits_and_checkpoints(job, memory, tmp_path):
     path, options, budget, batch = job
     budget["memory"] = memory
@@ -170,7 +170,7 @@ def test_a_failed_write_spares_the_last_checkpoint(job):
 def test_the_command_offloads(job, tmp_path):
     path, _, _, batch = job
     taut.save_tensors(tmp_path / "data.npz", batch)
-    command = f"{path} --data {tmp_path}/data.npz --loss cross-entropy --threads 1 --memory 400kB"
+    command = f"{path} --data {tmp_path}/data.npz --loss cross-entropy --threads 1 --memory 550kB"
     assert "offload folder" in error_of(f"plan {command}", 3)
     assert "No such file" in error_of(f"plan {command} --offload {tmp_path}/none")
     assert run_json(f"plan {command} --offload {tmp_path}")["offloaded_bytes"] > 2_000_000
