@@ -4,6 +4,7 @@ A budget is what the weights and the state need, and a share of the arena that t
 """
 
 import argparse
+import gc
 import json
 from pathlib import Path
 
@@ -91,10 +92,12 @@ def check_steadiness(folder: Path, steps: int = 10_000) -> None:
         for count in (10, steps):
             for _ in range(count):
                 trainer.step(batch)
+            # Garbage that was freed later would hide growth.
+            gc.collect()
             readings.append(status_bytes("VmRSS"))
         growth = readings[1] - readings[0]
         how = "offloaded" if offload else "in memory"
-        print(f"mlp, {how}, grows by {growth} bytes in {steps} steps ", verdict(growth < 2**20))
+        print(f"mlp, {how}, grows by {growth} bytes in {steps} steps ", verdict(abs(growth) < 2**20))
 
 
 def main() -> None:
