@@ -97,7 +97,9 @@ def check_steadiness(folder: Path, steps: int = 10_000) -> None:
             readings.append(status_bytes("VmRSS"))
         growth = readings[1] - readings[0]
         how = "offloaded" if offload else "in memory"
-        print(f"mlp, {how}, grows by {growth} bytes in {steps} steps ", verdict(abs(growth) < 2**20))
+        print(
+            f"mlp, {how}, grows by {growth} bytes in {steps} steps ", verdict(abs(growth) < 2**20)
+        )
 
 
 def main() -> None:

@@ -12,6 +12,7 @@
 #include "ir/search.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/regions.hpp"
+#include "train/optimizer.hpp"
 
 namespace taut {
 namespace {
@@ -25,10 +26,11 @@ struct Draft {
 /// What the search needs to know of a job that saves nothing.
 struct Outline {
   Outline(const Graph& graph, const Job& job) {
-    for (const Value input : graph.inputs()) {
+    for (int64_t most = 0; const Value input : graph.inputs()) {
       const Role role = input.defined_by<Input>()->role;
-      if (role == Role::data && job.may_slice_batch && input.rank() > 0 && batch == 0)
-        batch = input.shape()[0];
+      if (role == Role::data && job.may_slice_batch && input.rank() > 0 && input.shape()[0] > 1 &&
+          input.size() > most && input.name() != factors_name)
+        batch = input.shape()[0], most = input.size();
       if (role != Role::weight && role != Role::fixed) continue;
       all_weights += input.type().byte_size();
       largest_weight = std::max(largest_weight, input.type().byte_size());

@@ -5,11 +5,13 @@
 
 namespace taut {
 
-PreparedModel::PreparedModel(const Model& source, bool repair) : model(ModelAccess::proto(source)) {
+PreparedModel::PreparedModel(const Model& source, bool repair,
+                             const std::optional<std::string>& folder)
+    : model(ModelAccess::proto(source)) {
   checkpoint.manifest = read_manifest(model);
   require_supported(model);
   module = read_module_record(model).value_or(ModuleRecord());
-  Parameters parameters = prepare_parameters(model, repair);
+  Parameters parameters = prepare_parameters(model, repair, folder);
   initializers = std::move(parameters.initializers);
   findings = std::move(parameters.findings);
   remove_manifest(model);

@@ -19,7 +19,8 @@ struct Checkpoint {
 
 /// A model that Taut can import, with its repairs made and any training state taken out.
 struct PreparedModel {
-  PreparedModel(const Model& source, bool repair);
+  /// What a repair makes of large weights lies in `folder`, if there is one.
+  PreparedModel(const Model& source, bool repair, const std::optional<std::string>& folder = {});
 
   onnx::Model model;
   std::vector<InitializerInfo> initializers;

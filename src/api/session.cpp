@@ -26,6 +26,33 @@ constexpr int64_t overhead_bytes = 48 << 20, cache_bytes = 4 << 20;
 // Preparing a weight holds it several times over.
 constexpr int64_t largest_prepared_under_budget = 16 << 20;
 
+int64_t heap_bytes_of(const Program::Constants& constants) {
+  int64_t bytes = 0;
+  for (const auto& [offset, value] : constants)
+    bytes += is_mapped(bytes_of(value)) ? 0 : value.byte_size();
+  return bytes;
+}
+
+int64_t optimizer_bytes_of(const Program& program) {
+  int64_t bytes = 0;
+  for (const Program::State& state : program.state)
+    bytes += state.input.role == Role::optimizer_state ? state.bytes() : 0;
+  return bytes;
+}
+
+/// What else there is to try, if the arena is not what is too large.
+std::string_view hint_for(const Plan& plan, int64_t needed, int64_t budget, bool offloads) {
+  if (plan.constant_bytes > budget / 2)
+    return "\n  hint: constants, such as quantised weights, always stay in memory.";
+  if (offloads || needed - plan.arena_bytes <= budget) return "";
+  return "\n  hint: with an offload folder, weights and optimizer state can lie on a disk.";
+}
+
+std::optional<std::string> folder_for(const SessionOptions& options) {
+  require<InputError>(options.offload != "", "offload must name a folder");
+  return options.memory ? options.offload.value_or(File::temporary_folder()) : options.offload;
+}
+
 }  // namespace
 
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count) {
@@ -38,7 +65,7 @@ Profile Routine::profile() const {
 }
 
 Session::Session(const Model& source, const SessionOptions& options, bool repair)
-    : source_(source, repair),
+    : source_(source, repair, folder_for(options)),
       options_(options),
       budget_(options.memory ? *options.memory : machine_memory() - overhead_bytes),
       backend_(make_cpu_backend(options.threads)),
@@ -50,7 +77,6 @@ Session::Session(const Model& source, const SessionOptions& options, bool repair
   require<InputError>(!std::isnan(options.compiler.outline_threshold),
                       "outline_threshold must be a number");
   if (options.offload) {
-    require<InputError>(!options.offload->empty(), "offload must name a folder");
     executor_.offload_to(*options.offload);
     if (lies_in_memory(*options.offload))
       warn(fmt::format("the offload folder \"{}\" is itself in memory, so it saves none",
@@ -212,42 +238,48 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
   job.precision = options_.precision;
   job.marks = routine.marks;
 
-  const int64_t other_bytes = options_.offload ? 0 : routine.other_bytes;
+  compiled.other_bytes = other_bytes_for(routine);
   compiled.program =
-      fit_to_budget(job, budget_ - other_bytes, options_.offload.has_value(), *backend_);
-  const int64_t needed = compiled.program.plan.total_bytes + other_bytes;
+      fit_to_budget(job, budget_ - compiled.other_bytes, options_.offload.has_value(), *backend_);
+  if (routine.is_training) optimizer_bytes_ = optimizer_bytes_of(compiled.program);
+  const Plan& plan = compiled.program.plan;
+  const int64_t needed = plan.total_bytes + compiled.other_bytes;
   if (has_budget() && needed > budget_) {
-    const Plan& plan = compiled.program.plan;
-    const bool is_state = !options_.offload && needed - plan.arena_bytes > budget_;
-    throw BudgetError(
-        fmt::format(
-            "the job needs {} ({} bytes), but the memory budget is {}{}", format_bytes(needed),
-            needed, format_bytes(budget_),
-            is_state
-                ? "\n  hint: with an offload folder, weights and optimizer state can lie on a disk."
-                : ""),
-        needed);
+    throw BudgetError(fmt::format("the job needs {} ({} bytes), but the memory budget is {}{}",
+                                  format_bytes(needed), needed, format_bytes(budget_),
+                                  hint_for(plan, needed, budget_, options_.offload.has_value())),
+                      needed);
   }
   return compiled;
 }
 
-/// Cached programs hold constants and prepared weights, which the plan of this one does not count.
+/// Cached programs hold folded constants and prepared weights, which the plan of this one does not
+/// count. Those of other routines go first.
 void Session::make_room(Routine& routine) {
-  auto& cache = routine.cache;
-  while (cache.size() > 1) {
-    int64_t largest = 0, constants = 0;
-    for (const Routine::Compiled& each : cache) {
-      largest = std::max(largest, each.program.plan.total_bytes - each.program.plan.constant_bytes);
-      constants += each.program.plan.constant_bytes;
+  routines_.insert(&routine);
+  Routine::Compiled& own = routine.cache.front();
+  while (true) {
+    int64_t largest = 0, folded = 0;
+    Routine* oldest = routine.cache.size() > 1 ? &routine : nullptr;
+    for (Routine* each : routines_) {
+      if (each != &routine && !each->cache.empty()) oldest = each;
+      for (const Routine::Compiled& compiled : each->cache) {
+        largest = std::max(largest, compiled.program.plan.total_bytes + compiled.other_bytes);
+        folded += heap_bytes_of(*compiled.program.constants);
+      }
     }
-    const auto [shared, others] = prepared_.divide(cache.front().program);
-    if (cache.size() <= max_cached_programs &&
-        largest + constants + others - cache_bytes <=
-            budget_ - (options_.offload ? 0 : routine.other_bytes))
+    if (routine.cache.size() > max_cached_programs) oldest = &routine;
+    const auto [shared, others] = prepared_.divide(own.program);
+    if (!oldest || (routine.cache.size() <= max_cached_programs &&
+                    largest + folded + others - cache_bytes <= budget_))
       return;
-    cache.front().prepared = shared;
-    cache.pop_back();
+    own.prepared = shared;
+    oldest->cache.pop_back();
   }
+}
+
+int64_t Session::other_bytes_for(const Routine& routine) const {
+  return routine.is_training || options_.offload ? 0 : optimizer_bytes_;
 }
 
 void Session::bind(Routine& routine) {
@@ -278,6 +310,7 @@ Routine::Compiled& Session::find_or_compile(Routine& routine, const Request& req
   auto& cache = routine.cache;
   const auto found = std::find_if(cache.begin(), cache.end(), [&](const Routine::Compiled& old) {
     return old.shapes == request.shapes && old.micro_batches == request.micro_batches &&
+           old.other_bytes == other_bytes_for(routine) &&
            std::all_of(old.decisive.begin(), old.decisive.end(), is_unchanged);
   });
   if (found != cache.end()) {

@@ -36,8 +36,6 @@ struct Routine {
   /// See Job.
   bool may_slice_batch = false;
   std::optional<Marks> marks;
-  /// Of state that it does not use, but that would have to stay in memory without offloading.
-  int64_t other_bytes = 0;
 
   struct Compiled {
     Shapes shapes;
@@ -45,6 +43,8 @@ struct Routine {
     /// The inputs and weights that decided a shape, with the values that they had.
     Tensors decisive;
     Program program;
+    /// Of state that it does not use, but that stays in memory.
+    int64_t other_bytes = 0;
     /// Outputs of which only some entries along an axis count. The program returns how many under
     /// the key.
     std::map<std::string, std::pair<std::string, int>> row_counts;
@@ -138,6 +138,7 @@ class Session {
   /// For the first in the routine's cache.
   void make_room(Routine& routine);
   void bind(Routine& routine);
+  int64_t other_bytes_for(const Routine& routine) const;
   Tensors run_compiled(Routine& routine, const Tensors& values);
   Routine::Compiled& find_or_compile(Routine& routine, const Request& request);
   Routine::Compiled compile_for(const Routine& routine, const Request& request);
@@ -153,6 +154,10 @@ class Session {
   Executor executor_;
   Weights weights_;
   PreparedWeights prepared_;
+  /// Those that have had a program.
+  std::set<Routine*> routines_;
+  /// As the last training program has it.
+  int64_t optimizer_bytes_ = 0;
 };
 
 }  // namespace taut

@@ -111,7 +111,6 @@ void Trainer::set_hyperparameters(const Hyperparameters& values,
   impl_->recipe.update = impl_->optimization.plan();
   for_each_state(impl_->recipe.update, [&](const auto&, const auto& name) { unused.erase(name); });
   for (const std::string& name : unused) impl_->session.weights().forget(name);
-  impl_->count_optimizer_state();
 }
 
 Hyperparameters Trainer::hyperparameters(const std::string& weight) const {

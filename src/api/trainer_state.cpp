@@ -16,7 +16,6 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
   for (const std::string& name : parameters) session.weights().add(name, Role::weight);
   step.stopped = choose_stopped(session.source(), options);
   step.marks = choose_marks(session.source(), options.recompute);
-  count_optimizer_state();
   const Findings& findings = session.source().findings;
   for (const std::string& warning : findings.warnings) session.warn(warning);
   const bool uses_names =
@@ -33,14 +32,6 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
   if (options.profile) step.profiler = std::make_unique<Profiler>();
   const auto* ctc = std::get_if<CTC>(&options.loss);
   doubts_log_probabilities = ctc && !ctc->from_logits;
-}
-
-void TrainerState::count_optimizer_state() {
-  evaluation.cache.clear();
-  evaluation.other_bytes = 0;
-  for_each_state(recipe.update, [&](const std::string& weight, const std::string&) {
-    evaluation.other_bytes += session.weights().bytes_of(weight);
-  });
 }
 
 Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,

@@ -20,8 +20,6 @@ struct TrainerState {
   Tensors run_step(const Tensors& batch, int64_t micro_batches, std::optional<int64_t> last_step);
   /// With the loss's weight and the counts of labels among its results.
   Tensors run_evaluation(const Tensors& batch, int64_t micro_batches);
-  /// It is in memory during an evaluation too, and counts against the budget.
-  void count_optimizer_state();
   void save(const std::string& path) const;
 
   std::mutex turn;

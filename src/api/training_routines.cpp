@@ -103,8 +103,10 @@ std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& 
   Marks marks = {choice.mode, matching_tensors(source, choice.tensors, "recompute"),
                  matching_tensors(source, choice.keep, "keep")};
   if (marks.mode != Recompute::Mode::marked || !marks.dropped.empty()) return marks;
-  require<InputError>(marks.kept.empty(),
-                      "tensors are kept from recomputation, but none is asked for");
+  require<InputError>(
+      marks.kept.empty(),
+      "\"keep\" exempts tensors from recomputation, but none is asked for\n  hint: also "
+      "give a mode, such as \"all\".");
   return std::nullopt;
 }
 

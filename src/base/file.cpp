@@ -35,9 +35,9 @@ File File::open(const std::string& path) {
   return file;
 }
 
-File File::temporary() {
+std::string File::temporary_folder() {
   const char* folder = std::getenv("TMPDIR");
-  return temporary(folder && *folder ? folder : P_tmpdir);
+  return folder && *folder ? folder : P_tmpdir;
 }
 
 File File::temporary(const std::string& folder) {

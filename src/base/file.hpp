@@ -12,10 +12,11 @@ class File {
  public:
   /// For reading.
   static File open(const std::string& path);
-  /// An empty file in the folder, or in TMPDIR. It has no name, so it is gone however the process
+  /// TMPDIR, or else the system's.
+  static std::string temporary_folder();
+  /// An empty file in the folder. It has no name, so it is gone however the process
   /// ends.
-  static File temporary(const std::string& folder);
-  static File temporary();
+  static File temporary(const std::string& folder = temporary_folder());
 
   /// Takes over `descriptor`. Errors will speak of `path`.
   File(int descriptor, std::string path);

@@ -1,6 +1,7 @@
 #include "base/mapped_file.hpp"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -64,7 +65,18 @@ MappedFile::MappedFile(const File& file) : path_(file.path()) {
   const void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
   if (data == MAP_FAILED) fail_on_file("map", path_);
   bytes_ = {static_cast<const char*>(data), size};
+  struct stat status {};
+  ::fstat(file.descriptor(), &status);
+  device_ = status.st_dev, inode_ = status.st_ino;
+  written_at_ = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
   Mappings::all().add(*this);
+}
+
+bool MappedFile::has_changed() const {
+  struct stat status {};
+  return ::stat(path_.c_str(), &status) == 0 && status.st_dev == device_ &&
+         status.st_ino == inode_ &&
+         written_at_ != std::pair<int64_t, int64_t>(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
 }
 
 MappedFile::~MappedFile() {
@@ -72,6 +84,8 @@ MappedFile::~MappedFile() {
   Mappings::all().remove(*this);
   ::munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
+
+bool is_mapped(std::string_view bytes) { return Mappings::all().holding(bytes) != nullptr; }
 
 void release_pages(std::string_view bytes) {
   // A fault brings in the pages around it too.
@@ -88,6 +102,8 @@ void read_in_pieces(std::string_view bytes,
     // Reading it unasked would end the process with SIGBUS.
     if (file && !advise(*file, piece, 0, MADV_POPULATE_READ) && errno == EFAULT)
       fail<Error>("cannot read \"{}\": it was cut short, or its disk failed", file->path());
+    if (file && file->has_changed())
+      fail<Error>("cannot read \"{}\": it was rewritten while it was in use", file->path());
     visit(piece, static_cast<int64_t>(offset));
     release_pages(piece);
   }

@@ -184,7 +184,8 @@ void find_unlisted_state(std::vector<InitializerInfo>& infos, Uses& uses) {
   }
 }
 
-void make_repairs(onnx::Model& model, bool is_exact, Findings& findings) {
+void make_repairs(onnx::Model& model, bool is_exact, Findings& findings,
+                  const std::optional<std::string>& folder) {
   if (!is_exact) {
     if (Signature(model).empty()) {
       split_merged_by_identity(model, findings);
@@ -196,18 +197,19 @@ void make_repairs(onnx::Model& model, bool is_exact, Findings& findings) {
   }
   enable_attention_dropout(model, findings);
   restore_batch_statistics(model, findings);
-  widen_half_weights(model, findings);
+  widen_half_weights(model, findings, folder);
 }
 
 }  // namespace
 
-Parameters prepare_parameters(onnx::Model& model, bool repair) {
+Parameters prepare_parameters(onnx::Model& model, bool repair,
+                              const std::optional<std::string>& folder) {
   const std::optional<Manifest> manifest = read_manifest(model);
   const std::optional<ModuleRecord> module = read_module_record(model);
   Parameters result;
   auto& [infos, findings] = result;
   hoist_initializers(model);
-  if (repair && !manifest) make_repairs(model, module.has_value(), findings);
+  if (repair && !manifest) make_repairs(model, module.has_value(), findings, folder);
 
   Judge judge(model);
   std::vector<std::string> guessed;

@@ -19,7 +19,8 @@ struct Parameters {
 };
 
 /// Makes the repairs, if they are wanted, and decides what each initializer is. A checkpoint has
-/// been through this, and is taken at its word.
-Parameters prepare_parameters(onnx::Model& model, bool repair);
+/// been through this, and is taken at its word. Large new tensors lie in `folder`, if there is one.
+Parameters prepare_parameters(onnx::Model& model, bool repair,
+                              const std::optional<std::string>& folder = {});
 
 }  // namespace taut

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/file.hpp"
+#include "base/mapped_file.hpp"
 #include "import/lowering.hpp"
 #include "import/model_editor.hpp"
 #include "import/pytorch.hpp"
@@ -29,6 +31,18 @@ std::optional<Shape> bias_shape(const onnx::Node& node, const Shape& weight) {
   if (is_op(node, "ConvTranspose")) return Shape{element_count({weight[1], number("group", 1)})};
   if (is_op(node, "Gemm")) return Shape{weight[number("transB", 0) != 0 ? 0 : 1]};
   return std::nullopt;
+}
+
+Tensor widened_in_file(const Tensor& value, const std::string& folder) {
+  constexpr int64_t least_worth_a_file = 64 << 10;
+  if (value.byte_size() < least_worth_a_file) return cast(value, DType::f32);
+  File file = File::temporary(folder);
+  read_in_pieces(bytes_of(value), [&](std::string_view piece, int64_t) {
+    const Shape shape = {std::ssize(piece) / size_of(value.dtype())};
+    file.append(bytes_of(cast(Tensor::borrow(value.dtype(), shape, piece.data()), DType::f32)));
+  });
+  const auto mapped = std::make_shared<const MappedFile>(file);
+  return Tensor::borrow(DType::f32, value.shape(), mapped->bytes().data(), mapped);
 }
 
 }  // namespace
@@ -160,7 +174,8 @@ void restore_batch_statistics(onnx::Model& model, Findings& findings) {
          restored);
 }
 
-void widen_half_weights(onnx::Model& model, Findings& findings) {
+void widen_half_weights(onnx::Model& model, Findings& findings,
+                        const std::optional<std::string>& folder) {
   ModelEditor editor(model);
   std::vector<std::string> widened;
   for (onnx::Initializer* weight : editor.floats()) {
@@ -173,7 +188,8 @@ void widen_half_weights(onnx::Model& model, Findings& findings) {
                      .outputs = {narrow},
                      .attributes = {{"to", int64_t{onnx::code_of(value.dtype())}}}});
     editor.remove_initializer(weight->name);
-    editor.add_initializer(weight->name, cast(value, DType::f32));
+    editor.add_initializer(weight->name,
+                           folder ? widened_in_file(value, *folder) : cast(value, DType::f32));
     widened.push_back(weight->name);
   }
   if (widened.empty()) return;

@@ -42,7 +42,9 @@ void enable_attention_dropout(onnx::Model& model, Findings& findings);
 void restore_batch_statistics(onnx::Model& model, Findings& findings);
 
 /// Holds 16-bit initializers in f32, behind a Cast, since small updates would round to nothing.
-void widen_half_weights(onnx::Model& model, Findings& findings);
+/// With a folder, the new values lie in nameless files there, so that they take no memory yet.
+void widen_half_weights(onnx::Model& model, Findings& findings,
+                        const std::optional<std::string>& folder);
 /// Whether that was done. Such a model is trained in f32 throughout.
 bool has_widened_weights(const onnx::Model& model);
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "ir/names.hpp"
 #include "ir/value_table.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/norm.hpp"
@@ -93,7 +94,8 @@ void mark_under_views(const Graph& graph, Marks& marks) {
 MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t turn) {
   Values forward;
   for (const auto& node : graph.nodes()) {
-    if (node->position > turn || node->operands.empty() || is_view(node->op)) continue;
+    if (node->position > turn || node->names[0].starts_with(prefix::gradient)) break;
+    if (node->operands.empty() || is_view(node->op)) continue;
     for (const Value x : node->results()) forward.push_back(x);
   }
   MarkedValues values;

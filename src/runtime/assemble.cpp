@@ -92,7 +92,7 @@ Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOpt
       std::make_shared<memory::PlannedModule>(memory::plan(std::move(lowered.module), options));
 
   Program program = {.state = std::move(lowered.state),
-                     .constants = kernels.upload_constants(),
+                     .constants = std::make_shared<Program::Constants>(kernels.constants()),
                      .spills = std::move(spills)};
   for (const Value input : graph.inputs()) {
     if (input.defined_by<Input>()->role == Role::data)

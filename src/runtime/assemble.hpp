@@ -20,7 +20,7 @@ struct Offload {
 };
 
 /// Lowers a graph, outlines it, plans its memory, proves the plan right and fixes every operand's
-/// place. It allocates the constants, but neither the arena nor any state.
+/// place. It allocates nothing on the device.
 Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options = {},
                  const std::optional<Offload>& offload = {});
 

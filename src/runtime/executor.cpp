@@ -12,27 +12,34 @@ void Executor::offload_to(const std::string& folder) {
 Binding Executor::bind(const Program& program, int64_t budget) {
   if (spill_file_) spill_file_->reserve(program.spills.file_bytes);
   const int64_t room = budget - program.plan.total_bytes;
-  if (arena_bytes_ - program.plan.arena_bytes + state_.bytes_beside(program) > room) free_arena();
+  if (arena_bytes_ - program.own_bytes() + state_.bytes_beside(program) > room) free_arena();
   return state_.bind(program, room);
 }
 
 void Executor::free_arena() {
   arena_.reset();
+  uploaded_.reset();
   arena_bytes_ = -1;
 }
 
-void Executor::prepare_arena(int64_t bytes) {
-  if (bytes <= arena_bytes_) return;
-  // The old one goes first, so that the two never exist together.
-  free_arena();
-  arena_ = backend_.allocate(bytes);
-  arena_bytes_ = bytes;
+void Executor::prepare_arena(const Program& program) {
+  if (program.own_bytes() > arena_bytes_) {
+    // The old one goes first, so that the two never exist together.
+    free_arena();
+    arena_ = backend_.allocate(program.own_bytes());
+    arena_bytes_ = program.own_bytes();
+  }
+  if (uploaded_.lock() == program.constants) return;
+  uploaded_.reset();
+  for (const auto& [offset, value] : *program.constants)
+    state_.upload(value, arena_.get() + program.constants_offset() + offset);
+  uploaded_ = program.constants;
 }
 
 std::vector<Tensor> Executor::run(const Program& program, const Binding& binding,
                                   const std::vector<Tensor>& inputs, Profiler* profiler) {
   state_.require_whole();
-  prepare_arena(program.plan.arena_bytes);
+  prepare_arena(program);
   interpreter_.start(program, arena_.get(), binding, spill_file_ ? &*spill_file_ : nullptr,
                      poison_arena);
 

@@ -36,13 +36,15 @@ class Executor {
   bool poison_arena = false;
 
  private:
-  void prepare_arena(int64_t bytes);
+  void prepare_arena(const Program& program);
   void free_arena();
 
   Backend& backend_;
   StateStore state_;
   DeviceMemory arena_;
   int64_t arena_bytes_ = -1;
+  /// Those that lie behind the arena.
+  std::weak_ptr<const Program::Constants> uploaded_;
   std::optional<File> spill_file_;
   Interpreter interpreter_;
 };

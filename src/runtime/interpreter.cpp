@@ -1,9 +1,16 @@
 #include "runtime/interpreter.hpp"
 
+#include <unistd.h>
+
 #include "base/sample_error.hpp"
 #include "ops/control_flow.hpp"
 
 namespace taut {
+
+// A forked process has no such thread, and would wait for it for ever.
+Interpreter::~Interpreter() {
+  if (mover_process_ != ::getpid()) std::ignore = mover_.release();
+}
 
 void Interpreter::start(const Program& program, std::byte* arena, const Binding& state,
                         const File* spill_file, bool poison) {
@@ -12,7 +19,7 @@ void Interpreter::start(const Program& program, std::byte* arena, const Binding&
   tickets_.resize(program.spills.transfers.size());
   program_ = &program;
   poisons_ = poison;
-  slots_ = {arena, program.constants.get()};
+  slots_ = {arena, arena + program.constants_offset()};
   slots_.insert(slots_.end(), state.memory.begin(), state.memory.end());
   slots_.resize(program.slot_count);
   if (poisons_) this->poison(arena, program.plan.arena_bytes);
@@ -94,7 +101,7 @@ void Interpreter::perform(const step::Repeat& step) {
 }
 
 void Interpreter::perform(const step::Transfer& step) {
-  if (!mover_) mover_ = std::make_unique<Mover>();
+  if (!mover_) mover_ = std::make_unique<Mover>(), mover_process_ = ::getpid();
   if (step.waits) {
     static const step::Run waiting = {std::make_shared<Kernel>(), {}, "wait for the offload file"};
     const auto start = Profiler::Clock::now();

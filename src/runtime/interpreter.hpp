@@ -15,6 +15,9 @@ namespace taut {
 class Interpreter {
  public:
   explicit Interpreter(Backend& backend) : backend_(backend) {}
+  Interpreter(const Interpreter&) = delete;
+  Interpreter& operator=(const Interpreter&) = delete;
+  ~Interpreter();
 
   /// `spill_file` may be null. With `poison`, dead bytes are filled with NaN.
   void start(const Program& program, std::byte* arena, const Binding& state, const File* spill_file,
@@ -48,6 +51,8 @@ class Interpreter {
   const Binding* state_ = nullptr;
   const File* spill_file_ = nullptr;
   std::unique_ptr<Mover> mover_;
+  /// The process in which its thread runs.
+  int mover_process_ = 0;
   /// By transfer.
   std::vector<int64_t> tickets_;
 };

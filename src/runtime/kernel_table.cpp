@@ -57,12 +57,4 @@ int64_t KernelTable::add_constant(const Tensor& value) {
   return constants_.back().first;
 }
 
-DeviceMemory KernelTable::upload_constants() const {
-  DeviceMemory memory = backend_.allocate(constant_bytes_);
-  for (const auto& [offset, value] : constants_) {
-    backend_.upload(value.data(), memory.get() + offset, value.byte_size());
-  }
-  return memory;
-}
-
 }  // namespace taut

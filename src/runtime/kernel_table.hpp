@@ -51,7 +51,7 @@ class KernelTable {
   /// Returns its offset among the constants.
   int64_t add_constant(const Tensor& value);
   int64_t constant_bytes() const { return constant_bytes_; }
-  DeviceMemory upload_constants() const;
+  const std::vector<std::pair<int64_t, Tensor>>& constants() const { return constants_; }
 
  private:
   struct Known {

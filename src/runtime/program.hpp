@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "memory/problem.hpp"
 #include "memory/spill.hpp"
 #include "taut/plan.hpp"
 
@@ -124,12 +125,18 @@ struct Program {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<State> state;
-  DeviceMemory constants;
+  /// With their offsets. Only those of the program that runs are on the device.
+  using Constants = std::vector<std::pair<int64_t, Tensor>>;
+  std::shared_ptr<const Constants> constants;
   std::vector<Block> blocks;
   int main_block = 0;
   int slot_count = 0;
   memory::Spills spills;
   Plan plan;
+
+  /// The constants follow the arena, in the same piece of memory.
+  int64_t constants_offset() const { return round_up(plan.arena_bytes, memory::alignment); }
+  int64_t own_bytes() const { return constants_offset() + plan.constant_bytes; }
 };
 
 }  // namespace taut

@@ -1,5 +1,7 @@
 #include "runtime/state_store.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -29,6 +31,11 @@ Remote rows_of(const Input& input) {
 }
 
 }  // namespace
+
+void StateStore::offload_to(const std::string& folder) {
+  file_.emplace(File::temporary(folder));
+  owner_ = ::getpid();
+}
 
 StateStore::State& StateStore::find_or_add(const std::string& name, const TensorType& type) {
   State& state = state_.try_emplace(name, State{type}).first->second;
@@ -184,11 +191,21 @@ Tensor StateStore::read(const std::string& name) const {
 }
 
 void StateStore::forget(const std::string& name) {
-  state_.erase(name);
   ++generation_;
+  const auto found = state_.find(name);
+  if (found == state_.end()) return;
+  State& state = found->second;
+  if (state.offset < 0 || !file_) return void(state_.erase(found));
+  // It keeps its place, or the file would grow each time.
+  state.memory.reset(), state.original.reset();
+  const std::string zeros(std::min<int64_t>(state.type.byte_size(), 1 << 20), '\0');
+  for (int64_t at = 0; at < state.type.byte_size(); at += std::ssize(zeros))
+    file_->write(state.offset + at, std::string_view(zeros).substr(0, state.type.byte_size() - at));
 }
 
 void StateStore::require_whole() const {
+  require<Error>(!file_ || owner_ == ::getpid(),
+                 "a forked process cannot use its parent's offload files");
   require<Error>(!is_lost_,
                  "the weights are half updated, since the offload file failed during a step\n  "
                  "hint: the last checkpoint is whole; resume from that.");

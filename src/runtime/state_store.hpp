@@ -26,7 +26,7 @@ class StateStore {
  public:
   explicit StateStore(Backend& backend) : backend_(backend) {}
 
-  void offload_to(const std::string& folder) { file_.emplace(File::temporary(folder)); }
+  void offload_to(const std::string& folder);
 
   /// State that does not exist yet starts as zeros. What is prepared is left for the caller to set.
   /// Of the state that the program does not use, as much leaves memory as takes it down to `room`
@@ -44,7 +44,10 @@ class StateStore {
   /// Without a copy, and so good only until the next run.
   Tensor view(const std::string& name) const;
   Tensor read(const std::string& name) const;
+  /// If it is used again, it starts as zeros.
   void forget(const std::string& name);
+  /// A value that lies in a mapped file does not stay resident.
+  void upload(const Tensor& value, std::byte* memory);
 
   /// After an update that was cut off. Any later use throws.
   void mark_lost() { is_lost_ = true; }
@@ -63,7 +66,6 @@ class StateStore {
   State& find_or_add(const std::string& name, const TensorType& type);
   std::vector<std::string> names_beside(const Program& program) const;
   Tensor view(const State& state) const;
-  void upload(const Tensor& value, std::byte* memory);
   void move_to_memory(State& state);
   void move_to_file(State& state);
   void move_out(State& state);
@@ -71,6 +73,8 @@ class StateStore {
   Backend& backend_;
   std::unordered_map<std::string, State> state_;
   std::optional<File> file_;
+  /// The process that made the file.
+  int owner_ = 0;
   int64_t file_end_ = 0;
   mutable std::shared_ptr<const MappedFile> mapping_;
   int64_t generation_ = 0;

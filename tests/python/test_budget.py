@@ -1,5 +1,7 @@
 """A budget changes what is kept and what is computed again, and nothing else."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -209,14 +211,39 @@ def test_an_evaluation_holds_no_logits_and_counts_the_optimizer_state():
     expected = taut.Trainer(model, loss, fetch=["z"]).evaluate(batch)
     assert 0.5 <= expected["accuracy"] < 1
 
-    with pytest.raises(taut.BudgetError) as refusal:
-        taut.Trainer(model, loss, memory=0, threads=1).evaluate(batch)
+    trainer = taut.Trainer(model, loss, memory=0, threads=1)
+    for job in (trainer.plan, trainer.evaluate):
+        with pytest.raises(taut.BudgetError) as refusal:
+            job(batch)
     minimum, plan = refusal.value.minimum_bytes, taut.Trainer(model, loss).plan(batch)
     assert 0 < minimum - plan.weight_bytes - plan.state_bytes < logits.nbytes / 2
     for memory in (None, minimum):
         actual = taut.Trainer(model, loss, memory=memory, threads=1).evaluate(batch)
         assert actual["accuracy"] == expected["accuracy"]
         assert actual["loss"] == pytest.approx(expected["loss"], 1e-6)
+
+
+def test_a_weight_without_a_gradient_has_no_state_to_count():
+    model, loss, batch = language_model(tied=False)
+
+    def make(**budget):
+        return taut.Trainer(model, loss, freeze=["head"], stop_gradient=["e"], threads=1, **budget)
+
+    plan = make().plan(batch)
+    trainer = make(memory=plan.total_bytes)
+    assert trainer.step(batch)["loss"] > trainer.evaluate(batch)["loss"]
+
+
+def test_the_batch_is_sliced_whichever_input_comes_first(tmp_path):
+    inputs = {"x": noise(64, 64), "gain": noise(1, 64)}
+    body = "a = Mul(x, gain) p = MatMul(a, u) h = Tanh(p) y = MatMul(h, v)"
+    weights = {"u": noise(64, 512), "v": noise(512, 64)}
+    minima = set()
+    for names in (["x", "gain"], ["gain", "x"]):
+        model = build(body, {name: inputs[name] for name in names}, {"y": inputs["x"]}, weights)
+        make = partial(taut.Trainer, model, taut.MeanSquaredError("y"), offload=tmp_path)
+        minima.add(minimum_of(make, inputs | {"target": inputs["x"]}))
+    assert max(minima) < 1.02 * min(minima)
 
 
 def test_a_plan_explains_itself(tmp_path):

@@ -1,5 +1,7 @@
 """Offloading changes where tensors lie, and nothing else."""
 
+import gc
+import multiprocessing
 import os
 import resource
 import subprocess
@@ -8,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import taut
@@ -130,6 +133,9 @@ def test_a_predictor_reads_its_weights_from_the_model(tmp_path):
     np.testing.assert_allclose(predictor.run({"x": x})["y"], expected, 1e-4, 1e-3)
     assert sum(file.stat().st_size for file in offload_files(tmp_path)) < weights["u"].nbytes / 4
 
+    path.write_bytes(path.read_bytes()[::-1])
+    with pytest.raises(taut.Error, match="it was rewritten"):
+        predictor.run({"x": x})
     os.truncate(path, 1000)
     with pytest.raises(taut.Error, match=r"model\.onnx\": it was cut short"):
         predictor.run({"x": x})
@@ -167,6 +173,37 @@ def test_a_failed_write_spares_the_last_checkpoint(job):
     assert path.read_bytes() == saved
 
 
+def test_a_momentum_that_comes_back_starts_afresh_in_its_old_place(job, tmp_path):
+    path, options, budget, batch = job
+    options["optimizer"] = taut.SGD(0.1, 0.5)
+    tight, free = taut.Trainer(path, **options, **budget), taut.Trainer(path, **options)
+    sizes = []
+    for momentum in (0, 0.5) * 3:
+        for trainer in (tight, free):
+            trainer.set_hyperparameters(momentum=momentum)
+        assert_same_steps(tight, free, batch)
+        sizes.append(sum(file.stat().st_size for file in offload_files(tmp_path)))
+    assert sizes[-1] == sizes[1]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_leaves_the_files_alone(job):
+    path, options, budget, batch = job
+    trainers = [taut.Trainer(path, **options, **budget)]
+    trainers[0].step(batch)
+
+    def use_and_drop():
+        with pytest.raises(taut.Error, match="forked"):
+            trainers[0].step(batch)
+        trainers.clear()
+        gc.collect()
+
+    child = multiprocessing.get_context("fork").Process(target=use_and_drop, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
 def test_the_command_offloads(job, tmp_path):
     path, _, _, batch = job
     taut.save_tensors(tmp_path / "data.npz", batch)
@@ -197,15 +234,39 @@ print(status("VmHWM") - idle)
 """
 
 
-def test_the_process_keeps_the_budget_through_loading_training_and_saving(tmp_path):
-    table = noise(80_000, 256)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_the_process_keeps_the_budget_through_loading_training_and_saving(dtype, tmp_path):
+    table = noise(80_000, 256).astype(dtype)
     weights = {"table": table, "onnx::MatMul_1": table.T.copy()}
     model = build(
         'e = Gather(table, ids) z = MatMul(e, "onnx::MatMul_1")',
         {"ids": np.arange(8)},
-        {"z": noise(8, len(table))},
+        {"z": noise(8, len(table)).astype(dtype)},
         weights,
     )
     (tmp_path / "model.onnx").write_bytes(model)
     command = [sys.executable, "-W", "ignore", "-c", MEASURE, tmp_path / "model.onnx", tmp_path]
-    assert int(subprocess.check_output(command)) < (16 + 48) * 2**20 < table.nbytes
+    assert int(subprocess.check_output(command)) < (16 + 48) * 2**20 < 4 * table.size
+
+
+MEASURE_SHAPES = (
+    MEASURE.partition("batch =")[0]
+    + """
+trainer = taut.Trainer(path, taut.MeanSquaredError("y"), memory="48MiB", threads=1)
+for count in range(1, 5):
+    batch = {"ids": np.arange(count), "target": np.zeros((count, 256), "f")}
+    trainer.step(batch), trainer.evaluate(batch)
+print(status("VmHWM") - idle)
+"""
+)
+
+
+def test_the_constants_of_all_programs_are_held_once(tmp_path):
+    weights = {"table": np.ones((160_000, 256), np.int8), "w": noise(256)}
+    body = "e = Gather(table, ids) f = Cast<to=1>(e) y = Mul(f, w)"
+    model = onnx.load_from_string(build(body, {"ids": np.arange(1)}, {"y": noise(1, 256)}, weights))
+    for value in (model.graph.input[0], model.graph.output[0]):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(model, tmp_path / "model.onnx")
+    command = [sys.executable, "-c", MEASURE_SHAPES, tmp_path / "model.onnx", tmp_path]
+    assert int(subprocess.check_output(command)) < (48 + 48) * 2**20
