@@ -94,8 +94,8 @@ void mark_under_views(const Graph& graph, Marks& marks) {
 MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t turn) {
   Values forward;
   for (const auto& node : graph.nodes()) {
-    if (node->position > turn || node->names[0].starts_with(prefix::gradient)) break;
     if (node->operands.empty() || is_view(node->op)) continue;
+    if (node->position > turn || node->names[0].starts_with(prefix::gradient)) break;
     for (const Value x : node->results()) forward.push_back(x);
   }
   MarkedValues values;

@@ -262,7 +262,7 @@ print(status("VmHWM") - idle)
 
 
 def test_the_constants_of_all_programs_are_held_once(tmp_path):
-    weights = {"table": np.ones((160_000, 256), np.int8), "w": noise(256)}
+    weights = {"table": (100 * noise(160_000, 256)).astype(np.int8), "w": noise(256)}
     body = "e = Gather(table, ids) f = Cast<to=1>(e) y = Mul(f, w)"
     model = onnx.load_from_string(build(body, {"ids": np.arange(1)}, {"y": noise(1, 256)}, weights))
     for value in (model.graph.input[0], model.graph.output[0]):
