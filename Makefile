@@ -25,7 +25,8 @@
 JOBS ?= $(shell nproc)
 
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache pkg-config libdnnl-dev libhwy-dev \
-  libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev libfmt-dev librandom123-dev
+  libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev libfmt-dev librandom123-dev \
+  libopenmpi-dev openmpi-bin
 TEST_PACKAGES := libgtest-dev librapidcheck-dev
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-14 clang-tidy-22

@@ -171,6 +171,15 @@ std::vector<const CLI::Option*> add_training(CLI::App& command, TrainingFlags& t
   command.add_flag("--weights-only", training.weights_only,
                    "Start afresh from a checkpoint's weights");
 
+  command.option_defaults()->group("Under mpirun");
+  command.add_flag("--shard-optimizer", training.shard_optimizer,
+                   "Give each rank only its share of the optimizer's state");
+  command.add_option("--pipeline-stages", training.pipeline_stages, "Spread the layers over this many ranks")
+      ->check(at_least(1));
+  add_repeated(command, "--pipeline-cut", training.pipeline_cuts, "TENSOR",
+               "End a stage here (default: by cost)");
+  command.option_defaults()->group("Training");
+
   const std::vector<CLI::Option*> all = command.get_options();
   return {all.begin() + others, all.end()};
 }

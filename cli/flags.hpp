@@ -88,6 +88,9 @@ struct TrainingFlags {
   std::string recompute = "marked";
   std::vector<std::string> recompute_tensors;
   std::vector<std::string> keep_tensors;
+  bool shard_optimizer = false;
+  int pipeline_stages = 1;
+  std::vector<std::string> pipeline_cuts;
   bool no_repair = false;
   int64_t accumulate = 1;
   std::string accumulation = "mean";

@@ -6,6 +6,7 @@
 
 #include "taut/error.hpp"
 #include "words.hpp"
+#include "taut/world.hpp"
 
 namespace taut::cli {
 namespace {
@@ -288,6 +289,10 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .offload = job.offload};
   options.recompute = {make_recompute_mode(flags.recompute), flags.recompute_tensors,
                        flags.keep_tensors};
+  options.distributed = world().size > 1;
+  options.shard_optimizer = flags.shard_optimizer;
+  options.pipeline_stages = flags.pipeline_stages;
+  options.pipeline_cuts = flags.pipeline_cuts;
   std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);
   std::ranges::transform(flags.clip_groups, std::back_inserter(options.clip_groups),
                          make_clip_group);

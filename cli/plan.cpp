@@ -1,8 +1,11 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "commands.hpp"
 #include "data.hpp"
 #include "options.hpp"
+#include "taut/world.hpp"
 
 namespace taut::cli {
 namespace {
@@ -25,7 +28,13 @@ void plan_command(const PlanFlags& flags, const Report& report) {
                        .tensors = flags.tensors};
   if (flags.training) {
     Trainer trainer(model, trainer_options(flags.job, *flags.training, model));
-    result.plan = plan_for(trainer, flags, trainer.batch_size(flags.job.batch_size));
+    // The first replica's share, which is the largest.
+    const int64_t count = flags.training->accumulate, replicas = trainer.replicas();
+    const int64_t micro = trainer.batch_size(flags.job.batch_size) / count;
+    result.plan = plan_for(trainer, flags, count * ((micro + replicas - 1) / replicas));
+    if (const auto cuts = trainer.pipeline_cuts(); !cuts.empty() && world().rank == 0)
+      fmt::print(stderr, "the stages are cut at {}; this is the first one's plan\n", cuts);
+    if (world().rank > 0) return;
   } else {
     Predictor predictor(model, predictor_options(flags.job));
     result.plan = plan_for(predictor, flags, flags.job.batch_size);

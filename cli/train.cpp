@@ -9,15 +9,21 @@
 #include "output_paths.hpp"
 #include "progress_bar.hpp"
 #include "results.hpp"
+#include "taut/world.hpp"
 
 namespace taut::cli {
 
 void train_command(const TrainFlags& flags, const Report& report) {
-  check_outputs(flags);
+  // The other ranks neither print nor write.
+  const bool leads = world().rank == 0;
+  if (leads) check_outputs(flags);
   ProgressBar bar;
-  const auto warn = [&](const std::string& message) {
+  const auto warn_here = [&](const std::string& message) {
     bar.clear();
     fmt::print(stderr, "warning: {}\n", message);
+  };
+  const auto warn = [&](const std::string& message) {
+    if (leads) warn_here(message);
   };
 
   const std::string checkpoint = checkpoint_path(flags);
@@ -34,7 +40,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
 
   const Model model(resumes ? checkpoint : flags.job.model);
   TrainerOptions options = trainer_options(flags.job, flags.training, model);
-  options.on_warning = warn;
+  options.on_warning = warn_here;
   options.profile = flags.profile.is_wanted();
   Trainer trainer(model, options);
   if (flags.load_weights && !resumes)
@@ -45,7 +51,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   Results results(keep, warn);
 
   const int64_t steps_before = trainer.step_count();
-  if (steps_before > 0) fmt::print(stderr, "resuming after step {}\n", steps_before);
+  if (leads && steps_before > 0) fmt::print(stderr, "resuming after step {}\n", steps_before);
   if (flags.resume && !resumes)
     warn(fmt::format(R"(there is no checkpoint "{}" yet, so this run starts afresh)", checkpoint));
 
@@ -56,7 +62,11 @@ void train_command(const TrainFlags& flags, const Report& report) {
                  .checkpoint_every = flags.checkpoint_every};
   if (is_saved) fit.checkpoint = checkpoint;
   if (!flags.validation.empty()) fit.validation = open_data(flags.validation, trainer.inputs());
+  // If `fit` returns in the middle of an epoch, this rank or another was interrupted.
+  bool is_stopped = false;
   fit.on_step = [&](const Progress& now) {
+    is_stopped = true;
+    if (!leads) return;
     // Said once training is under way, so that a job that cannot start shows only its error.
     if (!flags.output && !flags.save_weights && !is_saved &&
         trainer.step_count() == steps_before + 1) {
@@ -67,18 +77,18 @@ void train_command(const TrainFlags& flags, const Report& report) {
              fmt::format("loss {:#.5g}", now.loss));
   };
   fit.on_epoch = [&](const EpochReport& epoch) {
+    is_stopped = false;
     bar.clear();
-    report.epoch(epoch, flags.epochs);
+    if (leads) report.epoch(epoch, flags.epochs);
   };
-  bool is_stopped = false;
-  fit.should_stop = [&] { return is_stopped = is_interrupted(); };
+  fit.should_stop = is_interrupted;
 
   catch_interruptions();
   const std::vector<EpochReport> history = trainer.fit(data, fit);
   bar.clear();
   const std::string saved = is_saved || goes_on_from_it ? checkpoint : unused_path(checkpoint);
   if (is_stopped && !is_saved) trainer.save(saved);
-  if (flags.results) results.save(*flags.results);
+  if (leads && flags.results) results.save(*flags.results);
   if (is_stopped) {
     throw Error(fmt::format(
         "interrupted after step {}, which is saved in \"{}\"\n  hint: the same command with "
@@ -94,6 +104,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   }
   if (flags.output) trainer.export_model(*flags.output);
   if (flags.save_weights) trainer.save_weights(*flags.save_weights);
+  if (!leads) return;
   if (flags.profile.trace) trainer.profile().save_trace(*flags.profile.trace);
   report.history(history,
                  flags.profile.is_printed ? std::optional(trainer.profile()) : std::nullopt);

@@ -16,6 +16,7 @@
 #include "taut/recompute.hpp"
 #include "taut/tensor.hpp"
 #include "taut/trainer.hpp"
+#include "taut/world.hpp"
 
 namespace taut {
 

@@ -81,6 +81,15 @@ struct TrainerOptions {
   /// A folder on a disk, for whatever does not fit in memory. Nothing is left behind in it.
   std::optional<std::string> offload;
   Recompute recompute;
+  /// Whether to train together with the other ranks of `world()`. Each must then make the same
+  /// calls in the same order. The next three options imply it.
+  bool distributed = false;
+  /// Each rank has only its share of the optimizer's state.
+  bool shard_optimizer = false;
+  /// So many consecutive ranks share one copy of the model, each with a part of its layers.
+  int pipeline_stages = 1;
+  /// The tensor with which each stage but the last ends. By default they are chosen by cost.
+  std::vector<std::string> pipeline_cuts;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
@@ -108,7 +117,7 @@ struct EpochReport {
 
 struct FitOptions {
   /// The samples in one update. By default `accumulate` times the size that the model fixes, or
-  /// times 32 if it fixes none.
+  /// times 32 if it fixes none. The replicas divide them, and a fixed size is that of each.
   std::optional<int64_t> batch_size;
   /// After a `fit` that was cut short, here or before a checkpoint, that one's epochs count too.
   int64_t epochs = 1;
@@ -141,6 +150,13 @@ class Trainer {
   std::vector<std::string> parameters() const;
   /// The batch size that `fit` uses when it is given `requested`.
   int64_t batch_size(std::optional<int64_t> requested = std::nullopt) const;
+
+  /// The number of this rank's copy of the model, and how many there are. Each copy is given a
+  /// batch of its own in `step`, so the stages of one pipeline get the same.
+  int replica() const;
+  int replicas() const;
+  /// Those that are chosen by cost are known after the first plan or step.
+  std::vector<std::string> pipeline_cuts() const;
 
   Plan plan(const Tensors& batch);
   /// An input may be left out if its declared shape is fixed or the loss adds it.

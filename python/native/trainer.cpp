@@ -9,6 +9,7 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "taut/world.hpp"
 
 namespace taut::python {
 namespace {
@@ -91,6 +92,10 @@ void bind_options(nb::module_& module) {
       .def_rw("memory", &TrainerOptions::memory)
       .def_rw("offload", &TrainerOptions::offload)
       .def_rw("recompute", &TrainerOptions::recompute)
+      .def_rw("distributed", &TrainerOptions::distributed)
+      .def_rw("shard_optimizer", &TrainerOptions::shard_optimizer)
+      .def_rw("pipeline_stages", &TrainerOptions::pipeline_stages)
+      .def_rw("pipeline_cuts", &TrainerOptions::pipeline_cuts)
       .def_rw("threads", &TrainerOptions::threads)
       .def_rw("seed", &TrainerOptions::seed)
       .def_rw("resume", &TrainerOptions::resume)
@@ -156,6 +161,12 @@ void bind_trainer(nb::module_& module) {
   bind_reports(module);
   bind_options(module);
 
+  record<World>(module, "World", "The processes that mpirun or srun started together.")
+      .def_ro("rank", &World::rank, "This one's number, from 0.")
+      .def_ro("size", &World::size);
+  module.def("world", world, without_gil(),
+             "Starts MPI if a launcher started this process, which otherwise is a world of one.");
+
   nb::class_<Trainer>(module, "Trainer")
       .def(nb::init<const Model&, const TrainerOptions&>(), without_gil())
       .def("plan_batch", nb::overload_cast<const Tensors&>(&Trainer::plan), without_gil())
@@ -164,6 +175,9 @@ void bind_trainer(nb::module_& module) {
            without_gil())
       .def("inputs", &Trainer::inputs, without_gil())
       .def("parameters", &Trainer::parameters, without_gil())
+      .def("replica", &Trainer::replica)
+      .def("replicas", &Trainer::replicas)
+      .def("pipeline_cuts", &Trainer::pipeline_cuts, without_gil())
       .def("profile", &Trainer::profile, without_gil())
       .def("step", &Trainer::step, without_gil())
       .def("steps", &Trainer::steps, without_gil())

@@ -6,7 +6,7 @@ from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
 from ._losses import CTC, L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 from ._model import Model, inspect
-from ._native import EpochReport, InitializerInfo, Inspection, Plan, Profile, TensorInfo
+from ._native import EpochReport, InitializerInfo, Inspection, Plan, Profile, TensorInfo, World, world
 from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
 from ._predictor import Predictor
 from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule, Recompute
@@ -49,6 +49,7 @@ __all__ = [
     "TensorInfo",
     "Trainer",
     "UnsupportedError",
+    "World",
     "backend",
     "ctc",
     "experimental",
@@ -56,4 +57,5 @@ __all__ = [
     "inspect",
     "load_tensors",
     "save_tensors",
+    "world",
 ]

@@ -71,6 +71,11 @@ class Trainer:
             made to fit, or else `BudgetError` is raised.
         offload: A folder on a disk, for whatever does not fit. Nothing is left behind in it.
         recompute: Values that the backward pass computes again, whatever the budget.
+        distributed: Whether to train together with the other ranks of `world()`. Each must then
+            make the same calls in the same order. The next three imply it.
+        shard_optimizer: Gives each rank only its share of the optimizer's state.
+        pipeline_stages: So many ranks share one copy of the model, each with some of its layers.
+        pipeline_cuts: The tensor with which each stage but the last ends; by default, by cost.
         threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
         seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
         resume: If False, only the weights of a checkpoint are taken.
@@ -102,6 +107,10 @@ class Trainer:
         memory: int | str | None = None,
         offload: Path | None = None,
         recompute: Recompute = Recompute(),
+        distributed: bool = False,
+        shard_optimizer: bool = False,
+        pipeline_stages: int = 1,
+        pipeline_cuts: Iterable[str] = (),
         threads: int = 0,
         seed: int | None = None,
         resume: bool = True,
@@ -134,6 +143,10 @@ class Trainer:
         if offload is not None:
             options.offload = file_path("offload", offload)
         options.recompute = native_recompute(recompute)
+        options.distributed = flag("distributed", distributed)
+        options.shard_optimizer = flag("shard_optimizer", shard_optimizer)
+        options.pipeline_stages = int32("pipeline_stages", pipeline_stages, minimum=1)
+        options.pipeline_cuts = texts("pipeline_cuts", pipeline_cuts)
         options.threads = int32("threads", threads, minimum=0)
         if seed is not None:
             options.seed = random_seed(seed)
@@ -145,6 +158,8 @@ class Trainer:
         options.experimental = _native_options(experimental)
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
+        is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
+        self._leads = is_alone or _native.world().rank == 0
 
     @property
     def inputs(self) -> list[_native.TensorInfo]:
@@ -165,6 +180,21 @@ class Trainer:
     def step_count(self) -> int:
         """The steps made so far: skipped ones too, and those before a checkpoint."""
         return self._native.step_count()
+
+    @property
+    def replica(self) -> int:
+        """The number of this rank's copy of the model. Each copy's `step` takes its own batch."""
+        return self._native.replica()
+
+    @property
+    def replicas(self) -> int:
+        """The copies of the model: the ranks, divided by the stages of a pipeline."""
+        return self._native.replicas()
+
+    @property
+    def pipeline_cuts(self) -> list[str]:
+        """Those that are chosen by cost are known after the first plan or step."""
+        return self._native.pipeline_cuts()
 
     def hyperparameters(self, weight: str) -> dict[str, float]:
         """The optimizer's settings for one trained weight, before the schedule's factor."""
@@ -238,6 +268,7 @@ class Trainer:
         Args:
             data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0.
             batch_size: By default `accumulate` times the size that the model fixes, or times 32.
+                Replicas divide each batch among them.
             epochs: The passes over the data. After a `fit` that was cut short, here or before a
                 checkpoint, this one goes on from there, and that one's epochs count too.
             epochs_are_total: Counts the epochs of every earlier `fit`.
@@ -258,7 +289,7 @@ class Trainer:
             options.checkpoint = file_path("checkpoint", checkpoint)
         options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
 
-        with closing(EpochBars(epochs, visible=progress)) as bars:
+        with closing(EpochBars(epochs, visible=progress and self._leads)) as bars:
             # Called even with no bar to draw, since Python sees Ctrl-C only while it runs.
             options.on_step = bars.show_step
             options.on_epoch = bars.show_epoch

@@ -54,8 +54,18 @@ int64_t Batches::micro_batches_at(int64_t first) const {
   return count_micro_batches(size_at(first), sizes_.micro);
 }
 
-Tensors Batches::read(int64_t first, std::span<const int64_t> order) const {
-  return data_.rows(order.subspan(first, size_at(first)));
+Batches::Share Batches::read(int64_t first, std::span<const int64_t> order,
+                             const Team& team) const {
+  const int64_t micro = size_at(first) / micro_batches_at(first);
+  const auto start_of = [&](int64_t replica) { return ceil_div(micro * replica, team.replicas()); };
+  const int64_t count = start_of(team.replica() + 1) - start_of(team.replica());
+  Share share = {.is_filler = count == 0};
+  for (int64_t at = first; at < first + size_at(first); at += micro) {
+    const auto own = count == 0 ? order.subspan(at, 1) : order.subspan(at + start_of(team.replica()), count);
+    share.rows.insert(share.rows.end(), own.begin(), own.end());
+  }
+  share.batch = data_.rows(share.rows);
+  return share;
 }
 
 // Fisher-Yates. With 64 random bits, the bias of the remainder is far too small to matter.

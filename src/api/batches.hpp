@@ -7,6 +7,7 @@
 
 #include "api/session.hpp"
 #include "taut/data.hpp"
+#include "train/team.hpp"
 
 namespace taut {
 
@@ -31,7 +32,16 @@ class Batches {
   int64_t count_from(int64_t first) const;
   int64_t size_at(int64_t first) const;
   int64_t micro_batches_at(int64_t first) const;
-  Tensors read(int64_t first, std::span<const int64_t> order) const;
+  /// A replica's part of a batch: its share of each micro-batch.
+  struct Share {
+    Tensors batch;
+    /// The numbers of its samples in the data.
+    Ints rows;
+    /// There were too few samples to go round, and these count for nothing.
+    bool is_filler = false;
+  };
+  Share read(int64_t first, std::span<const int64_t> order, const Team& team) const;
+  Shapes shapes() const { return data_.shapes(); }
 
  private:
   /// How many of the samples from `first` on can be used.

@@ -25,7 +25,7 @@ struct Draft {
 
 /// What the search needs to know of a job that saves nothing.
 struct Outline {
-  Outline(const Graph& graph, const Job& job) {
+  Outline(const Graph& graph, const Job& job) : may_slice_weights(job.may_slice_weights) {
     for (int64_t most = 0; const Value input : graph.inputs()) {
       const Role role = input.defined_by<Input>()->role;
       if (role == Role::data && job.may_slice_batch && input.rank() > 0 && input.shape()[0] > 1 &&
@@ -42,12 +42,13 @@ struct Outline {
         !graph.updates.empty() && std::ranges::any_of(graph.nodes(), [&](const auto& node) {
           return any_within(node->op, has_tape);
         });
+    trains_loops |= job.stashes;
   }
 
   /// Finer slices would be too many, or too small to multiply well.
   int64_t weight_slice(int64_t wanted) const {
     const int64_t bytes = std::max({wanted, all_weights / 256, int64_t{4096}});
-    return bytes < largest_weight ? bytes : 0;
+    return may_slice_weights && bytes < largest_weight ? bytes : 0;
   }
 
   /// Ascending, each a multiple of the one before.
@@ -64,7 +65,7 @@ struct Outline {
   }
 
   int64_t all_weights = 0, largest_weight = 0, batch = 0;
-  bool trains_loops = false;
+  bool may_slice_weights, trains_loops = false;
 };
 
 int64_t estimated_peak(const Graph& graph) {

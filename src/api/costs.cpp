@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/communication.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/markers.hpp"
@@ -38,7 +39,7 @@ std::string tally(const std::map<std::string, int64_t>& bytes_by_name) {
 
 double cost_of(const Node& node, Backend& backend) {
   if (node.operands.empty() || is_view(node.op) || node.op.as<Marker>()) return 0;
-  if (!runs_subgraphs(node.op)) return backend.estimate_seconds(node);
+  if (!runs_subgraphs(node.op)) return communicates(node.op) ? 0 : backend.estimate_seconds(node);
   double cost = 0;
   for (const Region& region : node.op.regions()) cost += cost_of(*region, backend);
   const Loop* loop = node.op.as<Loop>();

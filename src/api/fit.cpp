@@ -1,11 +1,14 @@
 #include "api/fit.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
 
 #include "api/batches.hpp"
 #include "api/inputs.hpp"
+#include "api/teamwork.hpp"
 #include "base/sample_error.hpp"
 
 namespace taut {
@@ -24,14 +27,14 @@ auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work
   }
 }
 
-/// For work on the batch that starts at `first` in this order.
+/// For work on a batch of these rows.
 template <class Work>
-Tensors with_samples_of_the_data(const Ints& order, int64_t first, const Work& work) {
+Tensors with_samples_of_the_data(const Ints& rows, const Work& work) {
   try {
     return work();
   } catch (const SampleError& error) {
-    if (first + error.sample >= std::ssize(order)) throw;
-    throw error.renumbered(order[first + error.sample]);
+    if (error.sample >= std::ssize(rows)) throw;
+    throw error.renumbered(rows[error.sample]);
   }
 }
 
@@ -47,15 +50,20 @@ class Fit {
  public:
   Fit(TrainerState& trainer, const Dataset& data, const FitOptions& options)
       : trainer_(trainer),
+        team_(trainer.recipe.team),
         options_(options),
-        size_(choose_batch_size(trainer.step.inputs, trainer.accumulate, options.batch_size)),
+        size_(choose_batch_size(trainer, options.batch_size)),
         training_(trainer.session, trainer.step.inputs, data,
                   {size_, size_ / trainer.accumulate, may_cut_finer(trainer)}, "training") {
     require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
     require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
     require<InputError>(options.checkpoint || options.checkpoint_every == 0,
                         "checkpoint_every needs the path of a checkpoint");
-    if (options.checkpoint) check_writable(*options.checkpoint);
+    if (options.checkpoint && team_.rank == 0) check_writable(*options.checkpoint);
+    if (team_.stages > 1) {
+      const Tensors first = training_.read(0, indices_up_to(training_.size_at(0)), team_).batch;
+      in_turn([&] { trainer.settle_cuts({}, first, training_.micro_batches_at(0)); });
+    }
     if (options.validation) open_validation(*options.validation);
     if (trainer.session.has_budget()) check_budget();
 
@@ -66,6 +74,17 @@ class Fit {
           training_.samples(), at_.samples));
       at_ = {at_.epochs, at_.epochs_of_call};
     }
+  }
+
+  /// What all ranks must have in common.
+  Statement describe() const {
+    const auto text = [](const auto& value) { return fmt::format("{}", value); };
+    return {{{"the shapes of the training data", text(training_.shapes())},
+             {"the shapes of the validation data", validation_ ? text(validation_->shapes()) : "none"},
+             {"batch_size", text(size_)},
+             {"checkpoint_every", options_.checkpoint ? text(options_.checkpoint_every) : "no checkpoint"},
+             {"epochs", fmt::format("{} to {}", epoch(), options_.epochs)},
+             {"shuffle", text(options_.shuffle)}}};
   }
 
   std::vector<EpochReport> run() && {
@@ -82,7 +101,9 @@ class Fit {
       at_ = {at_.epochs + 1, epoch() == options_.epochs ? 0 : at_.epochs_of_call + 1};
       in_turn([&] { trainer_.position = at_; });
       reports.push_back(report);
-      if (options_.on_epoch) options_.on_epoch(report);
+      together(team_, "end an epoch", [&] {
+ if (options_.on_epoch) options_.on_epoch(report);
+ });
       if (report.epoch == options_.epochs) break;
     }
     if (!is_stopped_) in_turn([&] { trainer_.position.epochs_of_call = 0; });
@@ -110,7 +131,7 @@ class Fit {
     const int64_t size = size_ / trainer_.accumulate;
     validation_.emplace(trainer_.session, trainer_.step.inputs, data, Batches::Sizes{size, size},
                         "validation");
-    const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)));
+    const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)), team_).batch;
     in_turn([&] { trainer_.session.plan(trainer_.evaluation, first, {}); });
   } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): check_budget reports it.
   } catch (InputError& error) {
@@ -128,7 +149,7 @@ class Fit {
         if (std::exchange(last_size, batches.size_at(first)) == batches.size_at(first)) continue;
         const RunOptions run = {.micro_batches = batches.micro_batches_at(first)};
         try {
-          in_turn([&] { trainer_.session.plan(routine, batches.read(first, order), run); });
+          in_turn([&] { trainer_.session.plan(routine, batches.read(first, order, team_).batch, run); });
         } catch (BudgetError& error) {
           add_context(error, fmt::format("a {} batch of {} does not fit", role, last_size));
           if (!largest || error.minimum_bytes() > largest->minimum_bytes()) largest = error;
@@ -148,13 +169,10 @@ class Fit {
     now.steps_per_epoch = now.step + training_.count_from(at_.samples_done);
     while (now.step < now.steps_per_epoch && !is_stopped_) {
       ++now.step;
-      now.results = during("training", now.epoch, now.step, [&] {
-        return with_samples_of_the_data(order, at_.samples_done, [&] { return step(order); });
-      });
+      now.results = during("training", now.epoch, now.step, [&] { return step(order); });
       now.loss = mean_loss();
       if (options_.checkpoint_every > 0 && steps_ % options_.checkpoint_every == 0) save();
-      if (options_.on_step) options_.on_step(now);
-      is_stopped_ = options_.should_stop && options_.should_stop();
+      is_stopped_ = report_and_ask(now);
     }
     if (is_stopped_) return;
     if (at_.skipped_steps >= now.steps_per_epoch && now.steps_per_epoch > 1) {
@@ -165,9 +183,28 @@ class Fit {
     }
   }
 
+  /// Whether to stop, which all ranks do if one wants to.
+  bool report_and_ask(const Progress& now) const {
+    const auto stops = [&] {
+      if (options_.on_step) options_.on_step(now);
+      return options_.should_stop && options_.should_stop();
+    };
+    if (team_.is_alone()) return stops();
+    const std::vector<Statement> all = meet("go on with fit", [&] {
+      return stops() ? Statement{.notes = {{"stop", {}}}} : Statement();
+    });
+    return std::ranges::any_of(all, [](const Statement& each) { return !each.notes.empty(); });
+  }
+
+  Batches::Share read(const Batches& batches, int64_t first, const Ints& order) const {
+    Batches::Share own;
+    together(team_, "read a batch", [&] { own = batches.read(first, order, team_); });
+    return own;
+  }
+
   Tensors step(const Ints& order) {
     const int64_t first = at_.samples_done, size = training_.size_at(first);
-    const Tensors batch = training_.read(first, order);
+    const Batches::Share own = read(training_, first, order);
     // In floating point, since a vast number of epochs is a way to ask for no end.
     const double later = static_cast<double>(options_.epochs - epoch()) *
                          static_cast<double>(training_.count_from(0));
@@ -175,8 +212,10 @@ class Fit {
         training_.count_from(first) + static_cast<int64_t>(std::min(later, 0x1p60));
 
     const std::scoped_lock lock(trainer_.turn);
-    Tensors results = trainer_.run_step(batch, training_.micro_batches_at(first),
-                                        trainer_.optimization.steps() + left);
+    Tensors results = with_samples_of_the_data(own.rows, [&] {
+      return trainer_.run_step(own.batch, training_.micro_batches_at(first),
+                               trainer_.optimization.steps() + left, own.is_filler);
+    });
     at_.samples = training_.samples();
     at_.samples_done += size;
     at_.loss_sum += results.at("loss").item() * static_cast<double>(size);
@@ -192,10 +231,9 @@ class Fit {
     for (int64_t first = 0, step = 1; validation_->size_at(first) > 0;
          first += validation_->size_at(first), ++step) {
       const Tensors results = during("validation", report.epoch, step, [&] {
-        const Tensors batch = validation_->read(first, order);
+        const Batches::Share own = read(*validation_, first, order);
         const std::scoped_lock lock(trainer_.turn);
-        return with_samples_of_the_data(order, first,
-                                        [&] { return trainer_.run_evaluation(batch, 1); });
+        return with_samples_of_the_data(own.rows, [&] { return trainer_.run_evaluation(own.batch, 1, own.is_filler); });
       });
       const double weight = results.contains(port::loss_weight)
                                 ? results.at(port::loss_weight).item()
@@ -211,6 +249,7 @@ class Fit {
   }
 
   TrainerState& trainer_;
+  const Team& team_;
   const FitOptions& options_;
   int64_t size_;
   Batches training_;
@@ -222,10 +261,11 @@ class Fit {
 
 }  // namespace
 
-int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, int64_t accumulate,
-                          std::optional<int64_t> requested) {
-  const auto fixed = fixed_batch(inputs);
-  const int64_t usual = element_count({accumulate, fixed ? fixed->second : default_batch_size});
+int64_t choose_batch_size(const TrainerState& trainer, std::optional<int64_t> requested) {
+  const auto fixed = fixed_batch(trainer.step.inputs);
+  const int64_t accumulate = trainer.accumulate, replicas = trainer.recipe.team.replicas();
+  const int64_t usual = fixed ? element_count({accumulate, replicas, fixed->second})
+                              : element_count({accumulate, default_batch_size});
   const int64_t size = requested.value_or(usual);
   require<InputError>(size > 0, "the batch size must be at least 1, but is {}", size);
   if (fixed && size != usual) {
@@ -241,7 +281,13 @@ int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, int64_t accumul
 
 std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,
                                     const FitOptions& options) {
-  return Fit(trainer, data, options).run();
+  if (trainer.recipe.team.is_alone()) return Fit(trainer, data, options).run();
+  std::unique_ptr<Fit> fit;
+  meet("fit", [&] {
+    fit = std::make_unique<Fit>(trainer, data, options);
+    return fit->describe();
+  });
+  return std::move(*fit).run();
 }
 
 }  // namespace taut

@@ -9,8 +9,7 @@
 namespace taut {
 
 /// The requested size, if the inputs' declared shapes and the number of micro-batches allow it.
-int64_t choose_batch_size(const std::vector<TensorInfo>& inputs, int64_t accumulate,
-                          std::optional<int64_t> requested);
+int64_t choose_batch_size(const TrainerState& trainer, std::optional<int64_t> requested);
 
 /// Takes the trainer's turn for each step, and never holds it during a callback.
 std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,

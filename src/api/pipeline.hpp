@@ -37,6 +37,10 @@ struct Job {
   bool needs_finish = false;
   /// Whether all outputs are sums over the batch, if they are anything that can be sliced.
   bool may_slice_batch = false;
+  /// Not where ranks must agree on the weights, whatever each does to fit.
+  bool may_slice_weights = true;
+  /// Whether it is a pipeline's stage in training, which `thins_loops` makes stash less.
+  bool stashes = false;
   experimental::CompilerOptions options;
   Precision precision = Precision::f32;
   std::optional<Marks> marks;

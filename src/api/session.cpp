@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/budget.hpp"
+#include "api/costs.hpp"
 #include "api/inputs.hpp"
 #include "base/machine.hpp"
 #include "base/sample_error.hpp"
@@ -16,6 +17,7 @@
 #include "ops/markers.hpp"
 #include "ops/random.hpp"
 #include "ops/shape.hpp"
+#include "train/stages.hpp"
 
 namespace taut {
 namespace {
@@ -230,8 +232,10 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
     const MicroBatches slices = {.count = savings.batch_slices, .are_slices = true};
     routine.finish(graph, slices.count > 1 ? slices : batches, savings.thins_loops);
   };
-  job.needs_finish = routine.is_training || batches.count > 1;
-  job.may_slice_batch = routine.may_slice_batch && batches.count == 1;
+  job.needs_finish = routine.is_training || routine.is_distributed || batches.count > 1;
+  job.may_slice_batch = routine.may_slice_batch && !routine.is_stage && batches.count == 1;
+  job.may_slice_weights = !routine.is_distributed;
+  job.stashes = routine.is_stage && routine.is_training;
   job.options = options_.compiler;
   // Outlined layers would share the first one's names.
   job.options.outline &= !routine.profiler;
@@ -329,7 +333,7 @@ auto Session::with_room_for_loops(Routine& routine, const Job& job) {
     try {
       return job();
     } catch (const TripLimitError&) {
-      if (routine.is_training || options_.max_trips) throw;
+      if (routine.is_training || routine.is_stage || options_.max_trips) throw;
       routine.provisional_trips *= 2;
     } catch (const Error&) {
       // Otherwise one run that passes the budget would make all later ones pass it too.
@@ -359,6 +363,30 @@ Plan Session::plan(Routine& routine, const Shapes& shapes, const RunOptions& opt
   const Request request = make_request(shapes, {}, options);
   return with_room_for_loops(routine,
                              [&] { return find_or_compile(routine, request).program.plan; });
+}
+
+void Session::park_idle_weights() {
+  if (!options_.offload) executor_.offload_to(File::temporary_folder());
+}
+
+std::vector<std::string> Session::choose_cuts(const Routine& routine, const Shapes& shapes,
+                                              const Tensors& batch, int64_t micro_batches,
+                                              int stages) {
+  MicroBatches batches = {micro_batches};
+  const Shapes micro = resolve_shapes(routine.inputs, cut_shapes(routine.inputs, shapes, batches));
+  Routine::Compiled unused;
+  Graph graph = import_for(routine, make_request(shapes, batch, {}), micro, batches, unused);
+  remove_dead_code(graph);
+  return taut::choose_cuts(graph, stages, source_.tensor_names,
+                           [&](const Node& node) { return cost_of(node, *backend_); });
+}
+
+const Program& Session::prepare(Routine& routine, const Tensors& batch, const RunOptions& options) {
+  const Tensors values = select_inputs(routine.inputs, batch);
+  const Routine::Compiled& compiled =
+      find_or_compile(routine, make_request(shapes_of(values), values, options));
+  bind(routine);
+  return compiled.program;
 }
 
 Tensors Session::run(Routine& routine, const Tensors& batch, const RunOptions& options) {

@@ -36,6 +36,8 @@ struct Routine {
   /// See Job.
   bool may_slice_batch = false;
   std::optional<Marks> marks;
+  /// Whether its programs talk to other ranks, and whether they are stages of a pipeline.
+  bool is_distributed = false, is_stage = false;
 
   struct Compiled {
     Shapes shapes;
@@ -72,7 +74,7 @@ struct RunOptions {
 };
 
 /// Each use of a seed has its own stream of keys.
-enum class Stream : uint8_t { step, evaluation, inference, shuffle };
+enum class Stream : uint8_t { step, evaluation, inference, shuffle, replica };
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count);
 
 /// The options that a Trainer and a Predictor have in common.
@@ -119,7 +121,15 @@ class Session {
   /// Throws InputError if the model has a tensor of a name that Taut needs for `purpose`.
   void require_free(const std::string& name, std::string_view purpose) const;
 
+  /// The weights that its programs do not use will then wait in a file, if they are ever set.
+  void park_idle_weights();
+
   Tensors run(Routine& routine, const Tensors& batch, const RunOptions& options);
+  /// All that `run` does before the program starts.
+  const Program& prepare(Routine& routine, const Tensors& batch, const RunOptions& options);
+  /// Where to cut the routine into so many stages. `batch` may be empty.
+  std::vector<std::string> choose_cuts(const Routine& routine, const Shapes& shapes,
+                                       const Tensors& batch, int64_t micro_batches, int stages);
   Plan plan(Routine& routine, const Tensors& batch, const RunOptions& options);
   Plan plan(Routine& routine, const Shapes& shapes, const RunOptions& options);
 

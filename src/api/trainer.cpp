@@ -4,6 +4,8 @@
 
 #include "api/fit.hpp"
 #include "api/inputs.hpp"
+#include "api/spread_state.hpp"
+#include "api/teamwork.hpp"
 #include "api/trainer_state.hpp"
 #include "api/weight_files.hpp"
 #include "ir/names.hpp"
@@ -46,8 +48,22 @@ struct Trainer::Impl : TrainerState {
   using TrainerState::TrainerState;
 };
 
-Trainer::Trainer(const Model& model, const TrainerOptions& options)
-    : impl_(std::make_unique<Impl>(model, options)) {}
+Trainer::Trainer(const Model& model, const TrainerOptions& options) {
+  TrainerOptions own = options;
+  const Team team = form_team(own);
+  if (team.is_alone()) {
+    impl_ = std::make_unique<Impl>(model, own, team);
+    return;
+  }
+  meet("open a trainer", [&] {
+    impl_ = std::make_unique<Impl>(model, own, team);
+    return describe_job(*impl_, own);
+  });
+  const auto differing = equalize_weights(*impl_, keys_of(impl_->session.weights().roles()));
+  if (!differing.empty())
+    impl_->session.warn("all ranks take rank 0's values, since theirs differed for " + quoted_list(differing));
+}
+
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
@@ -56,16 +72,26 @@ std::vector<TensorInfo> Trainer::inputs() const { return impl_->step.inputs; }
 std::vector<std::string> Trainer::parameters() const { return impl_->parameters; }
 
 int64_t Trainer::batch_size(std::optional<int64_t> requested) const {
-  return choose_batch_size(impl_->step.inputs, impl_->accumulate, requested);
+  return choose_batch_size(*impl_, requested);
+}
+
+int Trainer::replica() const { return impl_->recipe.team.replica(); }
+int Trainer::replicas() const { return impl_->recipe.team.replicas(); }
+
+std::vector<std::string> Trainer::pipeline_cuts() const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->recipe.team.cuts;
 }
 
 Plan Trainer::plan(const Tensors& batch) {
   const std::scoped_lock lock(impl_->turn);
+  impl_->settle_cuts({}, batch, impl_->accumulate);
   return impl_->session.plan(impl_->step, batch, {.micro_batches = impl_->accumulate});
 }
 
 Plan Trainer::plan(const Shapes& shapes) {
   const std::scoped_lock lock(impl_->turn);
+  impl_->settle_cuts(shapes, {}, impl_->accumulate);
   return impl_->session.plan(impl_->step, shapes, {.micro_batches = impl_->accumulate});
 }
 
@@ -139,24 +165,28 @@ std::vector<std::string> Trainer::weight_names() const { return impl_->session.w
 
 Tensor Trainer::weight(const std::string& name) const {
   const std::scoped_lock lock(impl_->turn);
-  const Weights& weights = impl_->session.weights();
-  return weights.read(weights.own_name(name));
+  return fetch_weight(*impl_, impl_->session.weights().own_name(name));
 }
 
 void Trainer::set_weight(const std::string& name, const Tensor& value) {
   const std::scoped_lock lock(impl_->turn);
   Weights& weights = impl_->session.weights();
-  weights.write(weights.own_name(name), value);
+  const std::string own = weights.own_name(name);
+  together(impl_->recipe.team, fmt::format("set the weight \"{}\"", own),
+           [&] { weights.write(own, value); });
+  equalize_weights(*impl_, {own});
 }
 
 void Trainer::save_weights(const std::string& path) const {
   const std::scoped_lock lock(impl_->turn);
-  write_weight_file(impl_->session, path);
+  write_on_first_rank(*impl_, path, Wanted::weights, [&] { write_weight_file(impl_->session, path); });
 }
 
 void Trainer::load_weights(const std::string& path, bool strict) {
   const std::scoped_lock lock(impl_->turn);
-  read_weight_file(impl_->session, path, strict);
+  std::vector<std::string> names;
+  together(impl_->recipe.team, "load weights", [&] { names = read_weight_file(impl_->session, path, strict); });
+  equalize_weights(*impl_, names);
 }
 
 void Trainer::save(const std::string& path) const {
@@ -166,9 +196,11 @@ void Trainer::save(const std::string& path) const {
 
 void Trainer::export_model(const std::string& path) const {
   const std::scoped_lock lock(impl_->turn);
-  onnx::Model model = impl_->session.weights().updated_model();
-  switch_to_evaluation(model);
-  onnx::write_model(model, path);
+  write_on_first_rank(*impl_, path, Wanted::weights, [&] {
+    onnx::Model model = impl_->session.weights().updated_model();
+    switch_to_evaluation(model);
+    onnx::write_model(model, path);
+  });
 }
 
 }  // namespace taut

@@ -1,21 +1,67 @@
 #include "api/trainer_state.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "api/checkpoint.hpp"
+#include "api/inputs.hpp"
+#include "api/spread_state.hpp"
+#include "api/teamwork.hpp"
 #include "api/training_routines.hpp"
+#include "base/digest.hpp"
 
 namespace taut {
+namespace {
 
-TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
+/// Along axis 0 of the largest array, since a small one may be shared by all samples.
+double samples_in(const Tensors& batch) {
+  const auto largest =
+      std::ranges::max_element(batch, {}, [](const auto& entry) { return entry.second.size(); });
+  const bool has_axis = largest != batch.end() && !largest->second.shape().empty();
+  return has_axis ? static_cast<double>(largest->second.shape()[0]) : 1;
+}
+
+/// In f32, since two machines' libraries may round a power differently.
+std::string describe_feeds(const Tensors& feeds) {
+  Digest digest;
+  for (const auto& entry : feeds) digest.add(bytes_of(cast(entry.second, DType::f32)));
+  return fingerprint_of(digest.value());
+}
+
+std::string describe_updates(const Program& program) {
+  std::set<std::string> names;
+  for (const Program::State& state : program.state) {
+    if (state.is_updated) names.insert(state.name);
+  }
+  Digest digest;
+  for (const std::string& name : names) digest.add(name);
+  return fmt::format("{} tensors, {}", names.size(), fingerprint_of(digest.value()));
+}
+
+}  // namespace
+
+TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Team team)
     : session(model, SessionOptions(options), options.repair),
       parameters(choose_parameters(session.source(), options)),
       optimization(options, stored_updates(session, options, parameters)),
-      recipe(make_recipe(session, options, optimization.plan())),
+      recipe(make_recipe(session, options, optimization.plan(), std::move(team))),
       step(training_step(model, session, recipe, options.mode)),
       evaluation(taut::evaluation(model, session, recipe)),
       accumulate(options.accumulate) {
   for (const std::string& name : parameters) session.weights().add(name, Role::weight);
   step.stopped = choose_stopped(session.source(), options);
   step.marks = choose_marks(session.source(), options.recompute);
+  step.is_distributed = evaluation.is_distributed = !recipe.team.is_alone();
+  step.is_stage = evaluation.is_stage = recipe.team.stages > 1;
+  if (step.is_stage) {
+    recipe.recomputes_stages = std::exchange(step.marks, std::nullopt).has_value();
+    session.park_idle_weights();
+    watch_cuts();
+  }
+  if (accumulate < recipe.team.stages) {
+    session.warn(fmt::format("with accumulate={}, most of the {} stages idle; it should be several times that",
+                             accumulate, recipe.team.stages));
+  }
   const Findings& findings = session.source().findings;
   for (const std::string& warning : findings.warnings) session.warn(warning);
   const bool uses_names =
@@ -34,11 +80,59 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options)
   doubts_log_probabilities = ctc && !ctc->from_logits;
 }
 
+void TrainerState::watch_cuts() {
+  for (Routine* routine : {&step, &evaluation})
+    routine->watched.insert(recipe.team.cuts.begin(), recipe.team.cuts.end());
+}
+
+void TrainerState::settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches) {
+  Team& team = recipe.team;
+  if (std::ssize(team.cuts) == team.stages - 1) return;
+  const std::vector<Statement> all = meet("cut the model into stages", [&] {
+    Statement own;
+    if (team.rank > 0) return own;
+    const Tensors values = batch.empty() ? batch : select_inputs(step.inputs, batch);
+    const Shapes& known = batch.empty() ? shapes : shapes_of(values);
+    for (int64_t i = 0; const std::string& cut :
+         session.choose_cuts(step, known, values, micro_batches, team.stages))
+      own.notes[cut] = {i++};
+    return own;
+  });
+  team.cuts.resize(team.stages - 1);
+  for (const auto& [name, place] : all[0].notes) team.cuts[place[0]] = name;
+  watch_cuts();
+}
+
+Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions options,
+                          bool is_filler) {
+  const Team& team = recipe.team;
+  if (team.is_alone()) return session.run(routine, batch, options);
+  // The first replica draws what a single process would.
+  if (team.replica() > 0)
+    options.random_key = random_key(options.random_key, Stream::replica, team.replica());
+  meet(routine.is_training ? "make a step" : "evaluate", [&] {
+    settle_cuts({}, batch, options.micro_batches);
+    Statement own = {{{"which trainer is meant", fmt::format("number {}", team.number)},
+                      {"the hyperparameters", describe_feeds(options.feeds)}}};
+    const Tensors values = select_inputs(routine.inputs, batch);
+    options.feeds[sample_count] = scalar_tensor(DType::f64, is_filler ? 0 : samples_in(values));
+    own.claims[fmt::format("what stage {} updates", team.stage())] =
+        describe_updates(session.prepare(routine, batch, options));
+    if (routine.is_stage)
+      own.claims[fmt::format("the batch of pipeline {}", team.replica())] = describe_arrays(values);
+    return own;
+  });
+  Tensors results;
+  run_in_company(team.neighbours(), [&] { results = session.run(routine, batch, options); });
+  if (routine.is_training) session.weights().note_step(routine.cache.front().program);
+  return results;
+}
+
 Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
-                               std::optional<int64_t> last_step) {
-  Tensors results = session.run(step, batch,
+                               std::optional<int64_t> last_step, bool is_filler) {
+  Tensors results = run(step, batch,
                                 {random_key(seed, Stream::step, optimization.steps()),
-                                 micro_batches, optimization.feeds(last_step)});
+                                 micro_batches, optimization.feeds(last_step)}, is_filler);
   optimization.conclude(results);
   if (doubts_log_probabilities && results.at("loss").item() < -1e-3) {
     doubts_log_probabilities = false;
@@ -49,16 +143,18 @@ Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
   return results;
 }
 
-Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches) {
-  return session.run(evaluation, batch,
-                     {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches});
+Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches, bool is_filler) {
+  return run(evaluation, batch,
+             {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches}, is_filler);
 }
 
-void TrainerState::save(const std::string& path) const {
-  write_checkpoint(
-      session, optimization,
-      {.seed = seed, .position = position, .stopped = {step.stopped.begin(), step.stopped.end()}},
-      path);
+void TrainerState::save(const std::string& path) {
+  write_on_first_rank(*this, path, Wanted::all_state, [&] {
+    write_checkpoint(
+        session, optimization,
+        {.seed = seed, .position = position, .stopped = {step.stopped.begin(), step.stopped.end()}},
+        path);
+  });
 }
 
 }  // namespace taut

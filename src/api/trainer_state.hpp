@@ -14,13 +14,17 @@ namespace taut {
 
 /// What lies behind a Trainer. Its callers hold `turn`.
 struct TrainerState {
-  TrainerState(const Model& model, const TrainerOptions& options);
+  TrainerState(const Model& model, const TrainerOptions& options, Team team);
 
-  /// `last_step` stands in for a schedule's total_steps.
-  Tensors run_step(const Tensors& batch, int64_t micro_batches, std::optional<int64_t> last_step);
+  /// `last_step` stands in for a schedule's total_steps. A batch that `is_filler` counts for
+  /// nothing: it is run only so that this rank takes part.
+  Tensors run_step(const Tensors& batch, int64_t micro_batches, std::optional<int64_t> last_step,
+                   bool is_filler = false);
   /// With the loss's weight and the counts of labels among its results.
-  Tensors run_evaluation(const Tensors& batch, int64_t micro_batches);
-  void save(const std::string& path) const;
+  Tensors run_evaluation(const Tensors& batch, int64_t micro_batches, bool is_filler = false);
+  /// Chooses a pipeline's cuts with the other ranks, unless it has them. `batch` may be empty.
+  void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
+  void save(const std::string& path);
 
   std::mutex turn;
   Session session;
@@ -34,6 +38,10 @@ struct TrainerState {
   FitPosition position;
   /// Until it has warned once.
   bool doubts_log_probabilities = false;
+
+ private:
+  Tensors run(Routine& routine, const Tensors& batch, RunOptions options, bool is_filler);
+  void watch_cuts();
 };
 
 }  // namespace taut

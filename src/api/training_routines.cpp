@@ -46,7 +46,7 @@ std::optional<std::string> gradient_base(const Session& session, const std::stri
 void require_generated_names_free(const Session& session, const Recipe& recipe) {
   for (const std::string& name :
        {factors_name, port::loss_scale, port::loss_weight, port::batch_count, port::label_count,
-        port::right_count, port::tracked_count, port::large_count, slice_index}) {
+        port::right_count, port::tracked_count, port::large_count, slice_index, sample_count}) {
     session.require_free(name, "a number that it keeps");
   }
   Names results;
@@ -110,11 +110,18 @@ std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& 
   return std::nullopt;
 }
 
-Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update) {
+Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update, Team team) {
   require<InputError>(options.accumulate > 0, "accumulate must be at least 1, but is {}",
                       options.accumulate);
   Recipe recipe = {
-      .loss = options.loss, .accumulation = options.accumulation, .update = std::move(update)};
+      .loss = options.loss, .accumulation = options.accumulation, .update = std::move(update), .team = std::move(team)};
+  for (const std::string& cut : recipe.team.cuts) session.require_tensor(cut, "to end a stage at");
+  const std::vector<onnx::Node>& nodes = session.source().model.graph.nodes;
+  for (int64_t i = 0; !recipe.team.is_alone() && i < std::ssize(nodes); ++i) {
+    for (const std::string& name : nodes[i].inputs) {
+      if (recipe.update.weights.contains(name)) recipe.team.first_reads.emplace(name, i);
+    }
+  }
   for (const std::string& name : options.fetch) {
     if (name == "loss") continue;
     const std::optional<std::string> base = gradient_base(session, name);
@@ -132,7 +139,7 @@ Recipe make_recipe(const Session& session, const TrainerOptions& options, Update
   return recipe;
 }
 
-Routine training_step(const Model& model, const Session& session, const Recipe& recipe, Mode mode) {
+Routine training_step(const Model& model, Session& session, const Recipe& recipe, Mode mode) {
   Routine routine = {inputs_with_truth(model, session, recipe.loss),
                      mode,
                      {recipe.gradients.begin(), recipe.gradients.end()}};
@@ -143,8 +150,11 @@ Routine training_step(const Model& model, const Session& session, const Recipe& 
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_step_outputs(graph, tensors, recipe);
   };
-  routine.finish = [&recipe](Graph& graph, const MicroBatches& batches, bool thins_loops) {
-    finish_step(graph, recipe, batches, thins_loops);
+  routine.finish = [&recipe, &session](Graph& graph, const MicroBatches& batches, bool thins_loops) {
+    const Shards shards = finish_step(graph, recipe, batches, thins_loops);
+    for_each_state(recipe.update, [&](const std::string& weight, const std::string& name) {
+      if (shards.contains(weight)) session.weights().shard(name, shards.at(weight));
+    });
   };
   routine.may_slice_batch = recipe.values.empty() && recipe.gradients.empty() && !recipe.histogram;
   return routine;

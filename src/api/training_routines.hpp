@@ -18,12 +18,12 @@ std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerO
 std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& choice);
 
 /// Checks the names that the options use, and those that a step will generate.
-Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update);
+Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update, Team team);
 
-// Both keep a reference to the recipe.
+// Both keep references to their arguments, but for the model.
 
 /// Forward, loss, backward and update.
-Routine training_step(const Model& model, const Session& session, const Recipe& recipe, Mode mode);
+Routine training_step(const Model& model, Session& session, const Recipe& recipe, Mode mode);
 /// Forward and loss, in evaluation mode.
 Routine evaluation(const Model& model, const Session& session, const Recipe& recipe);
 

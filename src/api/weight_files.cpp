@@ -12,7 +12,7 @@ void write_weight_file(const Session& session, const std::string& path) {
   save_tensors(path, tensors);
 }
 
-void read_weight_file(Session& session, const std::string& path, bool strict) {
+std::vector<std::string> read_weight_file(Session& session, const std::string& path, bool strict) {
   Weights& weights = session.weights();
   const Dataset file = Dataset::open(path);
   Shapes shapes = file.shapes();
@@ -43,6 +43,7 @@ void read_weight_file(Session& session, const std::string& path, bool strict) {
   }
   for (const std::string& name : common)
     weights.write(weights.own_name(name), file.selected({name}).load().at(name));
+  return {given.begin(), given.end()};
 }
 
 }  // namespace taut

@@ -10,6 +10,7 @@ namespace taut {
 
 void write_weight_file(const Session& session, const std::string& path);
 /// Changes no weight unless all the names and shapes fit.
-void read_weight_file(Session& session, const std::string& path, bool strict);
+/// Returns the initializers that it has set.
+std::vector<std::string> read_weight_file(Session& session, const std::string& path, bool strict);
 
 }  // namespace taut

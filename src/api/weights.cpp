@@ -33,15 +33,46 @@ const Tensor& Weights::initial_value(const std::string& name) const {
 }
 
 void Weights::forget(const std::string& name) {
-  restored_.erase(name);
+  restored_.erase(name), current_.erase(name);
   store_.forget(name);
 }
 
 void Weights::declare(const Program& program) {
   for (const Program::State& state : program.state) {
     if (!state.is_needed || state.is_prepared() || store_.has(state.name)) continue;
-    if (const std::optional<Tensor> value = view(state.name)) store_.declare(state.name, *value);
+    const std::optional<Tensor> value = view(state.name);
+    if (!value) continue;
+    const auto& [dtype, shape] = state.input.type;
+    const auto shard = shards_.find(state.name);
+    store_.declare(state.name,
+                   shard == shards_.end()
+                       ? *value
+                       : Tensor::borrow(dtype, shape, Elements(*value).address(shard->second),
+                                        std::make_shared<Tensor>(*value)));
   }
+}
+
+void Weights::note_step(const Program& program) {
+  for (const Program::State& state : program.state) current_.insert(state.name);
+}
+
+std::optional<std::pair<int64_t, std::string_view>> Weights::piece_of(
+    const std::string& name) const {
+  if (!current_.contains(name)) return std::nullopt;
+  const Tensor value = store_.view(name);
+  const int64_t first = is_sharded(name) ? shards_.at(name) : 0;
+  return std::pair(first * size_of(value.dtype()), bytes_of(value));
+}
+
+void Weights::showing(Tensors values, const std::function<void()>& work) {
+  shown_ = std::move(values);
+  try {
+    work();
+  } catch (...) {
+    shown_.clear();
+    throw;
+  }
+  shown_.clear();
 }
 
 Tensor Weights::read(const std::string& name) const {
@@ -59,7 +90,8 @@ void Weights::write(const std::string& name, const Tensor& value) {
 }
 
 std::optional<Tensor> Weights::view(const std::string& name) const {
-  if (store_.has(name)) return store_.view(name);
+  if (shown_.contains(name)) return shown_.at(name);
+  if (store_.has(name) && !is_sharded(name)) return store_.view(name);
   if (roles_.contains(name)) return initial_value(name);
   return restored_.contains(name) ? std::optional(restored_.at(name)) : std::nullopt;
 }

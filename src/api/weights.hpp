@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,7 +37,16 @@ class Weights {
   /// Tells the store of those that the program needs.
   void declare(const Program& program);
 
-  int64_t bytes_of(const std::string& name) const { return initial_value(name).byte_size(); }
+  /// This rank has only the elements of this optimizer state from `first` on, as a vector.
+  void shard(const std::string& name, int64_t first) { shards_[name] = first; }
+  bool is_sharded(const std::string& name) const { return shards_.contains(name); }
+  /// After a training step with other ranks: this one has the current values of what it used.
+  void note_step(const Program& program);
+  /// Of that state, its bytes here and where they start in the whole.
+  std::optional<std::pair<int64_t, std::string_view>> piece_of(const std::string& name) const;
+  /// During `work`, these are the values that `view` gives.
+  void showing(Tensors values, const std::function<void()>& work);
+
   Tensor read(const std::string& name) const;
   void write(const std::string& name, const Tensor& value);
 
@@ -54,7 +65,9 @@ class Weights {
   StateStore& store_;
   std::map<std::string, const onnx::Initializer*> initializers_;
   std::map<std::string, Role> roles_;
-  Tensors restored_;
+  Tensors restored_, shown_;
+  std::map<std::string, int64_t> shards_;
+  std::set<std::string> current_;
 };
 
 }  // namespace taut

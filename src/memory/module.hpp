@@ -62,6 +62,8 @@ struct Operation {
   Context context = Context::normal;
   std::string name;
   Phase transfer = Phase::none;
+  /// It goes on writing its results while later ops run, so they must stay in memory.
+  bool pins_results = false;
 
   /// The operand that feeds a callee's input; for a loop, not meaningful for the iteration number.
   int operand_for(int input) const { return operands[input + (kind == Kind::branch)]; }

@@ -39,6 +39,9 @@ class Spiller {
       facts_[i].bytes = graph_.tensors[i].bytes;
       facts_[i].can_move = facts_[i].bytes >= smallest_spill;
     }
+    for (const Operation& op : graph_.ops) {
+      for (const int tensor : op.results) facts_[tensor].can_move &= !op.pins_results;
+    }
   }
 
   void run_main(const SpillRequest& request) && {

@@ -10,6 +10,7 @@
 
 #include "ir/value_table.hpp"
 #include "ops/checks.hpp"
+#include "ops/communication.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/markers.hpp"
 #include "ops/regions.hpp"
@@ -29,16 +30,24 @@ constexpr double dearest_node = 0.25;
 // Of the limit. Smaller values are not worth a kernel call.
 constexpr double negligible_share = 1.0 / 4096;
 
-/// By position: whether only elementwise work lies between the node and the graph's end. Such a
-/// node, an update for one, will run as soon as it can rather than where it stands.
+/// By position: whether only elementwise work and collectives lie between the node and the graph's
+/// end. Such a node, an update for one, will run as soon as it can rather than where it stands.
 std::vector<bool> find_tail(const Graph& graph) {
-  std::vector<bool> is_tail(graph.nodes().size(), true);
+  std::vector<bool> is_tail(graph.nodes().size(), true), feeds_collective(is_tail.size());
   for (size_t i = is_tail.size(); i-- > 0;) {
     const Node& node = *graph.nodes()[i];
     const Op& op = node.op;
-    if (is_tail[i] &&
-        (is_view(op) || op.as<Elementwise>() || op.as<Cast>() || op.as<Map>() || op.as<MapSum>()))
+    const bool is_elementwise =
+        is_view(op) || op.as<Elementwise>() || op.as<Cast>() || op.as<Map>() || op.as<MapSum>();
+    const bool is_collective =
+        op.as<StartCollective>() || op.as<FinishCollective>() || op.as<Verdict>();
+    const bool fills_bucket = feeds_collective[i] && (op.as<Concat>() || op.as<Pad>());
+    if (is_tail[i] && (is_elementwise || is_collective || fills_bucket)) {
+      for (const Value x : node.operands) {
+        if (is_collective || feeds_collective[i]) feeds_collective[x.node().position] = true;
+      }
       continue;
+    }
     is_tail[i] = false;
     for (const Value x : node.operands) is_tail[x.node().position] = false;
   }
@@ -62,7 +71,7 @@ class Simulation {
       const bool runs_here = !is_tail[node->position] && !node->operands.empty();
       if (runs_here) order_.push_back(node.get());
       for (const Value y : node->results())
-        facts_[y].stays |= !runs_here || checks_its_operands(node->op);
+        facts_[y].stays |= !runs_here || checks_its_operands(node->op) || communicates(node->op);
       for (const Value x : node->operands) {
         Fact& fact = facts_[under_views(x)];
         runs_here ? fact.readers.push_back(node.get()) : void(fact.stays = true);

@@ -101,7 +101,7 @@ void Interpreter::perform(const step::Repeat& step) {
 }
 
 void Interpreter::perform(const step::Transfer& step) {
-  if (!mover_) mover_ = std::make_unique<Mover>(), mover_process_ = ::getpid();
+  if (!mover_) mover_ = std::make_unique<Worker>(), mover_process_ = ::getpid();
   if (step.waits) {
     static const step::Run waiting = {std::make_shared<Kernel>(), {}, "wait for the offload file"};
     const auto start = Profiler::Clock::now();
@@ -112,7 +112,7 @@ void Interpreter::perform(const step::Transfer& step) {
   const auto& [home, bytes, is_store] = program_->spills.transfers[step.number];
   const Remote remote = home.external < 0 ? Remote{.file = spill_file_, .offset = home.offset}
                                           : state_->remotes[home.external];
-  tickets_[step.number] = mover_->start({remote, address(step.memory), bytes, is_store});
+  tickets_[step.number] = mover_->start(std::bind_front(&Remote::move, remote, address(step.memory), bytes, is_store));
 }
 
 }  // namespace taut

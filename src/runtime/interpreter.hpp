@@ -8,6 +8,7 @@
 #include "runtime/profiler.hpp"
 #include "runtime/program.hpp"
 #include "runtime/state_store.hpp"
+#include "runtime/worker.hpp"
 
 namespace taut {
 
@@ -50,7 +51,7 @@ class Interpreter {
   std::vector<std::byte*> slots_, addresses_;
   const Binding* state_ = nullptr;
   const File* spill_file_ = nullptr;
-  std::unique_ptr<Mover> mover_;
+  std::unique_ptr<Worker> mover_;
   /// The process in which its thread runs.
   int mover_process_ = 0;
   /// By transfer.

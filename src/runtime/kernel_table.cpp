@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "memory/problem.hpp"
+#include "runtime/collectives.hpp"
 
 namespace taut {
 
@@ -21,6 +22,9 @@ int KernelTable::add(Kernel kernel, const Types& operands, const Types& results)
 int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
                             bool may_pack) {
   const Types operands = types_of(node.operands);
+  // Never shared, so that no outlined graph comes between a collective and its buffer.
+  if (std::optional<Kernel> own = communication_kernel(node, operand_strides))
+    return add(std::move(*own), operands, node.types);
   size_t hash = node.op.hash();
   for (const Types* types : {&operands, &node.types}) {
     for (const TensorType& type : *types) hash = hash * 31 + type.size();

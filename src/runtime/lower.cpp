@@ -6,6 +6,7 @@
 
 #include "ir/search.hpp"
 #include "ir/value_table.hpp"
+#include "ops/communication.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/markers.hpp"
@@ -231,6 +232,7 @@ class Lowerer {
     // The update of a slice with gaps seems to take memory, but is copied back at once.
     const Value replaced = state_replaced_by_[node.result()];
     task.is_urgent = !into_state && replaced && replaced.defined_by<Input>()->part;
+    if (node.op.as<StartCollective>()) task.op.pins_results = true;
     tasks_.add(std::move(task));
   }
 

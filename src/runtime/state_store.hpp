@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/mapped_file.hpp"
-#include "runtime/mover.hpp"
 #include "runtime/program.hpp"
+#include "runtime/remote.hpp"
 
 namespace taut {
 

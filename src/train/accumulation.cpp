@@ -173,6 +173,11 @@ class Repetition {
 
 }  // namespace
 
+Value times(Value x, Value share) {
+  const Value factor = cast(share, x.dtype());
+  return select(equal(factor, 0), 0, x * factor);
+}
+
 std::vector<bool> affected_by(const Graph& graph, const std::set<std::string>& inputs) {
   return dependents_of(graph, [&](Value input) { return inputs.contains(input.name()); });
 }

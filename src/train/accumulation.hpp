@@ -34,6 +34,9 @@ enum class Merge : uint8_t {
   activation_gradient,
 };
 
+/// x times a scalar of any type. Where that is 0, even a NaN counts for nothing.
+Value times(Value x, Value share);
+
 /// By position: whether the node depends on one of these inputs.
 std::vector<bool> affected_by(const Graph& graph, const std::set<std::string>& inputs);
 

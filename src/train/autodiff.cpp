@@ -177,7 +177,7 @@ void Sweep::visit(Node& node) {
 }
 
 /// Differentiates a copy of the region, with one more input for each seed, and cuts it in two.
-Split split_region(const Graph& region, const SplitRequest& request, Splits& splits) {
+Split split_with(const Graph& region, const SplitRequest& request, Splits& splits) {
   Graph joint = editable_copy(region);
   Values variables;
   const Values inputs = joint.inputs();
@@ -207,7 +207,7 @@ const Split& Splits::get(const Region& region, const SplitRequest& request) {
   for (const auto& [earlier, split] : made) {
     if (earlier == request) return split;
   }
-  return made.emplace_back(request, split_region(*region, request, *this)).second;
+  return made.emplace_back(request, split_with(*region, request, *this)).second;
 }
 
 }  // namespace
@@ -223,6 +223,12 @@ Gradients differentiate(Value loss, const Values& variables, bool thins_loops) {
   Gradients gradients;
   for (const Value variable : variables) gradients.push_back(sweep.gradient_of(variable));
   return gradients;
+}
+
+Split split_region(const Graph& region, const SplitRequest& request, bool thins_loops) {
+  Splits splits;
+  splits.thins_loops = thins_loops;
+  return split_with(region, request, splits);
 }
 
 }  // namespace taut

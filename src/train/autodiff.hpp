@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.hpp"
+#include "ir/backward.hpp"
 
 namespace taut {
 
@@ -11,5 +11,8 @@ namespace taut {
 /// A Call, If or Loop on the way gains results: what its backward pass reads from inside it. With
 /// `thins_loops`, a Loop saves only what it carries, and its backward pass makes each trip again.
 Gradients differentiate(Value loss, const Values& variables, bool thins_loops = false);
+
+/// The two passes of a region, as the gradient of a Loop gets them for its body.
+Split split_region(const Graph& region, const SplitRequest& request, bool thins_loops);
 
 }  // namespace taut

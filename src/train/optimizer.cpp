@@ -23,22 +23,24 @@ struct Passes {
 
 class Updater {
  public:
-  Updater(Graph& graph, const UpdatePlan& plan)
+  Updater(Graph& graph, const UpdatePlan& plan, const PartialSums& partial)
       : graph_(graph),
         plan_(plan),
+        partial_(partial),
         table_(graph.add_input(factors_name,
                                TensorType{DType::f64, {std::ssize(plan.cohorts), factor_count}})) {}
 
   void add(const TrainedWeight& trained) {
     const Value weight = trained.weight;
     const UpdatePlan::Weight& choice = plan_.weights.at(weight.name());
-    Job& job = jobs_.emplace_back(Job{weight, choice, &passes_for(choice, weight.dtype())});
+    Job& job = jobs_.emplace_back(Job{trained, choice, &passes_for(choice, weight.dtype())});
+    const Input* input = weight.defined_by<Input>();
     job.values = {{Element::Tensor::weight, weight}, {Element::Tensor::gradient, trained.gradient}};
     for (const Source& target : job.passes->targets) {
       if (const auto* kind = std::get_if<std::string_view>(&target)) {
         job.values[target] = graph_.add_input(
             prefixed(*kind, weight.name()),
-            {weight.type(), Role::optimizer_state, weight.defined_by<Input>()->part});
+            {weight.type(), Role::optimizer_state, input ? input->part : std::nullopt});
       }
     }
   }
@@ -58,8 +60,7 @@ class Updater {
   }
 
  private:
-  struct Job {
-    Value weight;
+  struct Job : TrainedWeight {
     UpdatePlan::Weight choice;
     const Passes* passes;
     std::map<Source, Value> values;
@@ -110,10 +111,12 @@ class Updater {
     // The first is for the weights that are not clipped.
     Values squares(1 + plan_.max_norms.size(), full(graph_, {dtype, {}}, 0));
     for (const Job& job : jobs_) {
+      if (!job.counts_in_norm) continue;
       const OriginScope scope(graph_, fmt::format("the norm of \"{}\"", job.weight.name()));
       Value& total = squares[1 + job.choice.clip_group];
       total = total + cast(sums_of(job, job.passes->norm)[0], dtype);
     }
+    if (partial_.of_all_weights) squares = partial_.of_all_weights(squares);
 
     UpdateReport report;
     Values clip_factors;
@@ -143,6 +146,7 @@ class Updater {
       const Values more = sums_of(slice, job.passes->trust);
       squares = {squares[0] + more[0], squares[1] + more[1]};
     }
+    if (partial_.of_one_weight) squares = partial_.of_one_weight(squares, job.holders);
     squares[0].suggest_name(prefixed(prefix::weight_norm, job.weight.name()));
     squares[1].suggest_name(prefixed(prefix::update_norm, job.weight.name()));
     const Value own = minimum(sqrt(squares[0]), factor(job, Factor::max_weight_norm));
@@ -166,6 +170,7 @@ class Updater {
 
   Graph& graph_;
   const UpdatePlan& plan_;
+  const PartialSums& partial_;
   Value table_;
   std::map<DType, Value> tables_;
   std::map<std::tuple<size_t, Factor, DType, Shape>, Value> stretched_;
@@ -186,9 +191,9 @@ void for_each_state(const UpdatePlan& plan,
 }
 
 UpdateReport add_optimizer(Graph& graph, const UpdatePlan& plan,
-                           const std::vector<TrainedWeight>& weights) {
+                           const std::vector<TrainedWeight>& weights, const PartialSums& partial) {
   const OriginScope scope(graph, "the optimizer");
-  Updater updater(graph, plan);
+  Updater updater(graph, plan, partial);
   for (const TrainedWeight& weight : weights) updater.add(weight);
   return updater.finish();
 }

@@ -34,9 +34,19 @@ void for_each_state(const UpdatePlan& plan,
                     const std::function<void(const std::string&, const std::string&)>& visit);
 
 struct TrainedWeight {
-  /// A graph input.
+  /// A graph input, or a shard of one under its name.
   Value weight;
   Value gradient;
+  /// The ranks that have it; none for all.
+  Ints holders;
+  /// False if another rank adds it to the norm of all gradients.
+  bool counts_in_norm = true;
+};
+
+/// Where a rank has only a part of what a norm is taken over, these add up the ranks' scalars.
+struct PartialSums {
+  std::function<Values(const Values&)> of_all_weights;
+  std::function<Values(const Values&, const Ints& holders)> of_one_weight;
 };
 
 struct UpdateReport {
@@ -53,6 +63,6 @@ inline const std::string factors_name = "Factors___update";
 /// weights. Each update is one Map, and so one pass over memory. A norm is one more pass, which
 /// only reads.
 UpdateReport add_optimizer(Graph& graph, const UpdatePlan& plan,
-                           const std::vector<TrainedWeight>& weights);
+                           const std::vector<TrainedWeight>& weights, const PartialSums& partial = {});
 
 }  // namespace taut

@@ -10,6 +10,7 @@
 #include "ops/shape.hpp"
 #include "train/autodiff.hpp"
 #include "train/gate.hpp"
+#include "train/stage_loops.hpp"
 
 // Between the two halves, the outputs are the loss, its weight and the fetched values. A step has
 // after those the tensors whose gradients it returns, and then those whose gradients it tracks.
@@ -76,6 +77,11 @@ void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
   graph.outputs.push_back({port::tracked_count, full_like(large, count)});
 }
 
+Value add_loss_scale(Graph& graph, const Recipe& recipe) {
+  return recipe.update.may_overflow ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}})
+                                    : Value();
+}
+
 /// Adds the backward pass of one micro-batch, and returns how to merge the outputs. These end with
 /// the gradients, under the weights' names; `trained` gets the number of each one's input.
 std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
@@ -93,9 +99,7 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
   variables.insert(variables.end(), tracked.begin(), tracked.end());
 
   const Value loss = graph.outputs[0].value;
-  const Value scale = recipe.update.may_overflow
-                          ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}})
-                          : Value();
+  const Value scale = add_loss_scale(graph, recipe);
   const Gradients gradients =
       differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables, thins_loops);
 
@@ -130,6 +134,33 @@ std::vector<TrainedWeight> take_gradients(Graph& graph, const std::vector<size_t
   return weights;
 }
 
+/// Adds all that a rank does before it hears from other replicas. `merges` is for the outputs that
+/// it leaves.
+PipelineEnds add_own_passes(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
+                            bool thins_loops, std::vector<Merge>& merges) {
+  if (recipe.team.stages > 1) {
+    merges = merges_of_loss_and_values(graph.outputs.size());
+    return loop_over_stage(graph, {recipe.team, batches, recipe.accumulation, &recipe.update,
+                                   add_loss_scale(graph, recipe), thins_loops || recipe.recomputes_stages});
+  }
+  std::vector<size_t> trained;
+  merges = add_backward(graph, recipe, batches, thins_loops, trained);
+  require<InputError>(
+      !trained.empty() || !recipe.gradients.empty(),
+      "the loss depends on none of the trained weights, so there is nothing to train");
+  if (batches.count > 1) {
+    repeat_over(graph, batches, recipe.accumulation, graph.outputs[weight_output].value, merges);
+  }
+  merges.resize(merges.size() - trained.size());
+  return {.weights = take_gradients(graph, trained)};
+}
+
+Replicas::Weighting weighting_of(const Graph& graph, const Recipe& recipe) {
+  using enum Replicas::Weighting;
+  if (const auto* ctc = std::get_if<CTC>(&recipe.loss); ctc && ctc->sum) return summed;
+  return graph.outputs[weight_output].name == port::loss_weight ? by_its_weight : by_samples;
+}
+
 }  // namespace
 
 void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe) {
@@ -139,20 +170,18 @@ void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe
   for (const std::string& name : recipe.histogram->track) add_gradient_output(graph, tensors, name);
 }
 
-void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                 bool thins_loops) {
-  std::vector<size_t> trained;
-  const std::vector<Merge> merges = add_backward(graph, recipe, batches, thins_loops, trained);
-  require<InputError>(
-      !trained.empty() || !recipe.gradients.empty(),
-      "the loss depends on none of the trained weights, so there is nothing to train");
-  if (batches.count > 1) {
-    repeat_over(graph, batches, recipe.accumulation, graph.outputs[weight_output].value, merges);
-  }
+Shards finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
+                   bool thins_loops) {
+  std::vector<Merge> merges;
+  const auto [token, weights] = add_own_passes(graph, recipe, batches, thins_loops, merges);
+  std::optional<Replicas> replicas;
+  if (!recipe.team.is_alone())
+    replicas.emplace(graph, recipe.team, token, weighting_of(graph, recipe), merges, true);
   graph.outputs.erase(graph.outputs.begin() + weight_output);
 
   const size_t statistics = graph.updates.size();
-  const UpdateReport report = add_optimizer(graph, recipe.update, take_gradients(graph, trained));
+  const UpdateReport report = replicas ? replicas->add_updates(recipe.update, weights)
+                                       : add_optimizer(graph, recipe.update, weights);
   if (report.is_finite) {
     for (auto& [state, value] : std::span(graph.updates).first(statistics)) {
       value = select(report.is_finite, value, state);
@@ -165,7 +194,9 @@ void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches
   }
   if (!norms.empty())
     graph.outputs.push_back({port::gradient_norm, norms.size() > 1 ? concat(norms, 0) : norms[0]});
+  if (replicas) return replicas->shards();
   add_gate(graph, graph.outputs[0].value);
+  return {};
 }
 
 void choose_evaluation_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe) {
@@ -179,7 +210,14 @@ void finish_evaluation(Graph& graph, const Recipe& recipe, const MicroBatches& b
   const size_t counts = std::holds_alternative<CrossEntropy>(recipe.loss) ? 2 : 0;
   std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size() - counts);
   merges.resize(graph.outputs.size(), Merge::total);
-  repeat_over(graph, batches, Accumulation::mean, graph.outputs[weight_output].value, merges);
+  Value token;
+  if (recipe.team.stages > 1) {
+    token = loop_over_stage(graph, {recipe.team, batches}).token;
+  } else if (batches.count > 1) {
+    repeat_over(graph, batches, Accumulation::mean, graph.outputs[weight_output].value, merges);
+  }
+  if (recipe.team.is_alone()) return;
+  const Replicas replicas(graph, recipe.team, token, weighting_of(graph, recipe), merges, false);
 }
 
 }  // namespace taut

@@ -7,6 +7,7 @@
 #include "train/accumulation.hpp"
 #include "train/objective.hpp"
 #include "train/optimizer.hpp"
+#include "train/replicas.hpp"
 
 namespace taut {
 
@@ -19,6 +20,9 @@ struct Recipe {
   Accumulation accumulation = Accumulation::mean;
   UpdatePlan update;
   std::optional<HistogramLossScale> histogram;
+  Team team;
+  /// Whether a pipeline's stages stash only what they receive, whatever the budget.
+  bool recomputes_stages = false;
 };
 
 /// The names of the inputs and outputs that steps and evaluations add.
@@ -43,11 +47,11 @@ inline const std::string used_scale = "loss_scale";
 // graph once it has been optimised.
 
 void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe);
-/// Adds the backward pass, the loop over micro-batches, the updates and the gate.
-void finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches, bool thins_loops);
+/// Adds the backward pass, the loop over micro-batches, the collectives, the updates and the gate.
+Shards finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches, bool thins_loops);
 
 void choose_evaluation_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe);
-/// Adds the loop over micro-batches.
+/// Adds the loop over micro-batches, and the collectives.
 void finish_evaluation(Graph& graph, const Recipe& recipe, const MicroBatches& batches);
 
 }  // namespace taut

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "api/trainer_state.hpp"
+
+// Weights and optimizer state that are spread over ranks. All ranks must make each call.
+
+namespace taut {
+
+/// Gives each rank the values that rank 0 has of these weights. Returns those that differed.
+std::vector<std::string> equalize_weights(TrainerState& trainer,
+                                          const std::vector<std::string>& names);
+
+/// From a rank that has its current value.
+Tensor fetch_weight(const TrainerState& trainer, const std::string& name);
+
+enum class Wanted : uint8_t { weights, all_state };
+
+/// Rank 0 runs `write`, for which its session shows all ranks' state as if it were its own. That
+/// passes through a file beside `path`, and so takes no memory.
+void write_on_first_rank(TrainerState& trainer, const std::string& path, Wanted wanted,
+                         const std::function<void()>& write);
+
+}  // namespace taut

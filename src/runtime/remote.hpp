@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/file.hpp"
+
+namespace taut {
+
+/// A tensor outside the budget's memory, in equal rows.
+struct Remote {
+  const File* file = nullptr;
+  /// Without a file, the offset counts from here, and the tensor is only read.
+  const char* mapped = nullptr;
+  int64_t offset = 0;
+  int64_t rows = 1, row_stride = 0;
+
+  /// Stores the memory, or else loads into it.
+  void move(std::byte* memory, int64_t bytes, bool is_store) const;
+};
+
+}  // namespace taut

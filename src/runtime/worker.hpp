@@ -1,0 +1,40 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+namespace taut {
+
+/// Does jobs on a thread of its own, in the order in which they were started.
+class Worker {
+ public:
+  Worker();
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  /// Returns a ticket.
+  int64_t start(std::function<void()> job);
+  /// Throws the Error of any job that has failed. None is done after that one.
+  void wait(int64_t ticket);
+  /// Waits for all, and forgets a failure. Returns whether there was none.
+  bool settle();
+
+ private:
+  void work();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> queue_;
+  int64_t finished_ = 0;
+  std::exception_ptr failure_;
+  bool is_closing_ = false;
+  std::thread thread_;
+};
+
+}  // namespace taut

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "train/accumulation.hpp"
+#include "train/conversation.hpp"
+#include "train/optimizer.hpp"
+#include "train/team.hpp"
+
+namespace taut {
+
+/// An f64 scalar that goes in: the samples in this replica's batch. With 0, the batch counts for
+/// nothing.
+inline const std::string sample_count = "Counter___samples";
+
+/// By the name of a weight: the first of its elements for which this rank has optimizer state.
+using Shards = std::map<std::string, int64_t>;
+
+/// The graph's input of that name, which is added if need be.
+Value samples_of(Graph& graph);
+
+/// Makes of one rank's results those of the whole team's batch.
+class Replicas {
+ public:
+  /// What a replica's loss counts for in the team's.
+  enum class Weighting : uint8_t { by_its_weight, by_samples, summed };
+
+  /// The graph's outputs are the loss, its weight, and others that are merged as for micro-batches;
+  /// a Merge::value stays this rank's own. Running statistics become their mean. `token` is null
+  /// unless the graph has talked already. In training, it adds the gate.
+  Replicas(Graph& graph, const Team& team, Value token, Weighting weighting,
+           const std::vector<Merge>& merges, bool is_training);
+
+  /// Sums the gradients over the ranks that hold each weight, and adds the updates.
+  UpdateReport add_updates(const UpdatePlan& plan, std::vector<TrainedWeight> weights);
+
+  const Shards& shards() const { return shards_; }
+
+ private:
+  void average_statistics(Value share);
+  Value weighted(Value gradient) const;
+  void take_shards(std::vector<TrainedWeight>& weights);
+  void join_shards(const std::vector<TrainedWeight>& wholes,
+                   const std::vector<TrainedWeight>& shards);
+
+  Graph& graph_;
+  const Team& team_;
+  Conversation talk_;
+  /// Of this replica in the loss.
+  Value share_;
+  Shards shards_;
+};
+
+}  // namespace taut

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "train/accumulation.hpp"
+#include "train/optimizer.hpp"
+#include "train/team.hpp"
+
+namespace taut {
+
+struct PipelineRequest {
+  const Team& team;
+  const MicroBatches& batches;
+  Accumulation how = Accumulation::mean;
+  /// Null for an evaluation.
+  const UpdatePlan* training = nullptr;
+  /// An input of the graph, or null.
+  Value loss_scale;
+  /// Whether to stash only what a stage receives, and make its forward pass again.
+  bool recomputes = false;
+};
+
+struct PipelineEnds {
+  Value token;
+  /// Those of this stage, with the gradients that it knows of.
+  std::vector<TrainedWeight> weights;
+};
+
+/// Turns the forward graph of one micro-batch into this rank's stage for the whole batch: a few
+/// forward passes, then one forward and one backward in turn, and then the remaining backward ones.
+///
+/// The outputs are the loss, its weight, and totals. Before the last stage, all but the weight are
+/// zeros, and so are the new values of other stages' running statistics.
+PipelineEnds loop_over_stage(Graph& graph, const PipelineRequest& request);
+
+}  // namespace taut
