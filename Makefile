@@ -9,12 +9,14 @@
 #                        PEER=PYTHON for a further interpreter with another build of PyTorch
 #   make bench-budget    times training with shares of the arena; takes MODELS and PLOT=FILE
 #   make bench-offload   times GPT-2 in 256 MiB
+#   make bench-distributed times two ranks beside one, and beside PyTorch's DDP; takes ROUNDS
 #   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
 #   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-packing   times the packer; takes PROBLEMS="a.csv b.csv"
 #   make bench-precision times bf16 and f16 beside f32
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
+#   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
 #   make speech          transcribes with wav2vec 2.0, and fine-tunes it
 #   make gpt2            fine-tunes GPT-2 in 256 MiB
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
@@ -39,7 +41,7 @@ CXX_FILES = $(shell find benchmarks cli examples include python src tests -name 
 
 .PHONY: release dev venv torch-venv demo test parity bench bench-training bench-inference \
   bench-start-up bench-budget bench-offload bench-compiler bench-packing bench-precision bench-ctc \
-  speech gpt2 fashion-mnist docs lint format clean
+  bench-distributed two-hosts speech gpt2 fashion-mnist docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -87,6 +89,9 @@ bench-budget: dev torch-venv
 bench-offload: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/offload.py $(ROUNDS:%=--rounds=%)
 
+bench-distributed: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/distributed.py $(ROUNDS:%=--rounds=%)
+
 bench-compiler: dev torch-venv
 	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/compile_time.py
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/outlining.py
@@ -99,6 +104,10 @@ bench-precision: dev torch-venv
 
 bench-ctc: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/ctc_speed.py
+
+two-hosts: dev
+	@scripts/install_packages.sh iproute2
+	$(WITH_DEV_BUILD) scripts/two_hosts.sh
 
 speech: dev torch-venv
 	@scripts/install_packages.sh pocketsphinx-testdata

@@ -174,7 +174,9 @@ std::vector<const CLI::Option*> add_training(CLI::App& command, TrainingFlags& t
   command.option_defaults()->group("Under mpirun");
   command.add_flag("--shard-optimizer", training.shard_optimizer,
                    "Give each rank only its share of the optimizer's state");
-  command.add_option("--pipeline-stages", training.pipeline_stages, "Spread the layers over this many ranks")
+  command
+      .add_option("--pipeline-stages", training.pipeline_stages,
+                  "Spread the layers over this many ranks")
       ->check(at_least(1));
   add_repeated(command, "--pipeline-cut", training.pipeline_cuts, "TENSOR",
                "End a stage here (default: by cost)");

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "taut/error.hpp"
-#include "words.hpp"
 #include "taut/world.hpp"
+#include "words.hpp"
 
 namespace taut::cli {
 namespace {

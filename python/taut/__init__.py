@@ -6,7 +6,16 @@ from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
 from ._losses import CTC, L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 from ._model import Model, inspect
-from ._native import EpochReport, InitializerInfo, Inspection, Plan, Profile, TensorInfo, World, world
+from ._native import (
+    EpochReport,
+    InitializerInfo,
+    Inspection,
+    Plan,
+    Profile,
+    TensorInfo,
+    World,
+    world,
+)
 from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
 from ._predictor import Predictor
 from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule, Recompute

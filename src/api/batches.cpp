@@ -61,7 +61,8 @@ Batches::Share Batches::read(int64_t first, std::span<const int64_t> order,
   const int64_t count = start_of(team.replica() + 1) - start_of(team.replica());
   Share share = {.is_filler = count == 0};
   for (int64_t at = first; at < first + size_at(first); at += micro) {
-    const auto own = count == 0 ? order.subspan(at, 1) : order.subspan(at + start_of(team.replica()), count);
+    const auto own =
+        count == 0 ? order.subspan(at, 1) : order.subspan(at + start_of(team.replica()), count);
     share.rows.insert(share.rows.end(), own.begin(), own.end());
   }
   share.batch = data_.rows(share.rows);

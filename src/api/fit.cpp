@@ -79,12 +79,14 @@ class Fit {
   /// What all ranks must have in common.
   Statement describe() const {
     const auto text = [](const auto& value) { return fmt::format("{}", value); };
-    return {{{"the shapes of the training data", text(training_.shapes())},
-             {"the shapes of the validation data", validation_ ? text(validation_->shapes()) : "none"},
-             {"batch_size", text(size_)},
-             {"checkpoint_every", options_.checkpoint ? text(options_.checkpoint_every) : "no checkpoint"},
-             {"epochs", fmt::format("{} to {}", epoch(), options_.epochs)},
-             {"shuffle", text(options_.shuffle)}}};
+    return {
+        {{"the shapes of the training data", text(training_.shapes())},
+         {"the shapes of the validation data", validation_ ? text(validation_->shapes()) : "none"},
+         {"batch_size", text(size_)},
+         {"checkpoint_every",
+          options_.checkpoint ? text(options_.checkpoint_every) : "no checkpoint"},
+         {"epochs", fmt::format("{} to {}", epoch(), options_.epochs)},
+         {"shuffle", text(options_.shuffle)}}};
   }
 
   std::vector<EpochReport> run() && {
@@ -102,8 +104,8 @@ class Fit {
       in_turn([&] { trainer_.position = at_; });
       reports.push_back(report);
       together(team_, "end an epoch", [&] {
- if (options_.on_epoch) options_.on_epoch(report);
- });
+        if (options_.on_epoch) options_.on_epoch(report);
+      });
       if (report.epoch == options_.epochs) break;
     }
     if (!is_stopped_) in_turn([&] { trainer_.position.epochs_of_call = 0; });
@@ -149,7 +151,9 @@ class Fit {
         if (std::exchange(last_size, batches.size_at(first)) == batches.size_at(first)) continue;
         const RunOptions run = {.micro_batches = batches.micro_batches_at(first)};
         try {
-          in_turn([&] { trainer_.session.plan(routine, batches.read(first, order, team_).batch, run); });
+          in_turn([&] {
+            trainer_.session.plan(routine, batches.read(first, order, team_).batch, run);
+          });
         } catch (BudgetError& error) {
           add_context(error, fmt::format("a {} batch of {} does not fit", role, last_size));
           if (!largest || error.minimum_bytes() > largest->minimum_bytes()) largest = error;
@@ -233,7 +237,8 @@ class Fit {
       const Tensors results = during("validation", report.epoch, step, [&] {
         const Batches::Share own = read(*validation_, first, order);
         const std::scoped_lock lock(trainer_.turn);
-        return with_samples_of_the_data(own.rows, [&] { return trainer_.run_evaluation(own.batch, 1, own.is_filler); });
+        return with_samples_of_the_data(
+            own.rows, [&] { return trainer_.run_evaluation(own.batch, 1, own.is_filler); });
       });
       const double weight = results.contains(port::loss_weight)
                                 ? results.at(port::loss_weight).item()

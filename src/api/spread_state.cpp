@@ -81,7 +81,8 @@ void send_to_first(Piece piece, std::string_view own,
 std::map<std::string, TensorType> list_state(const TrainerState& trainer, Wanted wanted) {
   const Weights& weights = trainer.session.weights();
   std::map<std::string, TensorType> types;
-  for (const auto& entry : weights.roles()) types[entry.first] = type_of(*weights.view(entry.first));
+  for (const auto& entry : weights.roles())
+    types[entry.first] = type_of(*weights.view(entry.first));
   if (wanted == Wanted::weights) return types;
   for_each_state(trainer.recipe.update,
                  [&](const auto& weight, const auto& name) { types[name] = types.at(weight); });
@@ -151,8 +152,8 @@ void write_on_first_rank(TrainerState& trainer, const std::string& path, Wanted 
   Postponed writing;
   for (int64_t end = 0; const auto& [name, type] : types) {
     const Pieces pieces = pieces_of(name, offers);
-    if (pieces.empty() || (pieces.size() == 1 && pieces.begin()->second.rank == 0 &&
-                           !weights.is_sharded(name)))
+    if (pieces.empty() ||
+        (pieces.size() == 1 && pieces.begin()->second.rank == 0 && !weights.is_sharded(name)))
       continue;
     const auto own = weights.piece_of(name);
     for (const auto& [first, piece] : pieces) {

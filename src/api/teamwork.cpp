@@ -35,8 +35,8 @@ void share_cores(const std::vector<Statement>& all, int rank, TrainerOptions& op
   const int64_t neighbours = std::ranges::count_if(
       all, [&](const Statement& each) { return each.notes.contains(own.begin()->first); });
   const char* const variable = std::getenv("OMP_NUM_THREADS");
-  const int64_t asked = options.threads == 0 && variable ? std::strtol(variable, nullptr, 10)
-                                                         : options.threads;
+  const int64_t asked =
+      options.threads == 0 && variable ? std::strtol(variable, nullptr, 10) : options.threads;
   const int64_t wanted = asked != 0 ? asked : ::sysconf(_SC_NPROCESSORS_ONLN) / neighbours;
   // A core may have two hardware threads.
   if (std::getenv("OMPI_MCA_orte_bound_at_launch") && cores <= 2 && cores < wanted) {
@@ -103,8 +103,8 @@ std::string describe_model(const Session& session) {
 }
 
 std::string describe_loss(const Loss& loss) {
-  constexpr std::array kinds = {"the tensor", "cross-entropy", "mse", "l1", "binary cross-entropy",
-                                "ctc"};
+  constexpr std::array kinds = {"the tensor", "cross-entropy",        "mse",
+                                "l1",         "binary cross-entropy", "ctc"};
   static_assert(kinds.size() == std::variant_size_v<Loss>);
   std::string text =
       fmt::format("{} \"{}\" {}", kinds[loss.index()], prediction_name(loss), truth_names(loss));
@@ -118,9 +118,9 @@ std::string describe_loss(const Loss& loss) {
                         own->label_smoothing, own->from_logits);
   }
   if (const auto* own = std::get_if<CTC>(&loss)) {
-    text += fmt::format(", blank {}, sum {}, zero infinity {}, from logits {}, batch major {}",
-                        own->blank, own->sum, own->zero_infinity, own->from_logits,
-                        own->batch_major);
+    text +=
+        fmt::format(", blank {}, sum {}, zero infinity {}, from logits {}, batch major {}",
+                    own->blank, own->sum, own->zero_infinity, own->from_logits, own->batch_major);
   }
   return text;
 }

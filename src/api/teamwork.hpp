@@ -7,7 +7,8 @@
 #include "api/trainer_state.hpp"
 #include "runtime/meeting.hpp"
 
-// What the ranks of a distributed trainer do together outside its programs. All must make each call.
+// What the ranks of a distributed trainer do together outside its programs. All must make each
+// call.
 
 namespace taut {
 

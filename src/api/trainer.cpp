@@ -61,7 +61,8 @@ Trainer::Trainer(const Model& model, const TrainerOptions& options) {
   });
   const auto differing = equalize_weights(*impl_, keys_of(impl_->session.weights().roles()));
   if (!differing.empty())
-    impl_->session.warn("all ranks take rank 0's values, since theirs differed for " + quoted_list(differing));
+    impl_->session.warn("all ranks take rank 0's values, since theirs differed for " +
+                        quoted_list(differing));
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -179,13 +180,15 @@ void Trainer::set_weight(const std::string& name, const Tensor& value) {
 
 void Trainer::save_weights(const std::string& path) const {
   const std::scoped_lock lock(impl_->turn);
-  write_on_first_rank(*impl_, path, Wanted::weights, [&] { write_weight_file(impl_->session, path); });
+  write_on_first_rank(*impl_, path, Wanted::weights,
+                      [&] { write_weight_file(impl_->session, path); });
 }
 
 void Trainer::load_weights(const std::string& path, bool strict) {
   const std::scoped_lock lock(impl_->turn);
   std::vector<std::string> names;
-  together(impl_->recipe.team, "load weights", [&] { names = read_weight_file(impl_->session, path, strict); });
+  together(impl_->recipe.team, "load weights",
+           [&] { names = read_weight_file(impl_->session, path, strict); });
   equalize_weights(*impl_, names);
 }
 

@@ -59,8 +59,9 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
     watch_cuts();
   }
   if (accumulate < recipe.team.stages) {
-    session.warn(fmt::format("with accumulate={}, most of the {} stages idle; it should be several times that",
-                             accumulate, recipe.team.stages));
+    session.warn(fmt::format(
+        "with accumulate={}, most of the {} stages idle; it should be several times that",
+        accumulate, recipe.team.stages));
   }
   const Findings& findings = session.source().findings;
   for (const std::string& warning : findings.warnings) session.warn(warning);
@@ -94,7 +95,7 @@ void TrainerState::settle_cuts(const Shapes& shapes, const Tensors& batch, int64
     const Tensors values = batch.empty() ? batch : select_inputs(step.inputs, batch);
     const Shapes& known = batch.empty() ? shapes : shapes_of(values);
     for (int64_t i = 0; const std::string& cut :
-         session.choose_cuts(step, known, values, micro_batches, team.stages))
+                        session.choose_cuts(step, known, values, micro_batches, team.stages))
       own.notes[cut] = {i++};
     return own;
   });
@@ -131,8 +132,9 @@ Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions opt
 Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
                                std::optional<int64_t> last_step, bool is_filler) {
   Tensors results = run(step, batch,
-                                {random_key(seed, Stream::step, optimization.steps()),
-                                 micro_batches, optimization.feeds(last_step)}, is_filler);
+                        {random_key(seed, Stream::step, optimization.steps()), micro_batches,
+                         optimization.feeds(last_step)},
+                        is_filler);
   optimization.conclude(results);
   if (doubts_log_probabilities && results.at("loss").item() < -1e-3) {
     doubts_log_probabilities = false;
@@ -145,7 +147,8 @@ Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
 
 Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches, bool is_filler) {
   return run(evaluation, batch,
-             {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches}, is_filler);
+             {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches},
+             is_filler);
 }
 
 void TrainerState::save(const std::string& path) {

@@ -110,11 +110,14 @@ std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& 
   return std::nullopt;
 }
 
-Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update, Team team) {
+Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update,
+                   Team team) {
   require<InputError>(options.accumulate > 0, "accumulate must be at least 1, but is {}",
                       options.accumulate);
-  Recipe recipe = {
-      .loss = options.loss, .accumulation = options.accumulation, .update = std::move(update), .team = std::move(team)};
+  Recipe recipe = {.loss = options.loss,
+                   .accumulation = options.accumulation,
+                   .update = std::move(update),
+                   .team = std::move(team)};
   for (const std::string& cut : recipe.team.cuts) session.require_tensor(cut, "to end a stage at");
   const std::vector<onnx::Node>& nodes = session.source().model.graph.nodes;
   for (int64_t i = 0; !recipe.team.is_alone() && i < std::ssize(nodes); ++i) {
@@ -150,7 +153,8 @@ Routine training_step(const Model& model, Session& session, const Recipe& recipe
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_step_outputs(graph, tensors, recipe);
   };
-  routine.finish = [&recipe, &session](Graph& graph, const MicroBatches& batches, bool thins_loops) {
+  routine.finish = [&recipe, &session](Graph& graph, const MicroBatches& batches,
+                                       bool thins_loops) {
     const Shards shards = finish_step(graph, recipe, batches, thins_loops);
     for_each_state(recipe.update, [&](const std::string& weight, const std::string& name) {
       if (shards.contains(weight)) session.weights().shard(name, shards.at(weight));

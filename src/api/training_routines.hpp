@@ -18,7 +18,8 @@ std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerO
 std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& choice);
 
 /// Checks the names that the options use, and those that a step will generate.
-Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update, Team team);
+Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update,
+                   Team team);
 
 // Both keep references to their arguments, but for the model.
 

@@ -112,7 +112,8 @@ void Interpreter::perform(const step::Transfer& step) {
   const auto& [home, bytes, is_store] = program_->spills.transfers[step.number];
   const Remote remote = home.external < 0 ? Remote{.file = spill_file_, .offset = home.offset}
                                           : state_->remotes[home.external];
-  tickets_[step.number] = mover_->start(std::bind_front(&Remote::move, remote, address(step.memory), bytes, is_store));
+  tickets_[step.number] =
+      mover_->start(std::bind_front(&Remote::move, remote, address(step.memory), bytes, is_store));
 }
 
 }  // namespace taut

@@ -25,7 +25,8 @@ struct Run {
   bool has_passed = false;
 };
 thread_local Run* current_run = nullptr;
-/// Whether all ranks are throwing what came of the last meeting, which then calls for no further one.
+/// Whether all ranks are throwing what came of the last meeting, which then calls for no further
+/// one.
 thread_local bool is_failure_shared = false;
 
 template <class E>

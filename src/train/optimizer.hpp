@@ -63,6 +63,7 @@ inline const std::string factors_name = "Factors___update";
 /// weights. Each update is one Map, and so one pass over memory. A norm is one more pass, which
 /// only reads.
 UpdateReport add_optimizer(Graph& graph, const UpdatePlan& plan,
-                           const std::vector<TrainedWeight>& weights, const PartialSums& partial = {});
+                           const std::vector<TrainedWeight>& weights,
+                           const PartialSums& partial = {});
 
 }  // namespace taut

@@ -7,6 +7,7 @@
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/losses.hpp"
+#include "ops/rules.hpp"
 #include "ops/shape.hpp"
 #include "train/gate.hpp"
 

@@ -111,7 +111,7 @@ class StageLoops {
 
   bool is_cut(Value input) const { return request_.batches.inputs.contains(input.name()); }
   bool varies(Value input) const {
-    return is_cut(input) || input.name() == prefix::random_seed ||
+    return input.defined_by<Input>()->role == Role::data ||
            std::ranges::count(micro_.updates, input, &Update::state) > 0;
   }
   Value source_of(size_t input) const { return own_.sources[input - own_.received.size()]; }
@@ -138,8 +138,15 @@ class StageLoops {
       if (has_gradient.contains(source_of(i)))
         trained_.push_back({i, team_.ranks_of(readers[source_of(i)])});
     }
-    for (const Split::Source& source : split_.sources) {
-      if (lead_ > 0 && is_stashed(source)) stashed_.push_back(source);
+    // A product's result has its name only as a view.
+    std::unordered_map<Value, std::string> names;
+    for (const auto& node : split_.backward->nodes()) {
+      if (!node->names[0].empty()) names.emplace(under_views(node->result()), node->names[0]);
+    }
+    for (size_t i = 0; lead_ > 0 && i < split_.sources.size(); ++i) {
+      if (!is_stashed(split_.sources[i])) continue;
+      stashed_.push_back(split_.sources[i]);
+      stash_names_.push_back(names[split_.backward->inputs()[i]]);
     }
   }
 
@@ -196,8 +203,10 @@ class StageLoops {
     body_.outputs.push_back({"", goes_on});
     now_.for_each([&](Value& x) { body_.outputs.push_back({"", x}); });
     sparse_.finish(body_);
-    const Values results = emit_all(Loop{std::make_shared<const Graph>(std::move(body_))}, operands_);
-    now_.for_each([next = results.begin()](Value& x) mutable { x = *next++; });
+    const Values results =
+        emit_all(Loop{std::make_shared<const Graph>(std::move(body_))}, operands_);
+    auto next = results.begin();
+    now_.for_each([&](Value& x) { x = *next++; });
   }
 
   Value pass_in(Value operand) {
@@ -247,7 +256,8 @@ class StageLoops {
   /// Sends these activations, and with `gets_seeds` receives the gradients of earlier ones.
   Values pass_on(const Values& sent, bool gets_seeds) {
     Values likes;
-    for (const size_t i : gets_seeds ? seeded_ : std::vector<size_t>()) likes.push_back(own_.sent[i]);
+    for (const size_t i : gets_seeds ? seeded_ : std::vector<size_t>())
+      likes.push_back(own_.sent[i]);
     return exchange(team_.rank + 1, true_constant(body_), sent, likes);
   }
 
@@ -276,20 +286,21 @@ class StageLoops {
       const auto [kind, index] = stashed_[i];
       now_.rings[i] = emit(SetRow{}, now_.rings[i], number % ring_rows(),
                            kind == Kind::input ? arguments[index] : results[index]);
-      name_after(now_.rings[i], stashed_prefix, stashed_value(stashed_[i]));
+      name_after(now_.rings[i], stashed_prefix, stash_names_[i]);
     }
     take_in(results, number);
     return {results.begin(), results.begin() + std::ssize(own_.sent)};
   }
 
-  static void name_after(Value x, std::string_view kind, Value model) {
-    if (!model.name().empty()) x.suggest_name(prefixed(kind, model.name()));
+  static void name_after(Value x, std::string_view kind, const std::string& name) {
+    if (!name.empty()) x.suggest_name(prefixed(kind, name));
   }
 
   void take_in(const Values& results, Value number) {
     now_.weight = now_.weight + weight_of(number);
     for (size_t i = 0; i < now_.totals.size(); ++i)
-      now_.totals[i] = now_.totals[i] + (i > 0 ? results[i] : times(results[i], factor_for(number)));
+      now_.totals[i] =
+          now_.totals[i] + (i > 0 ? results[i] : times(results[i], factor_for(number)));
     std::copy_n(results.begin() + std::ssize(own_.sent) + std::ssize(now_.totals),
                 now_.statistics.size(), now_.statistics.begin());
   }
@@ -300,8 +311,8 @@ class StageLoops {
       if (source.kind == Kind::seed) {
         arguments.push_back(seeds[std::ranges::find(seeded_, source.index) - seeded_.begin()]);
       } else if (is_stashed(source)) {
-        arguments.push_back(gather(now_.rings[ring++], number % ring_rows(), 0));
-        name_after(arguments.back(), restored_prefix, stashed_value(source));
+        arguments.push_back(gather(now_.rings[ring], number % ring_rows(), 0));
+        name_after(arguments.back(), restored_prefix, stash_names_[ring++]);
       } else {
         arguments.push_back(fed(source_of(source.index), number));
       }
@@ -336,7 +347,7 @@ class StageLoops {
       if (!gradient) continue;
       Value& total = now_.accumulators[i];
       total = sparse_.add(total, gradient, cast(factor, gradient.dtype()));
-      name_after(total, prefix::accumulator, source_of(trained_[i].input));
+      name_after(total, prefix::accumulator, source_of(trained_[i].input).name());
     }
   }
 
@@ -377,6 +388,7 @@ class StageLoops {
   Split split_;
   std::vector<Trained> trained_;
   std::vector<Split::Source> stashed_;
+  std::vector<std::string> stash_names_;
   /// The received values whose gradients go back, and the sent ones whose gradients come.
   std::vector<size_t> returned_, seeded_;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/names.hpp"
+#include "ir/search.hpp"
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/products.hpp"
@@ -104,7 +105,11 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
       differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables, thins_loops);
 
   std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size());
-  const std::vector<bool> is_activation = affected_by(graph, batches.inputs);
+  // Replicas differ in all their data, and micro-batches only in what is cut.
+  const std::vector<bool> is_activation = dependents_of(graph, [&](Value input) {
+    return batches.count > 1 ? batches.inputs.contains(input.name())
+                             : input.defined_by<Input>()->role == Role::data;
+  });
   for (size_t i = 0; i < fetched.size(); ++i) {
     const Value gradient = gradients[i] ? gradients[i] : full_like(fetched[i], 0);
     graph.outputs.push_back({gradient_name(recipe.gradients[i]),
@@ -140,8 +145,9 @@ PipelineEnds add_own_passes(Graph& graph, const Recipe& recipe, const MicroBatch
                             bool thins_loops, std::vector<Merge>& merges) {
   if (recipe.team.stages > 1) {
     merges = merges_of_loss_and_values(graph.outputs.size());
-    return loop_over_stage(graph, {recipe.team, batches, recipe.accumulation, &recipe.update,
-                                   add_loss_scale(graph, recipe), thins_loops || recipe.recomputes_stages});
+    return loop_over_stage(
+        graph, {recipe.team, batches, recipe.accumulation, &recipe.update,
+                add_loss_scale(graph, recipe), thins_loops || recipe.recomputes_stages});
   }
   std::vector<size_t> trained;
   merges = add_backward(graph, recipe, batches, thins_loops, trained);

@@ -17,7 +17,8 @@ struct Team {
   /// The tensor with which each stage but the last ends. Empty until they are chosen.
   std::vector<std::string> cuts;
   /// By weight: the number of the first node of the file that reads it. The gradients become final
-  /// in about the reverse order, which unlike any order of a compiled graph is the same on all ranks.
+  /// in about the reverse order, which unlike any order of a compiled graph is the same on all
+  /// ranks.
   std::map<std::string, int64_t> first_reads;
 
   /// Among the teams of this process, from 1.
