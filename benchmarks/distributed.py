@@ -17,13 +17,18 @@ from models import MODELS, exported, parse_arguments
 LEAST_EFFICIENCY = 0.85
 ALONE, REPLICAS, DDP = "1 rank", "2 replicas", "PyTorch DDP"
 # The ranks, and Taut's options.
-CONTENDERS: dict[str, tuple[int, dict[str, int] | None]] = {
+CONTENDERS: dict[str, tuple[int, dict[str, object] | None]] = {
     ALONE: (1, {}),
     "2 unconnected processes": (2, {}),
     REPLICAS: (2, {"distributed": True}),
+    DDP: (2, None),
     "2 replicas, sharded": (2, {"shard_optimizer": True}),
     "2 stages": (2, {"pipeline_stages": 2, "accumulate": 8}),
-    DDP: (2, None),
+    # The embedding table is half of the weights, and next to none of the work.
+    "2 stages, cut for memory": (
+        2,
+        {"pipeline_stages": 2, "accumulate": 8, "pipeline_cuts": ["/Add_output_0"]},
+    ),
 }
 Figures = dict[str, float]
 
@@ -66,7 +71,8 @@ def compare(folder: Path, name: str, rounds: int) -> None:
 def main() -> None:
     args = parse_arguments(argparse.ArgumentParser(description=__doc__), ["encoder"])
     for name in args.models:
-        with exported(MODELS[name]) as folder:
+        axes = {key: {0: "batch"} for key in MODELS[name].batch()}
+        with exported(MODELS[name], dynamic_axes=axes) as folder:
             compare(folder, name, args.rounds)
 
 
