@@ -26,7 +26,7 @@ def largest_gap(folder: Path, options: dict[str, Any]) -> float:
     trainer, batch = open_workload(folder, GPT2.name, **options)
     model = GPT2.model()
     optimizer = GPT2.optimizer.build(model)
-    gaps = []
+    gaps: list[float] = []
     for _ in range(STEPS):
         optimizer.zero_grad()
         loss = model(**GPT2.batch())

@@ -33,7 +33,10 @@ void plan_command(const PlanFlags& flags, const Report& report) {
     const int64_t micro = trainer.batch_size(flags.job.batch_size) / count;
     result.plan = plan_for(trainer, flags, count * ((micro + replicas - 1) / replicas));
     if (const auto cuts = trainer.pipeline_cuts(); !cuts.empty() && world().rank == 0)
-      fmt::print(stderr, "the stages are cut at {}; this is the first one's plan\n", cuts);
+      fmt::print(stderr, "the stages are cut at {}; this is stage 0's plan\n", cuts);
+    if (world().rank > 0 && trainer.replica() == 0)
+      fmt::print(stderr, "stage {} needs {}\n", world().rank,
+                 format_bytes(result.plan.total_bytes));
     if (world().rank > 0) return;
   } else {
     Predictor predictor(model, predictor_options(flags.job));

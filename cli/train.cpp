@@ -50,6 +50,9 @@ void train_command(const TrainFlags& flags, const Report& report) {
   trainer.steps({}, keep);  // Checks the names.
   Results results(keep, warn);
 
+  if (!flags.job.fetch.empty() && trainer.replicas() > 1)
+    warn("of each fetched tensor, --results gets only the first replica's samples");
+
   const int64_t steps_before = trainer.step_count();
   if (leads && steps_before > 0) fmt::print(stderr, "resuming after step {}\n", steps_before);
   if (flags.resume && !resumes)

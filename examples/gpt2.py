@@ -22,7 +22,7 @@ LENGTH = 512
 
 
 def prepare(folder: Path) -> None:
-    tokenizer = transformers.GPT2TokenizerFast.from_pretrained(MODEL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     lines = [line for path in TEXTS for line in path.read_text().splitlines()]
     tokens = np.concatenate([tokenizer.encode(line.strip() + "\n") for line in lines])
     rows = tokens[: len(tokens) // LENGTH * LENGTH].reshape(-1, LENGTH)

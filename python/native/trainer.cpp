@@ -113,7 +113,8 @@ void bind_options(nb::module_& module) {
       .def_rw("checkpoint", &FitOptions::checkpoint)
       .def_rw("checkpoint_every", &FitOptions::checkpoint_every)
       .def_rw("on_step", &FitOptions::on_step)
-      .def_rw("on_epoch", &FitOptions::on_epoch);
+      .def_rw("on_epoch", &FitOptions::on_epoch)
+      .def_rw("should_stop", &FitOptions::should_stop);
 }
 
 void bind_reports(nb::module_& module) {

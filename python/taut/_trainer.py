@@ -1,6 +1,6 @@
 """Training a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Literal
 
@@ -26,6 +26,7 @@ from ._losses import Loss, native_loss
 from ._model import ModelSource, native_mode, native_model
 from ._optimizers import AdamW, Hyperparameters, Optimizer, native_optimizer, native_values
 from ._progress import EpochBars
+from ._ranks import refusing_together, stopping_together
 from ._recipe import (
     ClipGroups,
     Keep,
@@ -158,8 +159,7 @@ class Trainer:
         options.experimental = _native_options(experimental)
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
-        is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
-        self._leads = is_alone or _native.world().rank == 0
+        self._is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
 
     @property
     def inputs(self) -> list[_native.TensorInfo]:
@@ -227,7 +227,7 @@ class Trainer:
         With clipping or a loss scale, a step whose gradients are not finite changes no weight, and
         the result "skipped" says so. They also add "gradient_norm" and "loss_scale".
         """
-        return self._native.step(as_arrays("batch", batch))
+        return self._native.step(self._arrays("batch", batch, self._native.step))
 
     def steps(
         self, batches: Iterable[Batch], keep: Mapping[str, Keep] | None = None
@@ -239,7 +239,7 @@ class Trainer:
         """
         if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
             raise wrong_type("batches", "a list of batches", batches)
-        arrays = [as_arrays("each batch", batch) for batch in batches]
+        arrays = [self._arrays("each batch", batch, self._native.step) for batch in batches]
         return self._native.steps(arrays, native_keep(keep or {}))
 
     def evaluate(self, batch: Batch) -> dict[str, Array]:
@@ -248,7 +248,7 @@ class Trainer:
         Returns "loss", each fetched tensor that is not a gradient, and "accuracy" for a
         cross-entropy loss.
         """
-        return self._native.evaluate(as_arrays("batch", batch))
+        return self._native.evaluate(self._arrays("batch", batch, self._native.evaluate))
 
     def fit(
         self,
@@ -289,10 +289,14 @@ class Trainer:
             options.checkpoint = file_path("checkpoint", checkpoint)
         options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
 
-        with closing(EpochBars(epochs, visible=progress and self._leads)) as bars:
+        leads = self._is_alone or _native.world().rank == 0
+        with closing(EpochBars(epochs, visible=progress and leads)) as bars:
             # Called even with no bar to draw, since Python sees Ctrl-C only while it runs.
             options.on_step = bars.show_step
             options.on_epoch = bars.show_epoch
+            if not self._is_alone:
+                with stopping_together(options):
+                    return self._native.fit(native_dataset("data", data), options)
             try:
                 return self._native.fit(native_dataset("data", data), options)
             except KeyboardInterrupt:
@@ -315,3 +319,11 @@ class Trainer:
     def export(self, path: Path) -> None:
         """Writes the model for inference: current weights, evaluation mode, no optimizer state."""
         self._native.export_model(file_path("path", path))
+
+    def _arrays(
+        self, argument: str, batch: Batch, call: Callable[[dict[str, Array]], object]
+    ) -> dict[str, Array]:
+        if self._is_alone:
+            return as_arrays(argument, batch)
+        with refusing_together(lambda: call({})):
+            return as_arrays(argument, batch)

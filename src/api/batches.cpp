@@ -25,12 +25,16 @@ Batches::Batches(const Session& session, const std::vector<TensorInfo>& inputs, 
       sizes_(sizes),
       is_fixed_(fixed_batch(inputs).has_value()) {
   require<InputError>(samples_ > 0, "the {} data has no samples", role);
+  const std::string fixed =
+      sizes.replicas == 1
+          ? std::to_string(sizes.micro)
+          : fmt::format("{} on each of {} replicas", sizes.micro / sizes.replicas, sizes.replicas);
   require<InputError>(usable_from(0) > 0,
                       "the {} data has {} samples, but the model was exported for batches of {}",
-                      role, samples_, sizes.micro);
+                      role, samples_, fixed);
   if (usable_from(0) == samples_) return;
   const std::string why =
-      is_fixed_ ? fmt::format("the model was exported for batches of exactly {}", sizes.micro)
+      is_fixed_ ? fmt::format("the model was exported for batches of exactly {}", fixed)
                 : "the last batch must make equal micro-batches";
   session.warn(fmt::format("{}, so {} of the {} {} samples are left out of each epoch", why,
                            samples_ - usable_from(0), samples_, role));

@@ -21,6 +21,8 @@ class Batches {
     /// Whether a short batch may be cut into more and smaller parts than it needs, to make them
     /// equal. That would change a sum, or what a BatchNormalization sees.
     bool may_cut_finer = true;
+    /// They divide each micro-batch.
+    int replicas = 1;
   };
 
   /// `role` is "training" or "validation". It warns if samples must be left out.

@@ -54,7 +54,8 @@ class Fit {
         options_(options),
         size_(choose_batch_size(trainer, options.batch_size)),
         training_(trainer.session, trainer.step.inputs, data,
-                  {size_, size_ / trainer.accumulate, may_cut_finer(trainer)}, "training") {
+                  {size_, size_ / trainer.accumulate, may_cut_finer(trainer), team_.replicas()},
+                  "training") {
     require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
     require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
     require<InputError>(options.checkpoint || options.checkpoint_every == 0,
@@ -131,8 +132,8 @@ class Fit {
   // Faults in the validation data should not wait for the end of the first epoch.
   void open_validation(const Dataset& data) try {
     const int64_t size = size_ / trainer_.accumulate;
-    validation_.emplace(trainer_.session, trainer_.step.inputs, data, Batches::Sizes{size, size},
-                        "validation");
+    validation_.emplace(trainer_.session, trainer_.step.inputs, data,
+                        Batches::Sizes{size, size, true, team_.replicas()}, "validation");
     const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)), team_).batch;
     in_turn([&] { trainer_.session.plan(trainer_.evaluation, first, {}); });
   } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): check_budget reports it.
@@ -194,7 +195,7 @@ class Fit {
       return options_.should_stop && options_.should_stop();
     };
     if (team_.is_alone()) return stops();
-    const std::vector<Statement> all = meet("go on with fit", [&] {
+    const std::vector<Statement> all = meet(team_, "go on with fit", [&] {
       return stops() ? Statement{.notes = {{"stop", {}}}} : Statement();
     });
     return std::ranges::any_of(all, [](const Statement& each) { return !each.notes.empty(); });
@@ -275,9 +276,10 @@ int64_t choose_batch_size(const TrainerState& trainer, std::optional<int64_t> re
   require<InputError>(size > 0, "the batch size must be at least 1, but is {}", size);
   if (fixed && size != usual) {
     fail<InputError>(
-        "the batch size must be {}, not {}, because the input \"{}\" is declared as {}\n  hint: "
+        "the batch size must be {}, not {}, because the input \"{}\" is declared as {}{}\n  hint: "
         "to use others, accumulate, or export the model with a dynamic batch axis.",
-        usual, size, fixed->first.name, describe_type(fixed->first));
+        usual, size, fixed->first.name, describe_type(fixed->first),
+        replicas > 1 ? fmt::format(" and there are {} replicas", replicas) : "");
   }
   require<InputError>(size % accumulate == 0, "a batch of {} does not make {} equal micro-batches",
                       size, accumulate);
@@ -288,7 +290,7 @@ std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,
                                     const FitOptions& options) {
   if (trainer.recipe.team.is_alone()) return Fit(trainer, data, options).run();
   std::unique_ptr<Fit> fit;
-  meet("fit", [&] {
+  meet(trainer.recipe.team, "fit", [&] {
     fit = std::make_unique<Fit>(trainer, data, options);
     return fit->describe();
   });

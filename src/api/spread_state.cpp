@@ -91,11 +91,10 @@ std::map<std::string, TensorType> list_state(const TrainerState& trainer, Wanted
 
 }  // namespace
 
-std::vector<std::string> equalize_weights(TrainerState& trainer,
-                                          const std::vector<std::string>& names) {
-  if (trainer.recipe.team.is_alone()) return {};
+void equalize_weights(TrainerState& trainer, const std::vector<std::string>& names) {
+  if (trainer.recipe.team.is_alone()) return;
   Weights& weights = trainer.session.weights();
-  const std::vector<Statement> all = meet("compare weights", [&] {
+  const std::vector<Statement> all = meet(trainer.recipe.team, "compare weights", [&] {
     Statement own = {{{"which weights they have read", quoted_list(names)}}};
     for (const std::string& name : names)
       own.notes[name] = {Digest().add(bytes_of(*weights.view(name))).value()};
@@ -113,18 +112,23 @@ std::vector<std::string> equalize_weights(TrainerState& trainer,
     const Tensor value = broadcast(*weights.view(name), 0);
     if (trainer.recipe.team.rank > 0) writing.attempt([&] { weights.write(name, value); });
   }
-  together(trainer.recipe.team, "take weights from rank 0", [&] { writing.rethrow(); });
-  return differing;
+  if (differing.empty()) return;
+  together(trainer.recipe.team, "take weights from rank 0", [&] {
+    writing.rethrow();
+    trainer.session.warn("all ranks take rank 0's values, since theirs differed for " +
+                         quoted_list(differing));
+  });
 }
 
 Tensor fetch_weight(const TrainerState& trainer, const std::string& name) {
   const Weights& weights = trainer.session.weights();
   if (trainer.recipe.team.stages == 1) return weights.read(name);
   Tensor own;
-  const std::vector<Statement> offers = meet(fmt::format("read the weight \"{}\"", name), [&] {
-    own = weights.read(name);
-    return weights.piece_of(name) ? Statement{.notes = {{name, {0, 1}}}} : Statement();
-  });
+  const std::vector<Statement> offers =
+      meet(trainer.recipe.team, fmt::format("read the weight \"{}\"", name), [&] {
+        own = weights.read(name);
+        return weights.piece_of(name) ? Statement{.notes = {{name, {0, 1}}}} : Statement();
+      });
   const Pieces pieces = pieces_of(name, offers);
   return pieces.empty() ? own : broadcast(own, pieces.begin()->second.rank);
 }
@@ -137,7 +141,7 @@ void write_on_first_rank(TrainerState& trainer, const std::string& path, Wanted 
   std::map<std::string, TensorType> types;
   std::optional<File> file;
   const std::string_view purpose = wanted == Wanted::weights ? "write the weights" : "save";
-  const std::vector<Statement> offers = meet(purpose, [&] {
+  const std::vector<Statement> offers = meet(team, purpose, [&] {
     if (team.rank == 0) file.emplace(File::temporary(beside(path, ".")));
     types = list_state(trainer, wanted);
     Statement own;

@@ -10,9 +10,8 @@
 
 namespace taut {
 
-/// Gives each rank the values that rank 0 has of these weights. Returns those that differed.
-std::vector<std::string> equalize_weights(TrainerState& trainer,
-                                          const std::vector<std::string>& names);
+/// Gives each rank the values that rank 0 has of these weights. It warns of those that differed.
+void equalize_weights(TrainerState& trainer, const std::vector<std::string>& names);
 
 /// From a rank that has its current value.
 Tensor fetch_weight(const TrainerState& trainer, const std::string& name);

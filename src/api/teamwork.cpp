@@ -70,36 +70,52 @@ void require_layout(const Team& team, const TrainerOptions& options) {
       "a serialized weight can neither be sharded nor be part of a pipeline");
 }
 
-void add_graph(const onnx::Graph& graph, const std::map<std::string, Role>& weights,
-               Digest& digest) {
-  const auto add_tensor = [&](const onnx::Initializer& each) {
-    const auto* tensor = std::get_if<Tensor>(&each.content);
-    digest.add(tensor ? fmt::format("{} {}", each.name, type_of(*tensor)) : each.name);
-    if (tensor && !weights.contains(each.name)) digest.add(bytes_of(*tensor));
-  };
-  std::ranges::for_each(graph.initializers, add_tensor);
-  const auto add_value = [&]<class T>(const T& value) {
-    if constexpr (std::is_same_v<T, onnx::Graph>) {
-      add_graph(value, weights, digest);
-    } else if constexpr (std::is_same_v<T, onnx::Initializer>) {
-      add_tensor(value);
-    } else if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, Ints> ||
-                         std::is_same_v<T, std::string>) {
-      digest.add(fmt::format("{}", value));
-    }
-  };
-  for (const onnx::Node& node : graph.nodes) {
-    digest.add(fmt::format("{} {} {}", node.op_type, node.inputs, node.outputs));
-    for (const onnx::Attribute& attribute : node.attributes) std::visit(add_value, attribute.value);
+/// Of all that a model computes, but not of its weights' values.
+class ModelDigest {
+ public:
+  explicit ModelDigest(const Session& session) : weights_(session.weights().roles()) {
+    add(session.source().model.graph);
+    add(session.source().model.functions);
   }
-}
+  int64_t value() const { return digest_.value(); }
+
+ private:
+  template <class T>
+  void add(const std::vector<T>& items) {
+    add(items.size());
+    for (const T& item : items) add(item);
+  }
+  template <class T>
+  void add(const T& value) {
+    if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>)
+      digest_.add(fmt::format("{},", value));
+  }
+  void add(const onnx::Graph& graph) { add(graph.initializers), add(graph.nodes); }
+  void add(const onnx::Function& function) {
+    add(function.name), add(function.attribute_defaults), add(function.nodes);
+  }
+  void add(const onnx::Node& node) {
+    add(node.domain), add(node.op_type), add(node.inputs), add(node.outputs), add(node.attributes);
+  }
+  void add(const onnx::Attribute& attribute) {
+    add(attribute.name);
+    std::visit([this](const auto& value) { this->add(value); }, attribute.value);
+  }
+  void add(const onnx::Initializer& initializer) {
+    add(initializer.name);
+    const auto* tensor = std::get_if<Tensor>(&initializer.content);
+    if (tensor) add(fmt::format("{}", type_of(*tensor)));
+    if (tensor && !weights_.contains(initializer.name)) digest_.add(bytes_of(*tensor));
+  }
+
+  const std::map<std::string, Role>& weights_;
+  Digest digest_;
+};
 
 std::string describe_model(const Session& session) {
   const onnx::Graph& graph = session.source().model.graph;
-  Digest digest;
-  add_graph(graph, session.weights().roles(), digest);
   return fmt::format("{} nodes, {} initializers, {}", graph.nodes.size(), graph.initializers.size(),
-                     fingerprint_of(digest.value()));
+                     fingerprint_of(ModelDigest(session).value()));
 }
 
 std::string describe_loss(const Loss& loss) {
@@ -158,9 +174,18 @@ Team form_team(TrainerOptions& options) {
   return team;
 }
 
+std::vector<Statement> meet(const Team& team, std::string_view purpose,
+                            const std::function<Statement()>& work) {
+  return meet(purpose, [&] {
+    Statement own = work();
+    own.claims["which trainer is meant"] = fmt::format("number {}", team.number);
+    return own;
+  });
+}
+
 void together(const Team& team, std::string_view purpose, const std::function<void()>& work) {
   if (team.is_alone()) return work();
-  meet(purpose, [&] {
+  meet(team, purpose, [&] {
     work();
     return Statement();
   });

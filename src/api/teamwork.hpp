@@ -15,6 +15,10 @@ namespace taut {
 /// Also gives the options this rank's share of the cores, and leaves warnings to rank 0.
 Team form_team(TrainerOptions& options);
 
+/// A meeting at which all must also mean the same trainer.
+std::vector<Statement> meet(const Team& team, std::string_view purpose,
+                            const std::function<Statement()>& work);
+
 /// Does `work`. If it fails on any rank, all throw.
 void together(const Team& team, std::string_view purpose, const std::function<void()>& work);
 

@@ -42,6 +42,17 @@ void require_results(const Recipe& recipe, const std::vector<std::string>& names
   }
 }
 
+/// A pipeline's stages plan together, so that a refusal names a budget for all.
+template <class Given>
+Plan plan_step(TrainerState& state, const Given& given) {
+  Plan plan;
+  const auto work = [&] {
+    plan = state.session.plan(state.step, given, {.micro_batches = state.accumulate});
+  };
+  state.step.is_stage ? together(state.recipe.team, "plan", work) : work();
+  return plan;
+}
+
 }  // namespace
 
 struct Trainer::Impl : TrainerState {
@@ -59,10 +70,7 @@ Trainer::Trainer(const Model& model, const TrainerOptions& options) {
     impl_ = std::make_unique<Impl>(model, own, team);
     return describe_job(*impl_, own);
   });
-  const auto differing = equalize_weights(*impl_, keys_of(impl_->session.weights().roles()));
-  if (!differing.empty())
-    impl_->session.warn("all ranks take rank 0's values, since theirs differed for " +
-                        quoted_list(differing));
+  equalize_weights(*impl_, keys_of(impl_->session.weights().roles()));
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -87,13 +95,13 @@ std::vector<std::string> Trainer::pipeline_cuts() const {
 Plan Trainer::plan(const Tensors& batch) {
   const std::scoped_lock lock(impl_->turn);
   impl_->settle_cuts({}, batch, impl_->accumulate);
-  return impl_->session.plan(impl_->step, batch, {.micro_batches = impl_->accumulate});
+  return plan_step(*impl_, batch);
 }
 
 Plan Trainer::plan(const Shapes& shapes) {
   const std::scoped_lock lock(impl_->turn);
   impl_->settle_cuts(shapes, {}, impl_->accumulate);
-  return impl_->session.plan(impl_->step, shapes, {.micro_batches = impl_->accumulate});
+  return plan_step(*impl_, shapes);
 }
 
 Profile Trainer::profile() const {

@@ -13,19 +13,23 @@
 namespace taut {
 namespace {
 
-/// Along axis 0 of the largest array, since a small one may be shared by all samples.
-double samples_in(const Tensors& batch) {
-  const auto largest =
-      std::ranges::max_element(batch, {}, [](const auto& entry) { return entry.second.size(); });
-  const bool has_axis = largest != batch.end() && !largest->second.shape().empty();
-  return has_axis ? static_cast<double>(largest->second.shape()[0]) : 1;
+/// Along axis 0 of the largest array whose size the model leaves open, or else of any.
+double samples_in(const std::vector<TensorInfo>& inputs, const Tensors& batch) {
+  const auto likeliest = std::ranges::max_element(inputs, {}, [&](const TensorInfo& input) {
+    const Tensor& x = batch.at(input.name);
+    return std::tuple(!x.shape().empty(), !fixed_rows(input), x.size());
+  });
+  const Shape shape = likeliest == inputs.end() ? Shape() : batch.at(likeliest->name).shape();
+  return shape.empty() ? 1 : static_cast<double>(shape[0]);
 }
 
 /// In f32, since two machines' libraries may round a power differently.
-std::string describe_feeds(const Tensors& feeds) {
-  Digest digest;
-  for (const auto& entry : feeds) digest.add(bytes_of(cast(entry.second, DType::f32)));
-  return fingerprint_of(digest.value());
+Statement describe_feeds(const Tensors& feeds) {
+  if (feeds.empty()) return {};
+  const int64_t factors = Digest().add(bytes_of(cast(feeds.at(factors_name), DType::f32))).value();
+  const std::string scale = fmt::format("{}", feeds.at(port::loss_scale).item());
+  return {{{"the hyperparameters, such as the learning rate", fingerprint_of(factors)},
+           {"the current loss scale", scale}}};
 }
 
 std::string describe_updates(const Program& program) {
@@ -89,7 +93,7 @@ void TrainerState::watch_cuts() {
 void TrainerState::settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches) {
   Team& team = recipe.team;
   if (std::ssize(team.cuts) == team.stages - 1) return;
-  const std::vector<Statement> all = meet("cut the model into stages", [&] {
+  const std::vector<Statement> all = meet(team, "cut the model into stages", [&] {
     Statement own;
     if (team.rank > 0) return own;
     const Tensors values = batch.empty() ? batch : select_inputs(step.inputs, batch);
@@ -111,12 +115,12 @@ Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions opt
   // The first replica draws what a single process would.
   if (team.replica() > 0)
     options.random_key = random_key(options.random_key, Stream::replica, team.replica());
-  meet(routine.is_training ? "make a step" : "evaluate", [&] {
+  meet(team, routine.is_training ? "make a step" : "evaluate", [&] {
     settle_cuts({}, batch, options.micro_batches);
-    Statement own = {{{"which trainer is meant", fmt::format("number {}", team.number)},
-                      {"the hyperparameters", describe_feeds(options.feeds)}}};
+    Statement own = describe_feeds(options.feeds);
     const Tensors values = select_inputs(routine.inputs, batch);
-    options.feeds[sample_count] = scalar_tensor(DType::f64, is_filler ? 0 : samples_in(values));
+    options.feeds[sample_count] =
+        scalar_tensor(DType::f64, is_filler ? 0 : samples_in(routine.inputs, values));
     own.claims[fmt::format("what stage {} updates", team.stage())] =
         describe_updates(session.prepare(routine, batch, options));
     if (routine.is_stage)

@@ -32,7 +32,8 @@ std::vector<Bucket> fill_buckets(const std::vector<Conversation::Message>& messa
     }
     auto& [bucket, filled] = open[{ranks, x.dtype()}];
     bucket.push_back(i);
-    if ((filled += bytes) < bucket_bytes) continue;
+    filled += bytes;
+    if (filled < bucket_bytes) continue;
     buckets.push_back(bucket);
     open.erase({ranks, x.dtype()});
   }

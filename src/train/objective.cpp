@@ -144,7 +144,7 @@ Value target_for(Value output, const std::string& output_name, const std::string
 }
 
 Objective mean_of(Value losses) {
-  return {sum_to(losses, {}) / static_cast<double>(losses.size())};
+  return {.loss = sum_to(losses, {}) / static_cast<double>(losses.size()), .terms = losses.size()};
 }
 
 Objective objective(const MeanSquaredError& loss, Value output, const TensorSource& tensors) {
@@ -196,8 +196,9 @@ Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) 
                                 : lengths(loss.target_lengths);
   const CtcLoss op = {loss.blank, loss.from_logits, loss.zero_infinity, false,
                       loss.memory.value_or(-1)};
-  return {ctc_loss(op, operands, loss.sum ? ctc::Reduction::sum : ctc::Reduction::mean,
-                   tensors.is_training && !loss.zero_infinity)[0]};
+  return {.loss = ctc_loss(op, operands, loss.sum ? ctc::Reduction::sum : ctc::Reduction::mean,
+                           tensors.is_training && !loss.zero_infinity)[0],
+          .terms = frames.batch};
 }
 
 }  // namespace

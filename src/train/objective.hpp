@@ -31,6 +31,8 @@ struct Objective {
   /// unless the loss has labels.
   Value label_count;
   Value right_count;
+  /// What it is a mean over, where the shapes alone decide that; otherwise 0.
+  int64_t terms = 0;
 };
 
 Objective add_objective(const Loss& loss, const TensorSource& tensors);

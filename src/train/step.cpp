@@ -22,7 +22,10 @@ namespace {
 constexpr size_t weight_output = 1;
 
 Objective add_loss_and_values(Graph& graph, const TensorSource& tensors, const Recipe& recipe) {
-  const Objective objective = add_objective(recipe.loss, tensors);
+  Objective objective = add_objective(recipe.loss, tensors);
+  // Unlike micro-batches, replicas may differ in their shapes.
+  if (recipe.team.replicas() > 1 && objective.terms > 0)
+    objective.weight = full_like(objective.loss, static_cast<double>(objective.terms));
   const Value weight = objective.weight ? cast(objective.weight, objective.loss.dtype())
                                         : full_like(objective.loss, 1);
   graph.outputs = {{"loss", objective.loss},
@@ -178,6 +181,14 @@ void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe
 
 Shards finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
                    bool thins_loops) {
+  // Each micro-batch's mean would need the other replicas' counts before the verdict.
+  const bool sums_means =
+      recipe.accumulation == Accumulation::sum && batches.count > 1 && !batches.are_slices;
+  require<UnsupportedError>(!sums_means || recipe.team.replicas() == 1 ||
+                                uniform_value(graph.outputs[weight_output].value),
+                            "replicas cannot sum the losses of micro-batches that are means over "
+                            "labels\n  hint: take the "
+                            "accumulation \"mean\", and raise the learning rate instead.");
   std::vector<Merge> merges;
   const auto [token, weights] = add_own_passes(graph, recipe, batches, thins_loops, merges);
   std::optional<Replicas> replicas;

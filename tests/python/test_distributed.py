@@ -4,6 +4,8 @@ import itertools
 import os
 import signal
 import sys
+import threading
+import time
 import warnings
 from pathlib import Path
 
@@ -25,7 +27,7 @@ from ranks import (
     passes_on_ranks,
     tied_gpt,
 )
-from text_models import assert_matches, f32
+from text_models import assert_matches, build, f32, noise
 
 ADAMW = taut.AdamW(1e-2, eps=1e-3)
 RECIPES = [
@@ -218,7 +220,54 @@ def test_random_numbers_fetches_and_statistics():
     passes_on_ranks(2, draw_and_normalize)
 
 
-def refuse_together():
+def weigh_unequal_batches():
+    """The scores are time-major, so their axis 0 says nothing of the samples."""
+    rows = slice(0, 1) if taut.world().rank == 0 else slice(1, 5)
+    builder = taut.Builder()
+    x = builder.input("x", "float32", [9, "batch", 3])
+    y = builder.op("MatMul", [x, builder.parameter("w", noise(3, 4))], name="y")
+    builder.output(y, "float32", [9, "batch", 4])
+    data = {
+        "x": noise(9, 5, 3),
+        "target": noise(9, 5, 4),
+        "targets": np.arange(10).reshape(5, 2) % 3 + 1,
+    }
+
+    def share(_, data):
+        return {name: x[rows] if name == "targets" else x[:, rows] for name, x in data.items()}
+
+    losses = [
+        taut.CTC("y", "targets", "", "", from_logits=True, reduction=how) for how in ("mean", "sum")
+    ]
+    for loss in (*losses, taut.MeanSquaredError("y")):
+        assert_follows(*pair(builder.build(), loss, {"distributed": True}), data, share=share)
+
+
+def test_replicas_count_for_what_their_losses_are_means_over():
+    passes_on_ranks(2, weigh_unequal_batches)
+
+
+def interrupt_one(path):
+    model, loss, data = mlp()
+    trainer = taut.Trainer(model, loss, shard_optimizer=True)
+
+    def interrupt():
+        while trainer.step_count < 3:
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    if taut.world().rank == 1:
+        threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(data, epochs=10**9, checkpoint=path, progress=False)
+    assert taut.Trainer(path, loss).step_count == trainer.step_count >= 3
+
+
+def test_ctrl_c_on_one_rank_stops_all_with_a_checkpoint(tmp_path):
+    passes_on_ranks(2, interrupt_one, tmp_path / "run.onnx")
+
+
+def refuse_together(folder):
     rank = taut.world().rank
     model, loss, data = tied_gpt()
     for layout in layouts():
@@ -232,6 +281,10 @@ def refuse_together():
                     job(bad)
         with pytest.raises(taut.InputError, match="labels"):
             ours.step({"ids": own["ids"]} if rank == 2 else own)
+        with pytest.raises(taut.InputError):
+            ours.step(own | {"ids": np.array([None])} if rank == 2 else own)
+        with pytest.raises(taut.InputError, match="which trainer"):
+            (ours, pair(model, loss, layout, accumulate=3)[0])[rank % 2].save(folder + "/run.onnx")
         with pytest.raises(taut.InputError, match="rank 0 is about to make a step, but rank 1 to"):
             ours.evaluate(own) if rank == 1 else ours.step(own)
         with pytest.raises(taut.Error, match="No such file"):
@@ -251,6 +304,13 @@ def refuse_together():
     ours = taut.Trainer(model, loss, distributed=True)
     with pytest.raises(taut.InputError, match="the loss is NaN"):
         ours.step(data | {"h0": data["h0"] * (np.nan if rank == 3 else 1)})
+    with pytest.raises(taut.UnsupportedError, match="cannot sum"):
+        taut.Trainer(model, loss, distributed=True, accumulate=2, accumulation="sum").step(data)
+    scaled = "c = Constant<value_floats=[{}.0]>() y = Mul(w, c) loss = ReduceSum<keepdims=0>(y)"
+    with pytest.raises(taut.InputError, match="disagree on the model"):
+        taut.Trainer(
+            build(scaled.format(rank), {}, {"loss": f32(0)}, {"w": noise(3)}), distributed=True
+        )
     for subject, options in {
         "the model": {"model": mlp(middle="Relu(p1)")[0]},
         "the optimizer": {"optimizer": taut.SGD(0.1)},
@@ -276,8 +336,8 @@ def refuse_together():
     assert_matches(dict(ours.weights), dict(taut.Trainer(model, loss).weights), 0)
 
 
-def test_a_fault_on_one_rank_is_an_error_on_all_and_changes_nothing():
-    passes_on_ranks(4, refuse_together)
+def test_a_fault_on_one_rank_is_an_error_on_all_and_changes_nothing(tmp_path):
+    passes_on_ranks(4, refuse_together, tmp_path)
 
 
 def end_early(how, path):

@@ -211,9 +211,8 @@ def test_the_command_offloads(job, tmp_path):
     assert "offload folder" in error_of(f"plan {command}", 3)
     assert "No such file" in error_of(f"plan {command} --offload {tmp_path}/none")
     assert run_json(f"plan {command} --offload {tmp_path}")["offloaded_bytes"] > 2_000_000
-    run(
-        f"train {command} --offload {tmp_path} --validation {tmp_path}/data.npz -o {tmp_path}/o.onnx"
-    )
+    command += f" --offload {tmp_path} --validation {tmp_path}/data.npz"
+    run(f"train {command} -o {tmp_path}/o.onnx")
     assert taut.Predictor(tmp_path / "o.onnx").run(batch)["z"].shape[:2] == (4, 24)
 
 
@@ -224,7 +223,8 @@ def status(field):
 idle, path, folder = status("VmRSS"), *sys.argv[1:]
 batch = {"ids": np.arange(8), "labels": np.arange(8)}
 for _ in range(2):
-    trainer = taut.Trainer(path, taut.CrossEntropy("z"), taut.SGD(1, 0.5), memory="16MiB", offload=folder)
+    recipe = taut.CrossEntropy("z"), taut.SGD(1, 0.5)
+    trainer = taut.Trainer(path, *recipe, memory="16MiB", offload=folder)
     trainer.step(batch), trainer.evaluate(batch), trainer.step(batch)
     trainer.save(path)
     trainer.save_weights(folder + "/weights.safetensors")

@@ -1,0 +1,56 @@
+"""What Python must do so that the ranks of a distributed Trainer stay in step."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from . import _native
+from ._errors import Error
+
+
+@contextmanager
+def refusing_together(call_with_no_batch: Callable[[], object]) -> Iterator[None]:
+    """For work on a batch before its call. If it fails, the other ranks must hear of that."""
+    try:
+        yield
+    except (Error, TypeError):
+        with suppress(Error):
+            call_with_no_batch()
+        raise
+
+
+@contextmanager
+def stopping_together(options: _native.FitOptions) -> Iterator[None]:
+    """Makes Ctrl-C on any rank end `fit` on all after one step, with a KeyboardInterrupt."""
+    is_asked = is_in_epoch = False
+    on_epoch = options.on_epoch
+
+    def ask(*_: object) -> None:
+        nonlocal is_asked
+        is_asked = True
+
+    def should_stop() -> bool:
+        nonlocal is_in_epoch
+        is_in_epoch = True
+        return is_asked
+
+    def end_epoch(report: _native.EpochReport) -> None:
+        nonlocal is_in_epoch
+        is_in_epoch = False
+        on_epoch(report)
+
+    options.should_stop, options.on_epoch = should_stop, end_epoch
+    is_ours = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
+    if is_ours:
+        signal.signal(signal.SIGINT, ask)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+    if is_in_epoch or is_asked:
+        raise KeyboardInterrupt
