@@ -34,6 +34,7 @@ def with_ddp(folder: Path, name: str) -> Step:
     import torch
 
     from models import MODELS
+    from time_torch import training_step
 
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
@@ -43,15 +44,7 @@ def with_ddp(folder: Path, name: str) -> Step:
     model, batch = workload.model(), workload.batch()
     optimizer = workload.optimizer.build(model)
     parallel = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-
-    def step() -> float:
-        optimizer.zero_grad()
-        loss = parallel(**batch)
-        loss.backward()
-        optimizer.step()
-        return float(loss.item())
-
-    return step
+    return training_step(parallel, optimizer, batch)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ python time_torch.py NAME [compile | checkpoint]
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -15,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from models import MODELS
 from real_models import GPT2
 from sampling import Step, serve
+from workloads import Batch
 
 
 def set_up(name: str, way: str) -> Step:
@@ -25,11 +27,16 @@ def set_up(name: str, way: str) -> Step:
     if way == "checkpoint":
         for block in model.get_submodule("blocks").children():
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+    return training_step(forward, optimizer, batch)
 
+
+def training_step(
+    forward: Callable[..., torch.Tensor], optimizer: torch.optim.Optimizer, batch: Batch
+) -> Step:
     def step() -> float:
         optimizer.zero_grad()
         loss = forward(**batch)
-        loss.backward()
+        torch.autograd.backward(loss)
         optimizer.step()
         return float(loss.item())
 

@@ -34,6 +34,14 @@ std::vector<bool> dependents_of(const Graph& graph, const std::function<bool(Val
   return depends;
 }
 
+std::vector<bool> find_activations(const Graph& graph) {
+  const auto is_data = [](Value input) { return input.defined_by<Input>()->role == Role::data; };
+  std::vector<bool> on_both = dependents_of(graph, is_data);
+  const std::vector<bool> on_weights = dependents_of(graph, std::not_fn(is_data));
+  for (size_t i = 0; i < on_both.size(); ++i) on_both[i] = on_both[i] && on_weights[i];
+  return on_both;
+}
+
 bool any_within(const Op& op, const std::function<bool(const Op&)>& test) {
   std::vector<const Op*> pending = {&op};
   std::unordered_set<Region> seen;

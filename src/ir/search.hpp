@@ -15,6 +15,9 @@ std::vector<int> use_counts(const Graph& graph);
 /// By position: whether the node is, or depends on, an input that passes the test.
 std::vector<bool> dependents_of(const Graph& graph, const std::function<bool(Value)>& is_source);
 
+/// By position: whether the node depends on both the data and the weights.
+std::vector<bool> find_activations(const Graph& graph);
+
 /// Whether the op, or one in its regions at any depth, passes the test.
 bool any_within(const Op& op, const std::function<bool(const Op&)>& test);
 

@@ -16,7 +16,7 @@ bool is_small(const TensorType& type) { return type.byte_size() <= max_folded_by
 
 bool is_small_constant(Value x) {
   if (!is_small(x.type())) return false;
-  while (is_view(x.node().op)) x = x.operand(0);
+  x = under_views(x);
   return x.defined_by<Constant>() && is_small(x.type());
 }
 

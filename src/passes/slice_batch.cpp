@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/strides.hpp"
+#include "ir/search.hpp"
 #include "ops/attention.hpp"
 #include "ops/conv.hpp"
 #include "ops/ctc.hpp"
@@ -95,8 +96,7 @@ class Slicer {
       : graph_(graph),
         count_(count),
         index_(graph.add_input(index, TensorType{DType::i64, {}})),
-        on_data_(dependents_of(graph, is_data)),
-        on_weights_(dependents_of(graph, std::not_fn(is_data))) {}
+        is_activation_(find_activations(graph)) {}
 
   /// What this slice adds to x, or null.
   Value share(Value x, int depth = 0) {
@@ -134,10 +134,7 @@ class Slicer {
   bool has_sliced() const { return !parts_.empty(); }
 
  private:
-  static bool is_data(Value input) { return input.defined_by<Input>()->role == Role::data; }
-  bool is_activation(Value x) const {
-    return on_data_[x.node().position] && on_weights_[x.node().position];
-  }
+  bool is_activation(Value x) const { return is_activation_[x.node().position]; }
 
   Value& known(Value x, Cut cut) {
     return parts_[{x.node().position, x.index(), cut.axis, cut.run}];
@@ -219,7 +216,7 @@ class Slicer {
   int64_t count_;
   Value index_;
   /// By position.
-  std::vector<bool> on_data_, on_weights_;
+  std::vector<bool> is_activation_;
   std::map<std::tuple<size_t, int, int, int64_t>, Value> parts_;
 };
 

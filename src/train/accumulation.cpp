@@ -39,7 +39,8 @@ class Repetition {
         batches_(batches),
         how_(batches.are_slices ? Accumulation::sum : how),
         merges_(merges),
-        is_affected_(affected_by(micro, batches.inputs)) {
+        is_affected_(dependents_of(
+            micro, [&](Value input) { return batches.inputs.contains(input.name()); })) {
     body_.name = "micro_batch";
     body_.origin = whole_.origin = std::make_shared<const std::string>("the micro-batches");
   }
@@ -176,10 +177,6 @@ class Repetition {
 Value times(Value x, Value share) {
   const Value factor = cast(share, x.dtype());
   return select(equal(factor, 0), 0, x * factor);
-}
-
-std::vector<bool> affected_by(const Graph& graph, const std::set<std::string>& inputs) {
-  return dependents_of(graph, [&](Value input) { return inputs.contains(input.name()); });
 }
 
 void repeat_over(Graph& graph, const MicroBatches& batches, Accumulation how, Value weight,

@@ -37,9 +37,6 @@ enum class Merge : uint8_t {
 /// x times a scalar of any type. Where that is 0, even a NaN counts for nothing.
 Value times(Value x, Value share);
 
-/// By position: whether the node depends on one of these inputs.
-std::vector<bool> affected_by(const Graph& graph, const std::set<std::string>& inputs);
-
 /// Turns a graph for one micro-batch into one for the whole batch, which loops over them. `merges`
 /// has an entry for each output. A mean weights each micro-batch by the scalar `weight`. Running
 /// statistics are updated by each in turn, and each draws its own random numbers.

@@ -6,6 +6,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
 #include "ops/projected_entropy.hpp"
+#include "train/accumulation.hpp"
 
 namespace taut {
 namespace {
@@ -31,7 +32,7 @@ Value SparseSums::add(Value total, Value gradient, Value factor) {
 }
 
 Value SparseSums::add(Value total, Value x, Value factor, bool is_early) {
-  const auto scaled = [&](Value y) { return select(equal(factor, 0), 0, y * factor); };
+  const auto scaled = [&](Value y) { return times(y, factor); };
   Graph& graph = x.graph();
   Node& node = x.node();
   if (uniform_value(x) == 0) return total;

@@ -13,8 +13,6 @@
 namespace taut {
 namespace {
 
-bool is_data(Value input) { return input.defined_by<Input>()->role == Role::data; }
-
 /// By position; it means something only for activations.
 std::vector<int> assign_stages(const Graph& graph, const std::vector<std::string>& cuts,
                                const std::vector<bool>& is_activation) {
@@ -64,16 +62,17 @@ struct Tally {
   Ints count, bytes;
 };
 
-Tally tally(const Graph& graph, const std::function<double(const Node&)>& cost_of) {
+Tally tally(const Graph& graph, const std::vector<bool>& is_activation,
+            const std::function<double(const Node&)>& cost_of) {
   const size_t size = graph.nodes().size();
-  const std::vector<bool> is_activation = find_activations(graph);
   Tally sums = {std::vector<double>(size), std::vector<double>(size), Ints(size), Ints(size)};
   // Of the weight behind each other value.
   Ints behind(size);
   ValueTable<size_t> last_read(graph);
   for (const auto& node : graph.nodes()) {
     const size_t i = node->position;
-    if (node->op.as<Input>() && !is_data(node->result())) behind[i] = node->types[0].byte_size();
+    const Input* input = node->op.as<Input>();
+    if (input && input->role != Role::data) behind[i] = node->types[0].byte_size();
     if (is_activation[i]) sums.time[i] = cost_of(*node);
     for (const Value x : node->operands) {
       const int64_t bytes = behind[x.node().position];
@@ -95,13 +94,6 @@ Tally tally(const Graph& graph, const std::function<double(const Node&)>& cost_o
 }
 
 }  // namespace
-
-std::vector<bool> find_activations(const Graph& graph) {
-  std::vector<bool> on_both = dependents_of(graph, is_data);
-  const std::vector<bool> on_weights = dependents_of(graph, std::not_fn(is_data));
-  for (size_t i = 0; i < on_both.size(); ++i) on_both[i] = on_both[i] && on_weights[i];
-  return on_both;
-}
 
 Stage make_stage(const Graph& graph, const Values& received, const Values& results,
                  const std::function<bool(Value)>& varies) {
@@ -166,8 +158,8 @@ std::vector<std::string> choose_cuts(const Graph& graph, int stages,
   // units of one stage's work: for each further tensor that crosses, and for each doubling of the
   // bytes over the usual.
   constexpr double time_share = 0.7, for_each_tensor = 0.2, for_each_doubling = 0.2;
-  const Tally sums = tally(graph, cost_of);
   const std::vector<bool> is_activation = find_activations(graph);
+  const Tally sums = tally(graph, is_activation, cost_of);
   std::vector<bool> is_needed(graph.nodes().size());
   is_needed[graph.outputs[0].value.node().position] = true;
   for (size_t i = is_needed.size(); i-- > 0;) {

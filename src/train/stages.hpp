@@ -27,9 +27,6 @@ struct Stage {
   std::vector<size_t> statistics;
 };
 
-/// By position.
-std::vector<bool> find_activations(const Graph& graph);
-
 /// The stage that computes `results` from `received` and inputs of the graph.
 Stage make_stage(const Graph& graph, const Values& received, const Values& results,
                  const std::function<bool(Value)>& varies);

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 import taut
-from text_models import build, f32, noise
+from text_models import build, f32, noise, with_open_batch
 
 MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "btl", "self,vader"]
 ENVIRONMENT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -37,13 +37,6 @@ def on_ranks(count, function, *arguments):
 def passes_on_ranks(count, function, *arguments):
     result = on_ranks(count, function, *arguments)
     assert result.returncode == 0, result.stderr
-
-
-def with_open_batch(data):
-    model = onnx.load_from_string(data)
-    for value in (*model.graph.input, *model.graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    return model.SerializeToString()
 
 
 def mlp(samples=24, middle="Tanh(p1)", extra=None, seed=0):

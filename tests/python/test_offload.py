@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import taut
@@ -25,7 +24,7 @@ from budgets import (
     stack,
 )
 from command import error_of, run, run_json
-from text_models import assert_matches, build, noise
+from text_models import assert_matches, build, noise, with_open_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path", "ignore:the offload folder")
 
@@ -264,9 +263,7 @@ print(status("VmHWM") - idle)
 def test_the_constants_of_all_programs_are_held_once(tmp_path):
     weights = {"table": (100 * noise(160_000, 256)).astype(np.int8), "w": noise(256)}
     body = "e = Gather(table, ids) f = Cast<to=1>(e) y = Mul(f, w)"
-    model = onnx.load_from_string(build(body, {"ids": np.arange(1)}, {"y": noise(1, 256)}, weights))
-    for value in (model.graph.input[0], model.graph.output[0]):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    onnx.save(model, tmp_path / "model.onnx")
+    model = build(body, {"ids": np.arange(1)}, {"y": noise(1, 256)}, weights)
+    (tmp_path / "model.onnx").write_bytes(with_open_batch(model))
     command = [sys.executable, "-c", MEASURE_SHAPES, tmp_path / "model.onnx", tmp_path]
     assert int(subprocess.check_output(command)) < (48 + 48) * 2**20

@@ -34,6 +34,13 @@ def build(body, inputs, outputs, weights=None, opset=18):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
+def with_open_batch(data):
+    model = onnx.load_from_string(data)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return model.SerializeToString()
+
+
 def assert_matches(actual, expected, tolerance=1e-4):
     for name, value in expected.items():
         assert actual[name].shape == np.shape(value), name
