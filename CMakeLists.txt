@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(Taut VERSION 0.1.0 LANGUAGES CXX)
+project(Taut VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Trains ONNX models on the CPU, in memory planned ahead")
 
 option(TAUT_BUILD_CLI "Build the taut command" ON)
 option(TAUT_BUILD_PYTHON "Build the Python package" OFF)
@@ -26,6 +27,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
+include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
 
@@ -45,3 +47,4 @@ if(TAUT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+include(cmake/Packaging.cmake)

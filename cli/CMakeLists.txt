@@ -7,5 +7,3 @@ set_target_properties(taut_cli PROPERTIES
 target_link_libraries(taut_cli PRIVATE Taut::taut CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # The command spends its time in the library, and compiles much faster unoptimised.
 target_compile_options(taut_cli PRIVATE -O0)
-
-install(TARGETS taut_cli)

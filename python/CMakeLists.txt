@@ -8,15 +8,18 @@ target_link_libraries(_native PRIVATE Taut::taut)
 # The build tree holds the whole package, so that PYTHONPATH=<build>/python imports it.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/taut)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS taut/*.py taut/py.typed)
+set(source ${CMAKE_CURRENT_SOURCE_DIR}/taut)
+file(GLOB_RECURSE modules RELATIVE ${source} CONFIGURE_DEPENDS taut/*.py taut/*.pyi taut/py.typed)
 foreach(module ${modules})
-  cmake_path(GET module FILENAME name)
-  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${source}/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 
 nanobind_add_stub(_native_stub
   MODULE _native OUTPUT ${package}/_native.pyi PYTHON_PATH ${package} DEPENDS _native)
 
-install(TARGETS _native LIBRARY DESTINATION taut COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${package}/_native.pyi DESTINATION taut COMPONENT python EXCLUDE_FROM_ALL)
+# A wheel's package folder is the prefix, so the library and the command lie inside it.
+set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+install(TARGETS _native LIBRARY DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${package}/_native.pyi DESTINATION . COMPONENT python EXCLUDE_FROM_ALL)

@@ -28,9 +28,20 @@ target_include_directories(taut_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 taut_layer(api taut_import taut_train taut_passes taut_runtime taut_cpu)
 set_property(SOURCE api/version.cpp PROPERTY COMPILE_DEFINITIONS TAUT_VERSION="${PROJECT_VERSION}")
 
-# What applications link: the public headers, and none of the internal ones.
-add_library(taut INTERFACE)
+# What applications link: the public headers and their symbols, and none of the internal ones.
+add_library(taut SHARED c/taut.cpp)
 add_library(Taut::taut ALIAS taut)
-target_include_directories(taut INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(taut INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(taut INTERFACE cxx_std_20)
-target_link_libraries(taut INTERFACE $<LINK_ONLY:taut_api>)
+target_link_libraries(taut PRIVATE taut_api nlohmann_json::nlohmann_json)
+# The linker would otherwise leave out whatever the C API does not call.
+get_directory_property(layers BUILDSYSTEM_TARGETS)
+list(FILTER layers INCLUDE REGEX ^taut_)
+list(JOIN layers , layers)
+set_property(TARGET taut PROPERTY LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${layers})
+target_link_options(taut PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+set_target_properties(taut PROPERTIES
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

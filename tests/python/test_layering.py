@@ -20,6 +20,7 @@ LAYERS = [
     "runtime",
     "cpu",
     "api",
+    "c",
 ]
 
 

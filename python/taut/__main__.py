@@ -1,0 +1,17 @@
+"""Hands the process over to the taut command, which a wheel carries inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(__file__).parent / "bin/taut", ["taut", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()
