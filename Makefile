@@ -17,6 +17,12 @@
 #   make bench-precision times bf16 and f16 beside f32
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
+#   make check-packages  installs the wheels, the CMake package and the .deb, and trains with each
+#   make check-conda     runs the C++ tests with conda-forge's oneDNN 3 and Highway
+#   make check-aarch64   cross-builds for 64-bit Arm, and trains under qemu
+#   make wheel           a wheel that carries its libraries, in dist/
+#   make deb             a Debian package, in dist/
+#   make lora            fine-tunes SmolLM2 with LoRA under a budget
 #   make speech          transcribes with wav2vec 2.0, and fine-tunes it
 #   make gpt2            fine-tunes GPT-2 in 256 MiB
 #   make fashion-mnist   trains a convolutional net to over 90% test accuracy
@@ -26,22 +32,24 @@
 
 JOBS ?= $(shell nproc)
 
-LIBRARY_PACKAGES := g++ cmake ninja-build ccache pkg-config libdnnl-dev libhwy-dev \
-  libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev libfmt-dev librandom123-dev \
-  libopenmpi-dev openmpi-bin
+LIBRARIES := libdnnl-dev libhwy-dev libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev \
+  libfmt-dev librandom123-dev
+LIBRARY_PACKAGES := g++ cmake ninja-build ccache pkg-config $(LIBRARIES) libopenmpi-dev openmpi-bin
 TEST_PACKAGES := libgtest-dev librapidcheck-dev
 PYTHON_PACKAGES := python3-dev python3-venv
 LINT_PACKAGES := clang-format-14 clang-tidy-22
 
 VENV := build/venv/bin
 TORCH_VENV := build/torch-venv/bin
+WHEEL_VENV := build/wheel-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
 CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
-CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp')
+CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]')
 
 .PHONY: release dev venv torch-venv demo test parity bench bench-training bench-inference \
   bench-start-up bench-budget bench-offload bench-compiler bench-packing bench-precision bench-ctc \
-  bench-distributed two-hosts speech gpt2 fashion-mnist docs lint format clean
+  bench-distributed two-hosts check-packages check-conda check-aarch64 wheel deb lora speech gpt2 \
+  fashion-mnist docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -108,6 +116,36 @@ bench-ctc: dev torch-venv
 two-hosts: dev
 	@scripts/install_packages.sh iproute2
 	$(WITH_DEV_BUILD) scripts/two_hosts.sh
+
+check-packages: wheel deb torch-venv
+	scripts/check_wheels.sh
+	scripts/check_installed.sh
+
+check-conda:
+	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
+	JOBS=$(JOBS) scripts/check_conda.sh
+
+check-aarch64: dev torch-venv
+	@scripts/install_packages.sh g++-aarch64-linux-gnu qemu-user
+	JOBS=$(JOBS) PATH="$(CURDIR)/$(TORCH_VENV):$(CURDIR)/build/dev/bin:$$PATH" \
+	  scripts/check_aarch64.sh $(LIBRARIES)
+
+# Without MPI, whose library works only with the launcher and the plug-ins of its own installation.
+wheel:
+	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(PYTHON_PACKAGES) patchelf
+	@scripts/venv.sh build/wheel-venv scripts/requirements/wheel.txt
+	rm -rf build/plain-wheel dist/*.whl
+	$(WHEEL_VENV)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir build/plain-wheel \
+	  --config-settings=cmake.define.TAUT_WITH_MPI=OFF .
+	$(WHEEL_VENV)/auditwheel repair --wheel-dir dist build/plain-wheel/*.whl
+
+deb: release
+	@scripts/install_packages.sh dpkg-dev file
+	cpack --config build/release/CPackConfig.cmake -B build/release/package
+	install -D --mode=644 --target-directory=dist build/release/package/*.deb
+
+lora: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python examples/lora.py build/lora
 
 speech: dev torch-venv
 	@scripts/install_packages.sh pocketsphinx-testdata

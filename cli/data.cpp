@@ -11,24 +11,26 @@ namespace taut::cli {
 namespace {
 
 Dataset open_file(const std::string& argument) {
-  const size_t equals = argument.find('=');
-  if (equals == std::string::npos || std::filesystem::exists(argument)) {
-    return Dataset::open(argument);
-  }
-
-  const std::string name = argument.substr(0, equals);
-  const std::string path = argument.substr(equals + 1);
-  const Dataset data = Dataset::open(path);
+  const auto [name, path] = data_file(argument);
+  Dataset data = Dataset::open(path);
+  if (!name) return data;
   const Shapes arrays = data.shapes();
   if (arrays.size() != 1) {
     throw UsageError(fmt::format("{} holds {} arrays, but NAME=FILE needs a file with one", path,
                                  arrays.size()));
   }
   const std::string& stored_name = arrays.begin()->first;
-  return stored_name == name ? data : data.renamed(stored_name, name);
+  return stored_name == name ? data : data.renamed(stored_name, *name);
 }
 
 }  // namespace
+
+DataFile data_file(const std::string& argument) {
+  const size_t equals = argument.find('=');
+  if (equals == std::string::npos || std::filesystem::exists(argument))
+    return {std::nullopt, argument};
+  return {argument.substr(0, equals), argument.substr(equals + 1)};
+}
 
 Dataset open_data(const std::vector<std::string>& files, const std::vector<TensorInfo>& inputs) {
   Dataset data{Tensors{}};

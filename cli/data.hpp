@@ -9,6 +9,13 @@
 
 namespace taut::cli {
 
+struct DataFile {
+  std::optional<std::string> name;
+  std::string path;
+};
+/// Reads FILE or NAME=FILE.
+DataFile data_file(const std::string& argument);
+
 /// The arrays for `inputs` out of these files, each given as FILE or NAME=FILE.
 Dataset open_data(const std::vector<std::string>& files, const std::vector<TensorInfo>& inputs);
 

@@ -136,10 +136,43 @@ void add_loss_scale(CLI::App& command, LossScaleFlags& scale) {
   add_repeated(command, "--track", scale.track, "TENSOR", "histogram: count this one's gradient");
 }
 
+void add_tuning(CLI::App& command, TuningFlags& tuning) {
+  command.option_defaults()->group("Fine-tuning");
+  CLI::Option* head =
+      command.add_option("--head", tuning.head, "Put a new classifier on this tensor")
+          ->type_name("TENSOR");
+  head->needs(command.add_option("--classes", tuning.classes, "Of the head")
+                  ->check(at_least(1))
+                  ->needs(head));
+  command
+      .add_option("--pooling", tuning.pooling, "Over the positions or the image (default: none)")
+      ->check(CLI::IsMember({"none", "mean", "first"}))
+      ->needs(head);
+  command.add_option("--mask", tuning.mask, "Take the mean over the positions where this is not 0")
+      ->type_name("TENSOR")
+      ->needs(head);
+  command
+      .add_option("--head-output", tuning.head_output, "The name of its scores (default: logits)")
+      ->needs(head);
+
+  CLI::Option* rank = command
+                          .add_option("--lora-rank", tuning.lora_rank,
+                                      "Train adapters of this rank, not the weights")
+                          ->check(at_least(1));
+  command.add_option("--lora-alpha", tuning.lora_alpha, "Default: the rank")->needs(rank);
+  add_repeated(command, "--lora-target", tuning.lora_targets, "GLOB",
+               "Adapt these layers, such as q_proj (default: all products)")
+      ->needs(rank);
+  command.add_option("--frozen", tuning.frozen, "How the frozen weights are held (default: f32)")
+      ->check(CLI::IsMember({"f32", "bf16", "int8"}))
+      ->needs(rank);
+}
+
 }  // namespace
 
 std::vector<const CLI::Option*> add_training(CLI::App& command, TrainingFlags& training) {
   const auto others = std::ssize(command.get_options());
+  add_tuning(command, training.tuning);
   add_loss(command, training.loss);
   add_optimizer(command, training.optimizer);
   add_schedule(command, training.schedule);

@@ -77,7 +77,20 @@ struct LossScaleFlags {
   std::vector<std::string> track;
 };
 
+struct TuningFlags {
+  std::optional<std::string> head;
+  int64_t classes = 0;
+  std::string pooling = "none";
+  std::string mask;
+  std::string head_output = "logits";
+  std::optional<int64_t> lora_rank;
+  std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
+  std::string frozen = "f32";
+};
+
 struct TrainingFlags {
+  TuningFlags tuning;
   LossFlags loss;
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
@@ -132,6 +145,7 @@ struct PlanFlags {
   JobFlags job;
   /// Each is NAME=2,3.
   std::vector<std::string> shapes;
+  std::optional<std::string> report;
   bool schedule = false;
   std::vector<std::string> tensors;
   /// Absent for a plan of inference.
@@ -159,6 +173,16 @@ struct TrainFlags {
   std::optional<std::string> load_weights;
   bool partial_weights = false;
   std::optional<std::string> save_weights;
+  std::optional<std::string> load_adapters;
+  std::optional<std::string> save_adapters;
+  std::optional<std::string> report;
+  std::optional<std::string> log;
+  std::optional<int64_t> patience;
+  double min_delta = 0;
+  std::optional<std::string> best;
+  int64_t buckets = 4;
+  /// Each is NAME=VALUE.
+  std::vector<std::string> padding;
   std::optional<std::string> results;
   /// Each is NAME=all, final, sum or a period.
   std::vector<std::string> keep;

@@ -138,6 +138,7 @@ void print_plan(const PlanReport& report) {
                    {"largest_reference_bytes", plan.largest_reference_bytes},
                    {"flops", plan.flops},
                    {"offloaded_bytes", plan.offloaded_bytes},
+                   {"unconstrained_bytes", plan.unconstrained_bytes},
                    {"savings", plan.savings},
                    {"estimated_slowdown", plan.estimated_slowdown},
                    {"largest_at_peak", Json::array()}};

@@ -81,6 +81,11 @@ void add_files(CLI::App& command, TrainFlags& train) {
   command.add_flag("--partial-weights", train.partial_weights, "Let that file lack some")
       ->needs("--load-weights");
   add_file("--save-weights", train.save_weights, "Also write the weights: safetensors or npz");
+  add_file("--load-adapters", train.load_adapters, "Start from these adapters");
+  add_file("--save-adapters", train.save_adapters, "Write what LoRA trained: safetensors or npz");
+  add_file("--best", train.best, "Write the model of the best epoch")->needs("--patience");
+  add_file("--log", train.log, "Add a line of JSON for each step and each epoch");
+  add_file("--report", train.report, "Write a page with the memory, the loss and the slowest ops");
   add_file("--results", train.results, "Write the steps' results: npz or safetensors");
   add_repeated(command, "--keep", train.keep, "NAME=HOW",
                "all (the default), final, sum, or every Nth")
@@ -154,6 +159,9 @@ class CommandLine {
     add_repeated(command, "--shape", plan_.shapes, "NAME=2,3", "An input's shape")
         ->excludes("--data");
     command.get_option("--batch-size")->needs("--data");
+    command
+        .add_option("--report", plan_.report, "Also write a page that shows where the memory goes")
+        ->type_name("FILE");
     command.add_flag("--schedule", plan_.schedule, "Also show the global schedule and the parts");
     add_repeated(command, "--tensor", plan_.tensors, "TENSOR",
                  "Also show who uses this tensor, and when it is live");
@@ -173,6 +181,16 @@ class CommandLine {
     command.add_option("--epochs", train_.epochs, "Default: 1")->check(at_least(1));
     command.add_flag("--no-shuffle,!--shuffle", train_.no_shuffle,
                      "Take the samples in their own order");
+    command
+        .add_option("--patience", train_.patience, "End after so many epochs with no better loss")
+        ->check(at_least(1));
+    command
+        .add_option("--min-delta", train_.min_delta, "By how much it must be better (default: 0)")
+        ->needs("--patience");
+    command.add_option("--buckets", train_.buckets, "Pad samples to so many lengths (default: 4)")
+        ->check(at_least(1));
+    add_repeated(command, "--pad", train_.padding, "NAME=VALUE",
+                 "What to pad an array with (default: 0, or an ignored label)");
     add_profile(command, train_.profile);
     add_files(command, train_);
     command.callback([this] { train_command(train_, report()); });

@@ -11,6 +11,8 @@
 namespace taut::cli {
 namespace {
 
+using Names = std::vector<std::string>;
+
 /// A flag that would do nothing is more likely a mistake than a wish.
 void refuse(bool is_given, std::string_view flag, std::string_view choice) {
   if (is_given) throw UsageError(fmt::format("{} does not apply to {}", flag, choice));
@@ -45,28 +47,26 @@ experimental::CompilerOptions compiler_options(const JobFlags& job) {
 }
 
 /// The output that a loss reads unless `flag` names another: the only one, or else "logits".
-std::string default_output(const Model& model, std::string_view flag) {
-  std::vector<std::string> names;
-  for (const TensorInfo& output : model.outputs()) names.push_back(output.name);
+std::string default_output(const Names& names, std::string_view flag) {
   if (names.size() == 1) return names.front();
   if (std::ranges::count(names, "logits") > 0) return "logits";
   throw UsageError(fmt::format(R"(the model has the outputs "{}"; choose one with {})",
                                fmt::join(names, R"(", ")"), flag));
 }
 
-std::string default_loss(const Model& model) {
-  if (std::ranges::count(model.outputs(), "loss", &TensorInfo::name) > 0) return "loss";
+std::string default_loss(const Names& outputs) {
+  if (std::ranges::count(outputs, "loss") > 0) return "loss";
   throw UsageError(
       R"(the model has no output "loss", so --loss is needed, such as cross-entropy or mse)");
 }
 
 /// Unless they are named as log-probabilities, the scores get a log-softmax, which those would
 /// survive.
-CTC make_ctc(const LossFlags& flags, const Model& model) {
+CTC make_ctc(const LossFlags& flags, const Names& outputs) {
   const CTC usual;
   return {.log_probs = flags.log_probs ? *flags.log_probs
                        : flags.logits  ? *flags.logits
-                                       : default_output(model, "--logits"),
+                                       : default_output(outputs, "--logits"),
           .targets = flags.targets.value_or(usual.targets),
           .input_lengths = flags.input_lengths.value_or(usual.input_lengths),
           .target_lengths = flags.target_lengths.value_or(usual.target_lengths),
@@ -88,8 +88,8 @@ void refuse_ctc_flags(const LossFlags& flags, std::string_view choice) {
   refuse(flags.batch_major, "--batch-major", choice);
 }
 
-Loss make_loss(const LossFlags& flags, const Model& model) {
-  std::string name = flags.name ? *flags.name : default_loss(model);
+Loss make_loss(const LossFlags& flags, const Names& outputs) {
+  std::string name = flags.name ? *flags.name : default_loss(outputs);
   const std::string choice = "--loss " + name;
   const bool is_softmax = name == "cross-entropy", is_binary = name == "binary-cross-entropy";
   const bool is_distance = name == "mse" || name == "l1";
@@ -108,17 +108,17 @@ Loss make_loss(const LossFlags& flags, const Model& model) {
   if (!is_distance) refuse(flags.prediction, "--prediction", choice);
   if (!is_distance && !is_binary) refuse(flags.target, "--target", choice);
 
-  if (name == "ctc") return make_ctc(flags, model);
+  if (name == "ctc") return make_ctc(flags, outputs);
   refuse_ctc_flags(flags, choice);
 
   const std::string target = flags.target.value_or(MeanSquaredError().target);
   if (is_distance) {
     const std::string output =
-        flags.prediction ? *flags.prediction : default_output(model, "--prediction");
+        flags.prediction ? *flags.prediction : default_output(outputs, "--prediction");
     return name == "mse" ? Loss(MeanSquaredError{output, target}) : Loss(L1{output, target});
   }
   if (!is_softmax && !is_binary) return name;
-  const std::string logits = flags.logits ? *flags.logits : default_output(model, "--logits");
+  const std::string logits = flags.logits ? *flags.logits : default_output(outputs, "--logits");
   const double smoothing = flags.label_smoothing.value_or(0);
   if (is_binary)
     return BinaryCrossEntropy{logits, target, flags.class_weights, smoothing, !flags.probabilities};
@@ -130,6 +130,36 @@ Loss make_loss(const LossFlags& flags, const Model& model) {
                       flags.class_weights,
                       smoothing,
                       flags.shift};
+}
+
+/// A new head is the only output, and a classifier.
+Loss make_loss(const TrainingFlags& flags, const Model& model) {
+  LossFlags loss = flags.loss;
+  if (flags.tuning.head) {
+    loss.name = loss.name.value_or("cross-entropy");
+    return make_loss(loss, {flags.tuning.head_output});
+  }
+  Names outputs;
+  for (const TensorInfo& output : model.outputs()) outputs.push_back(output.name);
+  return make_loss(loss, outputs);
+}
+
+void set_tuning(const TuningFlags& flags, TrainerOptions& options) {
+  using enum LinearHead::Pooling;
+  using enum LoRA::Storage;
+  if (flags.head) {
+    options.head = {*flags.head, flags.classes,
+                    flags.pooling == "mean"    ? mean
+                    : flags.pooling == "first" ? first
+                                               : none,
+                    flags.mask, flags.head_output};
+  }
+  if (flags.lora_rank) {
+    options.lora = {*flags.lora_rank, flags.lora_alpha, flags.lora_targets,
+                    flags.frozen == "bf16"   ? bf16
+                    : flags.frozen == "int8" ? int8
+                                             : f32};
+  }
 }
 
 Optimizer make_optimizer(const OptimizerFlags& flags) {
@@ -265,7 +295,7 @@ PredictorOptions predictor_options(const JobFlags& job) {
 
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                                const Model& model) {
-  TrainerOptions options = {.loss = make_loss(flags.loss, model),
+  TrainerOptions options = {.loss = make_loss(flags, model),
                             .optimizer = make_optimizer(flags.optimizer),
                             .fetch = job.fetch,
                             .train = flags.train,
@@ -289,6 +319,7 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .offload = job.offload};
   options.recompute = {make_recompute_mode(flags.recompute), flags.recompute_tensors,
                        flags.keep_tensors};
+  set_tuning(flags.tuning, options);
   options.distributed = world().size > 1;
   options.shard_optimizer = flags.shard_optimizer;
   options.pipeline_stages = flags.pipeline_stages;
@@ -296,6 +327,25 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
   std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);
   std::ranges::transform(flags.clip_groups, std::back_inserter(options.clip_groups),
                          make_clip_group);
+  return options;
+}
+
+FitOptions fit_options(const TrainFlags& flags) {
+  FitOptions options = {.batch_size = flags.job.batch_size,
+                        .epochs = flags.epochs,
+                        .epochs_are_total = true,
+                        .shuffle = !flags.no_shuffle,
+                        .checkpoint_every = flags.checkpoint_every,
+                        .buckets = flags.buckets,
+                        .log = flags.log,
+                        .report = flags.report};
+  if (flags.patience) options.early_stopping = {*flags.patience, flags.min_delta, flags.best};
+  for (const std::string& argument : flags.padding) {
+    const auto [name, text] = cut_at_last(argument, '=');
+    const std::optional<double> value = parse_number<double>(text);
+    if (!value) throw UsageError(fmt::format(R"(--pad takes NAME=VALUE, not "{}")", argument));
+    options.padding[name] = *value;
+  }
   return options;
 }
 

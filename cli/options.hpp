@@ -13,5 +13,7 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags, 
 Shapes parse_shapes(const std::vector<std::string>& arguments,
                     const std::vector<TensorInfo>& inputs);
 std::map<std::string, Keep> keep_rules(const std::vector<std::string>& arguments);
+/// Without the checkpoint, the validation data and the callbacks.
+FitOptions fit_options(const TrainFlags& flags);
 
 }  // namespace taut::cli

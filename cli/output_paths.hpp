@@ -11,6 +11,7 @@ namespace taut::cli {
 
 void check_outputs(const TrainFlags& flags);
 void check_outputs(const RunFlags& flags);
+void check_outputs(const PlanFlags& flags);
 
 /// Beside the output, or else here under the model's name.
 std::string checkpoint_path(const TrainFlags& flags);

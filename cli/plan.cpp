@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "data.hpp"
 #include "options.hpp"
+#include "output_paths.hpp"
 #include "taut/world.hpp"
 
 namespace taut::cli {
@@ -22,6 +23,7 @@ Plan plan_for(Compiler& compiler, const PlanFlags& flags, std::optional<int64_t>
 }  // namespace
 
 void plan_command(const PlanFlags& flags, const Report& report) {
+  if (world().rank == 0) check_outputs(flags);
   const Model model(flags.job.model);
   PlanReport result = {.is_training = flags.training.has_value(),
                        .shows_schedule = flags.schedule,
@@ -42,6 +44,8 @@ void plan_command(const PlanFlags& flags, const Report& report) {
     Predictor predictor(model, predictor_options(flags.job));
     result.plan = plan_for(predictor, flags, flags.job.batch_size);
   }
+  if (flags.report)
+    result.plan.save_report(*flags.report, std::filesystem::path(flags.job.model).filename());
   if (flags.schedule || !flags.tensors.empty())
     result.schedule = experimental::schedule(result.plan);
   report.plan(result);

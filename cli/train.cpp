@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "commands.hpp"
@@ -12,6 +13,15 @@
 #include "taut/world.hpp"
 
 namespace taut::cli {
+namespace {
+
+bool has_adapters(const Trainer& trainer) {
+  return std::ranges::any_of(trainer.weight_names(), [](const std::string& name) {
+    return name.find(".lora_A.") != std::string::npos;
+  });
+}
+
+}  // namespace
 
 void train_command(const TrainFlags& flags, const Report& report) {
   // The other ranks neither print nor write.
@@ -41,10 +51,13 @@ void train_command(const TrainFlags& flags, const Report& report) {
   const Model model(resumes ? checkpoint : flags.job.model);
   TrainerOptions options = trainer_options(flags.job, flags.training, model);
   options.on_warning = warn_here;
-  options.profile = flags.profile.is_wanted();
+  options.profile = flags.profile.is_wanted() || flags.report;
   Trainer trainer(model, options);
   if (flags.load_weights && !resumes)
     trainer.load_weights(*flags.load_weights, !flags.partial_weights);
+  if (flags.load_adapters && !resumes) trainer.load_adapters(*flags.load_adapters);
+  if (flags.save_adapters && !has_adapters(trainer))
+    throw UsageError("--save-adapters needs --lora-rank, or a checkpoint that was made with it");
   const Dataset data = open_data(flags.job.data, trainer.inputs());
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);
   trainer.steps({}, keep);  // Checks the names.
@@ -58,11 +71,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   if (flags.resume && !resumes)
     warn(fmt::format(R"(there is no checkpoint "{}" yet, so this run starts afresh)", checkpoint));
 
-  FitOptions fit{.batch_size = flags.job.batch_size,
-                 .epochs = flags.epochs,
-                 .epochs_are_total = true,
-                 .shuffle = !flags.no_shuffle,
-                 .checkpoint_every = flags.checkpoint_every};
+  FitOptions fit = fit_options(flags);
   if (is_saved) fit.checkpoint = checkpoint;
   if (!flags.validation.empty()) fit.validation = open_data(flags.validation, trainer.inputs());
   // If `fit` returns in the middle of an epoch, this rank or another was interrupted.
@@ -71,7 +80,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
     is_stopped = true;
     if (!leads) return;
     // Said once training is under way, so that a job that cannot start shows only its error.
-    if (!flags.output && !flags.save_weights && !is_saved &&
+    if (!flags.output && !flags.save_weights && !flags.save_adapters && !flags.best && !is_saved &&
         trainer.step_count() == steps_before + 1) {
       warn("without -o, the trained model will not be saved");
     }
@@ -99,14 +108,15 @@ void train_command(const TrainFlags& flags, const Report& report) {
         trainer.step_count(), saved, saved == checkpoint ? "" : " and that file as --checkpoint"));
   }
   if (history.empty()) {
-    warn(
-        fmt::format("nothing was trained: the checkpoint has already had {} epoch(s) or more, and "
-                    "--epochs counts those. To start a new run from its weights, pass it as the "
-                    "model with --weights-only.",
-                    flags.epochs));
+    warn(fmt::format(
+        "nothing was trained: the checkpoint has {}already had {} epoch(s) or more, and "
+        "--epochs counts those. To start a new run from its weights, pass it as the "
+        "model with --weights-only.",
+        flags.patience ? "run out of patience or " : "", flags.epochs));
   }
   if (flags.output) trainer.export_model(*flags.output);
   if (flags.save_weights) trainer.save_weights(*flags.save_weights);
+  if (flags.save_adapters) trainer.save_adapters(*flags.save_adapters);
   if (!leads) return;
   if (flags.profile.trace) trainer.profile().save_trace(*flags.profile.trace);
   report.history(history,

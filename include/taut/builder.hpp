@@ -30,8 +30,8 @@ class Builder {
   /// A value that is never trained.
   std::string constant(const Tensor& value);
 
-  /// A node of the default domain with one output, which is called `name` if that is given.
-  /// An optional input is left out with "".
+  /// A node with one output, which is called `name` if that is given. An optional input is left out
+  /// with "". Outside the default domain, the type is "domain.Op".
   std::string op(const std::string& type, const std::vector<std::string>& inputs,
                  const Attributes& attributes = {}, const std::string& name = "");
   /// A node with several outputs. Each "" in `names` is replaced by a fresh name.

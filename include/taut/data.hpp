@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,8 +26,17 @@ void save_tensors(const std::string& path, const Tensors& tensors);
 void check_writable(const std::string& path);
 
 /// Named arrays whose samples lie along axis 0. Files are read as rows are asked for, never whole.
+///
+/// Samples may differ in length. An array "x" then holds them end to end along its axis 0, and
+/// "x.lengths" beside it has the length of each. The set shows the two as one array "x", of the
+/// shape [samples, longest, ...].
 class Dataset {
  public:
+  struct Padding {
+    int64_t length = 0;
+    double value = 0;
+  };
+
   /// Implicit, so that arrays in memory can be passed wherever a data set is expected.
   Dataset(Tensors arrays);  // NOLINT(google-explicit-constructor)
 
@@ -42,8 +54,12 @@ class Dataset {
   Shapes shapes() const;
   /// The number of samples. Throws InputError if the arrays disagree or one has no axis.
   int64_t size() const;
-  /// These samples of every array, in this order.
-  Tensors rows(std::span<const int64_t> indices) const;
+  /// Those of each sample, for the arrays whose samples may differ in length.
+  std::map<std::string, std::vector<int64_t>> lengths() const;
+  /// These samples of every array, in this order. An array with `lengths` is padded as its entry
+  /// says, and without one with zeros, to its longest sample.
+  Tensors rows(std::span<const int64_t> indices,
+               const std::map<std::string, Padding>& padding = {}) const;
   /// Every array, whole.
   Tensors load() const;
 
@@ -51,6 +67,17 @@ class Dataset {
   struct Arrays;
   explicit Dataset(std::shared_ptr<const Arrays> arrays);
   std::shared_ptr<const Arrays> arrays_;
+};
+
+/// Batches that the application makes itself.
+struct BatchStream {
+  /// Gives nothing once an epoch's batches are used up.
+  using Next = std::function<std::optional<Tensors>()>;
+
+  /// Called as each epoch starts.
+  std::function<Next()> start;
+  /// The batches in an epoch, if that is known. A schedule with no total_steps needs it.
+  std::optional<int64_t> count;
 };
 
 }  // namespace taut

@@ -46,6 +46,12 @@ struct Plan {
   double estimated_slowdown = 1;
   /// In files, and so not part of the total.
   int64_t offloaded_bytes = 0;
+  /// What total_bytes would be if there were no budget.
+  int64_t unconstrained_bytes = 0;
+
+  /// Writes one self-contained HTML page: the live memory over a run, a map of the arena, what
+  /// fills the peak and what a budget changed.
+  void save_report(const std::string& path, const std::string& title = "") const;
 
   /// For experimental::schedule.
   std::shared_ptr<const memory::PlannedModule> internals;

@@ -3,6 +3,7 @@
 #include "taut/builder.hpp"
 #include "taut/collector.hpp"
 #include "taut/ctc.hpp"
+#include "taut/custom_op.hpp"
 #include "taut/data.hpp"
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
@@ -16,6 +17,7 @@
 #include "taut/recompute.hpp"
 #include "taut/tensor.hpp"
 #include "taut/trainer.hpp"
+#include "taut/tuning.hpp"
 #include "taut/world.hpp"
 
 namespace taut {

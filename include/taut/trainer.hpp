@@ -21,6 +21,7 @@
 #include "taut/profile.hpp"
 #include "taut/recompute.hpp"
 #include "taut/tensor.hpp"
+#include "taut/tuning.hpp"
 
 namespace taut {
 
@@ -90,12 +91,16 @@ struct TrainerOptions {
   int pipeline_stages = 1;
   /// The tensor with which each stage but the last ends. By default they are chosen by cost.
   std::vector<std::string> pipeline_cuts;
+  std::optional<LinearHead> head;
+  /// Then only the adapters and a new head are trained, unless `train` says otherwise.
+  std::optional<LoRA> lora;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
 struct Progress {
   int64_t epoch = 0;
   int64_t step = 0;
+  /// 0 if a BatchStream does not say.
   int64_t steps_per_epoch = 0;
   /// The mean over this epoch so far.
   double loss = 0;
@@ -115,6 +120,15 @@ struct EpochReport {
   int64_t skipped_steps = 0;
 };
 
+/// Ends `fit` once the validation loss, or without validation the loss, has stopped falling.
+struct EarlyStopping {
+  /// So many epochs in a row must fail to beat the best by more than min_delta.
+  int64_t patience = 3;
+  double min_delta = 0;
+  /// Where to export the model after each epoch that is the best so far.
+  std::optional<std::string> best;
+};
+
 struct FitOptions {
   /// The samples in one update. By default `accumulate` times the size that the model fixes, or
   /// times 32 if it fixes none. The replicas divide them, and a fixed size is that of each.
@@ -131,8 +145,23 @@ struct FitOptions {
   /// An exception from a callback ends `fit` between two steps.
   std::function<void(const Progress&)> on_step;
   std::function<void(const EpochReport&)> on_epoch;
-  /// Asked after each step. If it says so, `fit` returns early.
+  /// Asked after each batch. If it says so, `fit` is cut short, and a later one goes on from there.
   std::function<bool()> should_stop;
+  /// Asked after each epoch. If it says so, that was the last.
+  std::function<bool(const EpochReport&)> should_end;
+  std::optional<EarlyStopping> early_stopping;
+  /// In place of `validation`.
+  std::optional<BatchStream> validation_stream;
+  /// Samples of different lengths are padded to at most this many, and so need as many programs.
+  int64_t buckets = 4;
+  /// What to pad an array with. By default labels get a value that the loss ignores, and all else
+  /// 0.
+  std::map<std::string, double> padding;
+  /// A file to which a line of JSON is added for each step and each epoch.
+  std::optional<std::string> log;
+  /// A page to write at the end: the plan's report, the loss curves, and the profile if there is
+  /// one.
+  std::optional<std::string> report;
 };
 
 /// Trains a model. It compiles a program for each set of input shapes it meets; all of them share
@@ -171,8 +200,10 @@ class Trainer {
   /// With clipping or a loss scale, a step whose gradients are not finite changes no weight, and
   /// the result "skipped" says so. They also add "gradient_norm" and "loss_scale".
   Tensors step(const Tensors& batch);
-  /// One step for each batch, with their results gathered as a Collector does.
-  Tensors steps(const std::vector<Tensors>& batches, const std::map<std::string, Keep>& keep = {});
+  /// One step for each batch, with their results gathered as a Collector does. `after_each` can end
+  /// them by throwing.
+  Tensors steps(const std::vector<Tensors>& batches, const std::map<std::string, Keep>& keep = {},
+                const std::function<void()>& after_each = {});
   /// Skipped ones too, and those before a checkpoint.
   int64_t step_count() const;
 
@@ -188,6 +219,8 @@ class Trainer {
   Tensors evaluate(const Tensors& batch);
 
   std::vector<EpochReport> fit(const Dataset& data, const FitOptions& options = {});
+  /// Makes one step of each batch as it comes, so batch_size, shuffle and buckets play no part.
+  std::vector<EpochReport> fit(const BatchStream& batches, const FitOptions& options = {});
 
   /// The names that `weight` accepts: parameters, frozen or not, running statistics and buffers.
   /// A tied weight may have several.
@@ -201,11 +234,15 @@ class Trainer {
   /// Reads them from one. A name that only the file has is a warning, and one that only the model
   /// has is an error if `strict`.
   void load_weights(const std::string& path, bool strict = true);
+  /// The same for only what LoRA trains: the adapters, a new head, and any running statistics.
+  void save_adapters(const std::string& path) const;
+  void load_adapters(const std::string& path);
 
   /// Writes a checkpoint: an ONNX model from which a Trainer goes on exactly. A file that is
   /// already there is replaced only once the new one is whole.
   void save(const std::string& path) const;
   /// Writes the model for inference: current weights, evaluation mode, no optimizer state.
+  /// Adapters are merged into their weights.
   void export_model(const std::string& path) const;
 
  private:

@@ -2,6 +2,7 @@
 // convert arguments before they get here.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -124,6 +125,7 @@ void bind_model(nb::module_& module) {
         return nb::bytes(bytes.data(), bytes.size());
       });
 
+  module.def("describe_type", describe_type);
   module.def("inspect", inspect, without_gil());
 
   nb::class_<Builder>(module, "Builder")
@@ -161,6 +163,15 @@ void bind_plan(nb::module_& module) {
       .def_ro("estimated_slowdown", &Plan::estimated_slowdown,
               "How many times as long the savings make a run, roughly.")
       .def_ro("offloaded_bytes", &Plan::offloaded_bytes, "In files, and not part of the total.")
+      .def_ro("unconstrained_bytes", &Plan::unconstrained_bytes,
+              "The total if there were no budget.")
+      .def(
+          "save_report",
+          [](const Plan& plan, const std::filesystem::path& path, const std::string& title) {
+            plan.save_report(path, title);
+          },
+          nb::arg("path"), nb::arg("title") = "",
+          "Writes one self-contained HTML page that shows where the memory goes.")
       .def("__str__", [](const Plan& plan) { return to_string(plan); });
 
   module.def("parse_bytes", parse_bytes);

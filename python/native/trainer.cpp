@@ -57,6 +57,22 @@ void bind_recipe(nb::module_& module) {
       .def(nb::init<double, int64_t, double, double, Texts>());
 }
 
+void bind_tuning(nb::module_& module) {
+  nb::enum_<LinearHead::Pooling>(module, "Pooling")
+      .value("none", LinearHead::Pooling::none)
+      .value("mean", LinearHead::Pooling::mean)
+      .value("first", LinearHead::Pooling::first);
+  nb::enum_<LoRA::Storage>(module, "Storage")
+      .value("f32", LoRA::Storage::f32)
+      .value("bf16", LoRA::Storage::bf16)
+      .value("int8", LoRA::Storage::int8);
+  nb::class_<LinearHead>(module, "LinearHead")
+      .def(nb::init<Text, int64_t, LinearHead::Pooling, Text, Text>());
+  nb::class_<LoRA>(module, "LoRA")
+      .def(nb::init<int64_t, std::optional<double>, Texts, LoRA::Storage>(), nb::arg(),
+           nb::arg().none(), nb::arg(), nb::arg());
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<Recompute::Mode>(module, "RecomputeMode")
       .value("marked", Recompute::Mode::marked)
@@ -96,12 +112,21 @@ void bind_options(nb::module_& module) {
       .def_rw("shard_optimizer", &TrainerOptions::shard_optimizer)
       .def_rw("pipeline_stages", &TrainerOptions::pipeline_stages)
       .def_rw("pipeline_cuts", &TrainerOptions::pipeline_cuts)
+      .def_rw("head", &TrainerOptions::head)
+      .def_rw("lora", &TrainerOptions::lora)
       .def_rw("threads", &TrainerOptions::threads)
       .def_rw("seed", &TrainerOptions::seed)
       .def_rw("resume", &TrainerOptions::resume)
       .def_rw("max_trips", &TrainerOptions::max_trips)
       .def_rw("experimental", &TrainerOptions::experimental)
       .def_rw("on_warning", &TrainerOptions::on_warning);
+
+  nb::class_<EarlyStopping>(module, "EarlyStopping")
+      .def(nb::init<int64_t, double, std::optional<Text>>(), nb::arg(), nb::arg(),
+           nb::arg().none());
+  nb::class_<BatchStream>(module, "BatchStream")
+      .def(nb::init<std::function<BatchStream::Next()>, std::optional<int64_t>>(), nb::arg(),
+           nb::arg().none());
 
   nb::class_<FitOptions>(module, "FitOptions")
       .def(nb::init<>())
@@ -114,6 +139,13 @@ void bind_options(nb::module_& module) {
       .def_rw("checkpoint_every", &FitOptions::checkpoint_every)
       .def_rw("on_step", &FitOptions::on_step)
       .def_rw("on_epoch", &FitOptions::on_epoch)
+      .def_rw("should_end", &FitOptions::should_end)
+      .def_rw("early_stopping", &FitOptions::early_stopping)
+      .def_rw("validation_stream", &FitOptions::validation_stream)
+      .def_rw("buckets", &FitOptions::buckets)
+      .def_rw("padding", &FitOptions::padding)
+      .def_rw("log", &FitOptions::log)
+      .def_rw("report", &FitOptions::report)
       .def_rw("should_stop", &FitOptions::should_stop);
 }
 
@@ -138,11 +170,12 @@ void bind_reports(nb::module_& module) {
           nb::arg("path"), "Writes the last run in Chrome's trace format, which Perfetto opens.")
       .def("__repr__", [](const Profile& profile) { return to_string(profile); });
 
-  nb::class_<Progress>(module, "Progress")
-      .def_ro("epoch", &Progress::epoch)
-      .def_ro("step", &Progress::step)
-      .def_ro("steps_per_epoch", &Progress::steps_per_epoch)
-      .def_ro("loss", &Progress::loss);
+  record<Progress>(module, "Progress", "Where Trainer.fit has got to.")
+      .def_ro("epoch", &Progress::epoch, "Counted from 1.")
+      .def_ro("step", &Progress::step, "Within the epoch, from 1.")
+      .def_ro("steps_per_epoch", &Progress::steps_per_epoch, "0 if the batches have no length.")
+      .def_ro("loss", &Progress::loss, "The mean over this epoch so far.")
+      .def_ro("results", &Progress::results, "Those of the step that has just been made.");
 
   record<EpochReport>(module, "EpochReport", "How one epoch of Trainer.fit went.")
       .def_ro("epoch", &EpochReport::epoch, "Counted from 1.")
@@ -160,6 +193,7 @@ void bind_trainer(nb::module_& module) {
   bind_losses(module);
   bind_recipe(module);
   bind_reports(module);
+  bind_tuning(module);
   bind_options(module);
 
   record<World>(module, "World", "The processes that mpirun or srun started together.")
@@ -185,12 +219,17 @@ void bind_trainer(nb::module_& module) {
       .def("step_count", &Trainer::step_count, without_gil())
       .def("hyperparameters", &Trainer::hyperparameters, without_gil())
       .def("evaluate", &Trainer::evaluate, without_gil())
-      .def("fit", &Trainer::fit, without_gil())
+      .def("fit", nb::overload_cast<const Dataset&, const FitOptions&>(&Trainer::fit),
+           without_gil())
+      .def("fit", nb::overload_cast<const BatchStream&, const FitOptions&>(&Trainer::fit),
+           without_gil())
       .def("weight_names", &Trainer::weight_names, without_gil())
       .def("weight", &Trainer::weight, without_gil())
       .def("set_weight", &Trainer::set_weight, without_gil())
       .def("save_weights", &Trainer::save_weights, without_gil())
       .def("load_weights", &Trainer::load_weights, without_gil())
+      .def("save_adapters", &Trainer::save_adapters, without_gil())
+      .def("load_adapters", &Trainer::load_adapters, without_gil())
       .def("save", &Trainer::save, without_gil())
       .def("export_model", &Trainer::export_model, without_gil());
 }

@@ -4,6 +4,7 @@ from . import _native, backend, ctc, experimental
 from ._builder import Builder
 from ._data import Dataset, load_tensors, save_tensors
 from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
+from ._fit import EarlyStopping
 from ._losses import CTC, L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 from ._model import Model, inspect
 from ._native import (
@@ -12,6 +13,7 @@ from ._native import (
     Inspection,
     Plan,
     Profile,
+    Progress,
     TensorInfo,
     World,
     world,
@@ -21,6 +23,7 @@ from ._predictor import Predictor
 from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule, Recompute
 from ._torch import from_torch
 from ._trainer import Trainer
+from ._tuning import LinearHead, LoRA
 
 __version__ = _native.version()
 
@@ -39,6 +42,7 @@ __all__ = [
     "Builder",
     "CrossEntropy",
     "Dataset",
+    "EarlyStopping",
     "EpochReport",
     "Error",
     "HistogramLossScale",
@@ -47,12 +51,15 @@ __all__ = [
     "Inspection",
     "LRSchedule",
     "Lamb",
+    "LinearHead",
+    "LoRA",
     "MeanSquaredError",
     "Model",
     "ModelError",
     "Plan",
     "Predictor",
     "Profile",
+    "Progress",
     "RMSprop",
     "Recompute",
     "TensorInfo",

@@ -19,11 +19,23 @@ _ELEMENT_TYPES = frozenset(
 )
 
 
+def _shared(value: Any) -> Any:
+    """A view of another library's array, if it offers one by DLPack."""
+    if not hasattr(value, "__dlpack__"):
+        return value
+    # PyTorch lends no tensor that needs a gradient, and NumPy has no bfloat16.
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":
+        value = value.float()
+    return np.from_dlpack(value)
+
+
 def as_array(name: str, value: ArrayLike) -> Array:
     """Copies only what is not already contiguous, aligned and in the machine's byte order."""
     try:
-        array = np.asarray(value, order="C")
-    except ValueError as error:
+        array = np.asarray(value if isinstance(value, np.ndarray) else _shared(value), order="C")
+    except (ValueError, BufferError, RuntimeError) as error:
         raise InputError(f'"{name}" is not an array: {error}') from None
     if array.dtype in _ELEMENT_TYPES and array.flags.aligned:
         return array

@@ -2,10 +2,36 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+import numpy as np
 
 from . import _native
 from ._arguments import Path, file_path, integer, text, texts, wrong_type
-from ._arrays import Array, Batch, as_arrays
+from ._arrays import Array, Batch, as_array, as_arrays
+from ._errors import InputError
+
+
+def _end_to_end(argument: str, arrays: Batch) -> dict[str, Array]:
+    """Like `as_arrays`, but joins a list of samples that differ in length, and adds its lengths."""
+    if not isinstance(arrays, Mapping):
+        return as_arrays(argument, arrays)
+    joined = dict(arrays)
+    for name, samples in arrays.items():
+        if not isinstance(samples, list | tuple) and getattr(samples, "dtype", None) != np.object_:
+            continue
+        lengths = [len(sample) if _has_axis(sample) else None for sample in cast(Any, samples)]
+        if None in lengths or len(set(lengths)) < 2:
+            continue
+        parts = [as_array(name, sample) for sample in cast(Any, samples) if len(sample) > 0]
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise InputError(f'the samples of "{name}" may differ only along their first axis')
+        joined |= {name: np.concatenate(parts), f"{name}.lengths": np.array(lengths)}
+    return as_arrays(argument, joined)
+
+
+def _has_axis(sample: object) -> bool:
+    return isinstance(sample, list | tuple) or getattr(sample, "ndim", 0) > 0
 
 
 def load_tensors(path: Path) -> dict[str, Array]:
@@ -14,18 +40,24 @@ def load_tensors(path: Path) -> dict[str, Array]:
 
 
 def save_tensors(path: Path, tensors: Batch) -> None:
-    """Writes an npy (one array), npz or safetensors file, as the extension says."""
-    _native.save_tensors(file_path("path", path), as_arrays("tensors", tensors))
+    """Writes an npy (one array), npz or safetensors file, as the extension says.
+
+    A list of samples of different lengths is written as `Dataset` reads it.
+    """
+    _native.save_tensors(file_path("path", path), _end_to_end("tensors", tensors))
 
 
 class Dataset:
     """Named arrays whose samples lie along axis 0.
 
     Contiguous arrays are read where they are, and files as rows are asked for, never whole.
+
+    Samples may differ in length. Give a list of them; or in a file, an array "x" that holds them
+    end to end, with "x.lengths" beside it. The set shows them padded to the longest.
     """
 
     def __init__(self, arrays: Batch) -> None:
-        self._native = _native.Dataset(as_arrays("arrays", arrays))
+        self._native = _native.Dataset(_end_to_end("arrays", arrays))
 
     @classmethod
     def _wrap(cls, native: _native.Dataset) -> "Dataset":

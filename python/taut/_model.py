@@ -40,6 +40,14 @@ class Model:
         """The model as the contents of an ONNX file."""
         return self._native.to_bytes()
 
+    def __repr__(self) -> str:
+        return f"<Model of {signature(self.inputs)} -> {signature(self.outputs)}>"
+
+
+def signature(tensors: list[_native.TensorInfo]) -> str:
+    """Such as "(x: f32[batch,784], labels: i64[...])"."""
+    return f"({', '.join(f'{info.name}: {_native.describe_type(info)}' for info in tensors)})"
+
 
 ModelSource = Model | Path | bytes
 

@@ -17,7 +17,7 @@ from ._arguments import (
     warn_caller,
 )
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._model import ModelSource, native_mode, native_model
+from ._model import ModelSource, native_mode, native_model, signature
 from .experimental import CompilerOptions, _native_options
 
 
@@ -71,6 +71,9 @@ class Predictor:
         options.profile = flag("profile", profile)
         options.experimental = _native_options(experimental)
         self._native = _native.Predictor(native_model(model), options)
+
+    def __repr__(self) -> str:
+        return f"<Predictor of {signature(self.inputs)}>"
 
     @property
     def inputs(self) -> list[_native.TensorInfo]:

@@ -21,7 +21,10 @@ class EpochBars:
         if self._bar is None:
             title = f"epoch {progress.epoch}/{self._epochs}"
             self._bar = tqdm(
-                desc=title, total=progress.steps_per_epoch, initial=progress.step - 1, unit="step"
+                desc=title,
+                total=progress.steps_per_epoch or None,
+                initial=progress.step - 1,
+                unit="step",
             )
         self._bar.set_postfix_str(f"loss {progress.loss:.4f}", refresh=False)
         self._bar.update()

@@ -24,7 +24,7 @@ def refusing_together(call_with_no_batch: Callable[[], object]) -> Iterator[None
 def stopping_together(options: _native.FitOptions) -> Iterator[None]:
     """Makes Ctrl-C on any rank end `fit` on all after one step, with a KeyboardInterrupt."""
     is_asked = is_in_epoch = False
-    on_epoch = options.on_epoch
+    on_epoch, wants_stop = options.on_epoch, options.should_stop
 
     def ask(*_: object) -> None:
         nonlocal is_asked
@@ -33,7 +33,7 @@ def stopping_together(options: _native.FitOptions) -> Iterator[None]:
     def should_stop() -> bool:
         nonlocal is_in_epoch
         is_in_epoch = True
-        return is_asked
+        return is_asked or wants_stop()
 
     def end_epoch(report: _native.EpochReport) -> None:
         nonlocal is_in_epoch
@@ -52,5 +52,5 @@ def stopping_together(options: _native.FitOptions) -> Iterator[None]:
     finally:
         if is_ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-    if is_in_epoch or is_asked:
+    if is_asked or (is_in_epoch and not wants_stop()):
         raise KeyboardInterrupt

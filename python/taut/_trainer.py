@@ -21,9 +21,18 @@ from ._arguments import (
     wrong_type,
 )
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._data import DataSource, native_dataset
+from ._data import DataSource
+from ._fit import (
+    Batches,
+    Callbacks,
+    EarlyStopping,
+    OnEpoch,
+    OnStep,
+    native_early_stopping,
+    native_source,
+)
 from ._losses import Loss, native_loss
-from ._model import ModelSource, native_mode, native_model
+from ._model import ModelSource, native_mode, native_model, signature
 from ._optimizers import AdamW, Hyperparameters, Optimizer, native_optimizer, native_values
 from ._progress import EpochBars
 from ._ranks import refusing_together, stopping_together
@@ -40,6 +49,7 @@ from ._recipe import (
     native_recompute,
     native_schedule,
 )
+from ._tuning import LinearHead, LoRA, native_head, native_lora
 from ._weights import Weights
 from .experimental import CompilerOptions, _native_options
 
@@ -55,6 +65,8 @@ class Trainer:
         loss: A loss to add, or the name of a scalar tensor that the model computes itself.
         optimizer: Such as `SGD` or `AdamW`.
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
+        head: A new classifier on one of the model's tensors.
+        lora: Trains thin adapters, and a new head, in place of the model's weights.
         train: Globs. If there are any, exactly the weights that they match are trained.
         freeze: Globs of initializers that are not trained.
         stop_gradient: Globs of tensors that let no gradient pass. By default the checkpoint's.
@@ -92,6 +104,8 @@ class Trainer:
         optimizer: Optimizer = AdamW(),
         *,
         fetch: Iterable[str] = (),
+        head: LinearHead | None = None,
+        lora: LoRA | None = None,
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
         stop_gradient: Iterable[str] = (),
@@ -123,6 +137,10 @@ class Trainer:
         options.loss = native_loss(loss)
         options.set_optimizer(*native_optimizer(optimizer))
         options.fetch = texts("fetch", fetch)
+        if head is not None:
+            options.head = native_head(head)
+        if lora is not None:
+            options.lora = native_lora(lora)
         options.train = texts("train", train)
         options.freeze = texts("freeze", freeze)
         options.stop_gradient = texts("stop_gradient", stop_gradient)
@@ -160,6 +178,13 @@ class Trainer:
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
         self._is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
+        self._recipe = f"loss={loss!r}, optimizer={type(optimizer).__name__}"
+
+    def __repr__(self) -> str:
+        return (
+            f"<Trainer of {signature(self.inputs)}: {self._recipe}, "
+            f"{len(self.parameters)} of {len(self.weights)} weights trained, {self.step_count} steps>"
+        )
 
     @property
     def inputs(self) -> list[_native.TensorInfo]:
@@ -240,7 +265,8 @@ class Trainer:
         if isinstance(batches, Mapping) or not isinstance(batches, Iterable):
             raise wrong_type("batches", "a list of batches", batches)
         arrays = [self._arrays("each batch", batch, self._native.step) for batch in batches]
-        return self._native.steps(arrays, native_keep(keep or {}))
+        # Python sees Ctrl-C only while it runs.
+        return self._native.steps(arrays, native_keep(keep or {}), lambda: None)
 
     def evaluate(self, batch: Batch) -> dict[str, Array]:
         """Runs in evaluation mode and changes nothing.
@@ -252,21 +278,30 @@ class Trainer:
 
     def fit(
         self,
-        data: DataSource,
+        data: DataSource | Batches,
         *,
         batch_size: int | None = None,
         epochs: int = 1,
         epochs_are_total: bool = False,
         shuffle: bool = True,
-        validation: DataSource | None = None,
+        validation: DataSource | Batches | None = None,
         checkpoint: Path | None = None,
         checkpoint_every: int = 0,
+        buckets: int = 4,
+        padding: Mapping[str, float] | None = None,
+        early_stopping: EarlyStopping | None = None,
+        on_step: OnStep | None = None,
+        on_epoch: OnEpoch | None = None,
+        log: Path | None = None,
+        report: Path | None = None,
         progress: bool = True,
     ) -> list[_native.EpochReport]:
         """Trains on a data set and reports on each epoch. Ctrl-C ends it between two steps.
 
         Args:
-            data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0.
+            data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0, and a list of
+                them may differ in length. Or any iterable of batches, such as a DataLoader, each a
+                dict or a tuple in the order of `inputs`.
             batch_size: By default `accumulate` times the size that the model fixes, or times 32.
                 Replicas divide each batch among them.
             epochs: The passes over the data. After a `fit` that was cut short, here or before a
@@ -275,6 +310,15 @@ class Trainer:
             shuffle: Whether each epoch takes the samples in a new order.
             validation: Data to evaluate after each epoch.
             checkpoint: Where to save at the end, on Ctrl-C, and every `checkpoint_every` steps.
+            buckets: Samples of different lengths are padded to at most this many.
+            padding: What to pad an array with. By default labels get a value that the loss
+                ignores, and all else 0.
+            early_stopping: Ends it once the loss has stopped falling.
+            on_step: Called with a `Progress`. If it returns True, `fit` is cut short.
+            on_epoch: Called with an `EpochReport`. If it returns True, that epoch was the last.
+            log: A file to which a line of JSON is added for each step and each epoch.
+            report: An HTML page to write at the end, with the memory and the loss curves, and if
+                the trainer has `profile=True` the slowest ops.
             progress: Whether to draw a progress bar on standard error.
         """
         options = _native.FitOptions()
@@ -282,23 +326,38 @@ class Trainer:
             options.batch_size = integer("batch_size", batch_size, minimum=1)
         options.epochs = integer("epochs", epochs, minimum=1)
         options.shuffle = bool(shuffle)
+        inputs = [info.name for info in self.inputs]
+        source = native_source("data", data, inputs, epochs)
         if validation is not None:
-            options.validation = native_dataset("validation", validation)
+            held_out = native_source("validation", validation, inputs, epochs)
+            if isinstance(held_out, _native.Dataset):
+                options.validation = held_out
+            else:
+                options.validation_stream = held_out
         options.epochs_are_total = flag("epochs_are_total", epochs_are_total)
         if checkpoint is not None:
             options.checkpoint = file_path("checkpoint", checkpoint)
         options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
+        options.buckets = integer("buckets", buckets)
+        options.padding = {
+            text("each key of padding", name): real("each value of padding", value)
+            for name, value in dict(padding or {}).items()
+        }
+        if early_stopping is not None:
+            options.early_stopping = native_early_stopping(early_stopping)
+        if log is not None:
+            options.log = file_path("log", log)
+        if report is not None:
+            options.report = file_path("report", report)
 
         leads = self._is_alone or _native.world().rank == 0
         with closing(EpochBars(epochs, visible=progress and leads)) as bars:
-            # Called even with no bar to draw, since Python sees Ctrl-C only while it runs.
-            options.on_step = bars.show_step
-            options.on_epoch = bars.show_epoch
+            Callbacks(bars, on_step, on_epoch).connect(options)
             if not self._is_alone:
                 with stopping_together(options):
-                    return self._native.fit(native_dataset("data", data), options)
+                    return self._native.fit(source, options)
             try:
-                return self._native.fit(native_dataset("data", data), options)
+                return self._native.fit(source, options)
             except KeyboardInterrupt:
                 if checkpoint is not None:
                     self.save(checkpoint)
@@ -316,8 +375,16 @@ class Trainer:
         """Reads weights by name. If `strict`, a weight that the file lacks is an error."""
         self._native.load_weights(file_path("path", path), flag("strict", strict))
 
+    def save_adapters(self, path: Path) -> None:
+        """Writes what LoRA trains, a new head included, to a safetensors or npz file."""
+        self._native.save_adapters(file_path("path", path))
+
+    def load_adapters(self, path: Path) -> None:
+        """Reads such a file, which must hold just the same names."""
+        self._native.load_adapters(file_path("path", path))
+
     def export(self, path: Path) -> None:
-        """Writes the model for inference: current weights, evaluation mode, no optimizer state."""
+        """Writes the model for inference: evaluation mode, adapters merged, no optimizer state."""
         self._native.export_model(file_path("path", path))
 
     def _arrays(

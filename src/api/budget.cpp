@@ -291,9 +291,11 @@ Program fit_to_budget(const Job& job, int64_t budget, bool may_offload, Backend&
   }
   Program program = make_program(std::move(graph), job, backend);
   program.plan.savings = std::move(savings);
-  if (program.plan.total_bytes > budget)
+  const int64_t unconstrained = program.plan.total_bytes;
+  if (unconstrained > budget)
     program = Search(job, budget, backend, std::move(program)).run(may_offload);
   program.plan.estimated_slowdown *= slowdown;
+  program.plan.unconstrained_bytes = unconstrained;
   return program;
 }
 

@@ -1,14 +1,16 @@
 #include "api/fit.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "api/batches.hpp"
 #include "api/inputs.hpp"
+#include "api/journal.hpp"
+#include "api/streamed_batches.hpp"
 #include "api/teamwork.hpp"
+#include "base/paths.hpp"
 #include "base/sample_error.hpp"
 
 namespace taut {
@@ -46,44 +48,91 @@ bool may_cut_finer(const TrainerState& trainer) {
          std::ranges::none_of(trainer.session.weights().roles(), is_statistic);
 }
 
+std::unique_ptr<Feed> training_feed(const TrainerState& trainer, const Dataset& data,
+                                    const FitOptions& options) {
+  const int64_t size = choose_batch_size(trainer, options.batch_size);
+  return std::make_unique<Batches>(
+      trainer, data, Batches::Sizes{size, size / trainer.accumulate, may_cut_finer(trainer)},
+      options, "training");
+}
+
+std::unique_ptr<Feed> training_feed(const TrainerState& trainer, const BatchStream& batches,
+                                    const FitOptions& options) {
+  require<InputError>(!options.batch_size || options.validation,
+                      "batch_size does not apply to batches that are already made");
+  return std::make_unique<StreamedBatches>(trainer, batches, may_cut_finer(trainer), "training");
+}
+
+void check_options(const FitOptions& options) {
+  require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
+  require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
+  require<InputError>(options.checkpoint || options.checkpoint_every == 0,
+                      "checkpoint_every needs the path of a checkpoint");
+  require<InputError>(!options.validation || !options.validation_stream,
+                      "give either validation or validation_stream");
+  const EarlyStopping rule = options.early_stopping.value_or(EarlyStopping());
+  require<InputError>(rule.patience >= 1, "patience must be at least 1, but is {}", rule.patience);
+  require<InputError>(rule.min_delta >= 0, "min_delta must be 0 or more, but is {}",
+                      rule.min_delta);
+}
+
+/// Each file has one writer, and a log is not added to the end of the model.
+void check_paths(const FitOptions& options, const std::string& model) {
+  std::vector<std::pair<std::string_view, std::string>> taken;
+  const auto take = [&](std::string_view role, const std::optional<std::string>& path) {
+    if (!path) return;
+    for (const auto& [other, its_path] : taken)
+      require<InputError>(!is_same_file(*path, its_path), "\"{}\" cannot be both the {} and the {}",
+                          *path, other, role);
+    taken.emplace_back(role, *path);
+  };
+  const std::optional<std::string> best = options.early_stopping.value_or(EarlyStopping()).best;
+  if (!model.empty()) take("model", model);
+  if (!options.checkpoint || model.empty() || !is_same_file(model, *options.checkpoint))
+    take("checkpoint", options.checkpoint);
+  take("best model", best), take("log", options.log), take("report", options.report);
+  for (const auto& path : {options.checkpoint, best}) {
+    if (path) check_writable(*path);
+  }
+}
+
 class Fit {
  public:
-  Fit(TrainerState& trainer, const Dataset& data, const FitOptions& options)
+  Fit(TrainerState& trainer, std::unique_ptr<Feed> training, const FitOptions& options)
       : trainer_(trainer),
         team_(trainer.recipe.team),
         options_(options),
-        size_(choose_batch_size(trainer, options.batch_size)),
-        training_(trainer.session, trainer.step.inputs, data,
-                  {size_, size_ / trainer.accumulate, may_cut_finer(trainer), team_.replicas()},
-                  "training") {
-    require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
-    require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
-    require<InputError>(options.checkpoint || options.checkpoint_every == 0,
-                        "checkpoint_every needs the path of a checkpoint");
-    if (options.checkpoint && team_.rank == 0) check_writable(*options.checkpoint);
-    if (team_.stages > 1) {
-      const Tensors first = training_.read(0, indices_up_to(training_.size_at(0)), team_).batch;
-      in_turn([&] { trainer.settle_cuts({}, first, training_.micro_batches_at(0)); });
+        training_(std::move(training)) {
+    check_options(options);
+    if (team_.rank == 0) check_paths(options, trainer.session.source().model.path);
+    if (team_.stages > 1 && training_->example_count() > 0) {
+      const Feed::Batch first = training_->example(0);
+      in_turn([&] { trainer.settle_cuts({}, first.tensors, first.micro_batches); });
     }
-    if (options.validation) open_validation(*options.validation);
-    if (trainer.session.has_budget()) check_budget();
+    open_validation();
+    plan_ahead();
+    if (team_.rank == 0) journal_ = Journal(options);
 
     at_ = in_turn([&] { return trainer.position; });
-    if (at_.samples_done > 0 && at_.samples != training_.samples()) {
-      trainer.session.warn(fmt::format(
-          "the data has {} samples, not the {} of the unfinished epoch, so that starts again",
-          training_.samples(), at_.samples));
+    if (const auto why = at_.samples_done > 0 ? training_->mismatch(at_) : std::nullopt) {
+      trainer.session.warn(*why + ", so that starts again");
       at_ = {at_.epochs, at_.epochs_of_call};
     }
+    if (epoch() == 1 && at_.samples_done == 0) in_turn([&] { trainer.best_epoch.reset(); });
   }
 
   /// What all ranks must have in common.
   Statement describe() const {
     const auto text = [](const auto& value) { return fmt::format("{}", value); };
+    const std::optional<EarlyStopping>& rule = options_.early_stopping;
     return {
-        {{"the shapes of the training data", text(training_.shapes())},
-         {"the shapes of the validation data", validation_ ? text(validation_->shapes()) : "none"},
-         {"batch_size", text(size_)},
+        {{"the shapes of the training data", training_->description()},
+         {"the shapes of the validation data", validation_ ? validation_->description() : "none"},
+         {"batch_size", text(choose_batch_size(trainer_, options_.batch_size))},
+         {"buckets", text(options_.buckets)},
+         {"early stopping",
+          rule ? fmt::format("{} {} {}", rule->patience, rule->min_delta, rule->best.has_value())
+               : "none"},
          {"checkpoint_every",
           options_.checkpoint ? text(options_.checkpoint_every) : "no checkpoint"},
          {"epochs", fmt::format("{} to {}", epoch(), options_.epochs)},
@@ -92,25 +141,34 @@ class Fit {
 
   std::vector<EpochReport> run() && {
     std::vector<EpochReport> reports;
-    while (epoch() <= options_.epochs) {
+    for (bool ends = is_out_of_patience(); !ends && epoch() <= options_.epochs;) {
       const auto start = std::chrono::steady_clock::now();
       train_epoch();
-      if (is_stopped_) break;
       EpochReport report = {
           .epoch = epoch(), .loss = mean_loss(), .skipped_steps = at_.skipped_steps};
-      if (validation_) validate(report);
+      if (validation_ && !is_stopped_) validate(report);
+      if (is_stopped_) break;
       report.seconds =
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      at_ = {at_.epochs + 1, epoch() == options_.epochs ? 0 : at_.epochs_of_call + 1};
+      compare_with_best(report);
+      ends = epoch() == options_.epochs || is_out_of_patience();
+      at_ = {at_.epochs + 1, ends ? 0 : at_.epochs_of_call + 1};
       in_turn([&] { trainer_.position = at_; });
       reports.push_back(report);
-      together(team_, "end an epoch", [&] {
+      ends |= any_rank_says("end an epoch", [&] {
+        journal_.note_epoch(report, in_turn([&] { return trainer_.optimization.steps(); }));
         if (options_.on_epoch) options_.on_epoch(report);
+        return options_.should_end && options_.should_end(report);
       });
-      if (report.epoch == options_.epochs) break;
     }
     if (!is_stopped_) in_turn([&] { trainer_.position.epochs_of_call = 0; });
     if (options_.checkpoint) save();
+    const std::unique_ptr<Profiler>& profiler = trainer_.step.profiler;
+    in_turn([&] {
+      journal_.finish(
+          file_name_of(trainer_.session.source().model.path),
+          profiler && options_.report ? std::optional(profiler->profile()) : std::nullopt);
+    });
     return reports;
   }
 
@@ -129,58 +187,88 @@ class Fit {
     in_turn([&] { trainer_.save(*options_.checkpoint); });
   }
 
+  bool is_out_of_patience() {
+    const std::optional<BestEpoch> best = in_turn([&] { return trainer_.best_epoch; });
+    return options_.early_stopping && best &&
+           best->epochs_since >= options_.early_stopping->patience;
+  }
+
+  void compare_with_best(const EpochReport& report) {
+    if (!options_.early_stopping) return;
+    const std::scoped_lock lock(trainer_.turn);
+    std::optional<BestEpoch>& best = trainer_.best_epoch;
+    const double loss = report.validation_loss.value_or(report.loss);
+    const auto is_better = [&] {
+      return std::isfinite(loss) &&
+             (!best || loss < best->loss - options_.early_stopping->min_delta);
+    };
+    if (any_rank_says("compare with the best epoch", is_better)) {
+      if (options_.early_stopping->best) trainer_.export_model(*options_.early_stopping->best);
+      best = {loss};
+    } else if (best) {
+      ++best->epochs_since;
+    }
+  }
+
   // Faults in the validation data should not wait for the end of the first epoch.
-  void open_validation(const Dataset& data) try {
-    const int64_t size = size_ / trainer_.accumulate;
-    validation_.emplace(trainer_.session, trainer_.step.inputs, data,
-                        Batches::Sizes{size, size, true, team_.replicas()}, "validation");
-    const Tensors first = validation_->read(0, indices_up_to(validation_->size_at(0)), team_).batch;
-    in_turn([&] { trainer_.session.plan(trainer_.evaluation, first, {}); });
-  } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): check_budget reports it.
+  void open_validation() try {
+    if (options_.validation_stream)
+      validation_ = std::make_unique<StreamedBatches>(trainer_, *options_.validation_stream, true,
+                                                      "validation");
+    if (!options_.validation) return;
+    const int64_t size = choose_batch_size(trainer_, options_.batch_size) / trainer_.accumulate;
+    validation_ = std::make_unique<Batches>(trainer_, *options_.validation,
+                                            Batches::Sizes{size, size}, options_, "validation");
+    // A stream has not shown yet where to cut a pipeline.
+    if (team_.stages > 1 && training_->example_count() == 0) return;
+    in_turn(
+        [&] { trainer_.session.plan(trainer_.evaluation, validation_->example(0).tensors, {}); });
+  } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): plan_ahead reports it.
   } catch (InputError& error) {
     add_context(error, "cannot use the validation data");
     throw;
   }
 
-  /// Plans each size of batch, so that a refusal comes at once and its minimum serves the whole
-  /// run.
-  void check_budget() {
+  /// Under a budget, plans each shape of batch, so that a refusal comes at once and its minimum
+  /// serves the whole run. Otherwise only the longest samples, which the model may not take.
+  void plan_ahead() {
+    if (team_.stages > 1 && training_->example_count() == 0) return;
     std::optional<BudgetError> largest;
-    const auto plan_each = [&](const Batches& batches, Routine& routine, std::string_view role) {
-      const Ints order = indices_up_to(batches.samples());
-      for (int64_t first = 0, last_size = 0; batches.size_at(first) > 0; first += last_size) {
-        if (std::exchange(last_size, batches.size_at(first)) == batches.size_at(first)) continue;
-        const RunOptions run = {.micro_batches = batches.micro_batches_at(first)};
-        try {
-          in_turn([&] {
-            trainer_.session.plan(routine, batches.read(first, order, team_).batch, run);
-          });
-        } catch (BudgetError& error) {
-          add_context(error, fmt::format("a {} batch of {} does not fit", role, last_size));
-          if (!largest || error.minimum_bytes() > largest->minimum_bytes()) largest = error;
-        }
+    const auto plan = [&](const Feed::Batch& batch, Routine& routine, std::string_view role) {
+      try {
+        in_turn([&] {
+          trainer_.session.plan(routine, batch.tensors, {.micro_batches = batch.micro_batches});
+        });
+      } catch (BudgetError& error) {
+        add_context(error, fmt::format("a {} batch of {} does not fit", role, batch.size));
+        if (!largest || error.minimum_bytes() > largest->minimum_bytes()) largest = error;
       }
     };
-    plan_each(training_, trainer_.step, "training");
-    if (validation_) plan_each(*validation_, trainer_.evaluation, "validation");
+    const bool has_budget = trainer_.session.has_budget();
+    for (int64_t i = 0; i < training_->example_count() && (has_budget || i == 0); ++i)
+      plan(training_->example(i), trainer_.step, "training");
+    for (int64_t i = 0; has_budget && validation_ && i < validation_->example_count(); ++i)
+      plan(validation_->example(i), trainer_.evaluation, "validation");
     if (largest) throw BudgetError(*largest);
   }
 
   void train_epoch() {
     const uint64_t key = random_key(trainer_.seed, Stream::shuffle, at_.epochs);
-    const Ints order = options_.shuffle ? shuffled_order(training_.samples(), key)
-                                        : indices_up_to(training_.samples());
-    Progress now = {epoch(), ceil_div(at_.samples_done, size_)};
-    now.steps_per_epoch = now.step + training_.count_from(at_.samples_done);
-    while (now.step < now.steps_per_epoch && !is_stopped_) {
-      ++now.step;
-      now.results = during("training", now.epoch, now.step, [&] { return step(order); });
-      now.loss = mean_loss();
+    Progress now = {epoch()};
+    together(team_, "start an epoch", [&] {
+      now.step = training_->start(at_, options_.shuffle ? std::optional(key) : std::nullopt);
+    });
+    if (const std::optional<int64_t> left = training_->count_from(at_))
+      now.steps_per_epoch = now.step + *left;
+    while (!is_stopped_ && during("training", now.epoch, now.step + 1, [&] { return step(now); })) {
       if (options_.checkpoint_every > 0 && steps_ % options_.checkpoint_every == 0) save();
-      is_stopped_ = report_and_ask(now);
+      is_stopped_ = any_rank_says("go on with fit", [&] {
+        journal_.note_step(now, steps_, plan_);
+        if (options_.on_step) options_.on_step(now);
+        return should_stop();
+      });
     }
-    if (is_stopped_) return;
-    if (at_.skipped_steps >= now.steps_per_epoch && now.steps_per_epoch > 1) {
+    if (!is_stopped_ && at_.skipped_steps >= now.step && now.step > 1) {
       trainer_.session.warn(
           fmt::format("every step of epoch {} was skipped, since its gradients were not finite; "
                       "the loss scale may be too large",
@@ -188,62 +276,73 @@ class Fit {
     }
   }
 
-  /// Whether to stop, which all ranks do if one wants to.
-  bool report_and_ask(const Progress& now) const {
-    const auto stops = [&] {
-      if (options_.on_step) options_.on_step(now);
-      return options_.should_stop && options_.should_stop();
-    };
-    if (team_.is_alone()) return stops();
-    const std::vector<Statement> all = meet(team_, "go on with fit", [&] {
-      return stops() ? Statement{.notes = {{"stop", {}}}} : Statement();
+  bool should_stop() const { return options_.should_stop && options_.should_stop(); }
+
+  template <class Question>
+  bool any_rank_says(std::string_view purpose, const Question& ask) const {
+    if (team_.is_alone()) return ask();
+    const std::vector<Statement> all = meet(team_, purpose, [&] {
+      return ask() ? Statement{.notes = {{"yes", {}}}} : Statement();
     });
     return std::ranges::any_of(all, [](const Statement& each) { return !each.notes.empty(); });
   }
 
-  Batches::Share read(const Batches& batches, int64_t first, const Ints& order) const {
-    Batches::Share own;
-    together(team_, "read a batch", [&] { own = batches.read(first, order, team_); });
+  std::optional<Feed::Batch> read(Feed& feed, FitPosition& at) const {
+    std::optional<Feed::Batch> own;
+    together(team_, "read a batch", [&] { own = feed.next(at); });
     return own;
   }
 
-  Tensors step(const Ints& order) {
-    const int64_t first = at_.samples_done, size = training_.size_at(first);
-    const Batches::Share own = read(training_, first, order);
+  /// The trainer's count of steps when this `fit` will end, if the data tells.
+  std::optional<int64_t> last_step() const {
+    const std::optional<int64_t> whole = training_->count_from({});
+    if (!whole) return std::nullopt;
     // In floating point, since a vast number of epochs is a way to ask for no end.
-    const double later = static_cast<double>(options_.epochs - epoch()) *
-                         static_cast<double>(training_.count_from(0));
-    const int64_t left =
-        training_.count_from(first) + static_cast<int64_t>(std::min(later, 0x1p60));
+    const double later =
+        static_cast<double>(options_.epochs - epoch()) * static_cast<double>(*whole);
+    return trainer_.optimization.steps() + *training_->count_from(at_) +
+           static_cast<int64_t>(std::min(later, 0x1p60));
+  }
+
+  /// False at the end of the epoch.
+  bool step(Progress& now) {
+    FitPosition after = at_;
+    const std::optional<Feed::Batch> own = read(*training_, after);
+    if (!own) return false;
 
     const std::scoped_lock lock(trainer_.turn);
-    Tensors results = with_samples_of_the_data(own.rows, [&] {
-      return trainer_.run_step(own.batch, training_.micro_batches_at(first),
-                               trainer_.optimization.steps() + left, own.is_filler);
+    now.results = with_samples_of_the_data(own->rows, [&] {
+      return trainer_.run_step(own->tensors, own->micro_batches, last_step(), own->is_filler);
     });
-    at_.samples = training_.samples();
-    at_.samples_done += size;
-    at_.loss_sum += results.at("loss").item() * static_cast<double>(size);
-    at_.skipped_steps += trainer_.recipe.update.may_skip() && results.at(port::skipped).item() != 0;
-    trainer_.position = at_;
+    after.loss_sum += now.results.at("loss").item() * static_cast<double>(own->size);
+    after.skipped_steps +=
+        trainer_.recipe.update.may_skip() && now.results.at(port::skipped).item() != 0;
+    trainer_.position = at_ = after;
     steps_ = trainer_.optimization.steps();
-    return results;
+    if (options_.report) plan_ = trainer_.step.cache.front().program.plan;
+    ++now.step;
+    now.loss = mean_loss();
+    return true;
   }
 
   void validate(EpochReport& report) {
-    const Ints order = indices_up_to(validation_->samples());
+    FitPosition at;
+    together(team_, "start to validate", [&] { validation_->start(at, std::nullopt); });
     double loss = 0, weights = 0, right = 0, labels = 0;
-    for (int64_t first = 0, step = 1; validation_->size_at(first) > 0;
-         first += validation_->size_at(first), ++step) {
+    for (int64_t step = 1; !is_stopped_; ++step) {
+      const std::optional<Feed::Batch> own =
+          during("validation", report.epoch, step, [&] { return read(*validation_, at); });
+      if (!own) break;
       const Tensors results = during("validation", report.epoch, step, [&] {
-        const Batches::Share own = read(*validation_, first, order);
         const std::scoped_lock lock(trainer_.turn);
-        return with_samples_of_the_data(
-            own.rows, [&] { return trainer_.run_evaluation(own.batch, 1, own.is_filler); });
+        return with_samples_of_the_data(own->rows, [&] {
+          return trainer_.run_evaluation(own->tensors, own->micro_batches, own->is_filler);
+        });
       });
+      is_stopped_ = any_rank_says("go on to validate", [&] { return should_stop(); });
       const double weight = results.contains(port::loss_weight)
                                 ? results.at(port::loss_weight).item()
-                                : static_cast<double>(validation_->size_at(first));
+                                : static_cast<double>(own->size);
       loss += weight * results.at("loss").item();
       weights += weight;
       if (!results.contains(port::label_count)) continue;
@@ -257,13 +356,27 @@ class Fit {
   TrainerState& trainer_;
   const Team& team_;
   const FitOptions& options_;
-  int64_t size_;
-  Batches training_;
-  std::optional<Batches> validation_;
+  std::unique_ptr<Feed> training_, validation_;
+  Journal journal_;
   FitPosition at_;
+  /// As they were after the last step.
   int64_t steps_ = 0;
+  Plan plan_;
   bool is_stopped_ = false;
 };
+
+template <class Data>
+std::vector<EpochReport> run_fit(TrainerState& trainer, const Data& data,
+                                 const FitOptions& options) {
+  if (trainer.recipe.team.is_alone())
+    return Fit(trainer, training_feed(trainer, data, options), options).run();
+  std::unique_ptr<Fit> fit;
+  meet(trainer.recipe.team, "fit", [&] {
+    fit = std::make_unique<Fit>(trainer, training_feed(trainer, data, options), options);
+    return fit->describe();
+  });
+  return std::move(*fit).run();
+}
 
 }  // namespace
 
@@ -288,13 +401,12 @@ int64_t choose_batch_size(const TrainerState& trainer, std::optional<int64_t> re
 
 std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,
                                     const FitOptions& options) {
-  if (trainer.recipe.team.is_alone()) return Fit(trainer, data, options).run();
-  std::unique_ptr<Fit> fit;
-  meet(trainer.recipe.team, "fit", [&] {
-    fit = std::make_unique<Fit>(trainer, data, options);
-    return fit->describe();
-  });
-  return std::move(*fit).run();
+  return run_fit(trainer, data, options);
+}
+
+std::vector<EpochReport> run_epochs(TrainerState& trainer, const BatchStream& batches,
+                                    const FitOptions& options) {
+  return run_fit(trainer, batches, options);
 }
 
 }  // namespace taut

@@ -14,5 +14,7 @@ int64_t choose_batch_size(const TrainerState& trainer, std::optional<int64_t> re
 /// Takes the trainer's turn for each step, and never holds it during a callback.
 std::vector<EpochReport> run_epochs(TrainerState& trainer, const Dataset& data,
                                     const FitOptions& options);
+std::vector<EpochReport> run_epochs(TrainerState& trainer, const BatchStream& batches,
+                                    const FitOptions& options);
 
 }  // namespace taut

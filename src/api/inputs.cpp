@@ -139,6 +139,30 @@ int64_t count_micro_batches(int64_t samples, int64_t size) {
   return samples / size;
 }
 
+int64_t micro_batches_in(const std::vector<TensorInfo>& inputs, const Tensors& batch,
+                         int64_t wanted) {
+  if (wanted == 1) return 1;
+  const Shapes shapes = shapes_of(batch);
+  for (const TensorInfo& input : inputs) {
+    if (!holds_samples(input, shapes)) continue;
+    const int64_t samples = shapes.at(input.name)[0], fixed = fixed_rows(input).value_or(0);
+    if (fixed > 0) return std::max<int64_t>(samples / fixed, 1);
+    // Labels that the loss adds declare no size, and follow the inputs before them.
+    if (!input.shape && fixed_batch(inputs)) return 1;
+    return count_micro_batches(samples, ceil_div(samples, wanted));
+  }
+  return 1;
+}
+
+int64_t count_samples(const std::vector<TensorInfo>& inputs, const Tensors& batch) {
+  const auto likeliest = std::ranges::max_element(inputs, {}, [&](const TensorInfo& input) {
+    const Tensor& x = batch.at(input.name);
+    return std::tuple(!x.shape().empty(), !fixed_rows(input), x.size());
+  });
+  const Shape shape = likeliest == inputs.end() ? Shape() : batch.at(likeliest->name).shape();
+  return shape.empty() ? 1 : shape[0];
+}
+
 Shapes shapes_of(const Tensors& tensors) {
   Shapes shapes;
   for (const auto& [name, tensor] : tensors) shapes.emplace(name, tensor.shape());

@@ -39,6 +39,13 @@ Shapes cut_shapes(const std::vector<TensorInfo>& inputs, const Shapes& whole,
 /// The fewest equal micro-batches of at most `size` that so many samples can be cut into.
 int64_t count_micro_batches(int64_t samples, int64_t size);
 
+/// For a batch that need not be `wanted` equal parts.
+int64_t micro_batches_in(const std::vector<TensorInfo>& inputs, const Tensors& batch,
+                         int64_t wanted);
+
+/// Along axis 0 of the largest array whose size the model leaves open, or else of any.
+int64_t count_samples(const std::vector<TensorInfo>& inputs, const Tensors& batch);
+
 Shapes shapes_of(const Tensors& tensors);
 
 template <class Map>

@@ -21,22 +21,10 @@ Imported import_for_any_shapes(const Model& model, const PreparedModel& prepared
     shapes.emplace(input.name, shape);
   }
   shapes = resolve_shapes(inputs, shapes);
-  ImportOptions options;
-  for (const TensorInfo& input : inputs)
-    options.inputs[input.name] = {input.dtype, shapes.at(input.name)};
-  for (const InitializerInfo& info : prepared.initializers) {
-    if (info.role != InitializerInfo::Role::constant)
-      options.state[info.name] =
-          info.role == InitializerInfo::Role::statistic ? Role::statistic : Role::weight;
-  }
-  options.read_value = [&](const std::string& name) {
-    const auto& stored = prepared.model.graph.initializers;
-    const auto found = std::ranges::find(stored, name, &onnx::Initializer::name);
-    require<InputError>(found != stored.end(), "the values of \"{}\" decide a shape", name);
-    return found->tensor();
-  };
+  std::map<std::string, TensorType> types;
+  for (const TensorInfo& input : inputs) types[input.name] = {input.dtype, shapes.at(input.name)};
   try {
-    return import_model(prepared.model, options);
+    return import_to_examine(prepared.model, prepared.initializers, types);
   } catch (Error& error) {
     add_context(
         error,
@@ -66,7 +54,7 @@ std::vector<std::string> readers_of(Value x, const Consumers& consumers) {
 }  // namespace
 
 Lineage lineage(const Model& model, const std::string& tensor, const Shapes& shapes) {
-  const PreparedModel prepared(model, /*repair=*/true);
+  const PreparedModel prepared(model, {});
   const Imported imported = import_for_any_shapes(model, prepared, shapes);
   const auto& aliases = prepared.module.aliases;
   const auto found = imported.tensors.find(aliases.contains(tensor) ? aliases.at(tensor) : tensor);

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/globs.hpp"
 #include "api/inputs.hpp"
+#include "base/globs.hpp"
 #include "train/lr_schedule.hpp"
 #include "train/step.hpp"
 

@@ -8,7 +8,7 @@ namespace taut {
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, SessionOptions(options), /*repair=*/false),
+      : session(model, SessionOptions(options), {.repair = false}),
         routine{model.inputs(), options.mode},
         seed(options.seed) {
     routine.fixes_weights = true;

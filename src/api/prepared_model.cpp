@@ -5,13 +5,15 @@
 
 namespace taut {
 
-PreparedModel::PreparedModel(const Model& source, bool repair,
+PreparedModel::PreparedModel(const Model& source, const Preparation& preparation,
                              const std::optional<std::string>& folder)
     : model(ModelAccess::proto(source)) {
   checkpoint.manifest = read_manifest(model);
-  require_supported(model);
+  if (checkpoint.manifest) tuning = checkpoint.manifest->tuning;
+  // A new head may take the place of what is not supported.
+  if (!preparation.tuning.head) require_supported(model);
   module = read_module_record(model).value_or(ModuleRecord());
-  Parameters parameters = prepare_parameters(model, repair, folder);
+  Parameters parameters = prepare_parameters(model, preparation.repair, folder);
   initializers = std::move(parameters.initializers);
   findings = std::move(parameters.findings);
   remove_manifest(model);
@@ -25,6 +27,13 @@ PreparedModel::PreparedModel(const Model& source, bool repair,
   std::erase_if(initializers, is_state);
   std::erase_if(graph.initializers, is_state);
   std::erase_if(graph.inputs, is_state);
+
+  const bool is_changed = tune({model, initializers, folder}, preparation.tuning, tuning);
+  require<InputError>(!is_changed || !checkpoint.manifest || !preparation.resumes,
+                      "the checkpoint was trained without this head or these adapters, so it "
+                      "cannot be resumed with them\n"
+                      "  hint: to start from its weights, pass resume=False or --weights-only.");
+  require_supported(model);
 
   for (const onnx::ValueInfo& input : graph.inputs) tensor_names.insert(input.name);
   for (const onnx::Initializer& initializer : graph.initializers)

@@ -7,6 +7,7 @@
 
 #include "formats/manifest.hpp"
 #include "import/repairs.hpp"
+#include "tune/tuning.hpp"
 
 namespace taut {
 
@@ -17,10 +18,18 @@ struct Checkpoint {
   Tensors optimizer_state;
 };
 
+struct Preparation {
+  bool repair = true;
+  TuningRequest tuning;
+  /// Whether a checkpoint's training is to go on.
+  bool resumes = true;
+};
+
 /// A model that Taut can import, with its repairs made and any training state taken out.
 struct PreparedModel {
-  /// What a repair makes of large weights lies in `folder`, if there is one.
-  PreparedModel(const Model& source, bool repair, const std::optional<std::string>& folder = {});
+  /// What a repair or tuning makes of large weights lies in `folder`, if there is one.
+  PreparedModel(const Model& source, const Preparation& preparation,
+                const std::optional<std::string>& folder = {});
 
   onnx::Model model;
   std::vector<InitializerInfo> initializers;
@@ -29,6 +38,7 @@ struct PreparedModel {
   Checkpoint checkpoint;
   Findings findings;
   ModuleRecord module;
+  Tuning tuning;
 };
 
 }  // namespace taut

@@ -66,8 +66,8 @@ Profile Routine::profile() const {
   return profiler->profile();
 }
 
-Session::Session(const Model& source, const SessionOptions& options, bool repair)
-    : source_(source, repair, folder_for(options)),
+Session::Session(const Model& source, const SessionOptions& options, const Preparation& preparation)
+    : source_(source, preparation, folder_for(options)),
       options_(options),
       budget_(options.memory ? *options.memory : machine_memory() - overhead_bytes),
       backend_(make_cpu_backend(options.threads)),
@@ -109,6 +109,8 @@ Session::Session(const Model& source, const SessionOptions& options, bool repair
                     narrow));
   }
 }
+
+std::optional<std::string> Session::scratch_folder() const { return folder_for(options_); }
 
 void Session::warn(const std::string& message) const {
   options_.on_warning ? options_.on_warning(message) : fmt::print(stderr, "warning: {}\n", message);

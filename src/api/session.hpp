@@ -101,13 +101,15 @@ struct SessionOptions {
 /// What a Trainer and a Predictor share: a model, its state on a device, and a compiler for it.
 class Session {
  public:
-  Session(const Model& source, const SessionOptions& options, bool repair);
+  Session(const Model& source, const SessionOptions& options, const Preparation& preparation);
 
   /// Without optimizer state.
   const std::vector<InitializerInfo>& initializers() const { return source_.initializers; }
   const PreparedModel& source() const { return source_; }
   const Checkpoint& checkpoint() const { return source_.checkpoint; }
   bool has_budget() const { return options_.memory.has_value(); }
+  /// Where large tensors that are made on the way should lie, if not in memory.
+  std::optional<std::string> scratch_folder() const;
   void warn(const std::string& message) const;
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }

@@ -13,21 +13,6 @@
 namespace taut {
 namespace {
 
-/// Unlike a step, an evaluation takes a batch that is not `accumulate` equal parts.
-int64_t micro_batches_to_evaluate(const TrainerState& state, const Tensors& batch) {
-  if (state.accumulate == 1) return 1;
-  const Shapes shapes = shapes_of(batch);
-  for (const TensorInfo& input : state.evaluation.inputs) {
-    if (!holds_samples(input, shapes)) continue;
-    const int64_t samples = shapes.at(input.name)[0], fixed = fixed_rows(input).value_or(0);
-    if (fixed > 0) return std::max<int64_t>(samples / fixed, 1);
-    // Labels that the loss adds declare no size, and follow the inputs before them.
-    if (!input.shape && fixed_batch(state.evaluation.inputs)) return 1;
-    return count_micro_batches(samples, ceil_div(samples, state.accumulate));
-  }
-  return 1;
-}
-
 void require_results(const Recipe& recipe, const std::vector<std::string>& names) {
   std::vector<std::string> results = recipe.values;
   results.insert(results.begin(), "loss");
@@ -51,6 +36,32 @@ Plan plan_step(TrainerState& state, const Given& given) {
   };
   state.step.is_stage ? together(state.recipe.team, "plan", work) : work();
   return plan;
+}
+
+void save_some(TrainerState& state, const std::string& path,
+               const std::vector<std::string>& names) {
+  const std::scoped_lock lock(state.turn);
+  write_on_first_rank(state, path, Wanted::weights,
+                      [&] { write_weight_file(state.session, path, names); });
+}
+
+void load_some(TrainerState& state, const std::string& path, const std::vector<std::string>& names,
+               Match match) {
+  const std::scoped_lock lock(state.turn);
+  std::vector<std::string> loaded;
+  together(state.recipe.team, "load weights",
+           [&] { loaded = read_weight_file(state.session, path, names, match); });
+  equalize_weights(state, loaded);
+}
+
+std::vector<std::string> adapter_names(const TrainerState& state) {
+  require<InputError>(state.session.source().tuning.lora.has_value(),
+                      "the model has no adapters, since the trainer was opened without LoRA");
+  std::vector<std::string> names = state.parameters;
+  for (const auto& [name, role] : state.session.weights().roles()) {
+    if (role == Role::statistic) names.push_back(name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -114,9 +125,9 @@ Tensors Trainer::step(const Tensors& batch) {
   return impl_->run_step(batch, impl_->accumulate, std::nullopt);
 }
 
-Tensors Trainer::steps(const std::vector<Tensors>& batches,
-                       const std::map<std::string, Keep>& keep) {
-  const std::scoped_lock lock(impl_->turn);
+Tensors Trainer::steps(const std::vector<Tensors>& batches, const std::map<std::string, Keep>& keep,
+                       const std::function<void()>& after_each) {
+  std::unique_lock lock(impl_->turn);
   require_results(impl_->recipe, keys_of(keep));
   Collector collector(keep);
   for (size_t i = 0; i < batches.size(); ++i) {
@@ -126,6 +137,10 @@ Tensors Trainer::steps(const std::vector<Tensors>& batches,
       add_context(error, fmt::format("training stopped at batch {} of {}", i + 1, batches.size()));
       throw;
     }
+    if (!after_each) continue;
+    lock.unlock();
+    after_each();
+    lock.lock();
   }
   return collector.results();
 }
@@ -155,7 +170,8 @@ Hyperparameters Trainer::hyperparameters(const std::string& weight) const {
 
 Tensors Trainer::evaluate(const Tensors& batch) {
   const std::scoped_lock lock(impl_->turn);
-  Tensors results = impl_->run_evaluation(batch, micro_batches_to_evaluate(*impl_, batch));
+  Tensors results = impl_->run_evaluation(
+      batch, micro_batches_in(impl_->evaluation.inputs, batch, impl_->accumulate));
   results.erase(port::loss_weight);
   results.erase(port::batch_count);
   if (const auto labels = results.extract(port::label_count)) {
@@ -168,6 +184,10 @@ Tensors Trainer::evaluate(const Tensors& batch) {
 
 std::vector<EpochReport> Trainer::fit(const Dataset& data, const FitOptions& options) {
   return run_epochs(*impl_, data, options);
+}
+
+std::vector<EpochReport> Trainer::fit(const BatchStream& batches, const FitOptions& options) {
+  return run_epochs(*impl_, batches, options);
 }
 
 std::vector<std::string> Trainer::weight_names() const { return impl_->session.weights().names(); }
@@ -187,17 +207,19 @@ void Trainer::set_weight(const std::string& name, const Tensor& value) {
 }
 
 void Trainer::save_weights(const std::string& path) const {
-  const std::scoped_lock lock(impl_->turn);
-  write_on_first_rank(*impl_, path, Wanted::weights,
-                      [&] { write_weight_file(impl_->session, path); });
+  save_some(*impl_, path, weight_names());
 }
 
 void Trainer::load_weights(const std::string& path, bool strict) {
-  const std::scoped_lock lock(impl_->turn);
-  std::vector<std::string> names;
-  together(impl_->recipe.team, "load weights",
-           [&] { names = read_weight_file(impl_->session, path, strict); });
-  equalize_weights(*impl_, names);
+  load_some(*impl_, path, weight_names(), strict ? Match::all_wanted : Match::any);
+}
+
+void Trainer::save_adapters(const std::string& path) const {
+  save_some(*impl_, path, adapter_names(*impl_));
+}
+
+void Trainer::load_adapters(const std::string& path) {
+  load_some(*impl_, path, adapter_names(*impl_), Match::exact);
 }
 
 void Trainer::save(const std::string& path) const {
@@ -207,11 +229,7 @@ void Trainer::save(const std::string& path) const {
 
 void Trainer::export_model(const std::string& path) const {
   const std::scoped_lock lock(impl_->turn);
-  write_on_first_rank(*impl_, path, Wanted::weights, [&] {
-    onnx::Model model = impl_->session.weights().updated_model();
-    switch_to_evaluation(model);
-    onnx::write_model(model, path);
-  });
+  impl_->export_model(path);
 }
 
 }  // namespace taut

@@ -13,14 +13,10 @@
 namespace taut {
 namespace {
 
-/// Along axis 0 of the largest array whose size the model leaves open, or else of any.
-double samples_in(const std::vector<TensorInfo>& inputs, const Tensors& batch) {
-  const auto likeliest = std::ranges::max_element(inputs, {}, [&](const TensorInfo& input) {
-    const Tensor& x = batch.at(input.name);
-    return std::tuple(!x.shape().empty(), !fixed_rows(input), x.size());
-  });
-  const Shape shape = likeliest == inputs.end() ? Shape() : batch.at(likeliest->name).shape();
-  return shape.empty() ? 1 : static_cast<double>(shape[0]);
+Preparation preparation_for(const TrainerOptions& options) {
+  return {options.repair,
+          {options.head, options.lora, options.seed.value_or(0), options.train},
+          options.resume};
 }
 
 /// In f32, since two machines' libraries may round a power differently.
@@ -45,12 +41,12 @@ std::string describe_updates(const Program& program) {
 }  // namespace
 
 TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Team team)
-    : session(model, SessionOptions(options), options.repair),
+    : session(model, SessionOptions(options), preparation_for(options)),
       parameters(choose_parameters(session.source(), options)),
       optimization(options, stored_updates(session, options, parameters)),
       recipe(make_recipe(session, options, optimization.plan(), std::move(team))),
-      step(training_step(model, session, recipe, options.mode)),
-      evaluation(taut::evaluation(model, session, recipe)),
+      step(training_step(session, recipe, options.mode)),
+      evaluation(taut::evaluation(session, recipe)),
       accumulate(options.accumulate) {
   for (const std::string& name : parameters) session.weights().add(name, Role::weight);
   step.stopped = choose_stopped(session.source(), options);
@@ -78,6 +74,7 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
     optimization.restore(*manifest);
     seed = manifest->seed;
     position = manifest->position;
+    best_epoch = manifest->best_epoch;
   }
   seed = options.seed.value_or(seed);
   if (options.profile) step.profiler = std::make_unique<Profiler>();
@@ -119,8 +116,8 @@ Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions opt
     settle_cuts({}, batch, options.micro_batches);
     Statement own = describe_feeds(options.feeds);
     const Tensors values = select_inputs(routine.inputs, batch);
-    options.feeds[sample_count] =
-        scalar_tensor(DType::f64, is_filler ? 0 : samples_in(routine.inputs, values));
+    options.feeds[sample_count] = scalar_tensor(
+        DType::f64, is_filler ? 0 : static_cast<double>(count_samples(routine.inputs, values)));
     own.claims[fmt::format("what stage {} updates", team.stage())] =
         describe_updates(session.prepare(routine, batch, options));
     if (routine.is_stage)
@@ -155,12 +152,24 @@ Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches
              is_filler);
 }
 
+void TrainerState::export_model(const std::string& path) {
+  write_on_first_rank(*this, path, Wanted::weights, [&] {
+    onnx::Model model = session.weights().updated_model();
+    merge_adapters(model, session.source().tuning, session.scratch_folder());
+    switch_to_evaluation(model);
+    onnx::write_model(model, path);
+  });
+}
+
 void TrainerState::save(const std::string& path) {
   write_on_first_rank(*this, path, Wanted::all_state, [&] {
-    write_checkpoint(
-        session, optimization,
-        {.seed = seed, .position = position, .stopped = {step.stopped.begin(), step.stopped.end()}},
-        path);
+    write_checkpoint(session, optimization,
+                     {.seed = seed,
+                      .position = position,
+                      .stopped = {step.stopped.begin(), step.stopped.end()},
+                      .best_epoch = best_epoch,
+                      .tuning = session.source().tuning},
+                     path);
   });
 }
 

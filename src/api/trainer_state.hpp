@@ -25,6 +25,7 @@ struct TrainerState {
   /// Chooses a pipeline's cuts with the other ranks, unless it has them. `batch` may be empty.
   void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
   void save(const std::string& path);
+  void export_model(const std::string& path);
 
   std::mutex turn;
   Session session;
@@ -36,6 +37,7 @@ struct TrainerState {
   int64_t accumulate;
   uint64_t seed = 0;
   FitPosition position;
+  std::optional<BestEpoch> best_epoch;
   /// Until it has warned once.
   bool doubts_log_probabilities = false;
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "api/globs.hpp"
+#include "base/globs.hpp"
 #include "ir/names.hpp"
+#include "tune/narrow_weights.hpp"
 
 namespace taut {
 namespace {
@@ -11,11 +12,10 @@ namespace {
 using Names = std::vector<std::string>;
 
 /// The model's inputs, and the labels or the target unless the model has them.
-std::vector<TensorInfo> inputs_with_truth(const Model& model, const Session& session,
-                                          const Loss& loss) {
+std::vector<TensorInfo> inputs_with_truth(const Session& session, const Loss& loss) {
   const std::string prediction = prediction_name(loss);
   session.require_tensor(prediction, "for the loss");
-  std::vector<TensorInfo> inputs = model.inputs();
+  std::vector<TensorInfo> inputs = onnx::fed_inputs(session.source().model);
   const bool is_f64 = session.declaration(prediction).value_or(TensorInfo{}).dtype == DType::f64;
   const DType real = is_f64 ? DType::f64 : DType::f32;
   const bool has_classes =
@@ -75,8 +75,8 @@ Names choose_parameters(const PreparedModel& source, const TrainerOptions& optio
   for (const InitializerInfo& info : source.initializers) {
     // Without resuming, what a checkpoint froze thaws, but not what the module did.
     const auto in_module = source.module.roles.find(info.name);
-    const bool thaws =
-        !options.resume && (in_module == source.module.roles.end() || in_module->second != frozen);
+    const bool thaws = !options.resume && !source.tuning.lora &&
+                       (in_module == source.module.roles.end() || in_module->second != frozen);
     const bool by_default = info.role == parameter || (info.role == frozen && thaws);
     const bool is_chosen = options.train.empty() ? by_default : chosen.contains(info.name);
     if (!is_chosen || left_out.contains(info.name)) continue;
@@ -102,12 +102,14 @@ std::set<std::string> choose_stopped(const PreparedModel& source, const TrainerO
 std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& choice) {
   Marks marks = {choice.mode, matching_tensors(source, choice.tensors, "recompute"),
                  matching_tensors(source, choice.keep, "keep")};
-  if (marks.mode != Recompute::Mode::marked || !marks.dropped.empty()) return marks;
+  const bool is_asked_for = marks.mode != Recompute::Mode::marked || !marks.dropped.empty();
   require<InputError>(
-      marks.kept.empty(),
+      is_asked_for || marks.kept.empty(),
       "\"keep\" exempts tensors from recomputation, but none is asked for\n  hint: also "
       "give a mode, such as \"all\".");
-  return std::nullopt;
+  // Otherwise the backward pass would keep every widened copy.
+  marks.dropped.merge(widened_tensors(source.model));
+  return is_asked_for || !marks.dropped.empty() ? std::optional(marks) : std::nullopt;
 }
 
 Recipe make_recipe(const Session& session, const TrainerOptions& options, UpdatePlan update,
@@ -142,8 +144,8 @@ Recipe make_recipe(const Session& session, const TrainerOptions& options, Update
   return recipe;
 }
 
-Routine training_step(const Model& model, Session& session, const Recipe& recipe, Mode mode) {
-  Routine routine = {inputs_with_truth(model, session, recipe.loss),
+Routine training_step(Session& session, const Recipe& recipe, Mode mode) {
+  Routine routine = {inputs_with_truth(session, recipe.loss),
                      mode,
                      {recipe.gradients.begin(), recipe.gradients.end()}};
   if (recipe.histogram)
@@ -164,8 +166,8 @@ Routine training_step(const Model& model, Session& session, const Recipe& recipe
   return routine;
 }
 
-Routine evaluation(const Model& model, const Session& session, const Recipe& recipe) {
-  Routine routine = {inputs_with_truth(model, session, recipe.loss), Mode::eval};
+Routine evaluation(const Session& session, const Recipe& recipe) {
+  Routine routine = {inputs_with_truth(session, recipe.loss), Mode::eval};
   routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_evaluation_outputs(graph, tensors, recipe);

@@ -24,8 +24,8 @@ Recipe make_recipe(const Session& session, const TrainerOptions& options, Update
 // Both keep references to their arguments, but for the model.
 
 /// Forward, loss, backward and update.
-Routine training_step(const Model& model, Session& session, const Recipe& recipe, Mode mode);
+Routine training_step(Session& session, const Recipe& recipe, Mode mode);
 /// Forward and loss, in evaluation mode.
-Routine evaluation(const Model& model, const Session& session, const Recipe& recipe);
+Routine evaluation(const Session& session, const Recipe& recipe);
 
 }  // namespace taut

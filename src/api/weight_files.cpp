@@ -4,20 +4,21 @@
 
 namespace taut {
 
-void write_weight_file(const Session& session, const std::string& path) {
+void write_weight_file(const Session& session, const std::string& path,
+                       const std::vector<std::string>& names) {
   Tensors tensors;
   const Weights& weights = session.weights();
-  for (const std::string& name : weights.names())
-    tensors[name] = *weights.view(weights.own_name(name));
+  for (const std::string& name : names) tensors[name] = *weights.view(weights.own_name(name));
   save_tensors(path, tensors);
 }
 
-std::vector<std::string> read_weight_file(Session& session, const std::string& path, bool strict) {
+std::vector<std::string> read_weight_file(Session& session, const std::string& path,
+                                          const std::vector<std::string>& names, Match match) {
   Weights& weights = session.weights();
   const Dataset file = Dataset::open(path);
   Shapes shapes = file.shapes();
   std::vector<std::string> common, missing, unknown;
-  for (const std::string& name : weights.names()) {
+  for (const std::string& name : names) {
     const auto stored = shapes.extract(name);
     (stored ? common : missing).push_back(name);
     const TensorType type = type_of(*weights.view(weights.own_name(name)));
@@ -38,7 +39,9 @@ std::vector<std::string> read_weight_file(Session& session, const std::string& p
   if (!unknown.empty()) mismatch += fmt::format("\n  only the file has {}", quoted_list(unknown));
   if (!mismatch.empty()) {
     mismatch = fmt::format("the weights in \"{}\" are not those of the model{}", path, mismatch);
-    require<InputError>(missing.empty() || (!strict && !common.empty()), "{}", mismatch);
+    require<InputError>(match == Match::any ? missing.empty() || !common.empty()
+                                            : match == Match::all_wanted && missing.empty(),
+                        "{}", mismatch);
     session.warn(mismatch);
   }
   for (const std::string& name : common)

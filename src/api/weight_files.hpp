@@ -8,9 +8,15 @@ namespace taut {
 
 // See Trainer::save_weights and load_weights.
 
-void write_weight_file(const Session& session, const std::string& path);
-/// Changes no weight unless all the names and shapes fit.
-/// Returns the initializers that it has set.
-std::vector<std::string> read_weight_file(Session& session, const std::string& path, bool strict);
+void write_weight_file(const Session& session, const std::string& path,
+                       const std::vector<std::string>& names);
+
+/// Which of the wanted names a file must have. Unless it must be `exact`, what differs is a
+/// warning.
+enum class Match : uint8_t { any, all_wanted, exact };
+
+/// Changes no weight unless all the names and shapes fit. Returns the initializers that it has set.
+std::vector<std::string> read_weight_file(Session& session, const std::string& path,
+                                          const std::vector<std::string>& names, Match match);
 
 }  // namespace taut

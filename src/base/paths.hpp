@@ -16,4 +16,7 @@ inline std::string beside(const std::string& path, const std::string& name) {
   return path.substr(0, path.rfind('/') + 1) + name;
 }
 
+/// Neither need exist.
+bool is_same_file(const std::string& a, const std::string& b);
+
 }  // namespace taut

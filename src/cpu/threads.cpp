@@ -1,6 +1,7 @@
 #include "cpu/threads.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -25,6 +26,10 @@ Threads::Threads(int count) : count_(count == 0 ? omp_get_max_threads() : count)
   require<InputError>(0 <= count && count <= max_threads,
                       "threads must be from 1 to {}, or 0 for all cores, but is {}", max_threads,
                       count);
+  // The child of a fork, such as a DataLoader's worker, would wait for ever for threads that only
+  // its parent has. So the pool is ended first, and each process starts its own when it needs one.
+  [[maybe_unused]] static const int hook =
+      pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 }
 
 int64_t Threads::parts(int64_t items, int64_t cost) const {

@@ -40,6 +40,10 @@ onnx::ValueInfo declaration(const TensorInfo& info) {
 
 }  // namespace
 
+onnx::Attribute onnx::make_attribute(const std::string& name, const taut::Attribute& value) {
+  return {name, std::visit(ToOnnx(), value)};
+}
+
 struct Builder::Impl {
   onnx::Model model;
   std::set<std::string> tensors;
@@ -116,7 +120,13 @@ std::vector<std::string> Builder::multi_op(const std::string& type,
 
   onnx::Node node{.name = names.front(), .op_type = type, .inputs = inputs, .outputs = names};
   for (const auto& [name, value] : attributes) {
-    node.attributes.push_back({name, std::visit(ToOnnx{}, value)});
+    node.attributes.push_back(onnx::make_attribute(name, value));
+  }
+  // "com.example.Op"
+  if (const size_t dot = type.rfind('.'); dot != std::string::npos) {
+    node.domain = type.substr(0, dot), node.op_type = type.substr(dot + 1);
+    if (!onnx::opset_version(impl_->model.opsets, node.domain))
+      impl_->model.opsets.push_back({node.domain, 1});
   }
   impl_->model.graph.nodes.push_back(std::move(node));
   return names;

@@ -12,6 +12,16 @@ namespace taut {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, steps, tracked, large)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitPosition, epochs, epochs_of_call, samples, samples_done,
                                    loss_sum, skipped_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestEpoch, loss, epochs_since)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Adapter, weight, a, b, is_transposed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NarrowWeight, weight, values, scale)
+NLOHMANN_JSON_SERIALIZE_ENUM(LinearHead::Pooling, {{LinearHead::Pooling::none, "none"},
+                                                   {LinearHead::Pooling::mean, "mean"},
+                                                   {LinearHead::Pooling::first, "first"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(LoRA::Storage, {{LoRA::Storage::f32, "f32"},
+                                             {LoRA::Storage::bf16, "bf16"},
+                                             {LoRA::Storage::int8, "int8"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinearHead, tensor, classes, pooling, mask, output)
 // NOLINTEND
 
 namespace {
@@ -30,7 +40,8 @@ void require_sense(const Manifest& manifest) {
   const auto is_count = [](int64_t number) { return 0 <= number && number < int64_t{1} << 60; };
   const LossScaleState scale = manifest.loss_scale.value_or(LossScaleState());
   require(std::ranges::all_of(
-              std::array{manifest.steps, scale.steps, at.epochs, at.samples, at.skipped_steps},
+              std::array{manifest.steps, scale.steps, at.epochs, at.samples, at.skipped_steps,
+                         at.batches_done, manifest.best_epoch.value_or(BestEpoch()).epochs_since},
               is_count) &&
               0 <= at.epochs_of_call && at.epochs_of_call <= at.epochs && 0 <= at.samples_done &&
               at.samples_done <= at.samples && scale.scale > 0 && manifest.previous_loss_scale > 0,
@@ -48,6 +59,26 @@ std::map<std::string, InitializerInfo::Role> decode_roles(const Json& json) {
   return roles;
 }
 
+Tuning decode_tuning(const Json& json) {
+  Tuning tuning;
+  if (json.contains("head")) tuning.head = json.at("head").get<LinearHead>();
+  if (!json.contains("lora")) return tuning;
+  const Json& lora = json.at("lora");
+  tuning.lora = {lora.at("rank"), lora.at("alpha").get<double>(), lora.at("targets"),
+                 lora.at("frozen")};
+  tuning.adapters = lora.at("adapters");
+  tuning.narrow_weights = lora.at("narrow_weights");
+  return tuning;
+}
+
+void encode_tuning(const Tuning& tuning, Json& json) {
+  if (tuning.head) json["head"] = *tuning.head;
+  if (!tuning.lora) return;
+  json["lora"] = {{"rank", tuning.lora->rank},       {"alpha", *tuning.lora->alpha},
+                  {"targets", tuning.lora->targets}, {"frozen", tuning.lora->frozen},
+                  {"adapters", tuning.adapters},     {"narrow_weights", tuning.narrow_weights}};
+}
+
 Manifest decode(const Json& json) {
   const int64_t format = json.at("format");
   require<UnsupportedError>(format <= Manifest::format,
@@ -63,6 +94,9 @@ Manifest decode(const Json& json) {
     manifest.loss_scale = json.at("loss_scale").get<LossScaleState>();
   manifest.roles = decode_roles(json);
   manifest.stopped = json.value("stopped", manifest.stopped);
+  manifest.position.batches_done = json.value("batches_done", int64_t{0});
+  if (json.contains("best_epoch")) manifest.best_epoch = json.at("best_epoch").get<BestEpoch>();
+  manifest.tuning = decode_tuning(json);
   require_sense(manifest);
   return manifest;
 }
@@ -93,15 +127,18 @@ std::optional<ModuleRecord> read_module_record(const onnx::Model& model) try {
 void add_manifest(onnx::Model& model, const Manifest& manifest) try {
   Json roles = Json::object();
   for (const auto& [name, role] : manifest.roles) roles[name] = name_of(role);
-  const Json json = {{"format", Manifest::format},
-                     {"roles", roles},
-                     {"optimizer", manifest.optimizer},
-                     {"seed", manifest.seed},
-                     {"steps", manifest.steps},
-                     {"loss_scale", manifest.loss_scale ? Json(*manifest.loss_scale) : Json()},
-                     {"previous_loss_scale", manifest.previous_loss_scale},
-                     {"position", manifest.position},
-                     {"stopped", manifest.stopped}};
+  Json json = {{"format", Manifest::format},
+               {"roles", roles},
+               {"optimizer", manifest.optimizer},
+               {"seed", manifest.seed},
+               {"steps", manifest.steps},
+               {"loss_scale", manifest.loss_scale ? Json(*manifest.loss_scale) : Json()},
+               {"previous_loss_scale", manifest.previous_loss_scale},
+               {"position", manifest.position},
+               {"stopped", manifest.stopped}};
+  if (manifest.position.batches_done > 0) json["batches_done"] = manifest.position.batches_done;
+  if (manifest.best_epoch) json["best_epoch"] = *manifest.best_epoch;
+  encode_tuning(manifest.tuning, json);
   model.metadata.push_back({std::string(key), json.dump()});
 } catch (const Json::type_error& error) {
   fail("cannot write a checkpoint, since a tensor's name is not UTF-8: {}", error.what());

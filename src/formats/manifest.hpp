@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/onnx.hpp"
+#include "taut/tuning.hpp"
 
 namespace taut {
 
@@ -31,6 +32,36 @@ struct FitPosition {
   /// The sum of its steps' losses, each times the size of its batch.
   double loss_sum = 0;
   int64_t skipped_steps = 0;
+  /// The batches that it has taken from a stream, which cannot be told where to go on.
+  int64_t batches_done = 0;
+};
+
+/// What early stopping remembers.
+struct BestEpoch {
+  double loss = 0;
+  int64_t epochs_since = 0;
+};
+
+/// One weight's pair of thin matrices. The weight, as [its axis 0, the rest], acts as W + s B A, or
+/// if it `is_transposed` as W + s (B A)'.
+struct Adapter {
+  std::string weight, a, b;
+  bool is_transposed = false;
+};
+
+/// A frozen weight that nodes compute from narrower values, and for int8 a scale.
+struct NarrowWeight {
+  std::string weight, values, scale;
+};
+
+/// What was changed in the user's graph for fine-tuning.
+struct Tuning {
+  std::optional<LinearHead> head;
+  /// With its alpha.
+  std::optional<LoRA> lora;
+  /// Those that can be merged.
+  std::vector<Adapter> adapters;
+  std::vector<NarrowWeight> narrow_weights;
 };
 
 /// What makes an ONNX model a checkpoint. docs/checkpoints.md describes how it is stored.
@@ -48,6 +79,8 @@ struct Manifest {
   FitPosition position;
   /// The tensors through which no gradient passes.
   std::vector<std::string> stopped;
+  std::optional<BestEpoch> best_epoch;
+  Tuning tuning;
 };
 
 /// What taut.from_torch says of the module that it exported.

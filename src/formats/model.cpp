@@ -24,16 +24,17 @@ Model Model::from_bytes(std::string bytes) {
   return ModelAccess::wrap(onnx::parse_model(std::move(bytes)));
 }
 
-std::vector<TensorInfo> Model::inputs() const {
+std::vector<TensorInfo> onnx::fed_inputs(const Model& model) {
   std::set<std::string_view> initialized;
-  for (const onnx::Initializer& tensor : proto_->graph.initializers)
-    initialized.insert(tensor.name);
+  for (const Initializer& tensor : model.graph.initializers) initialized.insert(tensor.name);
   std::vector<TensorInfo> inputs;
-  for (const onnx::ValueInfo& input : proto_->graph.inputs) {
-    if (!initialized.contains(input.name)) inputs.push_back(onnx::tensor_info(input));
+  for (const ValueInfo& input : model.graph.inputs) {
+    if (!initialized.contains(input.name)) inputs.push_back(tensor_info(input));
   }
   return inputs;
 }
+
+std::vector<TensorInfo> Model::inputs() const { return onnx::fed_inputs(*proto_); }
 
 std::vector<TensorInfo> Model::outputs() const {
   std::vector<TensorInfo> outputs;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/mapped_file.hpp"
+#include "taut/builder.hpp"
 #include "taut/model.hpp"
 #include "taut/tensor.hpp"
 
@@ -109,6 +110,13 @@ struct Node {
 
   /// Null if the node has none of that name.
   const Attribute* find_attribute(std::string_view attribute) const;
+  /// `fallback` if it has none of that name and type.
+  template <class T>
+  T attribute_or(std::string_view attribute, T fallback) const {
+    const Attribute* found = find_attribute(attribute);
+    const T* value = found ? std::get_if<T>(&found->value) : nullptr;
+    return value ? *value : fallback;
+  }
 };
 
 struct Opset {
@@ -161,6 +169,12 @@ struct Model {
   /// The files that its tensors are views of.
   std::vector<std::shared_ptr<const MappedFile>> files;
 };
+
+/// As the file would hold it, and so with f32 for its real numbers.
+Attribute make_attribute(const std::string& name, const taut::Attribute& value);
+
+/// Those that have no initializer.
+std::vector<TensorInfo> fed_inputs(const Model& model);
 
 Node constant_node(const std::string& output, const Tensor& value);
 

@@ -64,6 +64,14 @@ Tensor StoredArray::rows(std::span<const int64_t> indices) const {
   });
 }
 
+Tensor StoredArray::slice(int64_t first, int64_t count) const {
+  Shape result = shape();
+  result.front() = count;
+  return read(std::move(result), [&](const ReadAt& reader, std::span<char> out) {
+    reader(first * (std::ssize(out) / count), out);
+  });
+}
+
 Tensor StoredArray::read(Shape shape,
                          const std::function<void(const ReadAt&, std::span<char>)>& fill) const
     try {

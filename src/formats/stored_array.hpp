@@ -48,6 +48,8 @@ class StoredArray {
   Tensor load() const;
   /// The slices at these indices of axis 0, which the caller has checked.
   Tensor rows(std::span<const int64_t> indices) const;
+  /// So many slices from `first` on, which the caller has checked.
+  Tensor slice(int64_t first, int64_t count) const;
 
  private:
   /// Makes a tensor of `shape`, and lets `fill` read into it from the row-major elements.

@@ -64,4 +64,22 @@ Imported import_model(const onnx::Model& model, const ImportOptions& options) {
   return {std::move(body.graph), std::move(scope).take_tensors(), std::move(body.extents)};
 }
 
+Imported import_to_examine(const onnx::Model& model,
+                           const std::vector<InitializerInfo>& initializers,
+                           std::map<std::string, TensorType> inputs) {
+  ImportOptions options = {.inputs = std::move(inputs)};
+  for (const InitializerInfo& info : initializers) {
+    if (info.role != InitializerInfo::Role::constant)
+      options.state[info.name] =
+          info.role == InitializerInfo::Role::statistic ? Role::statistic : Role::weight;
+  }
+  options.read_value = [&](const std::string& name) {
+    const auto& stored = model.graph.initializers;
+    const auto found = std::ranges::find(stored, name, &onnx::Initializer::name);
+    require<InputError>(found != stored.end(), "the values of \"{}\" decide a shape", name);
+    return found->tensor();
+  };
+  return import_model(model, options);
+}
+
 }  // namespace taut

@@ -12,7 +12,7 @@
 #include "formats/onnx.hpp"
 #include "import/extent.hpp"
 #include "ir/graph.hpp"
-#include "taut/trainer.hpp"
+#include "taut/mode.hpp"
 
 namespace taut {
 
@@ -54,6 +54,11 @@ struct Imported {
 /// Lowers a model onto primitives, for one set of input shapes. An error names the node and the
 /// names and types of its inputs.
 Imported import_model(const onnx::Model& model, const ImportOptions& options);
+
+/// For a look at a model that will not be run, so that nothing but `inputs` is known of the data.
+Imported import_to_examine(const onnx::Model& model,
+                           const std::vector<InitializerInfo>& initializers,
+                           std::map<std::string, TensorType> inputs);
 
 /// Throws one UnsupportedError that names every op that Taut lacks, and a node that uses each.
 void require_supported(const onnx::Model& model);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "import/custom_ops.hpp"
+#include "taut/experimental.hpp"
+
 namespace taut {
 namespace {
 
@@ -83,7 +86,7 @@ Definition find_definition(const onnx::Model& model, const onnx::Node& node, int
       return {.function = &function};
     }
   }
-  return {};
+  return {is_standard ? nullptr : find_custom_lowering(qualified_op(node))};
 }
 
 int64_t opset_of(const onnx::Model& model, const onnx::Function* function) {

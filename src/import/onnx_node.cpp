@@ -33,8 +33,13 @@ std::string_view kind_of(const onnx::Attribute& attribute) {
 
 }  // namespace
 
-OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope)
-    : proto_(proto), inputs_(inputs), scope_(scope), attributes_read_(proto.attributes.size()) {}
+OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope,
+                   std::optional<int64_t> opset)
+    : proto_(proto),
+      inputs_(inputs),
+      scope_(scope),
+      opset_(opset),
+      attributes_read_(proto.attributes.size()) {}
 
 bool OnnxNode::is_training(bool as_exported) const {
   return mode() == Mode::as_exported ? as_exported : mode() == Mode::train;

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "base/file.hpp"
-#include "base/mapped_file.hpp"
+#include "base/pieces.hpp"
 #include "import/lowering.hpp"
 #include "import/model_editor.hpp"
 #include "import/pytorch.hpp"
@@ -21,28 +20,13 @@ void report(Findings& findings, std::string_view what, const std::vector<std::st
 
 /// The shape of a convolution's or a Gemm's bias.
 std::optional<Shape> bias_shape(const onnx::Node& node, const Shape& weight) {
-  const auto number = [&](std::string_view name, int64_t fallback) {
-    const onnx::Attribute* attribute = node.find_attribute(name);
-    const auto* value = attribute ? std::get_if<int64_t>(&attribute->value) : nullptr;
-    return value ? *value : fallback;
-  };
   if (weight.size() < 2) return std::nullopt;
   if (is_op(node, "Conv")) return Shape{weight[0]};
-  if (is_op(node, "ConvTranspose")) return Shape{element_count({weight[1], number("group", 1)})};
-  if (is_op(node, "Gemm")) return Shape{weight[number("transB", 0) != 0 ? 0 : 1]};
+  if (is_op(node, "ConvTranspose"))
+    return Shape{element_count({weight[1], node.attribute_or<int64_t>("group", 1)})};
+  if (is_op(node, "Gemm"))
+    return Shape{weight[node.attribute_or<int64_t>("transB", 0) != 0 ? 0 : 1]};
   return std::nullopt;
-}
-
-Tensor widened_in_file(const Tensor& value, const std::string& folder) {
-  constexpr int64_t least_worth_a_file = 64 << 10;
-  if (value.byte_size() < least_worth_a_file) return cast(value, DType::f32);
-  File file = File::temporary(folder);
-  read_in_pieces(bytes_of(value), [&](std::string_view piece, int64_t) {
-    const Shape shape = {std::ssize(piece) / size_of(value.dtype())};
-    file.append(bytes_of(cast(Tensor::borrow(value.dtype(), shape, piece.data()), DType::f32)));
-  });
-  const auto mapped = std::make_shared<const MappedFile>(file);
-  return Tensor::borrow(DType::f32, value.shape(), mapped->bytes().data(), mapped);
 }
 
 }  // namespace
@@ -188,8 +172,7 @@ void widen_half_weights(onnx::Model& model, Findings& findings,
                      .outputs = {narrow},
                      .attributes = {{"to", int64_t{onnx::code_of(value.dtype())}}}});
     editor.remove_initializer(weight->name);
-    editor.add_initializer(weight->name,
-                           folder ? widened_in_file(value, *folder) : cast(value, DType::f32));
+    editor.add_initializer(weight->name, cast_in_pieces(value, DType::f32, folder));
     widened.push_back(weight->name);
   }
   if (widened.empty()) return;

@@ -31,11 +31,6 @@ std::vector<Block> lifetimes(const Procedure& graph, bool is_main) {
   return blocks;
 }
 
-std::string describe(const Variable& tensor, const Operation& writer) {
-  if (tensor.names.empty()) return "a result of " + writer.name;
-  return tensor.names[0] == "scratch" ? "the scratch of " + writer.name : tensor.names[0];
-}
-
 Peak find_peak(const Procedure& graph, bool is_main, const std::vector<Peak>& peaks) {
   if (graph.ops.empty()) return {};
   const std::vector<Block> blocks = lifetimes(graph, is_main);
@@ -65,6 +60,11 @@ Peak find_peak(const Procedure& graph, bool is_main, const std::vector<Peak>& pe
 }
 
 }  // namespace
+
+std::string describe(const Variable& tensor, const Operation& writer) {
+  if (tensor.names.empty()) return "a result of " + writer.name;
+  return tensor.names[0] == "scratch" ? "the scratch of " + writer.name : tensor.names[0];
+}
 
 std::vector<Peak> find_peaks(const Module& module) {
   std::vector<Peak> peaks(module.graphs.size());

@@ -17,6 +17,9 @@ struct Peak {
   std::vector<std::pair<std::string, int64_t>> holders;
 };
 
+/// For people to read.
+std::string describe(const Variable& tensor, const Operation& writer);
+
 /// By graph.
 std::vector<Peak> find_peaks(const Module& module);
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/types.hpp"
+#include "taut/data.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut {
+
+/// Sorts samples of different lengths into a few classes, each with one padded shape, which also
+/// has room for the samples of every class before it. Other data has just one class.
+class Buckets {
+ public:
+  using Paddings = std::map<std::string, Dataset::Padding>;
+
+  Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, const Loss& loss,
+          const FitOptions& options);
+
+  int64_t count() const { return std::ssize(paddings_); }
+  int64_t of(int64_t sample) const { return by_sample_.empty() ? 0 : by_sample_[sample]; }
+  const Paddings& padding(int64_t bucket) const { return paddings_[bucket]; }
+
+  /// Rearranges shuffled samples so that each run of `batch` of them is mostly of one class, and
+  /// the classes take turns at random. Those after the last whole batch stay where they are.
+  void group(Ints& order, int64_t batch, uint64_t key) const;
+
+ private:
+  Ints by_sample_;
+  std::vector<Paddings> paddings_;
+};
+
+/// At most `count` of the lengths, ascending, such that padding each length to the next of them
+/// adds as little as it can.
+Ints choose_bucket_lengths(const Ints& lengths, int64_t count);
+
+/// A permutation that depends on nothing but its arguments, on any platform.
+Ints shuffled_order(int64_t count, uint64_t key);
+
+}  // namespace taut

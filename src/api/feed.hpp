@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/manifest.hpp"
+
+namespace taut {
+
+/// Where `fit` gets its batches, one epoch after another.
+class Feed {
+ public:
+  struct Batch {
+    /// This replica's part.
+    Tensors tensors;
+    /// The samples that it brings the epoch forward by.
+    int64_t size = 0;
+    int64_t micro_batches = 1;
+    /// The numbers of its samples in the data, if they have any.
+    std::vector<int64_t> rows;
+    /// There were too few samples to go round, and these count for nothing.
+    bool is_filler = false;
+  };
+
+  virtual ~Feed() = default;
+
+  /// Why an epoch that has got this far cannot go on with this data, if it cannot.
+  virtual std::optional<std::string> mismatch(const FitPosition& at) const = 0;
+  /// Starts an epoch, or goes on with one, and returns the steps that are behind it. With a key,
+  /// the samples are shuffled if they can be.
+  virtual int64_t start(const FitPosition& at, std::optional<uint64_t> key) = 0;
+  /// Notes in `at` that the batch has been taken.
+  virtual std::optional<Batch> next(FitPosition& at) = 0;
+  /// The batches from there to the end of the epoch, if that is known.
+  virtual std::optional<int64_t> count_from(const FitPosition& at) const = 0;
+
+  /// The number of shapes that its batches are known to have, and a batch of each, the largest
+  /// first.
+  virtual int64_t example_count() const = 0;
+  virtual Batch example(int64_t index) const = 0;
+  /// What the ranks must agree on.
+  virtual std::string description() const = 0;
+};
+
+}  // namespace taut

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <fstream>
+#include <optional>
+#include <string>
+
+#include "report/page.hpp"
+#include "taut/trainer.hpp"
+
+namespace taut {
+
+/// What `fit` writes about itself: the log as it goes, and the report at its end.
+class Journal {
+ public:
+  /// One that writes nothing.
+  Journal() = default;
+  explicit Journal(const FitOptions& options);
+
+  /// `count` is the trainer's, and `plan` that of the program that made the step.
+  void note_step(const Progress& now, int64_t count, const Plan& plan);
+  void note_epoch(const EpochReport& report, int64_t count);
+  void finish(const std::string& title, const std::optional<Profile>& profile);
+
+ private:
+  void append(const std::string& line);
+
+  std::optional<std::string> log_path_, report_path_;
+  std::ofstream log_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  /// The largest so far.
+  std::optional<Plan> plan_;
+  report::Training training_;
+};
+
+}  // namespace taut

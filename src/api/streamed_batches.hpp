@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+
+#include "api/feed.hpp"
+#include "api/trainer_state.hpp"
+
+namespace taut {
+
+/// The application's own batches. To go on with an epoch, it skips those that have been taken.
+class StreamedBatches final : public Feed {
+ public:
+  /// `role` is "training" or "validation". For `may_cut_finer`, see Batches.
+  StreamedBatches(const TrainerState& trainer, const BatchStream& stream, bool may_cut_finer,
+                  std::string_view role);
+
+  std::optional<std::string> mismatch(const FitPosition& at) const override;
+  int64_t start(const FitPosition& at, std::optional<uint64_t> key) override;
+  std::optional<Batch> next(FitPosition& at) override;
+  std::optional<int64_t> count_from(const FitPosition& at) const override;
+  int64_t example_count() const override { return 0; }
+  Batch example(int64_t index) const override;
+  std::string description() const override;
+
+ private:
+  const TrainerState& trainer_;
+  const BatchStream& stream_;
+  bool may_cut_finer_;
+  std::string_view role_;
+  BatchStream::Next next_;
+  bool has_warned_ = false;
+};
+
+}  // namespace taut

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "taut/tensor.hpp"
+
+// Large weights are changed a little at a time, so that a budget holds meanwhile.
+
+namespace taut {
+
+/// A tensor of the shape of `x`. `change` is given some slices along axis 0, which it may
+/// overwrite, and the index of the first, and returns what they become. With a folder, a large
+/// result lies in a nameless file there, and so takes no memory yet.
+Tensor map_in_pieces(const Tensor& x, DType dtype, const std::optional<std::string>& folder,
+                     const std::function<Tensor(Tensor rows, int64_t first)>& change);
+
+Tensor cast_in_pieces(const Tensor& x, DType dtype, const std::optional<std::string>& folder);
+
+}  // namespace taut

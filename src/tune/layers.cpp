@@ -1,0 +1,96 @@
+#include "tune/layers.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "import/lowering.hpp"
+#include "import/model_editor.hpp"
+#include "import/pytorch.hpp"
+
+namespace taut {
+namespace {
+
+/// TorchScript calls a node "/layers.0/attention/q_proj/MatMul".
+std::string path_of(const onnx::Node& reader) {
+  if (!module_of(reader).empty()) return std::string(module_of(reader));
+  const size_t end = reader.name.rfind('/');
+  if (!reader.name.starts_with('/') || end == 0) return "";
+  std::string path = reader.name.substr(1, end - 1);
+  std::ranges::replace(path, '/', '.');
+  return path;
+}
+
+std::string path_of(const std::string& weight) {
+  if (is_made_up(weight)) return "";
+  return leaf_of(weight).starts_with("weight") && weight != leaf_of(weight)
+             ? std::string(owner_of(weight))
+             : weight;
+}
+
+void follow_readers(const ModelEditor& editor, Layer& layer) {
+  // Here `output` is a tensor that shows the weight.
+  std::vector<Layer::Site> views = {{layer.weight, false, layer.dtype}};
+  const bool is_matrix = layer.shape.size() == 2;
+  for (size_t i = 0; i < views.size(); ++i) {
+    const Layer::Site view = views[i];
+    layer.has_other_readers |= editor.is_output(view.output);
+    for (const auto& [node, slot] : editor.readers(view.output)) {
+      if (node->outputs.empty() || is_op(*node, "Shape")) continue;
+      Layer::Site next = {node->outputs[0], view.is_transposed, view.dtype};
+      if (is_op(*node, "Identity") || is_op(*node, "Cast") ||
+          (is_op(*node, "Transpose") && is_matrix)) {
+        next.is_transposed ^=
+            is_op(*node, "Transpose") && node->attribute_or("perm", Ints{1, 0}) == Ints{1, 0};
+        next.dtype =
+            onnx::dtype_from_code(node->attribute_or<int64_t>("to", 0)).value_or(view.dtype);
+        // In a file whose nodes form a cycle, which the importer will refuse.
+        if (std::ranges::count(views, next.output, &Layer::Site::output) == 0)
+          views.push_back(next);
+        continue;
+      }
+      const bool is_product = is_op(*node, "MatMul") || is_op(*node, "Gemm");
+      const bool gathers = is_op(*node, "Gather") && slot == 0;
+      next.is_transposed ^= node->attribute_or<int64_t>("transB", 0) != 0;
+      if (is_matrix &&
+          (is_product ? slot == 1 : gathers && node->attribute_or<int64_t>("axis", 0) == 0)) {
+        layer.sites.push_back(next);
+      } else {
+        layer.has_other_readers = true;
+      }
+      layer.is_embedding |= gathers;
+      layer.is_multiplied |=
+          (is_product && slot < 2) || node->op_type.starts_with("Conv") || is_op(*node, "Einsum") ||
+          find_definition(editor.model(), *node, opset_of(editor.model())).function != nullptr;
+      if (layer.path.empty()) layer.path = path_of(*node);
+    }
+  }
+  if (layer.path.empty()) layer.path = layer.weight;
+}
+
+}  // namespace
+
+std::vector<Layer> find_layers(const Tunable& tunable) {
+  using enum InitializerInfo::Role;
+  const ModelEditor editor(tunable.model);
+  std::unordered_map<std::string, DType> dtypes;
+  for (const InitializerInfo& info : tunable.initializers) dtypes[info.name] = info.dtype;
+
+  std::vector<Layer> layers;
+  for (const InitializerInfo& info : tunable.initializers) {
+    if (info.shape.size() < 2 || element_count(info.shape) == 0) continue;
+    if (is_float(info.dtype) && (info.role == parameter || info.role == frozen))
+      layers.push_back({info.name, false, info.dtype, info.shape, path_of(info.name)});
+    for (const auto& [node, slot] : editor.readers(info.name)) {
+      if (!is_op(*node, "DequantizeLinear") || slot != 0 || node->inputs.size() < 2 ||
+          node->outputs.empty())
+        continue;
+      const auto scale = dtypes.find(node->inputs[1]);
+      layers.push_back({node->outputs[0], true, scale == dtypes.end() ? DType::f32 : scale->second,
+                        info.shape, path_of(info.name)});
+    }
+  }
+  for (Layer& layer : layers) follow_readers(editor, layer);
+  return layers;
+}
+
+}  // namespace taut

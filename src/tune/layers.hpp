@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tune/tuning.hpp"
+
+namespace taut {
+
+/// A weight with at least two axes, and how the model uses it.
+struct Layer {
+  /// A node that multiplies its input 0 by the weight from the right, or gathers rows of it.
+  struct Site {
+    /// The name of the node's output.
+    std::string output;
+    bool is_transposed = false;
+    /// In which the node reads the weight.
+    DType dtype = DType::f32;
+  };
+
+  /// The initializer; or if the file holds it quantised, the result of its DequantizeLinear.
+  std::string weight;
+  bool is_quantized = false;
+  DType dtype = DType::f32;
+  Shape shape;
+  /// Such as "layers.0.q_proj", from the weight's name or else its reader's.
+  std::string path;
+
+  std::vector<Site> sites;
+  bool has_other_readers = false;
+  /// Whether any reader is a product or a convolution, or a function that may hold one.
+  bool is_multiplied = false;
+  bool is_embedding = false;
+};
+
+/// For the parameters, frozen or not, and the quantised weights, in the file's order. It looks
+/// through transposes and casts, and into branches and loops.
+std::vector<Layer> find_layers(const Tunable& tunable);
+
+}  // namespace taut

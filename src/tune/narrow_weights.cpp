@@ -1,0 +1,182 @@
+#include "tune/narrow_weights.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <utility>
+
+#include "base/elements.hpp"
+#include "base/globs.hpp"
+#include "base/mapped_file.hpp"
+#include "base/pieces.hpp"
+#include "tune/drafting.hpp"
+#include "tune/layers.hpp"
+
+namespace taut {
+namespace {
+
+constexpr std::string_view widening_node = "Widen___";
+constexpr float largest_int8 = 127;
+
+/// Which scale belongs to each element: that of its column, or of its slice along axis 0.
+struct Channels {
+  bool are_columns;
+  int64_t row_size;
+
+  int64_t of(int64_t element) const {
+    return are_columns ? element % row_size : element / row_size;
+  }
+};
+
+std::pair<Tensor, Tensor> quantized(const Layer& layer, const Tensor& weight,
+                                    const std::optional<std::string>& folder) {
+  const bool by_column = !layer.sites.empty() && !layer.sites[0].is_transposed;
+  const Channels channels = {by_column, weight.size() / layer.shape[0]};
+  Shape shape(layer.shape.size(), 1);
+  shape[by_column] = layer.shape[by_column];
+  Tensor scale(DType::f32, shape);
+  const std::span<float> scales = scale.mutable_values<float>();
+  read_in_pieces(bytes_of(weight), [&](std::string_view piece, int64_t offset) {
+    const Elements values(DType::f32, piece.data());
+    for (int64_t i = 0; i < std::ssize(piece) / 4; ++i) {
+      const auto size = static_cast<float>(std::abs(values.real(i)));
+      if (!std::isfinite(size))
+        fail<InputError>("the weight \"{}\" is not finite, so int8 cannot hold it", layer.weight);
+      float& largest = scales[channels.of(offset / 4 + i)];
+      largest = std::max(largest, size / largest_int8);
+    }
+  });
+  const auto quantize = [&](Tensor rows, int64_t first) {
+    Tensor result(DType::i8, rows.shape());
+    int8_t* out = result.mutable_values<int8_t>().data();
+    for (int64_t i = first * channels.row_size; const float value : rows.mutable_values<float>()) {
+      const float step = scales[channels.of(i++)];
+      *out++ = static_cast<int8_t>(
+          step > 0 ? std::clamp(std::nearbyint(value / step), -largest_int8, largest_int8) : 0);
+    }
+    return result;
+  };
+  return {map_in_pieces(weight, DType::i8, folder, quantize), scale};
+}
+
+Tensor dequantized(const Tensor& values, const Tensor& scale,
+                   const std::optional<std::string>& folder) {
+  require(values.shape().size() >= 2 && values.size() > 0 && scale.shape().size() >= 2,
+          "the checkpoint has an int8 weight that is no matrix");
+  const Channels channels = {scale.shape()[1] > 1, values.size() / values.shape()[0]};
+  require(scale.size() == 1 || scale.size() == channels.of(values.size() - 1) + 1,
+          "the checkpoint has an int8 weight that its scale does not fit");
+  return map_in_pieces(values, DType::f32, folder, [&](const Tensor& rows, int64_t first) {
+    Tensor result = cast(rows, DType::f32);
+    const Elements scales(scale);
+    for (int64_t i = first * channels.row_size; float& value : result.mutable_values<float>())
+      value *= static_cast<float>(scales.real(scale.size() == 1 ? 0 : channels.of(i++)));
+    return result;
+  });
+}
+
+/// Kernels run in the graph's order. So the `lazy` nodes, and those that follow from them and from
+/// no input, go just before their first reader: then one weight at a time is wide.
+void insert_lazily(onnx::Graph& graph, std::vector<onnx::Node> lazy) {
+  std::set<std::string> fixed = {""};
+  for (const onnx::Initializer& initializer : graph.initializers) fixed.insert(initializer.name);
+  std::unordered_map<std::string, onnx::Node> waiting;
+  for (onnx::Node& node : lazy) {
+    fixed.insert(node.outputs[0]);
+    waiting[node.outputs[0]] = node;
+  }
+  const std::function<void(const std::string&)> emit = [&](const std::string& name) {
+    if (auto entry = waiting.extract(name)) {
+      for_each_read(entry.mapped(), emit);
+      graph.nodes.push_back(std::move(entry.mapped()));
+    }
+  };
+  std::vector<std::string> order;
+  for (onnx::Node& node : std::exchange(graph.nodes, {})) {
+    bool is_fixed = node.outputs.size() == 1, waits = false;
+    for_each_read(node, [&](const std::string& x) {
+      is_fixed &= fixed.contains(x), waits |= waiting.contains(x);
+    });
+    if (is_fixed) fixed.insert(node.outputs[0]);
+    if (is_fixed && waits) {
+      order.push_back(node.outputs[0]);
+      waiting[order.back()] = std::move(node);
+    } else {
+      for_each_read(node, emit);
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+  for (const onnx::Node& node : lazy) emit(node.outputs[0]);
+  for (const std::string& name : order) emit(name);
+}
+
+}  // namespace
+
+std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::Storage storage,
+                                                const std::vector<std::string>& trained) {
+  if (storage == LoRA::Storage::f32) return {};
+  using enum InitializerInfo::Role;
+  std::set<std::string> candidates, replaced;
+  for (const InitializerInfo& info : tunable.initializers) {
+    const auto trains = [&](const std::string& glob) { return matches(glob, info.name); };
+    if (info.role == frozen && info.dtype == DType::f32 && std::ranges::none_of(trained, trains))
+      candidates.insert(info.name);
+  }
+
+  ModelEditor names(tunable.model);
+  std::vector<NarrowWeight> records;
+  std::vector<onnx::Node> nodes;
+  for (const Layer& layer : find_layers(tunable)) {
+    if (!candidates.contains(layer.weight) || !layer.is_multiplied || layer.is_embedding) continue;
+    const Tensor weight = recorded_initializer(tunable.model, layer.weight).tensor();
+    const auto add = [&](std::string_view kind, const Tensor& value) {
+      std::string name = names.fresh_name(fmt::format("{}.{}", layer.weight, kind));
+      add_weight(tunable, name, value, frozen, fmt::format("holds \"{}\"", layer.weight));
+      return name;
+    };
+    Drafter draft(names, nodes, std::string(widening_node), layer.weight);
+    NarrowWeight& record = records.emplace_back(layer.weight);
+    if (storage == LoRA::Storage::bf16) {
+      record.values = add("bfloat16", cast_in_pieces(weight, DType::bf16, tunable.folder));
+      draft.cast(record.values, DType::bf16, DType::f32);
+    } else {
+      const auto [values, scale] = quantized(layer, weight, tunable.folder);
+      record.values = add("int8", values), record.scale = add("scale", scale);
+      draft.op("Mul", {draft.cast(record.values, DType::i8, DType::f32), record.scale});
+    }
+    draft.name_last(layer.weight);
+    replaced.insert(layer.weight);
+  }
+  remove_initializers(tunable.model.graph, replaced);
+  std::erase_if(tunable.initializers,
+                [&](const InitializerInfo& info) { return replaced.contains(info.name); });
+  insert_lazily(tunable.model.graph, std::move(nodes));
+  return records;
+}
+
+std::set<std::string> widened_tensors(const onnx::Model& model) {
+  std::set<std::string> names;
+  for (const onnx::Node& node : model.graph.nodes) {
+    if (node.name.starts_with(widening_node))
+      names.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return names;
+}
+
+void widen_frozen_weights(onnx::Model& model, const std::vector<NarrowWeight>& weights,
+                          const std::optional<std::string>& folder) {
+  std::set<std::string> replaced;
+  for (const auto& [weight, values, scale] : weights) {
+    const Tensor& narrow = recorded_initializer(model, values).tensor();
+    onnx::add_initializer(
+        model, weight,
+        scale.empty() ? cast_in_pieces(narrow, DType::f32, folder)
+                      : dequantized(narrow, recorded_initializer(model, scale).tensor(), folder));
+    replaced.insert({values, scale});
+  }
+  remove_initializers(model.graph, replaced);
+  std::erase_if(model.graph.nodes,
+                [](const onnx::Node& node) { return node.name.starts_with(widening_node); });
+}
+
+}  // namespace taut

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <set>
+
+#include "tune/tuning.hpp"
+
+namespace taut {
+
+/// Holds the frozen weights of products and convolutions in bf16, or in int8 with a scale for each
+/// output channel. Nodes just before its first reader widen each again, under its old name.
+/// Embeddings stay, since a whole table would be widened to read a few rows. So do the weights
+/// that the globs in `trained` match.
+std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::Storage storage,
+                                                const std::vector<std::string>& trained);
+
+/// The results of those nodes.
+std::set<std::string> widened_tensors(const onnx::Model& model);
+
+/// Replaces those nodes by initializers.
+void widen_frozen_weights(onnx::Model& model, const std::vector<NarrowWeight>& weights,
+                          const std::optional<std::string>& folder);
+
+}  // namespace taut

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/manifest.hpp"
+
+// Heads and adapters are standard ONNX nodes in the user's graph. So the compiler knows nothing of
+// them, and any runtime can open a checkpoint that has them.
+
+namespace taut {
+
+/// A model whose initializers have been given their roles.
+struct Tunable {
+  onnx::Model& model;
+  /// One for each of the model's, in the same order.
+  std::vector<InitializerInfo>& initializers;
+  /// Where large new tensors lie, if not in memory.
+  const std::optional<std::string>& folder;
+};
+
+struct TuningRequest {
+  std::optional<LinearHead> head;
+  std::optional<LoRA> lora;
+  /// Keys the first values of the new weights.
+  uint64_t seed = 0;
+  /// Globs of weights that are trained whatever their role.
+  std::vector<std::string> trained;
+};
+
+/// Makes the changes that `record` does not list yet, and adds them to it. Returns whether there
+/// were any.
+bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record);
+
+/// Takes the graph back to the user's own, but for its head, with weights that give the same
+/// results.
+void merge_adapters(onnx::Model& model, const Tuning& record,
+                    const std::optional<std::string>& folder);
+
+}  // namespace taut

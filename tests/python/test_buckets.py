@@ -1,0 +1,169 @@
+"""Samples of different lengths train as if each had been run alone."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+
+import taut
+from budgets import minimum_of
+from command import run
+from small_models import assert_same_arrays
+from text_models import build, noise
+
+TOKENS, CLASSES = 11, 3
+
+
+def tagger(length="length"):
+    """Classifies each token alone, so that padding changes no other's scores."""
+    weights = {"table": noise(TOKENS, 8), "out": noise(8, CLASSES)}
+    body = "e = Gather(table, ids) h = Tanh(e) logits = MatMul(h, out)"
+    model = onnx.load_from_string(
+        build(body, {"ids": np.zeros((1, 1), int)}, {"logits": noise(1, 1, CLASSES)}, weights)
+    )
+    for value in (*model.graph.input, *model.graph.output):
+        batch, positions = value.type.tensor_type.shape.dim[:2]
+        batch.dim_param = "batch"
+        setattr(positions, "dim_param" if isinstance(length, str) else "dim_value", length)
+    return model.SerializeToString()
+
+
+def sentences(count=50, longest=40):
+    random = np.random.default_rng(0)
+    ids = [random.integers(1, TOKENS, size) for size in random.integers(1, longest + 1, count)]
+    return {"ids": ids, "labels": [each % CLASSES for each in ids]}
+
+
+def open_trainer(model=None, **options):
+    return taut.Trainer(model or tagger(), taut.CrossEntropy("logits"), taut.SGD(0.1), **options)
+
+
+def batches_of(data, model=None, **options):
+    seen = []
+    trainer = open_trainer(model, fetch=["ids"])
+    trainer.fit(
+        data, on_step=lambda now: seen.append(now.results["ids"]), progress=False, **options
+    )
+    return seen
+
+
+def test_each_epoch_has_each_sample_once_in_few_shapes():
+    data = sentences(203)
+    batches = batches_of(data, batch_size=8, epochs=2, buckets=3)
+    assert len({batch.shape for batch in batches}) == 3 + 1
+    for epoch in (batches[:26], batches[26:]):
+        rows = [tuple(row[row > 0]) for batch in epoch for row in batch]
+        assert sorted(rows) == sorted(map(tuple, data["ids"]))
+        widths = [batch.shape[1] for batch in epoch]
+        assert widths != sorted(widths)
+        assert sum(batch.size for batch in epoch) < 1.45 * sum(map(len, rows))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+def test_the_lengths_of_the_buckets_waste_the_least(count):
+    data = sentences(30, 14)
+    lengths = sorted(map(len, data["ids"]))
+    choices = itertools.combinations(sorted(set(lengths))[:-1], count - 1)
+    least = min(
+        sum(min(end for end in (*ends, lengths[-1]) if end >= n) for n in lengths)
+        for ends in choices
+    )
+    assert sum(batch.size for batch in batches_of(data, batch_size=1, buckets=count)) == least
+
+
+def test_padding_does_not_count():
+    data = sentences()
+    padded, joined = open_trainer(), open_trainer()
+    (report,) = padded.fit(data, batch_size=10, shuffle=False, validation=data, progress=False)
+
+    def as_one_row(start, stop):
+        return {name: np.concatenate(rows[start:stop])[None] for name, rows in data.items()}
+
+    joined.steps([as_one_row(start, start + 10) for start in range(0, 50, 10)])
+    for name, value in joined.weights.items():
+        np.testing.assert_allclose(padded.weights[name], value, atol=1e-6)
+    assert report.validation_loss == pytest.approx(joined.evaluate(as_one_row(0, 50))["loss"], 1e-5)
+
+
+def test_a_model_with_a_fixed_length_gets_that_one():
+    assert {batch.shape[1] for batch in batches_of(sentences(), tagger(48))} == {48}
+    with pytest.raises(
+        taut.InputError,
+        match=r'sample \d+ of "ids" has the length 40, but the model takes at most 30',
+    ):
+        batches_of(sentences(200), tagger(30))
+
+
+def test_the_padding_can_be_chosen():
+    (batch,) = batches_of(
+        {"ids": [[1, 2, 3], [4], []], "labels": [[0, 1, 2], [1], []]},
+        padding={"ids": 9},
+        shuffle=False,
+    )
+    assert batch.tolist() == [[1, 2, 3], [4, 9, 9], [9, 9, 9]]
+    with pytest.raises(taut.InputError, match='no input "idz" to pad'):
+        batches_of(sentences(), padding={"idz": 1})
+
+
+def test_a_loss_that_would_count_padding_is_refused():
+    data = sentences()
+    data["target"] = [noise(len(ids), CLASSES) for ids in data["ids"]]
+    with pytest.raises(
+        taut.InputError, match=r'"target" differ in length, and the loss would count'
+    ):
+        taut.Trainer(tagger(), taut.MeanSquaredError("logits")).fit(data)
+    with pytest.raises(taut.InputError, match="labels as an array of their own"):
+        taut.Trainer(tagger(), taut.CrossEntropy("logits", "ids", shift=True)).fit(data)
+
+
+def test_a_budget_is_refused_before_the_first_step_and_its_minimum_lasts():
+    data = sentences(64, 20)
+    for name in data:
+        data[name].append(np.ones(5000, int))
+    short = minimum_of(lambda memory: open_trainer(memory=memory), {"ids": (4, 100)})
+    trainer = open_trainer(memory=short)
+    with pytest.raises(taut.BudgetError) as refusal:
+        trainer.fit(data, batch_size=4, shuffle=False, progress=False)
+    assert trainer.step_count == 0
+    open_trainer(memory=refusal.value.minimum_bytes).fit(
+        data, batch_size=4, epochs=2, progress=False
+    )
+
+
+def test_an_epoch_resumes_exactly(tmp_path):
+    data, options = sentences(), {"batch_size": 4, "epochs": 2, "progress": False}
+    whole = open_trainer()
+    whole.fit(data, **options)
+    open_trainer().fit(
+        data, checkpoint=tmp_path / "c.onnx", on_step=lambda now: now.step == 5, **options
+    )
+    resumed = open_trainer(tmp_path / "c.onnx")
+    assert resumed.step_count == 5
+    resumed.fit(data, **options)
+    assert_same_arrays(dict(resumed.weights), dict(whole.weights))
+
+
+@pytest.mark.parametrize("path", ["data.npz", "data.safetensors"])
+def test_a_file_holds_the_samples_end_to_end(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = sentences()
+    taut.save_tensors(path, data)
+    assert taut.load_tensors(path)["ids.lengths"].tolist() == list(map(len, data["ids"]))
+    assert taut.Dataset.open(path).shapes == dict.fromkeys(data, (50, max(map(len, data["ids"]))))
+
+    taut.Model(tagger()).save("model.onnx")
+    run(
+        f"train model.onnx --data {path} --loss cross-entropy --optimizer sgd --lr 0.1 --batch-size 4 --buckets 2 --pad ids=3 --save-weights w.npz"
+    )
+    trainer = open_trainer()
+    trainer.fit(data, batch_size=4, buckets=2, padding={"ids": 3}, progress=False)
+    assert_same_arrays(taut.load_tensors("w.npz"), dict(trainer.weights))
+
+
+@pytest.mark.parametrize(
+    "lengths", [[2, 2], [2, 4], [6, -1], [2**63 - 1, 2**63 - 1, 7], [[5]], [2.5, 2.5]]
+)
+def test_lengths_that_do_not_fit_are_refused(lengths):
+    with pytest.raises(taut.InputError, match=r"x\.lengths"):
+        taut.Dataset({"x": np.arange(5), "x.lengths": np.array(lengths)})

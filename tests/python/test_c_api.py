@@ -1,0 +1,283 @@
+"""The C API, called as a binding for another language would call it."""
+
+import ctypes
+import json
+import re
+import shutil
+import subprocess
+from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import taut
+from small_models import PARAMETERS, assert_same_arrays, mlp, mlp_with_unknown_op, samples
+
+ROOT = Path(__file__).parents[2]
+LIBRARY = Path(shutil.which("taut")).parents[1] / "lib/libtaut.so"
+DTYPES = {4: np.int64, 11: np.float32}
+SYSTEM, MODEL, INPUT, UNSUPPORTED, BUDGET = range(1, 6)
+LOSS = {"loss": {"type": "cross_entropy", "logits": "logits"}}
+BATCH = samples(8)
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+    )
+
+
+c = ctypes.CDLL(LIBRARY)
+c.taut_error_message.restype = c.taut_version.restype = c_char_p
+c.taut_error_minimum_bytes.restype = c_int64
+c.taut_tensors_at.restype = c.taut_tensors_find.restype = POINTER(Tensor)
+
+
+class CError(Exception):
+    """Holds the kind, the message and the minimum."""
+
+
+def call(name, *arguments):
+    function = c[f"taut_{name}"]
+    function.restype = c_void_p
+    if error := c_void_p(function(*arguments)):
+        details = (
+            c.taut_error_kind_of(error),
+            c.taut_error_message(error).decode(),
+            c.taut_error_minimum_bytes(error),
+        )
+        c.taut_error_free(error)
+        raise CError(*details)
+
+
+def make(name, *arguments):
+    made = c_void_p()
+    call(name, *arguments, byref(made))
+    return made
+
+
+def failure_of(function, *arguments):
+    with pytest.raises(CError) as caught:
+        function(*arguments)
+    return caught.value.args
+
+
+def open_one(kind, options, model=None):
+    data = (model or mlp()).SerializeToString()
+    model = make("model_from_bytes", data, c_size_t(len(data)))
+    try:
+        return make(
+            f"{kind}_open",
+            model,
+            options if isinstance(options, bytes | None) else json.dumps(options).encode(),
+        )
+    finally:
+        c.taut_model_free(model)
+
+
+def tensors(arrays):
+    codes = {np.dtype(dtype): code for code, dtype in DTYPES.items()}
+    items = [
+        Tensor(name.encode(), codes[x.dtype], x.ndim, (c_int64 * x.ndim)(*x.shape), x.ctypes.data)
+        for name, x in arrays.items()
+    ]
+    return (Tensor * len(items))(*items), c_size_t(len(items))
+
+
+def take(handle):
+    """The arrays of a list, or the shapes if they have no data."""
+    found = {}
+    for index in range(c.taut_tensors_count(handle)):
+        x = c.taut_tensors_at(handle, c_size_t(index)).contents
+        assert c.taut_tensors_find(handle, x.name).contents.data == x.data
+        shape = x.shape[: x.rank] if x.rank >= 0 else None
+        size = x.data and int(np.prod(shape)) * np.dtype(DTYPES[x.dtype]).itemsize
+        found[x.name.decode()] = (
+            np.frombuffer(ctypes.string_at(x.data, size), DTYPES[x.dtype]).reshape(shape)
+            if x.data
+            else shape
+        )
+    assert not c.taut_tensors_at(handle, c_size_t(len(found)))
+    assert not c.taut_tensors_find(handle, b"no such")
+    c.taut_tensors_free(handle)
+    return found
+
+
+def test_it_trains_as_python_does(tmp_path):
+    common = {
+        "clip_norm": 0.5,
+        "accumulate": 2,
+        "fetch": ["logits"],
+        "memory": "1MiB",
+        "groups": {"*.bias": {"lr": 0.5}},
+    }
+    ours = open_one(
+        "trainer",
+        LOSS
+        | common
+        | {
+            "optimizer": {"type": "adam", "betas": [0.8, 0.9], "amsgrad": True},
+            "lr_schedule": {"warmup_steps": 4},
+        },
+    )
+    theirs = taut.Trainer(
+        mlp().SerializeToString(),
+        taut.CrossEntropy("logits"),
+        taut.Adam(betas=(0.8, 0.9), amsgrad=True),
+        lr_schedule=taut.LRSchedule(warmup_steps=4),
+        **common,
+    )
+    assert take(make("trainer_inputs", ours)) == {"x": [-1, 6], "labels": None}
+    assert list(take(make("trainer_weight_names", ours))) == PARAMETERS
+    plan, (batch, count) = (c_int64 * 7)(), tensors(BATCH)
+    for _ in ("with data", "without"):
+        call("trainer_plan", ours, batch, count, plan)
+        assert (plan[0], plan[4]) == (
+            theirs.plan(BATCH).total_bytes,
+            theirs.plan(BATCH).arena_bytes,
+        )
+        batch[0].data = None
+
+    bias = theirs.weights["fc2.bias"] = np.float32([1, 2, 3])
+    call("trainer_set_weight", ours, tensors({"fc2.bias": bias})[0])
+    call("trainer_set_hyperparameter", ours, b"lr", c_double(0.25))
+    theirs.set_hyperparameters(lr=0.25)
+    for _ in range(3):
+        call("trainer_step", ours, *tensors(BATCH), None)
+        theirs.step(BATCH)
+    assert_same_arrays(
+        take(make("trainer_evaluate", ours, *tensors(BATCH))), theirs.evaluate(BATCH)
+    )
+    assert_same_arrays(
+        take(make("trainer_weight", ours, b"fc1.weight")),
+        {"fc1.weight": theirs.weights["fc1.weight"]},
+    )
+    for name in ("save", "export"):
+        call(f"trainer_{name}", ours, bytes(tmp_path / "größe.onnx"))
+        getattr(theirs, name)(tmp_path / "python.onnx")
+        assert (tmp_path / "größe.onnx").read_bytes() == (tmp_path / "python.onnx").read_bytes()
+    c.taut_trainer_free(ours)
+
+
+def test_it_fine_tunes_and_predicts(tmp_path):
+    options = LOSS | {
+        "head": {"tensor": "hidden", "classes": 3},
+        "lora": {"rank": 2, "frozen": "int8"},
+    }
+    first, second = open_one("trainer", options), open_one("trainer", options)
+    assert take(make("trainer_step", first, *tensors(BATCH)))["loss"] > 0
+    call("trainer_save_adapters", first, bytes(tmp_path / "a.safetensors"))
+    call("trainer_load_adapters", second, bytes(tmp_path / "a.safetensors"))
+    assert take(make("trainer_evaluate", first, *tensors(BATCH))) == take(
+        make("trainer_evaluate", second, *tensors(BATCH))
+    )
+
+    predictor = open_one("predictor", None)
+    assert take(make("predictor_inputs", predictor)) == {"x": [-1, 6]}
+    assert_same_arrays(
+        take(make("predictor_run", predictor, *tensors(BATCH))),
+        taut.Predictor(mlp().SerializeToString()).run(BATCH),
+    )
+    c.taut_predictor_free(predictor)
+
+
+def test_each_failure_has_its_kind():
+    assert failure_of(make, "model_open", b"missing.onnx")[0] == SYSTEM
+    assert failure_of(make, "model_from_bytes", b"\xff\xff", c_size_t(2))[0] == MODEL
+    assert failure_of(open_one, "trainer", LOSS, mlp_with_unknown_op())[0] == UNSUPPORTED
+    kind, _, minimum = failure_of(
+        make, "trainer_step", open_one("trainer", LOSS | {"memory": 1}), *tensors(BATCH)
+    )
+    assert kind == BUDGET
+    call("trainer_step", open_one("trainer", LOSS | {"memory": minimum}), *tensors(BATCH), None)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (b"{loss}", "not JSON"),
+        (b"[]", "an object is needed"),
+        ({"memroy": 1}, 'no option "memroy"; there are "memory"'),
+        ({"threads": 1.5}, "not a whole number"),
+        ({"seed": -1}, "not a whole number"),
+        ({"fetch": "x"}, '"fetch" cannot be "x"'),
+        ({"precision": "f8"}, 'none of "f32"'),
+        ({"loss": {"logits": "logits"}}, 'needs a "type"'),
+        ({"loss": {"type": "mse", "logits": "logits"}}, 'no option "logits"'),
+        ({"optimizer": {"type": "sgd", "eps": 1}}, "eps"),
+    ],
+)
+def test_wrong_options_are_named(options, message):
+    kind, text, _ = failure_of(open_one, "trainer", options)
+    assert kind == INPUT
+    assert message in text
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("name", None),
+        ("name", b"labels"),
+        ("dtype", 99),
+        ("rank", -1),
+        ("shape", None),
+        ("data", None),
+    ],
+)
+def test_a_malformed_tensor_is_an_error(field, value):
+    batch, count = tensors(BATCH)
+    setattr(batch[0], field, value)
+    assert failure_of(make, "trainer_step", open_one("trainer", LOSS), batch, count)[0] == INPUT
+
+
+def test_null_is_an_error_and_leaves_null():
+    trainer, made = open_one("trainer", LOSS), c_void_p(1)
+    for name, *arguments in (
+        ("model_open", None, byref(made)),
+        ("trainer_open", None, None, byref(made)),
+        ("trainer_step", None, *tensors(BATCH), None),
+        ("trainer_step", trainer, None, c_size_t(2), None),
+        ("trainer_weight", trainer, None, byref(made)),
+        ("trainer_inputs", trainer, None),
+        ("trainer_save", trainer, None),
+    ):
+        assert "must not be NULL" in failure_of(call, name, *arguments)[1]
+    assert not made
+
+
+def test_warnings_reach_the_handler():
+    heard = []
+    handler = ctypes.CFUNCTYPE(None, c_char_p, c_void_p)(lambda *warning: heard.append(warning))
+    c.taut_set_warning_handler(handler, c_void_p(7))
+    try:
+        open_one("predictor", {"offload": "/dev/shm"})
+    finally:
+        c.taut_set_warning_handler(None, None)
+    assert heard == [(b'the offload folder "/dev/shm" is itself in memory, so it saves none', 7)]
+
+
+def test_the_library_exports_what_the_headers_declare_and_no_more():
+    listing = subprocess.run(
+        ["nm", "--dynamic", "--defined-only", "--demangle", LIBRARY],
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    symbols = [re.split(r"[(<[]", line.split(maxsplit=2)[2])[0] for line in listing.splitlines()]
+    c_header = (ROOT / "include/taut/taut.h").read_text()
+    assert {name for name in symbols if "::" not in name} == set(
+        re.findall(r"\b(taut_\w+)\(", c_header)
+    )
+    words = set(
+        re.findall(r"\w+", "".join(path.read_text() for path in ROOT.glob("include/taut/*.hpp")))
+    )
+    names = [name.split()[-1] for name in symbols if "::" in name]
+    assert not [
+        name for name in names if "Impl" in name or not set(re.findall(r"\w+", name)) <= words
+    ]
+    assert c.taut_version().decode() == taut.__version__
