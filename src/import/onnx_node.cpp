@@ -198,8 +198,10 @@ void OnnxNode::require_all_read() const {
             proto_.op_type, inputs_read_);
   }
   for (size_t i = 0; i < attributes_read_.size(); ++i) {
-    require<UnsupportedError>(attributes_read_[i], "the attribute \"{}\" is not supported",
-                              proto_.attributes[i].name);
+    // ONNX leaves such names to tools, for notes like PopART's on where a node runs.
+    const std::string& name = proto_.attributes[i].name;
+    require<UnsupportedError>(attributes_read_[i] || name.starts_with("__"),
+                              "the attribute \"{}\" is not supported", name);
   }
 }
 
