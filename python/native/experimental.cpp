@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
+#include "taut/tensor_types.hpp"
 
 namespace taut::python {
 namespace {
@@ -163,6 +164,7 @@ void bind_experimental(nb::module_& module) {
       .def_ro("family", &SupportedOp::family)
       .def_ro("since_opset", &SupportedOp::since_opset);
   module.def("supported_ops", supported_ops);
+  module.def("tensor_types", tensor_types, without_gil());
   bind_options(module);
   bind_lineage(module);
   bind_records(module);
