@@ -22,12 +22,14 @@ Table make_table() {
       {linear_algebra_ops, "Linear algebra"},
       {shape_ops, "Constants and shapes"},
       {indexing_ops, "Slicing and joining"},
+      {dynamic_slice_ops, "Slices at given offsets"},
       {gather_scatter_ops, "Gathers and scatters"},
       {selection_ops, "Selection by value"},
       {reduction_ops, "Reductions and losses"},
       {window_ops, "Convolutions and pools"},
       {resize_ops, "Resizing"},
       {sampling_ops, "Sampling"},
+      {spline_ops, "Splines"},
       {normalization_ops, "Norms"},
       {attention_ops, "Attention"},
       {recurrent_ops, "Recurrent"},
@@ -37,6 +39,7 @@ Table make_table() {
       {random_ops, "Random"},
       {sequence_ops, "Sequences and optional values"},
       {control_flow_ops, "Control flow"},
+      {effect_ops, "Effects"},
   };
   Table table;
   for (const auto& [rows, family] : families) {

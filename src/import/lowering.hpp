@@ -31,6 +31,8 @@ extern const Lowerings arithmetic_ops;
 extern const Lowerings attention_ops;
 extern const Lowerings control_flow_ops;
 extern const Lowerings ctc_ops;
+extern const Lowerings dynamic_slice_ops;
+extern const Lowerings effect_ops;
 extern const Lowerings gather_scatter_ops;
 extern const Lowerings indexing_ops;
 extern const Lowerings linear_algebra_ops;
@@ -45,6 +47,7 @@ extern const Lowerings selection_ops;
 extern const Lowerings sequence_ops;
 extern const Lowerings shape_ops;
 extern const Lowerings signal_ops;
+extern const Lowerings spline_ops;
 extern const Lowerings window_ops;
 
 /// The op as Lowering spells it.

@@ -8,6 +8,7 @@
 #include "formats/manifest.hpp"
 #include "import/model_editor.hpp"
 #include "import/onnx_node.hpp"
+#include "import/popart.hpp"
 #include "import/pytorch.hpp"
 #include "import/uses.hpp"
 #include "ir/names.hpp"
@@ -56,11 +57,14 @@ class Judge {
         editor_(model),
         signature_(model),
         is_from_torchscript_(is_from_torchscript(model)),
+        is_from_popart_(is_from_popart(model)),
         lost_(signature_.empty() ? std::vector<std::string>()
                                  : signature_.lost_parameters(model.graph)) {}
 
   Decision decide(const std::string& name, const Tensor& tensor) {
     const Use use = uses[name];
+    if (use.kind == Use::statistic && is_assignment(*use.reader))
+      return {statistic, "assigned by " + describe(*use.reader)};
     if (!is_float(tensor.dtype())) return {constant, "not floating point"};
     if (use.kind == Use::none) return {constant, "unused"};
     if (use.kind == Use::statistic) {
@@ -72,6 +76,7 @@ class Judge {
       return {constant,
               fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};
     }
+    if (is_from_popart_) return {parameter, "PopART trains every initializer"};
     std::vector<Source> sources = {use.reader ? signature_.source_of(*use.reader, use.slot)
                                               : Source()};
     for (const auto& [node, slot] : editor_.readers(name))
@@ -163,7 +168,7 @@ class Judge {
 
   ModelEditor editor_;
   Signature signature_;
-  bool is_from_torchscript_;
+  bool is_from_torchscript_, is_from_popart_;
   std::vector<std::string> lost_;
 };
 
@@ -209,7 +214,8 @@ Parameters prepare_parameters(onnx::Model& model, bool repair,
   Parameters result;
   auto& [infos, findings] = result;
   hoist_initializers(model);
-  if (repair && !manifest) make_repairs(model, module.has_value(), findings, folder);
+  const bool is_exact = module || is_from_popart(model);
+  if (repair && !manifest) make_repairs(model, is_exact, findings, folder);
 
   Judge judge(model);
   std::vector<std::string> guessed;
@@ -233,6 +239,7 @@ Parameters prepare_parameters(onnx::Model& model, bool repair,
   }
   if (manifest) return result;
   find_unlisted_state(infos, judge.uses);
+  if (is_from_popart(model)) return result;
   if (repair) warn_of_dropout_without_switch(model, findings);
   if (repair && !module) add_remaining_findings(model, infos, guessed, findings);
   return result;

@@ -4,12 +4,14 @@
 #include <array>
 
 #include "import/lowering.hpp"
+#include "import/popart.hpp"
 
 namespace taut {
 namespace {
 
 Use::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lowering) {
   if (is_op(node, "BatchNormalization") && slot >= 3) return Use::statistic;
+  if (is_assignment(node) && slot == 0) return Use::statistic;
   if (is_op(node, "Sin") || is_op(node, "Cos")) return Use::angle;
   return !lowering || slot < lowering->learnable_inputs ? Use::learnable : Use::fixed;
 }

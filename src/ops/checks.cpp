@@ -5,6 +5,7 @@
 #include "ir/search.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/ctc.hpp"
+#include "ops/diagnostics.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
@@ -53,7 +54,7 @@ void CheckFinite::evaluate(const Evaluation& op) const {
 
 bool checks_its_operands(const Op& op) {
   return any_within(op, [](const Op& each) {
-    return each.as<CheckIndex>() || each.as<CheckTargets>() ||
+    return each.as<CheckIndex>() || each.as<CheckTargets>() || each.as<Abort>() ||
            (each.as<Loop>() && each.as<Loop>()->max_trips >= 0);
   });
 }

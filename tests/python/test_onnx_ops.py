@@ -211,14 +211,14 @@ def test_gradients_stay_finite_in_saturation(op, attributes, right_slope):
 
 
 def test_every_supported_op_has_a_case():
-    in_test_control_flow = {"If", "Loop", "Scan", "ai.graphcore.Call"}
+    in_test_control_flow = {"If", "Loop", "Scan"}
     in_test_random = {"Bernoulli", "Multinomial"} | {
         f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
     }
     families = {op.name: op.family for op in taut.experimental.supported_ops()}
     in_test_sequences = {op for op, family in families.items() if family.startswith("Sequences")}
-    in_test_ctc = {"ai.graphcore.Ctc", "ai.graphcore.CtcBeamSearchDecoder"}
-    elsewhere = in_test_control_flow | in_test_random | in_test_sequences | in_test_ctc
+    in_test_graphcore_ops = {op for op in families if op.startswith("ai.graphcore.")}
+    elsewhere = in_test_control_flow | in_test_random | in_test_sequences | in_test_graphcore_ops
     assert {each.op for each in CASES} | elsewhere == set(families)
 
 

@@ -126,6 +126,9 @@ constexpr Lowering rows[] = {
     {.op = "Swish", .since_opset = 24, .lower = lower_swish},
     {.op = "Tanh", .since_opset = 6, .lower = unary<Function::tanh>},
     {.op = "ThresholdedRelu", .since_opset = 10, .lower = lower_thresholded_relu},
+    {.op = "ai.graphcore.Gelu", .since_opset = 0, .lower = unary<Function::gelu_tanh>},
+    {.op = "ai.graphcore.GeluErf", .since_opset = 0, .lower = unary<Function::gelu>},
+    {.op = "ai.graphcore.Swish", .since_opset = 0, .lower = lower_swish},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Arithmetic, comparison, logic and casts.
 
 #include <cmath>
+#include <numbers>
 
 #include "import/lowerings/common.hpp"
 
@@ -56,13 +57,15 @@ Values lower_mean(const OnnxNode& node) {
   return {variadic<F::add>(node)[0] / static_cast<double>(node.inputs().size())};
 }
 
-/// The remainder has the sign of b, or with fmod=1 that of a.
-Values lower_mod(const OnnxNode& node) {
-  const Value a = node.input(0), b = node.input(1);
-  const Value rest = elementwise(F::rem, {a, b});
-  if (node.attribute("fmod", false)) return {rest};
+/// It has the sign of the divisor.
+Values lower_remainder(const OnnxNode& node) {
+  const Value b = node.input(1), rest = node.input(0) % b;
   const Value has_wrong_sign = select(less(b, 0), less(0, rest), less(rest, 0));
   return {select(has_wrong_sign, rest + b, rest)};
+}
+
+Values lower_mod(const OnnxNode& node) {
+  return node.attribute("fmod", false) ? binary<F::rem>(node) : lower_remainder(node);
 }
 
 /// The result has the type of the base, whatever that of the exponent.
@@ -118,6 +121,60 @@ Values lower_cast(const OnnxNode& node) {
 }
 
 Values lower_cast_like(const OnnxNode& node) { return cast_input(node, node.input(1).dtype()); }
+
+Values lower_bitwise_xnor(const OnnxNode& node) {
+  return {bitwise_not(binary<F::bit_xor>(node)[0])};
+}
+
+/// The smaller coordinate is divided by the larger, so that the gradient is finite on both axes.
+Values lower_atan2(const OnnxNode& node) {
+  using std::numbers::pi;
+  const Value y = widen(node.input(0)), x = widen(node.input(1));
+  require_float(y.type());
+  const auto has_sign_bit = [](Value v) { return logical_or(less(v, 0), less(1 / v, 0)); };
+  const Value is_steep = less(abs(x), abs(y));
+  const Value small = select(is_steep, x, y), large = select(is_steep, y, x);
+  const Value ratio = select(equal(abs(small), INFINITY), sign(small) * sign(large),
+                             small / select(equal(large, 0), 1, large));
+  const Value angle = elementwise(F::atan, {ratio});
+  const Value half_turn = select(has_sign_bit(y), -pi, full_like(y, pi));
+  const Value flat = select(has_sign_bit(x), half_turn + angle, angle);
+  return {cast(select(is_steep, 0.5 * half_turn - angle, flat), node.input(0).dtype())};
+}
+
+/// Unlike ONNX's Round, it takes halves away from zero.
+Value round_outwards(Value x) {
+  const Value whole = floor(abs(x));
+  return sign(x) * select(less_equal(0.5, abs(x) - whole), whole + 1, whole);
+}
+
+/// Integers are multiplied as reals, and then truncated.
+Value scaled(Value x, double factor) {
+  return cast(factor * (is_float(x.dtype()) ? x : cast(x, DType::f64)), x.dtype());
+}
+
+Values lower_scale(const OnnxNode& node) {
+  return {scaled(node.input(0), node.attribute<float>("scale"))};
+}
+
+/// A scale that is an input replaces the attribute.
+Values lower_scaled_add(const OnnxNode& node) {
+  const auto term = [&](size_t index, std::string_view attribute) {
+    const Value x = node.input(index), given = node.optional_scalar(2 + index);
+    const double fixed = node.attribute(attribute, 1.0f);
+    return given ? cast(given, x.dtype()) * x : scaled(x, fixed);
+  };
+  const Value first = term(0, "scale0");
+  return {first + term(1, "scale1")};
+}
+
+Values lower_increment_mod(const OnnxNode& node) {
+  const double increment = node.attribute<float>("increment"),
+               modulus = node.attribute<float>("modulus");
+  require(modulus > 0, "the modulus must be positive, but is {}", modulus);
+  const Value rest = (node.input(0) + increment) % modulus;
+  return {select(less(rest, 0), rest + modulus, rest)};
+}
 
 constexpr Lowering rows[] = {
     {.op = "Abs", .since_opset = 6, .lower = unary<F::abs>},
@@ -179,6 +236,27 @@ constexpr Lowering rows[] = {
     {.op = "Tan", .since_opset = 7, .lower = apply<tangent>},
     {.op = "Where", .since_opset = 9, .lower = lower_where},
     {.op = "Xor", .since_opset = 7, .lower = lower_xor},
+    {.op = "ai.graphcore.Atan2", .since_opset = 0, .lower = lower_atan2},
+    {.op = "ai.graphcore.BitwiseAnd", .since_opset = 0, .lower = binary<F::bit_and>},
+    {.op = "ai.graphcore.BitwiseNot", .since_opset = 0, .lower = apply<bitwise_not>},
+    {.op = "ai.graphcore.BitwiseOr", .since_opset = 0, .lower = binary<F::bit_or>},
+    {.op = "ai.graphcore.BitwiseXnor", .since_opset = 0, .lower = lower_bitwise_xnor},
+    {.op = "ai.graphcore.BitwiseXor", .since_opset = 0, .lower = binary<F::bit_xor>},
+    {.op = "ai.graphcore.Expm1", .since_opset = 0, .lower = unary<F::expm1>},
+    {.op = "ai.graphcore.Fmod", .since_opset = 0, .lower = binary<F::rem>},
+    {.op = "ai.graphcore.IncrementMod", .since_opset = 0, .lower = lower_increment_mod},
+    {.op = "ai.graphcore.Log1p", .since_opset = 0, .lower = unary<F::log1p>},
+    {.op = "ai.graphcore.NearbyInt",
+     .since_opset = 0,
+     .lower = unary<F::round>,
+     .learnable_inputs = 0},
+    {.op = "ai.graphcore.Remainder", .since_opset = 0, .lower = lower_remainder},
+    {.op = "ai.graphcore.Round",
+     .since_opset = 0,
+     .lower = apply<round_outwards>,
+     .learnable_inputs = 0},
+    {.op = "ai.graphcore.Scale", .since_opset = 0, .lower = lower_scale},
+    {.op = "ai.graphcore.ScaledAdd", .since_opset = 0, .lower = lower_scaled_add},
 };
 
 }  // namespace

@@ -166,6 +166,61 @@ Values lower_reverse_sequence(const OnnxNode& node) {
   return {move_axis(gather(rows.table, rows.indices, 0), 0, batch)};
 }
 
+/// Whether axis 0 of the node's inputs runs over groups.
+bool is_grouped(const OnnxNode& node, int axis) {
+  const int64_t groups = node.attribute("group_size", 1);
+  const auto has_groups = [&](Value x) { return x.rank() > 0 && x.shape()[0] == groups; };
+  require(groups == 1 || (axis > 0 && has_groups(node.input(0)) && has_groups(node.input(1))),
+          "with group_size={}, both inputs need that size along axis 0, and another axis must be "
+          "indexed",
+          groups);
+  return groups > 1;
+}
+
+Values lower_grouped_gather(const OnnxNode& node) {
+  const Value x = node.input(0), indices = node.input(1);
+  const int axis = node.axis(x, 0), rank = indices.rank();
+  if (!is_grouped(node, axis)) return lower_gather(node);
+  const Rows rows = address_rows(move_axis(x, axis, 1), unsqueeze(indices, rank), 1);
+  Ints order = indices_up_to(rank + x.rank() - 2);
+  std::rotate(order.begin() + 1, order.begin() + rank, order.begin() + rank + axis - 1);
+  return {transpose(gather(rows.table, rows.indices, 0), order)};
+}
+
+/// A vector of indices runs along `axis`, after any axis of groups. Others lack their last axes.
+Value indices_like(Value indices, Value updates, int axis, bool has_groups) {
+  Shape shape = indices.shape();
+  if (indices.rank() == 1 + has_groups) shape.insert(shape.end() - 1, axis - has_groups, 1);
+  require(std::ssize(shape) <= updates.rank(), "the indices {} have more axes than {}",
+          indices.type(), updates.type());
+  shape.resize(updates.rank(), 1);
+  return broadcast_to(reshape(indices, shape), updates.shape());
+}
+
+/// Without initial values, a place that nothing is written to is 0, or 1 for a product.
+Values lower_scatter_reduce(const OnnxNode& node) {
+  const Value updates = node.input(0), initial = node.optional_input(2);
+  const int axis = node.axis(updates, -1);
+  TensorType type = updates.type();
+  type.shape[axis] = node.attribute<int64_t>("axis_size");
+  require(type.shape[axis] > 0, "axis_size must be positive, but is {}", type.shape[axis]);
+  if (initial) require_type(initial.type(), type, "the initial values");
+  node.ignore("enable_index_broadcast");
+  const Value indices = indices_like(check_index(node.input(1), type.shape[axis]), updates, axis,
+                                     is_grouped(node, axis));
+
+  const std::string_view how = node.choice("reduction", {"sum", "max", "min", "mul", "none"});
+  const Value start = initial ? initial : full(node.graph(), type, how == "mul" ? 1 : 0);
+  if (how == "sum") return {scatter_add_elements(start, indices, updates, axis)};
+  if (initial || how == "mul" || how == "none")
+    return {scatter_elements(how, start, indices, updates, axis)};
+  // A place that is written starts from a number that cannot win, nor tie and take a gradient.
+  const Value loser =
+      is_float(type.dtype) ? full_like(updates, how == "max" ? -INFINITY : INFINITY) : updates;
+  return {scatter_elements(how, scatter_elements("none", start, indices, loser, axis), indices,
+                           updates, axis)};
+}
+
 constexpr Lowering rows[] = {
     {.op = "Gather", .since_opset = 1, .lower = lower_gather},
     {.op = "GatherElements", .since_opset = 11, .lower = lower_gather_elements},
@@ -175,6 +230,8 @@ constexpr Lowering rows[] = {
     {.op = "ScatterElements", .since_opset = 11, .lower = lower_scatter_elements},
     {.op = "ScatterND", .since_opset = 11, .lower = lower_scatter_nd},
     {.op = "TensorScatter", .since_opset = 24, .lower = lower_tensor_scatter},
+    {.op = "ai.graphcore.GroupedGather", .since_opset = 0, .lower = lower_grouped_gather},
+    {.op = "ai.graphcore.ScatterReduce", .since_opset = 0, .lower = lower_scatter_reduce},
 };
 
 }  // namespace

@@ -59,13 +59,16 @@ Run resolve_run(int64_t start, int64_t end, int64_t step, int64_t size) {
   return {start, count > 1 ? step : 1, count};
 }
 
+template <int64_t inputs_since>
 Values lower_slice(const OnnxNode& node) {
   const Value x = node.input(0);
-  const Ints starts = node.list("starts", 1, 10), ends = node.list("ends", 2, 10);
+  const Ints starts = node.list("starts", 1, inputs_since),
+             ends = node.list("ends", 2, inputs_since);
   const size_t count = starts.size();
   const Ints axes = resolve_axes(
-      node.find_list("axes", 3, 10).value_or(indices_up_to(std::ssize(starts))), x.rank());
-  const Ints steps = node.find_list("steps", 4, 10).value_or(Ints(count, 1));
+      node.find_list("axes", 3, inputs_since).value_or(indices_up_to(std::ssize(starts))),
+      x.rank());
+  const Ints steps = node.find_list("steps", 4, inputs_since).value_or(Ints(count, 1));
   require(ends.size() == count && axes.size() == count && steps.size() == count,
           "the starts {}, ends {}, axes {} and steps {} differ in length", to_string(starts),
           to_string(ends), to_string(axes), to_string(steps));
@@ -194,13 +197,41 @@ Values lower_trilu(const OnnxNode& node) {
   return {select(is_upper ? less_equal(row, column) : less_equal(column, row), x, 0)};
 }
 
+Values lower_reverse(const OnnxNode& node) {
+  Value x = node.input(0);
+  for (const int64_t axis : resolve_axes(node.attribute<Ints>("dimensions"), x.rank()))
+    x = flip(x, static_cast<int>(axis));
+  return {x};
+}
+
+/// Axes with no stride stay whole.
+Values lower_subsample(const OnnxNode& node) {
+  const Value x = node.input(0);
+  Ints strides = node.attribute<Ints>("strides");
+  require(std::ssize(strides) <= x.rank() &&
+              std::ranges::all_of(strides, [](int64_t stride) { return stride > 0; }),
+          "the strides must be positive, and at most one for each axis, but are {}",
+          to_string(strides));
+  strides.resize(x.rank(), 1);
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Run run = resolve_run(0, shape[axis], strides[axis], shape[axis]);
+    shape[axis] = run.count;
+    strides[axis] = run.step;
+  }
+  return {slice(x, {Ints(x.rank(), 0), strides}, shape)};
+}
+
 constexpr Lowering rows[] = {
     {.op = "CenterCropPad", .since_opset = 18, .lower = lower_center_crop_pad},
     {.op = "Concat", .since_opset = 4, .lower = lower_concat},
     {.op = "Pad", .since_opset = 2, .lower = lower_pad, .learnable_inputs = 1},
-    {.op = "Slice", .since_opset = 1, .lower = lower_slice},
+    {.op = "Slice", .since_opset = 1, .lower = lower_slice<10>},
     {.op = "Split", .since_opset = 2, .lower = lower_split},
     {.op = "Trilu", .since_opset = 14, .lower = lower_trilu},
+    {.op = "ai.graphcore.Reverse", .since_opset = 0, .lower = lower_reverse},
+    {.op = "ai.graphcore.Slice", .since_opset = 0, .lower = lower_slice<INT64_MAX>},
+    {.op = "ai.graphcore.Subsample", .since_opset = 0, .lower = lower_subsample},
 };
 
 }  // namespace

@@ -76,18 +76,41 @@ Values lower_instance_norm(const OnnxNode& node) {
   return {scale_channels(unit, per_channel(node, 1, x), per_channel(node, 2, x))};
 }
 
-/// Before opset 21, the scale and bias have one entry for each group, not each channel.
-Values lower_group_norm(const OnnxNode& node) {
-  const Value x = node.input(0, {.least_rank = 2});
+/// [batch, groups, members]
+Value in_groups(const OnnxNode& node, Value x) {
   const int64_t groups = node.attribute<int64_t>("num_groups"), channels = x.shape()[1];
   require(groups > 0 && channels % groups == 0, "{} channels do not form {} groups", channels,
           groups);
-  node.ignore("stash_type");
   const int64_t members = channels / groups * element_count(spatial_axes(x.shape()));
-  const Value grouped = reshape(x, {x.shape()[0], groups, members});
-  Value y = normalize_from({NormKind::layer, epsilon_of(node)}, grouped, 2);
+  return reshape(x, {x.shape()[0], groups, members});
+}
+
+/// Before opset 21, the scale and bias have one entry for each group, not each channel.
+Values lower_group_norm(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2});
+  node.ignore("stash_type");
+  Value y = normalize_from({NormKind::layer, epsilon_of(node)}, in_groups(node, x), 2);
   if (node.opset() >= 21) y = reshape(y, x.shape());
   return {reshape(scale_channels(y, per_channel(node, 1, y), per_channel(node, 2, y)), x.shape())};
+}
+
+/// It also gives the mean and the inverse standard deviation of each sample's groups, as vectors.
+Values lower_group_norm_with_statistics(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 2}), grouped = in_groups(node, x);
+  const Value scale = per_channel(node, 1, x), bias = per_channel(node, 2, x);
+  const Norm norm{NormKind::layer, epsilon_of(node)};
+  // PopART programs write a layer norm like this.
+  const bool is_layer_norm = x.rank() == 2 && grouped.shape()[1] == 1;
+  const Value y =
+      is_layer_norm
+          ? normalize_from(norm, x, 1, scale, bias)
+          : scale_channels(reshape(normalize_from(norm, grouped, 2), x.shape()), scale, bias);
+
+  const Value rows = widen(flatten(grouped, 2)), centre = mean(rows, {1}),
+              deviation = rows - centre;
+  const auto as_vector = [&](Value column) { return cast(pick(column, 1, 0), x.dtype()); };
+  return {y, as_vector(centre),
+          as_vector(1 / sqrt(mean(deviation * deviation, {1}) + norm.epsilon))};
 }
 
 struct BatchNorm {
@@ -179,6 +202,16 @@ Values lower_local_response_norm(const OnnxNode& node) {
   return {cast(x * pow(base, -node.attribute("beta", 0.75f)), input.dtype())};
 }
 
+/// (image * scale - offsets) * scales over three last channels, and a fourth of zeros.
+Values lower_normalize_image(const OnnxNode& node) {
+  const Value image = node.input(0, {.least_rank = 1}), offsets = node.input(1, {.rank = 1});
+  require(image.shape().back() == 3, "the image must end with 3 channels, but is {}", image.type());
+  require_float(offsets.type());
+  const Value x = cast(image, widen(offsets).dtype()) * node.attribute<float>("scale");
+  const Value y = (x - widen(offsets)) * widen(node.input(2, {.rank = 1}));
+  return {fit_axis(cast(y, offsets.dtype()), y.rank() - 1, 4)};
+}
+
 constexpr Lowering rows[] = {
     {.op = "BatchNormalization", .since_opset = 7, .lower = lower_batch_norm},
     {.op = "GroupNormalization", .since_opset = 18, .lower = lower_group_norm},
@@ -188,6 +221,13 @@ constexpr Lowering rows[] = {
     {.op = "LpNormalization", .since_opset = 1, .lower = lower_lp_norm},
     {.op = "MeanVarianceNormalization", .since_opset = 9, .lower = lower_mean_variance_norm},
     {.op = "RMSNormalization", .since_opset = 23, .lower = lower_rms_norm},
+    {.op = "ai.graphcore.GroupNormalization",
+     .since_opset = 0,
+     .lower = lower_group_norm_with_statistics},
+    {.op = "ai.graphcore.NormalizeImage",
+     .since_opset = 0,
+     .lower = lower_normalize_image,
+     .learnable_inputs = 1},
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "import/lowerings/common.hpp"
+#include "import/popart.hpp"
 
 namespace taut {
 namespace {
@@ -24,14 +25,15 @@ Value draw(const OnnxNode& node, const Shape& shape) {
   return emit(Draw{shape}, key_for<float>(node));
 }
 
-/// Null if nothing is dropped. Before opset 12, a file cannot ask for training mode.
-Value dropout_ratio(const OnnxNode& node) {
+/// Null if nothing is dropped. Without inputs, a node cannot ask for training mode, and then drops
+/// while it is trained only if it `follows_popart`.
+Value dropout_ratio(const OnnxNode& node, bool has_inputs, bool follows_popart) {
   const auto fixed = [&](double ratio) { return full(node.graph(), {DType::f32, {}}, ratio); };
-  const bool has_inputs = node.opset() >= 12;
   Value ratio = has_inputs ? node.optional_scalar(1) : fixed(node.attribute("ratio", 0.5f));
   const Value flag = has_inputs ? node.optional_scalar(2) : Value();
   const bool is_asked = node.mode() == Mode::as_exported && flag && node.evaluate(flag).item() != 0;
-  if (!node.is_training(is_asked)) return {};
+  const bool is_implied = !has_inputs && follows_popart && node.body().options.is_for_training;
+  if (!node.is_training(is_asked || is_implied)) return {};
 
   ratio = ratio ? cast(ratio, DType::f32) : fixed(0.5);
   if (!node.body().is_constant(ratio)) return ratio;
@@ -40,15 +42,29 @@ Value dropout_ratio(const OnnxNode& node) {
   return number == 0 ? Value() : fixed(number);
 }
 
+Value scale_kept(Value x, Value is_kept, Value ratio) {
+  const Value gain = select(less(ratio, 1), 1 / (1 - ratio), 0);
+  return select(is_kept, x * cast(gain, x.dtype()), 0);
+}
+
 Values lower_dropout(const OnnxNode& node) {
-  const Value x = node.input(0), ratio = dropout_ratio(node);
+  const Value x = node.input(0);
+  const Value ratio = dropout_ratio(node, node.opset() >= 12, is_from_popart(node.body().model));
   const DType mask_type = node.opset() < 10 ? x.dtype() : DType::boolean;
   node.ignore("seed");
   if (!ratio) return {x, full(node.graph(), {mask_type, x.shape()}, 1)};
 
   const Value is_kept = emit(Draw{x.shape()}, key_for<int64_t>(node), ratio);
-  const Value gain = select(less(ratio, 1), 1 / (1 - ratio), 0);
-  return {select(is_kept, x * cast(gain, x.dtype()), 0), cast(is_kept, mask_type)};
+  return {scale_kept(x, is_kept, ratio), cast(is_kept, mask_type)};
+}
+
+Values lower_shaped_dropout(const OnnxNode& node) {
+  const Value x = node.input(0), ratio = dropout_ratio(node, false, true);
+  const auto& shape = node.attribute<Ints>("shape");
+  require(broadcast_shapes(shape, x.shape()) == x.shape(),
+          "a mask of shape {} does not broadcast to {}", to_string(shape), x.type());
+  if (!ratio) return {x};
+  return {scale_kept(x, emit(Draw{shape}, key_for<int64_t>(node), ratio), ratio)};
 }
 
 Value uniform(const OnnxNode& node, const Shape& shape) {
@@ -96,6 +112,7 @@ constexpr Lowering rows[] = {
     {.op = "RandomNormalLike", .lower = like_input<normal>, .learnable_inputs = 0},
     {.op = "RandomUniform", .lower = of_shape<uniform>},
     {.op = "RandomUniformLike", .lower = like_input<uniform>, .learnable_inputs = 0},
+    {.op = "ai.graphcore.ShapedDropout", .since_opset = 0, .lower = lower_shaped_dropout},
 };
 
 }  // namespace

@@ -106,9 +106,19 @@ struct Operands {
   std::vector<Activation> activations;
 };
 
+void apply_lengths(Operands& in, Value lengths) {
+  if (!lengths) return;
+  const int64_t steps = in.x.shape()[0];
+  require_type(lengths.type(), {lengths.dtype(), {in.x.shape()[1]}}, "sequence_lens");
+  in.is_running = unsqueeze(
+      less(unsqueeze(iota(in.x.graph(), steps), 1), check_range(lengths, steps, "length")), 2);
+  // Padding may hold anything, and a NaN there would reach the weights' gradients.
+  in.x = select(in.is_running, in.x, 0);
+}
+
 Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t directions, int time_axis) {
   const Value x = widen(move_axis(node.input(0, {.rank = 3}), time_axis, 0));
-  const int64_t steps = x.shape()[0], batch = x.shape()[1];
+  const int64_t batch = x.shape()[1];
   const int64_t hidden = node.input(2, {.rank = 3}).shape()[2], width = cell.gates * hidden;
   require(hidden > 0 && node.attribute("hidden_size", static_cast<int>(hidden)) == hidden,
           "hidden_size does not fit the weights, whose size is {}", hidden);
@@ -128,14 +138,7 @@ Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t direction
   }
   if (cell.states > 1 && node.optional_input(7))
     in.peepholes = operand(7, "P", {directions, 3 * hidden});
-  if (const Value lengths = node.optional_input(4)) {
-    require_type(lengths.type(), {lengths.dtype(), {batch}}, "sequence_lens");
-    in.is_running = unsqueeze(
-        less(unsqueeze(iota(node.graph(), steps), 1), check_range(lengths, steps, "length")), 2);
-  }
-
-  // Padding may hold anything, and a NaN there would reach the weights' gradients.
-  if (in.is_running) in.x = select(in.is_running, x, 0);
+  apply_lengths(in, node.optional_input(4));
 
   Names names;
   for (int64_t i = 0; i < directions; ++i) {
@@ -274,14 +277,47 @@ Values lower_gru(const OnnxNode& node) {
   return recurrent(node, {3, 1, {"Sigmoid", "Tanh"}, gru_step});
 }
 
-Values lower_lstm(const OnnxNode& node) {
-  return recurrent(node, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step});
+Cell lstm_cell() { return {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}; }
+
+Values lower_lstm(const OnnxNode& node) { return recurrent(node, lstm_cell()); }
+
+/// The weights are [4, inputs + units, units], for the gates forget, input, cell and output.
+Values lower_packed_lstm(const OnnxNode& node) {
+  const Value x = widen(node.input(0, {.rank = 3}));
+  const int64_t batch = x.shape()[1], inputs = x.shape()[2];
+  const int64_t units = node.input(1, {.rank = 3}).shape()[2];
+  const auto operand = [&](size_t index, std::string_view role, const Shape& shape) {
+    const Value given = widen(node.optional_input(index));
+    if (given) require_type(given.type(), {x.dtype(), shape}, role);
+    return given ? given : full(node.graph(), {x.dtype(), shape}, 0);
+  };
+  const auto in_onnx_order = [](Value by_gate) {
+    const Values gates = split(by_gate, 0, {1, 1, 1, 1});
+    return concat({gates[1], gates[3], gates[0], gates[2]}, 1);
+  };
+  const Values weights = split(
+      in_onnx_order(transpose_matrices(operand(1, "the weights", {4, inputs + units, units}))), 2,
+      {inputs, units});
+  const Cell cell = lstm_cell();
+  Operands in = {
+      .x = x,
+      .w = weights[0],
+      .r = weights[1],
+      .bias = fit_axis(in_onnx_order(operand(2, "the biases", {4, units})), 1, 8 * units),
+      .states = split(operand(3, "the initial state", {2, batch, units}), 0, {1, 1}),
+      .activations = read_activations(node, cell.default_activations)};
+  apply_lengths(in, node.optional_input(4));
+  const Values results = Direction(node, cell, in, 0, false).run();
+  const DType dtype = node.input(0).dtype();
+  return {cast(results[node.attribute("output_full_sequence", true) ? 0 : 1], dtype),
+          cast(results[2], dtype)};
 }
 
 constexpr Lowering rows[] = {
     {.op = "GRU", .since_opset = 7, .lower = lower_gru},
     {.op = "LSTM", .since_opset = 7, .lower = lower_lstm},
     {.op = "RNN", .since_opset = 7, .lower = lower_rnn},
+    {.op = "ai.graphcore.LSTM", .since_opset = 0, .lower = lower_packed_lstm},
 };
 
 }  // namespace

@@ -4,7 +4,9 @@
 
 #include "import/lowerings/common.hpp"
 #include "ops/cumulative.hpp"
+#include "ops/indexing.hpp"
 #include "ops/losses.hpp"
+#include "ops/selection.hpp"
 #include "ops/softmax.hpp"
 
 namespace taut {
@@ -93,6 +95,71 @@ Values lower_cross_entropy(const OnnxNode& node) {
   return results;
 }
 
+/// The lower median, and its row-major index among the reduced axes.
+Values lower_reduce_median(const OnnxNode& node) {
+  const Value x = node.input(0);
+  Ints axes = resolve_axes(node.attribute("axes", Ints{}), x.rank());
+  if (axes.empty()) axes = indices_up_to(x.rank());
+  std::ranges::sort(axes);
+  Ints order = indices_up_to(x.rank());
+  std::ranges::stable_partition(order, [&](int64_t i) { return !std::ranges::count(axes, i); });
+  const Value lines = flatten(transpose(x, order), x.rank() - static_cast<int>(axes.size()));
+  require(lines.shape()[1] > 0, "{} has no elements to take a median of", x.type());
+  const int64_t middle = (lines.shape()[1] - 1) / 2;
+  const Value index = slice_axis(emit(TopIndices{1, middle + 1, false}, lines), 1, middle, 1);
+
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return {apply_keepdims(node, reshape(gather_elements(lines, index, 1), shape), axes),
+          apply_keepdims(node, reshape(cast(index, DType::i32), shape), axes)};
+}
+
+std::string_view loss_reduction(const OnnxNode& node) {
+  return node.choice("reduction", {"Mean", "Sum", "None"});
+}
+
+Values reduce_losses(const OnnxNode& node, Value losses) {
+  const std::string_view how = loss_reduction(node);
+  if (how != "None") losses = sum_to(losses, {}) / (how == "Mean" ? real(losses.size()) : 1);
+  return {cast(losses, node.input(0).dtype())};
+}
+
+Values lower_identity_loss(const OnnxNode& node) {
+  return reduce_losses(node, widen(node.input(0)));
+}
+
+Values lower_l1_loss(const OnnxNode& node) {
+  require_float(node.input(0).type());
+  return reduce_losses(node, node.attribute<float>("lambda") * abs(widen(node.input(0))));
+}
+
+/// Probabilities from a softmax are passed by, so that one that rounds to 0 keeps its gradient.
+LabelLosses surprise(Value probabilities, Value labels, const LabelOptions& options) {
+  const Value source =
+      probabilities.defined_by<Reshape>() ? probabilities.operand(0) : probabilities;
+  const Softmax* op = source.defined_by<Softmax>();
+  if (op && op->guard == Softmax::Guard::none && op->axis == source.rank() - 1 &&
+      source.shape().back() == probabilities.shape().back()) {
+    return cross_entropy(widen(reshape(source.operand(0), probabilities.shape())), labels, options);
+  }
+  LabelLosses each = negative_log_likelihood(widen(probabilities), labels, options);
+  each.losses = select(each.counts, -log(maximum(-each.losses, 1e-30)), 0);
+  return each;
+}
+
+/// The classes are on the last axis.
+Values lower_nll(const OnnxNode& node) {
+  const Value x = node.input(0, {.least_rank = 1}), labels = node.input(1);
+  LabelOptions options{.axis = x.rank() - 1};
+  if (const auto* label = node.find_attribute<int64_t>("ignoreIndex"))
+    options.ignore_index = *label;
+  const LabelLosses each = node.attribute("inputIsLogProbability", false)
+                               ? negative_log_likelihood(widen(x), labels, options)
+                               : surprise(x, labels, options);
+  if (loss_reduction(node) == "Mean") return {cast(each.mean(), x.dtype())};
+  return reduce_losses(node, each.losses);
+}
+
 constexpr Lowering rows[] = {
     {.op = "ArgMax", .since_opset = 1, .lower = lower_arg_max, .learnable_inputs = 0},
     {.op = "ArgMin", .since_opset = 1, .lower = lower_arg_min, .learnable_inputs = 0},
@@ -117,6 +184,10 @@ constexpr Lowering rows[] = {
      .since_opset = 12,
      .lower = lower_cross_entropy,
      .learnable_inputs = 1},
+    {.op = "ai.graphcore.IdentityLoss", .since_opset = 0, .lower = lower_identity_loss},
+    {.op = "ai.graphcore.L1", .since_opset = 0, .lower = lower_l1_loss},
+    {.op = "ai.graphcore.Nll", .since_opset = 0, .lower = lower_nll},
+    {.op = "ai.graphcore.ReduceMedian", .since_opset = 0, .lower = lower_reduce_median},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
-// Ops that choose elements by their values. For all but TopK, the data decide how many.
+// Ops that choose elements by their values. For some, the data also decide how many.
 
 #include <algorithm>
+#include <bit>
 
 #include "import/lowerings/common.hpp"
 #include "import/lowerings/parts.hpp"
@@ -84,6 +85,29 @@ Values lower_non_max_suppression(const OnnxNode& node) {
   return {with_extent(node, found[0], 0, found[1])};
 }
 
+Values lower_sort(const OnnxNode& node) {
+  const Value x = node.input(0);
+  const int axis = node.axis(x, -1);
+  node.ignore("stable");  // It always is.
+  const Value indices =
+      emit(TopIndices{axis, x.shape()[axis], node.attribute("descending", false)}, x);
+  return {gather_elements(x, indices, axis), cast(indices, DType::i32)};
+}
+
+/// A binary search for the number of boundaries below each element, or with `right` not above it.
+Values lower_bucketize(const OnnxNode& node) {
+  const Value x = node.input(0), boundaries = node.input(1, {.rank = 1});
+  const bool counts_equal = node.attribute("right", false);
+  const int64_t count = boundaries.size();
+  Value passed = full(node.graph(), {DType::i64, x.shape()}, 0);
+  for (uint64_t step = std::bit_floor(static_cast<uint64_t>(count)); step > 0; step /= 2) {
+    const Value further = minimum(passed + static_cast<double>(step), real(count));
+    const Value boundary = gather(boundaries, further - 1, 0);
+    passed = select(counts_equal ? less(x, boundary) : less_equal(x, boundary), passed, further);
+  }
+  return {cast(passed, DType::i32)};
+}
+
 constexpr Lowering rows[] = {
     {.op = "Compress", .since_opset = 9, .lower = lower_compress},
     {.op = "NonMaxSuppression",
@@ -93,6 +117,11 @@ constexpr Lowering rows[] = {
     {.op = "NonZero", .since_opset = 9, .lower = lower_non_zero, .learnable_inputs = 0},
     {.op = "TopK", .since_opset = 1, .lower = lower_top_k},
     {.op = "Unique", .since_opset = 11, .lower = lower_unique, .learnable_inputs = 0},
+    {.op = "ai.graphcore.Bucketize",
+     .since_opset = 0,
+     .lower = lower_bucketize,
+     .learnable_inputs = 0},
+    {.op = "ai.graphcore.Sort", .since_opset = 0, .lower = lower_sort},
 };
 
 }  // namespace

@@ -120,9 +120,8 @@ Values lower_identity(const OnnxNode& node) {
 }
 
 /// A size of 0 is that of the input, unless allowzero=1; one size of -1 takes what is left.
-Values lower_reshape(const OnnxNode& node) {
+Values reshape_to(const OnnxNode& node, const Ints& target) {
   const Value x = node.input(0);
-  const Ints target = node.ints(1);
   const bool copies_zeros = !node.attribute("allowzero", false);
   Shape shape = target;
   int64_t* open = nullptr;
@@ -145,6 +144,12 @@ Values lower_reshape(const OnnxNode& node) {
     *open = x.size() / known;
   }
   return {reshape(x, shape)};
+}
+
+Values lower_reshape(const OnnxNode& node) { return reshape_to(node, node.ints(1)); }
+
+Values lower_reshape_by_attribute(const OnnxNode& node) {
+  return reshape_to(node, node.attribute<Ints>("shape"));
 }
 
 Values lower_flatten(const OnnxNode& node) {
@@ -232,6 +237,15 @@ Values lower_space_to_depth(const OnnxNode& node) {
   return {reshape(blocks, {n, c * b * b, h, w})};
 }
 
+/// Zeros also serve where any values would do. PopART's own "data_type" is refused, since its
+/// numbers differ between releases.
+Values lower_init(const OnnxNode& node) {
+  node.ignore("init_type");
+  const TensorType type = {node.dtype("dtype", DType::f32), node.attribute<Ints>("shape")};
+  element_count(type.shape);  // Refuses a negative size.
+  return {full(node.graph(), type, 0)};
+}
+
 constexpr Lowering rows[] = {
     {.op = "Constant", .since_opset = 1, .lower = lower_constant},
     {.op = "ConstantOfShape", .since_opset = 9, .lower = lower_constant_of_shape},
@@ -250,6 +264,10 @@ constexpr Lowering rows[] = {
     {.op = "Tile", .since_opset = 6, .lower = lower_tile},
     {.op = "Transpose", .since_opset = 1, .lower = lower_transpose},
     {.op = "Unsqueeze", .since_opset = 1, .lower = lower_unsqueeze},
+    {.op = "ai.graphcore.DepthToSpace", .since_opset = 0, .lower = lower_depth_to_space},
+    {.op = "ai.graphcore.Init", .since_opset = 0, .lower = lower_init},
+    {.op = "ai.graphcore.Nop", .since_opset = 0, .lower = lower_identity},
+    {.op = "ai.graphcore.Reshape", .since_opset = 0, .lower = lower_reshape_by_attribute},
 };
 
 }  // namespace

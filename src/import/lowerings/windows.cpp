@@ -81,6 +81,46 @@ Values lower_conv(const OnnxNode& node) {
   return {add_bias(convolve(conv, x, w), node.optional_input(2))};
 }
 
+/// Puts `steps` - 1 zeros between the cells of each spatial axis, and pads its two ends.
+Value spread_out(Value x, const Ints& steps, const Ints& pads) {
+  Box box{{0, 0}, {1, 1}};
+  Shape shape = x.shape();
+  for (size_t i = 0; i < steps.size(); ++i) {
+    box.starts.push_back(pads[i]);
+    box.steps.push_back(steps[i]);
+    shape[2 + i] = pads[i] + (shape[2 + i] - 1) * steps[i] + 1 + pads[steps.size() + i];
+  }
+  return pad(x, box, shape);
+}
+
+/// Each convolution has three inputs, and its share of each list in turn.
+Values lower_multi_conv(const OnnxNode& node) {
+  const auto count = node.attribute<int64_t>("numConvs");
+  std::vector<size_t> first_axis = {0};
+  for (int64_t i = 0; i < count; ++i)
+    first_axis.push_back(first_axis.back() + node.input(3 * i, image).rank() - 2);
+  for (const char* hint : {"planType", "perConvReservedTiles", "cycleBackOff"}) node.ignore(hint);
+
+  Values results;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto share = [&](std::string_view name, size_t each, int64_t least) {
+      const Ints all = per_axis(node, name, Ints(each * first_axis.back(), least), least);
+      return part_of(all, static_cast<int>(each * first_axis[i]),
+                     static_cast<int>(each * first_axis[i + 1]));
+    };
+    const Value x = node.input(3 * i), w = node.input(3 * i + 1, {.rank = x.rank()});
+    const int axes = x.rank() - 2;
+    const Ints pads = share("pads", 2, 0);
+    const Conv conv{{spatial_axes(w.shape()), share("strides", 1, 1), share("dilations", 1, 1),
+                     part_of(pads, 0, axes), part_of(pads, axes)},
+                    std::max<int64_t>(x.shape()[1] / std::max<int64_t>(w.shape()[1], 1), 1)};
+    const Value y = convolve(conv, spread_out(x, share("inDilations", 1, 1), Ints(pads.size())), w);
+    results.push_back(add_bias(spread_out(y, Ints(axes, 1), share("outPads", 2, 0)),
+                               node.optional_input(3 * i + 2)));
+  }
+  return results;
+}
+
 /// The spatial shape of a ConvTranspose's result. If that is given, it decides the pads.
 Shape transposed_size(const OnnxNode& node, const Shape& input, Window& window) {
   const Ints extra = per_axis(node, "output_padding", Ints(input.size(), 0), 0);
@@ -281,6 +321,7 @@ constexpr Lowering rows[] = {
     {.op = "LpPool", .since_opset = 2, .lower = lower_lp_pool},
     {.op = "MaxPool", .since_opset = 1, .lower = lower_max_pool},
     {.op = "MaxUnpool", .since_opset = 9, .lower = lower_max_unpool},
+    {.op = "ai.graphcore.MultiConv", .since_opset = 0, .lower = lower_multi_conv},
 };
 
 }  // namespace
