@@ -1,4 +1,4 @@
-"""PopART's optimizers, against their formulas in NumPy."""
+"""PopART's optimizers, against steps worked out from their formulas."""
 
 import numpy as np
 import pytest

@@ -402,6 +402,21 @@ def test_what_cannot_be_done_is_refused(make, message):
         make(*layers())
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("mode", ["input_channels", "reducing_dim", "output_channels"])
+def test_a_serialized_product_takes_more_steps_to_the_same_result(mode, dtype):
+    w, x = normal(4, 6, dtype=dtype), normal(2, 4, dtype=dtype)
+    builder, loss = regression(w)
+    whole = session_for(builder, ["y:0"], loss)
+    builder.setSerializeMatMul({"y:0"}, mode, 2)
+    cut = session_for(builder, ["y:0"], loss)
+    for session in (whole, cut, session_for(builder, ["y:0"])):
+        close(run(session, {"x": x})["y:0"], x @ w, 10 * np.finfo(dtype).eps)
+    close(weight(cut, "w"), weight(whole, "w"), 10 * np.finfo(dtype).eps)
+    plans = [each._engine._compiled().plan({}) for each in (whole, cut)]
+    assert plans[0].steps < plans[1].steps
+
+
 def test_only_a_product_with_a_weight_is_serialized():
     builder = popart.Builder()
     x = builder.addInputTensor("FLOAT", [4, 4])

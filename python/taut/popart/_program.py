@@ -54,7 +54,7 @@ class Program:
         self.accumulation = options.getAccumulationFactor()
         self.replicas = options.getGlobalReplicationFactor()
         self.is_mean = options.accumulationAndReplicationReductionType == ReductionType.Mean
-        self._is_training = loss is not None
+        self.is_training = loss is not None
         source = onnx.ModelProto()
         source.CopyFrom(stored.proto)
         upgrade_opset_6(source)
@@ -94,7 +94,7 @@ class Program:
                 f'the anchor "{anchor}" is neither a tensor of the main graph nor the gradient of '
                 "one\n  hint: optimizer state is read with weightsToHost and readWeights."
             )
-        if not self._is_training:
+        if not self.is_training:
             raise InputError(f'the anchor "{anchor}" is a gradient, which takes a TrainingSession')
         return base
 
@@ -130,7 +130,7 @@ class Program:
     ) -> tuple[list[str], list[str]]:
         """The weights that are trained, and the variables that nodes change."""
         assignments = [node for node in nested(self.nodes) if is_graphcore(node, "CopyVarUpdate")]
-        if not self._is_training:
+        if not self.is_training:
             self._assignments = [node for node in self.nodes if is_graphcore(node, "CopyVarUpdate")]
             if len(self._assignments) < len(assignments):
                 raise UnsupportedError("in inference, copyvarupdate must be in the main graph")
@@ -147,7 +147,7 @@ class Program:
         )
 
     def _lay_out(self, loss: str | None) -> None:
-        has_turns = self._is_training and self.turns > 1
+        has_turns = self.is_training and self.turns > 1
         self.graph: Copies = Copies(
             self.types, self._opsets[""], self.copies, has_turns=has_turns, watched=self.gradients
         )
@@ -155,7 +155,7 @@ class Program:
         for name in self.inputs:
             graph.add_input(name)
         for name in self.initializers:
-            if name in self.variables and not self._is_training:
+            if name in self.variables and not self.is_training:
                 graph.add_input(name)  # A predictor has no state, so the host carries it.
             else:
                 graph.add_initializer(name, is_shared=name not in self.variables)

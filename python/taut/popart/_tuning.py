@@ -79,8 +79,9 @@ def _serializations(program: Program) -> dict[str, Serialization]:
             raise UnsupportedError(
                 f'"{node.output[0]}" cannot be serialized, since its right operand is no weight'
             )
-        # An anchored gradient is needed whole.
-        if not set(path).intersection(program.gradients):
+        # An anchored gradient is needed whole, and inference widens a 16-bit weight whole.
+        is_widened = not program.is_training and program.types[path[-1]].dtype.itemsize < 4
+        if not is_widened and not set(path).intersection(program.gradients):
             by_weight[path[-1]] = Serialization(factor, mode)
     return by_weight
 
