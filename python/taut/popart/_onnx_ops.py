@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Any
+from typing import Any, SupportsInt, cast
 
 import numpy as np
 import onnx
@@ -130,7 +130,7 @@ def _method(schema: OpSchema) -> Callable[..., str | list[str]]:
         attributes = []
         for name, each in _attributes(schema):
             make = required_attribute if each.required else make_attribute
-            attributes += make(name, int(each.type), given.get(name))
+            attributes += make(name, int(cast(SupportsInt, each.type)), given.get(name))
         count = given.get("num_outputs", schema.max_output)
         # Split wants that number as an attribute too, unless it is given the sizes.
         if "num_outputs" in schema.attributes and len(given["args"]) == 1:

@@ -173,7 +173,8 @@ class Program:
             # A trainer refuses a step that has no gradient at all.
             if not self.parameters:
                 graph.effects.append(GRADIENT + self.loss)
-        self.model = self._model(graph.nodes, graph.inputs, [])
+        inputs = [declaration(name, info) for name, info in graph.inputs.items()]
+        self.model = self._model(graph.nodes, inputs, [])
 
     def _add_loss(self, loss: str) -> str:
         info, graph = self.types[loss], self.graph

@@ -12,7 +12,7 @@ from .._arrays import Array
 from .._errors import UnsupportedError
 from ._collectives import OPERATOR_ATTRIBUTE, CollectiveOperator, group_of, is_collective
 from ._protos import GRAPHCORE, attribute, is_graphcore, remove_attributes, rename_reads
-from ._tensors import TensorInfo, declaration
+from ._tensors import TensorInfo
 from ._types import TypeTable
 
 # An input of zeros, with one for each turn.
@@ -42,7 +42,7 @@ class Copies:
         self, types: TypeTable, opset: int, count: int, *, has_turns: bool, watched: Iterable[str]
     ) -> None:
         self.nodes: list[NodeProto] = []
-        self.inputs: list[onnx.ValueInfoProto] = []
+        self.inputs: dict[str, TensorInfo] = {}
         # Results that are fetched only so that their nodes run.
         self.effects: list[str] = []
         self._types, self._opset, self._count = types, opset, count
@@ -50,7 +50,7 @@ class Copies:
         self._names: list[dict[str, str]] = [{} for _ in range(count)]
         self._turn = None
         if has_turns:
-            self.inputs.append(declaration(TURN, TensorInfo("INT64", [1])))
+            self.inputs[TURN] = TensorInfo("INT64", [1])
             self._turn = self._with_axes("Squeeze", TURN, [0])
 
     def names_of(self, name: str) -> list[str]:
@@ -59,9 +59,7 @@ class Copies:
 
     def add_input(self, name: str) -> None:
         info = self._types[name]
-        self.inputs.append(
-            declaration(name, TensorInfo(info.dtype, [1, self._count, *info.shape()]))
-        )
+        self.inputs[name] = TensorInfo(info.dtype, [1, self._count, *info.shape()])
         for copy in range(self._count):
             own = self.op("Slice", [name], GRAPHCORE, starts=[copy], ends=[copy + 1], axes=[1])
             self._define(name, copy, self._with_axes("Squeeze", own, [0, 1]))

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -74,24 +74,17 @@ class TrainingEngine(Engine):
     def _compiled(self) -> Trainer:
         if self._trainer is None:
             program, optimizer = self._program, self._optimizer
-            strategy = self._options.meanAccumulationAndReplicationReductionStrategy
-            is_running = strategy == MeanReductionStrategy.Running
+            fetch = [name for names in program.fetches.values() for name in names]
+            specific = self._trained(optimizer._specific)
             opener = partial(
                 Trainer,
                 assemble(program.model, self._checkpoint()),
                 program.loss,
                 optimizer._native(),
-                fetch=[
-                    *(x for names in program.fetches.values() for x in names),
-                    *program.graph.effects,
-                ],
-                groups={
-                    glob.escape(x): optimizer._group(x) for x in self._trained(optimizer._specific)
-                },
+                fetch=fetch + program.graph.effects,
+                groups={glob.escape(name): optimizer._group(name) for name in specific},
                 accumulate=program.turns,
-                accumulation=("running_mean" if is_running else "mean")
-                if program.is_mean
-                else "sum",
+                accumulation=self._accumulation(),
                 recompute=recompute_for(program, self._options),
                 seed=self.branch_seed(),
                 **self._clipping(),
@@ -102,6 +95,12 @@ class TrainingEngine(Engine):
 
     def _trained(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self._program.parameters]
+
+    def _accumulation(self) -> Literal["sum", "mean", "running_mean"]:
+        if not self._program.is_mean:
+            return "sum"
+        strategy = self._options.meanAccumulationAndReplicationReductionStrategy
+        return "running_mean" if strategy == MeanReductionStrategy.Running else "mean"
 
     def _clipping(self) -> dict[str, Any]:
         groups = {}

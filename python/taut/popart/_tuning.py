@@ -29,7 +29,7 @@ from ._options import (
 from ._program import Program
 from ._protos import attribute, reads
 
-Runner = TypeVar("Runner", Trainer, Predictor)
+Runner = TypeVar("Runner", bound=Trainer | Predictor)
 
 _RECOMPUTE_MODES: dict[RecomputationType, Literal["marked", "norms", "standard", "all"]] = {
     RecomputationType.NoRecompute: "marked",
@@ -107,10 +107,7 @@ def compile_within_budget(
             serialize=_serializations(program),
         ),
     }
-    shapes = {
-        x.name: [turns, *(dim.dim_value for dim in x.type.tensor_type.shape.dim[1:])]
-        for x in program.graph.inputs
-    }
+    shapes = {name: [turns, *info.shape()[1:]] for name, info in program.graph.inputs.items()}
     runner = open_runner(**settings)
     plan = runner.plan(shapes)
 
@@ -120,9 +117,7 @@ def compile_within_budget(
         + plan.state_bytes * _is_off_chip(options.optimizerStateTensorLocationSettings)
         + plan.arena_bytes * any(map(_is_off_chip, in_arena))
     )
-    slices = max(
-        integer("the factor of batch serialization", options.batchSerializationSettings.factor), 1
-    )
+    slices = max(integer("factor", options.batchSerializationSettings.factor), 1)
     saved = off_chip + plan.arena_bytes - plan.arena_bytes // slices
     if saved == 0:
         return runner
