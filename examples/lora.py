@@ -20,10 +20,19 @@ import taut
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET = "400MiB"
 CAPITALS = {
-    "France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Egypt": "Cairo", "Peru": "Lima", "Norway": "Oslo",
-    "Kenya": "Nairobi", "Spain": "Madrid", "the United Kingdom": "London", "South Korea": "Seoul",
-    "the Czech Republic": "Prague", "New Zealand": "Wellington",
-}  # fmt: skip
+    "France": "Paris",
+    "Japan": "Tokyo",
+    "Italy": "Rome",
+    "Egypt": "Cairo",
+    "Peru": "Lima",
+    "Norway": "Oslo",
+    "Kenya": "Nairobi",
+    "Spain": "Madrid",
+    "the United Kingdom": "London",
+    "South Korea": "Seoul",
+    "the Czech Republic": "Prague",
+    "New Zealand": "Wellington",
+}
 QUESTIONS = ["What is the capital of {}?", "Please tell me which city is the capital of {}."]
 
 
@@ -54,7 +63,7 @@ def inputs_for(tokens: list[int]) -> dict[str, Any]:
 
 
 def export(path: Path) -> None:
-    module = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
+    module = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     ids = torch.arange(16).reshape(2, 8)
     example = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
     taut.from_torch(module, example).save(path)

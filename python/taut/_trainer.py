@@ -183,7 +183,8 @@ class Trainer:
     def __repr__(self) -> str:
         return (
             f"<Trainer of {signature(self.inputs)}: {self._recipe}, "
-            f"{len(self.parameters)} of {len(self.weights)} weights trained, {self.step_count} steps>"
+            f"{len(self.parameters)} of {len(self.weights)} weights trained, "
+            f"step_count={self.step_count}>"
         )
 
     @property

@@ -154,7 +154,8 @@ def test_a_file_holds_the_samples_end_to_end(path, tmp_path, monkeypatch):
 
     taut.Model(tagger()).save("model.onnx")
     run(
-        f"train model.onnx --data {path} --loss cross-entropy --optimizer sgd --lr 0.1 --batch-size 4 --buckets 2 --pad ids=3 --save-weights w.npz"
+        f"train model.onnx --data {path} --loss cross-entropy --optimizer sgd --lr 0.1 "
+        "--batch-size 4 --buckets 2 --pad ids=3 --save-weights w.npz"
     )
     trainer = open_trainer()
     trainer.fit(data, batch_size=4, buckets=2, padding={"ids": 3}, progress=False)

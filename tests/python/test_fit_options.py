@@ -212,4 +212,4 @@ def test_reprs_say_what_the_objects_hold():
     assert repr(taut.Predictor(model)) == "<Predictor of (x: f32[batch,6])>"
     trainer = open_trainer(freeze=["fc1.*"])
     trainer.step(DATA)
-    assert repr(trainer).endswith("optimizer=SGD, 2 of 4 weights trained, 1 steps>")
+    assert repr(trainer).endswith("optimizer=SGD, 2 of 4 weights trained, step_count=1>")

@@ -173,7 +173,7 @@ def test_a_weight_that_is_also_trained_stays_wide():
     assert trainer.weights["l1_up.int8"].dtype == np.int8
 
 
-@pytest.mark.filterwarnings("ignore:.*quantis")
+@pytest.mark.filterwarnings("ignore:quantised weights are not trained")
 def test_a_quantised_file_keeps_its_adapters_as_nodes(tmp_path):
     stored = {"w": np.int8(noise(6, 4) * 100), "scale": f32(0.01)}
     model = build("v = DequantizeLinear(w, scale) y = MatMul(x, v)", X, {"y": noise(5, 4)}, stored)
@@ -273,7 +273,8 @@ def test_the_command_does_the_same(tmp_path, monkeypatch):
     np.savez("data.npz", **samples(64))
     job = "train model.onnx --data data.npz --loss cross-entropy"
     run(
-        f"{job} --lora-rank 2 --lora-alpha 8 --lora-target fc1 --frozen bf16 --save-adapters a.safetensors -o tuned.onnx"
+        f"{job} --lora-rank 2 --lora-alpha 8 --lora-target fc1 --frozen bf16 "
+        "--save-adapters a.safetensors -o tuned.onnx"
     )
     trainer = taut.Trainer(
         "model.onnx", taut.CrossEntropy("logits"), lora=taut.LoRA(2, 8, ["fc1"], frozen="bf16")

@@ -32,7 +32,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
     def boxes(self):
-        """Of the arena's map: left, top, right and bottom in the drawing, and the first and last call."""
+        """Of the arena's map: left, top, right and bottom in the drawing."""
         start = [i for i, (tag, _) in enumerate(self.tags) if tag == "svg"][1]
         sides = [
             [float(a[k]) for k in ("x", "y", "width", "height")]
@@ -43,7 +43,8 @@ class Page(HTMLParser):
 
 
 def recurrent():
-    body = """y = Scan<num_scan_inputs=1, body = step (float[4,32] h, float[4,32] v) => (float[4,32] n) {
+    body = """y = Scan<num_scan_inputs=1,
+        body = step (float[4,32] h, float[4,32] v) => (float[4,32] n) {
         p = MatMul(h, w) s = Add(p, v) n = Tanh(s) }>(first, x)"""
     inputs = {"first": noise(4, 32), "x": noise(9, 4, 32)}
     model = build(body, inputs, {"y": noise(4, 32)}, {"w": noise(32, 32)})
