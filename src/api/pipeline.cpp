@@ -88,7 +88,9 @@ Passes forward_passes(const Job& job, const Savings& savings, Backend& backend, 
        everywhere("find_norms", find_norms),
        everywhere("fuse_attention", fuse_attention),
        everywhere("find_causal_masks",
-                  [=](Graph& graph) { return find_causal_masks(graph, run_now); })},
+                  [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
+       // After the patterns, which it would break up.
+       everywhere("skip_unread_rows", skip_unread_rows)},
   });
   // Its kernel has no f16.
   if (job.precision != Precision::f16) passes.push_back(everywhere("fuse_entropy", fuse_entropy));
