@@ -54,6 +54,8 @@ def main() -> None:
     seconds = statistics.median(seconds_of(step) for _ in range(STEPS))
     figures = {"seconds": seconds, "loss": losses[-1], **sizes}
     (folder / f"rank{RANK}.json").write_text(json.dumps(figures))
+    if way == "ddp":
+        sys.modules["torch"].distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -78,6 +78,8 @@ struct BatchStream {
   std::function<Next()> start;
   /// The batches in an epoch, if that is known. A schedule with no total_steps needs it.
   std::optional<int64_t> count;
+  /// Whether it goes on from where an earlier `fit` left it, so that there is nothing to skip.
+  bool continues = false;
 };
 
 }  // namespace taut

@@ -92,7 +92,7 @@ struct TrainerOptions {
   /// The tensor with which each stage but the last ends. By default they are chosen by cost.
   std::vector<std::string> pipeline_cuts;
   std::optional<LinearHead> head;
-  /// Then only the adapters and a new head are trained, unless `train` says otherwise.
+  /// Then the adapters and a new head are trained, and besides only what `train` names.
   std::optional<LoRA> lora;
 };
 

@@ -125,6 +125,7 @@ void bind_options(nb::module_& module) {
       .def(nb::init<int64_t, double, std::optional<Text>>(), nb::arg(), nb::arg(),
            nb::arg().none());
   nb::class_<BatchStream>(module, "BatchStream")
+      .def_rw("continues", &BatchStream::continues)
       .def(nb::init<std::function<BatchStream::Next()>, std::optional<int64_t>>(), nb::arg(),
            nb::arg().none());
 

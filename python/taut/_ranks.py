@@ -21,8 +21,11 @@ def refusing_together(call_with_no_batch: Callable[[], object]) -> Iterator[None
 
 
 @contextmanager
-def stopping_together(options: _native.FitOptions) -> Iterator[None]:
-    """Makes Ctrl-C on any rank end `fit` on all after one step, with a KeyboardInterrupt."""
+def stopping_together(options: _native.FitOptions, user_may_stop: bool) -> Iterator[None]:
+    """Makes Ctrl-C on any rank end `fit` on all after one step, with a KeyboardInterrupt.
+
+    If another rank's callback may have been the cause, only the interrupted rank raises it.
+    """
     is_asked = is_in_epoch = False
     on_epoch, wants_stop = options.on_epoch, options.should_stop
 
@@ -52,5 +55,5 @@ def stopping_together(options: _native.FitOptions) -> Iterator[None]:
     finally:
         if is_ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-    if is_asked or (is_in_epoch and not wants_stop()):
+    if is_asked or (is_in_epoch and not user_may_stop):
         raise KeyboardInterrupt

@@ -1,6 +1,6 @@
 """Training a model."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Literal
 
@@ -178,6 +178,7 @@ class Trainer:
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
         self._is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
+        self._iterator: object = None
         self._recipe = f"loss={loss!r}, optimizer={type(optimizer).__name__}"
 
     def __repr__(self) -> str:
@@ -329,6 +330,9 @@ class Trainer:
         options.shuffle = bool(shuffle)
         inputs = [info.name for info in self.inputs]
         source = native_source("data", data, inputs, epochs)
+        if isinstance(source, _native.BatchStream):
+            source.continues = data is self._iterator
+        self._iterator = data if isinstance(data, Iterator) else None
         if validation is not None:
             held_out = native_source("validation", validation, inputs, epochs)
             if isinstance(held_out, _native.Dataset):
@@ -355,7 +359,7 @@ class Trainer:
         with closing(EpochBars(epochs, visible=progress and leads)) as bars:
             Callbacks(bars, on_step, on_epoch).connect(options)
             if not self._is_alone:
-                with stopping_together(options):
+                with stopping_together(options, user_may_stop=on_step is not None):
                     return self._native.fit(source, options)
             try:
                 return self._native.fit(source, options)

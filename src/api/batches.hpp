@@ -33,6 +33,7 @@ class Batches final : public Feed {
   std::optional<int64_t> count_from(const FitPosition& at) const override;
   int64_t example_count() const override { return std::ssize(shapes_); }
   Batch example(int64_t index) const override;
+  bool pads() const override { return !buckets_.padding(0).empty(); }
   std::string description() const override;
 
  private:

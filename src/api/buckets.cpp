@@ -85,7 +85,8 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
                          : std::ranges::min(own) == room
                              ? 0
                              : default_padding(name, loss, input.shape.has_value());
-    Ints needed(limits.size(), fixed.contains(name) ? room : 1);
+    // A loss that shifts its labels needs two positions.
+    Ints needed(limits.size(), fixed.contains(name) ? room : std::clamp<int64_t>(room, 1, 2));
     for (size_t i = 0; i < own.size(); ++i)
       needed[by_sample_[i]] = std::max(needed[by_sample_[i]], own[i]);
     for (int64_t bucket = 0, length = 0; bucket < count(); ++bucket)

@@ -40,6 +40,8 @@ class Feed {
   /// first.
   virtual int64_t example_count() const = 0;
   virtual Batch example(int64_t index) const = 0;
+  /// Whether its samples differ in length.
+  virtual bool pads() const { return false; }
   /// What the ranks must agree on.
   virtual std::string description() const = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <filesystem>
 #include <utility>
 
 #include "api/batches.hpp"
@@ -10,8 +11,10 @@
 #include "api/journal.hpp"
 #include "api/streamed_batches.hpp"
 #include "api/teamwork.hpp"
+#include "base/file.hpp"
 #include "base/paths.hpp"
 #include "base/sample_error.hpp"
+#include "formats/file_kind.hpp"
 
 namespace taut {
 namespace {
@@ -76,6 +79,13 @@ void check_options(const FitOptions& options) {
                       rule.min_delta);
 }
 
+bool holds_arrays(const std::string& path) {
+  std::error_code unreachable;
+  if (!std::filesystem::is_regular_file(path, unreachable)) return false;
+  const FileKind kind = kind_of(File::open(path).head(file_kind_bytes));
+  return kind == FileKind::npy || kind == FileKind::zip || kind == FileKind::safetensors;
+}
+
 /// Each file has one writer, and a log is not added to the end of the model.
 void check_paths(const FitOptions& options, const std::string& model) {
   std::vector<std::pair<std::string_view, std::string>> taken;
@@ -84,6 +94,8 @@ void check_paths(const FitOptions& options, const std::string& model) {
     for (const auto& [other, its_path] : taken)
       require<InputError>(!is_same_file(*path, its_path), "\"{}\" cannot be both the {} and the {}",
                           *path, other, role);
+    require<InputError>(role == "model" || !holds_arrays(*path),
+                        "\"{}\" holds arrays, which writing the {} would lose", *path, role);
     taken.emplace_back(role, *path);
   };
   const std::optional<std::string> best = options.early_stopping.value_or(EarlyStopping()).best;
@@ -111,6 +123,7 @@ class Fit {
     }
     open_validation();
     plan_ahead();
+    try_longest(training_.get(), "training"), try_longest(validation_.get(), "validation");
     if (team_.rank == 0) journal_ = Journal(options);
 
     at_ = in_turn([&] { return trainer.position; });
@@ -250,6 +263,22 @@ class Fit {
     for (int64_t i = 0; has_budget && validation_ && i < validation_->example_count(); ++i)
       plan(validation_->example(i), trainer_.evaluation, "validation");
     if (largest) throw BudgetError(*largest);
+  }
+
+  /// Only a run shows that a sample is longer than the model's table of positions.
+  void try_longest(const Feed* feed, std::string_view role) try {
+    if (!feed || !feed->pads() || !team_.is_alone()) return;
+    const Feed::Batch batch = feed->example(0);
+    in_turn([&] {
+      with_samples_of_the_data(
+          batch.rows, [&] { return trainer_.run_evaluation(batch.tensors, batch.micro_batches); });
+    });
+  } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): the steps themselves fit.
+  } catch (InputError& error) {
+    add_context(
+        error,
+        fmt::format("the model cannot take a {} batch that is padded to the longest sample", role));
+    throw;
   }
 
   void train_epoch() {

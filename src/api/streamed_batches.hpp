@@ -23,6 +23,8 @@ class StreamedBatches final : public Feed {
   std::string description() const override;
 
  private:
+  int64_t usable_of(const Batch& batch) const;
+
   const TrainerState& trainer_;
   const BatchStream& stream_;
   bool may_cut_finer_;

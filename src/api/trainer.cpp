@@ -8,6 +8,7 @@
 #include "api/teamwork.hpp"
 #include "api/trainer_state.hpp"
 #include "api/weight_files.hpp"
+#include "base/globs.hpp"
 #include "ir/names.hpp"
 
 namespace taut {
@@ -59,7 +60,11 @@ std::vector<std::string> adapter_names(const TrainerState& state) {
                       "the model has no adapters, since the trainer was opened without LoRA");
   std::vector<std::string> names = state.parameters;
   for (const auto& [name, role] : state.session.weights().roles()) {
-    if (role == Role::statistic) names.push_back(name);
+    // Also those that have since been frozen.
+    const bool is_new = matches("*.lora_[AB].weight*", name) ||
+                        (state.session.source().tuning.head && matches("head.[wb]*", name));
+    if ((is_new || role == Role::statistic) && std::ranges::count(state.parameters, name) == 0)
+      names.push_back(name);
   }
   return names;
 }

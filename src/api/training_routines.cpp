@@ -78,7 +78,8 @@ Names choose_parameters(const PreparedModel& source, const TrainerOptions& optio
     const bool thaws = !options.resume && !source.tuning.lora &&
                        (in_module == source.module.roles.end() || in_module->second != frozen);
     const bool by_default = info.role == parameter || (info.role == frozen && thaws);
-    const bool is_chosen = options.train.empty() ? by_default : chosen.contains(info.name);
+    const bool keeps_defaults = options.train.empty() || source.tuning.lora;
+    const bool is_chosen = (keeps_defaults && by_default) || chosen.contains(info.name);
     if (!is_chosen || left_out.contains(info.name)) continue;
     require<UnsupportedError>(
         size_of(info.dtype) >= 4,

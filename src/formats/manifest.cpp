@@ -95,6 +95,7 @@ Manifest decode(const Json& json) {
   manifest.roles = decode_roles(json);
   manifest.stopped = json.value("stopped", manifest.stopped);
   manifest.position.batches_done = json.value("batches_done", int64_t{0});
+  manifest.position.batches = json.value("batches", int64_t{0});
   if (json.contains("best_epoch")) manifest.best_epoch = json.at("best_epoch").get<BestEpoch>();
   manifest.tuning = decode_tuning(json);
   require_sense(manifest);
@@ -137,6 +138,7 @@ void add_manifest(onnx::Model& model, const Manifest& manifest) try {
                {"position", manifest.position},
                {"stopped", manifest.stopped}};
   if (manifest.position.batches_done > 0) json["batches_done"] = manifest.position.batches_done;
+  if (manifest.position.batches > 0) json["batches"] = manifest.position.batches;
   if (manifest.best_epoch) json["best_epoch"] = *manifest.best_epoch;
   encode_tuning(manifest.tuning, json);
   model.metadata.push_back({std::string(key), json.dump()});

@@ -34,6 +34,8 @@ struct FitPosition {
   int64_t skipped_steps = 0;
   /// The batches that it has taken from a stream, which cannot be told where to go on.
   int64_t batches_done = 0;
+  /// Those that the stream has in all, or 0 if it does not say.
+  int64_t batches = 0;
 };
 
 /// What early stopping remembers.

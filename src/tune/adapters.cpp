@@ -59,7 +59,7 @@ class Grafter {
                                  {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
                                   names_.fresh_name(layer.path + ".lora_B.weight"), is_transposed}};
     for (const Layer::Site& site : layer.sites) {
-      if (!layer.has_other_readers) sites_[site.output] = {&graft, site};
+      if (!layer.has_other_readers) sites_[site.node] = {&graft, site};
     }
     return graft.adapter;
   }
@@ -124,7 +124,8 @@ class Grafter {
 
   /// For the last of the nodes.
   void add_side_path(const Graft& graft, const Layer::Site& site, std::vector<onnx::Node>& nodes) {
-    const std::string base = nodes.back().outputs[0] = twin_of(graft.layer, site.output);
+    const std::string output = nodes.back().outputs[0];
+    const std::string base = nodes.back().outputs[0] = twin_of(graft.layer, output);
     const onnx::Node node = nodes.back();
     Drafter draft = drafter(graft.layer, nodes);
     const auto [left, right] = factors(draft, graft, site.is_transposed, site.dtype);
@@ -139,7 +140,7 @@ class Grafter {
     thin = draft.op("Mul", {thin, draft.scalar(site.dtype, scale_of(lora_) *
                                                                node.attribute_or("alpha", 1.0f))});
     draft.op("Add", {base, draft.op("MatMul", {thin, right})});
-    draft.name_last(site.output);
+    draft.name_last(output);
   }
 
   void graft_onto(onnx::Graph& graph) {
@@ -149,8 +150,9 @@ class Grafter {
       }
       for (onnx::Graph* inner : subgraphs_of(node)) graft_onto(*inner);
       const std::string output = node.outputs.empty() ? "" : node.outputs[0];
+      const auto site = sites_.find(&node);
       graph.nodes.push_back(std::move(node));
-      if (const auto site = sites_.find(output); site != sites_.end())
+      if (site != sites_.end())
         add_side_path(*site->second.first, site->second.second, graph.nodes);
       replace_if_needed(output, graph.nodes);
     }
@@ -160,7 +162,8 @@ class Grafter {
   const LoRA& lora_;
   ModelEditor names_;
   std::unordered_map<std::string, Graft> grafts_;
-  std::unordered_map<std::string, std::pair<const Graft*, Layer::Site>> sites_;
+  /// Moving a list of nodes leaves each where it was.
+  std::unordered_map<const onnx::Node*, std::pair<const Graft*, Layer::Site>> sites_;
   std::unordered_map<std::string, std::string> replaced_;
 };
 

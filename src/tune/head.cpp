@@ -38,31 +38,51 @@ std::set<std::string> keep_only_what_makes(std::set<std::string> needed, const T
   return left;
 }
 
+struct Features {
+  TensorType type;
+  DType mask_dtype;
+
+  int64_t width() const { return type.rank() < 2 ? 0 : type.shape[type.rank() == 3 ? 2 : 1]; }
+};
+
+/// With a batch of 1, and `open` for all other sizes that may vary.
+Features features_for(const Tunable& tunable, const LinearHead& head, int64_t open) {
+  std::map<std::string, TensorType> types;
+  for (const TensorInfo& input : onnx::fed_inputs(tunable.model)) {
+    auto& [dtype, shape] = types[input.name] = {input.dtype};
+    for (const Dim& dim : input.shape.value_or(std::vector<Dim>())) {
+      const auto* size = std::get_if<int64_t>(&dim);
+      shape.push_back(size && *size >= 0 ? *size : shape.empty() ? 1 : open);
+    }
+  }
+  const Imported imported = import_to_examine(tunable.model, tunable.initializers, types);
+  const Value x = imported.tensors.at(head.tensor);
+  require<InputError>(is_tensor(x), "it is {}", describe(x));
+  const auto mask = imported.tensors.find(head.mask);
+  return {x.type(), mask == imported.tensors.end() ? DType::i64 : mask->second.dtype()};
+}
+
 /// A file seldom declares the tensors inside it. Which open sizes a model can take is not known
 /// either: a table of positions sets a limit, and convolutions need a least size.
-std::pair<TensorType, DType> find_types(const Tunable& tunable, const LinearHead& head) {
-  constexpr int64_t sizes[] = {2, 32, 224, 4096};
-  for (const int64_t* open = sizes;; ++open) {
-    std::map<std::string, TensorType> types;
-    for (const TensorInfo& input : onnx::fed_inputs(tunable.model)) {
-      auto& [dtype, shape] = types[input.name] = {input.dtype};
-      for (const Dim& dim : input.shape.value_or(std::vector<Dim>())) {
-        const auto* size = std::get_if<int64_t>(&dim);
-        shape.push_back(size && *size >= 0 ? *size : shape.empty() ? 1 : *open);
-      }
-    }
+Features find_features(const Tunable& tunable, const LinearHead& head) {
+  constexpr int64_t sizes[] = {2, 32, 224, 4096, 8192};
+  std::vector<Features> found;
+  for (const int64_t open : sizes) {
     try {
-      const Imported imported = import_to_examine(tunable.model, tunable.initializers, types);
-      const Value x = imported.tensors.at(head.tensor);
-      require<InputError>(is_tensor(x), "it is {}", describe(x));
-      const auto mask = imported.tensors.find(head.mask);
-      return {x.type(), mask == imported.tensors.end() ? DType::i64 : mask->second.dtype()};
+      found.push_back(features_for(tunable, head, open));
+      if (found.size() == 2) break;
     } catch (Error& error) {
-      if (open + 1 != std::end(sizes)) continue;
+      if (!found.empty()) break;
+      if (open != std::end(sizes)[-1]) continue;
       add_context(error, fmt::format("cannot find the shape of \"{}\" for the head", head.tensor));
       throw;
     }
   }
+  require<InputError>(found.front().width() == found.back().width(),
+                      "the number of features in \"{}\" depends on the size of the input; of three "
+                      "axes, a head takes the last for them",
+                      head.tensor);
+  return found.front();
 }
 
 void require_suitable(const TensorType& type, const LinearHead& head) {
@@ -113,7 +133,8 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
                       "the head depends on a tensor \"{}\", so its own output needs another name",
                       head.output);
   require_supported(model);
-  const auto [type, mask_dtype] = find_types(tunable, head);
+  const Features features = find_features(tunable, head);
+  const auto& [type, mask_dtype] = features;
   require_suitable(type, head);
 
   const DType dtype = type.dtype == DType::f64 ? DType::f64 : DType::f32;
@@ -143,9 +164,8 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
   std::vector<Dim> shape(type.rank() == 3 && head.pooling == Pooling::none ? 2 : 1, "");
   shape.emplace_back(head.classes);
   model.graph.outputs = {onnx::value_info({head.output, dtype, shape})};
-  const int64_t features = type.rank() == 3 ? type.shape[2] : type.shape[1];
   using enum InitializerInfo::Role;
-  add_weight(tunable, weight, random_weight(dtype, {head.classes, features}, seed, weight),
+  add_weight(tunable, weight, random_weight(dtype, {head.classes, features.width()}, seed, weight),
              parameter, "of the new head");
   add_weight(tunable, bias, Tensor(dtype, {head.classes}), parameter, "of the new head");
   return {weight, bias};

@@ -27,25 +27,42 @@ std::string path_of(const std::string& weight) {
              : weight;
 }
 
-void follow_readers(const ModelEditor& editor, Layer& layer) {
-  // Here `output` is a tensor that shows the weight.
-  std::vector<Layer::Site> views = {{layer.weight, false, layer.dtype}};
+bool swaps_axes(const onnx::Node& transpose) {
+  const onnx::Attribute* perm = transpose.find_attribute("perm");
+  const Ints* order = perm ? std::get_if<Ints>(&perm->value) : nullptr;
+  return !order || *order == Ints{1, 0};
+}
+
+/// Two branches may each have a tensor of the same name.
+void count_definitions(const onnx::Graph& graph, std::unordered_map<std::string, int>& counts) {
+  for (const onnx::ValueInfo& input : graph.inputs) ++counts[input.name];
+  for (const onnx::Node& node : graph.nodes) {
+    for (const std::string& output : node.outputs) ++counts[output];
+    for (const onnx::Graph* inner : subgraphs_of(node)) count_definitions(*inner, counts);
+  }
+}
+
+void follow_readers(const ModelEditor& editor,
+                    const std::unordered_map<std::string, int>& definitions, Layer& layer) {
+  // The tensors that show the weight, and how.
+  std::vector<std::pair<std::string, Layer::Site>> views = {
+      {layer.weight, {nullptr, false, layer.dtype}}};
   const bool is_matrix = layer.shape.size() == 2;
   for (size_t i = 0; i < views.size(); ++i) {
-    const Layer::Site view = views[i];
-    layer.has_other_readers |= editor.is_output(view.output);
-    for (const auto& [node, slot] : editor.readers(view.output)) {
+    const auto [name, view] = views[i];
+    layer.has_other_readers |= editor.is_output(name) || (i > 0 && definitions.at(name) > 1);
+    for (const auto& [node, slot] : editor.readers(name)) {
       if (node->outputs.empty() || is_op(*node, "Shape")) continue;
-      Layer::Site next = {node->outputs[0], view.is_transposed, view.dtype};
+      Layer::Site next = {node, view.is_transposed, view.dtype};
       if (is_op(*node, "Identity") || is_op(*node, "Cast") ||
           (is_op(*node, "Transpose") && is_matrix)) {
-        next.is_transposed ^=
-            is_op(*node, "Transpose") && node->attribute_or("perm", Ints{1, 0}) == Ints{1, 0};
+        next.is_transposed ^= is_op(*node, "Transpose") && swaps_axes(*node);
         next.dtype =
             onnx::dtype_from_code(node->attribute_or<int64_t>("to", 0)).value_or(view.dtype);
+        const std::string& output = node->outputs[0];
         // In a file whose nodes form a cycle, which the importer will refuse.
-        if (std::ranges::count(views, next.output, &Layer::Site::output) == 0)
-          views.push_back(next);
+        if (std::ranges::none_of(views, [&](const auto& seen) { return seen.first == output; }))
+          views.emplace_back(output, next);
         continue;
       }
       const bool is_product = is_op(*node, "MatMul") || is_op(*node, "Gemm");
@@ -89,7 +106,9 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
                         info.shape, path_of(info.name)});
     }
   }
-  for (Layer& layer : layers) follow_readers(editor, layer);
+  std::unordered_map<std::string, int> definitions;
+  count_definitions(tunable.model.graph, definitions);
+  for (Layer& layer : layers) follow_readers(editor, definitions, layer);
   return layers;
 }
 

@@ -11,8 +11,7 @@ namespace taut {
 struct Layer {
   /// A node that multiplies its input 0 by the weight from the right, or gathers rows of it.
   struct Site {
-    /// The name of the node's output.
-    std::string output;
+    const onnx::Node* node = nullptr;
     bool is_transposed = false;
     /// In which the node reads the weight.
     DType dtype = DType::f32;

@@ -168,3 +168,27 @@ def test_a_file_holds_the_samples_end_to_end(path, tmp_path, monkeypatch):
 def test_lengths_that_do_not_fit_are_refused(lengths):
     with pytest.raises(taut.InputError, match=r"x\.lengths"):
         taut.Dataset({"x": np.arange(5), "x.lengths": np.array(lengths)})
+
+
+def test_samples_of_one_token_do_not_end_a_run_that_shifts():
+    ids = [[1], [2], [3, 4, 5], [6, 7, 8]]
+    data = {"ids": ids, "labels": [[each % CLASSES for each in row] for row in ids]}
+    trainer = taut.Trainer(tagger(), taut.CrossEntropy("logits", shift=True))
+    trainer.fit(data, batch_size=2, progress=False)
+    assert trainer.step_count == 2
+
+
+@pytest.mark.parametrize("role", ["training", "validation"])
+def test_a_sample_beyond_the_table_of_positions_is_found_before_the_first_step(role):
+    model = onnx.load_from_string(tagger())
+    nodes = """graph () => () { zero = Constant<value=int64 {0}>() one = Constant<value=int64 {1}>()
+        shape = Shape(ids) length = Gather(shape, one) places = Range(zero, length, one)
+        p = Gather(table, places) sum = Add(e, p) h = Tanh(sum) }"""
+    first, _, last = list(model.graph.node)
+    model.graph.ClearField("node")
+    model.graph.node.extend([first, *onnx.parser.parse_graph(nodes).node, last])
+    short, long = sentences(20, TOKENS), sentences(20, TOKENS + 4)
+    trainer = open_trainer(model.SerializeToString())
+    with pytest.raises(taut.InputError, match=f"cannot take a {role} batch"):
+        trainer.fit(long if role == "training" else short, validation=long, batch_size=2)
+    assert trainer.step_count == 0

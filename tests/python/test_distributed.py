@@ -402,3 +402,25 @@ def test_without_a_launcher_a_process_is_a_world_of_one():
     model, loss, data = mlp()
     assert (taut.world().rank, taut.world().size) == (0, 1)
     assert_follows(*pair(model, loss, {"shard_optimizer": True}), data)
+
+
+def stream_and_stop():
+    model, loss, data = mlp()
+    rank = taut.world().rank
+    trainer = taut.Trainer(model, loss, taut.SGD(0), distributed=True, threads=1)
+    sizes = [(2, 9), (9, 3)][rank]
+    batches = [
+        {name: x[start : start + size] for name, x in data.items()}
+        for start, size in enumerate(sizes)
+    ]
+    losses = []
+    (report,) = trainer.fit(
+        batches, on_step=lambda now: losses.append(now.results["loss"]), progress=False
+    )
+    assert report.loss == pytest.approx(np.mean(losses))
+    assert trainer.fit(batches, on_step=lambda _: rank == 0, progress=False) == []
+    assert trainer.step_count == 3
+
+
+def test_ranks_with_their_own_batches_agree_on_the_loss_and_one_can_stop_all():
+    passes_on_ranks(2, stream_and_stop)

@@ -72,7 +72,7 @@ def test_a_stream_goes_on_where_it_stopped(tmp_path):
 
 def test_a_short_batch_is_left_out_if_the_model_fixes_the_size():
     trainer = open_trainer(mlp(8).SerializeToString())
-    with pytest.warns(UserWarning, match="exactly 8, so a training batch of 5 is left out"):
+    with pytest.warns(UserWarning, match="one batch size, so 5 samples of a training batch of 5"):
         trainer.fit(BATCHES, epochs=2, progress=False)
     assert trainer.step_count == 4
 
@@ -213,3 +213,36 @@ def test_reprs_say_what_the_objects_hold():
     trainer = open_trainer(freeze=["fc1.*"])
     trainer.step(DATA)
     assert repr(trainer).endswith("optimizer=SGD, 2 of 4 weights trained, step_count=1>")
+
+
+def test_only_the_same_batches_are_skipped_after_a_stop():
+    def stopped():
+        trainer = open_trainer()
+        trainer.fit(BATCHES * 2, on_step=lambda now: now.step == 4, progress=False)
+        return trainer
+
+    trainer = stopped()
+    with pytest.warns(UserWarning, match="not have as many batches"):
+        trainer.fit(BATCHES, progress=False)
+    assert trainer.step_count == 7
+
+    trainer, batches = open_trainer(), iter(BATCHES * 3)
+    for _ in range(3):
+        trainer.fit(batches, on_step=lambda now: now.step % 2 == 0, progress=False)
+    assert (trainer.step_count, len(list(batches))) == (6, 3)
+    with pytest.raises(taut.InputError, match="had taken 6 batches, but the data has only 3"):
+        trainer.fit(Unsized(), progress=False)
+
+
+def test_a_short_batch_that_must_be_cut_evenly_loses_its_rest():
+    streamed, stepped = (open_trainer(accumulate=2, accumulation="sum") for _ in range(2))
+    with pytest.warns(UserWarning, match="so 1 samples of a training batch of 5"):
+        streamed.fit(BATCHES, progress=False)
+    stepped.steps([*BATCHES[:2], rows(BATCHES[2], 0, 4)])
+    assert_same_arrays(dict(streamed.weights), dict(stepped.weights))
+
+
+def test_a_report_does_not_replace_the_data(tmp_path):
+    np.savez(tmp_path / "data.npz", **DATA)
+    with pytest.raises(taut.InputError, match="holds arrays"):
+        open_trainer().fit(tmp_path / "data.npz", report=tmp_path / "data.npz")

@@ -119,3 +119,12 @@ def test_the_command_trains_a_head_with_cross_entropy_and_resumes(tmp_path, monk
     assert report["epochs"][-1]["validation_accuracy"] > 0.8
     assert_same_arrays(weights_of(onnx.load("resumed.onnx")), weights_of(onnx.load("whole.onnx")))
     assert "--classes" in error_of("train model.onnx --data data.npz --head hidden", 2)
+
+
+def test_features_whose_number_may_vary_are_refused():
+    model = onnx.load_from_string(
+        build("h = Relu(x)", {"x": noise(1, 5, 9)}, {"h": noise(1, 5, 9)})
+    )
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "time"
+    with pytest.raises(taut.InputError, match="depends on the size of the input"):
+        open_trainer(model.SerializeToString(), taut.LinearHead("h", 3, pooling="mean"))

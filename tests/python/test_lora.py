@@ -285,3 +285,26 @@ def test_the_command_does_the_same(tmp_path, monkeypatch):
     assert sorted(taut.load_tensors("a.safetensors")) == trainer.parameters
     assert "--lora-rank" in error_of(f"{job} --frozen int8", 2)
     assert "--lora-rank" in error_of(f"{job} --save-adapters out.safetensors", 2)
+
+
+@pytest.mark.parametrize("read", ["o = MatMul(x, {})", "t = Identity({}) o = MatMul(x, t)"])
+@pytest.mark.parametrize("flag", [True, False])
+def test_branches_may_use_the_same_names_for_different_weights(read, flag, tmp_path):
+    branch = "{0}_branch = {0}_graph () => (float[5,4] o) {{ {1} }}"
+    body = f"y = If(flag) <{branch.format('then', read.format('w'))}, {branch.format('else', read.format('v'))}>"
+    inputs = X | {"flag": np.array(flag)}
+    model = build(body, inputs, {"y": noise(5, 4)}, {"w": noise(6, 4), "v": 1 - noise(6, 4)})
+    trainer = taut.Trainer(
+        model, taut.MeanSquaredError("y"), taut.Adam(0.1), lora=taut.LoRA(2), fetch=["y"]
+    )
+    batch = inputs | {"target": noise(5, 4)}
+    trainer.steps([batch] * 3)
+    trainer.export(tmp_path / "merged.onnx")
+    assert_matches(trainer.evaluate(batch), run_onnxruntime(tmp_path / "merged.onnx", inputs))
+
+
+def test_train_adds_to_the_adapters_and_frozen_ones_are_still_saved(tmp_path):
+    adapters = gpt_trainer(lora=taut.LoRA(2))[0].parameters
+    assert gpt_trainer(lora=taut.LoRA(2), train=["l0_g"])[0].parameters == ["l0_g", *adapters]
+    gpt_trainer(lora=taut.LoRA(2), freeze=["*.lora_A.*"])[0].save_adapters(tmp_path / "a.npz")
+    assert sorted(taut.load_tensors(tmp_path / "a.npz")) == sorted(adapters)

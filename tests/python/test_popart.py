@@ -284,6 +284,10 @@ def test_external_data(tmp_path):
     assert (tmp_path / "trained.onnx").stat().st_size < w.nbytes
     close(weight(session_for(tmp_path / "trained.onnx", []), "w"), w - 0.1 * x.T @ x @ w)
 
+    builder.saveModelProto(tmp_path / "model.onnx")
+    onnx.checker.check_model(tmp_path / "model.onnx")
+    assert [x.name for x in taut.inspect(tmp_path / "model.onnx").initializers] == ["w"]
+
     (tmp_path / "inner").mkdir()
     builder.saveModelProto(tmp_path / "inner/model.onnx")
     with pytest.raises(taut.ModelError, match="outside the folder"):

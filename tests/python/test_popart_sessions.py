@@ -437,3 +437,15 @@ def test_the_docs_list_every_option():
     fields = [each.name for each in dataclasses.fields(popart.SessionOptions)]
     page = PAGE.read_text()
     assert [x for x in (*fields, *HARDWARE_OPTIONS, *REFUSED_OPTIONS) if f"`{x}`" not in page] == []
+
+
+def test_a_new_seed_keeps_updates_that_are_too_small_for_float16():
+    w, x = np.ones((3, 2), np.float16), np.ones((2, 3), np.float16)
+    builder, loss = regression(w)
+    plain, reseeded = (session_for(builder, [], loss, popart.ConstSGD(2e-5)) for _ in range(2))
+    for seed in range(10):
+        reseeded.setRandomSeed(seed)
+        run(plain, {"x": x})
+        run(reseeded, {"x": x})
+    assert (weight(plain, "w") < 1).all()
+    close(weight(reseeded, "w"), weight(plain, "w"), 0)

@@ -1,10 +1,12 @@
 """Makes ONNX models, and knows the type of each tensor as it goes."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import onnx
 from numpy.typing import ArrayLike
 
 from .._arguments import Path as PathName
@@ -206,7 +208,12 @@ class Builder(Annotations):
 
     def saveModelProto(self, filename: PathName) -> None:
         with _writing(filename) as path:
-            path.write_bytes(self.getModelProto())
+            proto = onnx.load_model_from_string(self.getModelProto())
+            # ONNX names external data from the model's folder.
+            for entry in (x for tensor in proto.graph.initializer for x in tensor.external_data):
+                if entry.key == "location":
+                    entry.value = os.path.relpath(entry.value, path.parent)
+            path.write_bytes(proto.SerializeToString())
 
     def saveInitializersExternally(self, ids: Sequence[str], filename: PathName) -> None:
         """Appends their data to a file, to which the model then refers."""

@@ -52,6 +52,8 @@ class TrainingEngine(Engine):
         self._trainer: Trainer | None = None
         # The weights, each copy's variables and the state. The trainer's are newer if it has run.
         self._tensors: dict[str, Array] = {}
+        # A trainer holds a 16-bit weight in f32, and the next one goes on from that.
+        self._masters: dict[str, Array] = {}
         self._has_run = False
 
     def _make_state(self, weights: Mapping[str, Array]) -> dict[str, Array]:
@@ -91,6 +93,8 @@ class TrainingEngine(Engine):
                 loss_scale=self._loss_scale(),
             )
             self._trainer = compile_within_budget(program, self._options, opener, program.turns)
+            for name, value in self._masters.items():
+                self._trainer.weights[name] = value
         return self._trainer
 
     def _trained(self, names: Iterable[str]) -> list[str]:
@@ -177,6 +181,8 @@ class TrainingEngine(Engine):
         for name, old in self._tensors.items():
             if name in latest:
                 self._tensors[name] = np.asarray(latest[name], old.dtype)
+                if name in self._trainer.weights and old.itemsize < latest[name].itemsize:
+                    self._masters[name] = latest[name]
         self._has_run = False
 
     def _saved(self, trainer: Trainer) -> dict[str, Any]:
@@ -209,6 +215,7 @@ class TrainingEngine(Engine):
                     self._trainer.weights[name] = new[name]
             else:
                 self._trainer = None
+        self._masters = {name: x for name, x in self._masters.items() if name not in changed}
         self._tensors, self._has_run = new, False
 
     def _suspend(self) -> None:
