@@ -2,6 +2,8 @@
 
 #include "base/strides.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
+#include "ops/indexing.hpp"
 #include "ops/markers.hpp"
 #include "ops/matmul.hpp"
 #include "ops/shape.hpp"
@@ -47,9 +49,17 @@ std::optional<Rows> rows_of(Value x, Window window) {
   return std::nullopt;
 }
 
-/// What the node takes of its operand, if it is a slice of at most half of one axis. A slice of the
-/// last would cut a weight, not the work on the samples.
+/// What the node takes of its operand, if it is one fixed entry or at most half of one axis. A
+/// slice of the last would cut a weight, not the work on the samples.
 std::optional<Window> window_taken_by(const Node& node) {
+  if (const Gather* gather = node.op.as<Gather>()) {
+    const Value x = node.operands[0], index = node.operands[1];
+    const std::optional<double> place = index.size() == 1 ? uniform_value(index) : std::nullopt;
+    if (!place || gather->axis + 1 == x.rank() || x.shape()[gather->axis] < 2 || x.size() == 0)
+      return std::nullopt;
+    return Rows{gather->axis, {x.shape()[gather->axis], static_cast<int64_t>(*place), 1}}
+        .in_elements(x);
+  }
   const Slice* slice = node.op.as<Slice>();
   if (!slice || node.types[0].size() == 0 ||
       std::ranges::any_of(slice->box.steps, [](int64_t step) { return step != 1; }))
@@ -114,7 +124,8 @@ std::vector<Demand> find_demands(const Graph& graph) {
     Node& node = *graph.nodes()[position];
     Demand& demand = demands[position];
     if (const std::optional<Window> taken = window_taken_by(node)) {
-      ask(node.operands[0], taken);
+      for (size_t i = 0; i < node.operands.size(); ++i)
+        ask(node.operands[i], i == 0 ? taken : std::nullopt);
       continue;
     }
     if (demand.window && !demand.is_whole) demand.needs = needs_for(node.result(), *demand.window);

@@ -66,3 +66,17 @@ def test_a_value_on_the_way_can_still_be_fetched(name):
         for more in ([], ["z"])
     )
     assert_matches(whole, lean, 1e-5)
+
+
+@pytest.mark.parametrize("index", [0, -1])
+def test_a_position_may_be_picked_by_a_gather(index):
+    x, target = noise(4, 8, 5), noise(4, 6)
+    body = BLOCK.format(axis=1, start=0, stop=1, drops=0).replace("y = Slice", "unused = Slice")
+    body += f" index = Constant<value=int64 {{{index}}}>() y = Gather<axis=1>(z, index)"
+    model, data = build(body, {"x": x}, {"y": target}, WEIGHTS, 20), {"x": x, "target": target}
+    lean, whole = (
+        taut.Trainer(model, taut.MeanSquaredError("y"), fetch=["y", *GRADIENTS, *more])
+        for more in ([], ["z"])
+    )
+    assert lean.plan(data).flops < 0.4 * whole.plan(data).flops
+    assert_matches(whole.step(data), lean.step(data), 1e-5)
