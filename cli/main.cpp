@@ -272,6 +272,9 @@ int main(int argc, char** argv) {
   } catch (const taut::BudgetError& error) {
     std::cerr << "error: " << error.what() << '\n';
     return over_budget;
+  } catch (const std::bad_alloc&) {
+    std::cerr << "error: out of memory\n  hint: --memory fits a job into less.\n";
+    return failed;
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';
     return failed;

@@ -11,6 +11,8 @@ namespace taut {
 constexpr int64_t max_stored_rank = 64;
 /// Graphs within graphs. Protobuf's own parser gives up at about half this.
 constexpr int max_graph_nesting = 64;
+/// In a file, and again once its functions and loops have been spelled out.
+constexpr int64_t max_nodes = 1'000'000;
 /// From the start of the file. NumPy's own limit is 10,000.
 constexpr int64_t max_npy_header_bytes = 65'536;
 /// The format's own limit.

@@ -107,6 +107,7 @@ class Decoder {
   Initializer tensor(const Field& field) { return tensors_.decode(field.bytes()); }
 
   Node node(std::string_view message) {
+    require(++nodes_ <= max_nodes, "it has more than {} nodes", max_nodes);
     Node node;
     for (const Field& field : fields_of(message)) {
       switch (field.number) {
@@ -172,6 +173,7 @@ class Decoder {
 
   TensorDecoder tensors_;
   int nesting_ = 0;
+  int64_t nodes_ = 0;
 };
 
 // A message that is cut between two fields is still well formed. Only what it lacks shows the cut.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "formats/limits.hpp"
 #include "import/lowering.hpp"
 #include "import/sequence.hpp"
 #include "ir/names.hpp"
@@ -75,6 +76,12 @@ bool Body::follows_from_inputs(Value value) {
     pending.insert(pending.end(), x.node().operands.begin(), x.node().operands.end());
   }
   return true;
+}
+
+void Body::count_node() {
+  if (outer_) return outer_->count_node();
+  require<UnsupportedError>(++nodes_imported_ <= max_nodes,
+                            "with its loops unrolled, the model has more than {} nodes", max_nodes);
 }
 
 Value Body::next_random_key() {

@@ -51,6 +51,9 @@ class Body {
   Tensor evaluate(Value value) { return evaluator_(value); }
   bool holds(Value condition) { return evaluate(condition).item() != 0; }
 
+  /// Throws once the model has had too many, in all of its bodies.
+  void count_node();
+
   /// A new key for random numbers. It differs for each op, call path and trip of a loop.
   Value next_random_key();
 
@@ -76,7 +79,7 @@ class Body {
   /// By position, for the nodes looked at so far.
   std::vector<bool> is_constant_;
   Value random_key_;
-  int64_t keys_made_ = 0;
+  int64_t keys_made_ = 0, nodes_imported_ = 0;
 };
 
 /// Thrown when evaluating a value needs an input that changes from trip to trip.

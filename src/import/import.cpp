@@ -5,6 +5,7 @@
 
 #include "import/onnx_node.hpp"
 #include "import/scope.hpp"
+#include "ir/evaluation_limit.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/markers.hpp"
 
@@ -49,6 +50,7 @@ void update_statistics(Body& body) {
 
 Imported import_model(const onnx::Model& model, const ImportOptions& options) {
   require_supported(model);
+  const EvaluationLimit limit;
   Body body(model, options);
   Scope scope(body);
   define_inputs(scope);

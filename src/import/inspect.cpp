@@ -1,6 +1,7 @@
 #include <set>
 
 #include "base/paths.hpp"
+#include "formats/limits.hpp"
 #include "import/import.hpp"
 #include "import/lowering.hpp"
 #include "import/parameters.hpp"
@@ -39,9 +40,40 @@ Census take_census(const onnx::Model& model) {
   return census;
 }
 
+/// Counts the nodes that there would be with each call spelled out, without doing so.
+class Expansion {
+ public:
+  explicit Expansion(const onnx::Model& model) : model_(model) {}
+
+  int64_t size_of(const std::vector<onnx::Node>& nodes, int64_t opset, int depth) {
+    require<UnsupportedError>(depth <= max_call_depth + 1, "calls nest more than {} deep",
+                              max_call_depth);
+    int64_t size = std::ssize(nodes);
+    for (const onnx::Node& node : nodes) {
+      for (const onnx::Graph* graph : subgraphs_of(node))
+        size += size_of(graph->nodes, opset, depth + 1);
+      const onnx::Function* function = find_definition(model_, node, opset).function;
+      if (!function) continue;
+      // It counts 0 inside itself, which the importer refuses in its own words.
+      const auto [known, is_new] = sizes_.emplace(function, 0);
+      if (is_new) known->second = size_of(function->nodes, opset_of(model_, function), depth + 1);
+      size += known->second;
+    }
+    require<UnsupportedError>(size <= max_nodes,
+                              "with its calls spelled out, the model has more than {} nodes",
+                              max_nodes);
+    return size;
+  }
+
+ private:
+  const onnx::Model& model_;
+  std::map<const onnx::Function*, int64_t> sizes_;
+};
+
 }  // namespace
 
 void require_supported(const onnx::Model& model) {
+  if (!model.functions.empty()) Expansion(model).size_of(model.graph.nodes, opset_of(model), 0);
   const Census census = take_census(model);
   if (census.unsupported.empty()) return;
   std::string message =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/paths.hpp"
+#include "formats/limits.hpp"
 #include "import/calls.hpp"
 #include "import/lowering.hpp"
 #include "import/sequence.hpp"
@@ -95,6 +96,7 @@ void Scope::import_node(const onnx::Node& node) {
       is_op(node, "Identity") || is_op(node, "Transpose") || is_op(node, "Cast");
   Values inputs;
   try {
+    body_.count_node();
     for (const std::string& name : node.inputs) {
       inputs.push_back(keeps_extent && tensors_.contains(name) ? look_up(name) : find(name));
     }
@@ -147,6 +149,9 @@ void Scope::define_outputs(const onnx::Node& node, const Values& results) {
     if (node.outputs[i].empty()) continue;
     require<UnsupportedError>(i < results.size() && results[i],
                               "output {}, \"{}\", is not supported", i, node.outputs[i]);
+    require<UnsupportedError>(results[i].rank() <= max_stored_rank,
+                              "\"{}\" has {} axes, and the limit is {}", node.outputs[i],
+                              results[i].rank(), max_stored_rank);
     define(node.outputs[i], results[i]);
   }
 }

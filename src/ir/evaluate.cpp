@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/evaluation_limit.hpp"
+
 namespace taut {
 
 Tensor Evaluator::operator()(Value value) {
@@ -26,6 +28,7 @@ Tensor Evaluator::operator()(Value value) {
       results_[&node] = {read_input_(node.result())};
       continue;
     }
+    EvaluationLimit::charge(node);
     std::vector<In> in;
     for (const Value operand : node.operands) {
       in.push_back({Elements(results_[&operand.node()][operand.index()]), &operand.type()});
