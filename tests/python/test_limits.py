@@ -103,7 +103,8 @@ BOMBS = {
     ),
     "trips": (
         lambda: shaped_by("""on = Constant<value=bool {1}>() zero = Constant<value_int=0>()
-            n = Loop<body = b (int64 t, bool c, int64 v) => (bool c, int64 w) { w = Neg(v) }>("", on, zero)"""),
+            n = Loop<body = b (int64 t, bool c, int64 v)
+                => (bool c, int64 w) { w = Neg(v) }>("", on, zero)"""),
         "4 million ops",
     ),
 }

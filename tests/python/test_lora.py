@@ -291,7 +291,8 @@ def test_the_command_does_the_same(tmp_path, monkeypatch):
 @pytest.mark.parametrize("flag", [True, False])
 def test_branches_may_use_the_same_names_for_different_weights(read, flag, tmp_path):
     branch = "{0}_branch = {0}_graph () => (float[5,4] o) {{ {1} }}"
-    body = f"y = If(flag) <{branch.format('then', read.format('w'))}, {branch.format('else', read.format('v'))}>"
+    arms = branch.format("then", read.format("w")), branch.format("else", read.format("v"))
+    body = f"y = If(flag) <{', '.join(arms)}>"
     inputs = X | {"flag": np.array(flag)}
     model = build(body, inputs, {"y": noise(5, 4)}, {"w": noise(6, 4), "v": 1 - noise(6, 4)})
     trainer = taut.Trainer(

@@ -8,9 +8,9 @@ from small_models import run_onnxruntime
 from text_models import assert_matches, build, noise
 
 BLOCK = """ratio = Constant<value_float=0.25>() on = Constant<value=bool {{{drops}}}>()
-    h = MatMul(x, w0) t = Transpose<perm=[0,2,1]>(h) s = MatMul(h, t) p = Softmax(s) a = MatMul(p, h)
-    r = Add(a, table) n = LayerNormalization(r, gain) u = MatMul(n, w1) g = Gelu(u)
-    d = MatMul(g, w2) thin = Dropout(d, ratio, on) z = Add(thin, n)
+    h = MatMul(x, w0) t = Transpose<perm=[0,2,1]>(h) s = MatMul(h, t) p = Softmax(s)
+    a = MatMul(p, h) r = Add(a, table) n = LayerNormalization(r, gain) u = MatMul(n, w1)
+    g = Gelu(u) d = MatMul(g, w2) thin = Dropout(d, ratio, on) z = Add(thin, n)
     from = Constant<value_ints=[{start}]>() to = Constant<value_ints=[{stop}]>()
     axis = Constant<value_ints=[{axis}]>() y = Slice(z, from, to, axis)"""
 WEIGHTS = {
