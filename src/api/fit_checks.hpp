@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "taut/trainer.hpp"
+
+// What `fit` refuses before it does any work.
+
+namespace taut {
+
+void check_options(const FitOptions& options);
+
+/// Each file that it will write must have one writer, and be neither the model nor data.
+void check_paths(const FitOptions& options, const std::string& model);
+
+}  // namespace taut
