@@ -33,7 +33,7 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
                       "the checkpoint was trained without this head or these adapters, so it "
                       "cannot be resumed with them\n"
                       "  hint: to start from its weights, pass resume=False or --weights-only.");
-  require_supported(model);
+  if (preparation.tuning.head) require_supported(model);
 
   for (const onnx::ValueInfo& input : graph.inputs) tensor_names.insert(input.name);
   for (const onnx::Initializer& initializer : graph.initializers)
