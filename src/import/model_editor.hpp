@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -24,7 +25,7 @@ class ModelEditor {
   onnx::Model& model() const { return model_; }
   /// The floating-point initializers that there were at the start, in the file's order.
   const std::vector<onnx::Initializer*>& floats() const { return floats_; }
-  /// At any depth, as they were at the start.
+  /// At any depth, as they were when any were first asked for.
   const std::vector<Reader>& readers(const std::string& name) const;
   /// Whether the main graph or a subgraph returns it.
   bool is_output(const std::string& name) const { return outputs_.contains(name); }
@@ -42,12 +43,12 @@ class ModelEditor {
   void finish() &&;
 
  private:
-  void index(onnx::Graph& graph);
-
   onnx::Model& model_;
   std::vector<onnx::Initializer*> floats_;
-  std::unordered_map<std::string, std::vector<Reader>> readers_;
-  std::unordered_set<std::string> names_, outputs_, removed_initializers_, removed_nodes_;
+  /// Each is made when it is first needed, which for most repairs of most models is never.
+  mutable std::optional<std::unordered_map<std::string, std::vector<Reader>>> readers_;
+  std::optional<std::unordered_set<std::string>> names_;
+  std::unordered_set<std::string> outputs_, removed_initializers_, removed_nodes_;
   std::vector<onnx::Initializer> added_;
   std::vector<onnx::Node> first_nodes_;
 };

@@ -71,7 +71,7 @@ class Ties {
       if (value.size() == 0 || editor_.readers(weight->name).empty()) continue;
       const Source source = source_of(*weight);
       if (tie_to_equal(*weight, source) || tie_to_transposed(*weight, source)) continue;
-      if (value.shape().size() == 2) matrices_.emplace(fingerprint(value, true), weight);
+      if (value.shape().size() == 2) matrices_[fingerprint(value, true)].push_back(weight);
       if (source.kind != Source::Kind::unknown) by_source_.emplace(source.name, weight);
     }
     std::move(editor_).finish();
@@ -124,12 +124,12 @@ class Ties {
       return is_uniform(value) ||
              (value.shape()[0] == value.shape()[1] && is_transpose_of(value, value));
     };
-    auto [entry, end] = matrices_.equal_range(fingerprint(value, false));
-    if (entry == end || (source.kind == Source::Kind::unknown && is_regular())) return false;
-    for (; entry != end; ++entry) {
-      const onnx::Initializer& original = *entry->second;
-      if (source.kind != Source::Kind::unknown && source != source_of(original)) continue;
-      if (is_transpose_of(value, original.tensor())) return replace(copy, original, "Transpose");
+    const auto alike = matrices_.find(fingerprint(value, false));
+    if (alike == matrices_.end() || (source.kind == Source::Kind::unknown && is_regular()))
+      return false;
+    for (const onnx::Initializer* original : alike->second) {
+      if (source.kind != Source::Kind::unknown && source != source_of(*original)) continue;
+      if (is_transpose_of(value, original->tensor())) return replace(copy, *original, "Transpose");
     }
     return false;
   }
@@ -149,7 +149,7 @@ class Ties {
   Signature signature_;
   Findings& findings_;
   /// By the fingerprint of their transposes.
-  std::unordered_multimap<std::string, const onnx::Initializer*> matrices_;
+  std::unordered_map<std::string, std::vector<const onnx::Initializer*>> matrices_;
   std::unordered_multimap<std::string, const onnx::Initializer*> by_source_;
 };
 

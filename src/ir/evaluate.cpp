@@ -38,7 +38,8 @@ Tensor Evaluator::operator()(Value value) {
     for (const TensorType& type : node.types) {
       out.push_back({MutableElements(results.emplace_back(type.dtype, type.shape)), &type});
     }
-    node.op.evaluate({in, out});
+    // An empty tensor may have any number of empty lines, and a rule would visit each.
+    if (std::ranges::any_of(results, &Tensor::size)) node.op.evaluate({in, out});
     results_[&node] = std::move(results);
   }
   return results_[&value.node()][value.index()];

@@ -1,5 +1,7 @@
 #include "ir/evaluation_limit.hpp"
 
+#include <cmath>
+#include <numeric>
 #include <utility>
 
 namespace taut {
@@ -9,13 +11,28 @@ constexpr double max_nodes = 4e6, max_bytes = 0x1p32, max_products = 0x1p34;
 
 thread_local EvaluationLimit* current = nullptr;
 
-double multiplications_of(const Node& node) {
+/// For one element of the result, where that is not a small number.
+double terms_of(const Node& node) {
   const std::string_view op = node.op.name();
-  if ((op != "matmul" && op != "conv") || node.types[0].size() == 0) return 0;
-  const Value right = node.operands[1];
-  const int64_t terms =
-      op == "matmul" ? node.operands[0].shape().back() : right.size() / right.shape()[0];
-  return static_cast<double>(node.types[0].size()) * static_cast<double>(terms);
+  if (op == "matmul") return static_cast<double>(node.operands[0].shape().back());
+  if (op == "determinant") return std::pow(node.operands[0].shape().back(), 3);
+  if (op == "conv") {
+    const int64_t per_channel = node.operands[1].size() / node.operands[1].shape()[0];
+    return static_cast<double>(per_channel);
+  }
+  double window = 0;
+  for (const Field& field :
+       op.find("_pool") == std::string_view::npos ? Fields() : node.op.fields()) {
+    if (field.name != "size") continue;
+    const Ints& sizes = *std::get<Ints*>(field.value);
+    window = std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies());
+  }
+  return window;
+}
+
+double multiplications_of(const Node& node) {
+  const int64_t size = node.types.empty() ? 0 : node.types[0].size();
+  return size == 0 ? 0 : static_cast<double>(size) * terms_of(node);
 }
 
 }  // namespace

@@ -50,9 +50,11 @@ Node& Graph::add(Op op, Values operands) {
   }
   Types types = op.infer(types_of(operands));
   for (const TensorType& type : types) element_count(type.shape);  // Refuses absurd sizes.
-  std::vector<std::string> names(types.size());
-  put_back(std::make_unique<Node>(
-      Node{std::move(op), std::move(operands), std::move(types), std::move(names), origin}));
+  auto node = std::make_unique<Node>(
+      Node{.op = std::move(op), .operands = std::move(operands), .types = std::move(types)});
+  node->names.resize(node->types.size());
+  node->origin = origin;
+  put_back(std::move(node));
   return *nodes_.back();
 }
 

@@ -49,15 +49,16 @@ class Value {
 /// What a node stands for in the user's terms, such as `Gemm node "head/fc"`. May be null.
 using Origin = std::shared_ptr<const std::string>;
 
+/// What every sweep reads comes first, in as few cache lines as can be.
 struct Node {
-  Op op;
-  Values operands;
-  Types types;
-  std::vector<std::string> names;
-  Origin origin;
   Graph* graph = nullptr;
   /// Its place in the graph's list of nodes.
   size_t position = 0;
+  Op op;
+  Values operands;
+  Types types;
+  SmallVector<std::string, 1> names;
+  Origin origin;
 
   Value result(size_t index = 0) { return {this, static_cast<int>(index)}; }
   Values results();

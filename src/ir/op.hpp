@@ -13,6 +13,7 @@
 
 #include "base/elements.hpp"
 #include "base/errors.hpp"
+#include "base/small_vector.hpp"
 #include "base/types.hpp"
 
 namespace taut {
@@ -22,8 +23,8 @@ class Graph;
 struct Node;
 class Value;
 
-using Types = std::vector<TensorType>;
-using Values = std::vector<Value>;
+using Types = SmallVector<TensorType, 2>;
+using Values = SmallVector<Value, 3>;
 /// One for each operand; null, or left off the end, where there is none.
 using Gradients = Values;
 /// A graph that an op owns. It captures nothing: all that it reads is among its inputs.

@@ -7,38 +7,66 @@
 namespace taut {
 namespace {
 
-using Replacements = std::unordered_map<Value, Value>;
+/// What is read in the place of some values, whose nodes must keep their positions meanwhile. It
+/// goes by position, since a hash table would cost a cache miss for each operand of a large graph.
+class Redirections {
+ public:
+  bool empty() const { return targets_.empty(); }
 
-void redirect(Value& value, const Replacements& replacements) {
-  if (const auto found = replacements.find(value); found != replacements.end())
-    value = found->second;
-}
+  void add(Value from, Value to) {
+    const Node& node = from.node();
+    if (node.position >= starts_.size()) starts_.resize(node.position + 1, none);
+    size_t& start = starts_[node.position];
+    if (start == none) {
+      start = targets_.size();
+      targets_.resize(start + node.types.size());
+    }
+    targets_[start + from.index()] = to;
+  }
 
-void redirect_operands(Node& node, const Replacements& replacements) {
-  for (Value& operand : node.operands) redirect(operand, replacements);
-}
+  void apply(Node& node) const {
+    if (empty()) return;
+    for (Value& operand : node.operands) apply(operand);
+  }
 
-void redirect_roots(Graph& graph, const Replacements& replacements) {
-  for (Output& output : graph.outputs) redirect(output.value, replacements);
-  for (Update& update : graph.updates) redirect(update.value, replacements);
-  for (Value& gate : graph.gates) redirect(gate, replacements);
-}
+  void apply_to_roots(Graph& graph) const {
+    if (empty()) return;
+    for (Output& output : graph.outputs) apply(output.value);
+    for (Update& update : graph.updates) apply(update.value);
+    for (Value& gate : graph.gates) apply(gate);
+  }
+
+ private:
+  static constexpr size_t none = SIZE_MAX;
+
+  void apply(Value& value) const {
+    const size_t position = value.node().position;
+    if (position >= starts_.size() || starts_[position] == none) return;
+    if (const Value target = targets_[starts_[position] + value.index()]) value = target;
+  }
+
+  /// By node: where its results start in `targets_`.
+  std::vector<size_t> starts_;
+  Values targets_;
+};
 
 }  // namespace
 
-void replace_values(Graph& graph, const Replacements& replacements) {
-  for (const auto& node : graph.nodes()) redirect_operands(*node, replacements);
-  redirect_roots(graph, replacements);
+void replace_values(Graph& graph, const std::unordered_map<Value, Value>& replacements) {
+  Redirections redirections;
+  for (const auto& [from, to] : replacements) redirections.add(from, to);
+  for (const auto& node : graph.nodes()) redirections.apply(*node);
+  redirections.apply_to_roots(graph);
   restore_order(graph);
 }
 
 bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
-  Replacements replacements;
+  Redirections redirections;
   const OriginScope no_origin(graph, Origin());
   for (auto& owned : graph.take_nodes()) {
     Node& node = *owned;
     graph.put_back(std::move(owned));
-    if (!replacements.empty()) redirect_operands(node, replacements);
+    redirections.apply(node);
 
     // Most rules emit nothing, and then the origin's shared count is not touched.
     const size_t first_new = graph.nodes().size();
@@ -51,12 +79,12 @@ bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
       ensure(results[i].type() == node.types[i], "a rewrite of {} changed {} to {}", node.op.name(),
              node.types[i], results[i].type());
       results[i].suggest_name(node.names[i]);
-      replacements.emplace(node.result(i), results[i]);
+      redirections.add(node.result(i), results[i]);
     }
   }
 
-  redirect_roots(graph, replacements);
-  return !replacements.empty();
+  redirections.apply_to_roots(graph);
+  return !redirections.empty();
 }
 
 Values inline_region(Graph& graph, const Graph& region, const Values& arguments,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory_resource>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -26,8 +27,10 @@ class Bytes {
   }
 
  private:
+  /// So that the entries lie together, whatever the state of the heap.
+  std::pmr::unsynchronized_pool_resource memory_;
   /// (begin, value)
-  std::map<int64_t, std::pair<int64_t, int64_t>> by_end_;
+  std::pmr::map<int64_t, std::pair<int64_t, int64_t>> by_end_{&memory_};
 };
 
 struct Id {
@@ -70,8 +73,9 @@ class Player {
   const Variable& variable(Id id) const { return module_.graphs[id.graph].tensors[id.tensor]; }
 
   std::string name(Id id) const {
+    const Names& names = variable(id).names;
     return fmt::format("tensor {} of \"{}\" ({})", id.tensor, module_.graphs[id.graph].name,
-                       quoted_list(variable(id).names));
+                       quoted_list({names.begin(), names.end()}));
   }
 
   int64_t resolve(int graph, Address address) const {

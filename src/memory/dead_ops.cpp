@@ -15,8 +15,8 @@ struct Needs {
   bool has_check = false;
 };
 
-template <class T>
-void keep_only(std::vector<T>& items, const Flags& needed, size_t first = 0) {
+template <class Items>
+void keep_only(Items& items, const Flags& needed, size_t first = 0) {
   size_t kept = first;
   for (size_t i = first; i < items.size(); ++i) {
     if (!needed[i - first]) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <set>
+#include <span>
 
 #include "base/errors.hpp"
 
@@ -25,8 +26,10 @@ void visit(const Module& module, int graph, std::vector<Visit>& visits, std::vec
   order.push_back(graph);
 }
 
-bool are_distinct(const std::vector<int>& tensors) {
-  return std::set(tensors.begin(), tensors.end()).size() == tensors.size();
+bool are_distinct(std::span<const int> tensors) {
+  TensorList sorted(tensors.begin(), tensors.end());
+  std::ranges::sort(sorted);
+  return std::ranges::adjacent_find(sorted) == sorted.end();
 }
 
 void verify_site(const Procedure& caller, const Operation& op, const Procedure& callee) {
@@ -66,7 +69,7 @@ void verify_body(const Procedure& body, Kind user) {
 
 void verify_graph(const Module& module, const Procedure& graph) {
   std::vector<bool> used(graph.tensors.size());
-  const auto use = [&](const std::vector<int>& tensors) {
+  const auto use = [&](std::span<const int> tensors) {
     for (const int tensor : tensors) {
       ensure(0 <= tensor && tensor < std::ssize(used), "\"{}\" has no tensor {}", graph.name,
              tensor);
@@ -105,8 +108,8 @@ std::vector<int> callees_first(const Module& module) {
   return order;
 }
 
-std::vector<int> written_by(const Operation& op) {
-  std::vector<int> tensors = op.results;
+TensorList written_by(const Operation& op) {
+  TensorList tensors = op.results;
   for (const int operand : op.modified) tensors.push_back(op.operands[operand]);
   return tensors;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/small_vector.hpp"
 #include "taut/experimental.hpp"
 
 // A program after its order has been fixed: graphs of ops that read and write tensors. It knows
@@ -15,10 +16,14 @@ namespace taut::memory {
 using experimental::Context;
 using experimental::CopyStrategy;
 
+/// The numbers of a few tensors.
+using TensorList = SmallVector<int, 4>;
+using Names = SmallVector<std::string, 1>;
+
 struct Variable {
   int64_t bytes = 0;
   /// Of the values that it holds, one after another. There may be none.
-  std::vector<std::string> names;
+  Names names;
   /// Only in the main graph: it lies outside the arena, in the caller's memory of this number, and
   /// is live throughout.
   int external = -1;
@@ -44,8 +49,8 @@ struct Operation {
   enum class Phase : uint8_t { none, start, finish };
 
   Kind kind = Kind::kernel;
-  std::vector<int> operands;
-  std::vector<int> results;
+  TensorList operands;
+  TensorList results;
   /// Graphs: one, or for a branch two.
   std::vector<int> callees;
   /// For a call: the operands, ascending, that take the final value of their input. No tensor is
@@ -94,7 +99,7 @@ struct Module {
 std::vector<int> callees_first(const Module& module);
 
 /// The tensors that an op changes: its results, and a call's modified operands.
-std::vector<int> written_by(const Operation& op);
+TensorList written_by(const Operation& op);
 
 /// Throws an internal error that names the first broken rule of this header.
 void verify(const Module& module);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/errors.hpp"
 
@@ -10,6 +11,15 @@ namespace {
 
 // Scalars, such as an optimizer's bias corrections, must not hold up the tasks that read them.
 constexpr int64_t negligible_bytes = alignment;
+
+/// A set of tasks that can name its member when it has only one.
+struct Readers {
+  int count = 0;
+  int exclusive_or = 0;
+
+  void add(int task) { ++count, exclusive_or ^= task; }
+  void remove(int task) { --count, exclusive_or ^= task; }
+};
 
 class Scheduler {
  public:
@@ -20,11 +30,13 @@ class Scheduler {
         successors_(problem.tasks.size()),
         waiting_for_(problem.tasks.size()),
         growth_(problem.tasks.size()) {
-    std::vector<int> writer(problem.buffers.size(), -1);
+    std::vector<int> writer(problem.buffers.size(), -1), latest_reader = writer;
     for (int task = 0; task < std::ssize(problem.tasks); ++task) {
       for (const int buffer : problem.tasks[task].writes) writer[buffer] = task;
       for (const int buffer : problem.tasks[task].reads) {
-        if (readers_[buffer].insert(task).second) reads_[task].push_back(buffer);
+        if (std::exchange(latest_reader[buffer], task) == task) continue;
+        readers_[buffer].add(task);
+        reads_[task].push_back(buffer);
       }
     }
     for (int task = 0; task < std::ssize(problem.tasks); ++task) {
@@ -33,7 +45,7 @@ class Scheduler {
         if (writer[buffer] >= 0) depend(task, writer[buffer]);
       }
       for (const int buffer : problem.tasks[task].writes) {
-        const bool outlives_task = !readers_[buffer].empty() || problem.buffers[buffer].is_output;
+        const bool outlives_task = readers_[buffer].count > 0 || problem.buffers[buffer].is_output;
         if (outlives_task) growth_[task] += problem.buffers[buffer].bytes;
       }
     }
@@ -49,7 +61,7 @@ class Scheduler {
       const int task = ready_.extract(ready_.begin()).value().second;
       order.push_back(task);
       for (const int buffer : reads_[task]) {
-        readers_[buffer].erase(task);
+        readers_[buffer].remove(task);
         credit_last_reader(buffer);
       }
       for (const int successor : successors_[task]) {
@@ -75,17 +87,17 @@ class Scheduler {
   }
 
   void credit_last_reader(int buffer) {
-    if (readers_[buffer].size() != 1 || problem_.buffers[buffer].is_output) return;
-    const int task = *readers_[buffer].begin();
+    if (readers_[buffer].count != 1 || problem_.buffers[buffer].is_output) return;
+    const int task = readers_[buffer].exclusive_or;
     growth_[task] -= problem_.buffers[buffer].bytes;
     offer(task);
   }
 
   const Problem& problem_;
   /// By buffer: the tasks that have yet to read it.
-  std::vector<std::set<int>> readers_;
-  std::vector<std::vector<int>> reads_;
-  std::vector<std::vector<int>> successors_;
+  std::vector<Readers> readers_;
+  std::vector<SmallVector<int, 4>> reads_;
+  std::vector<SmallVector<int, 4>> successors_;
   std::vector<int> waiting_for_;
   /// By task: the change in live bytes if it ran now.
   std::vector<int64_t> growth_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <memory_resource>
 #include <queue>
 #include <tuple>
 #include <unordered_map>
@@ -50,8 +51,8 @@ struct Spans {
   std::vector<int> first, last;
 };
 
-std::vector<int> tensors_of(const Operation& op) {
-  std::vector<int> tensors = op.operands;
+TensorList tensors_of(const Operation& op) {
+  TensorList tensors = op.operands;
   tensors.insert(tensors.end(), op.results.begin(), op.results.end());
   return tensors;
 }
@@ -174,7 +175,8 @@ class Matcher {
 /// A window's tensors in the order in which it meets them; the callee numbers them so.
 std::vector<int> tensors_in(const Procedure& graph, int start, int length) {
   std::vector<int> tensors;
-  std::unordered_set<int> met;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_set<int> met(&memory);
   for (int i = start; i < start + length; ++i) {
     for (const int tensor : tensors_of(graph.ops[i])) {
       if (met.insert(tensor).second) tensors.push_back(tensor);
@@ -205,7 +207,7 @@ Procedure extract(const Procedure& caller, const Spans& spans, const Match& matc
     Variable& inner = callee.tensors.emplace_back(Variable{caller.tensors[sites[0][tensor]].bytes});
     bool is_read_later = false;
     for (size_t site = 0; site < sites.size(); ++site) {
-      const std::vector<std::string>& names = caller.tensors[sites[site][tensor]].names;
+      const Names& names = caller.tensors[sites[site][tensor]].names;
       if (site == 0 || sites[site][tensor] != sites[0][tensor]) {
         inner.names.insert(inner.names.end(), names.begin(), names.end());
       }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <span>
 
 #include "memory/pack.hpp"
 
@@ -15,7 +16,7 @@ std::vector<Block> lifetimes(const Procedure& graph, bool is_main) {
   blocks.reserve(graph.tensors.size());
   for (const Variable& tensor : graph.tensors)
     blocks.push_back({tensor.external < 0 ? tensor.bytes : 0, INT_MAX, -1});
-  const auto touch = [&](const std::vector<int>& tensors, int time) {
+  const auto touch = [&](std::span<const int> tensors, int time) {
     for (const int tensor : tensors) {
       blocks[tensor].first = std::min(blocks[tensor].first, time);
       blocks[tensor].last = time;

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/small_vector.hpp"
+
 // One graph before its order is fixed: sizes and dependencies, and nothing about ops.
 
 namespace taut::memory {
@@ -26,9 +28,9 @@ struct Reuse {
 
 struct Task {
   /// Buffers. A kernel's scratch is one that it writes and nobody reads.
-  std::vector<int> reads;
-  std::vector<int> writes;
-  std::vector<Reuse> reuses;
+  SmallVector<int, 4> reads;
+  SmallVector<int, 2> writes;
+  SmallVector<Reuse, 2> reuses;
   /// Tasks that must come first for a reason other than a buffer.
   std::vector<int> after;
   /// It runs as soon as it can, whatever it allocates, because much else waits for it.

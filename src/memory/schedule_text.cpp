@@ -101,7 +101,7 @@ std::string Schedule::name(OpId op) const {
 }
 
 std::string Schedule::name(TensorId tensor) const {
-  const std::vector<std::string>& names = data_->tensor(tensor).names;
+  const memory::Names& names = data_->tensor(tensor).names;
   return data_->scoped(tensor.graph, names.empty() ? fmt::format("%{}", tensor.tensor) : names[0]);
 }
 
@@ -162,7 +162,8 @@ std::string Schedule::describe_tensor(const std::string& name) const {
     const memory::Variable& variable = data_->tensor(tensor);
     text += fmt::format("{}: {}{}\n", this->name(tensor), counted(variable.bytes, "byte"),
                         variable.external >= 0 ? ", outside the arena" : "");
-    if (variable.names.size() > 1) text += fmt::format("  holds {}\n", quoted_list(variable.names));
+    if (const memory::Names& names = variable.names; names.size() > 1)
+      text += fmt::format("  holds {}\n", quoted_list({names.begin(), names.end()}));
 
     const std::vector<std::pair<int, int>> intervals = liveness(tensor);
     text += intervals.empty() ? "  never live" : "  live";

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "base/types.hpp"
@@ -218,7 +219,7 @@ class Spiller {
     }
     if (time == loop_time_) body_->run(std::max<int64_t>(limit - live_, 0));
 
-    const auto rename = [&](std::vector<int>& tensors) {
+    const auto rename = [&](std::span<int> tensors) {
       for (int& tensor : tensors) tensor = stays_[facts_[tensor].stay].tensor;
     };
     if (op) rename(op->operands), rename(op->results);

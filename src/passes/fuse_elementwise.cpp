@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/rewrite.hpp"
@@ -24,9 +23,12 @@ bool reads_several_tensors(const Node& node) {
   return false;
 }
 
-/// For each node that ends a group, the group's nodes, last first. A node joins a group if all its
-/// readers are in it, so only the last node's results leave a group, and no cycle can form.
-std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& graph) {
+using Members = SmallVector<Node*, 2>;
+
+/// By the position of each node that ends a group: the group's nodes, last first. A node joins a
+/// group if all its readers are in it, so only the last node's results leave a group, and no cycle
+/// can form.
+std::vector<Members> find_groups(const Graph& graph) {
   const Graph::Nodes& nodes = graph.nodes();
   std::vector<int> kernels_before(nodes.size() + 1);
   for (const auto& node : nodes) {
@@ -42,7 +44,7 @@ std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& gra
   };
   for (const Value root : graph.roots()) read(root, nullptr);
 
-  std::unordered_map<const Node*, std::vector<Node*>> groups;
+  std::vector<Members> groups(nodes.size());
   for (size_t i = nodes.size(); i-- > 0;) {
     Node& node = *nodes[i];
     const Node* group = nullptr;
@@ -51,8 +53,8 @@ std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& gra
       // Putting off a node that folds two tensors into one would keep both alive meanwhile.
       const bool holds_more =
           kernels_before[group->position] > kernels_before[i] && reads_several_tensors(node);
-      if (holds_more || groups[group].size() >= max_group_size) group = &node;
-      groups[group].push_back(&node);
+      if (holds_more || groups[group->position].size() >= max_group_size) group = &node;
+      groups[group->position].push_back(&node);
     }
     for (const Value operand : node.operands) read(operand, group);
   }
@@ -61,7 +63,7 @@ std::unordered_map<const Node*, std::vector<Node*>> find_groups(const Graph& gra
 
 /// The group's nodes as they are now, since their operands may have been fused already.
 /// Equal groups share one body from `maps`, which keeps a deep model's graph small.
-Values emit_map(Graph& graph, const std::vector<Node*>& members, std::unordered_set<Op>& maps) {
+Values emit_map(Graph& graph, const Members& members, std::unordered_set<Op>& maps) {
   MapBuilder map;
   for (auto member = members.rbegin(); member != members.rend(); ++member) map.add(**member);
   const Values operands = map.operands();
@@ -73,12 +75,12 @@ Values emit_map(Graph& graph, const std::vector<Node*>& members, std::unordered_
 }  // namespace
 
 bool fuse_elementwise(Graph& graph) {
-  const auto groups = find_groups(graph);
+  const std::vector<Members> groups = find_groups(graph);
   std::unordered_set<Op> maps;
-  return rewrite_nodes(graph, [&](Node& node) {
-    const auto group = groups.find(&node);
-    const bool is_worth_it = group != groups.end() && group->second.size() > 1;
-    return is_worth_it ? emit_map(graph, group->second, maps) : Values{};
+  auto next = groups.begin();
+  return rewrite_nodes(graph, [&](Node&) {
+    const Members& members = *next++;
+    return members.size() > 1 ? emit_map(graph, members, maps) : Values{};
   });
 }
 

@@ -2,7 +2,7 @@
 // graph. Therefore no cycle can form.
 
 #include <algorithm>
-#include <map>
+#include <deque>
 #include <unordered_set>
 
 #include "ir/lineage.hpp"
@@ -26,7 +26,7 @@ Value under_reshapes(Value x) {
 
 struct Group {
   Node* head = nullptr;
-  std::vector<Node*> members;
+  SmallVector<Node*, max_members> members;
   /// That of the members which read more than the group's own values.
   std::optional<Shape> shape;
   bool is_closed = false;
@@ -53,13 +53,13 @@ class Grouping {
           (is_elementwise && node->types[0].size() <= negligible_size))
         continue;
       last = static_cast<int64_t>(node->position);
-      if (can_be_head(*node)) group_of_[last] = &(groups[node->position] = {node.get()});
+      if (can_be_head(*node)) group_of_[last] = &groups.emplace_back(Group{node.get()});
     }
     find_results();
   }
 
-  /// By the position of the head.
-  std::map<size_t, Group> groups;
+  /// In the order of their heads.
+  std::deque<Group> groups;
 
  private:
   /// The group in whose Map x is, under any reshapes.
@@ -133,13 +133,14 @@ Values emit_fused(const Group& group, std::unordered_set<Op>& known) {
   Node& head = *group.head;
   MapBuilder map;
   map.scalar_for(head.result());
-  std::unordered_set<const Node*> inside = {&head};
+  SmallVector<const Node*, max_members + 1> inside = {&head};
   for (Node* member : group.members) {
     for (const Value x : member->operands) {
-      if (inside.contains(&under_reshapes(x).node())) map.alias(x, under_reshapes(x));
+      if (std::ranges::count(inside, &under_reshapes(x).node()) > 0)
+        map.alias(x, under_reshapes(x));
     }
     map.add(*member);
-    inside.insert(member);
+    inside.push_back(member);
   }
   Values operands = head.operands, replaced = group.results;
   operands.insert(operands.end(), map.operands().begin() + 1, map.operands().end());
@@ -153,16 +154,16 @@ Values emit_fused(const Group& group, std::unordered_set<Op>& known) {
 }  // namespace
 
 bool fuse_epilogues(Graph& graph, const std::function<bool(const Node&)>& can_be_head) {
-  std::map<size_t, Group> groups = Grouping(graph, can_be_head).groups;
-  std::erase_if(groups, [](const auto& each) { return each.second.members.empty(); });
+  std::deque<Group> groups = Grouping(graph, can_be_head).groups;
+  std::erase_if(groups, [](const Group& group) { return group.members.empty(); });
   if (groups.empty()) return false;
 
-  std::unordered_map<Value, Value> replacements;
+  std::unordered_map<Value, Value> replacements(2 * groups.size());
   std::unordered_set<Op> known;
   auto next = groups.begin();
   rewrite_nodes(graph, [&](Node& node) {
-    if (next == groups.end() || next->second.head != &node) return Values{};
-    const Values replaced = emit_fused(next++->second, known);
+    if (next == groups.end() || next->head != &node) return Values{};
+    const Values replaced = emit_fused(*next++, known);
     Node& fused = *graph.nodes().back();
     for (size_t i = 0; i < replaced.size(); ++i) {
       fused.result(i).suggest_name(replaced[i].name());

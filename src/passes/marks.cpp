@@ -106,7 +106,7 @@ MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t turn) 
     for (const Value x : node->results()) {
       if (!marks.dropped.contains(x.name())) continue;
       values.dropped.push_back(under_views(x));
-      std::erase(values.kept, under_views(x));
+      erase_if(values.kept, [&](Value kept) { return kept == under_views(x); });
     }
   }
   for (const auto& node : graph.nodes()) {

@@ -147,7 +147,7 @@ class Simulation {
       if (is_missing(x) && !execute(x.node(), depth + 1)) return false;
     }
     Values results = node.results();
-    if (depth > 0) std::erase_if(results, [&](Value y) { return !is_missing(y); });
+    if (depth > 0) erase_if(results, [&](Value y) { return !is_missing(y); });
     for (const Value y : results) live_bytes_ += bytes_of(y);
     make_room();
     if (live_bytes_ > peak) peak = live_bytes_, peak_position = now_->position;

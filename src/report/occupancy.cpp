@@ -91,8 +91,7 @@ class Tracer {
     for (const int tensor : op.results) {
       const Stay* stay = touch(instance, tensor, op);
       // A gradient that is computed in place of a forward value is another thing to the reader.
-      const std::vector<std::string>& names =
-          planned_.module.graphs[instance.graph].tensors[tensor].names;
+      const memory::Names& names = planned_.module.graphs[instance.graph].tensors[tensor].names;
       const auto gradient = std::ranges::find_if(
           names, [](const auto& name) { return name.starts_with(prefix::gradient); });
       if (!stay || !is_backward_ || stay->kind != Kind::forward || stay->first == now_ ||

@@ -35,7 +35,7 @@ void count_work(const memory::Module& module, const KernelTable& kernels, Plan& 
 
 void mark_needed_state(const memory::Procedure& main, std::vector<Program::State>& state) {
   for (Program::State& each : state) each.is_needed = each.input.role != Role::fixed;
-  const auto mark = [&](const std::vector<int>& tensors) {
+  const auto mark = [&](std::span<const int> tensors) {
     for (const int tensor : tensors) {
       if (main.tensors[tensor].external >= 0) state[main.tensors[tensor].external].is_needed = true;
     }

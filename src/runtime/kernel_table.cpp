@@ -50,7 +50,7 @@ int KernelTable::copy_kernel(const TensorType& type, const Ints& from, const Int
 }
 
 int KernelTable::code_for(const Invocation& invocation) {
-  const auto [known, is_new] = codes_.emplace(invocation, invocations_.size());
+  const auto [known, is_new] = codes_.try_emplace(invocation, invocations_.size());
   if (is_new) invocations_.push_back(&known->first);
   return known->second;
 }

@@ -61,7 +61,11 @@ void Tasks::add(Task task) {
     buffers_[place.index].writer = index;
   }
   order_.push_back(index);
-  tasks_.push_back(std::move(task));
+  Added& added = tasks_.emplace_back(Added{std::move(task.op), task.kernel, task.operands.size()});
+  for (const auto* places : {&task.operands, &task.results}) {
+    for (const Place& place : *places)
+      added.spots.push_back({place.kind, place.index, place.byte_offset()});
+  }
 }
 
 void Tasks::add_copy(const TensorType& type, const Place& from, const Place& to,
@@ -105,34 +109,35 @@ void Tasks::settle() {
   for (const State& state : state_) tensors_.push_back(state.variable);
 }
 
-int Tasks::tensor_of(const Place& place) {
-  if (!place.is_buffer()) return static_cast<int>(place.index);
-  int& tensor = buffers_[buffers_[place.index].root].tensor;
+int Tasks::tensor_of(Place::Kind kind, int64_t index) {
+  if (kind != Place::Kind::buffer) return static_cast<int>(index);
+  int& tensor = buffers_[buffers_[index].root].tensor;
   if (tensor < 0) {
     tensor = static_cast<int>(tensors_.size());
-    tensors_.push_back({bytes_of(place)});
+    tensors_.push_back({problem_.buffers[index].bytes});
   }
-  for (std::string& name : std::exchange(buffers_[place.index].names, {})) {
-    tensors_[tensor].names.push_back(std::move(name));
-  }
+  for (std::string& name : buffers_[index].names) tensors_[tensor].names.push_back(std::move(name));
+  buffers_[index].names.clear();
   return tensor;
 }
 
-memory::Operation Tasks::to_operation(Task& task) {
+memory::Operation Tasks::to_operation(Added& task) {
   using Source = KernelTable::Argument::Source;
   memory::Operation op = std::move(task.op);
   KernelTable::Invocation invocation = {task.kernel};
-  const auto pass = [&](const Place& place, Source source, std::vector<int>& tensors) {
-    if (place.kind == Place::Kind::constant) {
-      invocation.arguments.push_back({Source::constants, 0, place.byte_offset()});
-    } else {
-      invocation.arguments.push_back(
-          {source, static_cast<int>(tensors.size()), place.byte_offset()});
-      tensors.push_back(tensor_of(place));
+  invocation.arguments.reserve(task.spots.size());
+  for (size_t i = 0; i < task.spots.size(); ++i) {
+    const auto [kind, index, byte_offset] = task.spots[i];
+    if (kind == Place::Kind::constant) {
+      invocation.arguments.push_back({Source::constants, 0, byte_offset});
+      continue;
     }
-  };
-  for (const Place& place : task.operands) pass(place, Source::operand, op.operands);
-  for (const Place& place : task.results) pass(place, Source::result, op.results);
+    const bool is_operand = i < task.operand_count;
+    memory::TensorList& tensors = is_operand ? op.operands : op.results;
+    invocation.arguments.push_back({is_operand ? Source::operand : Source::result,
+                                    static_cast<int>(tensors.size()), byte_offset});
+    tensors.push_back(tensor_of(kind, index));
+  }
   if (task.kernel >= 0) {
     op.code = kernels_.code_for(invocation);
     op.value = kernels_.entry(task.kernel).kernel->flops > 0 ? 1000 : 0.1;
@@ -144,9 +149,10 @@ memory::Procedure Tasks::finish(std::string name, const std::vector<Place>& inpu
                                 const std::vector<Place>& outputs) {
   memory::Procedure procedure = {std::move(name)};
   for (const Place& place : inputs) procedure.inputs.push_back(tensor_of(place));
+  procedure.ops.reserve(order_.size());
   for (const int task : order_) procedure.ops.push_back(to_operation(tasks_[task]));
   for (const Place& place : outputs) procedure.outputs.push_back(tensor_of(place));
-  procedure.tensors = tensors_;
+  procedure.tensors = std::move(tensors_);
   return procedure;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -44,7 +45,7 @@ class Tasks {
     std::vector<Place> operands;
     std::vector<Place> results;
     /// Pairs of buffers.
-    std::vector<memory::Reuse> reuses;
+    SmallVector<memory::Reuse, 2> reuses;
     bool is_patient = false, is_urgent = false;
   };
 
@@ -67,7 +68,7 @@ class Tasks {
   /// Fixes the order, and what is computed in place. Tasks that are added later come last.
   void settle();
   /// After `settle`. Not for a constant.
-  int tensor_of(const Place& place);
+  int tensor_of(const Place& place) { return tensor_of(place.kind, place.index); }
   memory::Procedure finish(std::string name, const std::vector<Place>& inputs,
                            const std::vector<Place>& outputs);
 
@@ -75,20 +76,35 @@ class Tasks {
   struct State {
     memory::Variable variable;
     bool is_updated = false;
-    std::vector<int> readers;
+    SmallVector<int, 4> readers;
     int writer = -1;
   };
   struct Buffer {
-    std::vector<std::string> names;
+    memory::Names names;
     int writer = -1;
     int root = -1;
     int tensor = -1;
   };
 
-  memory::Operation to_operation(Task& task);
+  /// A Place without its strides, which the kernel knows by now.
+  struct Spot {
+    Place::Kind kind;
+    int64_t index;
+    int64_t byte_offset;
+  };
+  struct Added {
+    memory::Operation op;
+    int kernel;
+    size_t operand_count;
+    /// The operands, and then the results.
+    SmallVector<Spot, 5> spots;
+  };
+
+  int tensor_of(Place::Kind kind, int64_t index);
+  memory::Operation to_operation(Added& task);
 
   KernelTable& kernels_;
-  std::vector<Task> tasks_;
+  std::deque<Added> tasks_;
   memory::Problem problem_;
   std::vector<Buffer> buffers_;
   std::vector<State> state_;

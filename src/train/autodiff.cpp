@@ -30,32 +30,36 @@ class Splits {
 class Sweep {
  public:
   Sweep(Graph& graph, size_t first, const Values& variables, Splits& splits)
-      : graph_(graph), splits_(splits), first_(first), end_(graph.nodes().size()) {
-    varied_.insert(variables.begin(), variables.end());
+      : graph_(graph),
+        splits_(splits),
+        first_(first),
+        end_(graph.nodes().size()),
+        own_slots_(end_ - first_) {
+    for (const Value variable : variables) mark_varied(variable);
     for (size_t i = first_; i < end_; ++i) {
       Node& node = *graph_.nodes()[i];
       if (!reads_varied(node)) continue;
       for (const Value result : node.results()) {
-        if (is_float(result.dtype())) varied_.insert(result);
+        if (is_float(result.dtype())) mark_varied(result);
       }
     }
   }
 
   /// Whether the value changes with the variables, and so needs a gradient.
-  bool is_varied(Value value) const { return varied_.contains(value); }
+  bool is_varied(Value value) const { return slot_of(value) != unvaried; }
 
   // Contributions are summed as they arrive, so that they never all exist at once.
   void contribute(Value value, Value gradient) {
     if (!gradient || !is_varied(value)) return;
     ensure(gradient.type() == value.type(), "a value of type {} got a gradient of type {}",
            value.type(), gradient.type());
-    Value& total = gradients_[value];
+    Value& total = totals_[slot_of(value)];
     total = total ? total + gradient : gradient;
   }
 
   Value gradient_of(Value value) const {
-    const auto found = gradients_.find(value);
-    return found == gradients_.end() ? Value() : found->second;
+    const int slot = slot_of(value);
+    return slot == unvaried ? Value() : totals_[slot];
   }
 
   void run() {
@@ -77,6 +81,32 @@ class Sweep {
   }
 
  private:
+  using Slots = SmallVector<int, 2>;
+  static constexpr int unvaried = -1;
+
+  bool is_own(Value value) const {
+    return first_ <= value.node().position && value.node().position < end_;
+  }
+
+  void mark_varied(Value value) {
+    if (is_varied(value)) return;
+    const auto slot = static_cast<int>(totals_.size());
+    totals_.push_back({});
+    if (!is_own(value)) return void(earlier_slots_.emplace(value, slot));
+    Slots& slots = own_slots_[value.node().position - first_];
+    slots.resize(value.node().types.size(), unvaried);
+    slots[value.index()] = slot;
+  }
+
+  int slot_of(Value value) const {
+    if (!is_own(value)) {
+      const auto found = earlier_slots_.find(value);
+      return found == earlier_slots_.end() ? unvaried : found->second;
+    }
+    const Slots& slots = own_slots_[value.node().position - first_];
+    return value.index() < std::ssize(slots) ? slots[value.index()] : unvaried;
+  }
+
   bool reads_varied(const Node& node) const {
     return std::any_of(node.operands.begin(), node.operands.end(),
                        [&](Value operand) { return is_varied(operand); });
@@ -93,8 +123,10 @@ class Sweep {
   Graph& graph_;
   Splits& splits_;
   size_t first_, end_;
-  std::unordered_set<Value> varied_;
-  std::unordered_map<Value, Value> gradients_;
+  /// The gradient so far of each varied value. The sweep's own nodes find theirs by position.
+  Values totals_;
+  std::vector<Slots> own_slots_;
+  std::unordered_map<Value, int> earlier_slots_;
   std::vector<Edge> edges_;
 };
 

@@ -146,7 +146,7 @@ class Generator {
   Region random_region(const Values& operands, size_t first_real, size_t results) {
     Generator inner(random_(), depth_ - 1);
     const Values inputs = add_inputs_like(inner.graph_, operands);
-    inner.values_.assign(inputs.begin() + static_cast<int>(first_real), inputs.end());
+    inner.values_ = Values(inputs.begin() + first_real, inputs.end());
     for (int64_t count = below(5); count > 0; --count) inner.add_random_op();
     Values outputs;
     if (first_real > 0) outputs = {below(2) == 0 ? inputs[1] : less(inputs[0], 1)};
