@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/prefetch.hpp"
+
 namespace taut {
 namespace {
 
@@ -55,7 +57,10 @@ class Redirections {
 void replace_values(Graph& graph, const std::unordered_map<Value, Value>& replacements) {
   Redirections redirections;
   for (const auto& [from, to] : replacements) redirections.add(from, to);
-  for (const auto& node : graph.nodes()) redirections.apply(*node);
+  for (const auto& node : graph.nodes()) {
+    prefetch_ahead(graph.nodes(), node->position);
+    redirections.apply(*node);
+  }
   redirections.apply_to_roots(graph);
   restore_order(graph);
 }
@@ -63,8 +68,10 @@ void replace_values(Graph& graph, const std::unordered_map<Value, Value>& replac
 bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
   Redirections redirections;
   const OriginScope no_origin(graph, Origin());
-  for (auto& owned : graph.take_nodes()) {
+  Graph::Nodes nodes = graph.take_nodes();
+  for (auto& owned : nodes) {
     Node& node = *owned;
+    prefetch_ahead(nodes, node.position);
     graph.put_back(std::move(owned));
     redirections.apply(node);
 
@@ -183,6 +190,7 @@ void restore_order(Graph& graph) {
   const auto is_waiting = [&](const Node* node) { return waiting[node->position].get() == node; };
   std::vector<const Node*> pending;
   for (const auto& next : waiting) {
+    prefetch_ahead(waiting, &next - waiting.data());
     if (next) pending.push_back(next.get());
     while (!pending.empty()) {
       const Node* node = pending.back();

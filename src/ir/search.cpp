@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/prefetch.hpp"
+
 namespace taut {
 
 std::vector<bool> needed_nodes(const Graph& graph) {
   std::vector<bool> needed(graph.nodes().size());
   for (const Value root : graph.roots()) needed[root.node().position] = true;
   for (size_t i = needed.size(); i-- > 0;) {
+    prefetch_ahead(graph.nodes(), i, Direction::backward);
     if (!needed[i]) continue;
     for (const Value operand : graph.nodes()[i]->operands) needed[operand.node().position] = true;
   }
@@ -19,6 +22,7 @@ std::vector<int> use_counts(const Graph& graph) {
   std::vector<int> uses(graph.nodes().size());
   for (const Value root : graph.roots()) ++uses[root.node().position];
   for (const auto& node : graph.nodes()) {
+    prefetch_ahead(graph.nodes(), node->position);
     for (const Value operand : node->operands) ++uses[operand.node().position];
   }
   return uses;
@@ -28,6 +32,7 @@ std::vector<bool> dependents_of(const Graph& graph, const std::function<bool(Val
   std::vector<bool> depends;
   const auto passes_it_on = [&](Value x) -> bool { return depends[x.node().position]; };
   for (const auto& node : graph.nodes()) {
+    prefetch_ahead(graph.nodes(), node->position);
     depends.push_back(node->op.as<Input>() ? is_source(node->result())
                                            : std::ranges::any_of(node->operands, passes_it_on));
   }

@@ -4,6 +4,8 @@
 #include <memory_resource>
 #include <unordered_set>
 
+#include "ir/prefetch.hpp"
+
 namespace taut {
 namespace {
 
@@ -52,6 +54,7 @@ void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
 
   size_t input_nodes = 0;
   for (const auto& node : graph.nodes()) {
+    prefetch_ahead(graph.nodes(), defined.size());
     ensure(node->graph == &graph && node->position == defined.size(), "node {} ({}) is misplaced",
            defined.size(), node->op.name());
     for (const Value operand : node->operands) {

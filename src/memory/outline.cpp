@@ -67,6 +67,14 @@ struct Slot {
   bool is_new = false;
 };
 
+/// What two ops must share, apart from their wiring. Comparing windows reads only these and slots.
+struct Head {
+  int code, operands, results;
+  Context context;
+  Kind kind;
+  bool operator==(const Head&) const = default;
+};
+
 class Matcher {
  public:
   Matcher(const Procedure& graph, const Spans& spans) : graph_(graph), taken_(graph.ops.size()) {
@@ -79,6 +87,9 @@ class Matcher {
                           spans.first[tensor] == i});
       }
       first_slots_.push_back(static_cast<int>(slots_.size()));
+      const Operation& op = graph.ops[i];
+      heads_.push_back({op.code, static_cast<int>(op.operands.size()),
+                        static_cast<int>(op.results.size()), op.context, op.kind});
     }
   }
 
@@ -142,10 +153,6 @@ class Matcher {
     if (anchors.front() + offset < 0 || anchors.back() + offset >= std::ssize(graph_.ops)) {
       return false;
     }
-    const auto describe_op = [&](int anchor) {
-      const Operation& op = graph_.ops[anchor + offset];
-      return std::tuple(op.code, op.context, op.operands.size(), op.results.size());
-    };
     const auto describe_slot = [&](int anchor, int index) {
       const int at = first_slots_[anchor + offset] + index;
       const Slot& slot = slots_[at];
@@ -156,8 +163,8 @@ class Matcher {
     const int first = anchors.front();
     return std::ranges::all_of(anchors, [&](int anchor) {
       const int position = anchor + offset;
-      if (taken_[position] || graph_.ops[position].kind != Kind::kernel) return false;
-      if (describe_op(anchor) != describe_op(first)) return false;
+      if (taken_[position] || heads_[position].kind != Kind::kernel) return false;
+      if (heads_[position] != heads_[first + offset]) return false;
       for (int i = 0; i < first_slots_[position + 1] - first_slots_[position]; ++i) {
         if (describe_slot(anchor, i) != describe_slot(first, i)) return false;
       }
@@ -166,6 +173,7 @@ class Matcher {
   }
 
   const Procedure& graph_;
+  std::vector<Head> heads_;
   std::vector<Slot> slots_;
   /// By op, and one more for the end.
   std::vector<int> first_slots_ = {0};

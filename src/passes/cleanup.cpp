@@ -4,6 +4,7 @@
 #include <memory_resource>
 #include <unordered_set>
 
+#include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/markers.hpp"
@@ -17,7 +18,9 @@ void remove_dead_code(Graph& graph) {
   const auto dead = std::count(needed.begin(), needed.end(), false);
   const auto is_unread = [&](Value input) { return !needed[input.node().position]; };
   if (dead == 0 || dead == std::ranges::count_if(graph.inputs(), is_unread)) return;
-  for (auto& node : graph.take_nodes()) {
+  Graph::Nodes nodes = graph.take_nodes();
+  for (auto& node : nodes) {
+    prefetch_ahead(nodes, node->position);
     if (needed[node->position] || node->op.as<Input>()) graph.put_back(std::move(node));
   }
 }

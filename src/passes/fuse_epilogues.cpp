@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ir/lineage.hpp"
+#include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/regions.hpp"
 #include "passes/map_builder.hpp"
@@ -44,6 +45,7 @@ class Grouping {
         is_update_(graph.nodes().size()) {
     for (const Update& update : graph.updates) is_update_[update.value.node().position] = true;
     for (const auto& node : graph.nodes()) {
+      prefetch_ahead(graph.nodes(), node->position);
       int64_t& last = waits_for_[node->position];
       for (const Value x : node->operands) last = std::max(last, waits_for_[x.node().position]);
       if (last >= 0 && group_of_[last] && join(*node, *group_of_[last])) continue;
@@ -113,6 +115,7 @@ class Grouping {
         group->results.push_back(under_reshapes(x));
     };
     for (const auto& node : graph_.nodes()) {
+      prefetch_ahead(graph_.nodes(), node->position);
       if (node->op.as<Reshape>()) continue;
       for (const Value x : node->operands) read(x, group_of_[node->position]);
     }

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
@@ -20,6 +21,7 @@ void run_on_graph_and_regions(Graph& graph, const std::function<bool(Graph&)>& p
                               std::unordered_map<Region, Region>& done) {
   if (pass(graph)) remove_dead_code(graph);
   for (const auto& node : graph.nodes()) {
+    prefetch_ahead(graph.nodes(), node->position);
     if (!runs_subgraphs(node->op)) continue;
     node->op = node->op.with_regions([&](const Region& region) {
       Region& result = done[region];

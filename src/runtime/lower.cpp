@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/prefetch.hpp"
 #include "ir/search.hpp"
 #include "ir/value_table.hpp"
 #include "ops/communication.hpp"
@@ -114,6 +115,7 @@ class Lowerer {
       }
     }
     for (const auto& node : graph_.nodes()) {
+      prefetch_ahead(graph_.nodes(), node->position);
       if (!node->op.as<Input>()) lower_node(*node);
     }
   }
