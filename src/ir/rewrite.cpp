@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/prefetch.hpp"
+#include "ir/value_table.hpp"
 
 namespace taut {
 namespace {
@@ -96,24 +97,21 @@ bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule) {
 
 Values inline_region(Graph& graph, const Graph& region, const Values& arguments,
                      const std::function<Values(const Node&, const Values&)>& copy) {
-  std::vector<Values> copies(region.nodes().size());
-  const auto copy_of = [&](Value value) { return copies[value.node().position][value.index()]; };
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    copies[region.inputs()[i].node().position] = {arguments[i]};
-  }
+  ValueTable<Value> copies(region);
+  for (size_t i = 0; i < arguments.size(); ++i) copies[region.inputs()[i]] = arguments[i];
 
   for (const auto& node : region.nodes()) {
     if (node->op.as<Input>()) continue;
     Values operands;
-    for (const Value operand : node->operands) operands.push_back(copy_of(operand));
+    for (const Value operand : node->operands) operands.push_back(copies[operand]);
     const OriginScope scope(graph, node->origin ? node->origin : graph.origin);
-    Values& results = copies[node->position];
-    results = copy ? copy(*node, operands) : graph.add(node->op, operands).results();
-    for (size_t i = 0; i < results.size(); ++i) results[i].suggest_name(node->names[i]);
+    const Values results = copy ? copy(*node, operands) : graph.add(node->op, operands).results();
+    for (size_t i = 0; i < results.size(); ++i)
+      (copies[node->result(i)] = results[i]).suggest_name(node->names[i]);
   }
 
   Values results;
-  for (const Output& output : region.outputs) results.push_back(copy_of(output.value));
+  for (const Output& output : region.outputs) results.push_back(copies[output.value]);
   return results;
 }
 

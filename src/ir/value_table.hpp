@@ -14,6 +14,7 @@ class ValueTable {
  public:
   explicit ValueTable(const Graph& graph) {
     size_t count = 0;
+    starts_.reserve(graph.nodes().size());
     for (const auto& node : graph.nodes()) {
       starts_.push_back(count);
       count += node->types.size();

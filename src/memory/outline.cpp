@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <climits>
 #include <map>
-#include <memory_resource>
 #include <queue>
 #include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "base/local_memory.hpp"
 #include "base/types.hpp"
 
 // A kernel that occurs once in each layer is an anchor: growing a window around all its occurrences
@@ -183,7 +183,7 @@ class Matcher {
 /// A window's tensors in the order in which it meets them; the callee numbers them so.
 std::vector<int> tensors_in(const Procedure& graph, int start, int length) {
   std::vector<int> tensors;
-  std::pmr::monotonic_buffer_resource memory;
+  LocalMemory memory;
   std::pmr::unordered_set<int> met(&memory);
   for (int i = start; i < start + length; ++i) {
     for (const int tensor : tensors_of(graph.ops[i])) {

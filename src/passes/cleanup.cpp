@@ -1,9 +1,9 @@
 // The passes that only take nodes away.
 
 #include <algorithm>
-#include <memory_resource>
 #include <unordered_set>
 
+#include "base/local_memory.hpp"
 #include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
@@ -34,7 +34,7 @@ bool merge_duplicates(Graph& graph) {
   const auto same = [](const Node* a, const Node* b) {
     return a->operands == b->operands && a->op == b->op;
   };
-  std::pmr::monotonic_buffer_resource memory;
+  LocalMemory memory;
   std::pmr::unordered_set<Node*, decltype(hash), decltype(same)> seen(graph.nodes().size(),
                                                                       &memory);
   return rewrite_nodes(graph, [&](Node& node) {

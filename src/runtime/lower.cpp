@@ -195,9 +195,12 @@ class Lowerer {
 
   void lower_kernel(Node& node) {
     std::vector<Ints> strides;
+    strides.reserve(node.operands.size());
     for (const Value x : node.operands) strides.push_back(places_[x].view.strides);
     // Not in one initializer with the name, which GCC 12 would free twice if this throws.
     Tasks::Task task;
+    task.operands.reserve(node.operands.size());
+    task.results.reserve(node.types.size() + 1);
     const bool may_pack = node.operands.size() > 1 && is_fixed(places_[node.operands[1]]);
     task.kernel = context_.kernels.kernel_for(node, strides, may_pack);
     if (may_pack && !same_strides(node.operands[1].shape(), strides[1],
