@@ -37,11 +37,11 @@ struct Site {
 // of an element type that it lacks.
 using MaybeKernel = std::optional<Kernel>;
 MaybeKernel attention_kernel(const Site& site);
+MaybeKernel cast_kernel(const Site& site);
 MaybeKernel conv_kernel(const Site& site);
 MaybeKernel ctc_kernel(const Site& site);
 MaybeKernel fused_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
-MaybeKernel integer_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);
 MaybeKernel lines_kernel(const Site& site);
 MaybeKernel map_kernel(const Site& site);
@@ -53,7 +53,6 @@ MaybeKernel projected_entropy_kernel(const Site& site);
 MaybeKernel random_kernel(const Site& site);
 MaybeKernel recurrence_kernel(const Site& site);
 MaybeKernel reduce_kernel(const Site& site);
-MaybeKernel rounding_kernel(const Site& site);
 MaybeKernel softmax_kernel(const Site& site);
 
 /// That of any family.

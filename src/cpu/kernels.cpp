@@ -1,0 +1,26 @@
+#include "cpu/kernels.hpp"
+
+namespace taut::cpu {
+
+Kernel Site::row_major() const {
+  Kernel kernel;
+  for (const Value x : node.operands)
+    kernel.operand_strides.push_back(row_major_strides(x.shape()));
+  for (const TensorType& y : node.types)
+    kernel.result_strides.push_back(row_major_strides(y.shape));
+  return kernel;
+}
+
+MaybeKernel find_kernel(const Site& site) {
+  // Casts come first, since a Map could do some of them too, but more slowly.
+  for (const auto family :
+       {cast_kernel, map_kernel, fused_kernel, matmul_kernel, conv_kernel, reduce_kernel,
+        softmax_kernel, norm_kernel, pool_kernel, indexing_kernel, join_kernel, random_kernel,
+        mixed_kernel, lines_kernel, ctc_kernel, attention_kernel, projected_entropy_kernel,
+        recurrence_kernel}) {
+    if (MaybeKernel kernel = family(site)) return kernel;
+  }
+  return std::nullopt;
+}
+
+}  // namespace taut::cpu
