@@ -27,6 +27,9 @@ const dnnl::engine& engine() {
 dnnl::primitive_attr attributes() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+#if DNNL_VERSION_MAJOR * 100 + DNNL_VERSION_MINOR >= 304
+  attributes.set_deterministic(true);
+#endif
   return attributes;
 }
 
@@ -64,8 +67,11 @@ void Call::operator()(std::initializer_list<const void*> addresses, std::byte* s
   auto memory = memories_.begin();
   for (const void* address : addresses) (memory++)->set_data_handle(const_cast<void*>(address));
   if (scratch_bytes_ > 0) memory->set_data_handle(scratch);
-  const dnnl_status_t status = dnnl_primitive_execute(
-      primitive_.get(), stream_.get(), static_cast<int>(arguments_.size()), arguments_.data());
+  dnnl_status_t status = dnnl_success;
+  threads_.lend([&] {
+    status = dnnl_primitive_execute(primitive_.get(), stream_.get(),
+                                    static_cast<int>(arguments_.size()), arguments_.data());
+  });
   require<Error>(status != dnnl_out_of_memory, "out of memory inside oneDNN");
   ensure(status == dnnl_success, "oneDNN failed with status {}", static_cast<int>(status));
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/types.hpp"
+#include "cpu/threads.hpp"
 
 // All that differs between oneDNN 2 and 3, and what both matmul and convolution need.
 
@@ -18,7 +19,8 @@ using Descriptor = dnnl::memory::desc;
 bool has_isa(dnnl::cpu_isa isa);
 
 const dnnl::engine& engine();
-/// With the scratchpad in the caller's hands, so that the planner can place it.
+/// With the scratchpad in the caller's hands, so that the planner can place it, and with results
+/// that repeat bit for bit.
 dnnl::primitive_attr attributes();
 
 /// `dtype` is f32 or bf16.
@@ -60,6 +62,8 @@ class Call {
   std::vector<dnnl::memory> memories_;
   std::vector<dnnl_exec_arg_t> arguments_;
   int64_t scratch_bytes_;
+  /// As many as OpenMP offered when the primitive was made.
+  Threads threads_{0};
 };
 
 /// Copies its first argument to its second, in another layout.

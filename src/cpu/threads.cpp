@@ -6,10 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
+#include <thread>
 
 #include "base/errors.hpp"
 
@@ -20,9 +17,19 @@ constexpr int max_threads = 4096;
 // A few microseconds of work, which is what a parallel region costs.
 constexpr int64_t least_cost_per_part = 8192;
 
+/// Always the whole team, because libgomp ends and restarts threads when its size changes.
+template <class Body>
+void on_each_thread(int count, const Body& body) {
+  // A thread that starts here inherits the mode, and would keep it in other libraries' regions.
+  const DenormalsScope inherited(Denormals::kept);
+#pragma omp parallel num_threads(count)
+  body();
+}
+
 }  // namespace
 
-Threads::Threads(int count) : count_(count == 0 ? omp_get_max_threads() : count) {
+Threads::Threads(int count)
+    : count_(std::min(count == 0 ? omp_get_max_threads() : count, omp_get_thread_limit())) {
   require<InputError>(0 <= count && count <= max_threads,
                       "threads must be from 1 to {}, or 0 for all cores, but is {}", max_threads,
                       count);
@@ -39,14 +46,12 @@ int64_t Threads::parts(int64_t items, int64_t cost) const {
 
 void Threads::run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const {
   if (parts == 1) return body({0, 0, items});
-    // Always the whole team, because libgomp ends and restarts threads when its size changes.
-#pragma omp parallel num_threads(count_)
-  {
+  on_each_thread(count_, [&] {
     const FlushDenormalsScope flush;
     for (int64_t i = omp_get_thread_num(); i < parts; i += omp_get_num_threads()) {
       body({i, items * i / parts, items * (i + 1) / parts});
     }
-  }
+  });
 }
 
 void Threads::in_rounds(int64_t workers, int64_t rounds,
@@ -55,15 +60,30 @@ void Threads::in_rounds(int64_t workers, int64_t rounds,
     for (int64_t round = 0; round < rounds; ++round) body(0, round);
     return;
   }
-#pragma omp parallel num_threads(count_)
-  {
+  on_each_thread(count_, [&] {
     const FlushDenormalsScope flush;
     for (int64_t round = 0; round < rounds; ++round) {
       for (int64_t i = omp_get_thread_num(); i < workers; i += omp_get_num_threads())
         body(i, round);
 #pragma omp barrier
     }
+  });
+}
+
+void Threads::lend(const std::function<void()>& call) const {
+  if (count_ == 1) return call();
+  if (omp_in_parallel()) {
+    // Inside the application's own region it would get one. A new thread has a pool of its own.
+    std::thread outside([&] {
+      const ThreadCountScope scope(count_);
+      lend(call);
+    });
+    return outside.join();
   }
+  static thread_local Denormals own_mode = Denormals::kept;
+  on_each_thread(count_, [] { own_mode = set_denormals(Denormals::flushed); });
+  call();
+  on_each_thread(count_, [] { set_denormals(own_mode); });
 }
 
 struct alignas(64) Threads::Queue::Share {
@@ -91,22 +111,15 @@ void Threads::run_queues(int64_t items, int64_t workers,
   });
 }
 
-ThreadCountScope::ThreadCountScope(int count) : previous_(omp_get_max_threads()) {
+ThreadCountScope::ThreadCountScope(int count)
+    : previous_count_(omp_get_max_threads()), was_dynamic_(omp_get_dynamic()) {
   omp_set_num_threads(count);
+  omp_set_dynamic(0);
 }
 
-ThreadCountScope::~ThreadCountScope() { omp_set_num_threads(previous_); }
-
-#ifdef __SSE__
-FlushDenormalsScope::FlushDenormalsScope() : previous_(_mm_getcsr()) {
-  constexpr unsigned flush_results = 1 << 15, flush_operands = 1 << 6;
-  _mm_setcsr(previous_ | flush_results | flush_operands);
+ThreadCountScope::~ThreadCountScope() {
+  omp_set_num_threads(previous_count_);
+  omp_set_dynamic(was_dynamic_);
 }
-
-FlushDenormalsScope::~FlushDenormalsScope() { _mm_setcsr(previous_); }
-#else
-FlushDenormalsScope::FlushDenormalsScope() = default;
-FlushDenormalsScope::~FlushDenormalsScope() = default;
-#endif
 
 }  // namespace taut::cpu

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 
+#include "cpu/denormals.hpp"
+
 namespace taut::cpu {
 
 /// One thread's share of a loop.
@@ -16,7 +18,7 @@ struct Part {
 /// only on its size and that number, so results repeat bit for bit.
 class Threads {
  public:
-  /// 0 takes as many as OpenMP would.
+  /// 0 takes as many as OpenMP would. No more are taken than OMP_THREAD_LIMIT allows.
   explicit Threads(int count);
 
   int count() const { return count_; }
@@ -75,6 +77,10 @@ class Threads {
     run_queues(items, workers, std::cref(body));
   }
 
+  /// For oneDNN, which opens its own parallel regions and relies on getting all the threads that it
+  /// was prepared for. They flush denormals meanwhile. `call` must not throw.
+  void lend(const std::function<void()>& call) const;
+
  private:
   void run_queues(int64_t items, int64_t workers, const std::function<void(Queue&)>& body) const;
   void run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const;
@@ -91,20 +97,7 @@ class ThreadCountScope {
   ~ThreadCountScope();
 
  private:
-  int previous_;
-};
-
-/// Until the end of the scope, this thread takes denormal numbers as zero. On x86 they are a
-/// hundred times slower, and a decaying optimizer moment would otherwise become one.
-class FlushDenormalsScope {
- public:
-  FlushDenormalsScope();
-  FlushDenormalsScope(const FlushDenormalsScope&) = delete;
-  FlushDenormalsScope& operator=(const FlushDenormalsScope&) = delete;
-  ~FlushDenormalsScope();
-
- private:
-  [[maybe_unused]] unsigned previous_ = 0;
+  int previous_count_, was_dynamic_;
 };
 
 }  // namespace taut::cpu
