@@ -120,6 +120,9 @@ void install(const Convolution& conv, const Site& site, Kernel& kernel) {
 bool install_direct(const Convolution& conv, const Site& site, Kernel& kernel) {
   constexpr size_t max_rank = 5;
   if (conv.x.size() > max_rank) return false;
+  // It counts the elements of a sample in an int, and older versions do not notice an overflow.
+  const int64_t sample = std::max(element_count(conv.x), element_count(conv.y)) / conv.x[0];
+  if (std::max(sample, element_count(conv.w)) > INT32_MAX) return false;
   // oneDNN 2.6 reads scratch that it never wrote for these weight gradients in bf16.
   for (size_t i = 0; site.operand_dtype != DType::f32 && i + 2 < conv.x.size(); ++i) {
     if (conv.result == Convolution::Result::w && conv.x[i + 2] < conv.op.window.strides[i])

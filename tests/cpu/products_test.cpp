@@ -100,5 +100,15 @@ TEST(Products, AttentionAndTheProjectionMayRound) {
   }
 }
 
+TEST(Products, OneDnnGetsNoSampleThatAnIntCannotCount) {
+  const auto reference_steps = [](const Shape& images) {
+    const Conv conv = {{{3, 3}, {8, 8}, {1, 1}, {0, 0}, {0, 0}}};
+    const auto formula = [&](const Values& x) { return Values{convolve(conv, x[0], x[1])}; };
+    return Runner(graph_of({f32(images), f32({16, 16, 3, 3})}, formula)).plan().reference_steps;
+  };
+  EXPECT_EQ(reference_steps({16, 16, 4096, 4096}), 0);
+  EXPECT_EQ(reference_steps({1, 16, 16384, 8192}), 1);
+}
+
 }  // namespace
 }  // namespace taut
