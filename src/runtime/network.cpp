@@ -41,6 +41,13 @@ bool asks(int (*question)(int*)) {
   return answer != 0;
 }
 
+/// Any other call would end the process.
+void require_open() {
+  require<Error>(!asks(MPI_Finalized),
+                 "the ranks cannot work together, since MPI has been finalized\n  hint: call "
+                 "MPI_Finalize only after the last use of Taut.");
+}
+
 template <class Bytes, class Visit>
 void in_pieces(Bytes bytes, const Visit& visit) {
   for (size_t at = 0; at < bytes.size(); at += piece_bytes)
@@ -51,6 +58,7 @@ void in_pieces(Bytes bytes, const Visit& visit) {
 class Mpi final : public Network {
  public:
   Mpi() : is_own_(!asks(MPI_Initialized)) {
+    require_open();
     int level = 0;
     if (!is_own_) MPI_Query_thread(&level);
     require<UnsupportedError>(is_own_ || level >= MPI_THREAD_SERIALIZED,
@@ -63,6 +71,8 @@ class Mpi final : public Network {
       MPI_Comm_rank(world_, &rank_);
       MPI_Comm_size(world_, &size_);
     });
+    require<UnsupportedError>(level >= MPI_THREAD_FUNNELED,
+                              "this MPI does not support processes with several threads");
   }
 
   int rank() const override { return rank_; }
@@ -152,9 +162,10 @@ class Mpi final : public Network {
     if (is_own_) call(MPI_Finalize);
   }
 
-  // Not on the worker, which may be waiting for a rank that waits for this one.
+  // Only the worker may call MPI. If it stays busy, the launcher sees this rank fail.
   [[noreturn]] void abort() override {
-    MPI_Abort(world_, EXIT_FAILURE);
+    worker_.start([this] { MPI_Abort(world_, EXIT_FAILURE); });
+    std::this_thread::sleep_for(std::chrono::seconds(5));
     std::_Exit(EXIT_FAILURE);
   }
 
@@ -164,7 +175,10 @@ class Mpi final : public Network {
     int place = 0, size = 0;
   };
 
-  void call(const std::function<void()>& job) { wait(worker_.start(job)); }
+  void call(const std::function<void()>& job) {
+    require_open();
+    wait(worker_.start(job));
+  }
 
   /// It leaves the core to the kernels, and to other ranks while this one has long to wait.
   void poll(const std::function<bool()>& is_done) const {

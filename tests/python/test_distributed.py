@@ -1,7 +1,9 @@
 """Several ranks train as one process does. Each function that is no test runs on every rank."""
 
+import ctypes.util
 import itertools
 import os
+import resource
 import signal
 import sys
 import threading
@@ -358,6 +360,43 @@ def test_the_job_ends_when_one_rank_does(how, tmp_path):
     assert ("rank 1 to end the process" in result.stderr) == (how == "done")
     assert taut.Trainer(tmp_path / "run.onnx", mlp()[1]).step_count == 3
     assert [path.name for path in tmp_path.iterdir()] == ["run.onnx"]
+
+
+def fail_in_an_update(folder):
+    """The activations are too small to be offloaded, so nothing is written before the verdict."""
+    x, weights = noise(1, 128), {"v": noise(128, 128), "w": -noise(128, 128)}
+    model = build("p = MatMul(x, v) h = Tanh(p) y = MatMul(h, w)", {"x": x}, {"y": x}, weights)
+    loss, data = taut.MeanSquaredError("y"), {"x": x, "target": x}
+
+    def make(**budget):
+        return taut.Trainer(model, loss, ADAMW, distributed=True, offload=folder, **budget)
+
+    trainer = make(memory=minimum_of(make, data))
+    trainer.step(data)
+    if taut.world().rank == 1:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+    trainer.step(data)
+
+
+def test_a_failure_in_an_update_ends_the_job(tmp_path):
+    result = on_ranks(2, fail_in_an_update, tmp_path)
+    assert result.returncode != 0
+    assert "rank 1 has failed in the middle of an update" in result.stderr
+
+
+def use_after_finalize(when):
+    mpi = ctypes.CDLL(ctypes.util.find_library("mpi"), ctypes.RTLD_GLOBAL)
+    mpi.MPI_Init_thread(None, None, 3, ctypes.byref(ctypes.c_int()))  # MPI_THREAD_MULTIPLE
+    model, loss, data = mlp()
+    trainer = taut.Trainer(model, loss, distributed=True) if when == "in a step" else None
+    mpi.MPI_Finalize()
+    with pytest.raises(taut.Error, match="MPI has been finalized"):
+        trainer.step(data) if trainer else taut.Trainer(model, loss, distributed=True)
+
+
+@pytest.mark.parametrize("when", ["at the start", "in a step"])
+def test_an_mpi_that_the_application_has_ended_is_an_error(when):
+    passes_on_ranks(2, use_after_finalize, when)
 
 
 @pytest.fixture
