@@ -119,27 +119,40 @@ void StateStore::upload(const Tensor& value, std::byte* memory) {
   });
 }
 
-void StateStore::move_to_memory(State& state) {
-  if (state.memory) return;
-  DeviceMemory memory = backend_.allocate(state.type.byte_size());
-  if (state.original || state.offset >= 0) upload(view(state), memory.get());
-  state.memory = std::move(memory);
-  ++generation_;
+void StateStore::store_in_memory(State& state, const Tensor& value) {
+  DeviceMemory memory = state.memory ? state.memory : backend_.allocate(state.type.byte_size());
+  upload(value, memory.get());
+  if (!std::exchange(state.memory, std::move(memory))) ++generation_;
 }
 
-void StateStore::move_to_file(State& state) {
+void StateStore::store_in_file(State& state, const Tensor& value) {
+  const File& file = place_in_file(state);
+  file.write(state.offset, bytes_of(value));
+  if (state.memory || state.original) ++generation_;
+  state.memory.reset();
+  state.original.reset();
+}
+
+const File& StateStore::place_in_file(State& state) {
   if (!file_) fail_internally("there is no offload file");
-  const bool is_elsewhere = state.memory || state.original;
   if (state.offset < 0) {
     const int64_t end = file_end_ + round_up(state.type.byte_size(), page_bytes);
     file_->reserve(end);
     state.offset = std::exchange(file_end_, end);
   }
-  if (!is_elsewhere) return;
-  file_->write(state.offset, bytes_of(view(state)));
-  state.memory.reset();
-  state.original.reset();
+  return *file_;
+}
+
+void StateStore::move_to_memory(State& state) {
+  if (state.memory) return;
+  if (state.original || state.offset >= 0) return store_in_memory(state, view(state));
+  state.memory = backend_.allocate(state.type.byte_size());
   ++generation_;
+}
+
+void StateStore::move_to_file(State& state) {
+  if (state.memory || state.original) return store_in_file(state, view(state));
+  place_in_file(state);
 }
 
 void StateStore::move_out(State& state) {
@@ -155,13 +168,8 @@ void StateStore::declare(const std::string& name, const Tensor& value) {
 void StateStore::write(const std::string& name, const Tensor& value) {
   require_whole();
   State& state = find_or_add(name, type_of(value));
-  if (file_ && !state.memory) {
-    move_to_file(state);
-    file_->write(state.offset, bytes_of(value));
-    return;
-  }
-  move_to_memory(state);
-  upload(value, state.memory.get());
+  if (file_ && !state.memory) return store_in_file(state, value);
+  store_in_memory(state, value);
   state.original.reset();
 }
 
@@ -207,7 +215,7 @@ void StateStore::require_whole() const {
   require<Error>(!file_ || owner_ == ::getpid(),
                  "a forked process cannot use its parent's offload files");
   require<Error>(!is_lost_,
-                 "the weights are half updated, since the offload file failed during a step\n  "
+                 "the weights are half updated, since a step failed in the middle of its update\n  "
                  "hint: the last checkpoint is whole; resume from that.");
 }
 

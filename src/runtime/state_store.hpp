@@ -66,6 +66,10 @@ class StateStore {
   State& find_or_add(const std::string& name, const TensorType& type);
   std::vector<std::string> names_beside(const Program& program) const;
   Tensor view(const State& state) const;
+  void store_in_memory(State& state, const Tensor& value);
+  void store_in_file(State& state, const Tensor& value);
+  /// Gives it an offset if it has none.
+  const File& place_in_file(State& state);
   void move_to_memory(State& state);
   void move_to_file(State& state);
   void move_out(State& state);
