@@ -1,7 +1,5 @@
 #include "runtime/executor.hpp"
 
-#include <algorithm>
-
 namespace taut {
 
 void Executor::offload_to(const std::string& folder) {
@@ -60,8 +58,8 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
   try {
     interpreter_.run(profiler);
   } catch (...) {
-    if (!interpreter_.settle() && std::ranges::any_of(program.state, &Program::State::is_updated))
-      state_.mark_lost();
+    interpreter_.settle();
+    if (interpreter_.has_written_state()) state_.mark_lost();
     throw;
   }
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -27,7 +27,8 @@ class Executor {
   Binding bind(const Program& program, int64_t budget = INT64_MAX);
 
   /// Takes one tensor for each of the program's inputs, and returns a new one for each output. If
-  /// a gate refuses the run, no state has changed.
+  /// a gate refuses the run, no state has changed. After a failure in the middle of the
+  /// updates, the state cannot be used again.
   std::vector<Tensor> run(const Program& program, const Binding& binding,
                           const std::vector<Tensor>& inputs, Profiler* profiler = nullptr);
 

@@ -20,6 +20,7 @@ void Interpreter::start(const Program& program, std::byte* arena, const Binding&
   tickets_.resize(program.spills.transfers.size());
   program_ = &program;
   poisons_ = poison;
+  has_written_state_ = false;
   slots_ = {arena, arena + program.constants_offset()};
   slots_.insert(slots_.end(), state.memory.begin(), state.memory.end());
   slots_.resize(program.slot_count);
@@ -39,9 +40,9 @@ void Interpreter::run(Profiler* profiler) {
   if (profiler) profiler->end_run();
 }
 
-bool Interpreter::settle() {
+void Interpreter::settle() {
   unpoison(slots_[Location::arena], program_->plan.arena_bytes);
-  return !mover_ || mover_->settle();
+  if (mover_) mover_->settle();
 }
 
 void Interpreter::run_block(int block) {
@@ -66,6 +67,13 @@ void Interpreter::unpoison(std::byte* at, int64_t bytes) const {
   if (poisons_) ASAN_UNPOISON_MEMORY_REGION(at, bytes);
 }
 
+void Interpreter::begin_write(std::byte* at, int64_t bytes) {
+  // A called graph writes through its slots, so only the address tells.
+  has_written_state_ |=
+      std::less()(at, slots_[Location::arena]) || std::less()(slots_[Location::constants], at);
+  unpoison(at, bytes);
+}
+
 template <class T>
 T Interpreter::read(Location at) {
   T value = 0;
@@ -77,12 +85,10 @@ void Interpreter::perform(const step::Run& step) {
   addresses_.clear();
   for (const Location location : step.locations) addresses_.push_back(address(location));
   const size_t operands = step.kernel->operand_strides.size();
-  if (poisons_) {
-    const Types& results = step.kernel->result_types;
-    for (size_t i = 0; i < results.size(); ++i)
-      unpoison(addresses_[operands + i], results[i].byte_size());
-    unpoison(addresses_.back(), step.kernel->scratch_bytes);
-  }
+  const Types& results = step.kernel->result_types;
+  for (size_t i = 0; i < results.size(); ++i)
+    begin_write(addresses_[operands + i], poisons_ ? results[i].byte_size() : 0);
+  unpoison(addresses_.back(), step.kernel->scratch_bytes);
   const auto start = profiler_ ? Profiler::Clock::now() : Profiler::Clock::time_point();
   step.kernel->run({addresses_.data(), addresses_.data() + operands, addresses_.back()});
   if (profiler_) profiler_->add(step, start);
@@ -93,7 +99,7 @@ void Interpreter::perform(const step::Bind& step) { slots_[step.slot] = address(
 void Interpreter::perform(const step::Copy& step) {
   std::byte *const from = address(step.from), *const to = address(step.to);
   if (from == to) return;
-  unpoison(to, step.bytes);
+  begin_write(to, step.bytes);
   backend_.copy(from, to, step.bytes);
 }
 
@@ -138,6 +144,7 @@ void Interpreter::perform(const step::Transfer& step) {
   const auto& [home, bytes, is_store] = program_->spills.transfers[step.number];
   const Remote remote = home.external < 0 ? Remote{.file = spill_file_, .offset = home.offset}
                                           : state_->remotes[home.external];
+  has_written_state_ |= is_store && home.external >= 0;
   if (!is_store) unpoison(address(step.memory), bytes);
   tickets_[step.number] =
       mover_->start(std::bind_front(&Remote::move, remote, address(step.memory), bytes, is_store));

@@ -28,14 +28,16 @@ class Interpreter {
   void upload(const void* host, Location to, int64_t bytes);
   /// `profiler` may be null.
   void run(Profiler* profiler);
-  /// After a run that threw: ends its transfers, and returns whether none had failed.
-  bool settle();
+  /// After a run that threw: ends its transfers.
+  void settle();
+  /// Whether this run has begun to change any.
+  bool has_written_state() const { return has_written_state_; }
 
  private:
   void run_block(int block);
   void poison(std::byte* at, int64_t bytes);
-  /// For bytes that are about to be written.
   void unpoison(std::byte* at, int64_t bytes) const;
+  void begin_write(std::byte* at, int64_t bytes);
   template <class T>
   T read(Location at);
 
@@ -51,7 +53,7 @@ class Interpreter {
   Backend& backend_;
   const Program* program_ = nullptr;
   Profiler* profiler_ = nullptr;
-  bool poisons_ = false;
+  bool poisons_ = false, has_written_state_ = false;
   std::vector<std::byte*> slots_, addresses_;
   const Binding* state_ = nullptr;
   const File* spill_file_ = nullptr;

@@ -28,10 +28,10 @@ void Worker::wait(int64_t ticket) {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-bool Worker::settle() {
+void Worker::settle() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return queue_.empty(); });
-  return !std::exchange(failure_, nullptr);
+  failure_ = nullptr;
 }
 
 void Worker::work() {

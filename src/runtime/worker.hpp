@@ -22,8 +22,8 @@ class Worker {
   int64_t start(std::function<void()> job);
   /// Throws the Error of any job that has failed. None is done after that one.
   void wait(int64_t ticket);
-  /// Waits for all, and forgets a failure. Returns whether there was none.
-  bool settle();
+  /// Waits for all, and forgets a failure.
+  void settle();
 
  private:
   void work();

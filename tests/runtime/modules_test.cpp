@@ -9,6 +9,7 @@
 
 #include "runtime/emit.hpp"
 #include "runtime/executor.hpp"
+#include "runtime/programs.hpp"
 
 namespace taut {
 namespace {
@@ -140,18 +141,10 @@ void assign_kernels(Module& module, KernelTable& kernels) {
 }
 
 /// The table takes each kernel for a copy, but the executor must know what it really writes.
-void declare_results(Program& program) {
-  for (Block& block : program.blocks) {
-    for (Step& step : block.steps) {
-      auto* const run = std::get_if<step::Run>(&step);
-      if (!run) continue;
-      Kernel kernel = *run->kernel;
-      kernel.result_types.clear();
-      for (const int64_t bytes : kernel.result_strides[0])
-        kernel.result_types.push_back({DType::u8, {bytes}});
-      run->kernel = std::make_shared<Kernel>(std::move(kernel));
-    }
-  }
+void declare_results(Kernel& kernel) {
+  kernel.result_types.clear();
+  for (const int64_t bytes : kernel.result_strides[0])
+    kernel.result_types.push_back({DType::u8, {bytes}});
 }
 
 /// Runs a module in a poisoned arena and compares it with ByValue. Returns the bytes it copied.
@@ -178,7 +171,7 @@ int64_t expect_results_by_value(const Module& source,
     executor.state().write(std::to_string(i), tensor(i));
   }
   const std::vector<Location> at = emit_blocks(planned, kernels, {-1}, program);
-  declare_results(program);
+  change_kernels(program, declare_results);
   std::vector<Tensor> inputs;
   for (const int i : main.inputs) {
     program.inputs.push_back({"", type_of(inputs.emplace_back(tensor(i))), at[i]});

@@ -3,6 +3,7 @@
 
 #include "ir/text.hpp"
 #include "runtime/assemble.hpp"
+#include "runtime/programs.hpp"
 #include "support/graphs.hpp"
 #include "support/runner.hpp"
 
@@ -29,22 +30,16 @@ void run_with_extra_read(const Pick& pick) {
   const std::byte* input = nullptr;
   Runner runner(graph, 1, [&](Backend& backend) {
     Program program = assemble(graph, backend);
-    for (Block& block : program.blocks) {
-      for (Step& step : block.steps) {
-        auto* const run = std::get_if<step::Run>(&step);
-        if (!run) continue;
-        Kernel kernel = *run->kernel;
-        kernel.run = [&, own = kernel.run](const Addresses& at) {
-          own(at);
-          if (input) {
-            [[maybe_unused]] const volatile std::byte value = *pick(input, at.results[0]);
-          } else {
-            input = at.operands[0];
-          }
-        };
-        run->kernel = std::make_shared<Kernel>(std::move(kernel));
-      }
-    }
+    change_kernels(program, [&](Kernel& kernel) {
+      kernel.run = [&, own = kernel.run](const Addresses& at) {
+        own(at);
+        if (input) {
+          [[maybe_unused]] const volatile std::byte value = *pick(input, at.results[0]);
+        } else {
+          input = at.operands[0];
+        }
+      };
+    });
     return program;
   });
   runner.run(random_inputs(graph));

@@ -1,0 +1,66 @@
+// What a run or a write leaves behind when it cannot finish.
+
+#include <unistd.h>
+
+#include "base/file.hpp"
+#include "cpu/backend.hpp"
+#include "ir/text.hpp"
+#include "runtime/assemble.hpp"
+#include "runtime/programs.hpp"
+#include "runtime/state_store.hpp"
+#include "support/errors.hpp"
+#include "support/graphs.hpp"
+#include "support/runner.hpp"
+
+namespace taut {
+namespace {
+
+TEST(Failures, StateIsLostOnlyIfAKernelFailsAfterSomeWasWritten) {
+  const Graph graph = parse(R"(
+    graph(%x: f32[4], weight %a: f32[4], weight %b: f32[4]) {
+      %y = neg %x : f32[4]
+      %p = add %a, %y : f32[4]
+      %q = sub %b, %y : f32[4]
+      update %a = %p
+      update %b = %q
+      return
+    })");
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  int kernels_left = 0;
+  Runner runner(graph, 1, [&](Backend& backend) {
+    Program program = assemble(graph, backend);
+    change_kernels(program, [&](Kernel& kernel) {
+      kernel.run = [&, own = kernel.run](const Addresses& at) {
+        require<Error>(kernels_left-- > 0, "out of memory");
+        own(at);
+      };
+    });
+    return program;
+  });
+  EXPECT_ERROR(Error, runner.run(inputs), "out of memory");
+  EXPECT_TRUE(are_close(runner.state(), {inputs[1], inputs[2]}, 0));
+
+  kernels_left = 2;
+  EXPECT_ERROR(Error, runner.run(inputs), "out of memory");
+  EXPECT_ERROR(Error, runner.state(), "half updated");
+}
+
+TEST(Failures, AWriteDoesNotReadTheValueThatItReplaces) {
+  const Tensor value({4}, std::vector<float>{1, 2, 3, 4});
+  for (const bool offloads : {false, true}) {
+    const File file = File::temporary();
+    file.reserve(value.byte_size());
+    const MappedFile unreadable(file);
+    ASSERT_EQ(::ftruncate(file.descriptor(), 0), 0);
+
+    const std::unique_ptr<Backend> backend = make_cpu_backend(1);
+    StateStore state(*backend);
+    if (offloads) state.offload_to(File::temporary_folder());
+    state.declare("w", Tensor::borrow(DType::f32, {4}, unreadable.bytes().data()));
+    state.write("w", value);
+    EXPECT_TRUE(are_close({state.read("w")}, {value}, 0));
+  }
+}
+
+}  // namespace
+}  // namespace taut
