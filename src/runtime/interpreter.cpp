@@ -5,6 +5,7 @@
 
 #include "base/sample_error.hpp"
 #include "ops/control_flow.hpp"
+#include "runtime/interruption.hpp"
 
 namespace taut {
 
@@ -115,7 +116,9 @@ void Interpreter::perform(const step::Branch& step) {
 
 void Interpreter::perform(const step::Repeat& step) {
   const auto trips = read<int64_t>(step.trips);
+  InterruptionWatch watch(trips);
   for (int64_t i = 0; i < trips && read<uint8_t>(step.condition); ++i) {
+    watch.poll();
     try {
       require_trip_allowed(i, step.max_trips);
     } catch (Error& error) {

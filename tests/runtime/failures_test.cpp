@@ -11,6 +11,7 @@
 #include "support/errors.hpp"
 #include "support/graphs.hpp"
 #include "support/runner.hpp"
+#include "taut/interruption.hpp"
 
 namespace taut {
 namespace {
@@ -43,6 +44,24 @@ TEST(Failures, StateIsLostOnlyIfAKernelFailsAfterSomeWasWritten) {
   kernels_left = 2;
   EXPECT_ERROR(Error, runner.run(inputs), "out of memory");
   EXPECT_ERROR(Error, runner.state(), "half updated");
+}
+
+TEST(Failures, AnInterruptionEndsAnEndlessLoop) {
+  const Graph graph = parse(R"(
+    graph(%trips: i64[], %on: bool[], %x: f32[]) {
+      %y = loop %trips, %on, %x body=graph(%i: i64[], %c: bool[], %h: f32[]) {
+        %next = neg %h : f32[]
+        return %c, %next
+      } : f32[]
+      return %y
+    })");
+  Runner runner(graph);
+  experimental::set_interruption_check([] { throw InputError("interrupted"); });
+  EXPECT_ERROR(InputError,
+               runner.run(parse_tensors("i64[]{9223372036854775807} bool[]{1} f32[]{2}")),
+               "interrupted");
+  EXPECT_EQ(runner.run(parse_tensors("i64[]{3} bool[]{1} f32[]{2}"))[0].item(), -2);
+  experimental::set_interruption_check(nullptr);
 }
 
 TEST(Failures, AWriteDoesNotReadTheValueThatItReplaces) {

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "taut/interruption.hpp"
+
+namespace taut {
+
+/// Calls the application's interruption check now and then, during one run of a loop.
+class InterruptionWatch {
+ public:
+  explicit InterruptionWatch(int64_t trips);
+
+  /// Before each trip.
+  void poll();
+
+ private:
+  void (*check_)();
+  std::chrono::steady_clock::time_point due_;
+};
+
+}  // namespace taut
