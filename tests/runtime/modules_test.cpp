@@ -9,6 +9,7 @@
 
 #include "runtime/emit.hpp"
 #include "runtime/executor.hpp"
+#include "runtime/programs.hpp"
 
 namespace taut {
 namespace {
@@ -112,7 +113,7 @@ class HashingBackend final : public Backend {
       hash_into(type.shape[0], operands, results);
       for (size_t i = 0; i < to.size(); ++i) upload(results[i].data(), at.results[i], to[i]);
     };
-    return {.operand_strides = std::vector<Ints>(from.size()), .run = run};
+    return {.operand_strides = std::vector<Ints>(from.size()), .result_strides = {to}, .run = run};
   }
 
   int64_t copied_bytes = 0;
@@ -139,6 +140,13 @@ void assign_kernels(Module& module, KernelTable& kernels) {
   }
 }
 
+/// The table takes each kernel for a copy, but the executor must know what it really writes.
+void declare_results(Kernel& kernel) {
+  kernel.result_types.clear();
+  for (const int64_t bytes : kernel.result_strides[0])
+    kernel.result_types.push_back({DType::u8, {bytes}});
+}
+
 /// Runs a module in a poisoned arena and compares it with ByValue. Returns the bytes it copied.
 int64_t expect_results_by_value(const Module& source,
                                 const experimental::CompilerOptions& options) {
@@ -163,6 +171,7 @@ int64_t expect_results_by_value(const Module& source,
     executor.state().write(std::to_string(i), tensor(i));
   }
   const std::vector<Location> at = emit_blocks(planned, kernels, {-1}, program);
+  change_kernels(program, declare_results);
   std::vector<Tensor> inputs;
   for (const int i : main.inputs) {
     program.inputs.push_back({"", type_of(inputs.emplace_back(tensor(i))), at[i]});
