@@ -14,11 +14,14 @@ void for_each_graph(onnx::Graph& graph, const std::function<void(onnx::Graph&)>&
   }
 }
 
-void add_readers(onnx::Graph& graph, std::unordered_map<std::string, std::vector<Reader>>& all) {
+/// Of every name, or with `only_listed` of those that `all` has already.
+void add_readers(onnx::Graph& graph, ReadersByName& all, bool only_listed) {
   for (onnx::Node& node : graph.nodes) {
-    for (size_t slot = 0; slot < node.inputs.size(); ++slot)
-      all[node.inputs[slot]].push_back({&node, slot});
-    for (onnx::Graph* inner : subgraphs_of(node)) add_readers(*inner, all);
+    for (size_t slot = 0; slot < node.inputs.size(); ++slot) {
+      const std::string& name = node.inputs[slot];
+      if (!only_listed || all.contains(name)) all[name].push_back({&node, slot});
+    }
+    for (onnx::Graph* inner : subgraphs_of(node)) add_readers(*inner, all, only_listed);
   }
 }
 
@@ -46,10 +49,15 @@ ModelEditor::ModelEditor(onnx::Model& model) : model_(model) {
 }
 
 const std::vector<Reader>& ModelEditor::readers(const std::string& name) const {
-  static const std::vector<Reader> none;
-  if (!readers_) add_readers(model_.graph, readers_.emplace(2 * model_.graph.nodes.size()));
-  const auto found = readers_->find(name);
-  return found == readers_->end() ? none : found->second;
+  if (!readers_of_initializers_) {
+    ReadersByName& readers = readers_of_initializers_.emplace(model_.graph.initializers.size());
+    for (const onnx::Initializer& each : model_.graph.initializers) readers.try_emplace(each.name);
+    add_readers(model_.graph, readers, true);
+  }
+  const auto found = readers_of_initializers_->find(name);
+  if (found != readers_of_initializers_->end()) return found->second;
+  if (!readers_of_all_) add_readers(model_.graph, readers_of_all_.emplace(), false);
+  return (*readers_of_all_)[name];
 }
 
 std::string ModelEditor::fresh_name(std::string wanted) {

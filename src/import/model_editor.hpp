@@ -16,6 +16,8 @@ struct Reader {
   size_t slot;
 };
 
+using ReadersByName = std::unordered_map<std::string, std::vector<Reader>>;
+
 /// Changes who reads which initializer of the main graph. Nodes and initializers stay where they
 /// are until `finish`.
 class ModelEditor {
@@ -46,7 +48,7 @@ class ModelEditor {
   onnx::Model& model_;
   std::vector<onnx::Initializer*> floats_;
   /// Each is made when it is first needed, which for most repairs of most models is never.
-  mutable std::optional<std::unordered_map<std::string, std::vector<Reader>>> readers_;
+  mutable std::optional<ReadersByName> readers_of_initializers_, readers_of_all_;
   std::optional<std::unordered_set<std::string>> names_;
   std::unordered_set<std::string> outputs_, removed_initializers_, removed_nodes_;
   std::vector<onnx::Initializer> added_;
