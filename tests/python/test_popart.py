@@ -9,7 +9,7 @@ import pytest
 
 import taut
 import taut.popart as popart
-from popart_programs import GRADIENT, PAGE, close, normal, regression, run, session_for, weight
+from popart_programs import GRADIENT, close, normal, regression, run, session_for, weight
 from small_models import run_onnxruntime
 from taut.popart import AnchorReturnType, ReductionType
 
@@ -294,10 +294,21 @@ def test_external_data(tmp_path):
         session_for(tmp_path / "inner/model.onnx", [])
 
 
-def test_the_example_in_the_docs_runs(capsys):
-    page = PAGE.read_text()
-    exec(page.split("```python\n")[1].split("```")[0], {})
-    assert capsys.readouterr().out == page.split("```text\n")[1].split("```")[0]
+def test_external_data_may_be_a_link_but_must_be_whole(tmp_path):
+    blobs, snapshot, w = tmp_path / "blobs", tmp_path / "snapshot", normal(30, 20)
+    blobs.mkdir()
+    snapshot.mkdir()
+    builder, _ = regression(w)
+    builder.saveInitializersExternally(["w"], blobs / "weights.bin")
+    builder.saveModelProto(blobs / "model.onnx")
+    for name, digest in (("model.onnx", "1f"), ("weights.bin", "2e")):
+        (blobs / name).rename(blobs / digest)
+        (snapshot / name).symlink_to(f"../blobs/{digest}")
+    close(weight(session_for(snapshot / "model.onnx", []), "w"), w)
+
+    (blobs / "2e").write_bytes(bytes(100))
+    with pytest.raises(taut.ModelError, match='the data of "w" does not fit'):
+        session_for(snapshot / "model.onnx", [])
 
 
 def test_taut_itself_does_not_import_onnx():

@@ -1,6 +1,7 @@
 """Makes ONNX models, and knows the type of each tensor as it goes."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -213,7 +214,10 @@ class Builder(Annotations):
             for entry in (x for tensor in proto.graph.initializer for x in tensor.external_data):
                 if entry.key == "location":
                     entry.value = os.path.relpath(entry.value, path.parent)
-            path.write_bytes(proto.SerializeToString())
+            # A write that fails then leaves the old file.
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                Path(folder, "model").write_bytes(proto.SerializeToString())
+                Path(folder, "model").replace(path)
 
     def saveInitializersExternally(self, ids: Sequence[str], filename: PathName) -> None:
         """Appends their data to a file, to which the model then refers."""

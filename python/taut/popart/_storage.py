@@ -37,7 +37,7 @@ class StoredModel:
 def load(source: PathName | bytes) -> StoredModel:
     if not isinstance(source, bytes | str | os.PathLike):
         raise wrong_type("the model", "the bytes of an ONNX file or a path", source)
-    folder = None if isinstance(source, bytes) else Path(source).resolve().parent
+    folder = None if isinstance(source, bytes) else Path(source).parent
     try:
         proto = ModelProto.FromString(
             source if isinstance(source, bytes) else Path(source).read_bytes()
@@ -74,13 +74,17 @@ def _read(tensor: TensorProto, folder: Path | None) -> Array:
     if tensor.data_location != TensorProto.EXTERNAL:
         return numpy_helper.to_array(tensor)
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = ((folder or Path()) / entries.get("location", "")).resolve()
-    if folder and not path.is_relative_to(folder):
+    location = Path(entries.get("location", ""))
+    # By its name alone, since in Hugging Face's cache the data is a link to another folder.
+    if folder and (location.is_absolute() or ".." in location.parts):
         raise ModelError(
-            f'the data of "{tensor.name}" lies outside the folder of the model: {path}'
+            f'the data of "{tensor.name}" lies outside the folder of the model: {location}'
         )
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    values = np.fromfile(path, dtype, math.prod(tensor.dims), offset=int(entries.get("offset", 0)))
+    path, offset = (folder or Path()) / location, int(entries.get("offset", 0))
+    dtype, count = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
+    if not 0 <= count * dtype.itemsize <= path.stat().st_size - offset:
+        raise ModelError(f'the data of "{tensor.name}" does not fit in "{path}"')
+    values = np.fromfile(path, dtype, count, offset=offset)
     return values.reshape(tuple(tensor.dims))
 
 
