@@ -44,7 +44,7 @@ std::string escaped(std::string_view text) {
   std::string out;
   for (const char c : text) {
     const bool is_special = std::string_view("&<>\"'").find(c) != std::string_view::npos;
-    is_special ? out += fmt::format("&#{};", int{c}) : out += c;
+    out += is_special ? fmt::format("&#{};", int{c}) : std::string(1, c);
   }
   return out;
 }

@@ -59,10 +59,15 @@ class Tracer {
     if (writer.transfer != Operation::Phase::none) return Kind::loaded;
     if (name.ends_with(experimental::recomputed_name(""))) return Kind::recomputed;
     if (name.starts_with(prefix::accumulator)) return Kind::weight_gradient;
-    const std::optional<std::string> base = without_prefix(prefix::gradient, name);
-    is_backward_ |= base.has_value();
-    if (base) return state_.contains(*base) ? Kind::weight_gradient : Kind::backward;
-    return is_backward_ && name.empty() ? Kind::backward : Kind::forward;
+    if (!without_prefix(prefix::gradient, name))
+      return is_backward_ && name.empty() ? Kind::backward : Kind::forward;
+    is_backward_ = true;
+    // A tied weight's gradient starts as that of one of its uses, to which the others are added.
+    const auto is_of_weight = [&](const std::string& each) {
+      const std::optional<std::string> base = without_prefix(prefix::gradient, each);
+      return base && state_.contains(*base);
+    };
+    return std::ranges::any_of(tensor.names, is_of_weight) ? Kind::weight_gradient : Kind::backward;
   }
 
   /// Null outside the arena.

@@ -77,6 +77,13 @@ def test_the_map_has_no_overlap_and_reaches_the_peak(job, options, tmp_path):
     assert ("recomputed" in page.text) == ("recompute" in options)
 
 
+def test_a_tied_tables_gradient_is_a_weights_from_its_first_part_on(tmp_path):
+    model, loss, data = tied_gpt()
+    taut.Trainer(model, loss).plan(data).save_report(tmp_path / "plan.html")
+    cells = Page(tmp_path / "plan.html").texts
+    assert cells[cells.index("Gradient___turned") + 1] == "weight gradients"
+
+
 def test_the_page_says_what_the_budget_changed(tmp_path):
     model, loss, data = tied_gpt(240)
     free = taut.Trainer(model, loss).plan(data)
