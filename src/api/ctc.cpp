@@ -7,6 +7,7 @@
 
 #include "base/errors.hpp"
 #include "cpu/ctc_loss.hpp"
+#include "cpu/ctc_search.hpp"
 #include "ctc/alignment.hpp"
 #include "ctc/beam_search.hpp"
 #include "ctc/planner.hpp"
@@ -121,24 +122,24 @@ LossAndGradient compute(const Tensor& x, const LabelledBatch& batch, const LossO
           cast(gradient, x.dtype())};
 }
 
-/// Calls work(worker, sample) for each sample, with a block of them for each worker.
-void for_each_sample(int64_t batch, int64_t workers, const cpu::Threads& threads,
-                     const std::function<void(int64_t, int64_t)>& work) {
-  std::vector<std::exception_ptr> errors(workers);
-  const int64_t block = ceil_div(batch, workers);
-  threads.each_alone(workers, [&](int64_t worker) {
-    try {
-      for (int64_t sample = worker * block; sample < std::min((worker + 1) * block, batch);
-           ++sample)
-        work(worker, sample);
-    } catch (...) {
-      errors[worker] = std::current_exception();
-    }
-  });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
+/// What work on each sample has thrown, which may not leave its thread.
+class Failures {
+ public:
+  explicit Failures(int64_t samples) : by_sample_(samples) {}
+
+  void attempt(int64_t sample, const std::function<void()>& work) try { work(); } catch (...) {
+    by_sample_[sample] = std::current_exception();
   }
-}
+
+  void rethrow_first() const {
+    for (const std::exception_ptr& failure : by_sample_) {
+      if (failure) std::rethrow_exception(failure);
+    }
+  }
+
+ private:
+  std::vector<std::exception_ptr> by_sample_;
+};
 
 void require_path(bool is_found, int64_t sample) {
   require<InputError>(is_found, "sample {} has no possible path: its scores hold NaN or infinities",
@@ -147,12 +148,14 @@ void require_path(bool is_found, int64_t sample) {
 
 std::vector<Path> path_of_each(const Frames& frames, const std::function<Path(int64_t)>& find) {
   std::vector<Path> paths(frames.batch);
-  const cpu::Threads threads(0);
-  for_each_sample(frames.batch, threads.parts(frames.batch, frames.time * frames.classes), threads,
-                  [&](int64_t, int64_t sample) {
-                    paths[sample] = find(sample);
-                    require_path(std::isfinite(paths[sample].log_probability), sample);
-                  });
+  Failures failures(frames.batch);
+  cpu::Threads(0).for_each(frames.batch, frames.time * frames.classes, [&](int64_t sample) {
+    failures.attempt(sample, [&] {
+      paths[sample] = find(sample);
+      require_path(std::isfinite(paths[sample].log_probability), sample);
+    });
+  });
+  failures.rethrow_first();
   return paths;
 }
 
@@ -190,23 +193,24 @@ std::vector<std::vector<Path>> beam_search(const Tensor& x,
   const Plan plan = options.plan ? *options.plan : plan_inference(problem);
   require_serves(plan, problem);
 
-  const auto scratch = scratch_for(plan);
   std::vector<std::vector<Path>> results(frames.batch);
-  for_each_sample(
-      frames.batch, plan.threads(), threads_for(plan), [&](int64_t worker, int64_t sample) {
-        BeamSearch search(
-            frames, options, hotwords,
-            {plan.inference(), scratch.get() + worker * (plan.scratch_bytes() / plan.threads())});
-        for (const Beam& beam : search.run(sample, batch.lengths[sample])) {
-          Labels labels(search.length_of(beam));
-          search.write_labels(beam, labels.data());
-          Path& path = results[sample].emplace_back(
-              best_alignment(frames, sample, batch.lengths[sample], labels));
-          path.log_probability = beam.total;
-          path.score = beam.score;
-        }
-        require_path(!results[sample].empty(), sample);
-      });
+  Failures failures(frames.batch);
+  const auto find_paths = [&](BeamSearch& search, int64_t sample) {
+    failures.attempt(sample, [&] {
+      for (const Beam& beam : search.run(sample, batch.lengths[sample])) {
+        Labels labels(search.length_of(beam));
+        search.write_labels(beam, labels.data());
+        Path& path = results[sample].emplace_back(
+            best_alignment(frames, sample, batch.lengths[sample], labels));
+        path.log_probability = beam.total;
+        path.score = beam.score;
+      }
+      require_path(!results[sample].empty(), sample);
+    });
+  };
+  cpu::search_each_sample(frames, options, hotwords, plan, threads_for(plan),
+                          scratch_for(plan).get(), find_paths);
+  failures.rethrow_first();
   return results;
 }
 
