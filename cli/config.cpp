@@ -18,6 +18,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Words = std::vector<std::string>;
 
+constexpr int max_depth = 8;
+
 /// The name of a flag without its value, or of the flag that it negates.
 std::string subject_of(const std::string& word) {
   if (word.starts_with("-o")) return "output";
@@ -55,7 +57,12 @@ Words values_of(const Json& value) {
 Json read_config(const std::string& path) try {
   std::ifstream file(path);
   if (!file) throw Error(fmt::format(R"(cannot open "{}": {})", path, std::strerror(errno)));
-  Json config = Json::parse(file, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  // Values are spelled out by recursion.
+  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    if (depth <= max_depth) return true;
+    throw UsageError(fmt::format(R"("{}" is nested more than {} deep)", path, max_depth));
+  };
+  Json config = Json::parse(file, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   if (config.is_object()) return config;
   throw UsageError(fmt::format(R"("{}" must hold one JSON object, such as {{"lr": 1e-4}})", path));
 } catch (const Json::exception& error) {

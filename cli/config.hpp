@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,8 +8,8 @@ namespace taut::cli {
 
 struct Arguments {
   std::vector<std::string> words;
-  /// The path of the config file, or "".
-  std::string config;
+  /// The path of the config file.
+  std::optional<std::string> config;
 };
 
 /// Replaces `--config FILE` by the flags in that file which the other words do not give.

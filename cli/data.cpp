@@ -42,11 +42,30 @@ Dataset open_data(const std::vector<std::string>& files, const std::vector<Tenso
   return data.selected(names);
 }
 
-Tensors read_batch(const Dataset& data, int64_t first, int64_t count) {
+Paddings fixed_lengths(const Dataset& data, const std::vector<TensorInfo>& inputs) {
+  const auto lengths = data.lengths();
+  Paddings paddings;
+  for (const auto& [name, dtype, shape] : inputs) {
+    const auto* length = shape && shape->size() > 1 ? std::get_if<int64_t>(&(*shape)[1]) : nullptr;
+    if (!length || *length <= 0 || !lengths.contains(name)) continue;
+    paddings[name] = {*length};
+    for (const auto& [other, own] : lengths) {
+      if (own == lengths.at(name)) paddings.emplace(other, paddings[name]);
+    }
+  }
+  return paddings;
+}
+
+Tensors read_batch(const Dataset& data, int64_t first, int64_t count, const Paddings& paddings) {
   const int64_t last = data.size() - 1;
   std::vector<int64_t> indices(count);
   for (int64_t i = 0; i < count; ++i) indices[i] = std::min(first + i, last);
-  return data.rows(indices);
+  return data.rows(indices, paddings);
+}
+
+Tensors read_all(const Dataset& data, const Paddings& paddings) {
+  // Only `load` takes arrays that are not samples.
+  return paddings.empty() ? data.load() : read_batch(data, 0, data.size(), paddings);
 }
 
 }  // namespace taut::cli

@@ -119,6 +119,8 @@ struct TrainingFlags {
 /// What every command that compiles a model takes.
 struct JobFlags {
   std::string model;
+  /// The file that some of the flags came from.
+  std::optional<std::string> config;
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> data;
   std::optional<int64_t> batch_size;

@@ -114,6 +114,7 @@ class CommandLine {
 
   void execute(int argc, char** argv) {
     Arguments arguments = with_config({argv + 1, argv + argc});
+    plan_.job.config = train_.job.config = run_.job.config = arguments.config;
     std::ranges::reverse(arguments.words);  // CLI11 takes them from the back.
     try {
       app_.parse(arguments.words);
@@ -121,9 +122,8 @@ class CommandLine {
       app_.exit(help_or_version);
       return;
     } catch (const CLI::ParseError& error) {
-      throw UsageError(error.what() + (arguments.config.empty()
-                                           ? ""
-                                           : "\n  Some flags come from " + arguments.config + "."));
+      if (!arguments.config) throw UsageError(error.what());
+      throw UsageError(error.what() + ("\n  Some flags come from " + *arguments.config + "."));
     }
     if (app_.get_subcommands().empty()) {
       throw UsageError("a command is needed: inspect, plan, train, run or decode");

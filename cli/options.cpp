@@ -11,18 +11,6 @@
 namespace taut::cli {
 namespace {
 
-using Names = std::vector<std::string>;
-
-/// A flag that would do nothing is more likely a mistake than a wish.
-void refuse(bool is_given, std::string_view flag, std::string_view choice) {
-  if (is_given) throw UsageError(fmt::format("{} does not apply to {}", flag, choice));
-}
-
-template <class T>
-void refuse(const std::optional<T>& value, std::string_view flag, std::string_view choice) {
-  refuse(value.has_value(), flag, choice);
-}
-
 experimental::CompilerOptions compiler_options(const JobFlags& job) {
   using enum experimental::SerializeMode;
   const std::map<std::string, experimental::SerializeMode> modes = {
@@ -44,104 +32,6 @@ experimental::CompilerOptions compiler_options(const JobFlags& job) {
     options.serialize[weight] = {modes.at(mode), *count};
   }
   return options;
-}
-
-/// The output that a loss reads unless `flag` names another: the only one, or else "logits".
-std::string default_output(const Names& names, std::string_view flag) {
-  if (names.size() == 1) return names.front();
-  if (std::ranges::count(names, "logits") > 0) return "logits";
-  throw UsageError(fmt::format(R"(the model has the outputs "{}"; choose one with {})",
-                               fmt::join(names, R"(", ")"), flag));
-}
-
-std::string default_loss(const Names& outputs) {
-  if (std::ranges::count(outputs, "loss") > 0) return "loss";
-  throw UsageError(
-      R"(the model has no output "loss", so --loss is needed, such as cross-entropy or mse)");
-}
-
-/// Unless they are named as log-probabilities, the scores get a log-softmax, which those would
-/// survive.
-CTC make_ctc(const LossFlags& flags, const Names& outputs) {
-  const CTC usual;
-  return {.log_probs = flags.log_probs ? *flags.log_probs
-                       : flags.logits  ? *flags.logits
-                                       : default_output(outputs, "--logits"),
-          .targets = flags.targets.value_or(usual.targets),
-          .input_lengths = flags.input_lengths.value_or(usual.input_lengths),
-          .target_lengths = flags.target_lengths.value_or(usual.target_lengths),
-          .blank = flags.blank.value_or(usual.blank),
-          .sum = flags.reduction == "sum",
-          .zero_infinity = flags.zero_infinity,
-          .from_logits = !flags.log_probs,
-          .batch_major = flags.batch_major};
-}
-
-void refuse_ctc_flags(const LossFlags& flags, std::string_view choice) {
-  refuse(flags.log_probs, "--log-probs", choice);
-  refuse(flags.targets, "--targets", choice);
-  refuse(flags.input_lengths, "--input-lengths", choice);
-  refuse(flags.target_lengths, "--target-lengths", choice);
-  refuse(flags.blank, "--blank", choice);
-  refuse(flags.reduction, "--reduction", choice);
-  refuse(flags.zero_infinity, "--zero-infinity", choice);
-  refuse(flags.batch_major, "--batch-major", choice);
-}
-
-Loss make_loss(const LossFlags& flags, const Names& outputs) {
-  std::string name = flags.name ? *flags.name : default_loss(outputs);
-  const std::string choice = "--loss " + name;
-  const bool is_softmax = name == "cross-entropy", is_binary = name == "binary-cross-entropy";
-  const bool is_distance = name == "mse" || name == "l1";
-  if (!is_softmax) {
-    refuse(flags.labels, "--labels", choice);
-    refuse(flags.ignore_index, "--ignore-index", choice);
-    refuse(flags.class_axis, "--class-axis", choice);
-    refuse(flags.shift, "--shift", choice);
-  }
-  if (!is_softmax && !is_binary) {
-    if (name != "ctc") refuse(flags.logits, "--logits", choice);
-    refuse(!flags.class_weights.empty(), "--class-weights", choice);
-    refuse(flags.label_smoothing, "--label-smoothing", choice);
-  }
-  if (!is_binary) refuse(flags.probabilities, "--probabilities", choice);
-  if (!is_distance) refuse(flags.prediction, "--prediction", choice);
-  if (!is_distance && !is_binary) refuse(flags.target, "--target", choice);
-
-  if (name == "ctc") return make_ctc(flags, outputs);
-  refuse_ctc_flags(flags, choice);
-
-  const std::string target = flags.target.value_or(MeanSquaredError().target);
-  if (is_distance) {
-    const std::string output =
-        flags.prediction ? *flags.prediction : default_output(outputs, "--prediction");
-    return name == "mse" ? Loss(MeanSquaredError{output, target}) : Loss(L1{output, target});
-  }
-  if (!is_softmax && !is_binary) return name;
-  const std::string logits = flags.logits ? *flags.logits : default_output(outputs, "--logits");
-  const double smoothing = flags.label_smoothing.value_or(0);
-  if (is_binary)
-    return BinaryCrossEntropy{logits, target, flags.class_weights, smoothing, !flags.probabilities};
-  const CrossEntropy usual;
-  return CrossEntropy{logits,
-                      flags.labels.value_or(usual.labels),
-                      flags.ignore_index.value_or(usual.ignore_index),
-                      flags.class_axis.value_or(usual.axis),
-                      flags.class_weights,
-                      smoothing,
-                      flags.shift};
-}
-
-/// A new head is the only output, and a classifier.
-Loss make_loss(const TrainingFlags& flags, const Model& model) {
-  LossFlags loss = flags.loss;
-  if (flags.tuning.head) {
-    loss.name = loss.name.value_or("cross-entropy");
-    return make_loss(loss, {flags.tuning.head_output});
-  }
-  Names outputs;
-  for (const TensorInfo& output : model.outputs()) outputs.push_back(output.name);
-  return make_loss(loss, outputs);
 }
 
 void set_tuning(const TuningFlags& flags, TrainerOptions& options) {
@@ -284,13 +174,13 @@ std::optional<int64_t> make_budget(const std::optional<std::string>& flag) {
 
 PredictorOptions predictor_options(const JobFlags& job) {
   return {.fetch = job.fetch,
-          .memory = make_budget(job.memory),
-          .threads = job.threads,
           .precision = make_precision(job.precision),
+          .memory = make_budget(job.memory),
+          .offload = job.offload,
+          .threads = job.threads,
           .seed = job.seed.value_or(0),
           .max_trips = job.max_trips,
-          .experimental = compiler_options(job),
-          .offload = job.offload};
+          .experimental = compiler_options(job)};
 }
 
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
@@ -300,6 +190,8 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .fetch = job.fetch,
                             .train = flags.train,
                             .freeze = flags.freeze,
+                            .stop_gradient = flags.stop_gradient,
+                            .repair = !flags.no_repair,
                             .lr_schedule = make_schedule(flags.schedule),
                             .accumulate = flags.accumulate,
                             .accumulation = make_accumulation(flags.accumulation),
@@ -309,21 +201,19 @@ TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags,
                             .loss_scale = make_loss_scale(flags.loss_scale, job.precision),
                             .mode = make_mode(flags.mode),
                             .memory = make_budget(job.memory),
+                            .offload = job.offload,
+                            .recompute = {make_recompute_mode(flags.recompute),
+                                          flags.recompute_tensors, flags.keep_tensors},
+                            .distributed = world().size > 1,
+                            .shard_optimizer = flags.shard_optimizer,
+                            .pipeline_stages = flags.pipeline_stages,
+                            .pipeline_cuts = flags.pipeline_cuts,
                             .threads = job.threads,
                             .seed = job.seed,
                             .resume = !flags.weights_only,
                             .max_trips = job.max_trips,
-                            .experimental = compiler_options(job),
-                            .stop_gradient = flags.stop_gradient,
-                            .repair = !flags.no_repair,
-                            .offload = job.offload};
-  options.recompute = {make_recompute_mode(flags.recompute), flags.recompute_tensors,
-                       flags.keep_tensors};
+                            .experimental = compiler_options(job)};
   set_tuning(flags.tuning, options);
-  options.distributed = world().size > 1;
-  options.shard_optimizer = flags.shard_optimizer;
-  options.pipeline_stages = flags.pipeline_stages;
-  options.pipeline_cuts = flags.pipeline_cuts;
   std::ranges::transform(flags.optimizer.groups, std::back_inserter(options.groups), make_group);
   std::ranges::transform(flags.clip_groups, std::back_inserter(options.clip_groups),
                          make_clip_group);

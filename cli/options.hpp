@@ -6,8 +6,16 @@
 
 namespace taut::cli {
 
+/// A flag that would do nothing is more likely a mistake than a wish. `is_given` may be the flag's
+/// optional value.
+template <class Given>
+void refuse(const Given& is_given, const std::string& flag, const std::string& choice) {
+  if (is_given) throw UsageError(flag + " does not apply to " + choice);
+}
+
 // The library's options for the user's flags. All throw UsageError.
 
+Loss make_loss(const TrainingFlags& flags, const Model& model);
 PredictorOptions predictor_options(const JobFlags& job);
 TrainerOptions trainer_options(const JobFlags& job, const TrainingFlags& flags, const Model& model);
 Shapes parse_shapes(const std::vector<std::string>& arguments,

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "data.hpp"
 
@@ -18,33 +19,46 @@ void check_file(const std::string& path, const std::vector<std::string>& endings
 
 using Paths = std::vector<std::optional<std::string>>;
 
-Paths inputs_of(const JobFlags& job, const std::vector<std::string>& more_data = {}) {
-  Paths paths = {job.model};
-  for (const auto* arguments : {&job.data, &more_data}) {
-    for (const std::string& argument : *arguments) paths.emplace_back(data_file(argument).path);
+/// The files that a command uses, by where their names lead. They need not exist.
+class UsedFiles {
+ public:
+  /// Without its model.
+  explicit UsedFiles(const JobFlags& job) {
+    read_data(job.data);
+    read({job.config});
   }
-  return paths;
-}
 
-void check_distinct(const Paths& outputs, const Paths& inputs) {
-  for (auto path = outputs.begin(); path != outputs.end(); ++path) {
-    const auto is_it = [&](const auto& other) {
-      return *path && other && is_same_file(**path, *other);
-    };
-    if (std::any_of(outputs.begin(), path, is_it))
-      throw UsageError(fmt::format(R"(two of the files to write are both "{}")", **path));
-    if (std::ranges::any_of(inputs, is_it))
-      throw UsageError(fmt::format(
-          R"("{}" is a file that this command reads, so writing it would lose that)", **path));
+  void read(const Paths& paths) {
+    for (const auto& path : paths) {
+      if (path) is_written_.emplace(resolved(*path), false);
+    }
   }
-}
+  void read_data(const std::vector<std::string>& arguments) {
+    for (const std::string& argument : arguments) read({data_file(argument).path});
+  }
+
+  /// Throws UsageError for a file that is in use already.
+  void write(const Paths& paths) {
+    for (const auto& path : paths) {
+      if (!path) continue;
+      const auto [file, is_new] = is_written_.emplace(resolved(*path), true);
+      if (is_new) continue;
+      if (file->second)
+        throw UsageError(fmt::format(R"(two of the files to write are both "{}")", *path));
+      throw UsageError(fmt::format(
+          R"("{}" is a file that this command reads, so writing it would lose that)", *path));
+    }
+  }
+
+ private:
+  static std::filesystem::path resolved(const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+  }
+
+  std::map<std::filesystem::path, bool> is_written_;
+};
 
 }  // namespace
-
-bool is_same_file(const std::string& a, const std::string& b) {
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(a)) ==
-         std::filesystem::weakly_canonical(std::filesystem::absolute(b));
-}
 
 std::string checkpoint_path(const TrainFlags& flags) {
   if (flags.checkpoint) return *flags.checkpoint;
@@ -60,28 +74,29 @@ void check_outputs(const TrainFlags& flags) {
     if (path) check_file(*path, {".safetensors", ".npz"});
   }
   if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
-  const Paths outputs = {flags.output,        flags.best,    flags.save_weights,
-                         flags.save_adapters, flags.results, flags.profile.trace,
-                         flags.report,        flags.log};
-  Paths inputs = inputs_of(flags.job, flags.validation);
-  inputs.insert(inputs.end(), {flags.load_weights, flags.load_adapters});
-  check_distinct(outputs, inputs);
-  // A checkpoint may be its own model.
-  inputs.erase(inputs.begin());
-  Paths with_checkpoint = outputs;
-  with_checkpoint.emplace_back(checkpoint_path(flags));
-  check_distinct(with_checkpoint, inputs);
+  UsedFiles files(flags.job);
+  files.read_data(flags.validation);
+  files.read({flags.load_weights, flags.load_adapters});
+  // Before the model, which a checkpoint may be.
+  files.write({checkpoint_path(flags)});
+  files.read({flags.job.model});
+  files.write({flags.output, flags.best, flags.save_weights, flags.save_adapters, flags.results,
+               flags.profile.trace, flags.report, flags.log});
 }
 
 void check_outputs(const PlanFlags& flags) {
   if (flags.report) check_writable(*flags.report);
-  check_distinct({flags.report}, inputs_of(flags.job));
+  UsedFiles files(flags.job);
+  files.read({flags.job.model});
+  files.write({flags.report});
 }
 
 void check_outputs(const RunFlags& flags) {
   if (flags.output) check_file(*flags.output, {".npy", ".npz", ".safetensors"});
   if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
-  check_distinct({flags.output, flags.profile.trace}, inputs_of(flags.job));
+  UsedFiles files(flags.job);
+  files.read({flags.job.model});
+  files.write({flags.output, flags.profile.trace});
 }
 
 std::string unused_path(std::filesystem::path path) {

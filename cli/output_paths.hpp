@@ -18,7 +18,4 @@ std::string checkpoint_path(const TrainFlags& flags);
 /// For the checkpoint of an interrupted run that asked for none, which must not replace another's.
 std::string unused_path(std::filesystem::path path);
 
-/// Neither need exist.
-bool is_same_file(const std::string& a, const std::string& b);
-
 }  // namespace taut::cli

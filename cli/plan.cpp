@@ -16,8 +16,9 @@ template <class Compiler>
 Plan plan_for(Compiler& compiler, const PlanFlags& flags, std::optional<int64_t> batch_size) {
   if (flags.job.data.empty()) return compiler.plan(parse_shapes(flags.shapes, compiler.inputs()));
   const Dataset data = open_data(flags.job.data, compiler.inputs());
-  if (!batch_size) return compiler.plan(data.load());
-  return compiler.plan(read_batch(data, 0, std::min(*batch_size, data.size())));
+  const Paddings paddings = fixed_lengths(data, compiler.inputs());
+  if (!batch_size) return compiler.plan(read_all(data, paddings));
+  return compiler.plan(read_batch(data, 0, std::min(*batch_size, data.size()), paddings));
 }
 
 }  // namespace

@@ -37,7 +37,8 @@ void copy_rows(const Tensor& batch, int64_t count, Tensor& whole, int64_t first)
               count * row_bytes);
 }
 
-Tensors run_in_batches(Predictor& predictor, const Dataset& data, int64_t batch_size) {
+Tensors run_in_batches(Predictor& predictor, const Dataset& data, const Paddings& paddings,
+                       int64_t batch_size) {
   const int64_t samples = data.size();
   if (samples == 0) return predictor.run(data.load());
   const int64_t batches = (samples - 1) / batch_size + 1;
@@ -50,7 +51,7 @@ Tensors run_in_batches(Predictor& predictor, const Dataset& data, int64_t batch_
     const int64_t first = batch * batch_size;
     const int64_t count = std::min(batch_size, samples - first);
     const int64_t fed = fill ? batch_size : count;
-    for (const auto& [name, part] : predictor.run(read_batch(data, first, fed))) {
+    for (const auto& [name, part] : predictor.run(read_batch(data, first, fed, paddings))) {
       const Shape shape = whole_shape(name, part.shape(), fed, samples);
       Tensor& whole = outputs.try_emplace(name, part.dtype(), shape).first->second;
       if (whole.shape() != shape) {
@@ -73,9 +74,10 @@ void run_command(const RunFlags& flags, const Report& report) {
   options.profile = flags.profile.is_wanted();
   Predictor predictor(flags.job.model, options);
   const Dataset data = open_data(flags.job.data, predictor.inputs());
+  const Paddings paddings = fixed_lengths(data, predictor.inputs());
   const Tensors outputs = flags.job.batch_size
-                              ? run_in_batches(predictor, data, *flags.job.batch_size)
-                              : predictor.run(data.load());
+                              ? run_in_batches(predictor, data, paddings, *flags.job.batch_size)
+                              : predictor.run(read_all(data, paddings));
   if (flags.output) save_tensors(*flags.output, outputs);
   if (flags.profile.trace) predictor.profile().save_trace(*flags.profile.trace);
   report.outputs(outputs,

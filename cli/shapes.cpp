@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "options.hpp"
+#include "words.hpp"
 
 namespace taut::cli {
 namespace {
@@ -13,20 +13,14 @@ Shapes::value_type parse_shape(const std::string& argument) {
   const auto malformed = [&] {
     return UsageError(fmt::format(R"(--shape takes NAME=SIZE,SIZE,..., not "{}")", argument));
   };
-  const size_t equals = argument.rfind('=');
-  if (equals == std::string::npos) throw malformed();
-
+  if (argument.find('=') == std::string::npos || argument.ends_with(',')) throw malformed();
+  const auto [name, sizes] = cut_at_last(argument, '=');
   Shape shape;
-  const char* const end = argument.data() + argument.size();
-  for (const char* next = argument.data() + equals + 1; next != end;) {
-    if (!shape.empty() && *next++ != ',') throw malformed();
-    int64_t size = 0;
-    const auto [rest, error] = std::from_chars(next, end, size);
-    if (error != std::errc() || size < 0) throw malformed();
-    shape.push_back(size);
-    next = rest;
+  for (const std::string& text : split_at_commas(sizes)) {
+    shape.push_back(parse_number<int64_t>(text).value_or(-1));
+    if (shape.back() < 0) throw malformed();
   }
-  return {argument.substr(0, equals), shape};
+  return {name, shape};
 }
 
 }  // namespace

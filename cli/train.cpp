@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <filesystem>
 
 #include "commands.hpp"
@@ -15,10 +14,12 @@
 namespace taut::cli {
 namespace {
 
-bool has_adapters(const Trainer& trainer) {
-  return std::ranges::any_of(trainer.weight_names(), [](const std::string& name) {
-    return name.find(".lora_A.") != std::string::npos;
-  });
+/// The trainer has its own copy of the graph, so the model's is not kept.
+Trainer open_trainer(const TrainFlags& flags, const Model& model, const WarningHandler& warn) {
+  TrainerOptions options = trainer_options(flags.job, flags.training, model);
+  options.on_warning = warn;
+  options.profile = flags.profile.is_wanted() || flags.report;
+  return Trainer(model, options);
 }
 
 }  // namespace
@@ -40,7 +41,9 @@ void train_command(const TrainFlags& flags, const Report& report) {
   const bool is_saved = flags.checkpoint || flags.checkpoint_every > 0 || flags.resume;
   const bool has_checkpoint = std::filesystem::exists(checkpoint);
   const bool resumes = flags.resume && has_checkpoint;
-  const bool goes_on_from_it = resumes || is_same_file(checkpoint, flags.job.model);
+  std::error_code missing;
+  const bool goes_on_from_it =
+      resumes || std::filesystem::equivalent(checkpoint, flags.job.model, missing);
   if (is_saved && has_checkpoint && !goes_on_from_it) {
     throw Error(
         fmt::format("the checkpoint \"{}\" exists, and this run would overwrite it\n  hint: pass "
@@ -48,15 +51,11 @@ void train_command(const TrainFlags& flags, const Report& report) {
                     checkpoint));
   }
 
-  const Model model(resumes ? checkpoint : flags.job.model);
-  TrainerOptions options = trainer_options(flags.job, flags.training, model);
-  options.on_warning = warn_here;
-  options.profile = flags.profile.is_wanted() || flags.report;
-  Trainer trainer(model, options);
+  Trainer trainer = open_trainer(flags, resumes ? checkpoint : flags.job.model, warn_here);
   if (flags.load_weights && !resumes)
     trainer.load_weights(*flags.load_weights, !flags.partial_weights);
   if (flags.load_adapters && !resumes) trainer.load_adapters(*flags.load_adapters);
-  if (flags.save_adapters && !has_adapters(trainer))
+  if (flags.save_adapters && trainer.adapter_names().empty())
     throw UsageError("--save-adapters needs --lora-rank, or a checkpoint that was made with it");
   const Dataset data = open_data(flags.job.data, trainer.inputs());
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);

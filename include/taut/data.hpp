@@ -33,8 +33,11 @@ void check_writable(const std::string& path);
 class Dataset {
  public:
   struct Padding {
-    int64_t length = 0;
-    double value = 0;
+    /// By default that of the array's longest sample.
+    std::optional<int64_t> length;
+    /// By default 0; but for an array called "labels", the -100 that losses ignore. A negative one
+    /// makes an unsigned array i64.
+    std::optional<double> value;
   };
 
   /// Implicit, so that arrays in memory can be passed wherever a data set is expected.
@@ -56,11 +59,10 @@ class Dataset {
   int64_t size() const;
   /// Those of each sample, for the arrays whose samples may differ in length.
   std::map<std::string, std::vector<int64_t>> lengths() const;
-  /// These samples of every array, in this order. An array with `lengths` is padded as its entry
-  /// says, and without one with zeros, to its longest sample.
+  /// These samples of every array, in this order. Those with `lengths` are padded.
   Tensors rows(std::span<const int64_t> indices,
                const std::map<std::string, Padding>& padding = {}) const;
-  /// Every array, whole.
+  /// Every array, whole, with the default padding.
   Tensors load() const;
 
  private:

@@ -20,25 +20,26 @@ namespace taut {
 struct PredictorOptions {
   /// Tensors to return beside the model's outputs.
   std::vector<std::string> fetch;
+  Precision precision = Precision::f32;
+  /// In any mode, running statistics stay as they are.
+  Mode mode = Mode::eval;
   /// The most total_bytes of a plan; by default what the machine has. The job is made to fit, or
   /// else it is a BudgetError.
   std::optional<int64_t> memory;
+  /// A folder on a disk, for whatever does not fit in memory. Nothing is left behind in it.
+  std::optional<std::string> offload;
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
-  Precision precision = Precision::f32;
   /// Keys the random ops, together with the number of runs so far.
   uint64_t seed = 0;
   /// The most trips that a Loop may make, unless the model fixes their number. A run in which it
   /// would go on for longer is refused. Training through such a loop needs this.
   std::optional<int64_t> max_trips;
-  experimental::CompilerOptions experimental;
-  WarningHandler on_warning;
-  /// In any mode, running statistics stay as they are.
-  Mode mode = Mode::eval;
   /// Times each kernel, for `profile`.
   bool profile = false;
-  /// A folder on a disk, for whatever does not fit in memory. Nothing is left behind in it.
-  std::optional<std::string> offload;
+  experimental::CompilerOptions experimental;
+  /// It must not call the object that warns, whose turn it may be.
+  WarningHandler on_warning;
 };
 
 /// Runs a model. It compiles a program for each set of input shapes it meets.

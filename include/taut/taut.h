@@ -4,7 +4,8 @@
  * crosses this interface. Text is UTF-8. Whatever a function hands out through its last argument
  * belongs to the caller, and is NULL after a failure. Each taut_*_free accepts NULL.
  *
- * Any thread may use any object, and calls on one trainer or predictor take turns. */
+ * Any thread may use any object, and calls on one trainer or predictor take turns. Later releases
+ * may add kinds of errors and element types. */
 
 #ifndef TAUT_TAUT_H
 #define TAUT_TAUT_H
@@ -26,6 +27,8 @@ const char* taut_version(void);
 typedef struct taut_error taut_error;
 
 typedef enum taut_error_kind {
+  /* The kind of NULL, whose message is "". */
+  TAUT_NO_ERROR = 0,
   /* A fault of the system, such as a file that cannot be opened. */
   TAUT_SYSTEM_ERROR = 1,
   TAUT_MODEL_ERROR = 2,
@@ -100,9 +103,11 @@ typedef struct taut_plan {
   int64_t arena_bytes;
   int64_t lower_bound_bytes;
   int64_t offloaded_bytes;
+  /* Zeros: room for later fields, so that the size that bindings rely on stays. */
+  int64_t reserved[9];
 } taut_plan;
 
-/* Training. Each function is the method of that name in taut/trainer.hpp. */
+/* Training. taut/trainer.hpp says more of each method. */
 
 typedef struct taut_trainer taut_trainer;
 

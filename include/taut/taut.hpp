@@ -1,5 +1,16 @@
 #pragma once
 
+// The whole C++ API. Later releases keep source that uses it working, but may add fields at the end
+// of a struct, enumerators, and alternatives of a variant. So name the fields that you set, as in
+// `{.batch_size = 8, .epochs = 3}`, and do not take a struct apart by a structured binding.
+//
+// Not promised are taut::experimental, and what the headers declare but do not define, such as the
+// type of Plan::internals.
+//
+// Threads may share a Trainer or a Predictor, and any other object while none of them changes it.
+
+#include <string_view>
+
 #include "taut/builder.hpp"
 #include "taut/collector.hpp"
 #include "taut/ctc.hpp"
@@ -8,6 +19,7 @@
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/loss.hpp"
+#include "taut/mode.hpp"
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"
 #include "taut/plan.hpp"

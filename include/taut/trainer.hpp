@@ -39,11 +39,20 @@ struct TrainerOptions {
   Optimizer optimizer = AdamW{};
   /// Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
   std::vector<std::string> fetch;
+
+  std::optional<LinearHead> head;
+  /// Trains thin adapters, and a new head, in place of the model's weights.
+  std::optional<LoRA> lora;
   /// Globs. If there are any, exactly the floating-point initializers that they match are trained,
-  /// running statistics aside.
+  /// running statistics aside; with `lora`, these and the adapters.
   std::vector<std::string> train;
   /// Globs of initializers that are not trained.
   std::vector<std::string> freeze;
+  /// Globs of tensors through which no gradient passes. By default the checkpoint's.
+  std::vector<std::string> stop_gradient;
+  /// Whether to undo what an exporter did to the parameters, such as splitting a tied weight.
+  bool repair = true;
+
   /// Where several match a weight, a later one overrides an earlier one.
   std::vector<ParameterGroup> groups;
   LRSchedule lr_schedule;
@@ -59,29 +68,14 @@ struct TrainerOptions {
   /// By default automatic for f16, and none otherwise.
   std::optional<LossScale> loss_scale;
   Mode mode = Mode::as_exported;
+
   /// The most total_bytes of a plan; by default what the machine has. The job is made to fit, or
   /// else it is a BudgetError.
   std::optional<int64_t> memory;
-  /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
-  int threads = 0;
-  /// Keys dropout, the random ops and the order of the samples. By default the checkpoint's, or 0.
-  std::optional<uint64_t> seed;
-  /// Whether to go on from where a checkpoint stopped, rather than take only its weights.
-  bool resume = true;
-  /// The most trips that a Loop may make, unless the model fixes their number. A run in which it
-  /// would go on for longer is refused. Training through such a loop needs this.
-  std::optional<int64_t> max_trips;
-  experimental::CompilerOptions experimental;
-  WarningHandler on_warning;
-  /// Globs of tensors through which no gradient passes. By default the checkpoint's.
-  std::vector<std::string> stop_gradient;
-  /// Whether to undo what an exporter did to the parameters, such as splitting a tied weight.
-  bool repair = true;
-  /// Times each kernel, for `profile`.
-  bool profile = false;
   /// A folder on a disk, for whatever does not fit in memory. Nothing is left behind in it.
   std::optional<std::string> offload;
   Recompute recompute;
+
   /// Whether to train together with the other ranks of `world()`. Each must then make the same
   /// calls in the same order. The next three options imply it.
   bool distributed = false;
@@ -91,9 +85,21 @@ struct TrainerOptions {
   int pipeline_stages = 1;
   /// The tensor with which each stage but the last ends. By default they are chosen by cost.
   std::vector<std::string> pipeline_cuts;
-  std::optional<LinearHead> head;
-  /// Then the adapters and a new head are trained, and besides only what `train` names.
-  std::optional<LoRA> lora;
+
+  /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+  int threads = 0;
+  /// Keys dropout, the random ops and the order of the samples. By default the checkpoint's, or 0.
+  std::optional<uint64_t> seed;
+  /// Whether to go on from where a checkpoint stopped, rather than take only its weights.
+  bool resume = true;
+  /// The most trips that a Loop may make, unless the model fixes their number. A run in which it
+  /// would go on for longer is refused. Training through such a loop needs this.
+  std::optional<int64_t> max_trips;
+  /// Times each kernel, for `profile`.
+  bool profile = false;
+  experimental::CompilerOptions experimental;
+  /// It must not call the object that warns, whose turn it may be.
+  WarningHandler on_warning;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
@@ -139,9 +145,16 @@ struct FitOptions {
   bool epochs_are_total = false;
   bool shuffle = true;
   std::optional<Dataset> validation;
+  /// In place of `validation`.
+  std::optional<BatchStream> validation_stream;
   /// Where to save after every checkpoint_every steps, unless that is 0, and when `fit` returns.
   std::optional<std::string> checkpoint;
   int64_t checkpoint_every = 0;
+  /// Samples of different lengths are padded to at most this many, and so need as many programs.
+  int64_t buckets = 4;
+  /// What to pad an array with. By default a value that the loss ignores for labels, and else 0.
+  std::map<std::string, double> padding;
+  std::optional<EarlyStopping> early_stopping;
   /// An exception from a callback ends `fit` between two steps.
   std::function<void(const Progress&)> on_step;
   std::function<void(const EpochReport&)> on_epoch;
@@ -149,23 +162,16 @@ struct FitOptions {
   std::function<bool()> should_stop;
   /// Asked after each epoch. If it says so, that was the last.
   std::function<bool(const EpochReport&)> should_end;
-  std::optional<EarlyStopping> early_stopping;
-  /// In place of `validation`.
-  std::optional<BatchStream> validation_stream;
-  /// Samples of different lengths are padded to at most this many, and so need as many programs.
-  int64_t buckets = 4;
-  /// What to pad an array with. By default labels get a value that the loss ignores, and all else
-  /// 0.
-  std::map<std::string, double> padding;
   /// A file to which a line of JSON is added for each step and each epoch.
   std::optional<std::string> log;
-  /// A page to write at the end: the plan's report, the loss curves, and the profile if there is
-  /// one.
+  /// A page to write at the end: the plan's report, the loss curves, and any profile.
   std::optional<std::string> report;
 };
 
 /// Trains a model. It compiles a program for each set of input shapes it meets; all of them share
 /// the weights, the optimizer state and one arena. Calls from several threads take turns.
+///
+/// Weights that training has made infinite or NaN replace no file: that is an InputError.
 class Trainer {
  public:
   explicit Trainer(const Model& model, const TrainerOptions& options = {});
@@ -218,6 +224,7 @@ class Trainer {
   /// a gradient, and "accuracy" for a cross-entropy loss.
   Tensors evaluate(const Tensors& batch);
 
+  /// Other calls may come between its steps, but a second `fit` at the same time is an InputError.
   std::vector<EpochReport> fit(const Dataset& data, const FitOptions& options = {});
   /// Makes one step of each batch as it comes, so batch_size, shuffle and buckets play no part.
   std::vector<EpochReport> fit(const BatchStream& batches, const FitOptions& options = {});
@@ -234,7 +241,9 @@ class Trainer {
   /// Reads them from one. A name that only the file has is a warning, and one that only the model
   /// has is an error if `strict`.
   void load_weights(const std::string& path, bool strict = true);
-  /// The same for only what LoRA trains: the adapters, a new head, and any running statistics.
+  /// What LoRA trains: the adapters, a new head, and any running statistics. None without LoRA.
+  std::vector<std::string> adapter_names() const;
+  /// As for all weights, but only for these. The file must hold just the same names.
   void save_adapters(const std::string& path) const;
   void load_adapters(const std::string& path);
 

@@ -75,7 +75,13 @@ void bind_data(nb::module_& module) {
       .def("shapes", &Dataset::shapes)
       .def("size", &Dataset::size)
       .def(
-          "rows", [](const Dataset& data, const std::vector<int64_t>& at) { return data.rows(at); },
+          "rows",
+          [](const Dataset& data, const std::vector<int64_t>& at,
+             const std::map<std::string, double>& values) {
+            std::map<std::string, Dataset::Padding> padding;
+            for (const auto& [name, value] : values) padding[name].value = value;
+            return data.rows(at, padding);
+          },
           without_gil())
       .def("load", &Dataset::load, without_gil());
 }

@@ -40,9 +40,9 @@ class Builder:
     def op(
         self, op_type: str, inputs: Iterable[str], *, name: str = "", **attributes: Attribute
     ) -> str:
-        """A node of the default domain with one output, which is called `name` if that is given.
+        """A node with one output, which is called `name` if that is given.
 
-        An optional input is left out with "".
+        An optional input is left out with "". Outside the default domain, the type is "domain.Op".
         """
         return self.multi_op(op_type, inputs, [text("name", name)], **attributes)[0]
 

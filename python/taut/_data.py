@@ -7,13 +7,16 @@ from typing import Any, cast
 import numpy as np
 
 from . import _native
-from ._arguments import Path, file_path, integer, text, texts, wrong_type
+from ._arguments import Path, file_path, integer, real, text, texts, wrong_type
 from ._arrays import Array, Batch, as_array, as_arrays
 from ._errors import InputError
 
 
-def _end_to_end(argument: str, arrays: Batch) -> dict[str, Array]:
-    """Like `as_arrays`, but joins a list of samples that differ in length, and adds its lengths."""
+def _end_to_end(argument: str, arrays: Batch, *, joins_equal: bool) -> dict[str, Array]:
+    """Like `as_arrays`, but joins a list of samples that differ in length, and adds its lengths.
+
+    With `joins_equal`, also one whose samples happen not to differ, so that it too can be padded.
+    """
     if not isinstance(arrays, Mapping):
         return as_arrays(argument, arrays)
     joined = dict(arrays)
@@ -21,7 +24,9 @@ def _end_to_end(argument: str, arrays: Batch) -> dict[str, Array]:
         if not isinstance(samples, list | tuple) and getattr(samples, "dtype", None) != np.object_:
             continue
         lengths = [len(sample) if _has_axis(sample) else None for sample in cast(Any, samples)]
-        if None in lengths or len(set(lengths)) < 2:
+        if None in lengths or not any(lengths) or f"{name}.lengths" in arrays:
+            continue
+        if len(set(lengths)) == 1 and not joins_equal:
             continue
         parts = [as_array(name, sample) for sample in cast(Any, samples) if len(sample) > 0]
         if len({part.shape[1:] for part in parts}) > 1:
@@ -44,7 +49,9 @@ def save_tensors(path: Path, tensors: Batch) -> None:
 
     A list of samples of different lengths is written as `Dataset` reads it.
     """
-    _native.save_tensors(file_path("path", path), _end_to_end("tensors", tensors))
+    _native.save_tensors(
+        file_path("path", path), _end_to_end("tensors", tensors, joins_equal=False)
+    )
 
 
 class Dataset:
@@ -53,11 +60,12 @@ class Dataset:
     Contiguous arrays are read where they are, and files as rows are asked for, never whole.
 
     Samples may differ in length. Give a list of them; or in a file, an array "x" that holds them
-    end to end, with "x.lengths" beside it. The set shows them padded to the longest.
+    end to end, with "x.lengths" beside it. The set shows them padded to the longest: with 0,
+    but "labels" with the -100 that losses ignore.
     """
 
     def __init__(self, arrays: Batch) -> None:
-        self._native = _native.Dataset(_end_to_end("arrays", arrays))
+        self._native = _native.Dataset(_end_to_end("arrays", arrays, joins_equal=True))
 
     @classmethod
     def _wrap(cls, native: _native.Dataset) -> "Dataset":
@@ -87,9 +95,12 @@ class Dataset:
         """The shape of each whole array."""
         return {name: tuple(shape) for name, shape in self._native.shapes().items()}
 
-    def rows(self, indices: Iterable[int]) -> dict[str, Array]:
-        """These samples of every array, in this order."""
-        return self._native.rows([integer("each index", index) for index in indices])
+    def rows(
+        self, indices: Iterable[int], *, padding: Mapping[str, float] | None = None
+    ) -> dict[str, Array]:
+        """These samples of every array, in this order. `padding` names other values to pad with."""
+        at = [integer("each index", index) for index in indices]
+        return self._native.rows(at, native_padding(padding))
 
     def load(self) -> dict[str, Array]:
         """Every array, whole."""
@@ -104,6 +115,13 @@ class Dataset:
 
 
 DataSource = Dataset | Batch | Path
+
+
+def native_padding(padding: Mapping[str, float] | None) -> dict[str, float]:
+    return {
+        text("each key of padding", name): real("each value of padding", value)
+        for name, value in dict(padding or {}).items()
+    }
 
 
 def native_dataset(argument: str, data: DataSource) -> _native.Dataset:

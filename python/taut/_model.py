@@ -4,7 +4,6 @@ import os
 
 from . import _native
 from ._arguments import Path, file_path, wrong_type
-from ._errors import InputError
 
 
 class Model:
@@ -60,12 +59,6 @@ def native_model(model: ModelSource) -> _native.Model:
     if isinstance(model, str | os.PathLike):
         return _native.Model(os.fsdecode(model))
     raise wrong_type("model", "a path, the bytes of an ONNX file or a taut.Model", model)
-
-
-def native_mode(mode: str | None) -> _native.Mode:
-    if mode not in (None, "train", "eval"):
-        raise InputError(f'mode must be "train", "eval" or None, but is {mode!r}')
-    return _native.Mode[mode or "as_exported"]
 
 
 def inspect(model: ModelSource) -> _native.Inspection:

@@ -4,21 +4,11 @@ from collections.abc import Iterable
 from typing import Literal
 
 from . import _native
-from ._arguments import (
-    Path,
-    budget,
-    choice,
-    file_path,
-    flag,
-    int32,
-    integer,
-    random_seed,
-    texts,
-    warn_caller,
-)
+from ._arguments import Path
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._model import ModelSource, native_mode, native_model, signature
-from .experimental import CompilerOptions, _native_options
+from ._model import ModelSource, native_model, signature
+from ._options import set_common_options
+from .experimental import CompilerOptions
 
 
 class Predictor:
@@ -57,19 +47,19 @@ class Predictor:
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         options = _native.PredictorOptions()
-        options.fetch = texts("fetch", fetch)
-        options.memory = budget(memory)
-        if offload is not None:
-            options.offload = file_path("offload", offload)
-        options.threads = int32("threads", threads, minimum=0)
-        options.precision = choice("precision", precision, _native.Precision)
-        options.mode = native_mode(mode)
-        options.seed = random_seed(seed)
-        options.on_warning = warn_caller
-        if max_trips is not None:
-            options.max_trips = integer("max_trips", max_trips, minimum=0)
-        options.profile = flag("profile", profile)
-        options.experimental = _native_options(experimental)
+        set_common_options(
+            options,
+            fetch=fetch,
+            precision=precision,
+            mode=mode,
+            memory=memory,
+            offload=offload,
+            threads=threads,
+            seed=seed,
+            max_trips=max_trips,
+            profile=profile,
+            experimental=experimental,
+        )
         self._native = _native.Predictor(native_model(model), options)
 
     def __repr__(self) -> str:

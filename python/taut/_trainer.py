@@ -5,23 +5,9 @@ from contextlib import closing
 from typing import Literal
 
 from . import _native
-from ._arguments import (
-    Path,
-    budget,
-    choice,
-    file_path,
-    flag,
-    int32,
-    integer,
-    random_seed,
-    real,
-    text,
-    texts,
-    warn_caller,
-    wrong_type,
-)
+from ._arguments import Path, choice, file_path, flag, int32, integer, real, text, texts, wrong_type
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._data import DataSource
+from ._data import DataSource, native_padding
 from ._fit import (
     Batches,
     Callbacks,
@@ -32,8 +18,9 @@ from ._fit import (
     native_source,
 )
 from ._losses import Loss, native_loss
-from ._model import ModelSource, native_mode, native_model, signature
+from ._model import ModelSource, native_model, signature
 from ._optimizers import AdamW, Hyperparameters, Optimizer, native_optimizer, native_values
+from ._options import set_common_options
 from ._progress import EpochBars
 from ._ranks import refusing_together, stopping_together
 from ._recipe import (
@@ -51,14 +38,15 @@ from ._recipe import (
 )
 from ._tuning import LinearHead, LoRA, native_head, native_lora
 from ._weights import Weights
-from .experimental import CompilerOptions, _native_options
+from .experimental import CompilerOptions
 
 
 class Trainer:
     """Trains a model, compiling a program for each set of input shapes it meets.
 
     All programs share the weights, the optimizer state and one arena. Calls release the GIL, and
-    calls from several threads take turns.
+    calls from several threads take turns; but a second `fit` at the same time is an `InputError`.
+    So is replacing a file by weights that training has made infinite or NaN.
 
     Args:
         model: A path, the bytes of an ONNX file or a `Model`. A checkpoint is resumed.
@@ -67,7 +55,8 @@ class Trainer:
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
         head: A new classifier on one of the model's tensors.
         lora: Trains thin adapters, and a new head, in place of the model's weights.
-        train: Globs. If there are any, exactly the weights that they match are trained.
+        train: Globs. If there are any, exactly the weights that they match are trained; with
+            `lora`, these and the adapters.
         freeze: Globs of initializers that are not trained.
         stop_gradient: Globs of tensors that let no gradient pass. By default the checkpoint's.
         repair: Whether to undo what an exporter did to the parameters, such as splitting a tie.
@@ -136,7 +125,19 @@ class Trainer:
         options = _native.TrainerOptions()
         options.loss = native_loss(loss)
         options.set_optimizer(*native_optimizer(optimizer))
-        options.fetch = texts("fetch", fetch)
+        set_common_options(
+            options,
+            fetch=fetch,
+            precision=precision,
+            mode=mode,
+            memory=memory,
+            offload=offload,
+            threads=threads,
+            seed=seed,
+            max_trips=max_trips,
+            profile=profile,
+            experimental=experimental,
+        )
         if head is not None:
             options.head = native_head(head)
         if lora is not None:
@@ -154,27 +155,14 @@ class Trainer:
         elif clip_norm is not None:
             options.clip_norm = real("clip_norm", clip_norm)
         options.clip_as_popart = flag("clip_as_popart", clip_as_popart)
-        options.precision = choice("precision", precision, _native.Precision)
         if loss_scale is not None:
             options.loss_scale = native_loss_scale(loss_scale)
-        options.mode = native_mode(mode)
-        options.memory = budget(memory)
-        if offload is not None:
-            options.offload = file_path("offload", offload)
         options.recompute = native_recompute(recompute)
         options.distributed = flag("distributed", distributed)
         options.shard_optimizer = flag("shard_optimizer", shard_optimizer)
         options.pipeline_stages = int32("pipeline_stages", pipeline_stages, minimum=1)
         options.pipeline_cuts = texts("pipeline_cuts", pipeline_cuts)
-        options.threads = int32("threads", threads, minimum=0)
-        if seed is not None:
-            options.seed = random_seed(seed)
         options.resume = flag("resume", resume)
-        options.on_warning = warn_caller
-        if max_trips is not None:
-            options.max_trips = integer("max_trips", max_trips, minimum=0)
-        options.profile = flag("profile", profile)
-        options.experimental = _native_options(experimental)
         self._native = _native.Trainer(native_model(model), options)
         self._weights = Weights(self._native)
         self._is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
@@ -230,9 +218,10 @@ class Trainer:
     def set_hyperparameters(
         self, group: str | None = None, **values: float | tuple[float, float]
     ) -> None:
-        """Changes numbers such as `lr` for the steps to come, with no compiling.
+        """Changes numbers such as `lr` for the steps to come.
 
         They are the optimizer's own, or those of one glob of `groups`. `loss_scale` sets that.
+        Only a momentum that becomes or stops being 0 costs compiling.
         """
         glob = None if group is None else text("group", group)
         self._native.set_hyperparameters(native_values(values), glob)
@@ -327,7 +316,7 @@ class Trainer:
         if batch_size is not None:
             options.batch_size = integer("batch_size", batch_size, minimum=1)
         options.epochs = integer("epochs", epochs, minimum=1)
-        options.shuffle = bool(shuffle)
+        options.shuffle = flag("shuffle", shuffle)
         inputs = [info.name for info in self.inputs]
         source = native_source("data", data, inputs, epochs)
         if isinstance(source, _native.BatchStream):
@@ -344,10 +333,7 @@ class Trainer:
             options.checkpoint = file_path("checkpoint", checkpoint)
         options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
         options.buckets = integer("buckets", buckets)
-        options.padding = {
-            text("each key of padding", name): real("each value of padding", value)
-            for name, value in dict(padding or {}).items()
-        }
+        options.padding = native_padding(padding)
         if early_stopping is not None:
             options.early_stopping = native_early_stopping(early_stopping)
         if log is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from . import _native
-from ._arguments import choice, integer, real, text, wrong_type
+from ._arguments import choice, flag, integer, real, text, wrong_type
 from ._model import ModelSource, native_model
 from ._native import (
     Context,
@@ -118,10 +118,10 @@ def _native_options(options: CompilerOptions) -> _native.CompilerOptions:
     if not isinstance(options, CompilerOptions):
         raise wrong_type("experimental", "a taut.experimental.CompilerOptions", options)
     return _native.CompilerOptions(
-        bool(options.inline_calls),
-        bool(options.outline),
+        flag("inline_calls", options.inline_calls),
+        flag("outline", options.outline),
         real("outline_threshold", options.outline_threshold),
         choice("copies", options.copies, _native.CopyStrategy),
-        bool(options.share_buffers),
+        flag("share_buffers", options.share_buffers),
         _native_serializations(options.serialize),
     )

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "api/inputs.hpp"
@@ -15,10 +16,11 @@ namespace {
 constexpr int64_t max_buckets = 16;
 
 /// A value that the loss will not count, if the array is what the loss compares with.
-double default_padding(const std::string& name, const Loss& loss, bool is_model_input) {
+std::optional<double> default_padding(const std::string& name, const Loss& loss,
+                                      bool is_model_input) {
   const std::vector<std::string> truths = truth_names(loss);
-  // That is what the models of Hugging Face, which compute their own loss, ignore.
-  if (truths.empty()) return name == "labels" ? -100 : 0;
+  // The data set's own is what the models of Hugging Face, which compute their loss, ignore.
+  if (truths.empty()) return std::nullopt;
   if (name != truths[0]) return 0;
   if (const auto* ctc = std::get_if<CTC>(&loss)) return ctc->target_lengths.empty() ? -1 : 0;
   const auto* entropy = std::get_if<CrossEntropy>(&loss);
@@ -33,9 +35,36 @@ double default_padding(const std::string& name, const Loss& loss, bool is_model_
 
 /// 0 unless the model declares it.
 int64_t fixed_length(const TensorInfo& input) {
-  const auto* size =
-      input.shape && input.shape->size() > 1 ? std::get_if<int64_t>(&(*input.shape)[1]) : nullptr;
-  return size ? std::max<int64_t>(*size, 0) : 0;
+  const int64_t* size =
+      input.shape && input.shape->size() > 1 ? fixed_size((*input.shape)[1]) : nullptr;
+  return size ? *size : 0;
+}
+
+using Lengths = std::map<std::string, Ints>;
+
+bool are_equal(const Ints& lengths) {
+  return std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end();
+}
+
+/// The arrays that must have one length, since the model fixes theirs or that of an input whose
+/// samples are just as long. That is how an array that the loss adds gets one.
+std::map<std::string, int64_t> fixed_lengths(const Lengths& lengths,
+                                             const std::vector<TensorInfo>& inputs) {
+  std::map<std::string, int64_t> fixed;
+  for (const TensorInfo& input : inputs) {
+    if (fixed_length(input) == 0 || !lengths.contains(input.name)) continue;
+    const Ints& model_input = lengths.at(input.name);
+    // Rows of real numbers that are all too short are more likely the wrong features.
+    if (is_float(input.dtype) && are_equal(model_input)) continue;
+    for (const auto& [name, own] : lengths) {
+      if (own == model_input) fixed.emplace(name, fixed_length(input));
+    }
+  }
+  for (const TensorInfo& input : inputs) {
+    if (fixed_length(input) > 0 && fixed.contains(input.name))
+      fixed[input.name] = fixed_length(input);
+  }
+  return fixed;
 }
 
 }  // namespace
@@ -50,18 +79,14 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
                         "there is no input \"{}\" to pad; there are {}", entry.first,
                         quoted_list(keys_of(data.shapes())));
   }
-  const std::map<std::string, Ints> lengths = data.lengths();
+  Lengths lengths = data.lengths();
+  const std::map<std::string, int64_t> fixed = fixed_lengths(lengths, inputs);
+  std::erase_if(lengths, [&](const auto& entry) {
+    const auto& [name, own] = entry;
+    return are_equal(own) && (!fixed.contains(name) || fixed.at(name) == own[0]);
+  });
   if (lengths.empty()) return;
 
-  // An array that the loss adds declares no length, and takes that of an input like it.
-  std::map<std::string, int64_t> fixed;
-  for (const TensorInfo& input : inputs) {
-    for (const auto& [name, own] : lengths) {
-      if (fixed_length(input) > 0 && lengths.contains(input.name) && own == lengths.at(input.name))
-        name == input.name ? void(fixed[name] = fixed_length(input))
-                           : void(fixed.emplace(name, fixed_length(input)));
-    }
-  }
   // The array with the most rows decides.
   const auto& [leader, key] = *std::ranges::max_element(lengths, {}, [&](const auto& entry) {
     return std::pair(!fixed.contains(entry.first),
@@ -81,16 +106,17 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
     require<InputError>(longest <= room,
                         "sample {} of \"{}\" has the length {}, but the model takes at most {}",
                         std::ranges::max_element(own) - own.begin(), name, longest, room);
-    const double value = options.padding.contains(name) ? options.padding.at(name)
-                         : std::ranges::min(own) == room
-                             ? 0
-                             : default_padding(name, loss, input.shape.has_value());
+    const std::optional<double> value = options.padding.contains(name)
+                                            ? options.padding.at(name)
+                                            : default_padding(name, loss, input.shape.has_value());
     // A loss that shifts its labels needs two positions.
     Ints needed(limits.size(), fixed.contains(name) ? room : std::clamp<int64_t>(room, 1, 2));
     for (size_t i = 0; i < own.size(); ++i)
       needed[by_sample_[i]] = std::max(needed[by_sample_[i]], own[i]);
-    for (int64_t bucket = 0, length = 0; bucket < count(); ++bucket)
-      paddings_[bucket][name] = {length = std::max(length, needed[bucket]), value};
+    for (int64_t bucket = 0, length = 0; bucket < count(); ++bucket) {
+      length = std::max(length, needed[bucket]);
+      paddings_[bucket][name] = {length, value};
+    }
   }
 }
 

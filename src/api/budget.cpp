@@ -95,8 +95,11 @@ std::set<std::string> state_beyond(const Graph& graph, int64_t room) {
   std::set<std::string> beyond;
   for (const std::string& name : names) {
     const int64_t bytes = ranks.at(name).second;
-    bytes <= room || bytes < memory::smallest_spill ? void(room -= bytes)
-                                                    : void(beyond.insert(name));
+    if (bytes <= room || bytes < memory::smallest_spill) {
+      room -= bytes;
+    } else {
+      beyond.insert(name);
+    }
   }
   return beyond;
 }

@@ -6,6 +6,7 @@
 #include "base/errors.hpp"
 #include "formats/array_files.hpp"
 #include "taut/data.hpp"
+#include "taut/loss.hpp"
 
 namespace taut {
 namespace {
@@ -45,19 +46,26 @@ Column ragged_column(const std::string& name, const std::shared_ptr<const Stored
 }
 
 Tensor padded_rows(const std::string& name, const Column& column, std::span<const int64_t> samples,
-                   Dataset::Padding padding) {
+                   const Dataset::Padding& padding) {
+  const CrossEntropy usual;
+  const double value =
+      padding.value.value_or(name == usual.labels ? static_cast<double>(usual.ignore_index) : 0);
+  const DType stored = column.array->slice(0, 0).dtype();
+  const bool needs_sign = value < 0 && (is_unsigned(stored) || stored == DType::boolean);
   Shape shape = column.shape;
-  shape[0] = std::ssize(samples), shape[1] = padding.length;
-  Tensor result(column.array->slice(0, 0).dtype(), shape);
+  shape[0] = std::ssize(samples), shape[1] = padding.length.value_or(shape[1]);
+  Tensor result(needs_sign ? DType::i64 : stored, shape);
   const Tensor filler =
-      convert(scalar_tensor(DType::f64, padding.value), result.dtype(), "the padding of " + name);
+      convert(scalar_tensor(DType::f64, value), result.dtype(), "the padding of " + name);
   char* out = static_cast<char*>(result.mutable_data());
   for (const int64_t sample : samples) {
-    require<InputError>(column.length_of(sample) <= padding.length,
+    require<InputError>(column.length_of(sample) <= shape[1],
                         "sample {} of \"{}\" has the length {}, but there is room for {}", sample,
-                        name, column.length_of(sample), padding.length);
+                        name, column.length_of(sample), shape[1]);
     const char* const end = out + result.byte_size() / shape[0];
-    const Tensor own = column.array->slice((*column.starts)[sample], column.length_of(sample));
+    const Tensor own =
+        convert(column.array->slice((*column.starts)[sample], column.length_of(sample)),
+                result.dtype(), name);
     out = std::ranges::copy(bytes_of(own), out).out;
     while (out != end) out = std::ranges::copy(bytes_of(filler), out).out;
   }
@@ -163,12 +171,12 @@ Tensors Dataset::rows(std::span<const int64_t> indices,
     require<InputError>(0 <= index && index < count, "there is no sample {} among {} samples",
                         index, count);
   }
+  for (const auto& entry : padding) arrays_->at(entry.first);
   Tensors batch;
   for (const auto& [name, column] : arrays_->by_name) {
-    batch[name] = column.starts ? padded_rows(name, column, indices,
-                                              padding.contains(name) ? padding.at(name)
-                                                                     : Padding{column.shape[1]})
-                                : column.array->rows(indices);
+    const Padding own = padding.contains(name) ? padding.at(name) : Padding();
+    batch[name] =
+        column.starts ? padded_rows(name, column, indices, own) : column.array->rows(indices);
   }
   return batch;
 }
@@ -176,9 +184,8 @@ Tensors Dataset::rows(std::span<const int64_t> indices,
 Tensors Dataset::load() const {
   Tensors all;
   for (const auto& [name, column] : arrays_->by_name) {
-    all[name] = column.starts
-                    ? padded_rows(name, column, indices_up_to(column.shape[0]), {column.shape[1]})
-                    : column.array->load();
+    all[name] = column.starts ? padded_rows(name, column, indices_up_to(column.shape[0]), {})
+                              : column.array->load();
   }
   return all;
 }

@@ -350,9 +350,26 @@ class Fit {
   bool is_stopped_ = false;
 };
 
+/// Two at once would each move the one position in the data.
+class OnlyFit {
+ public:
+  explicit OnlyFit(TrainerState& trainer) : is_fitting_(trainer.is_fitting) {
+    require<InputError>(!is_fitting_.exchange(true),
+                        "this trainer is already in a call of fit\n  hint: give each thread a "
+                        "trainer of its own.");
+  }
+  OnlyFit(const OnlyFit&) = delete;
+  OnlyFit& operator=(const OnlyFit&) = delete;
+  ~OnlyFit() { is_fitting_ = false; }
+
+ private:
+  std::atomic<bool>& is_fitting_;
+};
+
 template <class Data>
 std::vector<EpochReport> run_fit(TrainerState& trainer, const Data& data,
                                  const FitOptions& options) {
+  const OnlyFit only(trainer);
   if (trainer.recipe.team.is_alone())
     return Fit(trainer, training_feed(trainer, data, options), options).run();
   std::unique_ptr<Fit> fit;

@@ -8,12 +8,6 @@
 namespace taut {
 namespace {
 
-/// Null for an axis that may vary. Some exporters write -1 for one.
-const int64_t* fixed_size(const Dim& dim) {
-  const auto* size = std::get_if<int64_t>(&dim);
-  return size && *size >= 0 ? size : nullptr;
-}
-
 void require_fit(const TensorInfo& input, const std::vector<Dim>& dims, const Shape& shape) {
   const auto fits = [](const Dim& dim, int64_t size) {
     return !fixed_size(dim) || *fixed_size(dim) == size;
@@ -41,6 +35,11 @@ Shape declared_shape(const TensorInfo& input, const std::vector<Dim>& dims) {
 }
 
 }  // namespace
+
+const int64_t* fixed_size(const Dim& dim) {
+  const auto* size = std::get_if<int64_t>(&dim);
+  return size && *size >= 0 ? size : nullptr;
+}
 
 void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given) {

@@ -13,6 +13,9 @@
 
 namespace taut {
 
+/// Null for an axis that may vary. Some exporters write -1 for one.
+const int64_t* fixed_size(const Dim& dim);
+
 /// Throws unless every input is among the names that were given.
 void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given);

@@ -17,7 +17,7 @@ Imported import_for_any_shapes(const Model& model, const PreparedModel& prepared
   for (const TensorInfo& input : inputs) {
     Shape shape;
     for (const Dim& dim : input.shape.value_or(std::vector<Dim>()))
-      shape.push_back(std::holds_alternative<int64_t>(dim) ? std::get<int64_t>(dim) : 1);
+      shape.push_back(fixed_size(dim) ? *fixed_size(dim) : 1);
     shapes.emplace(input.name, shape);
   }
   shapes = resolve_shapes(inputs, shapes);

@@ -44,7 +44,8 @@ std::vector<TensorInfo> Predictor::inputs() const { return impl_->routine.inputs
 
 Tensors Predictor::run(const Tensors& inputs) {
   const std::scoped_lock lock(impl_->turn);
-  Tensors results = impl_->session.run(impl_->routine, inputs, impl_->next_run());
+  const Tensors values = impl_->session.values_for(impl_->routine, inputs);
+  Tensors results = impl_->session.run(impl_->routine, values, impl_->next_run());
   ++impl_->runs;
   return results;
 }

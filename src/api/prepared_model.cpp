@@ -11,7 +11,7 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
   checkpoint.manifest = read_manifest(model);
   if (checkpoint.manifest) tuning = checkpoint.manifest->tuning;
   // A new head may take the place of what is not supported.
-  if (!preparation.tuning.head) require_supported(model);
+  if (!adds_head(preparation.tuning, tuning)) require_supported(model);
   module = read_module_record(model).value_or(ModuleRecord());
   Parameters parameters = prepare_parameters(model, preparation.repair, folder);
   initializers = std::move(parameters.initializers);
@@ -33,7 +33,6 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
                       "the checkpoint was trained without this head or these adapters, so it "
                       "cannot be resumed with them\n"
                       "  hint: to start from its weights, pass resume=False or --weights-only.");
-  if (preparation.tuning.head) require_supported(model);
 
   for (const onnx::ValueInfo& input : graph.inputs) tensor_names.insert(input.name);
   for (const onnx::Initializer& initializer : graph.initializers)

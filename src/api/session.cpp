@@ -61,6 +61,11 @@ uint64_t random_key(uint64_t seed, Stream stream, int64_t count) {
   return mix_key(mix_key(seed, static_cast<uint64_t>(stream)), count);
 }
 
+void warn(const WarningHandler& handler, const std::string& message) {
+  if (handler) return handler(message);
+  fmt::print(stderr, "warning: {}\n", message);
+}
+
 Profile Routine::profile() const {
   require<InputError>(profiler != nullptr, "nothing was timed, since the option profile is off");
   return profiler->profile();
@@ -85,6 +90,8 @@ Session::Session(const Model& source, const SessionOptions& options, const Prepa
                        *options.offload));
   }
   executor_.poison_arena = extra_checks_wanted();
+  for (const onnx::ValueInfo& input : source_.model.graph.inputs) defaults_.insert(input.name);
+  for (const TensorInfo& input : onnx::fed_inputs(source_.model)) defaults_.erase(input.name);
   for (const InitializerInfo& info : initializers()) {
     if (info.role == InitializerInfo::Role::constant) continue;
     weights_.add(info.name,
@@ -112,9 +119,7 @@ Session::Session(const Model& source, const SessionOptions& options, const Prepa
 
 std::optional<std::string> Session::scratch_folder() const { return folder_for(options_); }
 
-void Session::warn(const std::string& message) const {
-  options_.on_warning ? options_.on_warning(message) : fmt::print(stderr, "warning: {}\n", message);
-}
+void Session::warn(const std::string& message) const { taut::warn(options_.on_warning, message); }
 
 void Session::require_free(const std::string& name, std::string_view purpose) const {
   require<InputError>(
@@ -383,16 +388,24 @@ std::vector<std::string> Session::choose_cuts(const Routine& routine, const Shap
                            [&](const Node& node) { return cost_of(node, *backend_); });
 }
 
-const Program& Session::prepare(Routine& routine, const Tensors& batch, const RunOptions& options) {
-  const Tensors values = select_inputs(routine.inputs, batch);
+Tensors Session::values_for(const Routine& routine, const Tensors& batch) {
+  for (const auto& entry : batch) {
+    if (defaults_.erase(entry.first) == 0) continue;
+    warn(fmt::format(R"(the array "{}" is ignored, since Taut uses the model's initializer)",
+                     entry.first));
+  }
+  return select_inputs(routine.inputs, batch);
+}
+
+const Program& Session::prepare(Routine& routine, const Tensors& values,
+                                const RunOptions& options) {
   const Routine::Compiled& compiled =
       find_or_compile(routine, make_request(shapes_of(values), values, options));
   bind(routine);
   return compiled.program;
 }
 
-Tensors Session::run(Routine& routine, const Tensors& batch, const RunOptions& options) {
-  const Tensors values = select_inputs(routine.inputs, batch);
+Tensors Session::run(Routine& routine, const Tensors& values, const RunOptions& options) {
   const Request request = make_request(shapes_of(values), values, options);
   try {
     return with_room_for_loops(routine, [&] {

@@ -77,6 +77,9 @@ struct RunOptions {
 enum class Stream : uint8_t { step, evaluation, inference, shuffle, replica };
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count);
 
+/// Without a handler, on standard error.
+void warn(const WarningHandler& handler, const std::string& message);
+
 /// The options that a Trainer and a Predictor have in common.
 struct SessionOptions {
   template <class Options>
@@ -126,9 +129,12 @@ class Session {
   /// The weights that its programs do not use will then wait in a file, if they are ever set.
   void park_idle_weights();
 
-  Tensors run(Routine& routine, const Tensors& batch, const RunOptions& options);
+  /// As select_inputs, but it warns once of an array that was meant to replace an initializer.
+  Tensors values_for(const Routine& routine, const Tensors& batch);
+  /// `values` come from values_for.
+  Tensors run(Routine& routine, const Tensors& values, const RunOptions& options);
   /// All that `run` does before the program starts.
-  const Program& prepare(Routine& routine, const Tensors& batch, const RunOptions& options);
+  const Program& prepare(Routine& routine, const Tensors& values, const RunOptions& options);
   /// Where to cut the routine into so many stages. `batch` may be empty.
   std::vector<std::string> choose_cuts(const Routine& routine, const Shapes& shapes,
                                        const Tensors& batch, int64_t micro_batches, int stages);
@@ -170,6 +176,8 @@ class Session {
   std::set<Routine*> routines_;
   /// As the last training program has it.
   int64_t optimizer_bytes_ = 0;
+  /// The initializers that the model also lists as inputs, and that no batch has held yet.
+  std::set<std::string> defaults_;
 };
 
 }  // namespace taut

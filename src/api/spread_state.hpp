@@ -16,8 +16,6 @@ void equalize_weights(TrainerState& trainer, const std::vector<std::string>& nam
 /// From a rank that has its current value.
 Tensor fetch_weight(const TrainerState& trainer, const std::string& name);
 
-enum class Wanted : uint8_t { weights, all_state };
-
 /// Rank 0 runs `write`, for which its session shows all ranks' state as if it were its own. That
 /// passes through a file beside `path`, and so takes no memory.
 void write_on_first_rank(TrainerState& trainer, const std::string& path, Wanted wanted,

@@ -52,6 +52,14 @@ int64_t StreamedBatches::usable_of(const Batch& batch) const {
              : batch.size - batch.size % trainer_.accumulate;
 }
 
+int64_t StreamedBatches::micro_batches_of(const Batch& batch, bool is_first) const {
+  const std::vector<TensorInfo>& inputs = trainer_.step.inputs;
+  const int64_t wanted = trainer_.accumulate;
+  if (const auto fixed = fixed_batch(inputs); fixed && !is_first) return batch.size / fixed->second;
+  if (may_cut_finer_) return micro_batches_in(inputs, batch.tensors, wanted);
+  return is_first || batch.size >= wanted ? wanted : 1;
+}
+
 std::optional<Feed::Batch> StreamedBatches::next(FitPosition& at) {
   const std::vector<TensorInfo>& inputs = trainer_.step.inputs;
   while (const std::optional<Tensors> given = next_()) {
@@ -70,12 +78,7 @@ std::optional<Feed::Batch> StreamedBatches::next(FitPosition& at) {
     }
     if (usable == 0 && !is_first) continue;
     if (usable < batch.size) keep_first(usable, batch);
-    batch.micro_batches = may_cut_finer_
-                              ? micro_batches_in(inputs, batch.tensors, trainer_.accumulate)
-                          : is_first || batch.size >= trainer_.accumulate ? trainer_.accumulate
-                                                                          : 1;
-    if (const auto fixed = fixed_batch(inputs); fixed && !is_first)
-      batch.micro_batches = std::max<int64_t>(batch.size / fixed->second, 1);
+    batch.micro_batches = micro_batches_of(batch, is_first);
     // Each replica knows only the size of its own, and all must report the same mean.
     if (trainer_.recipe.team.replicas() > 1) batch.size = 1;
     at.samples = at.samples_done += batch.size;

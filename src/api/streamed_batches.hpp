@@ -24,6 +24,8 @@ class StreamedBatches final : public Feed {
 
  private:
   int64_t usable_of(const Batch& batch) const;
+  /// Unless the batch `is_first`, all of it is usable.
+  int64_t micro_batches_of(const Batch& batch, bool is_first) const;
 
   const TrainerState& trainer_;
   const BatchStream& stream_;

@@ -22,10 +22,4 @@ std::vector<Statement> meet(const Team& team, std::string_view purpose,
 /// Does `work`. If it fails on any rank, all throw.
 void together(const Team& team, std::string_view purpose, const std::function<void()>& work);
 
-/// What the ranks' trainers must have in common.
-Statement describe_job(const TrainerState& trainer, const TrainerOptions& options);
-/// Such as "x f32[8,784], labels i64[8], fingerprint 1f03...".
-std::string describe_arrays(const Tensors& arrays);
-std::string fingerprint_of(int64_t digest);
-
 }  // namespace taut

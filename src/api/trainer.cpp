@@ -4,11 +4,11 @@
 
 #include "api/fit.hpp"
 #include "api/inputs.hpp"
+#include "api/job_description.hpp"
 #include "api/spread_state.hpp"
 #include "api/teamwork.hpp"
 #include "api/trainer_state.hpp"
 #include "api/weight_files.hpp"
-#include "base/globs.hpp"
 #include "ir/names.hpp"
 
 namespace taut {
@@ -35,15 +35,18 @@ Plan plan_step(TrainerState& state, const Given& given) {
   const auto work = [&] {
     plan = state.session.plan(state.step, given, {.micro_batches = state.accumulate});
   };
-  state.step.is_stage ? together(state.recipe.team, "plan", work) : work();
+  if (state.step.is_stage) {
+    together(state.recipe.team, "plan", work);
+  } else {
+    work();
+  }
   return plan;
 }
 
 void save_some(TrainerState& state, const std::string& path,
                const std::vector<std::string>& names) {
   const std::scoped_lock lock(state.turn);
-  write_on_first_rank(state, path, Wanted::weights,
-                      [&] { write_weight_file(state.session, path, names); });
+  state.write(path, Wanted::weights, [&] { write_weight_file(state.session, path, names); });
 }
 
 void load_some(TrainerState& state, const std::string& path, const std::vector<std::string>& names,
@@ -55,17 +58,10 @@ void load_some(TrainerState& state, const std::string& path, const std::vector<s
   equalize_weights(state, loaded);
 }
 
-std::vector<std::string> adapter_names(const TrainerState& state) {
-  require<InputError>(state.session.source().tuning.lora.has_value(),
+std::vector<std::string> required_adapters(const Trainer& trainer) {
+  std::vector<std::string> names = trainer.adapter_names();
+  require<InputError>(!names.empty(),
                       "the model has no adapters, since the trainer was opened without LoRA");
-  std::vector<std::string> names = state.parameters;
-  for (const auto& [name, role] : state.session.weights().roles()) {
-    // Also those that have since been frozen.
-    const bool is_new = matches("*.lora_[AB].weight*", name) ||
-                        (state.session.source().tuning.head && matches("head.[wb]*", name));
-    if ((is_new || role == Role::statistic) && std::ranges::count(state.parameters, name) == 0)
-      names.push_back(name);
-  }
   return names;
 }
 
@@ -219,12 +215,25 @@ void Trainer::load_weights(const std::string& path, bool strict) {
   load_some(*impl_, path, weight_names(), strict ? Match::all_wanted : Match::any);
 }
 
+std::vector<std::string> Trainer::adapter_names() const {
+  const Tuning& tuning = impl_->session.source().tuning;
+  if (!tuning.lora) return {};
+  std::vector<std::string> names = impl_->parameters;
+  for (const auto& [name, role] : impl_->session.weights().roles()) {
+    // Also the new ones that have since been frozen.
+    if ((is_new_weight(tuning, name) || role == Role::statistic) &&
+        std::ranges::count(impl_->parameters, name) == 0)
+      names.push_back(name);
+  }
+  return names;
+}
+
 void Trainer::save_adapters(const std::string& path) const {
-  save_some(*impl_, path, adapter_names(*impl_));
+  save_some(*impl_, path, required_adapters(*this));
 }
 
 void Trainer::load_adapters(const std::string& path) {
-  load_some(*impl_, path, adapter_names(*impl_), Match::exact);
+  load_some(*impl_, path, required_adapters(*this), Match::exact);
 }
 
 void Trainer::save(const std::string& path) const {

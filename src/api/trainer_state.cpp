@@ -1,10 +1,13 @@
 #include "api/trainer_state.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "api/checkpoint.hpp"
 #include "api/inputs.hpp"
+#include "api/job_description.hpp"
 #include "api/spread_state.hpp"
 #include "api/teamwork.hpp"
 #include "api/training_routines.hpp"
@@ -108,24 +111,25 @@ void TrainerState::settle_cuts(const Shapes& shapes, const Tensors& batch, int64
 Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions options,
                           bool is_filler) {
   const Team& team = recipe.team;
-  if (team.is_alone()) return session.run(routine, batch, options);
+  if (team.is_alone()) return session.run(routine, session.values_for(routine, batch), options);
   // The first replica draws what a single process would.
   if (team.replica() > 0)
     options.random_key = random_key(options.random_key, Stream::replica, team.replica());
+  Tensors values;
   meet(team, routine.is_training ? "make a step" : "evaluate", [&] {
     settle_cuts({}, batch, options.micro_batches);
     Statement own = describe_feeds(options.feeds);
-    const Tensors values = select_inputs(routine.inputs, batch);
+    values = session.values_for(routine, batch);
     options.feeds[sample_count] = scalar_tensor(
         DType::f64, is_filler ? 0 : static_cast<double>(count_samples(routine.inputs, values)));
     own.claims[fmt::format("what stage {} updates", team.stage())] =
-        describe_updates(session.prepare(routine, batch, options));
+        describe_updates(session.prepare(routine, values, options));
     if (routine.is_stage)
       own.claims[fmt::format("the batch of pipeline {}", team.replica())] = describe_arrays(values);
     return own;
   });
   Tensors results;
-  run_in_company(team.neighbours(), [&] { results = session.run(routine, batch, options); });
+  run_in_company(team.neighbours(), [&] { results = session.run(routine, values, options); });
   if (routine.is_training) session.weights().note_step(routine.cache.front().program);
   return results;
 }
@@ -152,8 +156,27 @@ Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches
              is_filler);
 }
 
+void TrainerState::write(const std::string& path, Wanted wanted,
+                         const std::function<void()>& writer) {
+  write_on_first_rank(*this, path, wanted, [&] {
+    // A step with a finite loss can still have such gradients, which only the next loss shows.
+    const auto ruined = std::ranges::find_if(
+        parameters, [&](const std::string& name) { return session.weights().is_ruined(name); });
+    if (ruined != parameters.end()) {
+      const std::string fault = fmt::format("after step {}, the weight \"{}\" is not finite",
+                                            optimization.steps(), *ruined);
+      require<InputError>(::access(path.c_str(), F_OK) != 0,
+                          "{}, so \"{}\" is left as it was\n  hint: try a lower learning rate; "
+                          "with clipping, a step whose gradients are not finite is skipped.",
+                          fault, path);
+      session.warn(fmt::format("{}, and is written to \"{}\" as it is", fault, path));
+    }
+    writer();
+  });
+}
+
 void TrainerState::export_model(const std::string& path) {
-  write_on_first_rank(*this, path, Wanted::weights, [&] {
+  write(path, Wanted::weights, [&] {
     onnx::Model model = session.weights().updated_model();
     merge_adapters(model, session.source().tuning, session.scratch_folder());
     switch_to_evaluation(model);
@@ -162,7 +185,7 @@ void TrainerState::export_model(const std::string& path) {
 }
 
 void TrainerState::save(const std::string& path) {
-  write_on_first_rank(*this, path, Wanted::all_state, [&] {
+  write(path, Wanted::all_state, [&] {
     write_checkpoint(session, optimization,
                      {.seed = seed,
                       .position = position,

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -11,6 +13,9 @@
 #include "train/step.hpp"
 
 namespace taut {
+
+/// What a file is to hold.
+enum class Wanted : uint8_t { weights, all_state };
 
 /// What lies behind a Trainer. Its callers hold `turn`.
 struct TrainerState {
@@ -24,10 +29,14 @@ struct TrainerState {
   Tensors run_evaluation(const Tensors& batch, int64_t micro_batches, bool is_filler = false);
   /// Chooses a pipeline's cuts with the other ranks, unless it has them. `batch` may be empty.
   void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
+  /// Runs `writer` on the first rank, unless ruined weights would replace a file.
+  void write(const std::string& path, Wanted wanted, const std::function<void()>& writer);
   void save(const std::string& path);
   void export_model(const std::string& path);
 
   std::mutex turn;
+  /// Not under `turn`, which a `fit` lets go of between its steps.
+  std::atomic<bool> is_fitting = false;
   Session session;
   std::vector<std::string> parameters;
   Optimization optimization;

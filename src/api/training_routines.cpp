@@ -14,7 +14,13 @@ using Names = std::vector<std::string>;
 /// The model's inputs, and the labels or the target unless the model has them.
 std::vector<TensorInfo> inputs_with_truth(const Session& session, const Loss& loss) {
   const std::string prediction = prediction_name(loss);
-  session.require_tensor(prediction, "for the loss");
+  try {
+    session.require_tensor(prediction, "for the loss");
+  } catch (const InputError& error) {
+    if (prediction != "loss") throw;
+    fail<InputError>("{}\n  hint: name a loss to add, such as CrossEntropy on one of them.",
+                     error.what());
+  }
   std::vector<TensorInfo> inputs = onnx::fed_inputs(session.source().model);
   const bool is_f64 = session.declaration(prediction).value_or(TensorInfo{}).dtype == DType::f64;
   const DType real = is_f64 ? DType::f64 : DType::f32;

@@ -1,6 +1,36 @@
 #include "api/weights.hpp"
 
+#include <cmath>
+#include <cstring>
+
+#include "base/mapped_file.hpp"
+
 namespace taut {
+namespace {
+
+/// A NaN counts twice, so that one in the place of an infinity shows.
+template <class Real>
+int64_t count_not_finite(std::string_view bytes) {
+  int64_t count = 0;
+  read_in_pieces(bytes, [&](std::string_view piece, int64_t /*offset*/) {
+    int64_t found = 0;
+    for (size_t at = 0; at < piece.size(); at += sizeof(Real)) {
+      Real x = 0;
+      std::memcpy(&x, piece.data() + at, sizeof x);  // A view of a file may be unaligned.
+      found += int{!std::isfinite(x)} + int{std::isnan(x)};
+    }
+    count += found;
+  });
+  return count;
+}
+
+/// Narrower weights are not trained.
+int64_t count_not_finite(const Tensor& weight) {
+  return weight.dtype() == DType::f64 ? count_not_finite<double>(bytes_of(weight))
+                                      : count_not_finite<float>(bytes_of(weight));
+}
+
+}  // namespace
 
 Weights::Weights(const onnx::Model& model, const std::map<std::string, std::string>& aliases,
                  StateStore& store)
@@ -94,6 +124,12 @@ std::optional<Tensor> Weights::view(const std::string& name) const {
   if (store_.has(name) && !is_sharded(name)) return store_.view(name);
   if (roles_.contains(name)) return initial_value(name);
   return restored_.contains(name) ? std::optional(restored_.at(name)) : std::nullopt;
+}
+
+bool Weights::is_ruined(const std::string& name) const {
+  // An additive mask has infinities from the start.
+  const int64_t count = count_not_finite(*view(name));
+  return count > 0 && count > count_not_finite(initial_value(name));
 }
 
 onnx::Model Weights::updated_model() const {

@@ -53,6 +53,8 @@ class Weights {
   /// The value of a weight or of optimizer state with no copy, and so good only until the next run.
   /// Nothing for state that is still zeros.
   std::optional<Tensor> view(const std::string& name) const;
+  /// Whether a trained weight is infinite or NaN in more places than it was in the model's file.
+  bool is_ruined(const std::string& name) const;
   /// The model with such views for its initializers.
   onnx::Model updated_model() const;
 

@@ -82,8 +82,9 @@ class Fields {
 };
 
 int64_t bytes_from(const Json& json) {
+  if (json.is_string()) return parse_bytes(json.get<std::string>());
   int64_t bytes = 0;
-  json.is_string() ? void(bytes = parse_bytes(json.get<std::string>())) : convert(json, bytes);
+  convert(json, bytes);
   return bytes;
 }
 
@@ -116,6 +117,10 @@ Loss loss_from(const Json& json) {
     fields.read("input_lengths", own.input_lengths).read("target_lengths", own.target_lengths);
     fields.choose("reduction", own.sum, {"mean", "sum"}).read("zero_infinity", own.zero_infinity);
     fields.read("from_logits", own.from_logits).read("batch_major", own.batch_major);
+    fields.with("memory", [&](const Json& size) { own.memory = bytes_from(size); });
+    // As Python's None does, null says that there is no such input.
+    if (json.value("input_lengths", Json("")).is_null()) own.input_lengths.clear();
+    if (json.value("target_lengths", Json("")).is_null()) own.target_lengths.clear();
   } else {
     MeanSquaredError own;
     fields.read("output", own.output).read("target", own.target);
@@ -168,6 +173,12 @@ void read_lora(const Json& json, LoRA& out) {
   fields.choose("frozen", out.frozen, {"f32", "bf16", "int8"}).finish();
 }
 
+void read_recompute(const Json& json, Recompute& out) {
+  Fields fields(json);
+  fields.choose("mode", out.mode, {"marked", "norms", "standard", "all"});
+  fields.read("tensors", out.tensors).read("keep", out.keep).finish();
+}
+
 /// Reads those that a trainer and a predictor have in common.
 template <class Options>
 Fields read_common(std::string_view text, Options& out) try {
@@ -207,7 +218,9 @@ TrainerOptions parse_trainer_options(std::string_view json) {
       .read("stop_gradient", out.stop_gradient);
   fields.read("accumulate", out.accumulate)
       .choose("accumulation", out.accumulation, {"mean", "sum", "running_mean"});
-  fields.read("clip_norm", out.clip_norm).read("resume", out.resume).read("repair", out.repair);
+  fields.with("recompute", [&](const Json& choice) { read_recompute(choice, out.recompute); });
+  fields.read("clip_norm", out.clip_norm).read("clip_as_popart", out.clip_as_popart);
+  fields.read("resume", out.resume).read("repair", out.repair);
   fields.read("distributed", out.distributed).read("shard_optimizer", out.shard_optimizer);
   fields.read("pipeline_stages", out.pipeline_stages)
       .read("pipeline_cuts", out.pipeline_cuts)

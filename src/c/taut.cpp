@@ -189,13 +189,18 @@ taut_error* with_path(Method method, Self* trainer, const char* path) {
 using namespace taut;
 using namespace taut::c;
 
-const char* taut_version() {
-  return version().data();
-}  // NOLINT(bugprone-suspicious-stringview-data-usage): it is a literal.
+// NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is a literal.
+const char* taut_version() { return version().data(); }
 
-taut_error_kind taut_error_kind_of(const taut_error* error) { return error->kind; }
-const char* taut_error_message(const taut_error* error) { return error->message.c_str(); }
-int64_t taut_error_minimum_bytes(const taut_error* error) { return error->minimum_bytes; }
+taut_error_kind taut_error_kind_of(const taut_error* error) {
+  return error ? error->kind : TAUT_NO_ERROR;
+}
+const char* taut_error_message(const taut_error* error) {
+  return error ? error->message.c_str() : "";
+}
+int64_t taut_error_minimum_bytes(const taut_error* error) {
+  return error ? error->minimum_bytes : 0;
+}
 void taut_error_free(taut_error* error) {
   if (error != &out_of_memory) delete error;
 }

@@ -229,8 +229,8 @@ std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
   Grafter grafter(tunable, lora);
   std::vector<Adapter> adapters;
   for (const Layer& layer : layers) {
-    const Adapter adapter = grafter.plan(layer);
-    if (!layer.is_quantized) adapters.push_back(adapter);
+    Adapter& adapter = adapters.emplace_back(grafter.plan(layer));
+    if (layer.is_quantized) adapter.weight.clear();
   }
   std::move(grafter).finish(seed, layers);
   return adapters;
@@ -240,6 +240,7 @@ void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapt
                    const std::optional<std::string>& folder) {
   std::set<std::string> folded;
   for (const Adapter& adapter : adapters) {
+    if (adapter.weight.empty()) continue;
     onnx::Initializer& weight = recorded_initializer(model, adapter.weight);
     const Tensor& a = recorded_initializer(model, adapter.a).tensor();
     const Tensor& b = recorded_initializer(model, adapter.b).tensor();

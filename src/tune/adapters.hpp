@@ -5,14 +5,14 @@
 namespace taut {
 
 /// Freezes all parameters but the `exempt` ones, and gives each target a pair of thin matrices.
-/// Returns those that can be merged, which is all but those of quantised weights.
+/// The adapter of a quantised weight names no `weight`, since it cannot be merged.
 ///
 /// A product x W becomes x W + s (x A') B', so no gradient of W's size is ever made. Only a weight
 /// that something else reads as well is replaced by W + s B A itself.
 std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
                                   const std::vector<std::string>& exempt, uint64_t seed);
 
-/// Adds each adapter to its weight, and removes its nodes.
+/// Adds each adapter that has one to its weight, and removes its nodes.
 void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapter>& adapters,
                    const std::optional<std::string>& folder);
 

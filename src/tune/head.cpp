@@ -13,6 +13,9 @@ namespace {
 
 using Pooling = LinearHead::Pooling;
 
+// A name that is taken gets a suffix.
+constexpr const char *weight_name = "head.weight", *bias_name = "head.bias";
+
 /// Returns the names of all tensors that are left.
 std::set<std::string> keep_only_what_makes(std::set<std::string> needed, const Tunable& tunable) {
   onnx::Graph& graph = tunable.model.graph;
@@ -143,7 +146,7 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
         onnx::value_info({head.mask, mask_dtype, std::vector<Dim>(2, "")}));
   ModelEditor names(model);
   names.fresh_name(head.output);
-  const std::string weight = names.fresh_name("head.weight"), bias = names.fresh_name("head.bias");
+  const std::string weight = names.fresh_name(weight_name), bias = names.fresh_name(bias_name);
   std::vector<onnx::Node> nodes;
   Drafter draft(names, nodes, "", "head");
 
@@ -169,6 +172,10 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
              parameter, "of the new head");
   add_weight(tunable, bias, Tensor(dtype, {head.classes}), parameter, "of the new head");
   return {weight, bias};
+}
+
+bool is_head_weight(const std::string& name) {
+  return name.starts_with(weight_name) || name.starts_with(bias_name);
 }
 
 }  // namespace taut

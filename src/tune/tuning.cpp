@@ -1,5 +1,6 @@
 #include "tune/tuning.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/errors.hpp"
@@ -29,28 +30,37 @@ LoRA completed(LoRA lora) {
 
 }  // namespace
 
+bool adds_head(const TuningRequest& request, const Tuning& record) {
+  return request.head && completed(*request.head) != record.head;
+}
+
 bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record) {
-  const bool adds_head = request.head && completed(*request.head) != record.head;
-  const bool adds_lora = request.lora && completed(*request.lora) != record.lora;
-  if (record.lora && (adds_head || adds_lora)) {
+  const bool has_new_head = adds_head(request, record);
+  const bool has_new_lora = request.lora && completed(*request.lora) != record.lora;
+  if (record.lora && (has_new_head || has_new_lora)) {
     fail<InputError>(
         "the checkpoint has adapters, and was made with {}\n  hint: leave that option out to go on "
         "with it, or export it to merge them and start from the result.",
-        adds_lora ? fmt::format("other settings for LoRA: rank {}, alpha {} and {}",
-                                record.lora->rank, *record.lora->alpha,
-                                record.lora->targets.empty() ? "the default targets"
-                                                             : quoted_list(record.lora->targets))
-                  : "another head or none");
+        has_new_lora ? fmt::format("other settings for LoRA: rank {}, alpha {} and {}",
+                                   record.lora->rank, *record.lora->alpha,
+                                   record.lora->targets.empty() ? "the default targets"
+                                                                : quoted_list(record.lora->targets))
+                     : "another head or none");
   }
   std::vector<std::string> new_weights;
-  if (adds_head)
+  if (has_new_head)
     new_weights = add_head(tunable, record.head.emplace(completed(*request.head)), request.seed);
-  if (adds_lora) {
+  if (has_new_lora) {
     const LoRA& lora = record.lora.emplace(completed(*request.lora));
     record.adapters = add_adapters(tunable, lora, new_weights, request.seed);
     record.narrow_weights = narrow_frozen_weights(tunable, lora.frozen, request.trained);
   }
-  return adds_head || adds_lora;
+  return has_new_head || has_new_lora;
+}
+
+bool is_new_weight(const Tuning& record, const std::string& name) {
+  const auto has_it = [&](const Adapter& each) { return name == each.a || name == each.b; };
+  return std::ranges::any_of(record.adapters, has_it) || (record.head && is_head_weight(name));
 }
 
 void merge_adapters(onnx::Model& model, const Tuning& record,

@@ -30,9 +30,15 @@ struct TuningRequest {
   std::vector<std::string> trained;
 };
 
+/// Whether `tune` will add a head. It then checks that the ops which are left are supported.
+bool adds_head(const TuningRequest& request, const Tuning& record);
+
 /// Makes the changes that `record` does not list yet, and adds them to it. Returns whether there
 /// were any.
 bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record);
+
+/// Whether the initializer is an adapter's or a new head's.
+bool is_new_weight(const Tuning& record, const std::string& name);
 
 /// Takes the graph back to the user's own, but for its head, with weights that give the same
 /// results.

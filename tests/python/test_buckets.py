@@ -8,8 +8,9 @@ import pytest
 
 import taut
 from budgets import minimum_of
-from command import run
-from small_models import assert_same_arrays
+from command import run, run_json
+from ctc_problems import log_softmax, paths_by_labels, total_of
+from small_models import assert_close, assert_same_arrays, cross_entropy, mlp
 from text_models import build, noise
 
 TOKENS, CLASSES = 11, 3
@@ -33,6 +34,14 @@ def sentences(count=50, longest=40):
     random = np.random.default_rng(0)
     ids = [random.integers(1, TOKENS, size) for size in random.integers(1, longest + 1, count)]
     return {"ids": ids, "labels": [each % CLASSES for each in ids]}
+
+
+def tagger_logits(ids):
+    return np.tanh(noise(TOKENS, 8)[ids]) @ noise(8, CLASSES)
+
+
+def loss_of_all_tokens(data):
+    return cross_entropy(tagger_logits(np.concatenate(data["ids"])), np.concatenate(data["labels"]))
 
 
 def open_trainer(model=None, **options):
@@ -93,6 +102,73 @@ def test_a_model_with_a_fixed_length_gets_that_one():
         match=r'sample \d+ of "ids" has the length 40, but the model takes at most 30',
     ):
         batches_of(sentences(200), tagger(30))
+
+
+def test_lists_that_happen_to_be_equally_long_get_the_fixed_length_too():
+    data = {"ids": [[1, 2, 3], [4, 5, 6]], "labels": [[0, 1, 2], [1, 1, 0]]}
+    padded, exact = open_trainer(tagger(8)), open_trainer()
+    (report,) = padded.fit(data, progress=False)
+    assert report.loss == pytest.approx(exact.step(data)["loss"], 1e-5)
+    with pytest.raises(taut.InputError, match=r"must be f32\[batch,6\], but has the shape \[2,3\]"):
+        open_trainer(mlp().SerializeToString()).fit({"x": data["ids"], "labels": [0, 1]})
+
+
+def test_plan_and_run_pad_to_the_fixed_length_as_train_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = sentences(5)
+    taut.save_tensors("data.npz", data)
+    taut.Model(tagger(48)).save("model.onnx")
+    plan = run_json("plan model.onnx --data data.npz --loss cross-entropy --optimizer sgd")
+    assert plan["total_bytes"] == open_trainer(tagger(48)).plan({"ids": (5, 48)}).total_bytes
+    ids = np.stack([np.pad(row, (0, 48 - len(row))) for row in data["ids"]])
+    for flags in ("", "--batch-size 2"):
+        run(f"run model.onnx --data data.npz -o y.npz {flags}")
+        assert_close(taut.load_tensors("y.npz")["logits"], tagger_logits(ids))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_a_data_set_pads_labels_so_that_they_do_not_count(dtype):
+    data = sentences(6)
+    data["labels"] = [row.astype(dtype) for row in data["labels"]]
+    samples = taut.Dataset(data)
+    loss = pytest.approx(loss_of_all_tokens(data), 1e-5)
+    assert open_trainer().evaluate(samples.load())["loss"] == loss
+    assert open_trainer().evaluate(samples.rows(range(6)))["loss"] == loss
+    assert open_trainer().fit(samples, progress=False)[0].loss == loss
+
+
+def test_rows_takes_other_values_to_pad_with():
+    samples = taut.Dataset({"ids": [[1, 2], [3]], "labels": [[0, 1], [2]]})
+    rows = samples.rows([1], padding={"ids": 7, "labels": -1})
+    assert (rows["ids"].tolist(), rows["labels"].tolist()) == ([[3, 7]], [[2, -1]])
+    with pytest.raises(taut.InputError, match='no array named "idz"'):
+        samples.rows([1], padding={"idz": 7})
+
+
+def test_a_model_with_its_own_loss_ignores_the_padding_of_its_labels():
+    model = onnx.load_from_string(tagger())
+    nodes = """graph () => () { scores = Transpose<perm=[0,2,1]>(logits)
+        loss = SoftmaxCrossEntropyLoss<ignore_index=-100>(scores, labels) }"""
+    model.graph.node.extend(onnx.parser.parse_graph(nodes).node)
+    model.graph.input.add().CopyFrom(model.graph.input[0])
+    model.graph.input[-1].name = "labels"
+    data = sentences(6)
+    (report,) = taut.Trainer(model.SerializeToString()).fit(data, progress=False)
+    assert report.loss == pytest.approx(loss_of_all_tokens(data), 1e-5)
+
+
+@pytest.mark.parametrize("target_lengths", ["target_lengths", None])
+def test_ctc_ignores_the_padding_of_its_targets(target_lengths):
+    ids, targets = [[1, 2, 3, 4, 5], [6, 7], [8, 9, 10]], [[1, 2, 2], [2], [2, 1]]
+    data = {"ids": ids, "targets": targets, "input_lengths": [len(row) for row in ids]}
+    data["target_lengths"] = [len(row) for row in targets]
+    loss = taut.CTC("logits", target_lengths=target_lengths, from_logits=True, batch_major=True)
+    (report,) = taut.Trainer(tagger(), loss).fit(data, progress=False)
+    losses = [
+        -total_of(paths_by_labels(log_softmax(tagger_logits(row)), 0)[tuple(labels)]) / len(labels)
+        for row, labels in zip(ids, targets, strict=True)
+    ]
+    assert report.loss == pytest.approx(np.mean(losses), 1e-5)
 
 
 def test_the_padding_can_be_chosen():

@@ -10,13 +10,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 import taut
-from small_models import PARAMETERS, assert_same_arrays, mlp, mlp_with_unknown_op, samples
+from small_models import (
+    PARAMETERS,
+    assert_same_arrays,
+    make_model,
+    mlp,
+    mlp_with_unknown_op,
+    samples,
+)
+from text_models import noise
 
 ROOT = Path(__file__).parents[2]
 LIBRARY = Path(shutil.which("taut")).parents[1] / "lib/libtaut.so"
-DTYPES = {4: np.int64, 11: np.float32}
+DTYPES = {0: np.bool_, 4: np.int64, 11: np.float32}
 SYSTEM, MODEL, INPUT, UNSUPPORTED, BUDGET = range(1, 6)
 LOSS = {"loss": {"type": "cross_entropy", "logits": "logits"}}
 BATCH = samples(8)
@@ -134,13 +143,14 @@ def test_it_trains_as_python_does(tmp_path):
     )
     assert take(make("trainer_inputs", ours)) == {"x": [-1, 6], "labels": None}
     assert list(take(make("trainer_weight_names", ours))) == PARAMETERS
-    plan, (batch, count) = (c_int64 * 7)(), tensors(BATCH)
+    plan, (batch, count) = (c_int64 * 16)(*[-1] * 16), tensors(BATCH)
     for _ in ("with data", "without"):
         call("trainer_plan", ours, batch, count, plan)
         assert (plan[0], plan[4]) == (
             theirs.plan(BATCH).total_bytes,
             theirs.plan(BATCH).arena_bytes,
         )
+        assert not any(plan[7:])
         batch[0].data = None
 
     bias = theirs.weights["fc2.bias"] = np.float32([1, 2, 3])
@@ -186,7 +196,39 @@ def test_it_fine_tunes_and_predicts(tmp_path):
     c.taut_predictor_free(predictor)
 
 
+def test_null_leaves_out_a_length_of_ctc_as_none_does():
+    scores = noise(4, 2, 3)
+    model = make_model(
+        [make_node("Add", ["x", "w"], ["y"])], {"x": [4, 2, 3]}, {"y": [4, 2, 3]}, {"w": noise(3)}
+    )
+    own = {"input_lengths": None, "target_lengths": None, "from_logits": True, "memory": "1MiB"}
+    ours = open_one("trainer", {"loss": {"type": "ctc", "log_probs": "y"} | own}, model)
+    theirs = taut.Trainer(model.SerializeToString(), taut.CTC("y", **own))
+    batch = {"x": scores, "targets": np.array([[1, 2], [2, -1]])}
+    assert_same_arrays(take(make("trainer_step", ours, *tensors(batch))), theirs.step(batch))
+
+
+def test_recomputation_and_popart_clipping_are_as_in_python():
+    common = {"clip_norm": 0.1, "clip_as_popart": True}
+    own = {"optimizer": {"type": "sgd", "momentum": 0.9}, "recompute": {"mode": "all"}}
+    ours, plan = open_one("trainer", LOSS | common | own), (c_int64 * 16)()
+    theirs = taut.Trainer(
+        mlp().SerializeToString(),
+        taut.CrossEntropy("logits"),
+        taut.SGD(momentum=0.9),
+        recompute=taut.Recompute("all"),
+        **common,
+    )
+    call("trainer_plan", ours, *tensors(BATCH), plan)
+    assert plan[0] == theirs.plan(BATCH).total_bytes
+    for _ in range(3):
+        assert_same_arrays(take(make("trainer_step", ours, *tensors(BATCH))), theirs.step(BATCH))
+    unknown = LOSS | {"recompute": {"tensors": ["nothing"]}}
+    assert '"nothing"' in failure_of(open_one, "trainer", unknown)[1]
+
+
 def test_each_failure_has_its_kind():
+    assert (c.taut_error_kind_of(None), c.taut_error_message(None)) == (0, b"")
     assert failure_of(make, "model_open", b"missing.onnx")[0] == SYSTEM
     assert failure_of(make, "model_from_bytes", b"\xff\xff", c_size_t(2))[0] == MODEL
     assert failure_of(open_one, "trainer", LOSS, mlp_with_unknown_op())[0] == UNSUPPORTED

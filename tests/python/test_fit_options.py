@@ -193,6 +193,8 @@ def test_ctrl_c_ends_steps_early():
 
     def interrupt(*_):
         if trainer.step_count > 1:
+            # On a busy machine, a second alarm would come before the timer is stopped.
+            signal.signal(signal.SIGALRM, lambda *_: None)
             raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt)

@@ -190,6 +190,24 @@ def test_a_quantised_file_keeps_its_adapters_as_nodes(tmp_path):
     (y,) = onnxruntime.InferenceSession(tmp_path / "tuned.onnx", options).run(None, X)
     assert_matches(trainer.evaluate(batch), {"y": y})
 
+    trainer.save(tmp_path / "checkpoint.onnx")
+    resumed = taut.Trainer(
+        tmp_path / "checkpoint.onnx", taut.MeanSquaredError("y"), freeze=["*_A.*"], resume=False
+    )
+    resumed.save_adapters(tmp_path / "adapters.npz")
+    assert sorted(taut.load_tensors(tmp_path / "adapters.npz")) == trainer.parameters
+
+
+def test_a_weight_that_is_only_named_like_an_adapter_is_none(tmp_path):
+    weights = {"w": noise(6, 4), "old.lora_A.weight": noise(4)}
+    model = onnx.load_from_string(
+        build("p = MatMul(x, w) y = Add(p, b)", X, {"y": noise(5, 4)}, weights)
+    )
+    model.graph.node[1].input[1] = "old.lora_A.weight"
+    trainer = taut.Trainer(model.SerializeToString(), taut.L1("y"), lora=taut.LoRA(2))
+    trainer.save_adapters(tmp_path / "a.npz")
+    assert sorted(taut.load_tensors(tmp_path / "a.npz")) == ["w.lora_A.weight", "w.lora_B.weight"]
+
 
 def test_a_half_precision_file_stays_valid(tmp_path):
     x, w = X["x"].astype(np.float16), noise(6, 4).astype(np.float16)

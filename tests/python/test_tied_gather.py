@@ -5,6 +5,7 @@ import pytest
 
 import taut
 from command import error_of, run, run_json
+from small_models import mlp
 from taut.experimental import CompilerOptions, Serialization, lineage
 from text_models import assert_matches, build, f32, noise
 
@@ -189,3 +190,8 @@ def test_the_command_line(tmp_path, monkeypatch):
     assert 'no tensor "tabel"' in error_of("inspect model.onnx --tensor tabel")
     for bad in ("table", "table=0", "table=rows,2"):
         assert "WEIGHT=[MODE,]FACTOR" in error_of(f"{train} --serialize {bad} -o out.onnx", 2)
+
+
+def test_lineage_takes_a_declared_size_of_minus_one_as_open():
+    found = lineage(mlp(batch=-1).SerializeToString(), "fc1.weight")
+    assert found.readers == ['Gemm node "fc1"']

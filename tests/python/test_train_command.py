@@ -139,7 +139,12 @@ def test_flags_come_from_a_config_file_unless_they_are_typed(encode):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("{\n lr: 1}", "line 2"), ("[1]", "one JSON object"), ('{"speed": 1}', "--speed=1")],
+    [
+        ("{\n lr: 1}", "line 2"),
+        ("[1]", "one JSON object"),
+        ('{"speed": 1}', "--speed=1"),
+        pytest.param('{"lr": ' + "[" * 100_000 + "]" * 100_000 + "}", "nested", id="deep"),
+    ],
 )
 def test_a_bad_config_file_is_named(text, message):
     Path("config.json").write_text(text)

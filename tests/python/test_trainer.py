@@ -75,6 +75,11 @@ def test_the_loss_defaults_to_the_tensor_of_that_name():
     assert_close(loss, np.mean(mlp_logits(INITIAL, batch["x"]) ** 2))
 
 
+def test_a_model_with_no_loss_gets_a_hint():
+    with pytest.raises(taut.InputError, match='outputs are "logits"\n  hint: name a loss'):
+        taut.Trainer(mlp().SerializeToString())
+
+
 def test_mean_squared_error_adds_its_target_as_an_input():
     trainer = make_trainer(loss=taut.MeanSquaredError("logits", "wanted"))
     x, wanted = samples(8)["x"], np.ones((8, CLASSES), np.float32)
