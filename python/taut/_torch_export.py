@@ -16,7 +16,7 @@ from ._arguments import texts, wrong_type
 from ._errors import InputError, UnsupportedError
 from ._model import Model
 from ._torch_module import Flat, Trial, left_as_it_is
-from ._torch_record import drop_tracebacks, record_module, statistics_of
+from ._torch_record import drop_tracebacks, name_open_axes, record_module, statistics_of
 
 Axes = Mapping[str, Sequence[int]]
 
@@ -156,6 +156,7 @@ def export(
     exporters = [exporter] if exporter else ["dynamo", "torchscript"]
     model, failures = first_export(flat, example, outputs, axes, exporters)
     drop_tracebacks(model)
+    name_open_axes(model)
     record_module(model, module, trial.learning)
 
     def warn(cause: object, message: str) -> None:

@@ -1,6 +1,7 @@
 """Gives an exported model the names of its module, and a record of what each tensor is."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 import onnx
@@ -25,6 +26,20 @@ def rename(model: onnx.ModelProto, names: Mapping[str, str]) -> None:
         for node in graph.node:
             for tensors in (node.input, node.output):
                 tensors[:] = [names.get(name, name) for name in tensors]
+
+
+def name_open_axes(model: onnx.ModelProto) -> None:
+    """Dynamo leaves its own symbols, such as "s95". Each gets the name of its first place."""
+    names: dict[str, str] = {}
+    for x in model.graph.input:
+        for axis, dim in enumerate(x.type.tensor_type.shape.dim):
+            if dim.dim_param.isidentifier():
+                names.setdefault(dim.dim_param, f"{x.name}_{axis}")
+    for graph in graphs_in(model.graph):
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            for dim in value.type.tensor_type.shape.dim:
+                if dim.dim_param:
+                    dim.dim_param = re.sub(r"\w+", lambda s: names.get(s[0], s[0]), dim.dim_param)
 
 
 def drop_tracebacks(model: onnx.ModelProto) -> None:

@@ -173,6 +173,12 @@ class Branches(nn.Linear):
         return super().forward(x) if x.sum() > 0 else -super().forward(x)
 
 
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_from_torch_names_an_open_axis_after_its_input(exporter):
+    model = taut.from_torch(nn.Linear(4, 3), torch.ones(2, 4), input_names=["x"], exporter=exporter)
+    assert model.inputs[0].shape == ["x_0", 4]
+
+
 def test_from_torch_says_what_it_loses():
     with pytest.warns(UserWarning, match="exported by TorchScript"):
         taut.from_torch(Branches(2, 2), torch.ones(3, 2))
