@@ -95,7 +95,11 @@ Arguments with_config(Words words) {
     if (name == "--config")
       throw UsageError(fmt::format(R"("{}" cannot name another config)", path));
     if (typed.contains(subject_of(name))) continue;
-    for (const std::string& each : values_of(value)) words.push_back(name + "=" + each);
+    for (const std::string& each : values_of(value)) {
+      // After "--name=", the parser would take the next flag for the value.
+      words.push_back(each.empty() ? name : name + "=" + each);
+      if (each.empty()) words.emplace_back();
+    }
   }
   return {words, path};
 }

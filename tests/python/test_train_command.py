@@ -137,6 +137,11 @@ def test_flags_come_from_a_config_file_unless_they_are_typed(encode):
     )
 
 
+def test_an_empty_text_in_a_config_file_is_a_value():
+    Path("config.json").write_text('{"loss": "", "lr": 1}')
+    assert 'no tensor "" for the loss' in error_of(f"{TRAIN} --config config.json")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
