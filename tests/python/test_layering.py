@@ -1,6 +1,7 @@
 """The rules on which folder may include what."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,13 @@ def test_users_of_the_library_include_no_internal_header(folder):
         for path, header in includes(folder)
         if layer_of(header) is not None
     ]
+
+
+@pytest.mark.parametrize("header", sorted(path.name for path in ROOT.glob("include/taut/*")))
+def test_a_public_header_compiles_alone(header):
+    language = (
+        ["cc", "-xc", "-std=c99"] if header.endswith(".h") else ["c++", "-xc++", "-std=c++20"]
+    )
+    flags = ["-fsyntax-only", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT / 'include'}"]
+    source = f'#include "taut/{header}"\n'
+    subprocess.run([*language, *flags, "-"], input=source, text=True, check=True)
