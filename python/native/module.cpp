@@ -17,6 +17,7 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "taut/interruption.hpp"
 #include "taut/taut.hpp"
 
 namespace taut::python {
@@ -45,6 +46,12 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     set_python_error("Error", error);
   }
+}
+
+/// Python's own handler only notes a signal, and would raise KeyboardInterrupt after the run.
+void handle_signals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void bind_data(nb::module_& module) {
@@ -223,6 +230,7 @@ NB_MODULE(_native, module) {
   // Objects that a daemon thread or a traceback still holds at exit are no fault of the user's.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
+  experimental::set_interruption_check(handle_signals);
 
   module.def("version", version);
   bind_data(module);

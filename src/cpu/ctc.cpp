@@ -1,6 +1,7 @@
 #include "ops/ctc.hpp"
 
 #include "cpu/ctc_loss.hpp"
+#include "cpu/ctc_search.hpp"
 #include "cpu/kernels.hpp"
 #include "ctc/planner.hpp"
 
@@ -48,18 +49,11 @@ Kernel search_kernel(const CtcSearch& op, const Site& site) {
                 hotwords = ctc::Hotwords()](const Addresses& at) {
     ctc::Frames frames = layout;
     frames.data = at.operands[0];
-    const ctc::SearchOptions options = op.options();
-    const int64_t block = ceil_div(frames.batch, plan.threads()),
-                  bytes = plan.scratch_bytes() / plan.threads();
-    threads.each_alone(plan.threads(), [&](int64_t index) {
-      ctc::BeamSearch search(frames, options, hotwords,
-                             {plan.inference(), at.scratch + index * bytes});
-      for (int64_t sample = index * block; sample < std::min((index + 1) * block, frames.batch);
-           ++sample) {
-        op.decode(search, sample, at.in<int64_t>(1)[sample], frames.time,
-                  {frames.dtype, at.results[0]}, at.out<int64_t>(1), at.out<int64_t>(2));
-      }
-    });
+    const auto decode = [&](ctc::BeamSearch& search, int64_t sample) {
+      op.decode(search, sample, at.in<int64_t>(1)[sample], frames.time,
+                {frames.dtype, at.results[0]}, at.out<int64_t>(1), at.out<int64_t>(2));
+    };
+    search_each_sample(frames, op.options(), hotwords, plan, threads, at.scratch, decode);
   };
   return kernel;
 }

@@ -158,13 +158,26 @@ def test_a_disk_without_room_is_found_before_any_work(job):
     assert_same_steps(tight, taut.Trainer(path, **options), batch)
 
 
-def test_a_failed_write_spares_the_last_checkpoint(job):
+def test_a_write_that_fails_before_the_update_loses_nothing(job):
     path, options, budget, batch = job
-    tight = taut.Trainer(path, **options, **budget)
+    tight, free = taut.Trainer(path, **options, **budget), taut.Trainer(path, **options)
+    assert_same_steps(tight, free, batch, 1)
+    with pytest.raises(taut.Error, match="cannot write"), files_limited_to(0):
+        tight.step(batch)
+    assert_same_steps(tight, free, batch)
+
+
+def test_a_failed_write_spares_the_last_checkpoint(tmp_path):
+    # The activations are too small to be offloaded, so the first write is one of the update.
+    x, weights = noise(1, 128), {"up": noise(128, 128), "down": -noise(128, 128)}
+    path, batch = tmp_path / "model.onnx", {"x": x, "target": x}
+    body = "p = MatMul(x, up) h = Tanh(p) y = MatMul(h, down)"
+    path.write_bytes(build(body, {"x": x}, {"y": x}, weights))
+    tight = taut.Trainer(path, taut.MeanSquaredError("y"), memory="300KiB", offload=tmp_path)
     tight.step(batch)
     tight.save(path)
     saved = path.read_bytes()
-    with pytest.raises(taut.Error, match="cannot write"), files_limited_to(200_000):
+    with pytest.raises(taut.Error, match="cannot write"), files_limited_to(0):
         tight.step(batch)
     for use in (lambda: tight.step(batch), lambda: tight.save(path), lambda: tight.weights["up"]):
         with pytest.raises(taut.Error, match="half updated"):
