@@ -40,15 +40,11 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
                                   const std::vector<Tensor>& inputs, Profiler* profiler) {
   state_.require_whole();
   prepare_arena(program);
-  interpreter_.start(program, arena_.get(), binding, spill_file_ ? &*spill_file_ : nullptr,
-                     poison_arena);
-
   ensure(inputs.size() == program.inputs.size(), "a program got the wrong number of inputs");
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Program::Port& port = program.inputs[i];
     ensure(inputs[i].dtype() == port.type.dtype && inputs[i].shape() == port.type.shape,
            "the input \"{}\" is not {}", port.name, port.type);
-    backend_.upload(inputs[i].data(), interpreter_.address(port.location), inputs[i].byte_size());
   }
   // Before the steps, so that nothing can fail once state has been written.
   std::vector<Tensor> outputs;
@@ -57,6 +53,10 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     outputs.emplace_back(port.type.dtype, port.type.shape);
   }
 
+  interpreter_.start(program, arena_.get(), binding, spill_file_ ? &*spill_file_ : nullptr,
+                     poison_arena);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    interpreter_.upload(inputs[i].data(), program.inputs[i].location, inputs[i].byte_size());
   try {
     interpreter_.run(profiler);
   } catch (...) {

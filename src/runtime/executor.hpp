@@ -32,7 +32,7 @@ class Executor {
                           const std::vector<Tensor>& inputs, Profiler* profiler = nullptr);
 
   /// Fills the arena with NaN bytes before each run, and each tensor as soon as it is dead, so that
-  /// a wrong lifetime shows.
+  /// a wrong lifetime shows. AddressSanitizer, if it is compiled in, reports any access to them.
   bool poison_arena = false;
 
  private:

@@ -1,5 +1,6 @@
 #include "runtime/interpreter.hpp"
 
+#include <sanitizer/asan_interface.h>
 #include <unistd.h>
 
 #include "base/sample_error.hpp"
@@ -25,11 +26,22 @@ void Interpreter::start(const Program& program, std::byte* arena, const Binding&
   if (poisons_) this->poison(arena, program.plan.arena_bytes);
 }
 
+void Interpreter::upload(const void* host, Location to, int64_t bytes) {
+  unpoison(address(to), bytes);
+  backend_.upload(host, address(to), bytes);
+}
+
 void Interpreter::run(Profiler* profiler) {
   profiler_ = profiler;
   if (profiler) profiler->begin_run();
   backend_.execute([this] { run_block(program_->main_block); });
+  unpoison(slots_[Location::arena], program_->plan.arena_bytes);
   if (profiler) profiler->end_run();
+}
+
+bool Interpreter::settle() {
+  unpoison(slots_[Location::arena], program_->plan.arena_bytes);
+  return !mover_ || mover_->settle();
 }
 
 void Interpreter::run_block(int block) {
@@ -45,7 +57,13 @@ void Interpreter::run_block(int block) {
 }
 
 void Interpreter::poison(std::byte* at, int64_t bytes) {
+  unpoison(at, bytes);
   backend_.upload(std::string(bytes, '\xff').data(), at, bytes);
+  ASAN_POISON_MEMORY_REGION(at, bytes);
+}
+
+void Interpreter::unpoison(std::byte* at, int64_t bytes) const {
+  if (poisons_) ASAN_UNPOISON_MEMORY_REGION(at, bytes);
 }
 
 template <class T>
@@ -59,6 +77,12 @@ void Interpreter::perform(const step::Run& step) {
   addresses_.clear();
   for (const Location location : step.locations) addresses_.push_back(address(location));
   const size_t operands = step.kernel->operand_strides.size();
+  if (poisons_) {
+    const Types& results = step.kernel->result_types;
+    for (size_t i = 0; i < results.size(); ++i)
+      unpoison(addresses_[operands + i], results[i].byte_size());
+    unpoison(addresses_.back(), step.kernel->scratch_bytes);
+  }
   const auto start = profiler_ ? Profiler::Clock::now() : Profiler::Clock::time_point();
   step.kernel->run({addresses_.data(), addresses_.data() + operands, addresses_.back()});
   if (profiler_) profiler_->add(step, start);
@@ -68,7 +92,9 @@ void Interpreter::perform(const step::Bind& step) { slots_[step.slot] = address(
 
 void Interpreter::perform(const step::Copy& step) {
   std::byte *const from = address(step.from), *const to = address(step.to);
-  if (from != to) backend_.copy(from, to, step.bytes);
+  if (from == to) return;
+  unpoison(to, step.bytes);
+  backend_.copy(from, to, step.bytes);
 }
 
 void Interpreter::perform(const step::Swap& step) {
@@ -90,7 +116,7 @@ void Interpreter::perform(const step::Repeat& step) {
       add_context(error, "cannot finish the " + step.name);
       throw;
     }
-    backend_.upload(&i, address(step.iteration), sizeof i);
+    upload(&i, step.iteration, sizeof i);
     try {
       run_block(step.block);
     } catch (SampleError& error) {
@@ -112,6 +138,7 @@ void Interpreter::perform(const step::Transfer& step) {
   const auto& [home, bytes, is_store] = program_->spills.transfers[step.number];
   const Remote remote = home.external < 0 ? Remote{.file = spill_file_, .offset = home.offset}
                                           : state_->remotes[home.external];
+  if (!is_store) unpoison(address(step.memory), bytes);
   tickets_[step.number] =
       mover_->start(std::bind_front(&Remote::move, remote, address(step.memory), bytes, is_store));
 }

@@ -20,18 +20,22 @@ class Interpreter {
   Interpreter& operator=(const Interpreter&) = delete;
   ~Interpreter();
 
-  /// `spill_file` may be null. With `poison`, dead bytes are filled with NaN.
+  /// `spill_file` may be null. With `poison`, dead bytes are filled with NaN, and until the run
+  /// ends AddressSanitizer reports any access to them.
   void start(const Program& program, std::byte* arena, const Binding& state, const File* spill_file,
              bool poison);
   std::byte* address(Location at) const { return slots_[at.slot] + at.offset; }
+  void upload(const void* host, Location to, int64_t bytes);
   /// `profiler` may be null.
   void run(Profiler* profiler);
   /// After a run that threw: ends its transfers, and returns whether none had failed.
-  bool settle() { return !mover_ || mover_->settle(); }
+  bool settle();
 
  private:
   void run_block(int block);
   void poison(std::byte* at, int64_t bytes);
+  /// For bytes that are about to be written.
+  void unpoison(std::byte* at, int64_t bytes) const;
   template <class T>
   T read(Location at);
 

@@ -112,7 +112,7 @@ class HashingBackend final : public Backend {
       hash_into(type.shape[0], operands, results);
       for (size_t i = 0; i < to.size(); ++i) upload(results[i].data(), at.results[i], to[i]);
     };
-    return {.operand_strides = std::vector<Ints>(from.size()), .run = run};
+    return {.operand_strides = std::vector<Ints>(from.size()), .result_strides = {to}, .run = run};
   }
 
   int64_t copied_bytes = 0;
@@ -135,6 +135,21 @@ void assign_kernels(Module& module, KernelTable& kernels) {
       const Ints from = pass(op.operands, Source::operand), to = pass(op.results, Source::result);
       invocation.kernel = kernels.copy_kernel({DType::u8, {op.code}}, from, to, /*may_share=*/true);
       op.code = kernels.code_for(invocation);
+    }
+  }
+}
+
+/// The table takes each kernel for a copy, but the executor must know what it really writes.
+void declare_results(Program& program) {
+  for (Block& block : program.blocks) {
+    for (Step& step : block.steps) {
+      auto* const run = std::get_if<step::Run>(&step);
+      if (!run) continue;
+      Kernel kernel = *run->kernel;
+      kernel.result_types.clear();
+      for (const int64_t bytes : kernel.result_strides[0])
+        kernel.result_types.push_back({DType::u8, {bytes}});
+      run->kernel = std::make_shared<Kernel>(std::move(kernel));
     }
   }
 }
@@ -163,6 +178,7 @@ int64_t expect_results_by_value(const Module& source,
     executor.state().write(std::to_string(i), tensor(i));
   }
   const std::vector<Location> at = emit_blocks(planned, kernels, {-1}, program);
+  declare_results(program);
   std::vector<Tensor> inputs;
   for (const int i : main.inputs) {
     program.inputs.push_back({"", type_of(inputs.emplace_back(tensor(i))), at[i]});
