@@ -3,6 +3,8 @@
 #   make                 the library and the command, as build/release/bin/taut
 #   make demo            trains a small GPT and prints a sample; needs no Python
 #   make test            the C++ and Python tests; needs no PyTorch
+#   make sanitize        the C++ tests under AddressSanitizer and UBSan
+#   make fuzz            runs each fuzzer; takes FUZZERS="onnx compile" and MINUTES=10
 #   make parity          the tests that compare with PyTorch
 #   make bench           the next three; takes ROUNDS=5
 #   make bench-training  times training beside PyTorch; takes MODELS="mlp encoder", and
@@ -31,12 +33,15 @@
 #   make format          rewrites the code as the formatters want it
 
 JOBS ?= $(shell nproc)
+FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
+MINUTES ?= 10
 
 LIBRARIES := libdnnl-dev libhwy-dev libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev \
   libfmt-dev librandom123-dev
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache pkg-config $(LIBRARIES) libopenmpi-dev openmpi-bin
 TEST_PACKAGES := libgtest-dev librapidcheck-dev
 PYTHON_PACKAGES := python3-dev python3-venv
+SANITIZER_PACKAGES := clang-22 libclang-rt-22-dev lld llvm
 LINT_PACKAGES := clang-format-14 clang-tidy-22
 
 VENV := build/venv/bin
@@ -49,7 +54,7 @@ CXX_FILES = $(shell find benchmarks cli examples include python src tests -name 
 .PHONY: release dev venv torch-venv demo test parity bench bench-training bench-inference \
   bench-start-up bench-budget bench-offload bench-compiler bench-packing bench-precision bench-ctc \
   bench-distributed two-hosts check-packages check-conda check-aarch64 wheel deb lora speech gpt2 \
-  fashion-mnist docs lint format clean
+  fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -62,6 +67,11 @@ dev: venv
 	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
 	cmake --preset dev --log-level=WARNING
 	cmake --build --preset dev --parallel $(JOBS)
+
+sanitized:
+	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES) $(SANITIZER_PACKAGES)
+	cmake --preset sanitize --log-level=WARNING
+	cmake --build --preset sanitize --parallel $(JOBS)
 
 venv:
 	@scripts/install_packages.sh $(PYTHON_PACKAGES)
@@ -76,6 +86,15 @@ demo: release
 test: dev
 	ctest --preset dev
 	$(WITH_DEV_BUILD) $(VENV)/pytest tests/python
+
+sanitize: sanitized
+	ctest --preset sanitize --parallel $(JOBS)
+
+# The seeds come from the Python tests' cases.
+fuzz: sanitized dev
+	PYTHONPATH=build/dev/python:scripts:tests/python $(VENV)/python tests/fuzz/seeds.py build/fuzz
+	build/sanitize/tests/fuzz/ir_text_seeds build/fuzz/ir_text/seeds
+	for name in $(FUZZERS); do scripts/fuzz.sh $$name $(MINUTES) || exit; done
 
 parity: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity

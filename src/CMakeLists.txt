@@ -45,5 +45,7 @@ set_property(TARGET taut PROPERTY LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${layers})
 target_link_options(taut PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 set_target_properties(taut PROPERTIES
+  # The sanitizers' runtime is linked into programs only, so the library would lack its symbols.
+  EXCLUDE_FROM_ALL ${TAUT_SANITIZE}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -43,3 +43,5 @@ taut_test(memory test_modules)
 taut_test(runtime test_runner test_modules taut_train)
 taut_test(cpu test_runner)
 taut_test(api test_runner test_modules)
+
+add_subdirectory(fuzz)

@@ -1,5 +1,9 @@
 #include "base/types.hpp"
 
+// Not just core.h: clang and GCC name one of the library's templates differently, so with clang it
+// must be instantiated here.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>

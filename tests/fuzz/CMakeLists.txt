@@ -1,0 +1,27 @@
+# Every build compiles the fuzzers, so that they keep up with the code. Only clang can link them.
+function(taut_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 with "" "" "SOURCES;LIBRARIES")
+  if(TAUT_SANITIZE)
+    add_executable(${name}_fuzzer)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT)
+  endif()
+  target_sources(${name}_fuzzer PRIVATE ${name}_fuzzer.cpp ${with_SOURCES})
+  target_include_directories(${name}_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_fuzzer PRIVATE ${with_LIBRARIES})
+endfunction()
+
+taut_fuzzer(arrays LIBRARIES taut_formats)
+taut_fuzzer(compile SOURCES mutator.cpp LIBRARIES taut_api)
+taut_fuzzer(ir_text LIBRARIES taut_ops)
+taut_fuzzer(onnx LIBRARIES taut_formats)
+taut_fuzzer(settings LIBRARIES taut_ctc)
+target_include_directories(settings_fuzzer PRIVATE ${PROJECT_SOURCE_DIR})
+
+if(TAUT_SANITIZE)
+  target_sources(settings_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/cli/config.cpp)
+endif()
+
+add_executable(ir_text_seeds ir_text_seeds.cpp)
+target_link_libraries(ir_text_seeds PRIVATE test_graphs)
