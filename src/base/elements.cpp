@@ -150,7 +150,9 @@ Tensor convert(const Tensor& tensor, DType dtype, std::string_view name) {
   const Elements before(tensor), after(result);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double was = before.real(i), is = after.real(i);
-    require<InputError>(is_float(dtype) ? std::isinf(is) == std::isinf(was) : is == was,
+    // The largest 64-bit integers round up to the first double that is too large for them.
+    const bool fits = was < (dtype == DType::u64 ? 0x1p64 : 0x1p63) || !is_float(tensor.dtype());
+    require<InputError>(is_float(dtype) ? std::isinf(is) == std::isinf(was) : is == was && fits,
                         "\"{}\" must be {}, but is {} and holds {}, which {} cannot represent",
                         name, dtype, tensor.dtype(), was, dtype);
   }

@@ -44,11 +44,11 @@ std::string with_single_spaces(const std::string& text) {
   return result;
 }
 
-Tokens from_json(const Json& json) {
-  if (json.is_array()) return json;
-  require<InputError>(json.is_object(), "it must map each token to its class");
+Tokens from_json(const Json& whole) {
+  if (whole.is_array()) return whole;
+  require<InputError>(whole.is_object(), "it must map each token to its class");
   // Multilingual models hold one such map for each language.
-  if (json.size() == 1 && json.front().is_object()) return from_json(json.front());
+  const Json& json = whole.size() == 1 && whole.front().is_object() ? whole.front() : whole;
   Classes classes;
   for (const auto& [token, number] : json.items()) {
     require<InputError>(number.is_number_unsigned(),

@@ -35,6 +35,19 @@ constexpr std::array<std::string_view, 6> role_names = {"parameter", "statistic"
 
 bool is_manifest(const onnx::Property& property) { return property.key == key; }
 
+/// The library would convert any number to an integer, also a fraction or one out of range.
+Json parse_manifest(const std::string& text) {
+  constexpr std::array<std::string_view, 7> reals = {
+      "alpha", "large", "loss", "loss_sum", "previous_loss_scale", "scale", "tracked"};
+  std::string name;
+  return Json::parse(text, [&](int, Json::parse_event_t event, const Json& value) {
+    if (event == Json::parse_event_t::key) name = value.get<std::string>();
+    require(!value.is_number_float() || std::ranges::count(reals, name) > 0,
+            "the checkpoint's manifest is damaged: \"{}\" is not a whole number", name);
+    return true;
+  });
+}
+
 void require_sense(const Manifest& manifest) {
   const FitPosition& at = manifest.position;
   const auto is_count = [](int64_t number) { return 0 <= number && number < int64_t{1} << 60; };
@@ -111,7 +124,7 @@ std::string_view name_of(InitializerInfo::Role role) {
 std::optional<Manifest> read_manifest(const onnx::Model& model) try {
   const auto found = std::ranges::find_if(model.metadata, is_manifest);
   if (found == model.metadata.end()) return std::nullopt;
-  return decode(Json::parse(found->value));
+  return decode(parse_manifest(found->value));
 } catch (const Json::exception& error) {
   fail("the checkpoint's manifest is damaged: {}", error.what());
 }

@@ -61,7 +61,7 @@ struct Tuning {
   std::optional<LinearHead> head;
   /// With its alpha.
   std::optional<LoRA> lora;
-  /// Those that can be merged.
+  /// One that cannot be merged, since the file holds its weight quantised, has no `weight`.
   std::vector<Adapter> adapters;
   std::vector<NarrowWeight> narrow_weights;
 };

@@ -4,6 +4,7 @@
 #include "formats/file_kind.hpp"
 #include "formats/limits.hpp"
 #include "formats/onnx.hpp"
+#include "formats/onnx_metadata.hpp"
 #include "formats/onnx_schema.hpp"
 #include "formats/onnx_tensors.hpp"
 #include "formats/protobuf.hpp"

@@ -8,6 +8,7 @@
 #include "base/types.hpp"
 #include "formats/file_kind.hpp"
 #include "formats/limits.hpp"
+#include "formats/onnx_metadata.hpp"
 #include "formats/onnx_schema.hpp"
 #include "formats/protobuf.hpp"
 
@@ -183,15 +184,6 @@ const std::shared_ptr<const MappedFile>& TensorDecoder::data_file(const std::str
   model_.has_external_data = true;
   model_.files.push_back(file);
   return file;
-}
-
-Property decode_property(std::string_view message) {
-  Property property;
-  for (const Field& field : fields_of(message)) {
-    if (field.number == PropertyField::key) property.key = field.bytes();
-    if (field.number == PropertyField::value) property.value = field.bytes();
-  }
-  return property;
 }
 
 }  // namespace taut::onnx

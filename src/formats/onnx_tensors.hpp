@@ -35,6 +35,4 @@ class TensorDecoder {
   std::map<std::string, std::shared_ptr<const MappedFile>> data_files_;
 };
 
-Property decode_property(std::string_view message);
-
 }  // namespace taut::onnx

@@ -75,6 +75,21 @@ std::shared_ptr<const StoredArray> open_entry(const std::shared_ptr<const File>&
   throw;
 }
 
+/// The format forbids it, since a small file could then fill any memory.
+void require_no_overlap(const Json& header) {
+  std::vector<std::pair<Ints, std::string>> ranges;
+  for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+    if (name != metadata_key) ranges.emplace_back(sizes_in(entry, "data_offsets"), name);
+  }
+  std::erase_if(ranges, [](const auto& range) { return range.first[0] == range.first[1]; });
+  std::ranges::sort(ranges);
+  for (size_t i = 1; i < ranges.size(); ++i) {
+    require<InputError>(ranges[i - 1].first[1] <= ranges[i].first[0],
+                        "it is damaged: the arrays \"{}\" and \"{}\" overlap", ranges[i - 1].second,
+                        ranges[i].second);
+  }
+}
+
 }  // namespace
 
 StoredArrays open_safetensors(const std::shared_ptr<const File>& file) {
@@ -96,6 +111,7 @@ StoredArrays open_safetensors(const std::shared_ptr<const File>& file) {
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
     if (name != metadata_key) arrays[name] = open_entry(file, data_start, name, entry);
   }
+  require_no_overlap(header);
   return arrays;
 }
 

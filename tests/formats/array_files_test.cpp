@@ -175,6 +175,10 @@ TEST_F(ArrayFiles, SafetensorsEntriesAreChecked) {
                "not a range");
   EXPECT_ERROR(InputError, read(R"({"dtype":"U8","shape":[2],"data_offsets":[0,3]})"), "too many");
   EXPECT_ERROR(InputError, read(R"({"dtype":"U8","shape":[-2]})"), "\"w\"", "\"shape\"");
+  const std::string pair = R"({"dtype":"U8","shape":[2],"data_offsets":)";
+  EXPECT_EQ(to_ints(read(pair + "[2,4]},\"v\":" + pair + "[0,2]}")), (Ints{3, 4}));
+  EXPECT_ERROR(InputError, read(pair + "[1,3]},\"v\":" + pair + "[0,2]}"),
+               "\"v\" and \"w\" overlap");
   EXPECT_ERROR(InputError, read("7"), "\"dtype\"");
   EXPECT_ERROR(InputError, read("{"), "header is damaged");
   EXPECT_ERROR(UnsupportedError, read(R"({"dtype":"F8_E4M3","shape":[2],"data_offsets":[0,2]})"),

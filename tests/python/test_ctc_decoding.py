@@ -204,3 +204,7 @@ class TestCommand:
         assert "--time-major" in error_of("decode square.npy")
         Path("wide.txt").write_text("\n".join(TOKENS), "utf-16")
         assert "UTF-8" in error_of("decode x.npy --vocab wide.txt")
+
+    def test_a_vocabulary_may_not_nest_without_end(self):
+        Path("deep.json").write_text('{"a":' * 1_000_000 + "0" + "}" * 1_000_000)
+        assert "must map each token" in error_of("decode x.npy --vocab deep.json")

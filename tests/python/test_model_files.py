@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -154,3 +156,12 @@ def test_the_builder_copies_values_and_only_parameters_are_trained():
 def test_the_builder_refuses_an_ambiguous_type_code():
     with pytest.raises(taut.InputError, match=r'int64.*"i8"'):
         taut.Builder().input("x", "i8", [3])
+
+
+@pytest.mark.parametrize("steps", ["8.5", "1e300"])
+def test_a_manifests_counts_are_whole_numbers(steps):
+    model = onnx.load(Path(__file__).parents[1] / "fixtures/checkpoint-format-1.onnx")
+    manifest = model.metadata_props[0]
+    manifest.value = manifest.value.replace('"steps":8', f'"steps":{steps}')
+    with pytest.raises(taut.ModelError, match='"steps" is not a whole number'):
+        taut.inspect(model.SerializeToString())

@@ -4,7 +4,7 @@ import pytest
 import safetensors.numpy
 
 import taut
-from small_models import assert_same_arrays, samples
+from small_models import assert_same_arrays, mlp, samples
 
 DTYPES = ["bool", "float16", "float32", "float64"]
 DTYPES += [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -83,3 +83,29 @@ def test_datasets_merge_rename_and_select():
 def test_a_dataset_keeps_its_arrays_alive():
     dataset = taut.Dataset(samples(100_000))
     assert_same_arrays(dataset.load(), samples(100_000))
+
+
+def first_loss(data):
+    trainer = taut.Trainer(mlp().SerializeToString(), taut.CrossEntropy("logits"))
+    return trainer.fit(data, batch_size=8, shuffle=False, progress=False)[0].loss
+
+
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("labels", [*DTYPES[1:], ">i4"])
+def test_any_layout_and_type_that_numpy_saves_trains_alike(tmp_path, write, labels):
+    data, path = samples(8), tmp_path / "données.npz"
+    write(path, x=np.asfortranarray(data["x"], ">f8"), labels=data["labels"].astype(labels))
+    assert first_loss(taut.Dataset.open(path)) == first_loss(data)
+
+
+@pytest.mark.parametrize("label", [0.5, np.nan, 2.0**63, np.uint64(2**63)])
+def test_a_label_that_no_integer_holds_is_refused(tmp_path, label):
+    np.savez(tmp_path / "data.npz", x=samples(8)["x"], labels=np.full(8, label))
+    with pytest.raises(taut.InputError, match=r'"labels" must be i64.*cannot represent'):
+        first_loss(taut.Dataset.open(tmp_path / "data.npz"))
+
+
+def test_a_pickle_is_never_opened(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([{}]))
+    with pytest.raises(taut.UnsupportedError, match="pickled Python objects"):
+        taut.load_tensors(tmp_path / "x.npy")
