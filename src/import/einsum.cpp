@@ -13,6 +13,9 @@
 namespace taut {
 namespace {
 
+/// NumPy's own limit. Choosing their order takes time in the fourth power of their number.
+constexpr size_t max_operands = 64;
+
 /// One for each axis: a letter, or for the axes under "..." a number that is -1 at the last.
 using Labels = Ints;
 
@@ -151,6 +154,8 @@ void broadcast_together(std::vector<Labelled>& operands) {
 }  // namespace
 
 Value einsum(std::string_view equation, const Values& operands) {
+  require<UnsupportedError>(operands.size() <= max_operands,
+                            "it has {} inputs, and the limit is {}", operands.size(), max_operands);
   std::string text(equation);
   std::erase(text, ' ');
   const size_t arrow = text.find("->");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/limits.hpp"
 #include "import/sequence.hpp"
 #include "ops/shape.hpp"
 
@@ -29,6 +30,13 @@ constexpr std::string_view kind_name<onnx::Graph> = "a graph";
 
 std::string_view kind_of(const onnx::Attribute& attribute) {
   return std::visit([]<class T>(const T&) { return kind_name<T>; }, attribute.value);
+}
+
+/// No list needs more entries than there may be nodes.
+Tensor evaluate_list(const OnnxNode& node, size_t index) {
+  const Value list = node.input(index);
+  require(list.size() <= max_nodes, "input {} must be a short list, but is {}", index, list.type());
+  return node.evaluate(list);
 }
 
 }  // namespace
@@ -101,12 +109,12 @@ Ints OnnxNode::ints(size_t index) const {
   const Value list = input(index);
   require(is_integer(list.dtype()) && list.rank() <= 1,
           "input {} must be a list of integers, but is {}", index, list.type());
-  return to_ints(evaluate(list));
+  return to_ints(evaluate_list(*this, index));
 }
 
 std::vector<double> OnnxNode::reals(size_t index) const {
   if (!optional_input(index)) return {};
-  const Tensor list = evaluate(input(index));
+  const Tensor list = evaluate_list(*this, index);
   std::vector<double> numbers;
   for (int64_t i = 0; i < list.size(); ++i) numbers.push_back(Elements(list).real(i));
   return numbers;

@@ -20,10 +20,11 @@ void report(Findings& findings, std::string_view what, const std::vector<std::st
 
 /// The shape of a convolution's or a Gemm's bias.
 std::optional<Shape> bias_shape(const onnx::Node& node, const Shape& weight) {
-  if (weight.size() < 2) return std::nullopt;
+  if (weight.size() < 2 || element_count(weight) == 0) return std::nullopt;
   if (is_op(node, "Conv")) return Shape{weight[0]};
-  if (is_op(node, "ConvTranspose"))
-    return Shape{element_count({weight[1], node.attribute_or<int64_t>("group", 1)})};
+  const auto groups = node.attribute_or<int64_t>("group", 1);
+  if (is_op(node, "ConvTranspose") && 0 < groups && groups <= weight[0])
+    return Shape{weight[1] * groups};
   if (is_op(node, "Gemm"))
     return Shape{weight[node.attribute_or<int64_t>("transB", 0) != 0 ? 0 : 1]};
   return std::nullopt;

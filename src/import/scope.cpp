@@ -38,6 +38,10 @@ Scope::Scope(Body& body, const Scope& caller, const onnx::Function& function)
 }
 
 void Scope::define(const std::string& name, Value value) {
+  if (value && value.rank() > max_stored_rank) {
+    fail<UnsupportedError>("\"{}\" has {} axes, and the limit is {}", name, value.rank(),
+                           max_stored_rank);
+  }
   if (value && body_.options.widens_halves && is_half(value.dtype()) && is_tensor(value)) {
     value = cast(value.defined_by<Cast>() ? value.operand(0) : value, DType::f32);
   }
@@ -137,7 +141,8 @@ Values Scope::import_graph(const onnx::Graph& graph, const Values& inputs) && {
 Values Scope::lower(const onnx::Node& node, const Values& inputs) const {
   const Definition definition = find_definition(body_.model, node, body_.opset);
   if (definition.function) return import_call(*this, *definition.function, node, inputs);
-  ensure(definition.lowering != nullptr, "{} passed as supported", node.op_type);
+  // require_supported cannot see into a graph that reaches a function's body as an attribute.
+  require<UnsupportedError>(definition.lowering != nullptr, "the op is not supported");
   const OnnxNode view(node, inputs, *this);
   Values results = definition.lowering->lower(view);
   view.require_all_read();
@@ -149,9 +154,6 @@ void Scope::define_outputs(const onnx::Node& node, const Values& results) {
     if (node.outputs[i].empty()) continue;
     require<UnsupportedError>(i < results.size() && results[i],
                               "output {}, \"{}\", is not supported", i, node.outputs[i]);
-    require<UnsupportedError>(results[i].rank() <= max_stored_rank,
-                              "\"{}\" has {} axes, and the limit is {}", node.outputs[i],
-                              results[i].rank(), max_stored_rank);
     define(node.outputs[i], results[i]);
   }
 }

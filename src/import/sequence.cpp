@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/tables.hpp"
+
 namespace taut {
 
 TensorType Sequence::infer(const Types& elements) const {
@@ -22,6 +24,7 @@ std::string describe(Value x) {
 }
 
 Value make_sequence(Graph& graph, const Sequence& sequence, const Values& elements) {
+  table_size({std::ssize(elements)});  // Each change to a sequence copies the whole list.
   return graph.add(Op(sequence), elements).result();
 }
 

@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/matmul.hpp"
 #include "ops/random.hpp"
 #include "ops/regions.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
+#include "ops/tables.hpp"
 
 namespace taut {
 namespace {
@@ -16,9 +16,7 @@ namespace {
 Value weights_of(const Attention& op, const Values& in) {
   Value scores = matmul(in[0], transpose_matrices(in[1])) * op.scale;
   if (op.horizon >= 0) {
-    const auto places = [&](int64_t count) {
-      return constant(scores.graph(), Tensor({count}, indices_up_to(count)));
-    };
+    const auto places = [&](int64_t count) { return iota(scores.graph(), count); };
     const Value last =
         unsqueeze(places(scores.shape().end()[-2]), 1) + static_cast<double>(op.horizon);
     scores = select(less(last, places(scores.shape().back())), -INFINITY, scores);

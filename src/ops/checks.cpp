@@ -73,6 +73,7 @@ Value check_index(Value indices, int64_t size) {
 }
 
 Value check_range(Value numbers, int64_t most, std::string kind) {
+  require(most < INT64_MAX, "the largest {} cannot be {}", kind, most);
   return emit(CheckIndex{most + 1, std::move(kind), user_name(numbers)}, numbers);
 }
 

@@ -63,7 +63,7 @@ struct Exchange {
 struct Verdict {
   static constexpr std::string_view name = "verdict";
 
-  TensorType infer(const Types& operands) const { return operands.at(0); }
+  TensorType infer(const Types& operands) const;
   void evaluate(const Evaluation&) const;
 };
 

@@ -7,6 +7,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
+#include "ops/tables.hpp"
 
 namespace taut {
 namespace {
@@ -57,7 +58,7 @@ Visit adding_to_a_copy(const Evaluation& op) {
 
 Gradients replacement_gradients(Value indices, Value updates, Value dy) {
   Graph& graph = dy.graph();
-  const Value order = constant(graph, Tensor(indices.shape(), indices_up_to(indices.size())));
+  const Value order = reshape(iota(graph, indices.size()), indices.shape());
   const Value last =
       scatter(Combine::replace, full(graph, {DType::i64, {dy.shape()[0]}}, 0), indices, order);
   Shape by_update = indices.shape();

@@ -3,12 +3,14 @@
 #include "ir/text.hpp"
 #include "ops/attention.hpp"
 #include "ops/checks.hpp"
+#include "ops/communication.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/conv.hpp"
 #include "ops/ctc.hpp"
 #include "ops/cumulative.hpp"
 #include "ops/determinant.hpp"
+#include "ops/diagnostics.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/fourier.hpp"
 #include "ops/indexing.hpp"
@@ -60,6 +62,13 @@ std::vector<Op> list_primitives() {
   return ops;
 }
 
+std::vector<Op> list_readable() {
+  std::vector<Op> ops =
+      one_of_each<Print, Abort, StartCollective, FinishCollective, Exchange, Verdict>();
+  ops.insert(ops.end(), all_primitives().begin(), all_primitives().end());
+  return ops;
+}
+
 }  // namespace
 
 const std::vector<Op>& all_primitives() {
@@ -67,6 +76,9 @@ const std::vector<Op>& all_primitives() {
   return primitives;
 }
 
-Graph parse(std::string_view text) { return parse(text, all_primitives()); }
+Graph parse(std::string_view text) {
+  static const std::vector<Op> readable = list_readable();
+  return parse(text, readable);
+}
 
 }  // namespace taut

@@ -7,10 +7,11 @@
 
 namespace taut {
 
-/// One op for each name in the text form.
+/// One op for each name in the text form, among those that do nothing but compute their results.
 const std::vector<Op>& all_primitives();
 
-/// Reads the text form of ir/text.hpp.
+/// Reads the text form of ir/text.hpp: all_primitives, the diagnostics and the ops between ranks.
+/// A CustomCall cannot be read, since its kernel is not in the text.
 Graph parse(std::string_view text);
 
 }  // namespace taut

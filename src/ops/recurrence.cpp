@@ -23,7 +23,9 @@ void append(Values& values, const Values& more) {
 
 /// How many results the cell has.
 int64_t check_cell(const Region& cell, const RecurrenceSizes& n, DType dtype) {
-  const Types results = Map{cell}.infer(Types(n.gates + n.states + n.sequences, {dtype, {}}));
+  const int64_t count = n.gates + n.states + n.sequences;
+  require(cell && std::ssize(cell->inputs()) == count, "the cell must have {} inputs", count);
+  const Types results = Map{cell}.infer(Types(count, {dtype, {}}));
   for (const TensorType& result : results)
     require_type(result, {dtype, {}}, "each result of the cell");
   return std::ssize(results);

@@ -142,7 +142,8 @@ Types Fused::infer(const Types& operands) const {
   require_one_op(*head);
   const auto rest = operands.begin() + std::ssize(head->inputs());
   const Types of_head = result_types(head, {operands.begin(), rest});
-  Types mapped = {Reshape{shape}.infer(of_head.at(0))};
+  require(!of_head.empty(), "the head has no result");
+  Types mapped = {Reshape{shape}.infer(of_head[0])};
   mapped.insert(mapped.end(), rest, operands.end());
   Types results = Map{body}.infer(mapped);
   results.insert(results.end(), of_head.begin() + 1, of_head.end());

@@ -17,6 +17,7 @@ void require_inside(const Box& box, const Shape& part, const Shape& whole) {
   const size_t rank = whole.size();
   require(box.starts.size() == rank && box.steps.size() == rank && part.size() == rank,
           "a slice of {} needs {} starts, steps and sizes", to_string(whole), rank);
+  for (const Shape& shape : {part, whole}) element_count(shape);  // Refuses absurd sizes.
   for (size_t axis = 0; axis < rank; ++axis) {
     const int64_t start = box.starts[axis], step = box.steps[axis], size = whole[axis];
     const bool inside = 0 <= start && start < size && step != 0 &&

@@ -1,5 +1,7 @@
 #include "ops/window.hpp"
 
+#include <algorithm>
+
 namespace taut {
 
 Fields Window::fields(const Fields& more) {
@@ -30,6 +32,7 @@ Shape Window::output_shape(const Shape& input, int64_t channels) const {
   require_each(dilations, 1, "dilations");
   require_each(pads_before, 0, "pads");
   require_each(pads_after, 0, "pads");
+  for (const Shape& shape : {size, input}) element_count(shape);  // Refuses absurd sizes.
 
   Shape output = {input[0], channels};
   for (size_t i = 0; i < rank; ++i) {
@@ -42,6 +45,10 @@ Shape Window::output_shape(const Shape& input, int64_t channels) const {
   return output;
 }
 
+int64_t Window::taps_before(size_t i, int64_t distance) const {
+  return std::clamp<int64_t>(ceil_div(distance, dilations[i]), 0, size[i]);
+}
+
 std::vector<std::vector<Window::Tap>> Window::taps(const Shape& input) const {
   const Shape output = output_shape(input, 1);
   // Axis by axis: each position and tap so far is combined with each along the next axis.
@@ -51,10 +58,11 @@ std::vector<std::vector<Window::Tap>> Window::taps(const Shape& input) const {
     for (const std::vector<Tap>& outer : positions) {
       for (int64_t position = 0; position < output[i + 2]; ++position) {
         std::vector<Tap>& taps = extended.emplace_back();
+        const int64_t start = position * strides[i] - pads_before[i];
+        const int64_t first = taps_before(i, -start), end = taps_before(i, input[i + 2] - start);
         for (const Tap& tap : outer) {
-          for (int64_t k = 0; k < size[i]; ++k) {
-            const int64_t at = position * strides[i] + k * dilations[i] - pads_before[i];
-            if (at < 0 || at >= input[i + 2]) continue;
+          for (int64_t k = first; k < end; ++k) {
+            const int64_t at = start + k * dilations[i];
             taps.push_back({tap.offset * size[i] + k, tap.input * input[i + 2] + at});
           }
         }

@@ -21,6 +21,9 @@ struct Window {
   /// [batch, channels, positions...], counting the windows that fit whole in the padded input.
   Shape output_shape(const Shape& input, int64_t channels) const;
 
+  /// Along spatial axis i, how many taps lie less than `distance` from the window's start.
+  int64_t taps_before(size_t i, int64_t distance) const;
+
   /// One element under the window: its flat place in the window, and in the input's spatial axes.
   struct Tap {
     int64_t offset;

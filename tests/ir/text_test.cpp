@@ -68,6 +68,20 @@ TEST(Text, GivesRepeatedAndMissingNamesNumbers) {
 )");
 }
 
+TEST(Text, ReadsDiagnosticsAndOpsBetweenRanks) {
+  const std::string text = R"(graph(%x: f32[2], %stop: bool[], %t: i64[]) {
+  %y = print %x title="x" prints_gradient=true : f32[2]
+  %go = abort %stop subject="guard" : bool[]
+  %t1, %other = exchange %t, %go, %y, %x peer=1 sent=1 : i64[], f32[2]
+  %t2 = verdict %t1 : i64[]
+  %t3, %buffer = start_collective %t2, %other kind=2 ranks=[0,1,2] : i64[], f32[3,2]
+  %t4, %all = finish_collective %t3, %t3, %buffer row=-1 : i64[], f32[3,2]
+  return %all
+}
+)";
+  EXPECT_EQ(print(parse(text)), text);
+}
+
 TEST(Text, SkipsComments) {
   EXPECT_EQ(print(parse("# first\ngraph( ) { # \"second\n return } # last")),
             "graph() {\n  return\n}\n");
@@ -106,12 +120,27 @@ TEST(Parser, NamesTheFaultAndItsLine) {
       {"%y = call %x : f32[2]", "the body is missing"},
       {"%y = call body=graph() { return %x } : f32[2]", "%x is not defined"},
       {"%\"y = neg %x : f32[2]", "expected a closing quote"},
+      {"%y = slice %x starts=[0] steps=[1] shape=[-9223372036854775808] : f32[2]", "negative"},
+      {"%y = sum_pool_gradient %x size=[1] strides=[1] dilations=[1] pads_before=[1] "
+       "pads_after=[1] shape=[1,1,9223372036854775807] : f32[2]",
+       "too many elements"},
+      {"%y = fused %x head=graph(%a: f32[2]) { %b = neg %a : f32[2] return } : f32[2]",
+       "the head has no result"},
+      {"%y = exchange %x sent=3 : f32[2]", "the exchange lacks operands"},
+      {"%y = verdict : f32[2]", "a verdict needs a token"},
       {"return %x } graph", "there is more text after the graph"},
   };
   for (const auto& each : cases) {
     EXPECT_ERROR(ModelError, parse("graph(%x: f32[2]) {\n" + each.first + " return }"),
                  "line 2: ", each.second);
   }
+}
+
+TEST(Parser, CountsACellsInputsBeforeItListsThem) {
+  EXPECT_ERROR(ModelError,
+               parse(R"(graph(%a: f32[1,1,1000000000000], %w: f32[1000000000000,1], %h: f32[1,1]) {
+                 %y = recurrence %a, %w, %h cell=graph() { return } : f32[] return })"),
+               "the cell must have 1000000000001 inputs");
 }
 
 TEST(Parser, RefusesEveryCutText) {

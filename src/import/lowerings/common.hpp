@@ -9,6 +9,7 @@
 #include "ops/reduce.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
+#include "ops/tables.hpp"
 
 // Pieces that the lowerings of several families share.
 
@@ -39,11 +40,6 @@ inline Value constant_list(Graph& graph, const Ints& values) {
 inline Value constant_reals(Graph& graph, const TensorType& type,
                             const std::vector<double>& values) {
   return constant(graph, cast(Tensor(type.shape, values), type.dtype));
-}
-
-/// 0, 1, ..., count - 1
-inline Value iota(Graph& graph, int64_t count, DType dtype = DType::i64) {
-  return constant(graph, cast(Tensor({count}, indices_up_to(count)), dtype));
 }
 
 /// The type in which to count up to `most`: f32 where that is exact, since it has vector loops.

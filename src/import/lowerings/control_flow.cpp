@@ -158,6 +158,7 @@ Values lower_batched_scan(const OnnxNode& node) {
   const auto [states, sequences] = scan_inputs(node, 1);
   const Ints are_reversed = one_each(node, "directions", sequences.size());
   const Shape& whole = node.input(1 + states.size(), {.least_rank = 2}).shape();
+  part_count(whole[0]);
   const Ints lengths = node.optional_input(0) ? node.ints(0) : Ints(whole[0], whole[1]);
   require(whole[0] > 0 && std::ssize(lengths) == whole[0], "there are {} lengths for {} samples",
           lengths.size(), whole[0]);

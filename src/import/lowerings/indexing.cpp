@@ -150,8 +150,9 @@ Value pad_with_copies(Value x, const Margins& margins, std::string_view mode) {
     const int64_t size = x.shape()[axis];
     if (before == 0 && after == 0) continue;
     require(size > 0, "axis {} is empty, so mode \"{}\" has nothing to copy", axis, mode);
-    Ints sources;
-    for (int64_t i = -before; i < size + after; ++i) sources.push_back(source_of(i, size, mode));
+    Ints sources(table_size({before + size + after}));
+    for (int64_t i = 0; i < std::ssize(sources); ++i)
+      sources[i] = source_of(i - before, size, mode);
     x = gather(x, constant_list(x.graph(), sources), axis);
   }
   return x;

@@ -1,12 +1,14 @@
 #pragma once
 
 #include "ops/shape.hpp"
+#include "ops/tables.hpp"
 
 namespace taut {
 
 /// Cuts an axis into parts of these sizes.
 inline Values split(Value x, int axis, const Ints& sizes) {
   const int64_t total = x.shape()[axis];
+  part_count(std::ssize(sizes));
   Values parts;
   int64_t start = 0;
   for (const int64_t size : sizes) {

@@ -76,6 +76,7 @@ Value exact_sum(const OnnxNode& node, int64_t total, int64_t terms,
   constexpr int64_t most_terms = (1 << 24) / (255 * 255);
   const DType dtype = terms <= most_terms ? DType::f32 : DType::f64;
   const int64_t units = std::max<int64_t>(most_terms / std::max<int64_t>(terms, 1), 1);
+  part_count(total / units);
   Value sum = cast(product(0, std::min(units, total), dtype), DType::i32);
   for (int64_t first = units; first < total; first += units) {
     sum = sum + cast(product(first, std::min(units, total - first), dtype), DType::i32);

@@ -106,6 +106,17 @@ struct Operands {
   std::vector<Activation> activations;
 };
 
+struct OperandOrZeros {
+  const OnnxNode& node;
+  DType dtype;
+
+  Value operator()(size_t index, std::string_view role, const Shape& shape) const {
+    const Value given = widen(node.optional_input(index));
+    if (given) require_type(given.type(), {dtype, shape}, role);
+    return given ? given : full(node.graph(), {dtype, shape}, 0);
+  }
+};
+
 void apply_lengths(Operands& in, Value lengths) {
   if (!lengths) return;
   const int64_t steps = in.x.shape()[0];
@@ -122,11 +133,7 @@ Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t direction
   const int64_t hidden = node.input(2, {.rank = 3}).shape()[2], width = cell.gates * hidden;
   require(hidden > 0 && node.attribute("hidden_size", static_cast<int>(hidden)) == hidden,
           "hidden_size does not fit the weights, whose size is {}", hidden);
-  const auto operand = [&](size_t index, std::string_view role, const Shape& shape) {
-    const Value given = widen(node.optional_input(index));
-    if (given) require_type(given.type(), {x.dtype(), shape}, role);
-    return given ? given : full(node.graph(), {x.dtype(), shape}, 0);
-  };
+  const OperandOrZeros operand = {node, x.dtype()};
   node.input(1);  // It has no default.
   Operands in = {x, operand(1, "W", {directions, width, x.shape()[2]}),
                  operand(2, "R", {directions, width, hidden}),
@@ -286,11 +293,7 @@ Values lower_packed_lstm(const OnnxNode& node) {
   const Value x = widen(node.input(0, {.rank = 3}));
   const int64_t batch = x.shape()[1], inputs = x.shape()[2];
   const int64_t units = node.input(1, {.rank = 3}).shape()[2];
-  const auto operand = [&](size_t index, std::string_view role, const Shape& shape) {
-    const Value given = widen(node.optional_input(index));
-    if (given) require_type(given.type(), {x.dtype(), shape}, role);
-    return given ? given : full(node.graph(), {x.dtype(), shape}, 0);
-  };
+  const OperandOrZeros operand = {node, x.dtype()};
   const auto in_onnx_order = [](Value by_gate) {
     const Values gates = split(by_gate, 0, {1, 1, 1, 1});
     return concat({gates[1], gates[3], gates[0], gates[2]}, 1);

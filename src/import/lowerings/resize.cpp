@@ -72,7 +72,8 @@ std::vector<Tap> taps_for(const Method& method, const Stretch& axis) {
   const double squeeze = method.antialias ? std::min(axis.scale, 1.0) : 1,
                last = real(axis.from - 1);
   const double reach = std::ceil(method.radius() / squeeze);
-  std::vector<Tap> taps(picks ? 1 : static_cast<size_t>(2 * reach));
+  std::vector<Tap> taps(part_count(picks ? 1 : static_cast<int64_t>(2 * reach)));
+  table_size({std::ssize(taps), axis.to});
   for (int64_t i = 0; i < axis.to; ++i) {
     const double source = method.source_of(i, axis);
     require(std::isfinite(source), "the region of interest is not finite");

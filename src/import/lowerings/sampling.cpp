@@ -65,15 +65,21 @@ Value interpolate(Value x, const Values& places, const Interpolation& how) {
   require(element_count(spatial_axes(x.shape())) > 0, "the image {} has no pixels", x.type());
   const Value pixels = flatten(move_axis(x, 1, x.rank() - 1), x.rank() - 1);
   const DType exact = std::max(counting_type(pixels.shape()[0]), places[0].dtype());
+  std::vector<Taps> along_axes;
+  for (int64_t i = 0, corners = 1; i < std::ssize(places); ++i) {
+    require_float(places[i].type());
+    along_axes.push_back(taps_inside(cast(places[i], exact), x.shape()[i + 2], how));
+    corners = part_count(corners * std::ssize(along_axes.back()));
+  }
   Taps taps = {{along_axis(iota(x.graph(), x.shape()[0], exact), places[0], 0),
-                full(x.graph(), {places[0].dtype(), {}}, 1), true_constant(x.graph())}};
+                full(x.graph(), {exact, {}}, 1), true_constant(x.graph())}};
   for (size_t i = 0; i < places.size(); ++i) {
     const int64_t size = x.shape()[i + 2];
     Taps combined;
-    for (const Tap& along : taps_inside(places[i], size, how)) {
+    for (const Tap& along : along_axes[i]) {
       for (const Tap& tap : taps)
-        combined.push_back({tap.pixel * real(size) + cast(along.pixel, exact),
-                            tap.weight * along.weight, logical_and(tap.counts, along.counts)});
+        combined.push_back({tap.pixel * real(size) + along.pixel, tap.weight * along.weight,
+                            logical_and(tap.counts, along.counts)});
     }
     taps = combined;
   }
@@ -138,13 +144,15 @@ Values lower_deform_conv(const OnnxNode& node) {
   const int axes = x.rank() - 2;
   const int64_t batch = x.shape()[0], channels = x.shape()[1], taps = element_count(window.size);
   const int64_t groups = node.attribute("group", 1), sets = node.attribute("offset_group", 1);
-  require(groups > 0 && sets > 0 && channels % sets == 0 && channels == groups * w.shape()[1] &&
+  require(groups > 0 && sets > 0 && sets <= std::max<int64_t>(channels, 1) &&
+              channels % sets == 0 && channels % groups == 0 && channels / groups == w.shape()[1] &&
               w.shape()[0] % groups == 0,
           "the channels of {} and {} do not form {} groups and {} offset groups", x.type(),
           w.type(), groups, sets);
   const auto per_tap = [&](size_t index, int64_t count, std::string_view role) {
     const Value given = widen(node.input(index));
-    require_type(given.type(), {x.dtype(), joined({batch, sets * taps * count}, positions)}, role);
+    require_type(given.type(),
+                 {x.dtype(), joined({batch, element_count({sets, taps, count})}, positions)}, role);
     return reshape(given,
                    joined(joined(with_axis(window.size, 0, batch * sets), {count}), positions));
   };
@@ -182,7 +190,8 @@ Values lower_roi_align(const OnnxNode& node) {
   const RegionPool pool = {{node.attribute("output_height", 1), node.attribute("output_width", 1)},
                            node.choice("mode", {"avg", "max"}) == "max",
                            node.attribute("sampling_ratio", 0)};
-  require(0 <= pool.samples && pool.samples <= INT16_MAX, "the sampling_ratio {} is out of range",
+  // A bin holds its square.
+  require(0 <= pool.samples && pool.samples <= 1024, "the sampling_ratio {} is out of range",
           pool.samples);
   const Value scaled = widen(node.input(1, {.rank = 2})) * node.attribute("spatial_scale", 1.0f);
   const bool is_centred =

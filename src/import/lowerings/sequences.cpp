@@ -66,8 +66,8 @@ Values lower_split_to_sequence(const OnnxNode& node) {
   } else {
     const int64_t size = given ? node.integer(1) : 1;
     require(size > 0, "the size of the parts must be positive, but is {}", size);
-    for (int64_t left = x.shape()[axis]; left > 0; left -= size)
-      sizes.push_back(std::min(left, size));
+    sizes.assign(part_count(x.shape()[axis] / size), size);
+    if (const int64_t rest = x.shape()[axis] % size) sizes.push_back(rest);
   }
   Values parts = split(x, axis, sizes);
   if (!node.attribute("keepdims", true) && !given) {

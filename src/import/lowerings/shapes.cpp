@@ -11,9 +11,6 @@
 namespace taut {
 namespace {
 
-// A range is stored whole, in the program.
-constexpr int64_t max_range_size = int64_t{1} << 28;
-
 Tensor constant_value(const OnnxNode& node) {
   if (const auto* value = node.find_attribute<onnx::Initializer>("value")) return value->tensor();
   if (const auto* value = node.find_attribute<int64_t>("value_int")) return {Shape(), Ints{*value}};
@@ -56,10 +53,11 @@ Tensor range(Number start, Number limit, Number delta) {
   const long double steps = std::ceil((static_cast<long double>(limit) - start) / delta);
   require(std::isfinite(steps), "there is no range from {} to {} in steps of {}", start, limit,
           delta);
-  require<UnsupportedError>(steps <= max_range_size, "a range may have at most {} elements",
-                            max_range_size);
-  std::vector<Number> values(steps > 0 ? static_cast<size_t>(steps) : 0);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<Number>(i) * delta;
+  std::vector<Number> values(table_size({static_cast<int64_t>(std::clamp(steps, 0.0L, 0x1p62L))}));
+  // The distance from the start may overflow though the element does not.
+  using Wrapping = std::conditional_t<std::is_integral_v<Number>, uint64_t, Number>;
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<Number>(start + static_cast<Wrapping>(i) * delta);
   return {{std::ssize(values)}, values};
 }
 
@@ -102,8 +100,7 @@ Values lower_one_hot(const OnnxNode& node) {
   Value indices = cast(node.input(0), DType::i64);
   const int64_t depth = node.integer(1);
   const Value values = node.input(2, {.rank = 1});
-  require(0 <= depth && depth <= max_range_size && values.size() == 2,
-          "it needs two values, and a depth from 0 to {}", max_range_size);
+  require(depth >= 0 && values.size() == 2, "it needs two values, and a depth of 0 or more");
   const int axis = resolve_axis(node.attribute("axis", -1), indices.rank() + 1);
   if (node.opset() >= 11) indices = select(less(indices, 0), indices + real(depth), indices);
   const Value wanted = unsqueeze(cast(indices, counting_type(depth)), axis);

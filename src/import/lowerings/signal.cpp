@@ -10,13 +10,10 @@
 namespace taut {
 namespace {
 
-// Windows and filters are stored whole, in the program.
-constexpr int64_t max_table_size = int64_t{1} << 28;
-
 int64_t size_input(const OnnxNode& node, size_t index, int64_t least = 1) {
   const int64_t size = node.integer(index);
-  require(least <= size && size <= max_table_size, "input {} must be from {} to {}, but is {}",
-          index, least, max_table_size, size);
+  require(least <= size && size <= INT32_MAX, "input {} must be from {} to {}, but is {}", index,
+          least, INT32_MAX, size);
   return size;
 }
 
@@ -39,7 +36,7 @@ Value lower_half(Value spectrum) {
 Value real_signal_of(Value half, int64_t length) {
   const int axis = half.rank() - 2;
   const int64_t bins = length / 2 + 1;
-  std::vector<double> copies(bins, 2);
+  std::vector<double> copies(table_size({bins}), 2);
   copies[0] = 1;
   if (length % 2 == 0) copies.back() = 1;
   const Value weighted =
@@ -96,7 +93,7 @@ Values lower_stft(const OnnxNode& node) {
 Values cosine_window(const OnnxNode& node, const std::vector<double>& terms) {
   const int64_t size = size_input(node, 0, 0),
                 period = node.attribute("periodic", true) ? size : size - 1;
-  std::vector<double> values(size);
+  std::vector<double> values(table_size({size}));
   for (int64_t i = 0; i < size; ++i) {
     const double angle =
         period > 0 ? 2 * std::numbers::pi * real(i) / real(period) : std::numbers::pi;
@@ -129,9 +126,7 @@ Values lower_mel_weight_matrix(const OnnxNode& node) {
     return std::floor(real(length + 1) * 700 * std::expm1(low + real(i) * step) / real(rate));
   };
   const Shape shape = {length / 2 + 1, filters};
-  require<UnsupportedError>(element_count(shape) <= max_table_size,
-                            "the matrix would be too large");
-  std::vector<double> weights(element_count(shape));
+  std::vector<double> weights(table_size(shape));
   for (int64_t i = 0; i < filters; ++i) {
     const double start = corner(i), peak = corner(i + 1), end = corner(i + 2);
     for (int64_t bin = 0; bin < shape[0]; ++bin) {

@@ -41,9 +41,12 @@ std::string_view auto_pad(const OnnxNode& node) {
   return node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
+/// From the first to the last of `count` cells that are `step` apart.
+int64_t distance(int64_t count, int64_t step) { return element_count({count, step}) - step; }
+
 /// The length of input that `count` windows cover along spatial axis i.
 int64_t reach(const Window& window, size_t i, int64_t count) {
-  return (count - 1) * window.strides[i] + (window.size[i] - 1) * window.dilations[i] + 1;
+  return distance(count, window.strides[i]) + distance(window.size[i], window.dilations[i]) + 1;
 }
 
 /// Shares `total` between the two ends of an axis. Only SAME_UPPER puts an odd cell at the end.
@@ -88,7 +91,7 @@ Value spread_out(Value x, const Ints& steps, const Ints& pads) {
   for (size_t i = 0; i < steps.size(); ++i) {
     box.starts.push_back(pads[i]);
     box.steps.push_back(steps[i]);
-    shape[2 + i] = pads[i] + (shape[2 + i] - 1) * steps[i] + 1 + pads[steps.size() + i];
+    shape[2 + i] = pads[i] + distance(shape[2 + i], steps[i]) + 1 + pads[steps.size() + i];
   }
   return pad(x, box, shape);
 }
@@ -150,7 +153,7 @@ Values lower_conv_transpose(const OnnxNode& node) {
           "{} input channels do not form {} groups", w.shape()[0], conv.groups);
   const Shape input = spatial_axes(x.shape()), output = transposed_size(node, input, conv.window);
 
-  Shape shape = {x.shape()[0], w.shape()[1] * conv.groups}, reached = shape;
+  Shape shape = {x.shape()[0], element_count({w.shape()[1], conv.groups})}, reached = shape;
   for (size_t i = 0; i < input.size(); ++i) {
     const int64_t available = reach(conv.window, i, input[i]) - conv.window.pads_before[i];
     shape.push_back(output[i]);
@@ -226,7 +229,7 @@ Values lower_col2im(const OnnxNode& node) {
   require(count == x.shape()[2], "the image has {} blocks, but there are {}", count, x.shape()[2]);
 
   // What falls into the padding goes to one spare pixel.
-  Ints pixels(taps * count, area);
+  Ints pixels(table_size({taps, count}), area);
   const auto by_position = window.taps(shape);
   for (int64_t position = 0; position < count; ++position) {
     for (const Window::Tap& tap : by_position[position])
@@ -258,13 +261,10 @@ Values lower_causal_conv(const OnnxNode& node) {
 
 /// For each of `count` windows along spatial axis i, how many of its taps lie in [first, end).
 Ints count_taps(const Window& window, size_t i, int64_t count, int64_t first, int64_t end) {
-  Ints taps(count);
+  Ints taps(table_size({count}));
   for (int64_t position = 0; position < count; ++position) {
-    for (int64_t k = 0; k < window.size[i]; ++k) {
-      const int64_t at =
-          position * window.strides[i] + k * window.dilations[i] - window.pads_before[i];
-      taps[position] += first <= at && at < end;
-    }
+    const int64_t start = position * window.strides[i] - window.pads_before[i];
+    taps[position] = window.taps_before(i, end - start) - window.taps_before(i, first - start);
   }
   return taps;
 }
