@@ -21,7 +21,7 @@ Value full(Graph& graph, const TensorType& type, double number) {
 Value full_like(Value x, double number) { return full(x.graph(), x.type(), number); }
 
 Value index_constant(Graph& graph, int64_t number) {
-  return constant(graph, Tensor({}, Ints{number}));
+  return constant(graph, Tensor(Shape(), Ints{number}));
 }
 
 Value true_constant(Graph& graph) { return full(graph, {DType::boolean, {}}, 1); }

@@ -51,7 +51,7 @@ void Loop::evaluate(const Evaluation& op) const {
   std::vector<Tensor> state = borrow_tensors(op.in);
   for (int64_t trip = 0; trip < op.in[0].integer(0) && state[1].item() != 0; ++trip) {
     require_trip_allowed(trip, max_trips);
-    state[0] = Tensor({}, Ints{trip});
+    state[0] = Tensor(Shape(), Ints{trip});
     std::ranges::move(taut::evaluate(*body, state), state.begin() + 1);
   }
   store_tensors(std::span(state).subspan(2), op.out);
