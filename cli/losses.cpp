@@ -34,7 +34,7 @@ CTC make_ctc(const LossFlags& flags, const Names& outputs) {
           .input_lengths = flags.input_lengths.value_or(usual.input_lengths),
           .target_lengths = flags.target_lengths.value_or(usual.target_lengths),
           .blank = flags.blank.value_or(usual.blank),
-          .sum = flags.reduction == "sum",
+          .reduction = flags.reduction == "sum" ? CTC::Reduction::sum : CTC::Reduction::mean,
           .zero_infinity = flags.zero_infinity,
           .from_logits = !flags.log_probs,
           .batch_major = flags.batch_major};

@@ -250,4 +250,13 @@ struct GradientScopes {
   std::string clone_to_forward(std::string_view name) const;
 };
 
+/// The element type and shape of each tensor of the main graph, without running or compiling it.
+/// The inputs must have fixed shapes. A tensor whose size depends on data is left out.
+std::vector<TensorInfo> tensor_types(const Model& model);
+
+/// A model's Loop may never end. So while one runs whose trip count is above 65,536 or absent,
+/// `check` is called about ten times a second, on the thread that started the run. If it throws,
+/// the run ends with that exception. There is one for the whole process; null removes it.
+void set_interruption_check(void (*check)());
+
 }  // namespace taut::experimental

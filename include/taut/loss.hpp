@@ -54,6 +54,9 @@ struct BinaryCrossEntropy {
 /// Connectionist temporal classification: the mean over the batch of each sample's negative
 /// log-likelihood, divided by its number of labels or by 1.
 struct CTC {
+  /// `sum` adds up the samples' negative log-likelihoods instead.
+  enum class Reduction : uint8_t { mean, sum };
+
   /// [time, batch, classes]
   std::string log_probs;
   /// [batch, labels], padded with anything.
@@ -63,8 +66,7 @@ struct CTC {
   /// If it is "", the targets are padded with negative numbers.
   std::string target_lengths = "target_lengths";
   int64_t blank = 0;
-  /// Sums the samples' negative log-likelihoods instead.
-  bool sum = false;
+  Reduction reduction = Reduction::mean;
   /// A sample with too few frames for its labels counts as 0. Otherwise a step refuses it.
   bool zero_infinity = false;
   /// Takes the log-softmax over the classes first.

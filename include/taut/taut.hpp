@@ -28,7 +28,6 @@
 #include "taut/profile.hpp"
 #include "taut/recompute.hpp"
 #include "taut/tensor.hpp"
-#include "taut/tensor_types.hpp"
 #include "taut/trainer.hpp"
 #include "taut/tuning.hpp"
 #include "taut/world.hpp"

@@ -8,7 +8,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
-#include "taut/tensor_types.hpp"
 
 namespace taut::python {
 namespace {

@@ -17,7 +17,6 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "taut/interruption.hpp"
 #include "taut/taut.hpp"
 
 namespace taut::python {

@@ -25,8 +25,11 @@ void bind_losses(nb::module_& module) {
   nb::class_<L1>(module, "L1").def(nb::init<Text, Text>());
   nb::class_<BinaryCrossEntropy>(module, "BinaryCrossEntropy")
       .def(nb::init<Text, Text, Weights, double, bool>());
+  nb::enum_<CTC::Reduction>(module, "LossReduction")
+      .value("mean", CTC::Reduction::mean)
+      .value("sum", CTC::Reduction::sum);
   nb::class_<CTC>(module, "CTC")
-      .def(nb::init<Text, Text, Text, Text, int64_t, bool, bool, bool, bool>())
+      .def(nb::init<Text, Text, Text, Text, int64_t, CTC::Reduction, bool, bool, bool>())
       .def_rw("memory", &CTC::memory);
 }
 

@@ -135,7 +135,7 @@ class CTC:
             text("input_lengths", self.input_lengths or ""),
             text("target_lengths", self.target_lengths or ""),
             integer("blank", self.blank),
-            self.reduction == "sum",
+            _native.LossReduction[self.reduction],
             flag("zero_infinity", self.zero_infinity),
             flag("from_logits", self.from_logits),
             flag("batch_major", self.batch_major),

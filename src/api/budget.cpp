@@ -84,8 +84,7 @@ std::set<std::string> state_beyond(const Graph& graph, int64_t room) {
   std::map<std::string, std::pair<bool, int64_t>> ranks;
   for (const Value input : graph.inputs()) {
     const Input& op = *input.defined_by<Input>();
-    const int64_t bytes =
-        (op.part ? TensorType{op.type.dtype, op.part->whole} : op.type).byte_size();
+    const int64_t bytes = op.whole_type().byte_size();
     if (op.role != Role::data)
       ranks[input.name()] = {op.role != Role::weight && bytes > 1 << 16, bytes};
   }

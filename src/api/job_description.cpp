@@ -74,9 +74,9 @@ std::string describe_loss(const Loss& loss) {
                         own->label_smoothing, own->from_logits);
   }
   if (const auto* own = std::get_if<CTC>(&loss)) {
-    text +=
-        fmt::format(", blank {}, sum {}, zero infinity {}, from logits {}, batch major {}",
-                    own->blank, own->sum, own->zero_infinity, own->from_logits, own->batch_major);
+    text += fmt::format(", blank {}, sum {}, zero infinity {}, from logits {}, batch major {}",
+                        own->blank, own->reduction == CTC::Reduction::sum, own->zero_infinity,
+                        own->from_logits, own->batch_major);
   }
   return text;
 }

@@ -1,4 +1,4 @@
-#include "taut/tensor_types.hpp"
+#include "taut/experimental.hpp"
 
 #include "api/inputs.hpp"
 #include "import/import.hpp"

@@ -115,7 +115,8 @@ Loss loss_from(const Json& json) {
     auto& own = loss.emplace<CTC>();
     fields.read("log_probs", own.log_probs).read("targets", own.targets).read("blank", own.blank);
     fields.read("input_lengths", own.input_lengths).read("target_lengths", own.target_lengths);
-    fields.choose("reduction", own.sum, {"mean", "sum"}).read("zero_infinity", own.zero_infinity);
+    fields.choose("reduction", own.reduction, {"mean", "sum"})
+        .read("zero_infinity", own.zero_infinity);
     fields.read("from_logits", own.from_logits).read("batch_major", own.batch_major);
     fields.with("memory", [&](const Json& size) { own.memory = bytes_from(size); });
     // As Python's None does, null says that there is no such input.

@@ -85,6 +85,8 @@ struct Input {
   /// Set if it is fixed, and is the output of this graph, whose inputs are weights of their names.
   Region formula;
 
+  /// That of the state of which it may be a part.
+  TensorType whole_type() const { return part ? TensorType{type.dtype, part->whole} : type; }
   TensorType infer() const { return type; }
   void evaluate(const Evaluation&) const;
 };

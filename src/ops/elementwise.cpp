@@ -329,6 +329,8 @@ Value elementwise(Function function, const std::vector<Term>& operands) {
   return emit_all(Elementwise{function}, values)[0];
 }
 
+Value widen(Value x) { return x && is_half(x.dtype()) ? cast(x, DType::f32) : x; }
+
 Value cast(Value x, DType to) { return x.dtype() == to ? x : emit(Cast{to}, x); }
 
 }  // namespace taut

@@ -80,6 +80,12 @@ struct Elementwise {
   double apply(double a, double b, double c) const;
 };
 
+/// Whether y is a result of this function.
+inline bool applies(Value y, Function function) {
+  const Elementwise* op = y.defined_by<Elementwise>();
+  return op && op->function == function;
+}
+
 /// Floating-point values are truncated on their way to an integer type.
 struct Cast {
   static constexpr std::string_view name = "cast";
@@ -114,6 +120,8 @@ struct Term {
 /// Broadcasts the operands together, as NumPy does. At least one must be a Value.
 Value elementwise(Function function, const std::vector<Term>& operands);
 Value cast(Value x, DType to);
+/// 16-bit floats as f32, for a formula whose intermediate values would overflow or cancel.
+Value widen(Value x);
 
 inline Value operator-(Value x) { return elementwise(Function::neg, {x}); }
 inline Value abs(Value x) { return elementwise(Function::abs, {x}); }

@@ -11,7 +11,9 @@ constexpr int64_t max_table_size = int64_t{1} << 28;
 // About what a few nodes take.
 constexpr int64_t bytes_per_part = 1024;
 
-void charge(const TensorType& type) { EvaluationLimit::charge({Op(Constant{}), {}, {type}}); }
+void charge(const TensorType& type) {
+  EvaluationLimit::charge({.op = Op(Constant{}), .types = {type}});
+}
 
 }  // namespace
 

@@ -14,11 +14,6 @@
 
 namespace taut {
 
-inline bool applies(Value y, Function function) {
-  const Elementwise* op = y.defined_by<Elementwise>();
-  return op && op->function == function;
-}
-
 inline bool only_regroups_rows(Value y) {
   return y.defined_by<Reshape>() && y.rank() > 0 && y.operand(0).rank() > 0 &&
          y.shape().back() == y.operand(0).shape().back();

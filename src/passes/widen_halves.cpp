@@ -23,7 +23,7 @@ Values widened(Node& node) {
       only_moves_bits(node.op))
     return {};
   Values operands = node.operands;
-  for (Value& x : operands) x = is_narrow(x) ? cast(x, DType::f32) : x;
+  for (Value& x : operands) x = widen(x);
   Values results = node.graph->add(node.op, operands).results();
   for (size_t i = 0; i < results.size(); ++i) results[i] = cast(results[i], node.types[i].dtype);
   return results;

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "taut/interruption.hpp"
+#include "taut/experimental.hpp"
 
 namespace taut {
 

@@ -16,10 +16,6 @@ constexpr int64_t page_bytes = 4096;
 
 bool is_stored(const Program::State& state) { return state.is_needed && !state.is_prepared(); }
 
-TensorType whole_type(const Input& input) {
-  return input.part ? TensorType{input.type.dtype, input.part->whole} : input.type;
-}
-
 /// Where a slice lies in its whole.
 Remote rows_of(const Input& input) {
   if (!input.part) return {};
@@ -69,7 +65,7 @@ Binding StateStore::bind(const Program& program, int64_t room) {
   std::map<std::string, Wish> wishes;
   for (const Program::State& each : program.state) {
     if (!is_stored(each)) continue;
-    const Wish wish = {&find_or_add(each.name, whole_type(each.input)), each.is_offloaded};
+    const Wish wish = {&find_or_add(each.name, each.input.whole_type()), each.is_offloaded};
     wishes.try_emplace(each.name, wish).first->second.is_updated |= each.is_updated;
   }
   int64_t file_end = file_end_;

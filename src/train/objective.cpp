@@ -17,11 +17,6 @@
 namespace taut {
 namespace {
 
-bool is_made_by(Value x, Function function) {
-  const Elementwise* op = x.defined_by<Elementwise>();
-  return op && op->function == function;
-}
-
 /// Looks through what does not change a number, into calls too.
 Value underlying(Value x) {
   while (true) {
@@ -45,8 +40,8 @@ bool depends_on_weights(Value x) {
 /// Looks through what keeps a count from being 0: a constant that is added, or is chosen instead.
 Value without_guard(Value x) {
   x = underlying(x);
-  const bool is_select = is_made_by(x, Function::select);
-  if (!is_select && !is_made_by(x, Function::max) && !is_made_by(x, Function::add)) return x;
+  const bool is_select = applies(x, Function::select);
+  if (!is_select && !applies(x, Function::max) && !applies(x, Function::add)) return x;
   for (const size_t side : {0, 1}) {
     const std::optional<double> guard = uniform_value(underlying(x.operand(is_select + side)));
     if (guard && *guard <= 1) return without_guard(x.operand(is_select + 1 - side));
@@ -58,8 +53,8 @@ Value without_guard(Value x) {
 /// may be guarded against 0: that count. ONNX's loss ops and a masked mean all have this form.
 Value count_behind(Value loss) {
   loss = underlying(loss);
-  const bool is_quotient = is_made_by(loss, Function::div);
-  if (!is_quotient && !is_made_by(loss, Function::mul)) return {};
+  const bool is_quotient = applies(loss, Function::div);
+  if (!is_quotient && !applies(loss, Function::mul)) return {};
   if (uniform_value(underlying(loss.operand(1)))) return count_behind(loss.operand(0));
   if (!is_quotient)
     return uniform_value(underlying(loss.operand(0))) ? count_behind(loss.operand(1)) : Value();
@@ -196,8 +191,10 @@ Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) 
                                 : lengths(loss.target_lengths);
   const CtcLoss op = {loss.blank, loss.from_logits, loss.zero_infinity, false,
                       loss.memory.value_or(-1)};
-  return {.loss = ctc_loss(op, operands, loss.sum ? ctc::Reduction::sum : ctc::Reduction::mean,
-                           tensors.is_training && !loss.zero_infinity)[0],
+  return {.loss = ctc_loss(
+              op, operands,
+              loss.reduction == CTC::Reduction::sum ? ctc::Reduction::sum : ctc::Reduction::mean,
+              tensors.is_training && !loss.zero_infinity)[0],
           .terms = frames.batch};
 }
 

@@ -17,8 +17,6 @@ namespace {
 Value flat(Value x) { return reshape(x, {x.size()}); }
 
 /// For a collective, which takes no 16-bit numbers.
-Value wide(Value x) { return is_half(x.dtype()) ? cast(x, DType::f32) : x; }
-
 /// A weight's elements are dealt out in runs of this many, of which the last may be short or empty.
 int64_t run_of(const TrainedWeight& whole) {
   return ceil_div(whole.weight.size(), std::ssize(whole.holders));
@@ -74,13 +72,13 @@ Replicas::Replicas(Graph& graph, const Team& team, Value token, Weighting weight
   average_statistics(mean_or_zero(samples, pick(totals, 0, 0)));
 }
 
-Value Replicas::weighted(Value gradient) const { return times(wide(gradient), share_); }
+Value Replicas::weighted(Value gradient) const { return times(widen(gradient), share_); }
 
 /// A stage gives zeros for those of the other stages.
 void Replicas::average_statistics(Value share) {
   std::vector<Conversation::Message> messages;
   for (const Update& update : graph_.updates)
-    messages.push_back({times(wide(update.value), share), team_.everyone()});
+    messages.push_back({times(widen(update.value), share), team_.everyone()});
   const Values means = talk_.in_bulk(Collective::sum, messages);
   for (size_t i = 0; i < means.size(); ++i)
     graph_.updates[i].value = cast(means[i], graph_.updates[i].state.dtype());
@@ -97,7 +95,7 @@ UpdateReport Replicas::add_updates(const UpdatePlan& plan, std::vector<TrainedWe
   for (TrainedWeight& each : weights) {
     if (each.holders.empty()) each.holders = team_.everyone();
     const int64_t count = std::ssize(each.holders), run = run_of(each);
-    const Value x = team_.replicas() > 1 ? weighted(each.gradient) : wide(each.gradient);
+    const Value x = team_.replicas() > 1 ? weighted(each.gradient) : widen(each.gradient);
     messages.push_back(
         {shards ? reshape(fit_axis(flat(x), 0, count * run), {count, run}) : x, each.holders});
   }
@@ -148,7 +146,7 @@ void Replicas::join_shards(const std::vector<TrainedWeight>& wholes,
   for (Update& update : graph_.updates) updates[update.state] = &update;
   std::vector<Conversation::Message> messages;
   for (size_t i = 0; i < shards.size(); ++i) {
-    const Value shard = wide(updates.at(shards[i].weight)->value);
+    const Value shard = widen(updates.at(shards[i].weight)->value);
     messages.push_back({fit_axis(shard, 0, run_of(wholes[i])), wholes[i].holders});
   }
   const Values joined = talk_.in_bulk(Collective::gather, messages);

@@ -11,9 +11,7 @@
 namespace taut {
 namespace {
 
-bool is_sum(Value x) {
-  return x.defined_by<Elementwise>() && x.defined_by<Elementwise>()->function == Function::add;
-}
+bool is_sum(Value x) { return applies(x, Function::add); }
 bool is_projection(Value x) { return x.defined_by<ProjectedEntropyGradient>() && x.index() == 3; }
 
 bool has_part(Value gradient, const std::function<bool(Value)>& test) {

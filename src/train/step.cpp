@@ -166,7 +166,9 @@ PipelineEnds add_own_passes(Graph& graph, const Recipe& recipe, const MicroBatch
 
 Replicas::Weighting weighting_of(const Graph& graph, const Recipe& recipe) {
   using enum Replicas::Weighting;
-  if (const auto* ctc = std::get_if<CTC>(&recipe.loss); ctc && ctc->sum) return summed;
+  if (const auto* ctc = std::get_if<CTC>(&recipe.loss);
+      ctc && ctc->reduction == CTC::Reduction::sum)
+    return summed;
   return graph.outputs[weight_output].name == port::loss_weight ? by_its_weight : by_samples;
 }
 

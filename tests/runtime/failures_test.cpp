@@ -11,7 +11,7 @@
 #include "support/errors.hpp"
 #include "support/graphs.hpp"
 #include "support/runner.hpp"
-#include "taut/interruption.hpp"
+#include "taut/experimental.hpp"
 
 namespace taut {
 namespace {

@@ -27,9 +27,6 @@ Values apply(const OnnxNode& node) {
   return {formula(node.input(0))};
 }
 
-/// 16-bit floats as f32, for a formula whose intermediate values would overflow or cancel.
-inline Value widen(Value x) { return x && is_half(x.dtype()) ? cast(x, DType::f32) : x; }
-
 /// A size as an operand of a formula.
 inline double real(int64_t number) { return static_cast<double>(number); }
 
