@@ -28,8 +28,9 @@ LabelLosses below(Term baseline, Value scores, Value labels, const LabelOptions&
   Graph& graph = scores.graph();
   labels = cast(labels, DType::i64);
   const Value ignored =
-      options.ignore_index ? equal(labels, constant(graph, Tensor(Shape(), Ints{*options.ignore_index})))
-                           : full(graph, {DType::boolean, shape}, 0);
+      options.ignore_index
+          ? equal(labels, constant(graph, Tensor(Shape(), Ints{*options.ignore_index})))
+          : full(graph, {DType::boolean, shape}, 0);
   const Value indices = check_labels(select(ignored, 0, labels), classes, name);
 
   Value weights = full(graph, {scores.dtype(), shape}, 1);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/tables.hpp"
+
 namespace taut {
 
 Fields Window::fields(const Fields& more) {
@@ -51,6 +53,7 @@ int64_t Window::taps_before(size_t i, int64_t distance) const {
 
 std::vector<std::vector<Window::Tap>> Window::taps(const Shape& input) const {
   const Shape output = output_shape(input, 1);
+  table_size(spatial_axes(output));
   // Axis by axis: each position and tap so far is combined with each along the next axis.
   std::vector<std::vector<Tap>> positions = {{{0, 0}}};
   for (size_t i = 0; i < size.size(); ++i) {

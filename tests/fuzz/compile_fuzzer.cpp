@@ -66,6 +66,9 @@ void compile_and_run(const Model& model) {
   auto options = options_for<TrainerOptions>(model);
   options.loss = MeanSquaredError{output, "target"};
   options.optimizer = SGD{};
+  for (const TensorInfo& input : model.inputs()) {
+    if (is_float(input.dtype)) options.fetch.push_back("Gradient___" + input.name);
+  }
   Trainer trainer(model, options);
   if (!results.contains(output)) {
     trainer.plan(shapes);

@@ -5,6 +5,7 @@
 #include "import/import.hpp"
 #include "ir/evaluate.hpp"
 #include "models.hpp"
+#include "ops/window.hpp"
 #include "support/errors.hpp"
 
 namespace taut {
@@ -82,10 +83,10 @@ TEST(AbsurdModels, AnInputHasNoMoreAxesThanAnyOtherTensor) {
 }
 
 TEST(AbsurdModels, WindowsDoNotOverflow) {
-  EXPECT_ERROR(
-      InputError,
-      import_op("ConvTranspose", {Shape{1, 1, huge}, Shape{1, 1, 1}}, {{"strides", Ints{large}}}),
-      "too many elements");
+  EXPECT_ERROR(InputError,
+               import_op("MaxUnpool", {Shape{1, 1, huge}, ints({0})},
+                         {{"kernel_shape", Ints{1}}, {"strides", Ints{large}}}),
+               "too many elements");
   EXPECT_ERROR(InputError,
                import_op("ConvTranspose", {Shape{1, 0, 1}, Shape{0, 4, 1}}, {{"group", INT64_MAX}}),
                "too many elements");
@@ -106,6 +107,11 @@ TEST(AbsurdModels, AWindowSpendsNoTimeInItsPadding) {
       {"kernel_shape", Ints{large}}, {"auto_pad", "SAME_UPPER"}, {"strides", Ints{128}}};
   EXPECT_TRUE(identical(result_of(import_op("AveragePool", {x}, window)),
                         floats(Floats(32, 3)).reshaped({1, 1, 32})));
+}
+
+TEST(AbsurdModels, APoolDoesNotListEndlessWindows) {
+  const Window window = {{1}, {1}, {1}, {0}, {0}};
+  EXPECT_ERROR(UnsupportedError, window.taps({1, 1, huge}), "needs a table of");
 }
 
 TEST(AbsurdModels, ARangeMaySpanAllIntegers) {

@@ -26,7 +26,8 @@ inline Values if_of(Value condition, Values operands, const Formula& then,
 /// `limit` is the loop's max_trips; by default, the trip count.
 inline Values loop_of(int64_t trips, const Values& carried, const Values& captured,
                       const Formula& body, std::optional<int64_t> limit = {}) {
-  Values operands = {constant(carried[0].graph(), Tensor(Shape(), Ints{trips})), flag(carried[0], 1)};
+  Values operands = {constant(carried[0].graph(), Tensor(Shape(), Ints{trips})),
+                     flag(carried[0], 1)};
   operands.insert(operands.end(), carried.begin(), carried.end());
   operands.insert(operands.end(), captured.begin(), captured.end());
   return emit_all(Loop{region_of(operands, body), limit.value_or(trips)}, operands);
