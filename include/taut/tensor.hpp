@@ -53,6 +53,8 @@ class Tensor {
   template <class T>
   Tensor(std::initializer_list<int64_t> shape, const std::vector<T>& values)
       : Tensor(Shape(shape), values) {}
+  // Clang does not look at templates once another constructor matches exactly.
+  Tensor(std::initializer_list<int64_t> shape, const std::vector<int64_t>& values);
 
   /// Reads `data` where it is. It must stay valid and unchanged while the tensor or a copy of it
   /// lives; `owner`, if given, is kept for that long.

@@ -20,6 +20,9 @@ Tensor::Tensor(DType dtype, Shape shape)
   data_ = data;
 }
 
+Tensor::Tensor(std::initializer_list<int64_t> shape, const std::vector<int64_t>& values)
+    : Tensor(Shape(shape), values) {}
+
 Tensor Tensor::borrow(DType dtype, Shape shape, const void* data,
                       std::shared_ptr<const void> owner) {
   Tensor tensor;
