@@ -75,6 +75,14 @@ Value folded(Value x, Value factor, const Known& known, const Readers& readers) 
   });
 }
 
+/// Whether some kernel reads only fixed weights and constants. It costs a fraction of a Known.
+bool has_constant_work(const Graph& graph) {
+  const std::vector<bool> varies = dependents_of(graph, std::not_fn(is_fixed));
+  return std::ranges::any_of(graph.nodes(), [&](const auto& node) {
+    return !varies[node->position] && !node->operands.empty() && !is_view(node->op);
+  });
+}
+
 Input input_for(Value x) {
   Values weights;
   const auto collect = [&](Value y) {
@@ -89,7 +97,9 @@ Input input_for(Value x) {
 }  // namespace
 
 bool fold_channel_factors(Graph& graph) {
-  if (std::ranges::none_of(graph.inputs(), is_fixed)) return false;
+  if (std::ranges::none_of(graph.inputs(), is_fixed) ||
+      !has_node(graph, [](const Op& op) { return op.as<Conv>(); }))
+    return false;
   const Known known(graph);
   const Readers readers(graph);
   return rewrite<Elementwise>(graph, [&](const Elementwise&, Value y) {
@@ -100,7 +110,7 @@ bool fold_channel_factors(Graph& graph) {
 }
 
 bool prepare_weights(Graph& graph) {
-  if (std::ranges::none_of(graph.inputs(), is_fixed)) return false;
+  if (std::ranges::none_of(graph.inputs(), is_fixed) || !has_constant_work(graph)) return false;
   const Known known(graph);
   Values read;
   for (const auto& node : graph.nodes()) {

@@ -24,6 +24,12 @@ TEST(Tensor, StartsAsZeros) {
   EXPECT_EQ(Tensor(DType::f32, {4, 0}).size(), 0);
 }
 
+TEST(Tensor, IntegersAfterAnEmptyShapeAreValues) {
+  const Tensor scalar({}, Ints{5});
+  EXPECT_EQ(scalar.dtype(), DType::i64);
+  EXPECT_EQ(scalar.item(), 5);
+}
+
 TEST(Tensor, WritingToACopyLeavesTheOriginal) {
   const Tensor original({2}, Floats{1, 2});
   Tensor copy = original.reshaped({1, 2});

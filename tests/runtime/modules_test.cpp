@@ -125,7 +125,7 @@ void assign_kernels(Module& module, KernelTable& kernels) {
     for (Operation& op : graph.ops) {
       if (op.kind != Kind::kernel) continue;
       KernelTable::Invocation invocation;
-      const auto pass = [&](const std::vector<int>& tensors, Source source) {
+      const auto pass = [&](const memory::TensorList& tensors, Source source) {
         Ints sizes;
         for (const int tensor : tensors) {
           invocation.arguments.push_back({source, static_cast<int>(sizes.size())});

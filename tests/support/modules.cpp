@@ -26,7 +26,7 @@ std::vector<std::string> split(std::string text, std::string_view separators) {
 }
 
 int tensor_named(Procedure& graph, const std::string& name) {
-  const auto found = std::ranges::find(graph.tensors, std::vector{name}, &Variable::names);
+  const auto found = std::ranges::find(graph.tensors, Names{name}, &Variable::names);
   if (found != graph.tensors.end() && name != "_")
     return static_cast<int>(found - graph.tensors.begin());
   graph.tensors.push_back({128, {name}});

@@ -103,7 +103,7 @@ void expect_finite_differences(Graph& graph, const std::vector<Tensor>& inputs) 
         << "for input " << i << " alone";
 
     Values all = graph.inputs();
-    std::erase_if(all, [&](Value other) { return other.dtype() != DType::f64 || other == x; });
+    erase_if(all, [&](Value other) { return other.dtype() != DType::f64 || other == x; });
     all.push_back(x);
     const Value among = differentiate(loss, all).back();
     EXPECT_TRUE(are_close({value_of(among ? among : full_like(x, 0))}, {expected}, 1e-7))

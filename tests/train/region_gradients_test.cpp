@@ -19,7 +19,7 @@ using Names = std::vector<std::string>;
 Graph gradients_of(std::string_view operands, const std::function<Value(const Values&)>& formula) {
   Graph graph = graph_of(parse_types(operands), [&](const Values& x) {
     Values variables = x;
-    std::erase_if(variables, [](Value each) { return !is_float(each.dtype()); });
+    erase_if(variables, [](Value each) { return !is_float(each.dtype()); });
     return differentiate(sum_to(formula(x), {}), variables);
   });
   verify(graph);
