@@ -10,7 +10,7 @@
 #include <utility>
 
 namespace taut {
-
+// NOLINTBEGIN(performance-unnecessary-value-param): an argument may be one of the elements.
 /// A vector that holds its first N elements within itself. A large graph has millions of short
 /// lists; with each in a heap block of its own, a sweep spends most of its time on cache misses.
 /// Unlike std::vector's, its elements may move when it does.
@@ -76,7 +76,7 @@ class SmallVector {
   }
   void clear() { erase(begin(), end()); }
 
-  // By value, since the argument may be one of the elements.
+  // Growth doubles the room, as std::vector's does.
   void push_back(T value) {
     reserve(size() + 1);
     std::construct_at(end(), std::move(value));
@@ -160,5 +160,5 @@ class SmallVector {
   uint32_t size_ = 0, capacity_ = N;
   alignas(T) std::byte storage_[N * sizeof(T)];
 };
-
+// NOLINTEND(performance-unnecessary-value-param)
 }  // namespace taut

@@ -19,7 +19,7 @@ constexpr int64_t least_cost_per_part = 8192;
 
 /// Always the whole team, because libgomp ends and restarts threads when its size changes.
 template <class Body>
-void on_each_thread(int count, const Body& body) {
+void on_each_thread([[maybe_unused]] int count, const Body& body) {
   // A thread that starts here inherits the mode, and would keep it in other libraries' regions.
   const DenormalsScope inherited(Denormals::kept);
 #pragma omp parallel num_threads(count)

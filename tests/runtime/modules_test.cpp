@@ -167,7 +167,7 @@ int64_t expect_results_by_value(const Module& source,
   executor.poison_arena = true;
   Program program = {.plan = {.arena_bytes = planned.layout.arena_bytes()}};
   for (int i = 0; i < std::ssize(given) && main.tensors[i].external >= 0; ++i) {
-    program.state.push_back({std::to_string(i), type_of(tensor(i))});
+    program.state.push_back({std::to_string(i), {type_of(tensor(i))}});
     executor.state().write(std::to_string(i), tensor(i));
   }
   const std::vector<Location> at = emit_blocks(planned, kernels, {-1}, program);
