@@ -28,9 +28,10 @@ endif()
 taut_layer(cpu taut_backend ${DNNL_LIBRARY} PkgConfig::libhwy OpenMP::OpenMP_CXX)
 target_include_directories(taut_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 if(TAUT_SANITIZE)
-  # Unoptimised, each of Highway's operations is a call, and the kernels' tests take many minutes.
+  # Unoptimised, the vector kernels and the reference's products take their tests many minutes.
   file(GLOB vector_kernels cpu/simd/*.cpp)
-  set_property(SOURCE ${vector_kernels} PROPERTY COMPILE_OPTIONS -O1)
+  set_property(SOURCE ${vector_kernels} base/elements.cpp ops/conv.cpp ops/matmul.cpp
+    PROPERTY COMPILE_OPTIONS -O1)
 endif()
 taut_layer(api taut_tune taut_train taut_passes taut_report taut_runtime taut_cpu)
 set_property(SOURCE api/version.cpp PROPERTY COMPILE_DEFINITIONS TAUT_VERSION="${PROJECT_VERSION}")
