@@ -45,3 +45,6 @@ taut_test(cpu test_runner)
 taut_test(api test_runner test_modules)
 
 add_subdirectory(fuzz)
+if(TAUT_SANITIZE)
+  set_property(SOURCE api/pipeline_test.cpp PROPERTY COMPILE_DEFINITIONS TAUT_SANITIZE)
+endif()

@@ -25,8 +25,15 @@ void add_descent(Graph& graph) {
   add_gate(graph, loss);
 }
 
+// Compiling is many times slower under the sanitizers, so they see a fifth of the graphs.
+#ifdef TAUT_SANITIZE
+constexpr uint32_t seed_step = 5;
+#else
+constexpr uint32_t seed_step = 1;
+#endif
+
 void expect_reference_results(const std::function<void(Graph&)>& add_training) {
-  for (uint32_t seed = 0; seed < 500; ++seed) {
+  for (uint32_t seed = 0; seed < 500; seed += seed_step) {
     Graph untouched = random_graph(seed);
     if (add_training) add_training(untouched);
     Runner runner(untouched, 1, [&](Backend& backend) {
@@ -44,7 +51,7 @@ TEST(Pipeline, KeepsTheGradientsOfRandomGraphs) { expect_reference_results(add_d
 
 void expect_reference_results_with_regions(const std::function<void(Graph&)>& add_training) {
   using enum experimental::CopyStrategy;
-  for (uint32_t seed = 0; seed < 60; ++seed) {
+  for (uint32_t seed = 0; seed < 60; seed += seed_step) {
     Graph untouched = random_graph(seed, 3);
     if (add_training) add_training(untouched);
     const std::vector<Tensor> inputs = random_inputs(untouched, seed);
