@@ -43,16 +43,8 @@ Dataset open_data(const std::vector<std::string>& files, const std::vector<Tenso
 }
 
 Paddings fixed_lengths(const Dataset& data, const std::vector<TensorInfo>& inputs) {
-  const auto lengths = data.lengths();
   Paddings paddings;
-  for (const auto& [name, dtype, shape] : inputs) {
-    const auto* length = shape && shape->size() > 1 ? std::get_if<int64_t>(&(*shape)[1]) : nullptr;
-    if (!length || *length <= 0 || !lengths.contains(name)) continue;
-    paddings[name] = {*length};
-    for (const auto& [other, own] : lengths) {
-      if (own == lengths.at(name)) paddings.emplace(other, paddings[name]);
-    }
-  }
+  for (const auto& [name, length] : data.fixed_lengths(inputs)) paddings[name] = {length};
   return paddings;
 }
 

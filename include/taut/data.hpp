@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "taut/model.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
@@ -59,6 +60,10 @@ class Dataset {
   int64_t size() const;
   /// Those of each sample, for the arrays whose samples may differ in length.
   std::map<std::string, std::vector<int64_t>> lengths() const;
+  /// What such arrays must be padded to, since a model with these inputs fixes their length, or
+  /// that of an input whose samples are just as long. That is how an array that a loss adds gets
+  /// one.
+  std::map<std::string, int64_t> fixed_lengths(const std::vector<TensorInfo>& inputs) const;
   /// These samples of every array, in this order. Those with `lengths` are padded.
   Tensors rows(std::span<const int64_t> indices,
                const std::map<std::string, Padding>& padding = {}) const;

@@ -33,38 +33,8 @@ std::optional<double> default_padding(const std::string& name, const Loss& loss,
   return static_cast<double>(entropy->ignore_index);
 }
 
-/// 0 unless the model declares it.
-int64_t fixed_length(const TensorInfo& input) {
-  const int64_t* size =
-      input.shape && input.shape->size() > 1 ? fixed_size((*input.shape)[1]) : nullptr;
-  return size ? *size : 0;
-}
-
-using Lengths = std::map<std::string, Ints>;
-
 bool are_equal(const Ints& lengths) {
   return std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end();
-}
-
-/// The arrays that must have one length, since the model fixes theirs or that of an input whose
-/// samples are just as long. That is how an array that the loss adds gets one.
-std::map<std::string, int64_t> fixed_lengths(const Lengths& lengths,
-                                             const std::vector<TensorInfo>& inputs) {
-  std::map<std::string, int64_t> fixed;
-  for (const TensorInfo& input : inputs) {
-    if (fixed_length(input) == 0 || !lengths.contains(input.name)) continue;
-    const Ints& model_input = lengths.at(input.name);
-    // Rows of real numbers that are all too short are more likely the wrong features.
-    if (is_float(input.dtype) && are_equal(model_input)) continue;
-    for (const auto& [name, own] : lengths) {
-      if (own == model_input) fixed.emplace(name, fixed_length(input));
-    }
-  }
-  for (const TensorInfo& input : inputs) {
-    if (fixed_length(input) > 0 && fixed.contains(input.name))
-      fixed[input.name] = fixed_length(input);
-  }
-  return fixed;
 }
 
 }  // namespace
@@ -79,8 +49,8 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
                         "there is no input \"{}\" to pad; there are {}", entry.first,
                         quoted_list(keys_of(data.shapes())));
   }
-  Lengths lengths = data.lengths();
-  const std::map<std::string, int64_t> fixed = fixed_lengths(lengths, inputs);
+  std::map<std::string, Ints> lengths = data.lengths();
+  const std::map<std::string, int64_t> fixed = data.fixed_lengths(inputs);
   std::erase_if(lengths, [&](const auto& entry) {
     const auto& [name, own] = entry;
     return are_equal(own) && (!fixed.contains(name) || fixed.at(name) == own[0]);

@@ -164,6 +164,24 @@ std::map<std::string, Ints> Dataset::lengths() const {
   return all;
 }
 
+std::map<std::string, int64_t> Dataset::fixed_lengths(const std::vector<TensorInfo>& inputs) const {
+  const std::map<std::string, Ints> all = lengths();
+  std::map<std::string, int64_t> fixed;
+  for (const auto& [name, dtype, shape] : inputs) {
+    const auto* length = shape && shape->size() > 1 ? std::get_if<int64_t>(&(*shape)[1]) : nullptr;
+    if (!length || *length <= 0 || !all.contains(name)) continue;
+    const Ints& own = all.at(name);
+    // Rows of real numbers that are all too short are more likely the wrong features.
+    if (is_float(dtype) && std::ranges::adjacent_find(own, std::not_equal_to()) == own.end())
+      continue;
+    fixed[name] = *length;
+    for (const auto& [other, others] : all) {
+      if (others == own) fixed.emplace(other, *length);
+    }
+  }
+  return fixed;
+}
+
 Tensors Dataset::rows(std::span<const int64_t> indices,
                       const std::map<std::string, Padding>& padding) const {
   const int64_t count = size();

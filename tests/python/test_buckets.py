@@ -8,7 +8,7 @@ import pytest
 
 import taut
 from budgets import minimum_of
-from command import run, run_json
+from command import error_of, run, run_json
 from ctc_problems import log_softmax, paths_by_labels, total_of
 from small_models import assert_close, assert_same_arrays, cross_entropy, mlp
 from text_models import build, noise
@@ -111,6 +111,13 @@ def test_lists_that_happen_to_be_equally_long_get_the_fixed_length_too():
     assert report.loss == pytest.approx(exact.step(data)["loss"], 1e-5)
     with pytest.raises(taut.InputError, match=r"must be f32\[batch,6\], but has the shape \[2,3\]"):
         open_trainer(mlp().SerializeToString()).fit({"x": data["ids"], "labels": [0, 1]})
+
+
+def test_run_pads_no_rows_of_too_few_features_either(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", **{"x": noise(6), "x.lengths": [3, 3]})
+    onnx.save(mlp(), "model.onnx")
+    assert "must be f32[batch,6]" in error_of("run model.onnx --data data.npz -o out.npz")
 
 
 def test_plan_and_run_pad_to_the_fixed_length_as_train_does(tmp_path, monkeypatch):
