@@ -16,6 +16,13 @@
 
 namespace taut {
 
+Observation Observation::at_source() const {
+  Value source = statistic;
+  while (source.defined_by<Marker>() || source.defined_by<Cast>() || source.defined_by<Reshape>())
+    source = source.operand(0);
+  return {source, reshape(observed, source.shape()), momentum};
+}
+
 Body::Body(const onnx::Model& model, const ImportOptions& options)
     : model(model), options(options), opset(opset_of(model)) {}
 

@@ -14,6 +14,9 @@ namespace taut {
 /// A batch's share in a running statistic, which becomes
 /// momentum * statistic + (1 - momentum) * observed.
 struct Observation {
+  /// The same, of what the statistic is only a cast or a reshape of.
+  Observation at_source() const;
+
   Value statistic;
   Value observed;
   double momentum = 0;

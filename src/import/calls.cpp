@@ -69,7 +69,8 @@ Values finish_call(Body& caller, Body& callee, Values outputs) {
   // A region has no state, so what the body observes leaves it as further results.
   std::vector<Observation> observations;
   const size_t own = outputs.size();
-  for (const auto& [statistic, observed, momentum] : callee.observations) {
+  for (const Observation& observation : callee.observations) {
+    const auto [statistic, observed, momentum] = observation.at_source();
     if (!callee.argument_for(statistic)) continue;
     observations.push_back({callee.argument_for(statistic), {}, momentum});
     outputs.push_back(observed);

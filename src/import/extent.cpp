@@ -4,6 +4,7 @@
 
 #include "base/strides.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/markers.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
@@ -36,9 +37,11 @@ Tensor trimmed(const Tensor& tensor, int axis, int64_t count) {
 }
 
 void pass_extent_to(Value y, Extents& extents) {
-  const Transpose* transpose = y.defined_by<Transpose>();
-  if ((!transpose && !y.defined_by<Cast>()) || !extents.contains(y.operand(0))) return;
-  Extent extent = extents.at(y.operand(0));
+  // A cast of quantised integers is wrapped in their gradient's estimator.
+  const Value own = y.defined_by<StraightThrough>() ? y.operand(0) : y;
+  const Transpose* transpose = own.defined_by<Transpose>();
+  if ((!transpose && !own.defined_by<Cast>()) || !extents.contains(own.operand(0))) return;
+  Extent extent = extents.at(own.operand(0));
   if (transpose) extent.axis = static_cast<int>(inverse_permutation(transpose->perm)[extent.axis]);
   extents.emplace(y, extent);
 }

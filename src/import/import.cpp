@@ -7,7 +7,7 @@
 #include "import/scope.hpp"
 #include "ir/evaluation_limit.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/markers.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
@@ -27,18 +27,24 @@ void define_inputs(Scope& scope) {
   }
 }
 
-Value without_markers(Value x) {
-  while (x.defined_by<Marker>()) x = x.operand(0);
-  return x;
+bool is_statistic(Value x) {
+  return x.defined_by<Input>() && x.defined_by<Input>()->role == Role::statistic;
 }
 
 /// Turns observations into updates. A statistic that is not state stays as it is.
 void update_statistics(Body& body) {
   std::vector<Update>& updates = body.graph.updates;
-  for (const auto& [statistic, observed, momentum] : std::exchange(body.observations, {})) {
-    const Value state = without_markers(statistic);
-    const Input* input = state.defined_by<Input>();
-    if (!input || input->role != Role::statistic) continue;
+  for (const Observation& observation : std::exchange(body.observations, {})) {
+    const auto [state, observed, momentum] = observation.at_source();
+    if (!is_statistic(state)) {
+      require<UnsupportedError>(
+          !body.options.is_for_training || !is_statistic(under_views(state)),
+          "the running statistic \"{}\" cannot be updated, since it is sliced, expanded or "
+          "transposed on its way to BatchNormalization\n  hint: the mode \"eval\" leaves it as it "
+          "is.",
+          under_views(state).name());
+      continue;
+    }
     const OriginScope origin(body.graph, observed.node().origin);
     auto update = std::ranges::find(updates, state, &Update::state);
     if (update == updates.end()) update = updates.insert(update, {state, state});

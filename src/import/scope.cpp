@@ -44,6 +44,7 @@ void Scope::define(const std::string& name, Value value) {
   }
   if (value && body_.options.widens_halves && is_half(value.dtype()) && is_tensor(value)) {
     value = cast(value.defined_by<Cast>() ? value.operand(0) : value, DType::f32);
+    pass_extent_to(value, body_.extents);
   }
   if (value) value.suggest_name(name);
   if (!parent_ && body_.options.stopped.contains(name) && is_float(value.dtype())) {

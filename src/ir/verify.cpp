@@ -1,9 +1,9 @@
 #include "ir/verify.hpp"
 
 #include <algorithm>
-#include <memory_resource>
 #include <unordered_set>
 
+#include "base/local_memory.hpp"
 #include "ir/prefetch.hpp"
 
 namespace taut {
@@ -45,7 +45,7 @@ void verify_types(const Node& node) {
 /// `verified` holds the regions seen so far, which many ops may share.
 void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
   // Membership is tested by address, since a faulty operand may point to a node that is gone.
-  std::pmr::monotonic_buffer_resource memory;
+  LocalMemory memory;
   std::pmr::unordered_set<const Node*> defined(graph.nodes().size(), &memory);
   const auto is_defined = [&](Value value) {
     return value && defined.contains(&value.node()) &&

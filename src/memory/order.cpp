@@ -101,7 +101,7 @@ class Scheduler {
   std::vector<int> waiting_for_;
   /// By task: the change in live bytes if it ran now.
   std::vector<int64_t> growth_;
-  /// (whether it grows the live bytes, task)
+  /// (whether it waits for its turn, task)
   std::set<std::pair<bool, int>> ready_;
 };
 

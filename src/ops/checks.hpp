@@ -33,7 +33,8 @@ struct CheckFinite {
   void evaluate(const Evaluation& op) const;
 };
 
-/// Whether the op, or one in its regions, is a CheckIndex or a Loop with a limit.
+/// Whether the op, or one in its regions, is a CheckIndex, a CheckTargets, an Abort or a Loop with
+/// a limit.
 bool checks_its_operands(const Op& op);
 
 /// The name of the graph input that `x` is a view or a cast of, or else its nearest own name.

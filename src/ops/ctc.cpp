@@ -185,8 +185,7 @@ Values ctc_loss(const CtcLoss& op, const CtcOperands& operands, ctc::Reduction r
       {user_name(targets), user_name(input_lengths), user_name(target_lengths)}};
   const Values safe =
       emit_all(check, {checked(targets, 2), checked(input_lengths, 1), checked(target_lengths, 1)});
-  Values results =
-      emit_all(op, {is_half(x.dtype()) ? cast(x, DType::f32) : x, safe[0], safe[1], safe[2]});
+  Values results = emit_all(op, {widen(x), safe[0], safe[1], safe[2]});
   if (op.with_gradient) results[1] = stop_gradient(results[1]);
 
   Value& loss = results[0];

@@ -3,6 +3,7 @@
 #include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/attention.hpp"
+#include "ops/checks.hpp"
 #include "ops/markers.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
@@ -34,7 +35,10 @@ bool find_causal_masks(Graph& graph, const std::function<Tensor(Graph)>& compute
     return op.as<Attention>() && op.as<Attention>()->has_bias;
   };
   if (!has_node(graph, is_masked)) return false;
-  const auto is_unknown = [](Value x) { return x.defined_by<Input>() || x.defined_by<Marker>(); };
+  // A check must fail only if its branch is taken.
+  const auto is_unknown = [](Value x) {
+    return x.defined_by<Input>() || x.defined_by<Marker>() || checks_its_operands(x.node().op);
+  };
 
   std::unordered_map<Value, int64_t> horizons;
   return rewrite<Attention>(graph, [&](Attention op, Value y) -> Value {

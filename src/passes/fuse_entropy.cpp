@@ -54,8 +54,8 @@ Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Rep
   const int last = at.rank() - 1;
   const int64_t classes = at.shape()[last];
   Value best = arg_maxima.contains(at) ? arg_maxima.at(at) : Value();
-  // Labels may be made of it.
-  const auto is_best = [&](Value x) { return x == best; };
+  // Labels may be made of it, or of that of a fused head whose own labels are.
+  const auto is_best = [&](Value x) { return x == best || more.contains(x); };
   if (best && first_producer(score.operand(1), is_best, [](Value) { return true; })) best = {};
   if (sum->kind != Reduction::log_sum_exp || sum->axes != Ints{last} || pick->axis != last ||
       score.operand(0) != at || readers.of(at) != (best ? 3 : 2) || classes < fewest_classes) {

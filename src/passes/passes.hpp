@@ -12,7 +12,7 @@
 
 // Each pass takes a verified graph and leaves one with the same data inputs, whose outputs, updates
 // and gates have the same values. Nodes that are no longer used are left for remove_dead_code, and
-// a pass returns whether it may have left any.
+// a pass returns whether it may have left any. Only slice_batch differs, as it says.
 
 namespace taut {
 
@@ -22,7 +22,7 @@ namespace taut {
 void run_everywhere(Graph& graph, const std::function<bool(Graph&)>& pass);
 
 /// Moves the small constants that an If or a Loop captures into its regions, where they can be
-/// folded and fused. Unlike the other passes, it finds its own way into regions.
+/// folded and fused. It finds its own way into regions.
 bool sink_constants(Graph& graph);
 
 /// Deletes the nodes that no output, update or gate depends on. Inputs stay.
@@ -50,7 +50,8 @@ bool fold_constants(Graph& graph);
 
 /// Applies algebraic identities until none is left: chains of views collapse, arithmetic with 0
 /// and 1 goes, work moves in front of broadcasts, and a sum of sparse gradients is built in one
-/// buffer. Results may differ in rounding and in the sign of a zero.
+/// buffer. Results may differ in rounding, in the sign of a zero, and where a power becomes a root
+/// of -inf.
 bool simplify(Graph& graph);
 
 /// Computes each op on f16 or bf16 in f32, where the kernels are, and rounds its results as before.

@@ -37,6 +37,16 @@ class Slicer {
 
   /// What this slice adds to x, or null.
   Value share(Value x, int depth = 0) {
+    if (const auto known = shares_.find(x); known != shares_.end()) return known->second;
+    return shares_[x] = new_share(x, depth);
+  }
+
+  bool has_sliced() const { return !parts_.empty(); }
+
+ private:
+  bool is_activation(Value x) const { return is_activation_[x.node().position]; }
+
+  Value new_share(Value x, int depth) {
     if (!is_activation(x)) return select(equal(index_, 0), x, 0);
     if (depth > deepest_sum) return {};
     const Op& op = x.node().op;
@@ -67,11 +77,6 @@ class Slicer {
     }
     return is_float(x.dtype()) && !linear.empty() ? graph_.add(op, operands).result() : Value();
   }
-
-  bool has_sliced() const { return !parts_.empty(); }
-
- private:
-  bool is_activation(Value x) const { return is_activation_[x.node().position]; }
 
   Value& known(Value x, Cut cut) {
     return parts_[{x.node().position, x.index(), cut.axis, cut.run}];
@@ -148,6 +153,7 @@ class Slicer {
   /// By position.
   std::vector<bool> is_activation_;
   std::map<std::tuple<size_t, int, int, int64_t>, Value> parts_;
+  std::unordered_map<Value, Value> shares_;
 };
 
 }  // namespace

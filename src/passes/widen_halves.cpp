@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.hpp"
 #include "ops/control_flow.hpp"
+#include "ops/custom.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
 #include "ops/regions.hpp"
@@ -19,6 +20,8 @@ bool only_moves_bits(const Op& op) {
 
 Values widened(Node& node) {
   const auto is_narrow = [](Value x) { return is_half(x.dtype()); };
+  // A user's kernel was promised the types that the model has.
+  if (node.op.as<CustomCall>()) return {};
   if (std::ranges::none_of(node.operands, is_narrow) || node.op.as<Cast>() || node.op.as<Mixed>() ||
       only_moves_bits(node.op))
     return {};

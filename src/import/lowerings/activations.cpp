@@ -46,9 +46,10 @@ Values lower_thresholded_relu(const OnnxNode& node) {
 }
 
 Values lower_shrink(const OnnxNode& node) {
-  const Value x = node.input(0);
+  const Value x = as_real(node.input(0));
   const double bias = node.attribute("bias", 0.0f), lambda = node.attribute("lambd", 0.5f);
-  return {select(less(x, -lambda), x + bias, select(less(lambda, x), x - bias, 0))};
+  const Value y = select(less(x, -lambda), x + bias, select(less(lambda, x), x - bias, 0));
+  return {cast(y, node.input(0).dtype())};
 }
 
 Values lower_elu(const OnnxNode& node) {

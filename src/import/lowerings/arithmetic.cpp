@@ -36,11 +36,6 @@ Values lower_xor(const OnnxNode& node) {
   return {logical_not(equal(node.input(0), node.input(1)))};
 }
 
-/// Until opset 13 it also takes integers.
-Value error_function(Value x) {
-  return is_float(x.dtype()) ? erf(x) : cast(erf(cast(x, DType::f64)), x.dtype());
-}
-
 Value bitwise_not(Value x) { return -x - 1; }
 
 Values lower_bit_shift(const OnnxNode& node) {
@@ -54,7 +49,9 @@ Values lower_bit_cast(const OnnxNode& node) {
 }
 
 Values lower_mean(const OnnxNode& node) {
-  return {variadic<F::add>(node)[0] / static_cast<double>(node.inputs().size())};
+  Value total = widen(node.input(0));
+  for (size_t i = 1; i < node.inputs().size(); ++i) total = total + widen(node.input(i));
+  return {cast(total / static_cast<double>(node.inputs().size()), node.input(0).dtype())};
 }
 
 /// It has the sign of the divisor.
@@ -71,7 +68,7 @@ Values lower_mod(const OnnxNode& node) {
 /// The result has the type of the base, whatever that of the exponent.
 Values lower_pow(const OnnxNode& node) {
   const Value base = node.input(0), exponent = node.input(1);
-  DType common = base.dtype();
+  DType common = is_half(base.dtype()) ? DType::f32 : base.dtype();
   if (is_integer(common) && exponent.dtype() != common) {
     common = is_float(exponent.dtype()) ? DType::f64 : DType::i64;
   }
@@ -149,9 +146,7 @@ Value round_outwards(Value x) {
 }
 
 /// Integers are multiplied as reals, and then truncated.
-Value scaled(Value x, double factor) {
-  return cast(factor * (is_float(x.dtype()) ? x : cast(x, DType::f64)), x.dtype());
-}
+Value scaled(Value x, double factor) { return cast(factor * as_real(x), x.dtype()); }
 
 Values lower_scale(const OnnxNode& node) {
   return {scaled(node.input(0), node.attribute<float>("scale"))};
@@ -198,10 +193,10 @@ constexpr Lowering rows[] = {
     {.op = "Clip", .since_opset = 6, .lower = lower_clip_by_attributes},
     {.op = "Clip", .since_opset = 11, .lower = lower_clip, .learnable_inputs = 1},
     {.op = "Cos", .since_opset = 7, .lower = unary<F::cos>},
-    {.op = "Cosh", .since_opset = 9, .lower = apply<hyperbolic_cosine>},
+    {.op = "Cosh", .since_opset = 9, .lower = apply_to_reals<hyperbolic_cosine>},
     {.op = "Div", .since_opset = 7, .lower = binary<F::div>},
     {.op = "Equal", .since_opset = 7, .lower = binary<F::equal>, .learnable_inputs = 0},
-    {.op = "Erf", .since_opset = 9, .lower = apply<error_function>},
+    {.op = "Erf", .since_opset = 9, .lower = apply_to_reals<erf>},
     {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
     {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
     {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},
@@ -229,11 +224,11 @@ constexpr Lowering rows[] = {
     {.op = "Round", .since_opset = 11, .lower = unary<F::round>, .learnable_inputs = 0},
     {.op = "Sign", .since_opset = 9, .lower = unary<F::sign>, .learnable_inputs = 0},
     {.op = "Sin", .since_opset = 7, .lower = unary<F::sin>},
-    {.op = "Sinh", .since_opset = 9, .lower = apply<hyperbolic_sine>},
+    {.op = "Sinh", .since_opset = 9, .lower = apply_to_reals<hyperbolic_sine>},
     {.op = "Sqrt", .since_opset = 6, .lower = unary<F::sqrt>},
     {.op = "Sub", .since_opset = 7, .lower = binary<F::sub>},
     {.op = "Sum", .since_opset = 6, .lower = variadic<F::add>},
-    {.op = "Tan", .since_opset = 7, .lower = apply<tangent>},
+    {.op = "Tan", .since_opset = 7, .lower = apply_to_reals<tangent>},
     {.op = "Where", .since_opset = 9, .lower = lower_where},
     {.op = "Xor", .since_opset = 7, .lower = lower_xor},
     {.op = "ai.graphcore.Atan2", .since_opset = 0, .lower = lower_atan2},

@@ -26,11 +26,15 @@ Values lower_gemm(const OnnxNode& node) {
           "hint: the shapes would fit with transB={:d}.",
           columns, depth, !transposes_b);
 
-  const Value product = node.attribute("alpha", 1.0f) * matmul(a, b);
-  const Value c = node.optional_input(2);
-  const double beta = node.attribute("beta", 1.0f);
-  if (!c || beta == 0) return {product};
-  return {product + broadcast_to(beta * c, product.shape())};
+  const double alpha = node.attribute("alpha", 1.0f), beta = node.attribute("beta", 1.0f);
+  // A factor would be truncated with integers, and may bring back what overflows 16 bits.
+  const auto term = [&](Value x) {
+    return alpha == 1 && (beta == 1 || beta == 0) ? x : as_real(x);
+  };
+  Value y = alpha * matmul(term(a), term(b));
+  if (const Value c = node.optional_input(2); c && beta != 0)
+    y = y + broadcast_to(beta * term(c), y.shape());
+  return {cast(y, a.dtype())};
 }
 
 Values lower_einsum(const OnnxNode& node) {

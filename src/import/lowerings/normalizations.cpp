@@ -11,7 +11,7 @@ namespace {
 
 double epsilon_of(const OnnxNode& node) { return node.attribute("epsilon", 1e-5f); }
 
-/// The type of the statistics that a node outputs. Taut computes them in at least f32 regardless.
+/// The type of the statistics that a node outputs.
 DType stash_type(const OnnxNode& node) { return node.dtype("stash_type", DType::f32); }
 
 /// Normalises over the axes from `axis` on. The scale and bias broadcast to x, and may be null.
@@ -123,7 +123,7 @@ Values batch_norm_by_running_statistics(const BatchNorm& op) {
   const DType dtype = op.x.dtype(), wide = dtype == DType::f64 ? dtype : DType::f32;
   const Value factor = cast(op.scale, wide) / sqrt(cast(op.running_variance, wide) + op.epsilon);
   const Value offset = cast(op.bias, wide) - cast(op.running_mean, wide) * factor;
-  return {scale_channels(op.x, cast(factor, dtype), cast(offset, dtype)), op.running_mean,
+  return {cast(scale_channels(widen(op.x), factor, offset), dtype), op.running_mean,
           op.running_variance, op.running_mean, op.running_variance};
 }
 
@@ -172,17 +172,18 @@ Values lower_batch_norm(const OnnxNode& node) {
 }
 
 Values lower_lp_norm(const OnnxNode& node) {
-  const Value x = node.input(0);
+  const Value x = widen(node.input(0));
   const Value length = p_norm(x, node.attribute("p", 2), Ints{node.axis(x, -1)});
-  return {x / select(equal(length, 0), 1, length)};
+  return {cast(x / select(equal(length, 0), 1, length), node.input(0).dtype())};
 }
 
 Values lower_mean_variance_norm(const OnnxNode& node) {
-  const Value x = node.input(0);
+  const Value x = widen(node.input(0));
   Ints axes = resolve_axes(node.attribute("axes", Ints{0, 2, 3}), x.rank());
   if (axes.empty()) axes = indices_up_to(x.rank());
   const Value deviation = x - mean(x, axes);
-  return {deviation / (sqrt(mean(deviation * deviation, axes)) + node.attribute("epsilon", 1e-9f))};
+  const Value spread = p_norm(deviation, 2, [&](Value squares) { return mean(squares, axes); });
+  return {cast(deviation / (spread + node.attribute("epsilon", 1e-9f)), node.input(0).dtype())};
 }
 
 /// x / (bias + alpha * m)^beta, where m is the mean square over `size` neighbouring channels.

@@ -32,8 +32,6 @@ Values reduction(const OnnxNode& node) {
   return {apply_keepdims(node, cast(formula(widen(x), axes), x.dtype()), axes)};
 }
 
-Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f64); }
-
 Value largest(Value x, const Ints& axes) { return reduce(Reduction::max, x, axes); }
 Value smallest(Value x, const Ints& axes) { return reduce(Reduction::min, x, axes); }
 Value product(Value x, const Ints& axes) { return reduce(Reduction::product, x, axes); }
@@ -80,13 +78,17 @@ Values lower_log_cum_sum_exp(const OnnxNode& node) {
 
 template <LabelLosses (*formula)(Value, Value, const LabelOptions&)>
 Values label_loss(const OnnxNode& node) {
-  LabelOptions options{.axis = 1, .class_weights = node.optional_input(2)};
+  LabelOptions options{.axis = 1, .class_weights = widen(node.optional_input(2))};
   if (const auto* label = node.find_attribute<int64_t>("ignore_index")) {
     options.ignore_index = *label;
   }
-  const LabelLosses each = formula(node.input(0, {.least_rank = 2}), node.input(1), options);
+  const Value scores = node.input(0, {.least_rank = 2});
+  const LabelLosses each = formula(widen(scores), node.input(1), options);
   const std::string_view how = node.choice("reduction", {"mean", "sum", "none"});
-  return {how == "mean" ? each.mean() : how == "sum" ? each.total() : each.losses};
+  return {cast(how == "mean"  ? each.mean()
+               : how == "sum" ? each.total()
+                              : each.losses,
+               scores.dtype())};
 }
 
 Values lower_cross_entropy(const OnnxNode& node) {

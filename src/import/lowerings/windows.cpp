@@ -273,7 +273,7 @@ Ints count_taps(const Window& window, size_t i, int64_t count, int64_t first, in
 Values lower_average_pool(const OnnxNode& node) {
   const Value x = node.input(0, image);
   const Window window = pool_window(node, x);
-  const Value sums = sum_pool(x, apply_ceil_mode(node, x, window));
+  const Value sums = sum_pool(widen(x), apply_ceil_mode(node, x, window));
   const bool counts_pads = node.attribute("count_include_pad", false);
 
   Value counts = full(node.graph(), {DType::i64, {}}, 1);
@@ -284,14 +284,14 @@ Values lower_average_pool(const OnnxNode& node) {
     if (std::ranges::count(taps, taps[0]) == std::ssize(taps)) taps.resize(1);
     counts = counts * along_axis(constant_list(node.graph(), taps), x, i + 2);
   }
-  return {sums * (1 / cast(maximum(counts, 1), x.dtype()))};
+  return {cast(sums * (1 / cast(maximum(counts, 1), sums.dtype())), x.dtype())};
 }
 
 Values lower_lp_pool(const OnnxNode& node) {
   const Value x = node.input(0, image);
   const Window window = apply_ceil_mode(node, x, pool_window(node, x));
-  return {
-      p_norm(x, node.attribute("p", 2), [&](Value powers) { return sum_pool(powers, window); })};
+  const auto total = [&](Value powers) { return sum_pool(powers, window); };
+  return {cast(p_norm(widen(x), node.attribute("p", 2), total), x.dtype())};
 }
 
 Values lower_global_average_pool(const OnnxNode& node) {
@@ -306,7 +306,7 @@ Values lower_global_max_pool(const OnnxNode& node) {
 
 Values lower_global_lp_pool(const OnnxNode& node) {
   const Value x = node.input(0, {.least_rank = 2});
-  return {p_norm(x, node.attribute("p", 2), axes_from(2, x))};
+  return {cast(p_norm(widen(x), node.attribute("p", 2), axes_from(2, x)), x.dtype())};
 }
 
 constexpr Lowering rows[] = {
