@@ -131,8 +131,9 @@ std::variant<Tensor, ForeignTensor> TensorDecoder::content_of(const Parts& parts
     if (raw) {
       foreign.raw_data =
           Tensor::borrow(DType::u8, {std::ssize(raw->view)}, raw->view.data(), raw->owner);
+    } else {
+      for (const Field& field : parts.typed) foreign.typed_data += field.encoded;
     }
-    for (const Field& field : parts.typed) foreign.typed_data += field.encoded;
     return foreign;
   }
 

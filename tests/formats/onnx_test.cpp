@@ -226,6 +226,14 @@ TEST(ExternalData, IsReadAtAnyOffsetThroughTheLinksOfACache) {
   EXPECT_TRUE(identical(first_weight(onnx::read_model(snapshot / "m.onnx")), counting(3)));
 }
 
+TEST(ExternalData, OfAnUnknownTypeOutlastsStrayValuesInTheModel) {
+  const TempFolder folder;
+  folder.write("w.bin", "kept");
+  const std::string stray = field(5, 1);
+  const Model model(folder.write("m.onnx", model_with_vector(17, 4, external("w.bin") + stray)));
+  EXPECT_NE(Model::from_bytes(model.to_bytes()).to_bytes().find("kept"), std::string::npos);
+}
+
 TEST(ExternalData, FaultsNameTheTensorAndTheFile) {
   const TempFolder folder;
   const auto open = [&](const std::string& data) {
