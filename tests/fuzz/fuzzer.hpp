@@ -9,7 +9,8 @@
 
 namespace taut {
 
-constexpr std::string_view mark_of_a_bug = "a bug in Taut";
+// With its indentation, which text whose spaces were collapsed cannot turn into.
+constexpr std::string_view mark_of_a_bug = "  This is a bug in Taut";
 
 /// What each fuzzer defines. Any exception that leaves it is a finding.
 void fuzz(std::string_view bytes);
