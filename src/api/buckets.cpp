@@ -33,10 +33,6 @@ std::optional<double> default_padding(const std::string& name, const Loss& loss,
   return static_cast<double>(entropy->ignore_index);
 }
 
-bool are_equal(const Ints& lengths) {
-  return std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end();
-}
-
 }  // namespace
 
 Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, const Loss& loss,

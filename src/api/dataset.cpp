@@ -168,12 +168,11 @@ std::map<std::string, int64_t> Dataset::fixed_lengths(const std::vector<TensorIn
   const std::map<std::string, Ints> all = lengths();
   std::map<std::string, int64_t> fixed;
   for (const auto& [name, dtype, shape] : inputs) {
-    const auto* length = shape && shape->size() > 1 ? std::get_if<int64_t>(&(*shape)[1]) : nullptr;
+    const auto* length = shape && shape->size() > 1 ? fixed_size((*shape)[1]) : nullptr;
     if (!length || *length <= 0 || !all.contains(name)) continue;
     const Ints& own = all.at(name);
     // Rows of real numbers that are all too short are more likely the wrong features.
-    if (is_float(dtype) && std::ranges::adjacent_find(own, std::not_equal_to()) == own.end())
-      continue;
+    if (is_float(dtype) && are_equal(own)) continue;
     fixed[name] = *length;
     for (const auto& [other, others] : all) {
       if (others == own) fixed.emplace(other, *length);

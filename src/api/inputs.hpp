@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/types.hpp"
 #include "taut/model.hpp"
 #include "taut/tensor.hpp"
 #include "train/accumulation.hpp"
@@ -15,6 +16,8 @@ namespace taut {
 
 /// Null for an axis that may vary. Some exporters write -1 for one.
 const int64_t* fixed_size(const Dim& dim);
+
+bool are_equal(const Ints& lengths);
 
 /// Throws unless every input is among the names that were given.
 void require_all_given(const std::vector<TensorInfo>& inputs,

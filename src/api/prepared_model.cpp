@@ -1,7 +1,8 @@
 #include "api/prepared_model.hpp"
 
+#include "import/census.hpp"
 #include "import/import.hpp"
-#include "import/parameters.hpp"
+#include "import/preparation/parameters.hpp"
 
 namespace taut {
 

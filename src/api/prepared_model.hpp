@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "formats/manifest.hpp"
-#include "import/repairs.hpp"
+#include "import/preparation/repairs.hpp"
 #include "tune/tuning.hpp"
 
 namespace taut {

@@ -18,9 +18,14 @@ namespace taut {
 
 Observation Observation::at_source() const {
   Value source = statistic;
-  while (source.defined_by<Marker>() || source.defined_by<Cast>() || source.defined_by<Reshape>())
-    source = source.operand(0);
-  return {source, reshape(observed, source.shape()), momentum};
+  bool is_whole = static_cast<bool>(observed);
+  for (;; source = source.operand(0)) {
+    if (source.defined_by<Marker>() || source.defined_by<Cast>() || source.defined_by<Reshape>())
+      continue;
+    if (!is_view(source.node().op)) break;
+    is_whole = false;
+  }
+  return {source, is_whole ? reshape(observed, source.shape()) : Value(), momentum};
 }
 
 Body::Body(const onnx::Model& model, const ImportOptions& options)

@@ -14,10 +14,11 @@ namespace taut {
 /// A batch's share in a running statistic, which becomes
 /// momentum * statistic + (1 - momentum) * observed.
 struct Observation {
-  /// The same, of what the statistic is only a cast or a reshape of.
+  /// The same, of what the statistic is a cast or a view of.
   Observation at_source() const;
 
   Value statistic;
+  /// Null if the statistic cannot be updated, since it was seen through a slice or the like.
   Value observed;
   double momentum = 0;
 };

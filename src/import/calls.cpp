@@ -71,9 +71,10 @@ Values finish_call(Body& caller, Body& callee, Values outputs) {
   const size_t own = outputs.size();
   for (const Observation& observation : callee.observations) {
     const auto [statistic, observed, momentum] = observation.at_source();
-    if (!callee.argument_for(statistic)) continue;
-    observations.push_back({callee.argument_for(statistic), {}, momentum});
-    outputs.push_back(observed);
+    const Value argument = callee.argument_for(statistic);
+    if (!argument) continue;
+    (observed ? observations : caller.observations).push_back({argument, {}, momentum});
+    if (observed) outputs.push_back(observed);
   }
   std::vector<size_t> rounded;
   for (size_t i = 0; i < own; ++i) {

@@ -99,10 +99,7 @@ class Context final : public experimental::LoweringContext {
       proto.attributes.push_back(onnx::make_attribute(name, value));
     const Values operands = values_of(inputs);
     try {
-      const OnnxNode view(proto, operands, node_.scope(), opset_of_lowerings);
-      const Value result = row->lower(view).at(0);
-      view.require_all_read();
-      return symbol_for(result);
+      return symbol_for(row->apply_to(proto, operands, node_.scope(), opset_of_lowerings).at(0));
     } catch (Error& error) {
       add_context(error, fmt::format("its lowering fails at a {}", type));
       throw;

@@ -69,7 +69,7 @@ Labelled without_repeats(Labelled x) {
             x.value.type());
     const Value square = move_axis(move_axis(x.value, second, last), first, last);
     const Shape others = part_of(square.shape(), 0, last - 1);
-    Box diagonal{Ints(last, 0), Ints(last, 1)};
+    Box diagonal = Box::from_origin(last);
     diagonal.steps.back() = size + 1;
     const Value picked =
         slice(reshape(square, joined(others, {size * size})), diagonal, joined(others, {size}));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "import/census.hpp"
 #include "import/onnx_node.hpp"
 #include "import/scope.hpp"
 #include "ir/evaluation_limit.hpp"
@@ -36,15 +37,14 @@ void update_statistics(Body& body) {
   std::vector<Update>& updates = body.graph.updates;
   for (const Observation& observation : std::exchange(body.observations, {})) {
     const auto [state, observed, momentum] = observation.at_source();
-    if (!is_statistic(state)) {
-      require<UnsupportedError>(
-          !body.options.is_for_training || !is_statistic(under_views(state)),
-          "the running statistic \"{}\" cannot be updated, since it is sliced, expanded or "
-          "transposed on its way to BatchNormalization\n  hint: the mode \"eval\" leaves it as it "
-          "is.",
-          under_views(state).name());
-      continue;
-    }
+    if (!is_statistic(state)) continue;
+    require<UnsupportedError>(
+        observed || !body.options.is_for_training,
+        "the running statistic \"{}\" cannot be updated, since it is sliced, expanded or "
+        "transposed on its way to BatchNormalization\n  hint: the mode \"eval\" leaves it as it "
+        "is.",
+        state.name());
+    if (!observed) continue;
     const OriginScope origin(body.graph, observed.node().origin);
     auto update = std::ranges::find(updates, state, &Update::state);
     if (update == updates.end()) update = updates.insert(update, {state, state});

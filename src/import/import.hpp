@@ -60,9 +60,6 @@ Imported import_to_examine(const onnx::Model& model,
                            const std::vector<InitializerInfo>& initializers,
                            std::map<std::string, TensorType> inputs);
 
-/// Throws one UnsupportedError that names every op that Taut lacks, and a node that uses each.
-void require_supported(const onnx::Model& model);
-
 /// Makes BatchNormalization and Dropout nodes run in evaluation mode, in any ONNX runtime.
 void switch_to_evaluation(onnx::Model& model);
 

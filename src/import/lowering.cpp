@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "import/custom_ops.hpp"
+#include "import/sequence.hpp"
+#include "ops/elementwise.hpp"
 #include "taut/experimental.hpp"
 
 namespace taut {
@@ -54,6 +56,18 @@ const Table& rows_by_op() {
 }
 
 }  // namespace
+
+Values Lowering::apply_to(const onnx::Node& node, Values inputs, const Scope& scope,
+                          int64_t opset) const {
+  const Value first = inputs.empty() ? Value() : inputs[0];
+  for (Value& x : inputs) x = in_f32 && x && is_tensor(x) ? widen(x) : x;
+  const OnnxNode view(node, inputs, scope, opset);
+  Values results = lower(view);
+  view.require_all_read();
+  if (!first || first == inputs[0]) return results;
+  for (Value& y : results) y = y && y.dtype() == DType::f32 ? cast(y, first.dtype()) : y;
+  return results;
+}
 
 std::string qualified_op(const onnx::Node& node) {
   return onnx::is_default_domain(node.domain) ? node.op_type : node.domain + "." + node.op_type;

@@ -22,6 +22,12 @@ struct Lowering {
   /// How many of the first inputs can be parameters. The others have no gradient, or act as
   /// attributes.
   size_t learnable_inputs = SIZE_MAX;
+  /// For a formula with several roundings: it sees 16-bit floats as f32. If the first input is one,
+  /// the f32 results are rounded to its type.
+  bool in_f32 = false;
+
+  /// Lowers a node, and throws if it has an input or an attribute that the op lacks.
+  Values apply_to(const onnx::Node& node, Values inputs, const Scope& scope, int64_t opset) const;
 };
 
 using Lowerings = std::span<const Lowering>;

@@ -41,8 +41,7 @@ Tensor evaluate_list(const OnnxNode& node, size_t index) {
 
 }  // namespace
 
-OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope,
-                   std::optional<int64_t> opset)
+OnnxNode::OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope, int64_t opset)
     : proto_(proto),
       inputs_(inputs),
       scope_(scope),

@@ -21,15 +21,14 @@ struct Expected {
 /// input or attribute is refused rather than ignored.
 class OnnxNode {
  public:
-  /// `inputs` are null where the node leaves one out. The opset is by default that of the scope.
-  OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope,
-           std::optional<int64_t> opset = {});
+  /// `inputs` are null where the node leaves one out.
+  OnnxNode(const onnx::Node& proto, const Values& inputs, const Scope& scope, int64_t opset);
 
   const onnx::Node& proto() const { return proto_; }
   const Scope& scope() const { return scope_; }
   Body& body() const { return scope_.body(); }
   Graph& graph() const { return body().graph; }
-  int64_t opset() const { return opset_.value_or(body().opset); }
+  int64_t opset() const { return opset_; }
   /// Whether to run in training mode, given what the node itself says.
   bool is_training(bool as_exported) const;
   Mode mode() const { return body().options.mode; }
@@ -99,7 +98,7 @@ class OnnxNode {
   const onnx::Node& proto_;
   const Values& inputs_;
   const Scope& scope_;
-  std::optional<int64_t> opset_;
+  int64_t opset_;
   mutable size_t inputs_read_ = 0;
   mutable std::vector<bool> attributes_read_;
 };

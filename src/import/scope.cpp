@@ -144,10 +144,7 @@ Values Scope::lower(const onnx::Node& node, const Values& inputs) const {
   if (definition.function) return import_call(*this, *definition.function, node, inputs);
   // require_supported cannot see into a graph that reaches a function's body as an attribute.
   require<UnsupportedError>(definition.lowering != nullptr, "the op is not supported");
-  const OnnxNode view(node, inputs, *this);
-  Values results = definition.lowering->lower(view);
-  view.require_all_read();
-  return results;
+  return definition.lowering->apply_to(node, inputs, *this, body_.opset);
 }
 
 void Scope::define_outputs(const onnx::Node& node, const Values& results) {

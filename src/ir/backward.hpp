@@ -38,6 +38,15 @@ struct Split {
   std::vector<Source> sources;
   /// For each output of `backward`: the input of `forward` whose gradient it is.
   std::vector<size_t> targets;
+
+  /// Given the operands of `forward`, its results and their seeds.
+  Values backward_operands(const Values& inputs, const Values& outputs, const Values& seeds) const {
+    using enum Source::Kind;
+    Values operands;
+    for (const auto [kind, index] : sources)
+      operands.push_back((kind == input ? inputs : kind == output ? outputs : seeds)[index]);
+    return operands;
+  }
 };
 
 /// What a gradient rule sees of one node. The forward values that the rule uses are the ones that

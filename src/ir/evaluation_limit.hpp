@@ -15,6 +15,8 @@ class EvaluationLimit {
 
   /// Before the node is evaluated.
   static void charge(const Node& node);
+  /// Before anything else of this size is made.
+  static void charge_bytes(double bytes);
 
  private:
   EvaluationLimit* outer_;

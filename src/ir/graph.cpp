@@ -1,5 +1,6 @@
 #include "ir/graph.hpp"
 
+#include <span>
 #include <utility>
 
 namespace taut {
@@ -90,6 +91,17 @@ OriginScope::OriginScope(Graph& graph, std::string description)
     : OriginScope(graph, std::make_shared<const std::string>(std::move(description))) {}
 
 OriginScope::~OriginScope() { graph_.origin = std::move(previous_); }
+
+Values part_of(const Values& values, size_t first, size_t end) {
+  const std::span<const Value> part = std::span(values).subspan(first, end - first);
+  return {part.begin(), part.end()};
+}
+
+Values joined(std::initializer_list<Values> lists) {
+  Values all;
+  for (const Values& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
 
 Types types_of(const Values& values) {
   Types types;

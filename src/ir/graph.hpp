@@ -166,6 +166,9 @@ const Primitive* Value::defined_by() const {
   return node_->op.as<Primitive>();
 }
 
+/// From `first` up to `end`.
+Values part_of(const Values& values, size_t first, size_t end);
+Values joined(std::initializer_list<Values> lists);
 Types types_of(const Values& values);
 
 /// Adds a node to the graph of its operands.

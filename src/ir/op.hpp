@@ -61,7 +61,10 @@ struct Evaluation {
 ///   infer(operand types...)       its result's type, or Types for several; throws on misuse
 ///   gradient(const Backward&)     if it can be differentiated
 ///   Op inverse(operand type)      if it only shows all its operand's elements in another order
+///   double terms(const Types&)    if one element of its result can take many: about how many
 ///   evaluate(const Evaluation&)   plain scalar code for every element type
+///
+/// Passes know two fields by name: "shape" is the result's, and "rounds" lets it multiply in bf16.
 class Op {
  public:
   template <class Primitive>
@@ -86,6 +89,7 @@ class Op {
   Gradients gradient(const Backward& backward) const;
   /// The op that takes the result back to the operand, if this is a view of all of that.
   std::optional<Op> inverse(const TensorType& operand) const { return self_->inverse(operand); }
+  double terms(const Types& operands) const { return self_->terms(operands); }
   void evaluate(const Evaluation& evaluation) const { self_->evaluate(evaluation); }
 
   /// Regions are equal if they have the same nodes in the same order, whatever their names.
@@ -103,6 +107,7 @@ class Op {
     /// False if the primitive has no rule.
     virtual bool gradient(const Backward& backward, Gradients& result) const = 0;
     virtual std::optional<Op> inverse(const TensorType& operand) const = 0;
+    virtual double terms(const Types& operands) const = 0;
     virtual void evaluate(const Evaluation& evaluation) const = 0;
   };
 
@@ -155,6 +160,14 @@ struct Op::Holder final : Interface {
       return primitive.inverse(operand);
     } else {
       return std::nullopt;
+    }
+  }
+
+  double terms([[maybe_unused]] const Types& operands) const override {
+    if constexpr (requires { &Primitive::terms; }) {
+      return primitive.terms(operands);
+    } else {
+      return 0;
     }
   }
 

@@ -187,6 +187,7 @@ void restore_order(Graph& graph) {
   // A node's position leads to its place in `waiting` only until it is put back.
   const auto is_waiting = [&](const Node* node) { return waiting[node->position].get() == node; };
   std::vector<const Node*> pending;
+  size_t delays = 0;
   for (const auto& next : waiting) {
     prefetch_ahead(waiting, &next - waiting.data());
     if (next) pending.push_back(next.get());
@@ -198,7 +199,10 @@ void restore_order(Graph& graph) {
       }
       // The oldest first, or a running sum would make all its terms before it adds any.
       std::ranges::sort(pending.begin() + depth, pending.end(), std::greater(), &Node::position);
-      if (std::ssize(pending) > depth) continue;
+      if (std::ssize(pending) > depth) {
+        ensure(++delays <= waiting.size(), "the graph has a cycle through a {}", node->op.name());
+        continue;
+      }
       pending.pop_back();
       if (is_waiting(node)) graph.put_back(std::move(waiting[node->position]));
     }

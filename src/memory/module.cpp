@@ -1,6 +1,7 @@
 #include "memory/module.hpp"
 
 #include <algorithm>
+#include <climits>
 #include <optional>
 #include <set>
 #include <span>
@@ -106,6 +107,22 @@ std::vector<int> callees_first(const Module& module) {
   std::vector<int> order;
   visit(module, 0, visits, order);
   return order;
+}
+
+TensorList tensors_of(const Operation& op) {
+  TensorList tensors = op.operands;
+  tensors.insert(tensors.end(), op.results.begin(), op.results.end());
+  return tensors;
+}
+
+Spans::Spans(const Procedure& graph)
+    : first(graph.tensors.size(), INT_MAX), last(graph.tensors.size(), -1) {
+  for (int i = 0; i < std::ssize(graph.ops); ++i) {
+    for (const int tensor : tensors_of(graph.ops[i])) {
+      first[tensor] = std::min(first[tensor], i);
+      last[tensor] = i;
+    }
+  }
 }
 
 TensorList written_by(const Operation& op) {

@@ -20,6 +20,9 @@ using experimental::CopyStrategy;
 using TensorList = SmallVector<int, 4>;
 using Names = SmallVector<std::string, 1>;
 
+/// The name of a kernel's scratch.
+inline constexpr std::string_view scratch_name = "(scratch)";
+
 struct Variable {
   int64_t bytes = 0;
   /// Of the values that it holds, one after another. There may be none.
@@ -62,6 +65,8 @@ struct Operation {
   int code = 0;
   /// What it is worth to have one copy of it fewer.
   double value = 0;
+  /// It multiplies matrices, and so takes long enough to hide a transfer.
+  bool is_product = false;
   /// It can refuse the run, and so stays even if nobody reads its results.
   bool is_check = false;
   Context context = Context::normal;
@@ -97,6 +102,17 @@ struct Module {
 
 /// The graphs that the main one reaches, each after all those that it calls.
 std::vector<int> callees_first(const Module& module);
+
+/// The operands, and then the results.
+TensorList tensors_of(const Operation& op);
+
+/// By tensor: the first and the last op that has it as an operand or a result.
+struct Spans {
+  explicit Spans(const Procedure& graph);
+
+  /// INT_MAX and -1 if there is none.
+  std::vector<int> first, last;
+};
 
 /// The tensors that an op changes: its results, and a call's modified operands.
 TensorList written_by(const Operation& op);

@@ -29,32 +29,16 @@ struct Match {
   double gain = 0;
 };
 
-/// When each tensor of a graph is first and last touched; what crosses its boundary always is.
-struct Spans {
-  explicit Spans(const Procedure& graph)
-      : first(graph.tensors.size(), INT_MAX), last(graph.tensors.size(), -1) {
-    for (int i = 0; i < std::ssize(graph.ops); ++i) {
-      for (const auto* tensors : {&graph.ops[i].operands, &graph.ops[i].results}) {
-        for (const int tensor : *tensors) {
-          first[tensor] = std::min(first[tensor], i);
-          last[tensor] = i;
-        }
-      }
-    }
-    for (const int tensor : graph.outputs) last[tensor] = INT_MAX;
-    for (const int tensor : graph.inputs) first[tensor] = -1, last[tensor] = INT_MAX;
-    for (size_t tensor = 0; tensor < graph.tensors.size(); ++tensor) {
-      if (graph.tensors[tensor].external >= 0) first[tensor] = -1, last[tensor] = INT_MAX;
-    }
+/// What crosses a graph's boundary lasts beyond any window.
+Spans open_spans(const Procedure& graph) {
+  Spans spans(graph);
+  const auto open = [&](size_t tensor) { spans.first[tensor] = -1, spans.last[tensor] = INT_MAX; };
+  for (const int tensor : graph.outputs) spans.last[tensor] = INT_MAX;
+  std::ranges::for_each(graph.inputs, open);
+  for (size_t tensor = 0; tensor < graph.tensors.size(); ++tensor) {
+    if (graph.tensors[tensor].external >= 0) open(tensor);
   }
-
-  std::vector<int> first, last;
-};
-
-TensorList tensors_of(const Operation& op) {
-  TensorList tensors = op.operands;
-  tensors.insert(tensors.end(), op.results.begin(), op.results.end());
-  return tensors;
+  return spans;
 }
 
 /// One operand or result, among those of all the ops in a row. Two windows have the same wiring if
@@ -250,7 +234,7 @@ Procedure extract(const Procedure& caller, const Spans& spans, const Match& matc
 void outline(Module& module, double threshold) {
   for (const int g : callees_first(module)) {
     Procedure graph = std::move(module.graphs[g]);
-    const Spans spans(graph);
+    const Spans spans = open_spans(graph);
     // By the position of the first op that it replaces: a call, and how many it replaces.
     std::map<int, std::pair<Operation, int>> calls;
     for (const Match& match : Matcher(graph, spans).find(threshold)) {

@@ -1,8 +1,6 @@
 #include "memory/peak.hpp"
 
 #include <algorithm>
-#include <climits>
-#include <span>
 
 #include "memory/pack.hpp"
 
@@ -12,20 +10,18 @@ namespace {
 constexpr size_t most_holders = 5;
 
 std::vector<Block> lifetimes(const Procedure& graph, bool is_main) {
+  Spans spans(graph);
+  for (const int tensor : graph.inputs)
+    spans.first[tensor] = 0, spans.last[tensor] = std::max(spans.last[tensor], 0);
+  const int end = static_cast<int>(graph.ops.size()) - 1;
+  for (const int tensor : graph.outputs)
+    spans.first[tensor] = std::min(spans.first[tensor], end), spans.last[tensor] = end;
   std::vector<Block> blocks;
   blocks.reserve(graph.tensors.size());
-  for (const Variable& tensor : graph.tensors)
-    blocks.push_back({tensor.external < 0 ? tensor.bytes : 0, INT_MAX, -1});
-  const auto touch = [&](std::span<const int> tensors, int time) {
-    for (const int tensor : tensors) {
-      blocks[tensor].first = std::min(blocks[tensor].first, time);
-      blocks[tensor].last = time;
-    }
-  };
-  const auto count = static_cast<int>(graph.ops.size());
-  touch(graph.inputs, 0);
-  for (int i = 0; i < count; ++i) touch(graph.ops[i].operands, i), touch(graph.ops[i].results, i);
-  touch(graph.outputs, count - 1);
+  for (const Variable& tensor : graph.tensors) {
+    const size_t i = blocks.size();
+    blocks.push_back({tensor.external < 0 ? tensor.bytes : 0, spans.first[i], spans.last[i]});
+  }
   for (const auto* boundary : {&graph.inputs, &graph.outputs}) {
     for (const int tensor : *boundary) blocks[tensor].bytes *= is_main;
   }
@@ -64,7 +60,7 @@ Peak find_peak(const Procedure& graph, bool is_main, const std::vector<Peak>& pe
 
 std::string describe(const Variable& tensor, const Operation& writer) {
   if (tensor.names.empty()) return "a result of " + writer.name;
-  return tensor.names[0] == "scratch" ? "the scratch of " + writer.name : tensor.names[0];
+  return tensor.names[0] == scratch_name ? "the scratch of " + writer.name : tensor.names[0];
 }
 
 std::vector<Peak> find_peaks(const Module& module) {

@@ -59,9 +59,10 @@ class Spiller {
     }
     note_uses();
     const auto loop = std::ranges::find(graph_.ops, Operation::Kind::loop, &Operation::kind);
+    const int time = static_cast<int>(loop - graph_.ops.begin()) + 1;
     if (request.micro_batches > 0 && loop != graph_.ops.end() &&
-        footprint(*loop) > request.limit - request.limit / held_back_share) {
-      enter(*loop, static_cast<int>(loop - graph_.ops.begin()) + 1, request.micro_batches);
+        footprint(time) > request.limit - request.limit / held_back_share) {
+      enter(*loop, time, request.micro_batches);
     }
     run(request.limit);
   }
@@ -112,13 +113,8 @@ class Spiller {
   std::set<int> tensors_at(int time) const {
     if (time == 0) return {graph_.inputs.begin(), graph_.inputs.end()};
     if (time == end_) return {graph_.outputs.begin(), graph_.outputs.end()};
-    return tensors_of(graph_.ops[time - 1]);
-  }
-
-  static std::set<int> tensors_of(const Operation& op) {
-    std::set<int> tensors(op.operands.begin(), op.operands.end());
-    tensors.insert(op.results.begin(), op.results.end());
-    return tensors;
+    const TensorList tensors = tensors_of(graph_.ops[time - 1]);
+    return {tensors.begin(), tensors.end()};
   }
 
   void note_uses() {
@@ -134,9 +130,9 @@ class Spiller {
     return bytes;
   }
 
-  int64_t footprint(const Operation& op) const {
-    int64_t bytes = inner_bytes(op);
-    for (const int tensor : tensors_of(op)) bytes += facts_[tensor].bytes;
+  int64_t footprint(int time) const {
+    int64_t bytes = inner_bytes(graph_.ops[time - 1]);
+    for (const int tensor : tensors_at(time)) bytes += facts_[tensor].bytes;
     return bytes;
   }
 
@@ -266,7 +262,7 @@ class Spiller {
       const int next = time + direction;
       if ((bound - next) * direction < 0 || profile_[next] + bytes > limit) break;
       profile_[time = next] += bytes;
-      products += graph_.ops[time - 1].value >= 1;
+      products += graph_.ops[time - 1].is_product;
     }
     return time;
   }

@@ -21,6 +21,9 @@ struct Conv {
   Fields fields() { return window.fields({{"groups", &groups}}); }
   TensorType infer(const TensorType& x, const TensorType& w) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types& in) const {
+    return window.area() * static_cast<double>(in[1].shape[1]);
+  }
   void evaluate(const Evaluation& op) const;
 };
 
@@ -33,6 +36,10 @@ struct ConvInputGradient {
   Fields fields() { return conv.window.fields({{"groups", &conv.groups}, {"shape", &shape}}); }
   TensorType infer(const TensorType& y, const TensorType& w) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types& in) const {
+    return conv.window.area() * static_cast<double>(in[1].shape[0]) /
+           static_cast<double>(conv.groups);
+  }
   void evaluate(const Evaluation& op) const;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "ir/graph.hpp"
 
 namespace taut {
@@ -10,6 +12,7 @@ struct Determinant {
 
   TensorType infer(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types& in) const { return std::pow(in[0].shape.back(), 3); }
   void evaluate(const Evaluation& op) const;
 };
 

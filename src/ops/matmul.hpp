@@ -10,6 +10,7 @@ struct MatMul {
 
   TensorType infer(const TensorType& a, const TensorType& b) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types& in) const { return static_cast<double>(in[0].shape.back()); }
   void evaluate(const Evaluation& op) const;
 };
 

@@ -15,6 +15,7 @@ struct MaxPool {
   Fields fields() { return window.fields(); }
   TensorType infer(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types&) const { return window.area(); }
   void evaluate(const Evaluation& op) const;
 };
 
@@ -25,6 +26,7 @@ struct MaxPoolIndices {
 
   Fields fields() { return window.fields(); }
   TensorType infer(const TensorType& x) const;
+  double terms(const Types&) const { return window.area(); }
   void evaluate(const Evaluation& op) const;
 };
 
@@ -35,6 +37,7 @@ struct MaxPoolGradient {
 
   Fields fields() { return window.fields(); }
   TensorType infer(const TensorType& x, const TensorType& dy) const;
+  double terms(const Types&) const { return window.area(); }
   void evaluate(const Evaluation& op) const;
 };
 
@@ -46,6 +49,7 @@ struct SumPool {
   Fields fields() { return window.fields(); }
   TensorType infer(const TensorType& x) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types&) const { return window.area(); }
   void evaluate(const Evaluation& op) const;
 };
 
@@ -57,6 +61,7 @@ struct SumPoolGradient {
 
   Fields fields() { return window.fields({{"shape", &shape}}); }
   TensorType infer(const TensorType& dy) const;
+  double terms(const Types&) const { return window.area(); }
   void evaluate(const Evaluation& op) const;
 };
 

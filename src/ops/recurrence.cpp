@@ -14,11 +14,7 @@ namespace taut {
 namespace {
 
 Values some_of(const Values& values, int64_t first, int64_t count) {
-  return {values.begin() + first, values.begin() + first + count};
-}
-
-void append(Values& values, const Values& more) {
-  values.insert(values.end(), more.begin(), more.end());
+  return part_of(values, first, first + count);
 }
 
 /// How many results the cell has.
@@ -37,7 +33,7 @@ Values run_cell(const Region& cell, const Values& in, int64_t time, Value sums,
   Values arguments;
   for (int64_t i = 0; i < n.gates; ++i)
     arguments.push_back(slice_axis(sums, 1, i * n.units, n.units));
-  append(arguments, states);
+  arguments = joined({arguments, states});
   for (const Value sequence : some_of(in, 2 + n.states, n.sequences))
     arguments.push_back(pick(sequence, 0, time));
   return Map{cell}.expand(arguments);
@@ -51,15 +47,12 @@ Region differentiate_cell(const Split& split, const RecurrenceSizes& n,
     return add_inputs_like(body, Values(count, split.forward->inputs()[0]));
   };
   Values inputs = add_inputs(n.gates), seeds = add_inputs(n.states);
-  append(inputs, add_inputs(n.states + n.sequences));
+  inputs = joined({inputs, add_inputs(n.states + n.sequences)});
   seeds.insert(seeds.begin(), add_inputs(1)[0]);
   const Values outputs = inline_region(body, *split.forward, inputs);
 
-  using enum Split::Source::Kind;
-  Values arguments;
-  for (const auto [kind, index] : split.sources)
-    arguments.push_back((kind == input ? inputs : kind == output ? outputs : seeds)[index]);
-  const Values gradients = inline_region(body, *split.backward, arguments);
+  const Values gradients =
+      inline_region(body, *split.backward, split.backward_operands(inputs, outputs, seeds));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto found = std::ranges::find(split.targets, i);
     if (!wanted[i]) continue;
@@ -117,9 +110,10 @@ Gradients Recurrence::gradient(const Backward& op) const {
 
   Values operands = {kept[1 + n.states], op.input(1)};
   for (int64_t i = 1; i <= n.states; ++i) operands.push_back(seed(i));
-  append(operands, some_of(kept, 2 + n.states, n.states));
-  append(operands, some_of(op.inputs(), 2 + n.states, n.sequences));
-  operands.push_back(seed(0));
+  operands = joined({operands,
+                     some_of(kept, 2 + n.states, n.states),
+                     some_of(op.inputs(), 2 + n.states, n.sequences),
+                     {seed(0)}});
   const Values results =
       emit_all(RecurrenceGradient{differentiate_cell(split, n, wanted), is_reversed}, operands);
 

@@ -26,17 +26,6 @@ using Kind = Split::Source::Kind;
 /// A loop's operands, and its body's inputs, begin with a count and a condition.
 constexpr size_t first_carried = 2;
 
-Values part_of(const Values& values, size_t first, size_t end) {
-  const std::span<const Value> part = std::span(values).subspan(first, end - first);
-  return {part.begin(), part.end()};
-}
-
-Values joined(std::initializer_list<Values> lists) {
-  Values all;
-  for (const Values& list : lists) all.insert(all.end(), list.begin(), list.end());
-  return all;
-}
-
 std::vector<bool> are_present(const Values& values) {
   std::vector<bool> present;
   for (const Value value : values) present.push_back(static_cast<bool>(value));
@@ -49,18 +38,6 @@ Graph new_body(const Backward& op, const std::string& name) {
   body.name = name;
   body.origin = op.output().graph().origin;
   return body;
-}
-
-/// The operands of the backward half, given those of the forward half, its results and their seeds.
-Values backward_operands(const Split& split, const Values& inputs, const Values& outputs,
-                         const Values& seeds) {
-  Values operands;
-  for (const auto [kind, index] : split.sources) {
-    operands.push_back((kind == Kind::input    ? inputs
-                        : kind == Kind::output ? outputs
-                                               : seeds)[index]);
-  }
-  return operands;
 }
 
 /// `count` values: results[i] at targets[i], and null elsewhere.
@@ -183,7 +160,7 @@ Tape record_trips(const Backward& op, const Split& split, int64_t max_trips) {
   const Values inputs =
       joined({own, add_inputs_like(body, part_of(models, first_captured, models.size()))});
   const Values outputs = inline_region(body, *split.forward, inputs);
-  const Values rows = backward_operands(split, inputs, outputs, Values(outputs.size()));
+  const Values rows = split.backward_operands(inputs, outputs, Values(outputs.size()));
   const Value trip = inputs[0];
   tape[0] = trip + 1;
   for (size_t i = 0; i < stacked.size(); ++i)
@@ -309,7 +286,7 @@ Gradients Call::gradient(const Backward& op) const {
   if (split.targets.empty()) return {};
 
   const Values outputs = op.augment(Op(Call{split.forward}), op.inputs());
-  const Values operands = backward_operands(split, op.inputs(), outputs, op.output_gradients());
+  const Values operands = split.backward_operands(op.inputs(), outputs, op.output_gradients());
   return spread(call(op.output().graph(), split.backward, operands), split.targets,
                 op.inputs().size());
 }
@@ -337,7 +314,7 @@ Gradients If::gradient(const Backward& op) const {
   for (const int side : {0, 1}) {
     Values outputs;
     for (const size_t place : places[side]) outputs.push_back(results[place]);
-    reads[side] = backward_operands(*splits[side], arguments, outputs, op.output_gradients());
+    reads[side] = splits[side]->backward_operands(arguments, outputs, op.output_gradients());
     for (const Value value : reads[side]) {
       if (positions.emplace(value, operands.size()).second) operands.push_back(value);
     }

@@ -109,6 +109,11 @@ TensorType RegionPool::infer(const TensorType& x, const TensorType& boxes,
   return {x.dtype, {images.size(), x.shape[1], size[0], size[1]}};
 }
 
+double RegionPool::terms(const Types& in) const {
+  const int64_t bin_area = ceil_div(in[0].shape[2], size[0]) * ceil_div(in[0].shape[3], size[1]);
+  return static_cast<double>(samples > 0 ? samples * samples : bin_area);
+}
+
 Gradients RegionPool::gradient(const Backward& op) const {
   return {
       emit(RegionPoolGradient{*this}, op.input(0), op.input(1), op.input(2), op.output_gradient())};

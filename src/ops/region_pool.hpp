@@ -23,6 +23,7 @@ struct RegionPool {
   Fields fields() { return {{"size", &size}, {"takes_max", &takes_max}, {"samples", &samples}}; }
   TensorType infer(const TensorType& x, const TensorType& boxes, const TensorType& images) const;
   Gradients gradient(const Backward& op) const;
+  double terms(const Types& in) const;
   void evaluate(const Evaluation& op) const;
 };
 

@@ -14,20 +14,6 @@
 namespace taut {
 namespace {
 
-Values broadcast_together(Values operands) {
-  Shape shape;
-  for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
-  for (Value& operand : operands) operand = broadcast_to(operand, shape);
-  return operands;
-}
-
-Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula) {
-  Graph body;
-  for (const Value operand : operands) body.add_input("", TensorType{operand.dtype(), {}});
-  const Values results = formula(body.inputs());
-  return finish_region(std::move(body), results);
-}
-
 void require_one_op(const Graph& region) {
   require(region.nodes().size() == region.inputs().size() + 1 &&
               region.nodes().back()->operands == region.inputs(),
@@ -175,12 +161,11 @@ Values call(Graph& graph, const Region& body, const Values& operands) {
   return graph.add(Op(Call{body}), operands).results();
 }
 
-Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {
-  return emit_all(Map{scalar_body(operands, formula)}, broadcast_together(operands));
-}
-
-Values sum_elements(const Values& operands, const std::function<Values(const Values&)>& formula) {
-  return emit_all(MapSum{scalar_body(operands, formula)}, broadcast_together(operands));
+Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula) {
+  Graph body;
+  for (const Value operand : operands) body.add_input("", TensorType{operand.dtype(), {}});
+  const Values results = formula(body.inputs());
+  return finish_region(std::move(body), results);
 }
 
 }  // namespace taut

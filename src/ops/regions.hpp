@@ -83,8 +83,7 @@ bool runs_subgraphs(const Op& op);
 
 Values call(Graph& graph, const Region& body, const Values& operands);
 
-/// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.
-Values map_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
-Values sum_elements(const Values& operands, const std::function<Values(const Values&)>& formula);
+/// For a Map or a MapSum of these operands: what `formula` makes of one element of each.
+Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula);
 
 }  // namespace taut

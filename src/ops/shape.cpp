@@ -203,7 +203,7 @@ Value slice(Value x, const Box& box, const Shape& shape) {
 
 Value slice_axis(Value x, int axis, int64_t start, int64_t count) {
   require_axis(x.type(), axis);
-  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  Box box = Box::from_origin(x.rank());
   Shape shape = x.shape();
   box.starts[axis] = start;
   shape[axis] = count;
@@ -217,7 +217,7 @@ Value pick(Value x, int axis, int64_t index) {
 
 Value flip(Value x, int axis) {
   if (x.size() == 0) return x;
-  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  Box box = Box::from_origin(x.rank());
   box.starts[axis] = x.shape()[axis] - 1;
   box.steps[axis] = -1;
   return slice(x, box, x.shape());
@@ -226,7 +226,7 @@ Value flip(Value x, int axis) {
 Value unsqueeze(Value x, int axis) { return reshape(x, with_axis(x.shape(), axis, 1)); }
 
 Value fit_axis(Value x, int axis, int64_t size, int64_t before) {
-  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  Box box = Box::from_origin(x.rank());
   Shape shape = x.shape();
   box.starts[axis] = before;
   shape[axis] = size;

@@ -49,6 +49,9 @@ struct Box {
   Ints starts;
   Ints steps;
 
+  /// With every element in turn, from the first on.
+  static Box from_origin(int rank) { return {Ints(rank, 0), Ints(rank, 1)}; }
+
   /// Where the box lies in a tensor with these strides.
   int64_t offset(const Ints& whole_strides) const;
   Ints strides(const Ints& whole_strides) const;

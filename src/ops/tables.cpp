@@ -9,11 +9,7 @@ namespace {
 
 constexpr int64_t max_table_size = int64_t{1} << 28;
 // About what a few nodes take.
-constexpr int64_t bytes_per_part = 1024;
-
-void charge(const TensorType& type) {
-  EvaluationLimit::charge({.op = Op(Constant{}), .types = {type}});
-}
+constexpr double bytes_per_part = 1024;
 
 }  // namespace
 
@@ -22,7 +18,7 @@ int64_t table_size(const Shape& shape) {
   require<UnsupportedError>(size <= max_table_size,
                             "it needs a table of {} numbers, and the limit is {}", size,
                             max_table_size);
-  charge({DType::f64, shape});
+  EvaluationLimit::charge_bytes(static_cast<double>(size) * sizeof(double));
   return size;
 }
 
@@ -30,7 +26,7 @@ int64_t part_count(int64_t count) {
   require<UnsupportedError>(count <= max_nodes,
                             "it would be compiled as {} parts, and the limit is {}", count,
                             max_nodes);
-  charge({DType::u8, {count, bytes_per_part}});
+  EvaluationLimit::charge_bytes(static_cast<double>(count) * bytes_per_part);
   return count;
 }
 

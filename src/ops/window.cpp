@@ -1,6 +1,7 @@
 #include "ops/window.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/tables.hpp"
 
@@ -14,6 +15,10 @@ Fields Window::fields(const Fields& more) {
                 {"pads_after", &pads_after}};
   all.insert(all.end(), more.begin(), more.end());
   return all;
+}
+
+double Window::area() const {
+  return std::accumulate(size.begin(), size.end(), 1.0, std::multiplies());
 }
 
 Shape Window::output_shape(const Shape& input, int64_t channels) const {

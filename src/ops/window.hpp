@@ -18,6 +18,9 @@ struct Window {
 
   Fields fields(const Fields& more = {});
 
+  /// How many taps it has. That need not fit an integer.
+  double area() const;
+
   /// [batch, channels, positions...], counting the windows that fit whole in the padded input.
   Shape output_shape(const Shape& input, int64_t channels) const;
 

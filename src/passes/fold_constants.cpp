@@ -8,6 +8,7 @@
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "passes/passes.hpp"
+#include "passes/patterns.hpp"
 
 namespace taut {
 namespace {
@@ -53,8 +54,8 @@ Values taken_branch(Node& node) {
 
 bool fold_constants(Graph& graph) {
   bool changed = rewrite_nodes(graph, folded);
-  const auto is_if = [](const auto& node) { return node->op.template as<If>() != nullptr; };
-  while (std::ranges::any_of(graph.nodes(), is_if) && rewrite_nodes(graph, taken_branch)) {
+  const auto is_if = [](const Op& op) { return op.as<If>(); };
+  while (has_node(graph, is_if) && rewrite_nodes(graph, taken_branch)) {
     remove_dead_code(graph);
     changed = rewrite_nodes(graph, folded);
   }

@@ -33,7 +33,7 @@ class Match {
 
     Values operands = {without_factor(at_.operand(0), scale_),
                        transpose_matrices(without_factor(at_.operand(1), scale_)), y_.operand(1)};
-    if (scale_ != 0 && !std::isnormal(static_cast<float>(scale_))) return {};
+    if (!std::isnormal(static_cast<float>(scale_))) return {};
     if (!masks_.empty()) operands.push_back(bias());
     operands.insert(operands.end(), dropout_.begin(), dropout_.end());
     if (!dropout_.empty()) operands.back() = reshape(operands.back(), {});

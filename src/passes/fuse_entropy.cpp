@@ -42,6 +42,10 @@ Replacements find_arg_maxima(const Graph& graph) {
   return found;
 }
 
+bool depends_on(Value x, const std::function<bool(Value)>& is_source) {
+  return static_cast<bool>(first_producer(x, is_source, [](Value) { return true; }));
+}
+
 /// For y = log_sum_exp(logits) - gather_elements(logits, labels). `more` gets what stands for the
 /// arg max of the logits, if they have one.
 Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Replacements& more) {
@@ -56,7 +60,7 @@ Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Rep
   Value best = arg_maxima.contains(at) ? arg_maxima.at(at) : Value();
   // Labels may be made of it, or of that of a fused head whose own labels are.
   const auto is_best = [&](Value x) { return x == best || more.contains(x); };
-  if (best && first_producer(score.operand(1), is_best, [](Value) { return true; })) best = {};
+  if (best && depends_on(score.operand(1), is_best)) best = {};
   if (sum->kind != Reduction::log_sum_exp || sum->axes != Ints{last} || pick->axis != last ||
       score.operand(0) != at || readers.of(at) != (best ? 3 : 2) || classes < fewest_classes) {
     return {};
@@ -88,17 +92,6 @@ Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Rep
   return reshape(summary[0] - summary[1], y.shape());
 }
 
-bool depends_on(Value x, const Node& source) {
-  std::vector<bool> depends(x.graph().nodes().size());
-  depends[source.position] = true;
-  for (size_t i = source.position + 1; i <= x.node().position; ++i) {
-    depends[i] = std::ranges::any_of(x.graph().nodes()[i]->operands, [&](Value operand) -> bool {
-      return depends[operand.node().position];
-    });
-  }
-  return depends[x.node().position];
-}
-
 }  // namespace
 
 bool fuse_entropy(Graph& graph) {
@@ -122,7 +115,7 @@ bool merge_entropy_passes(Graph& graph) {
     for (Node* forward : forwards) {
       if (std::equal(forward->operands.begin(), forward->operands.end(),
                      backward->operands.begin()) &&
-          !depends_on(backward->operands[4], *forward)) {
+          !depends_on(backward->operands[4], [&](Value x) { return x == forward->result(); })) {
         replace_values(graph, {{forward->result(), backward->result()}});
       }
     }

@@ -17,23 +17,29 @@
 namespace taut {
 namespace {
 
-void run_on_graph_and_regions(Graph& graph, const std::function<bool(Graph&)>& pass,
-                              std::unordered_map<Region, Region>& done) {
-  if (pass(graph)) remove_dead_code(graph);
-  for (const auto& node : graph.nodes()) {
-    prefetch_ahead(graph.nodes(), node->position);
-    if (!runs_subgraphs(node->op)) continue;
-    node->op = node->op.with_regions([&](const Region& region) {
-      Region& result = done[region];
-      if (!result) {
-        Graph copy = editable_copy(*region);
-        run_on_graph_and_regions(copy, pass, done);
-        result = std::make_shared<const Graph>(std::move(copy));
-      }
-      return result;
-    });
+/// Replaces the regions of a graph's sites by edited copies. Sites that shared one still do.
+class RegionEditor {
+ public:
+  /// `edit` is for each copy. It calls `visit` to go deeper.
+  void visit(const Graph& graph, const std::function<void(Graph&)>& edit) {
+    for (const auto& node : graph.nodes()) {
+      prefetch_ahead(graph.nodes(), node->position);
+      if (!runs_subgraphs(node->op)) continue;
+      node->op = node->op.with_regions([&](const Region& region) {
+        Region& result = done_[region];
+        if (!result) {
+          Graph copy = editable_copy(*region);
+          edit(copy);
+          result = std::make_shared<const Graph>(std::move(copy));
+        }
+        return result;
+      });
+    }
   }
-}
+
+ private:
+  std::unordered_map<Region, Region> done_;
+};
 
 /// For each input of a region: the constant that is broadcast to it, if there is one.
 using Bindings = std::vector<std::optional<Op>>;
@@ -98,36 +104,27 @@ class ConstantSinker {
   std::unordered_map<Region, std::list<std::pair<Bindings, Region>>> done_;
 };
 
-class CalleeSharer {
- public:
-  void visit(const Graph& graph) {
-    for (const auto& node : graph.nodes()) {
-      if (!runs_subgraphs(node->op)) continue;
-      node->op = node->op.with_regions([&](const Region& region) {
-        Region& result = done_[region];
-        if (!result) {
-          Graph copy = editable_copy(*region);
-          visit(copy);
-          result = std::make_shared<const Graph>(std::move(copy));
-        }
-        return result;
-      });
-      if (node->op.as<Call>()) node->op = *calls_.insert(node->op).first;
-    }
-  }
-
- private:
-  std::unordered_set<Op> calls_;
-  std::unordered_map<Region, Region> done_;
-};
-
 }  // namespace
 
-void share_equal_callees(Graph& graph) { CalleeSharer().visit(graph); }
+void share_equal_callees(Graph& graph) {
+  RegionEditor editor;
+  std::unordered_set<Op> calls;
+  const std::function<void(Graph&)> edit = [&](Graph& each) {
+    editor.visit(each, edit);
+    for (const auto& node : each.nodes()) {
+      if (node->op.as<Call>()) node->op = *calls.insert(node->op).first;
+    }
+  };
+  edit(graph);
+}
 
 void run_everywhere(Graph& graph, const std::function<bool(Graph&)>& pass) {
-  std::unordered_map<Region, Region> done;
-  run_on_graph_and_regions(graph, pass, done);
+  RegionEditor editor;
+  const std::function<void(Graph&)> edit = [&](Graph& each) {
+    if (pass(each)) remove_dead_code(each);
+    editor.visit(each, edit);
+  };
+  edit(graph);
 }
 
 bool sink_constants(Graph& graph) { return ConstantSinker().visit(graph); }

@@ -55,7 +55,7 @@ class Tracer {
 
   Kind kind_of(const Variable& tensor, const Operation& writer) {
     const std::string name = tensor.names.empty() ? "" : tensor.names[0];
-    if (name == "scratch") return Kind::scratch;
+    if (name == memory::scratch_name) return Kind::scratch;
     if (writer.transfer != Operation::Phase::none) return Kind::loaded;
     if (name.ends_with(experimental::recomputed_name(""))) return Kind::recomputed;
     if (name.starts_with(prefix::accumulator)) return Kind::weight_gradient;

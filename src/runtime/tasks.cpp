@@ -43,8 +43,9 @@ void Tasks::add(Task task) {
   const auto index = static_cast<int>(tasks_.size());
   if (task.kernel >= 0) {
     const int64_t scratch = kernels_.entry(task.kernel).kernel->scratch_bytes;
-    task.results.push_back(scratch > 0 ? new_buffer({DType::u8, {scratch}}, {1}, "scratch")
-                                       : Place{Place::Kind::constant});
+    task.results.push_back(
+        scratch > 0 ? new_buffer({DType::u8, {scratch}}, {1}, std::string(memory::scratch_name))
+                    : Place{Place::Kind::constant});
   }
   memory::Task& summary = problem_.tasks.emplace_back();
   summary.is_patient = task.is_patient;
@@ -140,7 +141,8 @@ memory::Operation Tasks::to_operation(Added& task) {
   }
   if (task.kernel >= 0) {
     op.code = kernels_.code_for(invocation);
-    op.value = kernels_.entry(task.kernel).kernel->flops > 0 ? 1000 : 0.1;
+    op.is_product = kernels_.entry(task.kernel).kernel->flops > 0;
+    op.value = op.is_product ? 1000 : 0.1;
   }
   return op;
 }

@@ -73,7 +73,7 @@ void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
   double count = 0;
   for (const Value gradient : gradients) {
     if (!gradient) continue;
-    large = large + sum_elements({gradient}, is_large)[0];
+    large = large + emit(MapSum{scalar_body({gradient}, is_large)}, gradient);
     count += static_cast<double>(gradient.size());
   }
   require<InputError>(count > 0, "the loss scale has no gradient to track; name some in its track");

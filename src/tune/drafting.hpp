@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "import/model_editor.hpp"
+#include "import/preparation/model_editor.hpp"
 #include "tune/tuning.hpp"
 
 // What the changes of this folder have in common.

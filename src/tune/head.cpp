@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "import/census.hpp"
 #include "import/import.hpp"
 #include "import/lowering.hpp"
 #include "import/sequence.hpp"

@@ -4,8 +4,8 @@
 #include <unordered_map>
 
 #include "import/lowering.hpp"
-#include "import/model_editor.hpp"
-#include "import/pytorch.hpp"
+#include "import/preparation/model_editor.hpp"
+#include "import/preparation/pytorch.hpp"
 
 namespace taut {
 namespace {

@@ -77,6 +77,20 @@ TEST(CustomOp, ALoweringIsDifferentiatedWhateverTheModelsOpset) {
   expect_loss_and_gradient(twice("test.Lowered", 11));
 }
 
+TEST(CustomOp, AKernelGetsHalvesAsTheyAre) {
+  register_kernel("test.Width", {[](const Specs&, const Attributes&) {
+                                   return Specs{{DType::i64, {}}};
+                                 },
+                                 [](const KernelCall& call) {
+                                   call.outputs[0].values<int64_t>()[0] =
+                                       size_of(call.inputs[0].dtype());
+                                 }});
+  Builder b;
+  b.op("test.Width", {b.input("x", DType::f16, {2})}, {}, "width");
+  b.output("width", DType::i64, {});
+  EXPECT_EQ(Predictor(b.build()).run({{"x", Tensor(DType::f16, {2})}}).at("width").item(), 2);
+}
+
 TEST(CustomOp, AKernelWithNoGradientOnlyInfers) {
   CustomKernel kernel = two_results();
   kernel.gradient = nullptr;

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "import/census.hpp"
 #include "ir/evaluate.hpp"
 #include "ir/verify.hpp"
 #include "models.hpp"

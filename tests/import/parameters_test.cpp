@@ -1,4 +1,4 @@
-#include "import/parameters.hpp"
+#include "import/preparation/parameters.hpp"
 
 #include <gtest/gtest.h>
 

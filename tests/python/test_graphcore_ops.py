@@ -334,6 +334,20 @@ def test_gradients(case):
         close(np.sum(gradients[GRADIENT + ids[i]] * direction), slope, 1e-6)
 
 
+@pytest.mark.parametrize(
+    "case", [each for each in CASES if is_float(each.results(each.inputs)[0])], ids=method_of
+)
+def test_in_f16_only_the_results_are_rounded(case):
+    def results_in(dtype):
+        inputs = [x.astype(np.float16).astype(dtype) if is_float(x) else x for x in case.inputs]
+        builder, ids, outputs = case.build(inputs)
+        anchors = run(session_for(builder, outputs), dict(zip(ids, inputs, strict=True)))
+        return [anchors[name] for name in outputs]
+
+    for narrow, exact in zip(results_in(np.float16), results_in(np.float32), strict=True):
+        np.testing.assert_allclose(narrow, exact, rtol=1.01 * 2**-11, atol=1e-6)
+
+
 def test_every_op_is_tested():
     built = [onnx.load_from_string(each.build(each.inputs)[0].getModelProto()) for each in CASES]
     with_a_case = {model.graph.node[-1].op_type for model in built}

@@ -40,3 +40,10 @@ def test_only_the_result_is_rounded(node, arrays, expected):
     y = np.asarray(expected, arrays[0].dtype)
     model = build(f"y = {node}({', '.join(inputs)})", inputs, {"y": y})
     np.testing.assert_allclose(taut.Predictor(model).run(inputs)["y"], y, rtol=1e-3, strict=True)
+
+
+@pytest.mark.parametrize("op", ["Cosh", "Sinh", "Tan"])
+def test_functions_of_reals_refuse_integers(op):
+    inputs = {"x": np.int32([1])}
+    with pytest.raises(taut.ModelError, match="floating point"):
+        taut.Predictor(build(f"y = {op}(x)", inputs, {"y": inputs["x"]})).run(inputs)

@@ -135,6 +135,31 @@ def test_gradients(case):
     check_gradients(case)
 
 
+def in_f16(case):
+    """All floats but the settings, which ONNX may want in f32."""
+    fixed = {"Resize": (1, 2), "Upsample": (1,), "Dropout": (1,)}.get(case.op, ())
+    narrows = [is_float(x) and i not in fixed for i, x in enumerate(case.inputs)]
+    pairs = zip(case.inputs, narrows, strict=True)
+    return replace(case, inputs=[x.astype(np.float16) if narrow else x for x, narrow in pairs])
+
+
+def run_case(case, inputs):
+    outputs = [helper.make_empty_tensor_value_info(f"y{i}") for i in range(case.outputs)]
+    model = model_of([node_of(case)], case.opset, inputs, outputs)
+    return taut.Predictor(model.SerializeToString()).run(inputs)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if is_differentiable(c)], ids=case_id)
+def test_in_f16_only_the_results_are_rounded(case):
+    narrow = inputs_of(in_f16(case))
+    wide = {name: x.astype(np.float32) if is_float(x) else x for name, x in narrow.items()}
+    actual, exact = run_case(case, narrow), run_case(case, wide)
+    assert actual["y0"].dtype == np.float16
+    for name, y in actual.items():
+        # Half of f16's last place, and a little for f32's own rounding.
+        np.testing.assert_allclose(y, exact[name], rtol=1.01 * 2**-11, atol=1e-6, err_msg=name)
+
+
 def training_batch_norm(opset):
     inputs = normal(4, 3, 5), normal(3), normal(3), normal(3), positive(3)
     if opset < 14:

@@ -1,6 +1,7 @@
 """Valid models in which one feature of the importer or of a pass meets another."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import taut
@@ -30,9 +31,12 @@ def test_a_length_survives_a_cast_that_training_widens():
     assert trainer_of(body + TOTAL, inputs, {"w": np.float16([1])}).step(inputs)["loss"] == 3
 
 
-def test_a_length_survives_a_cast_of_quantised_integers():
-    body = "q = QuantizeLinear(w, scale) c = Compress(q, keep) y = Cast<to=1>(c)" + TOTAL
+@pytest.mark.parametrize("to", [1, 10], ids=["f32", "f16"])
+def test_a_length_survives_a_cast_of_quantised_integers(to):
+    body = f"""q = QuantizeLinear(w, scale) c = Compress(q, keep) h = Cast<to={to}>(c)
+        p = Mul(h, one) y = Cast<to=1>(p) {TOTAL}"""
     weights = {"w": f32([100, 2, 100, 4]), "scale": f32(1)}
+    weights["one"] = np.ones(1, onnx.helper.tensor_dtype_to_np_dtype(to))
     result = trainer_of(body, KEEP, weights, fetch=["Gradient___w"]).step(KEEP)
     assert result["loss"] == 6
     assert_close(result["Gradient___w"], [0, 1, 0, 1])
@@ -59,6 +63,20 @@ def test_statistics_are_updated_through_a_cast_or_a_reshape(way, shape):
 def test_a_slice_of_a_statistic_is_refused():
     with pytest.raises(taut.UnsupportedError, match='"mean" cannot be updated'):
         step_of_batch_norm("Slice({}, axes, end)", 2)
+
+
+def test_a_slice_of_a_statistic_is_refused_inside_a_function():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18, "local": 1]>
+        main (float[2,1] x) => (float loss)
+            <float[1] w = {1}, float[2] mean = {0, 0}, float[1] variance = {1}> {
+            y = local.Norm(x, w, mean, variance) loss = ReduceSum<keepdims=0>(y) }
+        <domain: "local", opset_import: ["": 18]>
+        Norm (x, w, means, v) => (y) {
+            start = Constant<value_ints=[0]>() end = Constant<value_ints=[1]>()
+            m = Slice(means, start, end)
+            y, a, b = BatchNormalization<training_mode=1>(x, w, w, m, v) }""")
+    with pytest.raises(taut.UnsupportedError, match='"mean" cannot be updated'):
+        taut.Trainer(model.SerializeToString()).step({"x": f32([[4], [6]])})
 
 
 def test_a_constant_row_gives_mean_variance_normalization_a_finite_gradient():

@@ -77,6 +77,22 @@ Graph graph_of(const Types& operands, const Formula& formula) {
 }
 
 // The standard's distributions differ from library to library, but the engine's output does not.
+template <class Primitive>
+static Values over_elements(Values operands, const Formula& formula) {
+  Shape shape;
+  for (const Value operand : operands) shape = broadcast_shapes(shape, operand.shape());
+  for (Value& operand : operands) operand = broadcast_to(operand, shape);
+  return emit_all(Primitive{scalar_body(operands, formula)}, operands);
+}
+
+Values map_elements(const Values& operands, const Formula& formula) {
+  return over_elements<Map>(operands, formula);
+}
+
+Values sum_elements(const Values& operands, const Formula& formula) {
+  return over_elements<MapSum>(operands, formula);
+}
+
 Values mixed(DType narrow, const Op& product, const Values& operands) {
   Graph body = graph_of(types_of(operands),
                         [&](const Values& x) { return x[0].graph().add(product, x).results(); });

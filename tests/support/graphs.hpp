@@ -44,6 +44,10 @@ std::vector<Tensor> parse_tensors(std::string_view text);
 /// A graph with inputs of these types, which returns what `formula` makes of them.
 Graph graph_of(const Types& operands, const Formula& formula);
 
+/// A Map whose body is what `formula` makes of scalars. The operands are broadcast together.
+Values map_elements(const Values& operands, const Formula& formula);
+Values sum_elements(const Values& operands, const Formula& formula);
+
 /// A Mixed that runs `product` on two f32 operands, rounded to `narrow`.
 Values mixed(DType narrow, const Op& product, const Values& operands);
 

@@ -32,6 +32,8 @@ Value tangent(Value x) { return sin(x) / cos(x); }
 Value hyperbolic_sine(Value x) { return 0.5 * (expm1(x) - expm1(-x)); }
 Value hyperbolic_cosine(Value x) { return 0.5 * (exp(x) + exp(-x)); }
 
+Value error_function(Value x) { return cast(erf(as_real(x)), x.dtype()); }
+
 Values lower_xor(const OnnxNode& node) {
   return {logical_not(equal(node.input(0), node.input(1)))};
 }
@@ -49,9 +51,7 @@ Values lower_bit_cast(const OnnxNode& node) {
 }
 
 Values lower_mean(const OnnxNode& node) {
-  Value total = widen(node.input(0));
-  for (size_t i = 1; i < node.inputs().size(); ++i) total = total + widen(node.input(i));
-  return {cast(total / static_cast<double>(node.inputs().size()), node.input(0).dtype())};
+  return {variadic<F::add>(node)[0] / real(std::ssize(node.inputs()))};
 }
 
 /// It has the sign of the divisor.
@@ -68,7 +68,7 @@ Values lower_mod(const OnnxNode& node) {
 /// The result has the type of the base, whatever that of the exponent.
 Values lower_pow(const OnnxNode& node) {
   const Value base = node.input(0), exponent = node.input(1);
-  DType common = is_half(base.dtype()) ? DType::f32 : base.dtype();
+  DType common = base.dtype();
   if (is_integer(common) && exponent.dtype() != common) {
     common = is_float(exponent.dtype()) ? DType::f64 : DType::i64;
   }
@@ -126,7 +126,7 @@ Values lower_bitwise_xnor(const OnnxNode& node) {
 /// The smaller coordinate is divided by the larger, so that the gradient is finite on both axes.
 Values lower_atan2(const OnnxNode& node) {
   using std::numbers::pi;
-  const Value y = widen(node.input(0)), x = widen(node.input(1));
+  const Value y = node.input(0), x = node.input(1);
   require_float(y.type());
   const auto has_sign_bit = [](Value v) { return logical_or(less(v, 0), less(1 / v, 0)); };
   const Value is_steep = less(abs(x), abs(y));
@@ -136,7 +136,7 @@ Values lower_atan2(const OnnxNode& node) {
   const Value angle = elementwise(F::atan, {ratio});
   const Value half_turn = select(has_sign_bit(y), -pi, full_like(y, pi));
   const Value flat = select(has_sign_bit(x), half_turn + angle, angle);
-  return {cast(select(is_steep, 0.5 * half_turn - angle, flat), node.input(0).dtype())};
+  return {select(is_steep, 0.5 * half_turn - angle, flat)};
 }
 
 /// Unlike ONNX's Round, it takes halves away from zero.
@@ -193,10 +193,10 @@ constexpr Lowering rows[] = {
     {.op = "Clip", .since_opset = 6, .lower = lower_clip_by_attributes},
     {.op = "Clip", .since_opset = 11, .lower = lower_clip, .learnable_inputs = 1},
     {.op = "Cos", .since_opset = 7, .lower = unary<F::cos>},
-    {.op = "Cosh", .since_opset = 9, .lower = apply_to_reals<hyperbolic_cosine>},
+    {.op = "Cosh", .since_opset = 9, .lower = apply<hyperbolic_cosine>, .in_f32 = true},
     {.op = "Div", .since_opset = 7, .lower = binary<F::div>},
     {.op = "Equal", .since_opset = 7, .lower = binary<F::equal>, .learnable_inputs = 0},
-    {.op = "Erf", .since_opset = 9, .lower = apply_to_reals<erf>},
+    {.op = "Erf", .since_opset = 9, .lower = apply<error_function>},
     {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
     {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
     {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},
@@ -212,26 +212,26 @@ constexpr Lowering rows[] = {
     {.op = "Log", .since_opset = 6, .lower = unary<F::log>},
     {.op = "Log1p", .since_opset = 29, .lower = unary<F::log1p>},
     {.op = "Max", .since_opset = 6, .lower = variadic<F::max>},
-    {.op = "Mean", .since_opset = 6, .lower = lower_mean},
+    {.op = "Mean", .since_opset = 6, .lower = lower_mean, .in_f32 = true},
     {.op = "Min", .since_opset = 6, .lower = variadic<F::min>},
     {.op = "Mod", .since_opset = 10, .lower = lower_mod, .learnable_inputs = 1},
     {.op = "Mul", .since_opset = 7, .lower = binary<F::mul>},
     {.op = "Neg", .since_opset = 6, .lower = unary<F::neg>},
     {.op = "Not", .since_opset = 1, .lower = unary<F::logical_not>},
     {.op = "Or", .since_opset = 7, .lower = binary<F::logical_or>},
-    {.op = "Pow", .since_opset = 7, .lower = lower_pow, .learnable_inputs = 1},
+    {.op = "Pow", .since_opset = 7, .lower = lower_pow, .learnable_inputs = 1, .in_f32 = true},
     {.op = "Reciprocal", .since_opset = 6, .lower = apply<reciprocal>},
     {.op = "Round", .since_opset = 11, .lower = unary<F::round>, .learnable_inputs = 0},
     {.op = "Sign", .since_opset = 9, .lower = unary<F::sign>, .learnable_inputs = 0},
     {.op = "Sin", .since_opset = 7, .lower = unary<F::sin>},
-    {.op = "Sinh", .since_opset = 9, .lower = apply_to_reals<hyperbolic_sine>},
+    {.op = "Sinh", .since_opset = 9, .lower = apply<hyperbolic_sine>, .in_f32 = true},
     {.op = "Sqrt", .since_opset = 6, .lower = unary<F::sqrt>},
     {.op = "Sub", .since_opset = 7, .lower = binary<F::sub>},
-    {.op = "Sum", .since_opset = 6, .lower = variadic<F::add>},
-    {.op = "Tan", .since_opset = 7, .lower = apply_to_reals<tangent>},
+    {.op = "Sum", .since_opset = 6, .lower = variadic<F::add>, .in_f32 = true},
+    {.op = "Tan", .since_opset = 7, .lower = apply<tangent>, .in_f32 = true},
     {.op = "Where", .since_opset = 9, .lower = lower_where},
     {.op = "Xor", .since_opset = 7, .lower = lower_xor},
-    {.op = "ai.graphcore.Atan2", .since_opset = 0, .lower = lower_atan2},
+    {.op = "ai.graphcore.Atan2", .since_opset = 0, .lower = lower_atan2, .in_f32 = true},
     {.op = "ai.graphcore.BitwiseAnd", .since_opset = 0, .lower = binary<F::bit_and>},
     {.op = "ai.graphcore.BitwiseNot", .since_opset = 0, .lower = apply<bitwise_not>},
     {.op = "ai.graphcore.BitwiseOr", .since_opset = 0, .lower = binary<F::bit_or>},
@@ -239,7 +239,10 @@ constexpr Lowering rows[] = {
     {.op = "ai.graphcore.BitwiseXor", .since_opset = 0, .lower = binary<F::bit_xor>},
     {.op = "ai.graphcore.Expm1", .since_opset = 0, .lower = unary<F::expm1>},
     {.op = "ai.graphcore.Fmod", .since_opset = 0, .lower = binary<F::rem>},
-    {.op = "ai.graphcore.IncrementMod", .since_opset = 0, .lower = lower_increment_mod},
+    {.op = "ai.graphcore.IncrementMod",
+     .since_opset = 0,
+     .lower = lower_increment_mod,
+     .in_f32 = true},
     {.op = "ai.graphcore.Log1p", .since_opset = 0, .lower = unary<F::log1p>},
     {.op = "ai.graphcore.NearbyInt",
      .since_opset = 0,
@@ -250,8 +253,8 @@ constexpr Lowering rows[] = {
      .since_opset = 0,
      .lower = apply<round_outwards>,
      .learnable_inputs = 0},
-    {.op = "ai.graphcore.Scale", .since_opset = 0, .lower = lower_scale},
-    {.op = "ai.graphcore.ScaledAdd", .since_opset = 0, .lower = lower_scaled_add},
+    {.op = "ai.graphcore.Scale", .since_opset = 0, .lower = lower_scale, .in_f32 = true},
+    {.op = "ai.graphcore.ScaledAdd", .since_opset = 0, .lower = lower_scaled_add, .in_f32 = true},
 };
 
 }  // namespace

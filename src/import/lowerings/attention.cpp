@@ -112,14 +112,13 @@ Values lower_attention(const OnnxNode& node) {
 
 /// Turns pairs of features by an angle that depends on the position.
 Values lower_rotary_embedding(const OnnxNode& node) {
-  const Value input = input_in_heads(node, 0, "num_heads"), x = widen(input),
-              ids = node.optional_input(3);
+  const Value x = input_in_heads(node, 0, "num_heads"), ids = node.optional_input(3);
   const int64_t size = x.shape()[3], given = node.attribute("rotary_embedding_dim", 0);
   const int64_t turned = given == 0 ? size : given;
   require(0 < turned && turned <= size && turned % 2 == 0,
           "{} of {} features cannot be turned in pairs", turned, size);
   const auto table = [&](size_t index) {
-    Value rows = widen(node.input(index, {.rank = ids ? 2 : 3}));
+    Value rows = node.input(index, {.rank = ids ? 2 : 3});
     if (ids) rows = gather(rows, check_index(node.input(3, {.rank = 2}), rows.shape()[0]), 0);
     return broadcast_to(unsqueeze(rows, 1), joined(part_of(x.shape(), 0, 3), {turned / 2}));
   };
@@ -130,7 +129,7 @@ Values lower_rotary_embedding(const OnnxNode& node) {
   const Value a = pick(pairs, pair_axis, 0), b = pick(pairs, pair_axis, 1);
   const Value front =
       reshape(stack({a * cosine - b * sine, a * sine + b * cosine}, pair_axis), parts[0].shape());
-  const Value y = cast(turned < size ? concat({front, parts[1]}, 3) : front, input.dtype());
+  const Value y = turned < size ? concat({front, parts[1]}, 3) : front;
   return {node.input(0).rank() == 3 ? join_heads(y) : y};
 }
 
@@ -186,7 +185,8 @@ constexpr Lowering rows[] = {
     {.op = "RotaryEmbedding",
      .since_opset = 23,
      .lower = lower_rotary_embedding,
-     .learnable_inputs = 1},
+     .learnable_inputs = 1,
+     .in_f32 = true},
 };
 
 }  // namespace

@@ -27,14 +27,8 @@ Values apply(const OnnxNode& node) {
   return {formula(node.input(0))};
 }
 
-/// As `widen`, and integers as f64.
-inline Value as_real(Value x) { return is_float(x.dtype()) ? widen(x) : cast(x, DType::f64); }
-
-/// An op that is a formula of its only input, which needs more range or digits than that may have.
-template <Value (*formula)(Value)>
-Values apply_to_reals(const OnnxNode& node) {
-  return {cast(formula(as_real(node.input(0))), node.input(0).dtype())};
-}
+/// Integers as f64, for an op that takes them but is defined on real numbers.
+inline Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f64); }
 
 /// A size as an operand of a formula.
 inline double real(int64_t number) { return static_cast<double>(number); }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "import/lowerings/common.hpp"
-#include "import/pytorch.hpp"
+#include "import/preparation/pytorch.hpp"
 #include "ops/checks.hpp"
 #include "ops/indexing.hpp"
 #include "ops/markers.hpp"

@@ -73,7 +73,7 @@ Values lower_slice(const OnnxNode& node) {
           "the starts {}, ends {}, axes {} and steps {} differ in length", to_string(starts),
           to_string(ends), to_string(axes), to_string(steps));
 
-  Box box{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  Box box = Box::from_origin(x.rank());
   Shape shape = x.shape();
   for (size_t i = 0; i < count; ++i) {
     const int64_t axis = axes[i];

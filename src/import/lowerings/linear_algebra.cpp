@@ -27,7 +27,7 @@ Values lower_gemm(const OnnxNode& node) {
           columns, depth, !transposes_b);
 
   const double alpha = node.attribute("alpha", 1.0f), beta = node.attribute("beta", 1.0f);
-  // A factor would be truncated with integers, and may bring back what overflows 16 bits.
+  // A factor would be truncated with integers.
   const auto term = [&](Value x) {
     return alpha == 1 && (beta == 1 || beta == 0) ? x : as_real(x);
   };
@@ -38,9 +38,7 @@ Values lower_gemm(const OnnxNode& node) {
 }
 
 Values lower_einsum(const OnnxNode& node) {
-  Values operands = node.inputs();
-  for (Value& x : operands) x = widen(x);
-  return {cast(einsum(node.attribute<std::string>("equation"), operands), node.input(0).dtype())};
+  return {einsum(node.attribute<std::string>("equation"), node.inputs())};
 }
 
 /// y[m, s] = x[m] w[groups[m, s]] + bias[groups[m, s]]
@@ -70,9 +68,9 @@ Value determinant(Value x) { return emit(Determinant{}, x); }
 
 constexpr Lowering rows[] = {
     {.op = "Det", .since_opset = 11, .lower = apply<determinant>},
-    {.op = "Einsum", .since_opset = 12, .lower = lower_einsum},
-    {.op = "Gemm", .since_opset = 7, .lower = lower_gemm},
-    {.op = "GroupedMatMul", .since_opset = 29, .lower = lower_grouped_matmul},
+    {.op = "Einsum", .since_opset = 12, .lower = lower_einsum, .in_f32 = true},
+    {.op = "Gemm", .since_opset = 7, .lower = lower_gemm, .in_f32 = true},
+    {.op = "GroupedMatMul", .since_opset = 29, .lower = lower_grouped_matmul, .in_f32 = true},
     {.op = "MatMul", .since_opset = 1, .lower = lower_matmul},
 };
 

@@ -24,8 +24,8 @@ Value normalize_from(const Norm& norm, Value x, int axis, Value scale = {}, Valu
   std::fill_n(one_row.begin(), axis, 1);
   const auto fits = [&](Value v) { return !v || broadcast_shapes(v.shape(), one_row) == one_row; };
   if (!fits(scale) || !fits(bias)) {
-    const Value y = normalize_from(norm, x, axis) * broadcast_to(scale, x.shape());
-    return bias ? y + broadcast_to(bias, x.shape()) : y;
+    const Value y = normalize_from(norm, widen(x), axis) * broadcast_to(widen(scale), x.shape());
+    return cast(bias ? y + broadcast_to(widen(bias), x.shape()) : y, x.dtype());
   }
   const auto as_row = [&](Value v, double fallback) {
     if (!v) return full(x.graph(), row, fallback);
@@ -106,11 +106,9 @@ Values lower_group_norm_with_statistics(const OnnxNode& node) {
           ? normalize_from(norm, x, 1, scale, bias)
           : scale_channels(reshape(normalize_from(norm, grouped, 2), x.shape()), scale, bias);
 
-  const Value rows = widen(flatten(grouped, 2)), centre = mean(rows, {1}),
-              deviation = rows - centre;
-  const auto as_vector = [&](Value column) { return cast(pick(column, 1, 0), x.dtype()); };
-  return {y, as_vector(centre),
-          as_vector(1 / sqrt(mean(deviation * deviation, {1}) + norm.epsilon))};
+  const Value rows = flatten(grouped, 2), centre = mean(rows, {1}), deviation = rows - centre;
+  const Value variance = mean(deviation * deviation, {1});
+  return {y, pick(centre, 1, 0), pick(1 / sqrt(variance + norm.epsilon), 1, 0)};
 }
 
 struct BatchNorm {
@@ -172,23 +170,23 @@ Values lower_batch_norm(const OnnxNode& node) {
 }
 
 Values lower_lp_norm(const OnnxNode& node) {
-  const Value x = widen(node.input(0));
+  const Value x = node.input(0);
   const Value length = p_norm(x, node.attribute("p", 2), Ints{node.axis(x, -1)});
-  return {cast(x / select(equal(length, 0), 1, length), node.input(0).dtype())};
+  return {x / select(equal(length, 0), 1, length)};
 }
 
 Values lower_mean_variance_norm(const OnnxNode& node) {
-  const Value x = widen(node.input(0));
+  const Value x = node.input(0);
   Ints axes = resolve_axes(node.attribute("axes", Ints{0, 2, 3}), x.rank());
   if (axes.empty()) axes = indices_up_to(x.rank());
   const Value deviation = x - mean(x, axes);
   const Value spread = p_norm(deviation, 2, [&](Value squares) { return mean(squares, axes); });
-  return {cast(deviation / (spread + node.attribute("epsilon", 1e-9f)), node.input(0).dtype())};
+  return {deviation / (spread + node.attribute("epsilon", 1e-9f))};
 }
 
 /// x / (bias + alpha * m)^beta, where m is the mean square over `size` neighbouring channels.
 Values lower_local_response_norm(const OnnxNode& node) {
-  const Value input = node.input(0, {.least_rank = 2}), x = widen(input);
+  const Value x = node.input(0, {.least_rank = 2});
   const auto size = node.attribute<int64_t>("size");
   require(size > 0, "the size must be positive, but is {}", size);
   const Window across_channels = {.size = {size, 1},
@@ -200,7 +198,7 @@ Values lower_local_response_norm(const OnnxNode& node) {
   const Value sums = reshape(sum_pool(reshape(x * x, planes), across_channels), x.shape());
   const double weight = node.attribute("alpha", 1e-4f) / static_cast<double>(size);
   const Value base = node.attribute("bias", 1.0f) + weight * sums;
-  return {cast(x * pow(base, -node.attribute("beta", 0.75f)), input.dtype())};
+  return {x * pow(base, -node.attribute("beta", 0.75f))};
 }
 
 /// (image * scale - offsets) * scales over three last channels, and a fourth of zeros.
@@ -215,16 +213,20 @@ Values lower_normalize_image(const OnnxNode& node) {
 
 constexpr Lowering rows[] = {
     {.op = "BatchNormalization", .since_opset = 7, .lower = lower_batch_norm},
-    {.op = "GroupNormalization", .since_opset = 18, .lower = lower_group_norm},
-    {.op = "InstanceNormalization", .since_opset = 6, .lower = lower_instance_norm},
-    {.op = "LRN", .since_opset = 1, .lower = lower_local_response_norm},
+    {.op = "GroupNormalization", .since_opset = 18, .lower = lower_group_norm, .in_f32 = true},
+    {.op = "InstanceNormalization", .since_opset = 6, .lower = lower_instance_norm, .in_f32 = true},
+    {.op = "LRN", .since_opset = 1, .lower = lower_local_response_norm, .in_f32 = true},
     {.op = "LayerNormalization", .since_opset = 17, .lower = lower_layer_norm},
-    {.op = "LpNormalization", .since_opset = 1, .lower = lower_lp_norm},
-    {.op = "MeanVarianceNormalization", .since_opset = 9, .lower = lower_mean_variance_norm},
+    {.op = "LpNormalization", .since_opset = 1, .lower = lower_lp_norm, .in_f32 = true},
+    {.op = "MeanVarianceNormalization",
+     .since_opset = 9,
+     .lower = lower_mean_variance_norm,
+     .in_f32 = true},
     {.op = "RMSNormalization", .since_opset = 23, .lower = lower_rms_norm},
     {.op = "ai.graphcore.GroupNormalization",
      .since_opset = 0,
-     .lower = lower_group_norm_with_statistics},
+     .lower = lower_group_norm_with_statistics,
+     .in_f32 = true},
     {.op = "ai.graphcore.NormalizeImage",
      .since_opset = 0,
      .lower = lower_normalize_image,

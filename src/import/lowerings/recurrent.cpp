@@ -111,7 +111,7 @@ struct OperandOrZeros {
   DType dtype;
 
   Value operator()(size_t index, std::string_view role, const Shape& shape) const {
-    const Value given = widen(node.optional_input(index));
+    const Value given = node.optional_input(index);
     if (given) require_type(given.type(), {dtype, shape}, role);
     return given ? given : full(node.graph(), {dtype, shape}, 0);
   }
@@ -128,7 +128,7 @@ void apply_lengths(Operands& in, Value lengths) {
 }
 
 Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t directions, int time_axis) {
-  const Value x = widen(move_axis(node.input(0, {.rank = 3}), time_axis, 0));
+  const Value x = move_axis(node.input(0, {.rank = 3}), time_axis, 0);
   const int64_t batch = x.shape()[1];
   const int64_t hidden = node.input(2, {.rank = 3}).shape()[2], width = cell.gates * hidden;
   require(hidden > 0 && node.attribute("hidden_size", static_cast<int>(hidden)) == hidden,
@@ -274,7 +274,7 @@ Values recurrent(const OnnxNode& node, const Cell& cell) {
   }
   Values outputs = {move_axis(stack(by_output[0], 1), 2, time_axis == 0 ? 2 : 0)};
   for (size_t i = 0; i < cell.states; ++i) outputs.push_back(stack(by_output[1 + i], time_axis));
-  for (Value& y : outputs) y = cast(y, node.input(0).dtype());
+
   return outputs;
 }
 
@@ -290,7 +290,7 @@ Values lower_lstm(const OnnxNode& node) { return recurrent(node, lstm_cell()); }
 
 /// The weights are [4, inputs + units, units], for the gates forget, input, cell and output.
 Values lower_packed_lstm(const OnnxNode& node) {
-  const Value x = widen(node.input(0, {.rank = 3}));
+  const Value x = node.input(0, {.rank = 3});
   const int64_t batch = x.shape()[1], inputs = x.shape()[2];
   const int64_t units = node.input(1, {.rank = 3}).shape()[2];
   const OperandOrZeros operand = {node, x.dtype()};
@@ -311,16 +311,14 @@ Values lower_packed_lstm(const OnnxNode& node) {
       .activations = read_activations(node, cell.default_activations)};
   apply_lengths(in, node.optional_input(4));
   const Values results = Direction(node, cell, in, 0, false).run();
-  const DType dtype = node.input(0).dtype();
-  return {cast(results[node.attribute("output_full_sequence", true) ? 0 : 1], dtype),
-          cast(results[2], dtype)};
+  return {results[node.attribute("output_full_sequence", true) ? 0 : 1], results[2]};
 }
 
 constexpr Lowering rows[] = {
-    {.op = "GRU", .since_opset = 7, .lower = lower_gru},
-    {.op = "LSTM", .since_opset = 7, .lower = lower_lstm},
-    {.op = "RNN", .since_opset = 7, .lower = lower_rnn},
-    {.op = "ai.graphcore.LSTM", .since_opset = 0, .lower = lower_packed_lstm},
+    {.op = "GRU", .since_opset = 7, .lower = lower_gru, .in_f32 = true},
+    {.op = "LSTM", .since_opset = 7, .lower = lower_lstm, .in_f32 = true},
+    {.op = "RNN", .since_opset = 7, .lower = lower_rnn, .in_f32 = true},
+    {.op = "ai.graphcore.LSTM", .since_opset = 0, .lower = lower_packed_lstm, .in_f32 = true},
 };
 
 }  // namespace

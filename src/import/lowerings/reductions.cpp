@@ -29,7 +29,7 @@ Values reduction(const OnnxNode& node) {
       resolve_axes(node.find_list("axes", 1, axes_are_an_input_since).value_or(Ints{}), x.rank());
   const bool empty_means_none = node.attribute("noop_with_empty_axes", false);
   if (axes.empty() && !empty_means_none) axes = indices_up_to(x.rank());
-  return {apply_keepdims(node, cast(formula(widen(x), axes), x.dtype()), axes)};
+  return {apply_keepdims(node, cast(formula(x, axes), x.dtype()), axes)};
 }
 
 Value largest(Value x, const Ints& axes) { return reduce(Reduction::max, x, axes); }
@@ -78,17 +78,14 @@ Values lower_log_cum_sum_exp(const OnnxNode& node) {
 
 template <LabelLosses (*formula)(Value, Value, const LabelOptions&)>
 Values label_loss(const OnnxNode& node) {
-  LabelOptions options{.axis = 1, .class_weights = widen(node.optional_input(2))};
+  LabelOptions options{.axis = 1, .class_weights = node.optional_input(2)};
   if (const auto* label = node.find_attribute<int64_t>("ignore_index")) {
     options.ignore_index = *label;
   }
   const Value scores = node.input(0, {.least_rank = 2});
-  const LabelLosses each = formula(widen(scores), node.input(1), options);
+  const LabelLosses each = formula(scores, node.input(1), options);
   const std::string_view how = node.choice("reduction", {"mean", "sum", "none"});
-  return {cast(how == "mean"  ? each.mean()
-               : how == "sum" ? each.total()
-                              : each.losses,
-               scores.dtype())};
+  return {how == "mean" ? each.mean() : how == "sum" ? each.total() : each.losses};
 }
 
 Values lower_cross_entropy(const OnnxNode& node) {
@@ -126,13 +123,11 @@ Values reduce_losses(const OnnxNode& node, Value losses) {
   return {cast(losses, node.input(0).dtype())};
 }
 
-Values lower_identity_loss(const OnnxNode& node) {
-  return reduce_losses(node, widen(node.input(0)));
-}
+Values lower_identity_loss(const OnnxNode& node) { return reduce_losses(node, node.input(0)); }
 
 Values lower_l1_loss(const OnnxNode& node) {
   require_float(node.input(0).type());
-  return reduce_losses(node, node.attribute<float>("lambda") * abs(widen(node.input(0))));
+  return reduce_losses(node, node.attribute<float>("lambda") * abs(node.input(0)));
 }
 
 /// Probabilities from a softmax are passed by, so that one that rounds to 0 keeps its gradient.
@@ -171,23 +166,28 @@ constexpr Lowering rows[] = {
     {.op = "NegativeLogLikelihoodLoss",
      .since_opset = 12,
      .lower = label_loss<negative_log_likelihood>,
-     .learnable_inputs = 1},
-    {.op = "ReduceL1", .since_opset = 1, .lower = reduction<l1_norm>},
-    {.op = "ReduceL2", .since_opset = 1, .lower = reduction<l2_norm>},
-    {.op = "ReduceLogSum", .since_opset = 1, .lower = reduction<log_sum>},
-    {.op = "ReduceLogSumExp", .since_opset = 1, .lower = reduction<log_sum_exp>},
+     .learnable_inputs = 1,
+     .in_f32 = true},
+    {.op = "ReduceL1", .since_opset = 1, .lower = reduction<l1_norm>, .in_f32 = true},
+    {.op = "ReduceL2", .since_opset = 1, .lower = reduction<l2_norm>, .in_f32 = true},
+    {.op = "ReduceLogSum", .since_opset = 1, .lower = reduction<log_sum>, .in_f32 = true},
+    {.op = "ReduceLogSumExp", .since_opset = 1, .lower = reduction<log_sum_exp>, .in_f32 = true},
     {.op = "ReduceMax", .since_opset = 1, .lower = reduction<largest>},
-    {.op = "ReduceMean", .since_opset = 1, .lower = reduction<mean>},
+    {.op = "ReduceMean", .since_opset = 1, .lower = reduction<mean>, .in_f32 = true},
     {.op = "ReduceMin", .since_opset = 1, .lower = reduction<smallest>},
     {.op = "ReduceProd", .since_opset = 1, .lower = reduction<product>},
     {.op = "ReduceSum", .since_opset = 1, .lower = reduction<sum, 13>},
-    {.op = "ReduceSumSquare", .since_opset = 1, .lower = reduction<sum_square>},
+    {.op = "ReduceSumSquare", .since_opset = 1, .lower = reduction<sum_square>, .in_f32 = true},
     {.op = "SoftmaxCrossEntropyLoss",
      .since_opset = 12,
      .lower = lower_cross_entropy,
-     .learnable_inputs = 1},
-    {.op = "ai.graphcore.IdentityLoss", .since_opset = 0, .lower = lower_identity_loss},
-    {.op = "ai.graphcore.L1", .since_opset = 0, .lower = lower_l1_loss},
+     .learnable_inputs = 1,
+     .in_f32 = true},
+    {.op = "ai.graphcore.IdentityLoss",
+     .since_opset = 0,
+     .lower = lower_identity_loss,
+     .in_f32 = true},
+    {.op = "ai.graphcore.L1", .since_opset = 0, .lower = lower_l1_loss, .in_f32 = true},
     {.op = "ai.graphcore.Nll", .since_opset = 0, .lower = lower_nll},
     {.op = "ai.graphcore.ReduceMedian", .since_opset = 0, .lower = lower_reduce_median},
 };

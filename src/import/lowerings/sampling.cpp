@@ -95,7 +95,7 @@ Value interpolate(Value x, const Values& places, const Interpolation& how) {
 
 /// The grid runs from -1 to 1, and names the last axis of the image first.
 Values lower_grid_sample(const OnnxNode& node) {
-  const Value x = node.input(0, {.least_rank = 3}), grid = widen(node.input(1, {.rank = x.rank()}));
+  const Value x = node.input(0, {.least_rank = 3}), grid = node.input(1, {.rank = x.rank()});
   const int axes = x.rank() - 2;
   require(grid.shape()[0] == x.shape()[0] && grid.shape().back() == axes,
           "the grid {} does not fit {}", grid.type(), x.type());
@@ -109,14 +109,14 @@ Values lower_grid_sample(const OnnxNode& node) {
     const double size = real(x.shape()[i + 2]);
     places.push_back(how.aligns_corners ? shifted * ((size - 1) / 2) : (shifted * size - 1) * 0.5);
   }
-  const Value y = interpolate(is_float(x.dtype()) ? widen(x) : cast(x, DType::f64), places, how);
+  const Value y = interpolate(as_real(x), places, how);
   return {cast(move_axis(y, axes + 1, 1), x.dtype())};
 }
 
 Values lower_affine_grid(const OnnxNode& node) {
   const Shape size = node.ints(1), extents = spatial_axes(size);
   const auto axes = static_cast<int>(extents.size());
-  const Value theta = widen(node.input(0));
+  const Value theta = node.input(0);
   require_type(theta.type(), {theta.dtype(), {size[0], axes, axes + 1}}, "theta");
   const bool aligns_corners = node.attribute("align_corners", false);
   const Shape shape = joined(with_axis(extents, 0, size[0]), {axes});
@@ -131,13 +131,12 @@ Values lower_affine_grid(const OnnxNode& node) {
         aligns_corners ? 2 * index / std::max(count - 1, 1.0) - 1 : (2 * index + 1) / count - 1;
     grid = grid + along_axis(place, grid, i + 1) * column(axes - 1 - i);
   }
-  return {cast(grid, node.input(0).dtype())};
+  return {grid};
 }
 
 /// A convolution in which each tap of each window is moved by its own offset.
 Values lower_deform_conv(const OnnxNode& node) {
-  const Value x = widen(node.input(0, {.least_rank = 3})),
-              w = widen(node.input(1, {.rank = x.rank()}));
+  const Value x = node.input(0, {.least_rank = 3}), w = node.input(1, {.rank = x.rank()});
   const Window window = sliding_window(node, x, spatial_axes(w.shape()));
   const Shape result = window.output_shape(x.shape(), w.shape()[0]),
               positions = spatial_axes(result);
@@ -150,7 +149,7 @@ Values lower_deform_conv(const OnnxNode& node) {
           "the channels of {} and {} do not form {} groups and {} offset groups", x.type(),
           w.type(), groups, sets);
   const auto per_tap = [&](size_t index, int64_t count, std::string_view role) {
-    const Value given = widen(node.input(index));
+    const Value given = node.input(index);
     require_type(given.type(),
                  {x.dtype(), joined({batch, element_count({sets, taps, count})}, positions)}, role);
     return reshape(given,
@@ -178,12 +177,11 @@ Values lower_deform_conv(const OnnxNode& node) {
                                 {batch, groups, depth, element_count(positions)});
   const Value y =
       reshape(matmul(reshape(w, {groups, w.shape()[0] / groups, depth}), columns), result);
-  return {cast(add_bias(y, widen(node.optional_input(3))), node.input(0).dtype())};
+  return {add_bias(y, node.optional_input(3))};
 }
 
 Value pool_regions(const RegionPool& pool, Value x, Value boxes, Value images) {
-  return cast(emit(pool, widen(x), boxes, check_range(images, x.shape()[0] - 1, "batch index")),
-              x.dtype());
+  return emit(pool, x, boxes, check_range(images, x.shape()[0] - 1, "batch index"));
 }
 
 Values lower_roi_align(const OnnxNode& node) {
@@ -193,7 +191,7 @@ Values lower_roi_align(const OnnxNode& node) {
   // A bin holds its square.
   require(0 <= pool.samples && pool.samples <= 1024, "the sampling_ratio {} is out of range",
           pool.samples);
-  const Value scaled = widen(node.input(1, {.rank = 2})) * node.attribute("spatial_scale", 1.0f);
+  const Value scaled = node.input(1, {.rank = 2}) * node.attribute("spatial_scale", 1.0f);
   const bool is_centred =
       node.opset() >= 16 && node.choice("coordinate_transformation_mode",
                                         {"half_pixel", "output_half_pixel"}) == "half_pixel";
@@ -205,7 +203,7 @@ Values lower_roi_align(const OnnxNode& node) {
 
 /// A box is its image's index and its corner pixels, both of which belong to it.
 Values lower_max_roi_pool(const OnnxNode& node) {
-  const Value given = widen(node.input(1, {.rank = 2}));
+  const Value given = node.input(1, {.rank = 2});
   const Values parts = split(given, 1, {1, 2, 2});
   const auto pixel = [&](Value corner) {
     const Value scaled = corner * node.attribute("spatial_scale", 1.0f);
@@ -219,11 +217,19 @@ Values lower_max_roi_pool(const OnnxNode& node) {
 }
 
 constexpr Lowering rows[] = {
-    {.op = "AffineGrid", .since_opset = 20, .lower = lower_affine_grid},
-    {.op = "DeformConv", .since_opset = 19, .lower = lower_deform_conv},
-    {.op = "GridSample", .since_opset = 16, .lower = lower_grid_sample},
-    {.op = "MaxRoiPool", .since_opset = 1, .lower = lower_max_roi_pool, .learnable_inputs = 1},
-    {.op = "RoiAlign", .since_opset = 10, .lower = lower_roi_align, .learnable_inputs = 1},
+    {.op = "AffineGrid", .since_opset = 20, .lower = lower_affine_grid, .in_f32 = true},
+    {.op = "DeformConv", .since_opset = 19, .lower = lower_deform_conv, .in_f32 = true},
+    {.op = "GridSample", .since_opset = 16, .lower = lower_grid_sample, .in_f32 = true},
+    {.op = "MaxRoiPool",
+     .since_opset = 1,
+     .lower = lower_max_roi_pool,
+     .learnable_inputs = 1,
+     .in_f32 = true},
+    {.op = "RoiAlign",
+     .since_opset = 10,
+     .lower = lower_roi_align,
+     .learnable_inputs = 1,
+     .in_f32 = true},
 };
 
 }  // namespace

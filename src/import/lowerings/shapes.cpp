@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "import/lowerings/common.hpp"
-#include "import/pytorch.hpp"
+#include "import/preparation/pytorch.hpp"
 #include "import/sequence.hpp"
 #include "ops/markers.hpp"
 

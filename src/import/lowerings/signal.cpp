@@ -22,8 +22,7 @@ Value fourier(Value x, int64_t length, bool is_inverse) {
   const int last = x.rank() - 1;
   require(x.shape()[last] == 1 || x.shape()[last] == 2,
           "the last axis must have size 1 or 2, not {}", x.shape()[last]);
-  const Value y =
-      emit(Fourier{is_inverse}, fit_axis(fit_axis(widen(x), last - 1, length), last, 2));
+  const Value y = emit(Fourier{is_inverse}, fit_axis(fit_axis(x, last - 1, length), last, 2));
   return is_inverse ? y / real(length) : y;
 }
 
@@ -64,7 +63,7 @@ Values lower_dft(const OnnxNode& node) {
   const Value y = !is_half     ? fourier(x, length, is_inverse)
                   : is_inverse ? real_signal_of(x, length)
                                : lower_half(fourier(x, length, false));
-  return {cast(move_axis(y, inner, axis), input.dtype())};
+  return {move_axis(y, inner, axis)};
 }
 
 Values lower_stft(const OnnxNode& node) {
@@ -80,13 +79,13 @@ Values lower_stft(const OnnxNode& node) {
           steps);
 
   const Value starts = iota(node.graph(), (steps - length) / hop + 1) * real(hop);
-  Value frames = gather(widen(signal), unsqueeze(starts, 1) + iota(node.graph(), length), 1);
+  Value frames = gather(signal, unsqueeze(starts, 1) + iota(node.graph(), length), 1);
   if (window) {
     require_type(window.type(), {signal.dtype(), {length}}, "the window");
-    frames = frames * unsqueeze(widen(window), 1);
+    frames = frames * unsqueeze(window, 1);
   }
   const Value y = fourier(frames, length, false);
-  return {cast(node.attribute("onesided", true) ? lower_half(y) : y, signal.dtype())};
+  return {node.attribute("onesided", true) ? lower_half(y) : y};
 }
 
 /// The sum over k of terms[k] * cos(k * angle), where the angle makes one turn.
@@ -142,14 +141,14 @@ Values lower_mel_weight_matrix(const OnnxNode& node) {
 
 constexpr Lowering rows[] = {
     {.op = "BlackmanWindow", .since_opset = 17, .lower = lower_blackman_window},
-    {.op = "DFT", .since_opset = 17, .lower = lower_dft},
+    {.op = "DFT", .since_opset = 17, .lower = lower_dft, .in_f32 = true},
     {.op = "HammingWindow", .since_opset = 17, .lower = lower_hamming_window},
     {.op = "HannWindow", .since_opset = 17, .lower = lower_hann_window},
     {.op = "MelWeightMatrix",
      .since_opset = 17,
      .lower = lower_mel_weight_matrix,
      .learnable_inputs = 0},
-    {.op = "STFT", .since_opset = 17, .lower = lower_stft, .learnable_inputs = 1},
+    {.op = "STFT", .since_opset = 17, .lower = lower_stft, .learnable_inputs = 1, .in_f32 = true},
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ Values b_splines(Value t, int64_t degree) {
 /// For each edge, the products of one spline for each coordinate, and the control points that they
 /// belong to. In both, the first coordinate varies fastest.
 Values lower_spline_basis(const OnnxNode& node) {
-  const Value x = widen(node.input(0, {.rank = 2}));
+  const Value x = node.input(0, {.rank = 2});
   require_float(x.type());
   const auto degree = node.attribute<int64_t>("degree");
   require(1 <= degree && degree <= 3, "the degree must be 1, 2 or 3, but is {}", degree);
@@ -50,7 +50,7 @@ Values lower_spline_basis(const OnnxNode& node) {
     basis = flatten(unsqueeze(basis, 2) * own(splines), 1);
     index = flatten(unsqueeze(index, 2) * pick(sizes, 0, i) + own(points), 1);
   }
-  return {cast(basis, node.input(0).dtype()), cast(index, DType::i32)};
+  return {basis, cast(index, DType::i32)};
 }
 
 /// Each edge's features times its own blend of the control points' matrices.
@@ -64,8 +64,14 @@ Values lower_spline_weighting(const OnnxNode& node) {
 }
 
 constexpr Lowering rows[] = {
-    {.op = "ai.graphcore.SplineBasis", .since_opset = 0, .lower = lower_spline_basis},
-    {.op = "ai.graphcore.SplineWeighting", .since_opset = 0, .lower = lower_spline_weighting},
+    {.op = "ai.graphcore.SplineBasis",
+     .since_opset = 0,
+     .lower = lower_spline_basis,
+     .in_f32 = true},
+    {.op = "ai.graphcore.SplineWeighting",
+     .since_opset = 0,
+     .lower = lower_spline_weighting,
+     .in_f32 = true},
 };
 
 }  // namespace

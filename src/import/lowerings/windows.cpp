@@ -160,7 +160,7 @@ Values lower_conv_transpose(const OnnxNode& node) {
     reached.push_back(std::min(output[i], available));
     conv.window.pads_after[i] = available - reached.back();
   }
-  const Box at_start{Ints(x.rank(), 0), Ints(x.rank(), 1)};
+  const Box at_start = Box::from_origin(x.rank());
   const Value y = pad(conv_input_gradient(conv, x, w, reached), at_start, shape);
   return {add_bias(y, node.optional_input(2))};
 }
@@ -252,11 +252,9 @@ Values lower_causal_conv(const OnnxNode& node) {
   const TensorType state = {x.dtype(), {x.shape()[0], x.shape()[1], reach(conv.window, 0, 1) - 1}};
   if (past) require_type(past.type(), state, "the past state");
   const Value whole = concat({past ? past : full(node.graph(), state, 0), x}, 2);
-  const Value y = add_bias(widen(length > 0 ? convolve(conv, widen(whole), widen(w)) : x),
-                           widen(node.optional_input(2)));
+  const Value y = add_bias(length > 0 ? convolve(conv, whole, w) : x, node.optional_input(2));
   const bool is_plain = node.choice("activation", {"none", "silu", "swish"}) == "none";
-  return {cast(is_plain ? y : y * sigmoid(y), x.dtype()),
-          slice_axis(whole, 2, length, state.shape[2])};
+  return {is_plain ? y : y * sigmoid(y), slice_axis(whole, 2, length, state.shape[2])};
 }
 
 /// For each of `count` windows along spatial axis i, how many of its taps lie in [first, end).
@@ -273,10 +271,10 @@ Ints count_taps(const Window& window, size_t i, int64_t count, int64_t first, in
 Values lower_average_pool(const OnnxNode& node) {
   const Value x = node.input(0, image);
   const Window window = pool_window(node, x);
-  const Value sums = sum_pool(widen(x), apply_ceil_mode(node, x, window));
+  const Value sums = sum_pool(x, apply_ceil_mode(node, x, window));
   const bool counts_pads = node.attribute("count_include_pad", false);
 
-  Value counts = full(node.graph(), {DType::i64, {}}, 1);
+  Value counts = index_constant(node.graph(), 1);
   for (int i = 0; i < x.rank() - 2; ++i) {
     const int64_t first = counts_pads ? -window.pads_before[i] : 0;
     const int64_t end = x.shape()[i + 2] + (counts_pads ? window.pads_after[i] : 0);
@@ -284,19 +282,19 @@ Values lower_average_pool(const OnnxNode& node) {
     if (std::ranges::count(taps, taps[0]) == std::ssize(taps)) taps.resize(1);
     counts = counts * along_axis(constant_list(node.graph(), taps), x, i + 2);
   }
-  return {cast(sums * (1 / cast(maximum(counts, 1), sums.dtype())), x.dtype())};
+  return {sums * (1 / cast(maximum(counts, 1), sums.dtype()))};
 }
 
 Values lower_lp_pool(const OnnxNode& node) {
   const Value x = node.input(0, image);
   const Window window = apply_ceil_mode(node, x, pool_window(node, x));
   const auto total = [&](Value powers) { return sum_pool(powers, window); };
-  return {cast(p_norm(widen(x), node.attribute("p", 2), total), x.dtype())};
+  return {p_norm(x, node.attribute("p", 2), total)};
 }
 
 Values lower_global_average_pool(const OnnxNode& node) {
   const Value x = node.input(0, {.least_rank = 2});
-  return {cast(mean(widen(x), axes_from(2, x)), x.dtype())};
+  return {mean(x, axes_from(2, x))};
 }
 
 Values lower_global_max_pool(const OnnxNode& node) {
@@ -306,22 +304,25 @@ Values lower_global_max_pool(const OnnxNode& node) {
 
 Values lower_global_lp_pool(const OnnxNode& node) {
   const Value x = node.input(0, {.least_rank = 2});
-  return {cast(p_norm(widen(x), node.attribute("p", 2), axes_from(2, x)), x.dtype())};
+  return {p_norm(x, node.attribute("p", 2), axes_from(2, x))};
 }
 
 constexpr Lowering rows[] = {
-    {.op = "AveragePool", .since_opset = 1, .lower = lower_average_pool},
-    {.op = "CausalConvWithState", .since_opset = 27, .lower = lower_causal_conv},
+    {.op = "AveragePool", .since_opset = 1, .lower = lower_average_pool, .in_f32 = true},
+    {.op = "CausalConvWithState", .since_opset = 27, .lower = lower_causal_conv, .in_f32 = true},
     {.op = "Col2Im", .since_opset = 18, .lower = lower_col2im},
-    {.op = "Conv", .since_opset = 1, .lower = lower_conv},
-    {.op = "ConvTranspose", .since_opset = 1, .lower = lower_conv_transpose},
-    {.op = "GlobalAveragePool", .since_opset = 1, .lower = lower_global_average_pool},
-    {.op = "GlobalLpPool", .since_opset = 2, .lower = lower_global_lp_pool},
+    {.op = "Conv", .since_opset = 1, .lower = lower_conv, .in_f32 = true},
+    {.op = "ConvTranspose", .since_opset = 1, .lower = lower_conv_transpose, .in_f32 = true},
+    {.op = "GlobalAveragePool",
+     .since_opset = 1,
+     .lower = lower_global_average_pool,
+     .in_f32 = true},
+    {.op = "GlobalLpPool", .since_opset = 2, .lower = lower_global_lp_pool, .in_f32 = true},
     {.op = "GlobalMaxPool", .since_opset = 1, .lower = lower_global_max_pool},
-    {.op = "LpPool", .since_opset = 2, .lower = lower_lp_pool},
+    {.op = "LpPool", .since_opset = 2, .lower = lower_lp_pool, .in_f32 = true},
     {.op = "MaxPool", .since_opset = 1, .lower = lower_max_pool},
     {.op = "MaxUnpool", .since_opset = 9, .lower = lower_max_unpool},
-    {.op = "ai.graphcore.MultiConv", .since_opset = 0, .lower = lower_multi_conv},
+    {.op = "ai.graphcore.MultiConv", .since_opset = 0, .lower = lower_multi_conv, .in_f32 = true},
 };
 
 }  // namespace

@@ -1,11 +1,11 @@
-#include "import/repairs.hpp"
+#include "import/preparation/repairs.hpp"
 
 #include <algorithm>
 
 #include "base/pieces.hpp"
 #include "import/lowering.hpp"
-#include "import/model_editor.hpp"
-#include "import/pytorch.hpp"
+#include "import/preparation/model_editor.hpp"
+#include "import/preparation/pytorch.hpp"
 #include "ops/constant.hpp"
 #include "ops/rules.hpp"
 

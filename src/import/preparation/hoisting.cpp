@@ -1,24 +1,13 @@
 #include <algorithm>
-#include <unordered_map>
+#include <optional>
 #include <utility>
 
 #include "import/lowering.hpp"
-#include "import/parameters.hpp"
+#include "import/preparation/model_editor.hpp"
+#include "import/preparation/parameters.hpp"
 
 namespace taut {
 namespace {
-
-/// How many tensors have each name.
-using Counts = std::unordered_map<std::string, int>;
-
-void count_names(const onnx::Graph& graph, Counts& counts) {
-  for (const onnx::ValueInfo& input : graph.inputs) ++counts[input.name];
-  for (const onnx::Initializer& initializer : graph.initializers) ++counts[initializer.name];
-  for (const onnx::Node& node : graph.nodes) {
-    for (const std::string& output : node.outputs) ++counts[output];
-    for (const onnx::Graph* inner : subgraphs_of(node)) count_names(*inner, counts);
-  }
-}
 
 bool has_named(const auto& items, const std::string& name) {
   return std::ranges::any_of(items, [&](const auto& item) { return item.name == name; });
@@ -40,14 +29,15 @@ bool can_move(const onnx::Initializer& initializer, const onnx::Graph& graph) {
          !has_named(graph.inputs, initializer.name) && !has_named(graph.outputs, initializer.name);
 }
 
-void hoist_from_subgraphs(onnx::Graph& graph, onnx::Graph& main, Counts& counts) {
+void hoist_from_subgraphs(onnx::Graph& graph, onnx::Graph& main,
+                          std::optional<NameCounts>& counts) {
   for (onnx::Node& node : graph.nodes) {
     for (onnx::Graph* inner : subgraphs_of(node)) {
+      if (!counts) counts = count_names(main);
       for (onnx::Initializer& initializer : std::exchange(inner->initializers, {})) {
         const bool moves = can_move(initializer, *inner);
-        if (moves && counts[initializer.name] > 1) {
-          std::string fresh = inner->name + '/' + initializer.name;
-          while (counts[fresh]++ > 0) fresh += '_';
+        if (moves && counts->at(initializer.name) > 1) {
+          const std::string fresh = claim_name(inner->name + '/' + initializer.name, *counts);
           rename_reads(*inner, initializer.name, fresh);
           initializer.name = fresh;
         }
@@ -62,8 +52,7 @@ void hoist_from_subgraphs(onnx::Graph& graph, onnx::Graph& main, Counts& counts)
 
 void hoist_initializers(onnx::Model& model) {
   // Until IR version 4 each is an input of its graph as well, and so stays.
-  Counts counts;
-  count_names(model.graph, counts);
+  std::optional<NameCounts> counts;
   hoist_from_subgraphs(model.graph, model.graph, counts);
 }
 

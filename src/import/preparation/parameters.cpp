@@ -1,4 +1,4 @@
-#include "import/parameters.hpp"
+#include "import/preparation/parameters.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,11 +6,11 @@
 #include <set>
 
 #include "formats/manifest.hpp"
-#include "import/model_editor.hpp"
 #include "import/onnx_node.hpp"
 #include "import/popart.hpp"
-#include "import/pytorch.hpp"
-#include "import/uses.hpp"
+#include "import/preparation/model_editor.hpp"
+#include "import/preparation/pytorch.hpp"
+#include "import/preparation/uses.hpp"
 #include "ir/names.hpp"
 
 namespace taut {

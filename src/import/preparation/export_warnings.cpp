@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "import/model_editor.hpp"
 #include "import/onnx_node.hpp"
-#include "import/pytorch.hpp"
-#include "import/repairs.hpp"
+#include "import/preparation/model_editor.hpp"
+#include "import/preparation/pytorch.hpp"
+#include "import/preparation/repairs.hpp"
 #include "ops/constant.hpp"
 
 namespace taut {

@@ -1,4 +1,4 @@
-#include "import/uses.hpp"
+#include "import/preparation/uses.hpp"
 
 #include <algorithm>
 #include <array>

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "formats/onnx.hpp"
-#include "import/repairs.hpp"
+#include "import/preparation/repairs.hpp"
 #include "taut/model.hpp"
 
 namespace taut {

@@ -1,4 +1,4 @@
-#include "import/pytorch.hpp"
+#include "import/preparation/pytorch.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "import/model_editor.hpp"
+#include "import/preparation/model_editor.hpp"
 
 #include <functional>
 
@@ -25,18 +25,24 @@ void add_readers(onnx::Graph& graph, ReadersByName& all, bool only_listed) {
   }
 }
 
-std::unordered_set<std::string> names_in(onnx::Graph& main) {
-  std::unordered_set<std::string> names;
+}  // namespace
+
+NameCounts count_names(onnx::Graph& main) {
+  NameCounts counts;
   for_each_graph(main, [&](const onnx::Graph& graph) {
-    for (const onnx::ValueInfo& input : graph.inputs) names.insert(input.name);
-    for (const onnx::Initializer& initializer : graph.initializers) names.insert(initializer.name);
-    for (const onnx::Node& node : graph.nodes)
-      names.insert(node.outputs.begin(), node.outputs.end());
+    for (const onnx::ValueInfo& input : graph.inputs) ++counts[input.name];
+    for (const onnx::Initializer& initializer : graph.initializers) ++counts[initializer.name];
+    for (const onnx::Node& node : graph.nodes) {
+      for (const std::string& output : node.outputs) ++counts[output];
+    }
   });
-  return names;
+  return counts;
 }
 
-}  // namespace
+std::string claim_name(std::string wanted, NameCounts& taken) {
+  while (!taken.emplace(wanted, 1).second) wanted += '_';
+  return wanted;
+}
 
 ModelEditor::ModelEditor(onnx::Model& model) : model_(model) {
   for_each_graph(model.graph, [&](const onnx::Graph& graph) {
@@ -61,9 +67,8 @@ const std::vector<Reader>& ModelEditor::readers(const std::string& name) const {
 }
 
 std::string ModelEditor::fresh_name(std::string wanted) {
-  if (!names_) names_ = names_in(model_.graph);
-  while (!names_->insert(wanted).second) wanted += '_';
-  return wanted;
+  if (!names_) names_ = count_names(model_.graph);
+  return claim_name(std::move(wanted), *names_);
 }
 
 void ModelEditor::finish() && {

@@ -18,6 +18,12 @@ struct Reader {
 
 using ReadersByName = std::unordered_map<std::string, std::vector<Reader>>;
 
+/// How many tensors have each name, at any depth.
+using NameCounts = std::unordered_map<std::string, int>;
+NameCounts count_names(onnx::Graph& main);
+/// `wanted`, or something like it if that is taken.
+std::string claim_name(std::string wanted, NameCounts& taken);
+
 /// Changes who reads which initializer of the main graph. Nodes and initializers stay where they
 /// are until `finish`.
 class ModelEditor {
@@ -32,7 +38,6 @@ class ModelEditor {
   /// Whether the main graph or a subgraph returns it.
   bool is_output(const std::string& name) const { return outputs_.contains(name); }
 
-  /// `wanted`, or something like it if that is taken.
   std::string fresh_name(std::string wanted);
   void add_initializer(const std::string& name, const Tensor& value) {
     added_.push_back({name, value});
@@ -49,7 +54,7 @@ class ModelEditor {
   std::vector<onnx::Initializer*> floats_;
   /// Each is made when it is first needed, which for most repairs of most models is never.
   mutable std::optional<ReadersByName> readers_of_initializers_, readers_of_all_;
-  std::optional<std::unordered_set<std::string>> names_;
+  std::optional<NameCounts> names_;
   std::unordered_set<std::string> outputs_, removed_initializers_, removed_nodes_;
   std::vector<onnx::Initializer> added_;
   std::vector<onnx::Node> first_nodes_;

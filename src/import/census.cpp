@@ -1,0 +1,84 @@
+#include "import/census.hpp"
+
+#include <set>
+
+#include "base/paths.hpp"
+#include "formats/limits.hpp"
+#include "import/lowering.hpp"
+
+namespace taut {
+namespace {
+
+/// Counts the nodes that there would be with each call spelled out, without doing so.
+class Expansion {
+ public:
+  explicit Expansion(const onnx::Model& model) : model_(model) {}
+
+  int64_t size_of(const std::vector<onnx::Node>& nodes, int64_t opset, int depth) {
+    require<UnsupportedError>(depth <= max_call_depth + 1, "calls nest more than {} deep",
+                              max_call_depth);
+    int64_t size = std::ssize(nodes);
+    for (const onnx::Node& node : nodes) {
+      for (const onnx::Graph* graph : subgraphs_of(node))
+        size += size_of(graph->nodes, opset, depth + 1);
+      const onnx::Function* function = find_definition(model_, node, opset).function;
+      if (!function) continue;
+      // It counts 0 inside itself, which the importer refuses in its own words.
+      const auto [known, is_new] = sizes_.emplace(function, 0);
+      if (is_new) known->second = size_of(function->nodes, opset_of(model_, function), depth + 1);
+      size += known->second;
+    }
+    require<UnsupportedError>(size <= max_nodes,
+                              "with its calls spelled out, the model has more than {} nodes",
+                              max_nodes);
+    return size;
+  }
+
+ private:
+  const onnx::Model& model_;
+  std::map<const onnx::Function*, int64_t> sizes_;
+};
+
+}  // namespace
+
+Census take_census(const onnx::Model& model) {
+  struct Body {
+    const std::vector<onnx::Node>* nodes;
+    int64_t opset;
+  };
+  Census census;
+  std::set<const onnx::Function*> reached;
+  std::vector<Body> bodies = {{&model.graph.nodes, opset_of(model)}};
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    const auto [nodes, opset] = bodies[i];
+    for (const onnx::Node& node : *nodes) {
+      const std::string op = qualified_op(node);
+      ++census.counts[op];
+      const auto [lowering, function] = find_definition(model, node, opset);
+      if (!lowering && !function) census.unsupported[op].push_back(label_of(node));
+      if (function && reached.insert(function).second) {
+        bodies.push_back({&function->nodes, opset_of(model, function)});
+      }
+      for (const onnx::Graph* graph : subgraphs_of(node)) bodies.push_back({&graph->nodes, opset});
+    }
+  }
+  return census;
+}
+
+void require_supported(const onnx::Model& model) {
+  if (!model.functions.empty()) Expansion(model).size_of(model.graph.nodes, opset_of(model), 0);
+  const Census census = take_census(model);
+  if (census.unsupported.empty()) return;
+  std::string message =
+      fmt::format("{} (opset {}) uses {} not supported:",
+                  model.path.empty() ? "the model" : file_name_of(model.path), opset_of(model),
+                  census.unsupported.size() == 1 ? "an op that is" : "ops that are");
+  for (const auto& [op, nodes] : census.unsupported) {
+    message += fmt::format("\n  {}, in node \"{}\"", op, nodes[0]);
+    if (nodes.size() > 1) message += fmt::format(" and {} more", nodes.size() - 1);
+    if (find_lowering(op, INT64_MAX)) message += "; it needs a later opset";
+  }
+  throw UnsupportedError(message);
+}
+
+}  // namespace taut
