@@ -117,7 +117,7 @@ def print_growth(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times the compiler on ever larger programs.")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     keeping_calls = partial(taut.Trainer, experimental=CompilerOptions(inline_calls=False))
 

@@ -46,7 +46,8 @@ std::vector<std::string> readers_of(Value x, const Consumers& consumers) {
   std::vector<std::string> readers;
   for (const Use use : consumers.all(
            x, [](Use each) { return each.node->origin && !is_rearranged(each.node->result()); })) {
-    if (std::ranges::count(readers, *use.node->origin) == 0) readers.push_back(*use.node->origin);
+    if (std::ranges::count(readers, *use.node->origin) == 0)
+      readers.emplace_back(*use.node->origin);
   }
   return readers;
 }
@@ -57,10 +58,11 @@ Lineage lineage(const Model& model, const std::string& tensor, const Shapes& sha
   const PreparedModel prepared(model, {});
   const Imported imported = import_for_any_shapes(model, prepared, shapes);
   const auto& aliases = prepared.module.aliases;
-  const auto found = imported.tensors.find(aliases.contains(tensor) ? aliases.at(tensor) : tensor);
-  require<InputError>(found != imported.tensors.end(), "the model has no tensor \"{}\"", tensor);
+  const Value* found =
+      imported.tensors.find(aliases.contains(tensor) ? aliases.at(tensor) : tensor);
+  require<InputError>(found != nullptr, "the model has no tensor \"{}\"", tensor);
 
-  const Value x = found->second;
+  const Value x = *found;
   const Consumers consumers(imported.graph);
   const InitializerInfo* root = initializer_of(root_weight(x), prepared, imported);
   if (!root) {

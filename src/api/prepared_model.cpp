@@ -1,5 +1,7 @@
 #include "api/prepared_model.hpp"
 
+#include <algorithm>
+
 #include "import/census.hpp"
 #include "import/import.hpp"
 #include "import/preparation/parameters.hpp"
@@ -35,12 +37,13 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
                       "cannot be resumed with them\n"
                       "  hint: to start from its weights, pass resume=False or --weights-only.");
 
-  for (const onnx::ValueInfo& input : graph.inputs) tensor_names.insert(input.name);
-  for (const onnx::Initializer& initializer : graph.initializers)
-    tensor_names.insert(initializer.name);
-  for (const onnx::Node& node : graph.nodes)
-    tensor_names.insert(node.outputs.begin(), node.outputs.end());
-  tensor_names.erase("");
+  tensor_names.reserve(graph.inputs.size() + graph.initializers.size() + graph.nodes.size());
+  const auto add = [&](const std::string& name) {
+    if (!name.empty()) tensor_names.insert(name);
+  };
+  for (const onnx::ValueInfo& input : graph.inputs) add(input.name);
+  for (const onnx::Initializer& initializer : graph.initializers) add(initializer.name);
+  for (const onnx::Node& node : graph.nodes) std::ranges::for_each(node.outputs, add);
 }
 
 }  // namespace taut

@@ -2,9 +2,9 @@
 
 #include <optional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "base/dense_map.hpp"
 #include "formats/manifest.hpp"
 #include "import/preparation/repairs.hpp"
 #include "tune/tuning.hpp"
@@ -34,7 +34,7 @@ struct PreparedModel {
   onnx::Model model;
   std::vector<InitializerInfo> initializers;
   /// Those of the main graph.
-  std::unordered_set<std::string> tensor_names;
+  DenseSet<std::string> tensor_names;
   Checkpoint checkpoint;
   Findings findings;
   ModuleRecord module;

@@ -35,7 +35,8 @@ std::vector<TensorInfo> inputs_with_truth(const Session& session, const Loss& lo
 std::set<std::string> matching_tensors(const PreparedModel& source, const Names& globs,
                                        std::string_view option) {
   if (globs.empty()) return {};
-  Names tensors(source.tensor_names.begin(), source.tensor_names.end());
+  Names tensors;
+  for (const auto& entry : source.tensor_names) tensors.push_back(entry.first);
   std::ranges::sort(tensors);
   return matching(globs, tensors, option, "model's tensors");
 }

@@ -16,7 +16,7 @@ Kernel reference_kernel(const Site& site) {
   Kernel kernel = site.row_major();
   kernel.is_reference = true;
   kernel.run = [op = site.node.op, operands = types_of(site.node.operands),
-                results = site.node.types, in = std::vector<In>(),
+                results = *site.node.types, in = std::vector<In>(),
                 out = std::vector<Out>()](const Addresses& at) mutable {
     in.clear();
     out.clear();

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "base/errors.hpp"
@@ -64,7 +65,10 @@ class Decoder {
     require(++nesting_ <= max_graph_nesting, "its graphs are nested more than {} deep",
             max_graph_nesting);
     Graph graph;
-    for (const Field& field : fields_of(message)) {
+    const std::vector<Field> fields = fields_of(message);
+    const int64_t node_count = std::ranges::count(fields, GraphField::node, &Field::number);
+    graph.nodes.reserve(std::min(node_count, max_nodes - nodes_));
+    for (const Field& field : fields) {
       switch (field.number) {
         case GraphField::name: field.read_into(graph.name, graph.unknown); break;
         case GraphField::node: graph.nodes.push_back(node(field.bytes())); break;

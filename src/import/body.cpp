@@ -35,8 +35,8 @@ Body::Body(Body& outer, const std::string& name, int64_t opset)
     : model(outer.model), options(outer.options), opset(opset), outer_(&outer) {
   require<UnsupportedError>(outer.depth() <= max_call_depth, "calls nest more than {} deep",
                             max_call_depth);
+  graph = outer.graph.new_region();
   graph.name = name;
-  graph.origin = outer.graph.origin;
 }
 
 Value Body::add_argument(const std::string& name, Value outer) {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <set>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "base/dense_map.hpp"
 #include "formats/onnx.hpp"
 #include "import/extent.hpp"
 #include "ir/graph.hpp"
@@ -47,7 +47,7 @@ struct Imported {
   /// that run in training mode.
   Graph graph;
   /// Every tensor of the main graph, by its ONNX name.
-  std::unordered_map<std::string, Value> tensors;
+  DenseMap<std::string, Value> tensors;
   Extents extents;
 };
 

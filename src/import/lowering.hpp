@@ -22,8 +22,8 @@ struct Lowering {
   /// How many of the first inputs can be parameters. The others have no gradient, or act as
   /// attributes.
   size_t learnable_inputs = SIZE_MAX;
-  /// For a formula with several roundings: it sees 16-bit floats as f32. If the first input is one,
-  /// the f32 results are rounded to its type.
+  /// For a formula with several roundings: it sees 16-bit floats as f32, and so accepts a mix of
+  /// them. If the first input is one, the f32 results are rounded to its type.
   bool in_f32 = false;
 
   /// Lowers a node, and throws if it has an input or an attribute that the op lacks.

@@ -30,6 +30,11 @@ std::string list_inputs(const onnx::Node& node, const Values& inputs) {
 
 }  // namespace
 
+Scope::Scope(Body& body) : body_(body) {
+  const onnx::Graph& graph = body.model.graph;
+  tensors_.reserve(graph.inputs.size() + graph.initializers.size() + graph.nodes.size());
+}
+
 Scope::Scope(Body& body, const Scope& caller, const onnx::Function& function)
     : body_(body), parent_(&caller), function_(&function) {
   for (const Scope* scope = &caller; scope; scope = scope->parent_) {
@@ -56,7 +61,7 @@ void Scope::define(const std::string& name, Value value) {
     value.suggest_name(name);
   }
   require(!defines(name), "the tensor \"{}\" is defined twice", name);
-  tensors_.emplace(name, value);
+  tensors_.insert(name, value);
 }
 
 void Scope::define(const onnx::Initializer& initializer) {
@@ -77,7 +82,7 @@ bool Scope::defines(const std::string& name) const {
 
 Value Scope::look_up(const std::string& name) const {
   if (name.empty()) return {};
-  if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+  if (const Value* found = tensors_.find(name)) return *found;
   if (const auto found = foreign_.find(name); found != foreign_.end()) {
     found->second->tensor();  // Throws, naming the element type.
   }

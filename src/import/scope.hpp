@@ -12,7 +12,7 @@ namespace taut {
 class Scope {
  public:
   /// The main graph.
-  explicit Scope(Body& body) : body_(body) {}
+  explicit Scope(Body& body);
   /// A graph in an attribute of a node of `outer`, whose names it sees.
   Scope(Body& body, const Scope& outer)
       : body_(body), parent_(&outer), sees_parent_(true), function_(outer.function_) {}
@@ -27,7 +27,7 @@ class Scope {
   bool defines(const std::string& name) const;
   /// As a value of this scope's body. Null for an optional input that is left out.
   Value find(const std::string& name) const;
-  std::unordered_map<std::string, Value> take_tensors() && { return std::move(tensors_); }
+  DenseMap<std::string, Value> take_tensors() && { return std::move(tensors_); }
 
   void import_node(const onnx::Node& node);
   /// Imports a graph in an attribute, with `inputs` for its inputs, and returns its outputs.
@@ -44,7 +44,7 @@ class Scope {
   const Scope* parent_ = nullptr;
   bool sees_parent_ = false;
   const onnx::Function* function_ = nullptr;
-  std::unordered_map<std::string, Value> tensors_;
+  DenseMap<std::string, Value> tensors_;
   /// Initializers of element types that Taut lacks, which are an error only when they are read.
   std::unordered_map<std::string, const onnx::Initializer*> foreign_;
 };

@@ -15,6 +15,7 @@ struct Sequence {
   /// An optional value that holds nothing. One that holds something is just that thing.
   bool is_absent = false;
 
+  Fields fields() { return {{"dtype", &dtype}, {"is_absent", &is_absent}}; }
   TensorType infer(const Types& elements) const;
   void evaluate(const Evaluation&) const;
 };

@@ -1,7 +1,10 @@
 #include "ir/graph.hpp"
 
+#include <algorithm>
 #include <span>
 #include <utility>
+
+#include "ir/node_store.hpp"
 
 namespace taut {
 
@@ -27,7 +30,9 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   accumulates = other.accumulates;
   origin = std::move(other.origin);
   nodes_ = std::move(other.nodes_);
+  store_ = std::move(other.store_);  // Only now, since the old nodes lay in the old one.
   inputs_ = std::move(other.inputs_);
+  kinds_ = other.kinds_;
   for (const auto& node : nodes_) node->graph = this;
   return *this;
 }
@@ -45,19 +50,57 @@ Value Graph::add_input(std::string_view name, Input input) {
   return value;
 }
 
-Node& Graph::add(Op op, Values operands) {
+NodeStore& Graph::store() {
+  if (!store_) store_ = std::make_shared<NodeStore>();
+  return *store_;
+}
+
+Graph Graph::new_region() {
+  store();
+  Graph region;
+  region.store_ = store_;
+  region.origin = origin;
+  return region;
+}
+
+SharedTypes Graph::infer(const Op& op, const Values& operands) {
   for (const Value operand : operands) {
     ensure(operand && &operand.graph() == this, "{} reads a value of another graph", op.name());
   }
   Types types = op.infer(types_of(operands));
   for (const TensorType& type : types) element_count(type.shape);  // Refuses absurd sizes.
-  auto node = std::make_unique<Node>(
-      Node{.op = std::move(op), .operands = std::move(operands), .types = std::move(types)});
+  return store().shared(std::move(types));
+}
+
+Node& Graph::add(Op op, Values operands) {
+  SharedTypes types = infer(op, operands);
+  OwnedNode node = store().keep({.op = store().shared(std::move(op)),
+                                 .operands = std::move(operands),
+                                 .types = std::move(types)});
   node->names.resize(node->types.size());
   node->origin = origin;
   put_back(std::move(node));
   return *nodes_.back();
 }
+
+Node& Graph::add_copy(const Node& node, Values operands) {
+  put_back(store().keep(node));
+  nodes_.back()->operands = std::move(operands);
+  return *nodes_.back();
+}
+
+void Graph::extend(Node& node, Op op, Values operands) {
+  SharedTypes types = infer(op, operands);
+  ensure(std::ranges::mismatch(node.types, types).in1 == node.types.end(),
+         "extending {} changed its results", op.name());
+  kinds_.set(op.kind());
+  node.op = std::move(op);
+  node.operands = std::move(operands);
+  node.types = std::move(types);
+  node.names.resize(node.types.size());
+}
+
+void Graph::describe_next(std::string_view description) { origin = store().origin(description); }
 
 Values Graph::output_values() const {
   Values values;
@@ -75,10 +118,12 @@ Values Graph::roots() const {
 Graph::Nodes Graph::take_nodes() {
   Nodes nodes = std::exchange(nodes_, {});
   nodes_.reserve(nodes.size());
+  kinds_.reset();
   return nodes;
 }
 
-void Graph::put_back(std::unique_ptr<Node> node) {
+void Graph::put_back(OwnedNode node) {
+  kinds_.set(node->op.kind());
   node->graph = this;
   node->position = nodes_.size();
   nodes_.push_back(std::move(node));
@@ -87,8 +132,10 @@ void Graph::put_back(std::unique_ptr<Node> node) {
 OriginScope::OriginScope(Graph& graph, Origin origin)
     : graph_(graph), previous_(std::exchange(graph.origin, std::move(origin))) {}
 
-OriginScope::OriginScope(Graph& graph, std::string description)
-    : OriginScope(graph, std::make_shared<const std::string>(std::move(description))) {}
+OriginScope::OriginScope(Graph& graph, std::string_view description)
+    : OriginScope(graph, Origin()) {
+  graph.describe_next(description);
+}
 
 OriginScope::~OriginScope() { graph_.origin = std::move(previous_); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -47,22 +48,49 @@ class Value {
 };
 
 /// What a node stands for in the user's terms, such as `Gemm node "head/fc"`. May be null.
-using Origin = std::shared_ptr<const std::string>;
+using Origin = std::shared_ptr<const std::string_view>;
 
-/// What every sweep reads comes first, in as few cache lines as can be.
-struct Node {
+/// The types of a node's results, which other nodes may have too.
+class SharedTypes {
+ public:
+  SharedTypes() = default;
+  explicit SharedTypes(Types types) : all_(std::make_shared<const Types>(std::move(types))) {}
+
+  explicit operator bool() const { return all_ != nullptr; }
+  const Types& operator*() const { return *all_; }
+  size_t size() const { return all_->size(); }
+  bool empty() const { return all_->empty(); }
+  const TensorType& operator[](size_t index) const { return (*all_)[index]; }
+  const TensorType* begin() const { return all_->begin(); }
+  const TensorType* end() const { return all_->end(); }
+
+ private:
+  std::shared_ptr<const Types> all_;
+};
+
+inline constexpr size_t cache_line_bytes = 64;
+
+/// What every sweep reads comes first, and fits in two cache lines.
+struct alignas(cache_line_bytes) Node {
   Graph* graph = nullptr;
   /// Its place in the graph's list of nodes.
   size_t position = 0;
   Op op;
   Values operands;
-  Types types;
+  SharedTypes types;
   SmallVector<std::string, 1> names;
   Origin origin;
 
   Value result(size_t index = 0) { return {this, static_cast<int>(index)}; }
   Values results();
 };
+
+/// Leaves the memory to the node's graph.
+struct DestroyNode {
+  void operator()(Node* node) const;
+};
+using OwnedNode = std::unique_ptr<Node, DestroyNode>;
+class NodeStore;
 
 /// Data is fed for each run. The other roles are state, which is found by name and outlives a run.
 /// A fixed weight never changes, so work on it alone is done once.
@@ -105,27 +133,41 @@ struct Update {
 /// Nodes in an order in which each follows its operands, and the values that leave the graph.
 class Graph {
  public:
-  using Nodes = std::vector<std::unique_ptr<Node>>;
+  using Nodes = std::vector<OwnedNode>;
 
   Graph() = default;
   Graph(Graph&& other) noexcept;
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();
 
+  /// A graph with no nodes yet, whose own will lie among this one's and have its present origin.
+  Graph new_region();
+
   Value add_input(std::string_view name, TensorType type, Role role = Role::data);
   Value add_input(std::string_view name, Input input);
   /// Appends a node with the current origin. Throws if the op's type rule refuses the operands.
   Node& add(Op op, Values operands);
+  /// Appends what a node of any graph is, with these operands of the same types.
+  Node& add_copy(const Node& node, Values operands);
+  /// Makes a node another, which gives the same results and perhaps more.
+  void extend(Node& node, Op op, Values operands);
+  /// Sets `origin`.
+  void describe_next(std::string_view description);
 
   const Nodes& nodes() const { return nodes_; }
   const Values& inputs() const { return inputs_; }
+  /// False only if it has no node of any of these, which spares a pass its sweep.
+  template <class... Primitives>
+  bool may_have() const {
+    return (kinds_[Op::kind_of<Primitives>()] || ...);
+  }
   Values output_values() const;
   /// The outputs, the new values of state, and the gates.
   Values roots() const;
 
   /// For passes, which take all nodes out and put back those that stay.
   Nodes take_nodes();
-  void put_back(std::unique_ptr<Node> node);
+  void put_back(OwnedNode node);
 
   /// Of a region: the scope of its values' names. It may be empty, and need not be unique.
   std::string name;
@@ -139,15 +181,20 @@ class Graph {
   Origin origin;
 
  private:
+  NodeStore& store();
+  SharedTypes infer(const Op& op, const Values& operands);
+
+  std::shared_ptr<NodeStore> store_;
   Nodes nodes_;
   Values inputs_;
+  std::bitset<256> kinds_;
 };
 
 /// Sets a graph's origin until the end of the scope.
 class OriginScope {
  public:
   OriginScope(Graph& graph, Origin origin);
-  OriginScope(Graph& graph, std::string description);
+  OriginScope(Graph& graph, std::string_view description);
   OriginScope(const OriginScope&) = delete;
   OriginScope& operator=(const OriginScope&) = delete;
   ~OriginScope();

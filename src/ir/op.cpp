@@ -42,7 +42,7 @@ class Comparison {
   bool same(const Region& a, const Region& b) {
     if (a == b || equal_regions_.contains({a.get(), b.get()})) return true;
     const auto same_node = [&](const auto& x, const auto& y) {
-      return x->types == y->types && same(x->operands, y->operands) && same(x->op, y->op);
+      return *x->types == *y->types && same(x->operands, y->operands) && same(x->op, y->op);
     };
     const bool equal = a && b && same(a->inputs(), b->inputs()) &&
                        same(a->output_values(), b->output_values()) &&

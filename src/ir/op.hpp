@@ -20,6 +20,7 @@ namespace taut {
 
 class Backward;
 class Graph;
+struct Input;
 struct Node;
 class Value;
 
@@ -35,7 +36,7 @@ struct Field {
   std::string_view name;
   std::variant<bool*, int*, int64_t*, double*, std::string*, Ints*, DType*, Tensor*, Region*> value;
 };
-using Fields = std::vector<Field>;
+using Fields = SmallVector<Field, 4>;
 
 /// A dense row-major operand or result of a reference evaluation.
 template <class Access>
@@ -57,7 +58,7 @@ struct Evaluation {
 /// Holds any primitive. A primitive is a plain struct with
 ///
 ///   name                          its word in the text form
-///   Fields fields()               if it has attributes
+///   Fields fields()               if it has attributes: all of them, since equal ops become one
 ///   infer(operand types...)       its result's type, or Types for several; throws on misuse
 ///   gradient(const Backward&)     if it can be differentiated
 ///   Op inverse(operand type)      if it only shows all its operand's elements in another order
@@ -75,6 +76,13 @@ class Op {
   template <class Primitive>
   const Primitive* as() const {
     return tag_ == &tag<Primitive> ? static_cast<const Primitive*>(self_->address()) : nullptr;
+  }
+
+  /// The same for all ops of one primitive, and seldom for those of two.
+  uint8_t kind() const { return kind_at(tag_); }
+  template <class Primitive>
+  static uint8_t kind_of() {
+    return kind_at(&tag<Primitive>);
   }
 
   std::string_view name() const { return self_->name(); }
@@ -117,6 +125,7 @@ class Op {
   // Only its address matters. Not const, so that no linker folds two of them into one.
   template <class Primitive>
   static inline char tag = 0;
+  static uint8_t kind_at(const char* address) { return reinterpret_cast<uintptr_t>(address) % 251; }
 
   std::shared_ptr<Interface> self_;
   const char* tag_;
@@ -145,6 +154,10 @@ struct Op::Holder final : Interface {
     if constexpr (requires { primitive.fields(); }) {
       return primitive.fields();
     } else {
+      static_assert(
+          std::is_empty_v<Primitive> || std::is_same_v<Primitive, Input> ||
+              requires { primitive.name(); },
+          "a primitive with attributes needs fields()");
       return {};
     }
   }

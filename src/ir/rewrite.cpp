@@ -1,7 +1,6 @@
 #include "ir/rewrite.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 #include <utility>
 
 #include "ir/prefetch.hpp"
@@ -55,7 +54,7 @@ class Redirections {
 
 }  // namespace
 
-void replace_values(Graph& graph, const std::unordered_map<Value, Value>& replacements) {
+void replace_values(Graph& graph, const Replacements& replacements) {
   Redirections redirections;
   for (const auto& [from, to] : replacements) redirections.add(from, to);
   for (const auto& node : graph.nodes()) {
@@ -118,9 +117,9 @@ Values inline_region(Graph& graph, const Graph& region, const Values& arguments,
 Graph extract(const Graph& source, const Values& inputs, const Values& results) {
   Graph graph;
   graph.name = source.name;
-  std::unordered_map<Value, Value> copies;
+  DenseMap<Value, Value> copies;
   for (const Value input : inputs)
-    copies.emplace(input, graph.add_input(input.name(), input.type()));
+    copies.insert(input, graph.add_input(input.name(), input.type()));
 
   std::vector<bool> needed(source.nodes().size());
   const auto need = [&](Value value) {
@@ -134,11 +133,10 @@ Graph extract(const Graph& source, const Values& inputs, const Values& results) 
   for (const auto& node : source.nodes()) {
     if (!needed[node->position]) continue;
     ensure(!node->op.as<Input>(), "the extracted graph lacks the input \"{}\"", node->names[0]);
-    auto copy = std::make_unique<Node>(*node);
-    for (Value& operand : copy->operands) operand = copies.at(operand);
-    for (size_t i = 0; i < node->types.size(); ++i)
-      copies.emplace(node->result(i), copy->result(i));
-    graph.put_back(std::move(copy));
+    Values operands = node->operands;
+    for (Value& operand : operands) operand = copies.at(operand);
+    for (const Value copy : graph.add_copy(*node, std::move(operands)).results())
+      copies.insert(node->result(copy.index()), copy);
   }
   for (const Value result : results) graph.outputs.push_back({"", copies.at(result)});
   return graph;
@@ -152,10 +150,9 @@ Graph copy_of(const Graph& graph) {
     nodes[x.node().position] = &copy.add_input(x.name(), *x.defined_by<Input>()).node();
   for (const auto& node : graph.nodes()) {
     if (node->op.as<Input>()) continue;
-    auto own = std::make_unique<Node>(*node);
-    std::ranges::for_each(own->operands, redirect);
-    nodes[node->position] = own.get();
-    copy.put_back(std::move(own));
+    Values operands = node->operands;
+    std::ranges::for_each(operands, redirect);
+    nodes[node->position] = &copy.add_copy(*node, std::move(operands));
   }
   for (Output& output : copy.outputs = graph.outputs) redirect(output.value);
   for (Update& update : copy.updates = graph.updates)

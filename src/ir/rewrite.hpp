@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
 
+#include "base/dense_map.hpp"
 #include "ir/graph.hpp"
 
 namespace taut {
@@ -17,6 +17,7 @@ bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule);
 /// replacement, or null.
 template <class Primitive, class Rule>
 bool rewrite(Graph& graph, Rule rule) {
+  if (!graph.may_have<Primitive>()) return false;
   return rewrite_nodes(graph, [&](Node& node) -> Values {
     const auto* primitive = node.op.as<Primitive>();
     const Value replacement = primitive ? rule(*primitive, node.result()) : Value();
@@ -24,8 +25,10 @@ bool rewrite(Graph& graph, Rule rule) {
   });
 }
 
+using Replacements = DenseMap<Value, Value>;
+
 /// Makes all that read a key read its value instead, wherever in the graph that is made.
-void replace_values(Graph& graph, const std::unordered_map<Value, Value>& replacements);
+void replace_values(Graph& graph, const Replacements& replacements);
 
 /// Copies the nodes of `region` into `graph`, with `arguments` for its inputs, and returns what
 /// stands for its outputs. `copy`, if given, makes each node's copy from its new operands.

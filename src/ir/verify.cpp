@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "base/local_memory.hpp"
+#include "base/dense_map.hpp"
 #include "ir/prefetch.hpp"
 
 namespace taut {
@@ -15,13 +15,13 @@ bool has_state(const Graph& graph) {
 }
 
 void verify_state(const Graph& graph) {
-  std::unordered_set<std::string> names;
+  DenseSet<std::string_view> names;
   for (const Value input : graph.inputs()) {
     const Input& op = *input.defined_by<Input>();
     ensure(op.role == Role::data || op.part || op.formula || names.insert(input.name()).second,
            "two pieces of state are named \"{}\"", input.name());
   }
-  std::unordered_set<Value> updated;
+  DenseSet<Value> updated;
   for (const auto& [state, value] : graph.updates) {
     const Input* input = state.defined_by<Input>();
     ensure(input && input->role != Role::data, "\"{}\" is updated, but is not state", state.name());
@@ -38,15 +38,14 @@ void verify_types(const Node& node) {
   } catch (const Error& error) {
     fail_internally(fmt::format("node {} ({}): {}", node.position, node.op.name(), error.what()));
   }
-  ensure(inferred == node.types, "node {} ({}) has other types than its rule gives", node.position,
+  ensure(inferred == *node.types, "node {} ({}) has other types than its rule gives", node.position,
          node.op.name());
 }
 
 /// `verified` holds the regions seen so far, which many ops may share.
 void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
   // Membership is tested by address, since a faulty operand may point to a node that is gone.
-  LocalMemory memory;
-  std::pmr::unordered_set<const Node*> defined(graph.nodes().size(), &memory);
+  DenseSet<const Node*> defined(graph.nodes().size());
   const auto is_defined = [&](Value value) {
     return value && defined.contains(&value.node()) &&
            value.index() < std::ssize(value.node().types);

@@ -11,9 +11,11 @@
 namespace taut::memory {
 namespace {
 
-/// Which value lies where. A write destroys the whole of whatever it touches.
+/// Which value lies where in one area. A write destroys the whole of whatever it touches.
 class Bytes {
  public:
+  explicit Bytes(std::pmr::memory_resource& memory) : by_end_(&memory) {}
+
   void write(int64_t begin, int64_t size, int64_t value) {
     auto other = by_end_.upper_bound(begin);
     while (other != by_end_.end() && other->second.first < begin + size)
@@ -27,10 +29,8 @@ class Bytes {
   }
 
  private:
-  /// So that the entries lie together, whatever the state of the heap.
-  std::pmr::unsynchronized_pool_resource memory_;
   /// (begin, value)
-  std::pmr::map<int64_t, std::pair<int64_t, int64_t>> by_end_{&memory_};
+  std::pmr::map<int64_t, std::pair<int64_t, int64_t>> by_end_;
 };
 
 struct Id {
@@ -43,14 +43,13 @@ class Player {
   Player(const Module& module, const std::vector<Parts>& parts, const Layout& layout)
       : module_(module), parts_(parts), layout_(layout) {
     for (size_t g = 0; g < module.graphs.size(); ++g) {
-      bases_.emplace_back(layout.graphs[g].areas.size(), unbound);
+      bases_.emplace_back(layout.graphs[g].areas.size());
       expected_.emplace_back(module.graphs[g].tensors.size(), unwritten);
     }
-    // One address space: the arena, and after it each external tensor.
-    for (size_t area = 0; area < bases_[0].size(); ++area) {
-      bases_[0][area] = end_;
-      end_ += layout.graphs[0].areas[area].bytes + guard_bytes;
-      limits_.push_back(end_ - guard_bytes);
+    bytes_.reserve(bases_[0].size());
+    for (int area = 0; area < std::ssize(bases_[0]); ++area) {
+      bases_[0][area] = {area, 0};
+      bytes_.emplace_back(memory_);
     }
   }
 
@@ -68,7 +67,7 @@ class Player {
   }
 
  private:
-  static constexpr int64_t unbound = -1, unwritten = 0, guard_bytes = alignment;
+  static constexpr int64_t unwritten = 0;
 
   const Variable& variable(Id id) const { return module_.graphs[id.graph].tensors[id.tensor]; }
 
@@ -78,16 +77,17 @@ class Player {
                        quoted_list({names.begin(), names.end()}));
   }
 
-  int64_t resolve(int graph, Address address) const {
-    if (address.area < 0 || bases_[graph][address.area] == unbound) return unbound;
-    return bases_[graph][address.area] + address.offset;
+  /// In the main graph's terms.
+  Address resolve(int graph, Address address) const {
+    if (address.area < 0) return {};
+    const Address base = bases_[graph][address.area];
+    return {base.area, base.offset + address.offset};
   }
 
-  int64_t address(Id id) const {
-    const int64_t at = resolve(id.graph, layout_.graphs[id.graph].addresses[id.tensor]);
-    const auto limit = std::upper_bound(limits_.begin(), limits_.end(), at - guard_bytes);
-    if (at < 0 || at % alignment != 0 || limit == limits_.end() ||
-        at + variable(id).bytes > *limit) {
+  Address address(Id id) const {
+    const Address at = resolve(id.graph, layout_.graphs[id.graph].addresses[id.tensor]);
+    if (at.area < 0 || at.offset < 0 || at.offset % alignment != 0 ||
+        at.offset + variable(id).bytes > layout_.graphs[0].areas[at.area].bytes) {
       fail_internally(fmt::format("{} is misaligned or outside the arena", name(id)));
     }
     return at;
@@ -95,12 +95,19 @@ class Player {
 
   void write(Id id, int64_t value) {
     expected_[id.graph][id.tensor] = value;
-    if (variable(id).bytes > 0) bytes_.write(address(id), variable(id).bytes, value);
+    if (variable(id).bytes == 0) return;
+    const Address at = address(id);
+    bytes_[at.area].write(at.offset, variable(id).bytes, value);
+  }
+
+  bool holds(Id id, int64_t value) const {
+    const Address at = address(id);
+    return bytes_[at.area].holds(at.offset, variable(id).bytes, value);
   }
 
   void read(Id id, std::string_view reader) const {
-    const int64_t value = expected_[id.graph][id.tensor], size = variable(id).bytes;
-    if (size == 0 || (value != unwritten && bytes_.holds(address(id), size, value))) return;
+    const int64_t value = expected_[id.graph][id.tensor];
+    if (variable(id).bytes == 0 || (value != unwritten && holds(id, value))) return;
     fail_internally(fmt::format("{} is {} when it is needed by {}", name(id),
                                 value == unwritten ? "not written" : "overwritten", reader));
   }
@@ -231,13 +238,13 @@ class Player {
   const std::vector<Parts>& parts_;
   const Layout& layout_;
   /// By graph and area.
-  std::vector<std::vector<int64_t>> bases_;
+  std::vector<std::vector<Address>> bases_;
   /// By graph and tensor.
   std::vector<std::vector<int64_t>> expected_;
-  /// Where the arena and each external tensor end.
-  std::vector<int64_t> limits_;
-  Bytes bytes_;
-  int64_t end_ = 0;
+  /// So that the maps' entries lie together, whatever the state of the heap.
+  std::pmr::unsynchronized_pool_resource memory_;
+  /// By area of the main graph.
+  std::vector<Bytes> bytes_;
   int64_t values_ = 0;
   bool in_second_trip_ = false;
 };

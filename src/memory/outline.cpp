@@ -6,10 +6,9 @@
 #include <queue>
 #include <tuple>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
-#include "base/local_memory.hpp"
+#include "base/dense_map.hpp"
 #include "base/types.hpp"
 
 // A kernel that occurs once in each layer is an anchor: growing a window around all its occurrences
@@ -167,8 +166,7 @@ class Matcher {
 /// A window's tensors in the order in which it meets them; the callee numbers them so.
 std::vector<int> tensors_in(const Procedure& graph, int start, int length) {
   std::vector<int> tensors;
-  LocalMemory memory;
-  std::pmr::unordered_set<int> met(&memory);
+  DenseSet<int> met;
   for (int i = start; i < start + length; ++i) {
     for (const int tensor : tensors_of(graph.ops[i])) {
       if (met.insert(tensor).second) tensors.push_back(tensor);
@@ -177,8 +175,9 @@ std::vector<int> tensors_in(const Procedure& graph, int start, int length) {
   return tensors;
 }
 
-/// Makes the graph for a match, and puts a call of it in `calls` under each start.
-Procedure extract(const Procedure& caller, const Spans& spans, const Match& match, int index,
+/// Makes the graph for a match, and puts a call of it in `calls` under each start. The caller
+/// loses the names of the tensors that it no longer has a use for.
+Procedure extract(Procedure& caller, const Spans& spans, const Match& match, int index,
                   std::map<int, std::pair<Operation, int>>& calls) {
   std::vector<std::vector<int>> sites;
   for (const int start : match.starts) sites.push_back(tensors_in(caller, start, match.length));
@@ -189,26 +188,28 @@ Procedure extract(const Procedure& caller, const Spans& spans, const Match& matc
   };
 
   Procedure callee = {fmt::format("outlined{}", index)};
-  std::vector<bool> written(sites[0].size());
+  std::vector<bool> written(sites[0].size()), crosses;
   for (int i = 0; i < match.length; ++i) {
     Operation& op = callee.ops.emplace_back(caller.ops[match.starts[0] + i]);
     for (int& tensor : op.operands) tensor = numbers.at(tensor);
     for (int& tensor : op.results) written[tensor = numbers.at(tensor)] = true;
   }
   for (int tensor = 0; tensor < std::ssize(written); ++tensor) {
-    Variable& inner = callee.tensors.emplace_back(Variable{caller.tensors[sites[0][tensor]].bytes});
-    bool is_read_later = false;
-    for (size_t site = 0; site < sites.size(); ++site) {
-      const Names& names = caller.tensors[sites[site][tensor]].names;
-      if (site == 0 || sites[site][tensor] != sites[0][tensor]) {
-        inner.names.insert(inner.names.end(), names.begin(), names.end());
-      }
-      is_read_later |= outlives(site, tensor);
-    }
-    if (spans.first[sites[0][tensor]] < match.starts[0]) {
-      callee.inputs.push_back(tensor);
-    } else if (is_read_later) {
-      callee.outputs.push_back(tensor);
+    const bool is_input = spans.first[sites[0][tensor]] < match.starts[0];
+    bool is_output = false;
+    for (size_t site = 0; !is_input && site < sites.size(); ++site)
+      is_output |= outlives(site, tensor);
+    if (is_input) callee.inputs.push_back(tensor);
+    if (is_output) callee.outputs.push_back(tensor);
+    callee.tensors.push_back({caller.tensors[sites[0][tensor]].bytes});
+    crosses.push_back(is_input || is_output);
+  }
+  for (size_t site = 0; site < sites.size(); ++site) {
+    for (size_t tensor = 0; tensor < crosses.size(); ++tensor) {
+      if (site > 0 && sites[site][tensor] == sites[0][tensor]) continue;
+      Names& names = caller.tensors[sites[site][tensor]].names;
+      Names own = crosses[tensor] ? Names(names) : std::exchange(names, {});
+      for (std::string& name : own) callee.tensors[tensor].names.push_back(std::move(name));
     }
   }
 
@@ -243,11 +244,13 @@ void outline(Module& module, double threshold) {
     }
 
     std::vector<Operation> ops;
-    for (int i = 0; i < std::ssize(graph.ops);) {
-      const auto call = calls.find(i);
-      ops.push_back(std::move(call == calls.end() ? graph.ops[i] : call->second.first));
-      i += call == calls.end() ? 1 : call->second.second;
+    auto next = graph.ops.begin();
+    for (auto& [start, call] : calls) {
+      std::move(next, graph.ops.begin() + start, std::back_inserter(ops));
+      ops.push_back(std::move(call.first));
+      next = graph.ops.begin() + start + call.second;
     }
+    std::move(next, graph.ops.end(), std::back_inserter(ops));
     graph.ops = std::move(ops);
     module.graphs[g] = std::move(graph);
   }

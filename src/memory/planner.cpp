@@ -138,7 +138,7 @@ class GraphPlanner {
       places[members[i]] = {static_cast<int>(out.areas.size()), packing.offsets[i]};
       const Block& block = blocks_[members[i]];
       if (0 <= block.last && block.last < std::ssize(out.deaths)) {
-        out.deaths[block.last].emplace_back(places[members[i]], block.bytes);
+        out.deaths[block.last].push_back({places[members[i]], block.bytes});
       }
     }
     area.bytes = packing.bytes;

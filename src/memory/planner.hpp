@@ -41,7 +41,7 @@ struct GraphLayout {
   /// By op, one for each callee.
   std::vector<std::vector<Frame>> frames;
   /// By item: the addresses, and how many bytes at each, that nothing needs after it.
-  std::vector<std::vector<std::pair<Address, int64_t>>> deaths;
+  std::vector<SmallVector<std::pair<Address, int64_t>, 1>> deaths;
 };
 
 struct Layout {

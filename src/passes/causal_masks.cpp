@@ -1,12 +1,13 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/attention.hpp"
 #include "ops/checks.hpp"
 #include "ops/markers.hpp"
+#include "ops/shape.hpp"
 #include "passes/passes.hpp"
-#include "passes/patterns.hpp"
 
 namespace taut {
 namespace {
@@ -31,10 +32,6 @@ int64_t horizon_of(const Tensor& mask) {
 }  // namespace
 
 bool find_causal_masks(Graph& graph, const std::function<Tensor(Graph)>& compute) {
-  const auto is_masked = [](const Op& op) {
-    return op.as<Attention>() && op.as<Attention>()->has_bias;
-  };
-  if (!has_node(graph, is_masked)) return false;
   // A check must fail only if its branch is taken.
   const auto is_unknown = [](Value x) {
     return x.defined_by<Input>() || x.defined_by<Marker>() || checks_its_operands(x.node().op);

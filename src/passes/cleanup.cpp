@@ -1,9 +1,8 @@
 // The passes that only take nodes away.
 
 #include <algorithm>
-#include <unordered_set>
 
-#include "base/local_memory.hpp"
+#include "base/dense_map.hpp"
 #include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
@@ -34,17 +33,16 @@ bool merge_duplicates(Graph& graph) {
   const auto same = [](const Node* a, const Node* b) {
     return a->operands == b->operands && a->op == b->op;
   };
-  LocalMemory memory;
-  std::pmr::unordered_set<Node*, decltype(hash), decltype(same)> seen(graph.nodes().size(),
-                                                                      &memory);
+  DenseMap<const Node*, Node*, decltype(hash), decltype(same)> firsts(graph.nodes().size());
   return rewrite_nodes(graph, [&](Node& node) {
     // Two markers on one value stand for two gradients.
     if (node.op.as<Input>() || node.op.as<Marker>()) return Values{};
-    return (*seen.insert(&node).first)->results();
+    return firsts.insert(&node, &node).first->results();
   });
 }
 
 bool inline_calls(Graph& graph) {
+  if (!graph.may_have<Call>()) return false;
   const std::function<Values(const Node&, const Values&)> copy = [&](const Node& node,
                                                                      const Values& operands) {
     const Call* call = node.op.as<Call>();
@@ -56,6 +54,7 @@ bool inline_calls(Graph& graph) {
 }
 
 bool remove_markers(Graph& graph) {
+  if (!graph.may_have<Marker, StraightThrough>()) return false;
   return rewrite_nodes(graph, [](Node& node) {
     const bool is_marker = node.op.as<Marker>() || node.op.as<StraightThrough>();
     return is_marker ? Values{node.operands[0]} : Values{};

@@ -1,5 +1,7 @@
 // The passes for weights that never change.
 
+#include <unordered_map>
+
 #include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/checks.hpp"
@@ -97,9 +99,7 @@ Input input_for(Value x) {
 }  // namespace
 
 bool fold_channel_factors(Graph& graph) {
-  if (std::ranges::none_of(graph.inputs(), is_fixed) ||
-      !has_node(graph, [](const Op& op) { return op.as<Conv>(); }))
-    return false;
+  if (std::ranges::none_of(graph.inputs(), is_fixed) || !has_node<Conv>(graph)) return false;
   const Known known(graph);
   const Readers readers(graph);
   return rewrite<Elementwise>(graph, [&](const Elementwise&, Value y) {
@@ -117,7 +117,7 @@ bool prepare_weights(Graph& graph) {
     if (!known.contains(node->result()))
       read.insert(read.end(), node->operands.begin(), node->operands.end());
   }
-  std::unordered_map<Value, Value> replacements;
+  Replacements replacements;
   for (Value x : read) {
     x = under_views(x);
     if (known.is_worth_keeping(x) && !replacements.contains(x))

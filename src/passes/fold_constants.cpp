@@ -53,9 +53,8 @@ Values taken_branch(Node& node) {
 }  // namespace
 
 bool fold_constants(Graph& graph) {
-  bool changed = rewrite_nodes(graph, folded);
-  const auto is_if = [](const Op& op) { return op.as<If>(); };
-  while (has_node(graph, is_if) && rewrite_nodes(graph, taken_branch)) {
+  bool changed = graph.may_have<Constant>() && rewrite_nodes(graph, folded);
+  while (has_node<If>(graph) && rewrite_nodes(graph, taken_branch)) {
     remove_dead_code(graph);
     changed = rewrite_nodes(graph, folded);
   }

@@ -117,7 +117,7 @@ class Match {
 }  // namespace
 
 bool fuse_attention(Graph& graph) {
-  if (!has_node(graph, [](const Op& op) { return op.as<Softmax>(); })) return false;
+  if (!has_node<Softmax>(graph)) return false;
   const Readers readers(graph);
   const bool has_fused = rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
     return y.dtype() == DType::f32 ? Match(y, readers).fused() : Value();

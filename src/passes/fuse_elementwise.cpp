@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
@@ -32,6 +33,7 @@ std::vector<Members> find_groups(const Graph& graph) {
   const Graph::Nodes& nodes = graph.nodes();
   std::vector<int> kernels_before(nodes.size() + 1);
   for (const auto& node : nodes) {
+    prefetch_ahead(nodes, node->position);
     const bool is_kernel = !node->operands.empty() && !is_view(node->op) && !is_fusible(*node);
     kernels_before[node->position + 1] = kernels_before[node->position] + is_kernel;
   }
@@ -46,6 +48,7 @@ std::vector<Members> find_groups(const Graph& graph) {
 
   std::vector<Members> groups(nodes.size());
   for (size_t i = nodes.size(); i-- > 0;) {
+    prefetch_ahead(nodes, i, Direction::backward);
     Node& node = *nodes[i];
     const Node* group = nullptr;
     if (is_fusible(node)) {

@@ -30,8 +30,6 @@ Value with_views(Value x, const Values& views) {
   return x;
 }
 
-using Replacements = std::unordered_map<Value, Value>;
-
 /// By the value of which they find the largest entries along the last axis.
 Replacements find_arg_maxima(const Graph& graph) {
   Replacements found;
@@ -95,7 +93,7 @@ Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Rep
 }  // namespace
 
 bool fuse_entropy(Graph& graph) {
-  if (!has_node(graph, [](const Op& op) { return op.as<GatherElements>(); })) return false;
+  if (!has_node<GatherElements>(graph)) return false;
   const Readers readers(graph);
   const Replacements arg_maxima = find_arg_maxima(graph);
   Replacements more;
@@ -106,6 +104,7 @@ bool fuse_entropy(Graph& graph) {
 }
 
 bool merge_entropy_passes(Graph& graph) {
+  if (!graph.may_have<ProjectedEntropyGradient>()) return false;
   std::vector<Node*> forwards, backwards;
   for (const auto& node : graph.nodes()) {
     if (node->op.as<ProjectedEntropy>()) forwards.push_back(node.get());
@@ -116,7 +115,9 @@ bool merge_entropy_passes(Graph& graph) {
       if (std::equal(forward->operands.begin(), forward->operands.end(),
                      backward->operands.begin()) &&
           !depends_on(backward->operands[4], [&](Value x) { return x == forward->result(); })) {
-        replace_values(graph, {{forward->result(), backward->result()}});
+        Replacements losses;
+        losses[forward->result()] = backward->result();
+        replace_values(graph, losses);
       }
     }
   }

@@ -161,7 +161,7 @@ bool fuse_epilogues(Graph& graph, const std::function<bool(const Node&)>& can_be
   std::erase_if(groups, [](const Group& group) { return group.members.empty(); });
   if (groups.empty()) return false;
 
-  std::unordered_map<Value, Value> replacements(2 * groups.size());
+  Replacements replacements(2 * groups.size());
   std::unordered_set<Op> known;
   auto next = groups.begin();
   rewrite_nodes(graph, [&](Node& node) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <unordered_map>
-
+#include "base/dense_map.hpp"
 #include "ir/graph.hpp"
 
 namespace taut {
@@ -17,7 +16,7 @@ class MapBuilder {
   /// operand.
   Value scalar_for(Value value);
   /// Makes `view` another name for `source`.
-  void alias(Value view, Value source) { scalars_.emplace(view, scalar_for(source)); }
+  void alias(Value view, Value source) { scalars_.insert(view, scalar_for(source)); }
   void add(Node& node);
 
   const Values& operands() const { return operands_; }
@@ -26,7 +25,7 @@ class MapBuilder {
  private:
   Graph body_;
   Values operands_;
-  std::unordered_map<Value, Value> scalars_;
+  DenseMap<Value, Value> scalars_;
 };
 
 }  // namespace taut

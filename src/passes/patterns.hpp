@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 #include <vector>
 
+#include "base/dense_map.hpp"
 #include "ir/search.hpp"
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
@@ -53,19 +53,20 @@ class Readers {
   explicit Readers(const Graph& graph) {
     const std::vector<int> counts = use_counts(graph);
     counts_.reserve(counts.size());
-    for (const auto& node : graph.nodes()) counts_.emplace(node.get(), counts[node->position]);
+    for (size_t i = 0; i < counts.size(); ++i) counts_.insert(graph.nodes()[i].get(), counts[i]);
   }
 
   /// 0 for a new node.
   int of(Value x) const { return counts_.contains(&x.node()) ? counts_.at(&x.node()) : 0; }
 
  private:
-  std::unordered_map<const Node*, int> counts_;
+  DenseMap<const Node*, int> counts_;
 };
 
-template <class Test>
-bool has_node(const Graph& graph, const Test& test) {
-  return std::ranges::any_of(graph.nodes(), [&](const auto& node) { return test(node->op); });
+template <class Primitive>
+bool has_node(const Graph& graph) {
+  const auto is_one = [](const OwnedNode& node) { return node->op.as<Primitive>() != nullptr; };
+  return graph.may_have<Primitive>() && std::ranges::any_of(graph.nodes(), is_one);
 }
 
 }  // namespace taut

@@ -17,11 +17,14 @@
 namespace taut {
 namespace {
 
+bool may_have_sites(const Graph& graph) { return graph.may_have<Call, If, Loop>(); }
+
 /// Replaces the regions of a graph's sites by edited copies. Sites that shared one still do.
 class RegionEditor {
  public:
   /// `edit` is for each copy. It calls `visit` to go deeper.
   void visit(const Graph& graph, const std::function<void(Graph&)>& edit) {
+    if (!may_have_sites(graph)) return;
     for (const auto& node : graph.nodes()) {
       prefetch_ahead(graph.nodes(), node->position);
       if (!runs_subgraphs(node->op)) continue;
@@ -127,6 +130,6 @@ void run_everywhere(Graph& graph, const std::function<bool(Graph&)>& pass) {
   edit(graph);
 }
 
-bool sink_constants(Graph& graph) { return ConstantSinker().visit(graph); }
+bool sink_constants(Graph& graph) { return may_have_sites(graph) && ConstantSinker().visit(graph); }
 
 }  // namespace taut

@@ -174,7 +174,7 @@ void follow_slices(const Consumers& consumers, Value weight, const Slices& slice
            : is_lookup(use) ? slices.cut_axis(use.value()) >= 0
                             : is_projection(use) && slices.cut_axis(use.value()) == 1;
   };
-  std::unordered_map<Value, Value> replacements;
+  Replacements replacements;
   for (const Use use : consumers.all(weight, follows)) {
     const Value y = use.node->result();
     if (y.size() == 0) continue;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/strides.hpp"
 #include "ir/rewrite.hpp"
@@ -138,8 +139,9 @@ std::vector<Demand> find_demands(const Graph& graph) {
 }  // namespace
 
 bool skip_unread_rows(Graph& graph) {
-  if (std::ranges::none_of(graph.nodes(),
-                           [](const auto& node) { return window_taken_by(*node).has_value(); }))
+  if (!graph.may_have<Gather, Slice>() || std::ranges::none_of(graph.nodes(), [](const auto& node) {
+        return window_taken_by(*node).has_value();
+      }))
     return false;
   const std::vector<Demand> demands = find_demands(graph);
   std::unordered_map<Value, Value> windows;

@@ -6,6 +6,7 @@
 
 #include <map>
 #include <tuple>
+#include <unordered_map>
 
 #include "base/strides.hpp"
 #include "ir/search.hpp"

@@ -52,7 +52,8 @@ Kernel finish_kernel(const FinishCollective& op, const Node& node,
 
 Kernel exchange_kernel(const Exchange& op, const Node& node, const std::vector<Ints>& strides) {
   Kernel kernel = reading(node, strides, 2 + op.sent);
-  kernel.run = [op, operands = types_of(node.operands), results = node.types](const Addresses& at) {
+  kernel.run = [op, operands = types_of(node.operands),
+                results = *node.types](const Addresses& at) {
     std::vector<std::string_view> sent;
     std::vector<std::span<char>> received;
     for (int i = 2; *at.in<bool>(1) && i < 2 + op.sent; ++i)

@@ -24,9 +24,9 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
   const Types operands = types_of(node.operands);
   // Never shared, so that no outlined graph comes between a collective and its buffer.
   if (std::optional<Kernel> own = communication_kernel(node, operand_strides))
-    return add(std::move(*own), operands, node.types);
+    return add(std::move(*own), operands, *node.types);
   size_t hash = node.op.hash();
-  for (const Types* types : {&operands, &node.types}) {
+  for (const Types* types : {&operands, &*node.types}) {
     for (const TensorType& type : *types) hash = hash * 31 + type.size();
   }
   for (auto [each, end] = known_.equal_range(hash); each != end; ++each) {
@@ -37,7 +37,7 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
     }
   }
   const int kernel =
-      add(backend_.kernel_for(node, operand_strides, may_pack), operands, node.types);
+      add(backend_.kernel_for(node, operand_strides, may_pack), operands, *node.types);
   if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, may_pack, kernel});
   return kernel;
 }

@@ -28,7 +28,9 @@ struct Context {
   std::map<std::pair<const Graph*, Kind>, int> graph_numbers;
 };
 
-std::string reason_for(const Node& node) { return node.origin ? " for " + *node.origin : ""; }
+std::string reason_for(const Node& node) {
+  return node.origin ? fmt::format(" for {}", *node.origin) : "";
+}
 
 /// Such as "matmul", or "matmul+map".
 std::string kind_of(const Node& node) {
@@ -47,17 +49,18 @@ class Lowerer {
   Lowerer(const Graph& graph, Context& context)
       : graph_(graph),
         context_(context),
-        tasks_(context.kernels),
+        tasks_(context.kernels, graph.nodes().size()),
         uses_(use_counts(graph)),
         places_(graph),
         state_replaced_by_(graph),
         carried_from_(graph) {}
 
   memory::Procedure lower_main() && {
+    context_.out.state.reserve(graph_.inputs().size());
     lower_nodes();
     for (const Output& output : graph_.outputs) {
       Place place = places_[output.value];
-      if (!is_row_major(output.value.shape(), place.view.strides) ||
+      if (!is_row_major(output.value.shape(), *place.strides) ||
           place.kind == Place::Kind::constant || tasks_.is_updated_state(place)) {
         place = copy(output.value);
       }
@@ -126,10 +129,8 @@ class Lowerer {
       for (const Value y : node.results()) places_[y] = new_buffer(y);
     } else if (const auto* constant = node.op.as<Constant>()) {
       const Tensor& value = constant->value;
-      places_[node.result()] = {Place::Kind::constant,
-                                context_.kernels.add_constant(value),
-                                value.dtype(),
-                                {0, row_major_strides(value.shape())}};
+      places_[node.result()] = {Place::Kind::constant, context_.kernels.add_constant(value),
+                                value.dtype(), 0, tasks_.shared(row_major_strides(value.shape()))};
     } else if (node.op.as<Marker>()) {
       places_[node.result()] = places_[node.operands[0]];
     } else if (is_view(node.op)) {
@@ -144,11 +145,13 @@ class Lowerer {
   void lower_view(Node& node) {
     const Value x = node.operands[0], y = node.result();
     Place place = places_[x];
-    if (const std::optional<View> view = view_through(node.op, x.shape(), place.view)) {
-      place.view = *view;
+    if (const std::optional<View> view =
+            view_through(node.op, x.shape(), {place.offset, *place.strides})) {
+      place.offset = view->offset;
+      place.strides = tasks_.shared(view->strides);
     } else {
       place = copy(x);
-      place.view.strides = row_major_strides(y.shape());
+      place.strides = tasks_.shared(row_major_strides(y.shape()));
     }
     tasks_.add_name(places_[y] = place, y.name());
   }
@@ -196,11 +199,9 @@ class Lowerer {
   void lower_kernel(Node& node) {
     std::vector<Ints> strides;
     strides.reserve(node.operands.size());
-    for (const Value x : node.operands) strides.push_back(places_[x].view.strides);
+    for (const Value x : node.operands) strides.push_back(*places_[x].strides);
     // Not in one initializer with the name, which GCC 12 would free twice if this throws.
     Tasks::Task task;
-    task.operands.reserve(node.operands.size());
-    task.results.reserve(node.types.size() + 1);
     const bool may_pack = node.operands.size() > 1 && is_fixed(places_[node.operands[1]]);
     task.kernel = context_.kernels.kernel_for(node, strides, may_pack);
     if (may_pack && !same_strides(node.operands[1].shape(), strides[1],
@@ -264,9 +265,8 @@ class Lowerer {
 
   /// Whether the kernel may put a result at the start of `storage`. Every operand that lies there
   /// must allow it: x + transpose(x) cannot overwrite x.
-  static bool can_overwrite(const Node& node, const Kernel& kernel,
-                            const std::vector<Place>& operands, size_t result,
-                            const Place& storage) {
+  static bool can_overwrite(const Node& node, const Kernel& kernel, const Places& operands,
+                            size_t result, const Place& storage) {
     const TensorType& type = node.types[result];
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!operands[i].shares_storage(storage)) continue;
@@ -274,8 +274,8 @@ class Lowerer {
         return pair.result == result && pair.operand == i;
       };
       if (std::none_of(kernel.in_place.begin(), kernel.in_place.end(), allows) ||
-          node.operands[i].type() != type || operands[i].view.offset != 0 ||
-          !same_strides(type.shape, operands[i].view.strides, kernel.result_strides[result])) {
+          node.operands[i].type() != type || operands[i].offset != 0 ||
+          !same_strides(type.shape, *operands[i].strides, kernel.result_strides[result])) {
         return false;
       }
     }
@@ -284,13 +284,13 @@ class Lowerer {
 
   /// A node writes state directly if its results have no other use, and it reads no state that
   /// another node replaces. Then no task ever waits for a writer of state, so none can deadlock.
-  bool can_write_state(Node& node, const Kernel& kernel, const std::vector<Place>& operands) const {
+  bool can_write_state(Node& node, const Kernel& kernel, const Places& operands) const {
     if (uses_[node.position] != std::ssize(node.types)) return false;
     std::set<int64_t> own;
     for (const Value y : node.results()) {
       const Value state = state_replaced_by_[y];
       if (!state || !is_row_major(y.shape(), kernel.result_strides[y.index()]) ||
-          !is_row_major(y.shape(), places_[state].view.strides) ||
+          !is_row_major(y.shape(), *places_[state].strides) ||
           !can_overwrite(node, kernel, operands, y.index(), places_[state])) {
         return false;
       }
@@ -317,7 +317,7 @@ class Lowerer {
     const Place& place = places_[x];
     const bool is_whole = place.kind != Place::Kind::constant &&
                           tasks_.bytes_of(place) == x.type().byte_size() &&
-                          is_row_major(x.shape(), place.view.strides);
+                          is_row_major(x.shape(), *place.strides);
     return is_whole ? place : copy(x);
   }
 
@@ -356,7 +356,7 @@ class Lowerer {
   ValueTable<Value> state_replaced_by_;
   /// In a loop's body: the input that an output replaces.
   ValueTable<Value> carried_from_;
-  std::vector<Place> inputs_, outputs_;
+  Places inputs_, outputs_;
   /// By state, offset and layout.
   std::map<std::tuple<int64_t, int64_t, std::string>, Place> packed_;
 };

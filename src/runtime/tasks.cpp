@@ -8,8 +8,15 @@
 
 namespace taut {
 
+Tasks::Tasks(KernelTable& kernels, size_t expected_count) : kernels_(kernels) {
+  tasks_.reserve(expected_count);
+  problem_.tasks.reserve(expected_count + 1);
+  buffers_.reserve(expected_count);
+  spots_.reserve(4 * expected_count);
+}
+
 Place Tasks::new_buffer(const TensorType& type, const Ints& strides, const std::string& name) {
-  Place place = {Place::Kind::buffer, std::ssize(buffers_), type.dtype, {0, strides}};
+  Place place = {Place::Kind::buffer, std::ssize(buffers_), type.dtype, 0, shared(strides)};
   problem_.buffers.push_back({type.byte_size()});
   buffers_.push_back({.root = static_cast<int>(place.index)});
   add_name(place, name);
@@ -23,7 +30,7 @@ Place Tasks::new_state(const TensorType& type, const Ints& strides, const std::s
   for (int axis = 0; axis < type.rank() && span > 0; ++axis)
     span += (type.shape[axis] - 1) * strides[axis];
   state_.push_back({{span * size_of(type.dtype), {name}, index}, is_updated});
-  return {Place::Kind::state, index, type.dtype, {0, strides}};
+  return {Place::Kind::state, index, type.dtype, 0, shared(strides)};
 }
 
 void Tasks::add_name(const Place& place, const std::string& name) {
@@ -62,11 +69,13 @@ void Tasks::add(Task task) {
     buffers_[place.index].writer = index;
   }
   order_.push_back(index);
-  Added& added = tasks_.emplace_back(Added{std::move(task.op), task.kernel, task.operands.size()});
+  const size_t first = spots_.size();
   for (const auto* places : {&task.operands, &task.results}) {
     for (const Place& place : *places)
-      added.spots.push_back({place.kind, place.index, place.byte_offset()});
+      spots_.push_back({place.kind, place.index, place.byte_offset()});
   }
+  tasks_.push_back(
+      {std::move(task.op), task.kernel, first, first + task.operands.size(), spots_.size()});
 }
 
 void Tasks::add_copy(const TensorType& type, const Place& from, const Place& to,
@@ -75,7 +84,7 @@ void Tasks::add_copy(const TensorType& type, const Place& from, const Place& to,
   // Other slices of the state lie in the gaps. A kernel of its own keeps this copy out of outlined
   // graphs, whose results cross as a whole.
   const bool has_gaps = bytes_of(to) != type.byte_size();
-  const int kernel = kernels_.copy_kernel(type, from.view.strides, to.view.strides, !has_gaps);
+  const int kernel = kernels_.copy_kernel(type, *from.strides, *to.strides, !has_gaps);
   add({{.name = "copy" + why}, kernel, {from}, {to}});
 }
 
@@ -107,6 +116,7 @@ void Tasks::settle() {
 
   const std::vector<int> roots = memory::share_in_place(problem_, order_);
   for (size_t i = 0; i < roots.size(); ++i) buffers_[i].root = roots[i];
+  tensors_.reserve(state_.size() + buffers_.size());
   for (const State& state : state_) tensors_.push_back(state.variable);
 }
 
@@ -126,14 +136,14 @@ memory::Operation Tasks::to_operation(Added& task) {
   using Source = KernelTable::Argument::Source;
   memory::Operation op = std::move(task.op);
   KernelTable::Invocation invocation = {task.kernel};
-  invocation.arguments.reserve(task.spots.size());
-  for (size_t i = 0; i < task.spots.size(); ++i) {
-    const auto [kind, index, byte_offset] = task.spots[i];
+  invocation.arguments.reserve(task.end - task.operands);
+  for (size_t i = task.operands; i < task.end; ++i) {
+    const auto [kind, index, byte_offset] = spots_[i];
     if (kind == Place::Kind::constant) {
       invocation.arguments.push_back({Source::constants, 0, byte_offset});
       continue;
     }
-    const bool is_operand = i < task.operand_count;
+    const bool is_operand = i < task.results;
     memory::TensorList& tensors = is_operand ? op.operands : op.results;
     invocation.arguments.push_back({is_operand ? Source::operand : Source::result,
                                     static_cast<int>(tensors.size()), byte_offset});
@@ -147,8 +157,7 @@ memory::Operation Tasks::to_operation(Added& task) {
   return op;
 }
 
-memory::Procedure Tasks::finish(std::string name, const std::vector<Place>& inputs,
-                                const std::vector<Place>& outputs) {
+memory::Procedure Tasks::finish(std::string name, const Places& inputs, const Places& outputs) {
   memory::Procedure procedure = {std::move(name)};
   for (const Place& place : inputs) procedure.inputs.push_back(tensor_of(place));
   procedure.ops.reserve(order_.size());

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,7 +20,10 @@ struct Place {
   /// The number of the buffer or of the state, or a byte offset among the constants.
   int64_t index = 0;
   DType dtype = DType::f32;
-  View view;
+  /// In elements, as in a View.
+  int64_t offset = 0;
+  /// From `Tasks::shared`.
+  const Ints* strides = nullptr;
 
   bool is_buffer() const { return kind == Kind::buffer; }
   bool shares_storage(const Place& other) const {
@@ -28,27 +31,31 @@ struct Place {
   }
   /// From the start of the buffer, the state or the constants.
   int64_t byte_offset() const {
-    return (kind == Kind::constant ? index : 0) + view.offset * size_of(dtype);
+    return (kind == Kind::constant ? index : 0) + offset * size_of(dtype);
   }
 };
+
+using Places = SmallVector<Place, 4>;
 
 /// The work of one graph, collected in any valid order and then turned into a Procedure.
 class Tasks {
  public:
-  explicit Tasks(KernelTable& kernels) : kernels_(kernels) {}
+  Tasks(KernelTable& kernels, size_t expected_count);
 
   struct Task {
     /// All but its operands and results.
     memory::Operation op;
     /// For a kernel op.
     int kernel = -1;
-    std::vector<Place> operands;
-    std::vector<Place> results;
+    Places operands;
+    Places results;
     /// Pairs of buffers.
     SmallVector<memory::Reuse, 2> reuses;
     bool is_patient = false, is_urgent = false;
   };
 
+  /// A copy that lasts as long as this object.
+  const Ints* shared(const Ints& strides) { return &*strides_.insert(strides).first; }
   Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name);
   /// `is_updated` if a task will write it.
   Place new_state(const TensorType& type, const Ints& strides, const std::string& name,
@@ -69,8 +76,7 @@ class Tasks {
   void settle();
   /// After `settle`. Not for a constant.
   int tensor_of(const Place& place) { return tensor_of(place.kind, place.index); }
-  memory::Procedure finish(std::string name, const std::vector<Place>& inputs,
-                           const std::vector<Place>& outputs);
+  memory::Procedure finish(std::string name, const Places& inputs, const Places& outputs);
 
  private:
   struct State {
@@ -95,16 +101,17 @@ class Tasks {
   struct Added {
     memory::Operation op;
     int kernel;
-    size_t operand_count;
-    /// The operands, and then the results.
-    SmallVector<Spot, 5> spots;
+    /// In `spots_`: where its operands start, where its results do, and where those end.
+    size_t operands, results, end;
   };
 
   int tensor_of(Place::Kind kind, int64_t index);
   memory::Operation to_operation(Added& task);
 
   KernelTable& kernels_;
-  std::deque<Added> tasks_;
+  std::set<Ints> strides_;
+  std::vector<Added> tasks_;
+  std::vector<Spot> spots_;
   memory::Problem problem_;
   std::vector<Buffer> buffers_;
   std::vector<State> state_;

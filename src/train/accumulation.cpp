@@ -42,7 +42,8 @@ class Repetition {
         is_affected_(dependents_of(
             micro, [&](Value input) { return batches.inputs.contains(input.name()); })) {
     body_.name = "micro_batch";
-    body_.origin = whole_.origin = std::make_shared<const std::string>("the micro-batches");
+    whole_.describe_next("the micro-batches");
+    body_.origin = whole_.origin;
   }
 
   Graph build(Value weight) && {

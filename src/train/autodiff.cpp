@@ -92,7 +92,7 @@ class Sweep {
     if (is_varied(value)) return;
     const auto slot = static_cast<int>(totals_.size());
     totals_.push_back({});
-    if (!is_own(value)) return void(earlier_slots_.emplace(value, slot));
+    if (!is_own(value)) return void(earlier_slots_.insert(value, slot));
     Slots& slots = own_slots_[value.node().position - first_];
     slots.resize(value.node().types.size(), unvaried);
     slots[value.index()] = slot;
@@ -100,8 +100,8 @@ class Sweep {
 
   int slot_of(Value value) const {
     if (!is_own(value)) {
-      const auto found = earlier_slots_.find(value);
-      return found == earlier_slots_.end() ? unvaried : found->second;
+      const int* slot = earlier_slots_.find(value);
+      return slot ? *slot : unvaried;
     }
     const Slots& slots = own_slots_[value.node().position - first_];
     return value.index() < std::ssize(slots) ? slots[value.index()] : unvaried;
@@ -126,7 +126,7 @@ class Sweep {
   /// The gradient so far of each varied value. The sweep's own nodes find theirs by position.
   Values totals_;
   std::vector<Slots> own_slots_;
-  std::unordered_map<Value, int> earlier_slots_;
+  DenseMap<Value, int> earlier_slots_;
   std::vector<Edge> edges_;
 };
 
@@ -170,14 +170,7 @@ class NodeBackward final : public Backward {
 
   // In place, so that the values which the caller of `differentiate` holds stay the live ones.
   Values augment(Op op, Values operands) const override {
-    Types types = op.infer(types_of(operands));
-    ensure(std::ranges::mismatch(node_.types, types).in1 == node_.types.end(),
-           "augmenting {} changed its results", op.name());
-    for (const TensorType& type : types) element_count(type.shape);  // Refuses absurd sizes.
-    node_.op = std::move(op);
-    node_.operands = std::move(operands);
-    node_.types = std::move(types);
-    node_.names.resize(node_.types.size());
+    node_.graph->extend(node_, std::move(op), std::move(operands));
     return node_.results();
   }
 
@@ -203,7 +196,7 @@ void Sweep::visit(Node& node) {
       contribute(backward.input(i), gradients[i]);
     }
   } catch (Error& error) {
-    if (node.origin) add_context(error, "cannot differentiate " + *node.origin);
+    if (node.origin) add_context(error, fmt::format("cannot differentiate {}", *node.origin));
     throw;
   }
 }

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <unordered_map>
-
-#include "ir/graph.hpp"
+#include "ir/rewrite.hpp"
 
 namespace taut {
 
@@ -23,7 +21,7 @@ class SparseSums {
   /// `is_early` unless the total may depend on the backward pass.
   Value add(Value total, Value x, Value factor, bool is_early);
 
-  std::unordered_map<Value, Value> replacements_;
+  Replacements replacements_;
 };
 
 }  // namespace taut

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/names.hpp"
 #include "ir/rewrite.hpp"
@@ -66,7 +67,7 @@ class StageLoops {
     require<UnsupportedError>(!find_activations(micro)[weight.node().position],
                               "a pipeline needs labels that do not depend on the weights");
     weighing_ = make_stage(micro, {}, {weight}, [&](Value x) { return varies(x); });
-    whole_.origin = std::make_shared<const std::string>("the pipeline");
+    whole_.describe_next("the pipeline");
     if (request.training) plan_backward();
   }
 

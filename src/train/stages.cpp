@@ -152,7 +152,7 @@ std::vector<Stage> cut_into_stages(const Graph& graph, const std::vector<std::st
 }
 
 std::vector<std::string> choose_cuts(const Graph& graph, int stages,
-                                     const std::unordered_set<std::string>& names,
+                                     const DenseSet<std::string>& names,
                                      const std::function<double(const Node&)>& cost_of) {
   // The slowest stage sets the pace, so time counts for more than weights. The others are in
   // units of one stage's work: for each further tensor that crosses, and for each doubling of the

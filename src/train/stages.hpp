@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
+#include "base/dense_map.hpp"
 #include "ir/graph.hpp"
 
 // Only activations, which depend on both the data and the weights, belong to one stage. Any other
@@ -39,7 +39,7 @@ std::vector<Stage> cut_into_stages(const Graph& graph, const std::vector<std::st
 /// Tensors, from among `names`, that cut an imported graph into stages of about equal cost between
 /// which little crosses.
 std::vector<std::string> choose_cuts(const Graph& graph, int stages,
-                                     const std::unordered_set<std::string>& names,
+                                     const DenseSet<std::string>& names,
                                      const std::function<double(const Node&)>& cost_of);
 
 }  // namespace taut

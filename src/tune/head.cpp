@@ -62,8 +62,8 @@ Features features_for(const Tunable& tunable, const LinearHead& head, int64_t op
   const Imported imported = import_to_examine(tunable.model, tunable.initializers, types);
   const Value x = imported.tensors.at(head.tensor);
   require<InputError>(is_tensor(x), "it is {}", describe(x));
-  const auto mask = imported.tensors.find(head.mask);
-  return {x.type(), mask == imported.tensors.end() ? DType::i64 : mask->second.dtype()};
+  const Value* mask = imported.tensors.find(head.mask);
+  return {x.type(), mask ? mask->dtype() : DType::i64};
 }
 
 /// A file seldom declares the tensors inside it. Which open sizes a model can take is not known

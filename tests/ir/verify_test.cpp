@@ -40,7 +40,7 @@ TEST_F(Verifier, AMisplacedNode) {
 }
 
 TEST_F(Verifier, AWrongType) {
-  node(3).types[0].dtype = DType::f64;
+  node(3).types = SharedTypes({{DType::f64, node(3).types[0].shape}});
   EXPECT_ERROR(Error, verify(graph), "node 3 (add) has other types");
 }
 
@@ -104,7 +104,7 @@ TEST_F(Verifier, ARegionWithStateOrGates) {
 TEST_F(Verifier, AFaultInsideARegion) {
   const auto body = std::make_shared<Graph>(graph_of({{DType::f32, {2}}}, FORMULA(exp(-x[0]))));
   call(graph, body, {graph.inputs()[0]});
-  body->nodes()[1]->types[0].shape = {3};
+  body->nodes()[1]->types = SharedTypes({{DType::f32, {3}}});
   EXPECT_ERROR(Error, verify(graph), "node 1 (neg) has other types");
 }
 

@@ -128,3 +128,11 @@ def test_slicing_the_batch_visits_each_term_of_the_loss_once():
     )
     assert "the batch" in "".join(tight.plan(inputs).savings)
     assert_close(tight.step(inputs)["loss"], free.step(inputs)["loss"])
+
+
+def test_sequences_and_optionals_stay_apart_in_a_graph_whose_nodes_share_ops():
+    body = "h0 = Identity(x)" + "".join(f" h{i + 1} = Tanh(h{i})" for i in range(100))
+    body += """ floats = SequenceConstruct(h100) absent = Optional<type=float[2]>()
+        has = OptionalHasElement(absent) y = ConcatFromSequence<axis=0>(floats)"""
+    outputs = {"has": np.array(False), "y": noise(2)}
+    assert_runs_as_onnxruntime(body, {"x": noise(2)}, outputs, {})

@@ -89,7 +89,7 @@ TEST(IfGradient, BranchesShareTheRoomForResiduals) {
   const Graph graph = gradients_of("bool[] f64[3]", [](const Values& x) {
     return if_of(x[0], {x[1]}, FORMULA(sin(sin(x[0]))), FORMULA(cos(cos(cos(x[0])))))[0];
   });
-  EXPECT_EQ(nodes_of<If>(graph)[0]->types, parse_types("f64[3] f64[3] f64[3]"));
+  EXPECT_EQ(*nodes_of<If>(graph)[0]->types, parse_types("f64[3] f64[3] f64[3]"));
 }
 
 TEST(LoopGradient, StacksOnlyWhatChangesFromTripToTrip) {
@@ -103,8 +103,8 @@ TEST(LoopGradient, StacksOnlyWhatChangesFromTripToTrip) {
   const std::vector<Node*> loops = nodes_of<Loop>(graph);
   ASSERT_EQ(loops.size(), 2);
   // The state, the count, and stacks of the state and of the product.
-  EXPECT_EQ(loops[0]->types, parse_types("f64[2,2] i64[] f64[5,2,2] f64[5,2,2]"));
-  EXPECT_EQ(loops[1]->types, types_of(graph.inputs()));
+  EXPECT_EQ(*loops[0]->types, parse_types("f64[2,2] i64[] f64[5,2,2] f64[5,2,2]"));
+  EXPECT_EQ(*loops[1]->types, types_of(graph.inputs()));
 }
 
 TEST(LoopGradient, AsksForALimitOnlyOnTheWayToTheLoss) {

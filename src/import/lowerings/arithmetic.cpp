@@ -196,7 +196,7 @@ constexpr Lowering rows[] = {
     {.op = "Cosh", .since_opset = 9, .lower = apply<hyperbolic_cosine>, .in_f32 = true},
     {.op = "Div", .since_opset = 7, .lower = binary<F::div>},
     {.op = "Equal", .since_opset = 7, .lower = binary<F::equal>, .learnable_inputs = 0},
-    {.op = "Erf", .since_opset = 9, .lower = apply<error_function>},
+    {.op = "Erf", .since_opset = 9, .lower = apply<error_function>, .in_f32 = true},
     {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
     {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
     {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},

@@ -111,15 +111,16 @@ Values lower_multi_conv(const OnnxNode& node) {
       return part_of(all, static_cast<int>(each * first_axis[i]),
                      static_cast<int>(each * first_axis[i + 1]));
     };
-    const Value x = node.input(3 * i), w = node.input(3 * i + 1, {.rank = x.rank()});
+    const Value x = widen(node.input(3 * i)), w = widen(node.input(3 * i + 1, {.rank = x.rank()}));
+    const Value bias = node.optional_input(3 * i + 2);
     const int axes = x.rank() - 2;
     const Ints pads = share("pads", 2, 0);
     const Conv conv{{spatial_axes(w.shape()), share("strides", 1, 1), share("dilations", 1, 1),
                      part_of(pads, 0, axes), part_of(pads, axes)},
                     std::max<int64_t>(x.shape()[1] / std::max<int64_t>(w.shape()[1], 1), 1)};
     const Value y = convolve(conv, spread_out(x, share("inDilations", 1, 1), Ints(pads.size())), w);
-    results.push_back(add_bias(spread_out(y, Ints(axes, 1), share("outPads", 2, 0)),
-                               node.optional_input(3 * i + 2)));
+    const Value padded = spread_out(y, Ints(axes, 1), share("outPads", 2, 0));
+    results.push_back(cast(add_bias(padded, bias ? widen(bias) : bias), node.input(3 * i).dtype()));
   }
   return results;
 }
@@ -322,7 +323,7 @@ constexpr Lowering rows[] = {
     {.op = "LpPool", .since_opset = 2, .lower = lower_lp_pool, .in_f32 = true},
     {.op = "MaxPool", .since_opset = 1, .lower = lower_max_pool},
     {.op = "MaxUnpool", .since_opset = 9, .lower = lower_max_unpool},
-    {.op = "ai.graphcore.MultiConv", .since_opset = 0, .lower = lower_multi_conv, .in_f32 = true},
+    {.op = "ai.graphcore.MultiConv", .since_opset = 0, .lower = lower_multi_conv},
 };
 
 }  // namespace

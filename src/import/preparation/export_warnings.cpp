@@ -58,7 +58,7 @@ class Examination {
         return signature_.source_of(*reader.node, reader.slot).kind == Source::Kind::unknown &&
                !is_op(*reader.node, "Shape") && !is_op(*reader.node, "Slice");
       };
-      const std::vector<Reader>& readers = editor_.readers(weight.name);
+      const ReaderList& readers = editor_.readers(weight.name);
       return readers.size() > 1 && std::ranges::any_of(readers, lacks_metadata) &&
              is_uniform(weight.tensor()) && is_optimised();
     });

@@ -54,16 +54,16 @@ ModelEditor::ModelEditor(onnx::Model& model) : model_(model) {
   }
 }
 
-const std::vector<Reader>& ModelEditor::readers(const std::string& name) const {
+const ReaderList& ModelEditor::readers(const std::string& name) const {
   if (!readers_of_initializers_) {
     ReadersByName& readers = readers_of_initializers_.emplace(model_.graph.initializers.size());
-    for (const onnx::Initializer& each : model_.graph.initializers) readers.try_emplace(each.name);
+    for (const onnx::Initializer& each : model_.graph.initializers) readers.insert(each.name);
     add_readers(model_.graph, readers, true);
   }
-  const auto found = readers_of_initializers_->find(name);
-  if (found != readers_of_initializers_->end()) return found->second;
+  if (const ReaderList* found = readers_of_initializers_->find(name)) return *found;
   if (!readers_of_all_) add_readers(model_.graph, readers_of_all_.emplace(), false);
-  return (*readers_of_all_)[name];
+  static const ReaderList none;
+  return readers_of_all_->contains(name) ? readers_of_all_->at(name) : none;
 }
 
 std::string ModelEditor::fresh_name(std::string wanted) {

@@ -6,6 +6,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "base/dense_map.hpp"
+#include "base/small_vector.hpp"
 #include "formats/onnx.hpp"
 
 namespace taut {
@@ -16,7 +18,8 @@ struct Reader {
   size_t slot;
 };
 
-using ReadersByName = std::unordered_map<std::string, std::vector<Reader>>;
+using ReaderList = SmallVector<Reader, 1>;
+using ReadersByName = DenseMap<std::string, ReaderList>;
 
 /// How many tensors have each name, at any depth.
 using NameCounts = std::unordered_map<std::string, int>;
@@ -34,7 +37,7 @@ class ModelEditor {
   /// The floating-point initializers that there were at the start, in the file's order.
   const std::vector<onnx::Initializer*>& floats() const { return floats_; }
   /// At any depth, as they were when any were first asked for.
-  const std::vector<Reader>& readers(const std::string& name) const;
+  const ReaderList& readers(const std::string& name) const;
   /// Whether the main graph or a subgraph returns it.
   bool is_output(const std::string& name) const { return outputs_.contains(name); }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 
 #include "import/lowering.hpp"
 #include "import/popart.hpp"
@@ -37,7 +38,7 @@ class UseFinder {
   explicit UseFinder(const onnx::Model& model) : model_(model) {}
 
   Uses in_main_graph() {
-    Uses uses;
+    Uses uses(model_.graph.nodes.size() + model_.graph.initializers.size());
     add_graph(model_.graph, opset_of(model_), uses);
     return uses;
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <string_view>
-#include <unordered_map>
 
+#include "base/dense_map.hpp"
 #include "formats/onnx.hpp"
 
 namespace taut {
@@ -15,7 +15,7 @@ struct Use {
   const onnx::Node* reader = nullptr;
   size_t slot = 0;
 };
-using Uses = std::unordered_map<std::string_view, Use>;
+using Uses = DenseMap<std::string_view, Use>;
 
 /// For the tensors of the main graph. It looks through Identity, casts and views, and into
 /// functions and subgraphs.

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <memory_resource>
+#include <optional>
+#include <string_view>
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// What a graph's nodes are made of. A model repeats a few ops and types many times, so nodes
+/// share those, and lie together in the order of their making. With each part in a heap block of
+/// its own, a large graph's compile time goes to cache misses, most of them in the allocator.
+class NodeStore {
+ public:
+  /// Its memory is not used again until the store goes.
+  OwnedNode keep(Node node);
+  /// An equal one of a recent node, if there is any.
+  Op shared(Op op);
+  SharedTypes shared(Types types);
+  /// It may outlive the store.
+  Origin origin(std::string_view description);
+
+ private:
+  /// By hash, the latest.
+  struct Recent {
+    static constexpr size_t count = 251;
+    std::array<std::optional<Op>, count> ops;
+    std::array<SharedTypes, count> types;
+  };
+
+  std::pmr::monotonic_buffer_resource nodes_{4 * sizeof(Node)};
+  size_t node_count_ = 0;
+  /// Null while the graph is small, as most regions stay.
+  std::unique_ptr<Recent> recent_;
+  std::shared_ptr<std::pmr::monotonic_buffer_resource> origins_;
+};
+
+}  // namespace taut
