@@ -8,6 +8,8 @@ namespace taut {
 namespace {
 
 constexpr size_t most_unshared_nodes = 32;
+// A much larger chunk would come from the system each time, page by page.
+constexpr size_t fewest_in_chunk = 4, most_in_chunk = 512;
 
 /// Equal regions may differ in their names, and to compare tensors would read them from the file.
 bool is_plain(const Field& field) {
@@ -24,7 +26,9 @@ void DestroyNode::operator()(Node* node) const {
 
 OwnedNode NodeStore::keep(Node node) {
   if (++node_count_ == most_unshared_nodes) recent_ = std::make_unique<Recent>();
-  return OwnedNode(std::pmr::polymorphic_allocator<>(&nodes_).new_object<Node>(std::move(node)));
+  if (chunks_.empty() || chunks_.back().size() == chunks_.back().capacity())
+    chunks_.emplace_back().reserve(std::clamp(node_count_, fewest_in_chunk, most_in_chunk));
+  return OwnedNode(new (&chunks_.back().emplace_back()) Node(std::move(node)));
 }
 
 Op NodeStore::shared(Op op) {

@@ -5,6 +5,7 @@
 #include <memory_resource>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "ir/graph.hpp"
 
@@ -31,7 +32,13 @@ class NodeStore {
     std::array<SharedTypes, count> types;
   };
 
-  std::pmr::monotonic_buffer_resource nodes_{4 * sizeof(Node)};
+  struct alignas(Node) Room {
+    Room() {}  // NOLINT(modernize-use-equals-default): that would clear it.
+    std::array<std::byte, sizeof(Node)> bytes;
+  };
+
+  /// Each keeps the capacity that it starts with.
+  std::vector<std::vector<Room>> chunks_;
   size_t node_count_ = 0;
   /// Null while the graph is small, as most regions stay.
   std::unique_ptr<Recent> recent_;

@@ -45,17 +45,19 @@ void verify_types(const Node& node) {
 /// `verified` holds the regions seen so far, which many ops may share.
 void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
   // Membership is tested by address, since a faulty operand may point to a node that is gone.
-  DenseSet<const Node*> defined(graph.nodes().size());
+  DenseMap<const Node*, size_t> places(graph.nodes().size());
+  for (const auto& node : graph.nodes()) places.insert(node.get(), places.size());
+  size_t defined = 0;
   const auto is_defined = [&](Value value) {
-    return value && defined.contains(&value.node()) &&
-           value.index() < std::ssize(value.node().types);
+    const size_t* place = value ? places.find(&value.node()) : nullptr;
+    return place && *place < defined && value.index() < std::ssize(value.node().types);
   };
 
   size_t input_nodes = 0;
   for (const auto& node : graph.nodes()) {
-    prefetch_ahead(graph.nodes(), defined.size());
-    ensure(node->graph == &graph && node->position == defined.size(), "node {} ({}) is misplaced",
-           defined.size(), node->op.name());
+    prefetch_ahead(graph.nodes(), defined);
+    ensure(node->graph == &graph && node->position == defined, "node {} ({}) is misplaced", defined,
+           node->op.name());
     for (const Value operand : node->operands) {
       ensure(is_defined(operand), "node {} ({}) reads a value that is not defined before it",
              node->position, node->op.name());
@@ -68,7 +70,7 @@ void verify_graph(const Graph& graph, std::unordered_set<Region>& verified) {
              node->op.name());
     }
     input_nodes += node->op.as<Input>() != nullptr;
-    defined.insert(node.get());
+    ++defined;
   }
 
   ensure(input_nodes == graph.inputs().size(), "the graph lists {} inputs, but has {}",

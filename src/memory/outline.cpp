@@ -204,6 +204,7 @@ Procedure extract(Procedure& caller, const Spans& spans, const Match& match, int
     callee.tensors.push_back({caller.tensors[sites[0][tensor]].bytes});
     crosses.push_back(is_input || is_output);
   }
+  for (Variable& tensor : callee.tensors) tensor.names.reserve(sites.size());
   for (size_t site = 0; site < sites.size(); ++site) {
     for (size_t tensor = 0; tensor < crosses.size(); ++tensor) {
       if (site > 0 && sites[site][tensor] == sites[0][tensor]) continue;

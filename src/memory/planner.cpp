@@ -40,10 +40,12 @@ class GraphPlanner {
     const std::vector<Address> places = index_ == 0 ? place_main(out) : place_callee(out);
 
     out.addresses.assign(places.begin(), places.begin() + std::ssize(graph_.tensors));
+    out.frames.reserve(sites_.size());
     for (const std::vector<Site>& sites : sites_) {
       std::vector<Frame>& frames = out.frames.emplace_back();
       for (const Site& site : sites) {
         Frame& frame = frames.emplace_back();
+        frame.bindings.reserve(site.size());
         for (const auto [block, offset] : site) {
           frame.bindings.push_back({places[block].area, places[block].offset + offset});
           frame.is_shared.push_back(block < std::ssize(graph_.tensors));

@@ -49,7 +49,7 @@ class Lowerer {
   Lowerer(const Graph& graph, Context& context)
       : graph_(graph),
         context_(context),
-        tasks_(context.kernels, graph.nodes().size()),
+        tasks_(context.kernels, graph.nodes().size() - graph.inputs().size()),
         uses_(use_counts(graph)),
         places_(graph),
         state_replaced_by_(graph),
