@@ -164,6 +164,8 @@ std::string Schedule::describe_tensor(const std::string& name) const {
                         variable.external >= 0 ? ", outside the arena" : "");
     if (const memory::Names& names = variable.names; names.size() > 1)
       text += fmt::format("  holds {}\n", quoted_list({names.begin(), names.end()}));
+    if (const size_t sites = data_->graphs[tensor.graph].call_sites.size(); sites > 1)
+      text += fmt::format("  shared by {} call sites, and named after one of them\n", sites);
 
     const std::vector<std::pair<int, int>> intervals = liveness(tensor);
     text += intervals.empty() ? "  never live" : "  live";

@@ -326,6 +326,7 @@ def test_plan_prints_the_schedule_and_the_life_of_a_tensor():
     text = run(f"{PLAN_LAYERS} --schedule --tensor l1_up --tensor ids").stdout
     for piece in ("enter call outlined", "copy_modified", "call sites", "l1_up: 512 bytes", "live"):
         assert piece in text
+    assert "call sites, and named after one of them" in text
 
     report = run_json(f"{PLAN_LAYERS} --schedule --tensor l1_up")
     (weight,) = (each for each in report["tensors"]["l1_up"] if each["name"] == "l1_up")

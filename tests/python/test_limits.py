@@ -69,13 +69,13 @@ def huge(name, shape):
     return f"{name}_shape = Constant<value_ints={shape}>() {name} = ConstantOfShape({name}_shape)"
 
 
-def growing_loops(depth):
+def growing_loops(depth, trips):
     """Each loop is unrolled, since it carries a sequence."""
     body = f"s{depth + 1} = Identity(in{depth})"
     for i in range(depth, 0, -1):
         body = f"""s{i} = Loop<body = b{i} (int64 t{i}, bool c{i}, seq(float[2]) in{i})
             => (bool c{i}, seq(float[2]) s{i + 1}) {{ {body} }}>(trips, "", in{i - 1})"""
-    start = "trips = Constant<value_int=9000>() in0 = SequenceConstruct(x)"
+    start = f"trips = Constant<value_int={trips}>() in0 = SequenceConstruct(x)"
     return build(f"{start} {body} y = ConcatFromSequence<axis=0>(s1)", X, {"y": X["x"]})
 
 
@@ -94,7 +94,8 @@ BOMBS = {
     "recursion": (lambda: with_functions([[1], [2, 0], []]), "calls itself"),
     "cycle": (lambda: build("a = Add(x, y) y = Neg(a)", X, {"y": X["x"]}), "an earlier node"),
     "nodes": (many_nodes, "more than 1000000 nodes"),
-    "unrolling": (lambda: growing_loops(3), "more than 1000000 nodes"),
+    "unrolling": (lambda: growing_loops(3, 9000), "more than 1000000 nodes"),
+    "unrolled trips": (lambda: growing_loops(1, 10_001), "there are more than 10000"),
     "axes": (lambda: build(huge("y", [1] * 65), X, {"y": X["x"]}), "65 axes"),
     "values": (lambda: shaped_by(f"{huge('a', [1 << 35])} {TO_COUNT}"), "4 GiB"),
     "product": (
@@ -120,6 +121,21 @@ def refuse(name):
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_model_past_a_limit_is_refused(name):
     capped(refuse, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "limit"),
+    [
+        ("a.npy", b"\x93NUMPY\x02\x00" + (70_000).to_bytes(4, "little"), 65_536),
+        ("a.safetensors", (100_000_001).to_bytes(8, "little") + b"{", 100_000_000),
+    ],
+    ids=["npy", "safetensors"],
+)
+def test_a_header_past_its_limit_is_refused(tmp_path, name, start, limit):
+    (tmp_path / name).write_bytes(start)
+    os.truncate(tmp_path / name, 2 * limit)
+    with pytest.raises(taut.InputError, match=f"(?s){name}.*the limit is {limit}"):
+        taut.load_tensors(tmp_path / name)
 
 
 def train_a_long_chain():
