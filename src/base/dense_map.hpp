@@ -37,7 +37,6 @@ class DenseMap {
     const uint32_t number = empty() ? 0 : slots_[slot_of(key, hash_of(key))].number;
     return number == 0 ? nullptr : &entries_[number - 1].second;
   }
-  T* find(const Key& key) { return const_cast<T*>(std::as_const(*this).find(key)); }
   bool contains(const Key& key) const { return find(key) != nullptr; }
   const T& at(const Key& key) const {
     if (const T* value = find(key)) return *value;

@@ -63,7 +63,8 @@ const ReaderList& ModelEditor::readers(const std::string& name) const {
   if (const ReaderList* found = readers_of_initializers_->find(name)) return *found;
   if (!readers_of_all_) add_readers(model_.graph, readers_of_all_.emplace(), false);
   static const ReaderList none;
-  return readers_of_all_->contains(name) ? readers_of_all_->at(name) : none;
+  const ReaderList* found = readers_of_all_->find(name);
+  return found ? *found : none;
 }
 
 std::string ModelEditor::fresh_name(std::string wanted) {
