@@ -10,13 +10,9 @@
 #include "base/machine.hpp"
 #include "base/sample_error.hpp"
 #include "cpu/backend.hpp"
-#include "import/sequence.hpp"
-#include "ir/evaluate.hpp"
 #include "ir/names.hpp"
 #include "ops/control_flow.hpp"
-#include "ops/markers.hpp"
 #include "ops/random.hpp"
-#include "ops/shape.hpp"
 #include "train/stages.hpp"
 
 namespace taut {
@@ -25,8 +21,6 @@ namespace {
 constexpr size_t max_cached_programs = 32;
 // What a process takes beside its plan, and how much of that cached programs may have.
 constexpr int64_t overhead_bytes = 48 << 20, cache_bytes = 4 << 20;
-// Preparing a weight holds it several times over.
-constexpr int64_t largest_prepared_under_budget = 16 << 20;
 
 int64_t heap_bytes_of(const Program::Constants& constants) {
   int64_t bytes = 0;
@@ -150,114 +144,47 @@ void Session::require_tensor(const std::string& name, std::string_view purpose) 
                    quoted_list(outputs));
 }
 
-std::optional<Tensor> Session::value_of(const std::string& name, const Tensors& values) const {
-  if (values.contains(name)) return values.at(name);
-  if (weights_.roles().contains(name)) return weights_.read(name);
-  return std::nullopt;
-}
-
-Graph Session::import_for(const Routine& routine, const Request& request, const Shapes& shapes,
-                          MicroBatches& batches, Routine::Compiled& compiled) const {
-  ImportOptions options = {.state = weights_.roles(),
-                           .mode = routine.mode,
-                           .watched = routine.watched,
-                           .stopped = routine.stopped,
-                           .widens_halves = routine.widens_halves,
-                           .is_for_training = routine.is_training,
-                           .max_trips = options_.max_trips,
-                           .provisional_trips = routine.provisional_trips};
-  std::map<std::string, DType> added_inputs;
-  for (const TensorInfo& input : routine.inputs) {
-    if (std::ranges::count(source_.model.graph.inputs, input.name, &onnx::ValueInfo::name) == 0) {
-      added_inputs.emplace(input.name, input.dtype);
-      continue;
-    }
-    require<InputError>(shapes.contains(input.name), "the shape of the input \"{}\" must be given",
-                        input.name);
-    options.inputs.emplace(input.name, TensorType{input.dtype, shapes.at(input.name)});
-  }
-  options.read_value = [&](const std::string& name) {
-    require<UnsupportedError>(
-        !batches.inputs.contains(name),
-        "the values of \"{}\" decide a shape, so its batch cannot be cut up to accumulate", name);
-    std::optional<Tensor> value = value_of(name, request.values);
-    if (!value)
-      fail<InputError>("the values of \"{}\" decide a shape, so a plan needs a batch", name);
-    value->mutable_data();  // A copy, since the caller's array may change.
-    return compiled.decisive[name] = *value;
-  };
-
-  Imported imported = import_model(source_.model, options);
-  const auto with_spare_rows = [&](const std::string& name) {
-    require(imported.tensors.contains(name), "nothing in the model computes \"{}\"", name);
-    const Value x = imported.tensors.at(name);
-    require<UnsupportedError>(is_tensor(x), "\"{}\" is {}, but only a tensor can leave the model",
-                              name, describe(x));
-    return x;
-  };
-  Evaluator evaluate([&](Value input) { return options.read_value(input.name()); });
-  const auto existing = [&](const std::string& name) {
-    return trimmed(with_spare_rows(name), imported.extents, std::ref(evaluate));
-  };
-  const auto add_output = [&](const std::string& name) {
-    const Value x = with_spare_rows(name);
-    imported.graph.outputs.push_back({name, x});
-    if (!imported.extents.contains(x)) return;
-    require<UnsupportedError>(
-        batches.count == 1,
-        "the length of \"{}\" may vary, so it cannot be fetched from micro-batches", name);
-    const std::string key = prefixed(prefix::row_count, name);
-    compiled.row_counts[key] = {name, imported.extents.at(x).axis};
-    imported.graph.outputs.push_back({key, imported.extents.at(x).count});
-  };
-  const auto existing_or_new = [&](const std::string& name, const Shape& shape) {
-    if (!added_inputs.contains(name)) return existing(name);
-    const TensorType type = {added_inputs.at(name),
-                             shapes.contains(name) ? shapes.at(name) : shape};
-    if (!shapes.contains(name) && batches.count > 1 && type.rank() > 0) batches.inputs.insert(name);
-    const Value input = imported.graph.add_input(name, type);
-    return imported.tensors[name] = routine.watched.contains(name) ? watch(input) : input;
-  };
-  routine.choose_outputs(imported.graph,
-                         {existing, existing_or_new, add_output, routine.is_training});
-  for (const Value input : imported.graph.inputs()) {
-    if (!routine.fixes_weights || input.defined_by<Input>()->role == Role::data) continue;
-    const bool is_large = has_budget() && input.type().byte_size() > largest_prepared_under_budget;
-    input.node().op = Op(Input{input.type(), is_large ? Role::weight : Role::fixed});
-  }
-  return std::move(imported.graph);
-}
-
 Routine::Compiled Session::compile_for(const Routine& routine, const Request& request) {
   Routine::Compiled compiled = {request.shapes, request.micro_batches};
   MicroBatches batches = {request.micro_batches};
   const Shapes shapes =
       resolve_shapes(routine.inputs, cut_shapes(routine.inputs, request.shapes, batches));
+  compiled.probed = request.probed.value_or(std::vector<Tensor>());
+  const auto import = [&] { return import_for(routine, request, shapes, batches, compiled); };
+  // Only the import shows whether this is a probe.
+  std::optional<Graph> first = import();
   Job job;
-  job.import = [&] { return import_for(routine, request, shapes, batches, compiled); };
-  job.finish = [&](Graph& graph, const Savings& savings) {
-    const MicroBatches slices = {.count = savings.batch_slices, .are_slices = true};
-    routine.finish(graph, slices.count > 1 ? slices : batches, savings.thins_loops);
-  };
-  job.needs_finish = routine.is_training || routine.is_distributed || batches.count > 1;
-  job.may_slice_batch = routine.may_slice_batch && !routine.is_stage && batches.count == 1;
-  job.may_slice_weights = !routine.is_distributed;
-  job.stashes = routine.is_stage && routine.is_training;
+  job.import = [&] { return first ? *std::exchange(first, {}) : import(); };
   job.options = options_.compiler;
-  // Outlined layers would share the first one's names.
-  job.options.outline &= !routine.profiler;
   job.precision = options_.precision;
-  job.marks = routine.marks;
+  if (compiled.is_probe) {
+    job.options.serialize.clear();  // It may not read those weights.
+  } else {
+    job.finish = [&](Graph& graph, const Savings& savings) {
+      const MicroBatches slices = {.count = savings.batch_slices, .are_slices = true};
+      routine.finish(graph, slices.count > 1 ? slices : batches, savings.thins_loops);
+    };
+    job.needs_finish = routine.is_training || routine.is_distributed || batches.count > 1;
+    job.may_slice_batch = routine.may_slice_batch && !routine.is_stage && batches.count == 1;
+    job.may_slice_weights = !routine.is_distributed;
+    job.stashes = routine.is_stage && routine.is_training;
+    // Outlined layers would share the first one's names.
+    job.options.outline &= !routine.profiler;
+    job.marks = routine.marks;
+  }
 
-  compiled.other_bytes = other_bytes_for(routine);
+  compiled.other_bytes = other_bytes_for(routine, compiled);
   compiled.program =
       fit_to_budget(job, budget_ - compiled.other_bytes, options_.offload.has_value(), *backend_);
-  if (routine.is_training) optimizer_bytes_ = optimizer_bytes_of(compiled.program);
+  if (routine.is_training && !compiled.is_probe)
+    optimizer_bytes_ = optimizer_bytes_of(compiled.program);
   const Plan& plan = compiled.program.plan;
   const int64_t needed = plan.total_bytes + compiled.other_bytes;
   if (has_budget() && needed > budget_) {
-    throw BudgetError(fmt::format("the job needs {} ({} bytes), but the memory budget is {}{}",
-                                  format_bytes(needed), needed, format_bytes(budget_),
+    const std::string_view extent =
+        compiled.is_probe ? " just to work out a shape, and may need more for the rest" : "";
+    throw BudgetError(fmt::format("the job needs {} ({} bytes){}, but the memory budget is {}{}",
+                                  format_bytes(needed), needed, extent, format_bytes(budget_),
                                   hint_for(plan, needed, budget_, options_.offload.has_value())),
                       needed);
   }
@@ -269,6 +196,8 @@ Routine::Compiled Session::compile_for(const Routine& routine, const Request& re
 void Session::make_room(Routine& routine) {
   routines_.insert(&routine);
   Routine::Compiled& own = routine.cache.front();
+  // The probes that led here are needed again for the same data.
+  const size_t most_programs = max_cached_programs + own.probed.size();
   while (true) {
     int64_t largest = 0, folded = 0;
     Routine* oldest = routine.cache.size() > 1 ? &routine : nullptr;
@@ -279,9 +208,9 @@ void Session::make_room(Routine& routine) {
         folded += heap_bytes_of(*compiled.program.constants);
       }
     }
-    if (routine.cache.size() > max_cached_programs) oldest = &routine;
+    if (routine.cache.size() > most_programs) oldest = &routine;
     const auto [shared, others] = prepared_.divide(own.program);
-    if (!oldest || (routine.cache.size() <= max_cached_programs &&
+    if (!oldest || (routine.cache.size() <= most_programs &&
                     largest + folded + others - cache_bytes <= budget_))
       return;
     own.prepared = shared;
@@ -289,8 +218,8 @@ void Session::make_room(Routine& routine) {
   }
 }
 
-int64_t Session::other_bytes_for(const Routine& routine) const {
-  return routine.is_training || options_.offload ? 0 : optimizer_bytes_;
+int64_t Session::other_bytes_for(const Routine& routine, const Routine::Compiled& compiled) const {
+  return (routine.is_training && !compiled.is_probe) || options_.offload ? 0 : optimizer_bytes_;
 }
 
 void Session::bind(Routine& routine) {
@@ -321,7 +250,9 @@ Routine::Compiled& Session::find_or_compile(Routine& routine, const Request& req
   auto& cache = routine.cache;
   const auto found = std::find_if(cache.begin(), cache.end(), [&](const Routine::Compiled& old) {
     return old.shapes == request.shapes && old.micro_batches == request.micro_batches &&
-           old.other_bytes == other_bytes_for(routine) &&
+           old.other_bytes == other_bytes_for(routine, old) &&
+           (request.probed ? std::ranges::equal(old.probed, *request.probed, identical)
+                           : old.probed.empty() && !old.is_probe) &&
            std::all_of(old.decisive.begin(), old.decisive.end(), is_unchanged);
   });
   if (found != cache.end()) {
@@ -331,6 +262,18 @@ Routine::Compiled& Session::find_or_compile(Routine& routine, const Request& req
     make_room(routine);
   }
   return cache.front();
+}
+
+std::optional<Plan> Session::find_program(Routine& routine, Request& request) {
+  if (request.probed) request.probed->clear();
+  std::optional<Plan> largest;
+  while (find_or_compile(routine, request).is_probe) {
+    const Plan& plan = routine.cache.front().program.plan;
+    if (!largest || plan.total_bytes > largest->total_bytes) largest = plan;
+    bind(routine);
+    std::ranges::move(execute(routine, request.values), std::back_inserter(*request.probed));
+  }
+  return largest;
 }
 
 /// Inference changes nothing, so a run whose loop had too little room can be made again with more.
@@ -344,7 +287,7 @@ auto Session::with_room_for_loops(Routine& routine, const Job& job) {
       routine.provisional_trips *= 2;
     } catch (const Error&) {
       // Otherwise one run that passes the budget would make all later ones pass it too.
-      routine.provisional_trips = before;
+      if (std::exchange(routine.provisional_trips, before) != before) routine.cache.clear();
       throw;
     }
   }
@@ -359,17 +302,27 @@ Session::Request Session::make_request(const Shapes& shapes, Tensors batch,
   return request;
 }
 
+Session::Request Session::make_request(const Routine& routine, const Tensors& batch,
+                                       const RunOptions& options) {
+  Request request = make_request(shapes_of(batch), batch, options);
+  // Micro-batches share a program, and no stage has all the weights.
+  if (options.micro_batches == 1 && !routine.is_stage) request.probed.emplace();
+  return request;
+}
+
+Plan Session::plan_for(Routine& routine, Request request) {
+  const std::optional<Plan> probe =
+      with_room_for_loops(routine, [&] { return find_program(routine, request); });
+  const Plan& own = routine.cache.front().program.plan;
+  return probe && probe->total_bytes > own.total_bytes ? *probe : own;
+}
+
 Plan Session::plan(Routine& routine, const Tensors& batch, const RunOptions& options) {
-  const Tensors values = select_inputs(routine.inputs, batch);
-  const Request request = make_request(shapes_of(values), values, options);
-  return with_room_for_loops(routine,
-                             [&] { return find_or_compile(routine, request).program.plan; });
+  return plan_for(routine, make_request(routine, select_inputs(routine.inputs, batch), options));
 }
 
 Plan Session::plan(Routine& routine, const Shapes& shapes, const RunOptions& options) {
-  const Request request = make_request(shapes, {}, options);
-  return with_room_for_loops(routine,
-                             [&] { return find_or_compile(routine, request).program.plan; });
+  return plan_for(routine, make_request(shapes, {}, options));
 }
 
 void Session::park_idle_weights() {
@@ -399,17 +352,17 @@ Tensors Session::values_for(const Routine& routine, const Tensors& batch) {
 
 const Program& Session::prepare(Routine& routine, const Tensors& values,
                                 const RunOptions& options) {
-  const Routine::Compiled& compiled =
-      find_or_compile(routine, make_request(shapes_of(values), values, options));
+  Request request = make_request(routine, values, options);
+  find_program(routine, request);
   bind(routine);
-  return compiled.program;
+  return routine.cache.front().program;
 }
 
 Tensors Session::run(Routine& routine, const Tensors& values, const RunOptions& options) {
-  const Request request = make_request(shapes_of(values), values, options);
+  Request request = make_request(routine, values, options);
   try {
     return with_room_for_loops(routine, [&] {
-      find_or_compile(routine, request);
+      find_program(routine, request);
       bind(routine);
       return run_compiled(routine, request.values);
     });
@@ -419,14 +372,19 @@ Tensors Session::run(Routine& routine, const Tensors& values, const RunOptions& 
   }
 }
 
+std::vector<Tensor> Session::execute(Routine& routine, const Tensors& values) {
+  const Routine::Compiled& compiled = routine.cache.front();
+  std::vector<Tensor> inputs;
+  inputs.reserve(compiled.program.inputs.size());
+  for (const Program::Port& port : compiled.program.inputs) inputs.push_back(values.at(port.name));
+  return executor_.run(compiled.program, *compiled.binding, inputs,
+                       compiled.is_probe ? nullptr : routine.profiler.get());
+}
+
 Tensors Session::run_compiled(Routine& routine, const Tensors& values) {
   const Routine::Compiled& compiled = routine.cache.front();
   const Program& program = compiled.program;
-  std::vector<Tensor> inputs;
-  inputs.reserve(program.inputs.size());
-  for (const Program::Port& port : program.inputs) inputs.push_back(values.at(port.name));
-  const std::vector<Tensor> outputs =
-      executor_.run(program, *compiled.binding, inputs, routine.profiler.get());
+  const std::vector<Tensor> outputs = execute(routine, values);
   Tensors results;
   for (size_t i = 0; i < outputs.size(); ++i) results.emplace(program.outputs[i].name, outputs[i]);
   for (const auto& [key, output] : compiled.row_counts) {

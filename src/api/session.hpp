@@ -38,12 +38,17 @@ struct Routine {
   std::optional<Marks> marks;
   /// Whether its programs talk to other ranks, and whether they are stages of a pipeline.
   bool is_distributed = false, is_stage = false;
+  /// Of a stage: the weights that any stage trains.
+  std::set<std::string> trained;
 
   struct Compiled {
     Shapes shapes;
     int64_t micro_batches = 1;
     /// The inputs and weights that decided a shape, with the values that they had.
     Tensors decisive;
+    /// What the probes before it had found, and whether it is one itself. See Decisions.
+    std::vector<Tensor> probed;
+    bool is_probe = false;
     Program program;
     /// Of state that it does not use, but that stays in memory.
     int64_t other_bytes = 0;
@@ -148,20 +153,31 @@ class Session {
     /// The batch, if there is one, and the feeds.
     Tensors values;
     int64_t micro_batches;
+    /// Set if probes can run: the outputs of those that have.
+    std::optional<std::vector<Tensor>> probed;
   };
 
   static Request make_request(const Shapes& shapes, Tensors batch, const RunOptions& options);
+  static Request make_request(const Routine& routine, const Tensors& batch,
+                              const RunOptions& options);
   template <class Job>
   auto with_room_for_loops(Routine& routine, const Job& job);
   /// For the first in the routine's cache.
   void make_room(Routine& routine);
   void bind(Routine& routine);
-  int64_t other_bytes_for(const Routine& routine) const;
+  int64_t other_bytes_for(const Routine& routine, const Routine::Compiled& compiled) const;
+  std::vector<Tensor> execute(Routine& routine, const Tensors& values);
   Tensors run_compiled(Routine& routine, const Tensors& values);
+  /// Runs any probes, and leaves the routine's own program first in its cache. Returns the plan of
+  /// the largest probe, if there was one.
+  std::optional<Plan> find_program(Routine& routine, Request& request);
+  Plan plan_for(Routine& routine, Request request);
   Routine::Compiled& find_or_compile(Routine& routine, const Request& request);
   Routine::Compiled compile_for(const Routine& routine, const Request& request);
   Graph import_for(const Routine& routine, const Request& request, const Shapes& shapes,
                    MicroBatches& batches, Routine::Compiled& compiled) const;
+  Tensor read_decisive(const std::string& name, const Routine& routine, const Request& request,
+                       const MicroBatches& batches) const;
   std::optional<Tensor> value_of(const std::string& name, const Tensors& values) const;
 
   PreparedModel source_;

@@ -57,6 +57,7 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
   step.is_distributed = evaluation.is_distributed = !recipe.team.is_alone();
   step.is_stage = evaluation.is_stage = recipe.team.stages > 1;
   if (step.is_stage) {
+    step.trained = evaluation.trained = {parameters.begin(), parameters.end()};
     recipe.recomputes_stages = std::exchange(step.marks, std::nullopt).has_value();
     session.park_idle_weights();
     watch_cuts();

@@ -1,7 +1,6 @@
 #include "import/body.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "formats/limits.hpp"
 #include "import/lowering.hpp"
@@ -46,7 +45,11 @@ Value Body::add_argument(const std::string& name, Value outer) {
 }
 
 Value Body::capture(Value value) {
-  if (&value.graph() == &graph) return trimmed(value, extents, std::ref(evaluator_));
+  if (&value.graph() == &graph) {
+    const auto found = extents.find(value);
+    if (found == extents.end()) return value;
+    return slice_axis(value, found->second.axis, 0, to_ints(evaluate(found->second.count))[0]);
+  }
   if (!is_tensor(value)) return map_tensors(value, graph, [&](Value x) { return capture(x); });
   const Value outer = outer_->capture(value);
   Value& input = input_of_[outer];
@@ -70,24 +73,19 @@ bool Body::is_constant(Value value) {
   return is_known(value);
 }
 
-bool Body::follows_from_inputs(Value value) {
-  std::unordered_set<Value> seen;
-  for (Values pending = {value}; !pending.empty();) {
-    const Value x = pending.back();
-    pending.pop_back();
-    if (is_constant(x) || !seen.insert(x).second) continue;
-    const Op& op = x.node().op;
-    if (const Value argument = argument_for(x)) {
-      if (!outer_->follows_from_inputs(argument)) return false;
-    } else if (const Input* input = op.as<Input>()) {
-      if (x.name() == prefix::random_seed || (input->role != Role::data && is_float(x.dtype())))
-        return false;
-    } else if (is_float(x.dtype()) && !is_view(op) && !op.as<Cast>() && !op.as<Marker>()) {
-      return false;
-    }
-    pending.insert(pending.end(), x.node().operands.begin(), x.node().operands.end());
-  }
-  return true;
+Tensor Body::evaluate(Value value) {
+  decisions_.take_for(value);
+  return evaluator_(value);
+}
+
+void Body::settle_with(const Values& outputs) {
+  for (const Value output : outputs) graph.outputs.push_back({"", output});
+  decisions_.make_constant_in(graph);
+}
+
+Region Body::finish(const Values& outputs) {
+  settle_with(outputs);
+  return std::make_shared<const Graph>(std::move(graph));
 }
 
 void Body::count_node() {

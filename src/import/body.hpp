@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "import/decisions.hpp"
 #include "import/import.hpp"
 #include "import/rounding.hpp"
 #include "ir/evaluate.hpp"
@@ -38,7 +39,7 @@ class Body {
 
   /// A new input that stands for a value of the outer body.
   Value add_argument(const std::string& name, Value outer);
-  /// A value of this body or of any around it, as a value of this one.
+  /// A value of this body or of any around it, as a value of this one and without spare room.
   Value capture(Value value);
   /// What the inputs from add_argument and capture stand for. Any other input changes from one trip
   /// of a loop to the next, and must come before these.
@@ -48,12 +49,15 @@ class Body {
 
   /// Whether the value follows from constants and shapes alone.
   bool is_constant(Value value);
-  /// Whether computing it now would run none of the model proper: beside constants, it takes only
-  /// the model's inputs, and no floating-point arithmetic.
-  bool follows_from_inputs(Value value);
-  /// Computes a value now. The graph is then right only for the inputs that this had to read.
-  Tensor evaluate(Value value) { return evaluator_(value); }
+  /// Computes a value now. The graph is then right only for the inputs that this had to read, and
+  /// for what the probes found. May throw Undecided.
+  Tensor evaluate(Value value);
   bool holds(Value condition) { return evaluate(condition).item() != 0; }
+
+  /// Completes the graph, with these outputs after any that it has.
+  void settle_with(const Values& outputs);
+  /// The same for a region, which it takes.
+  Region finish(const Values& outputs);
 
   /// Throws once the model has had too many, in all of its bodies.
   void count_node();
@@ -77,6 +81,8 @@ class Body {
 
   Body* outer_ = nullptr;
   Evaluator evaluator_{[this](Value input) { return read_input(input); }};
+  Decisions decisions_{evaluator_, [this](Value value) { return is_constant(value); },
+                       is_main() ? options.probed : std::nullopt};
   Values arguments_;
   /// From an input to its argument, and from a captured value to its input.
   std::unordered_map<Value, Value> argument_of_, input_of_;

@@ -85,7 +85,7 @@ Values finish_call(Body& caller, Body& callee, Values outputs) {
     outputs.push_back(unrounded);
   }
   const bool can_be_called = all_tensors(outputs);
-  const Region body = finish_region(std::move(callee.graph), outputs);
+  const Region body = callee.finish(outputs);
   Values results = can_be_called ? call(caller.graph, body, callee.arguments())
                                  : inline_region(caller.graph, *body, callee.arguments());
 

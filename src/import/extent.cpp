@@ -9,20 +9,6 @@
 
 namespace taut {
 
-Value trimmed(Value x, const Extents& extents, const std::function<Tensor(Value)>& evaluate) {
-  const auto found = extents.find(x);
-  if (found == extents.end()) return x;
-  const auto& [count, axis, unknown_from] = found->second;
-  if (unknown_from) {
-    fail<UnsupportedError>(
-        "the shape of \"{}\" depends on what the model computes, through {}, so it can only be an "
-        "output of the main graph\nhint: use a mask and Where, or give that node inputs of the "
-        "model or constants.",
-        x.name(), *unknown_from);
-  }
-  return slice_axis(x, axis, 0, to_ints(evaluate(count))[0]);
-}
-
 Tensor trimmed(const Tensor& tensor, int axis, int64_t count) {
   const AroundAxis whole(tensor.shape(), axis);
   Shape shape = tensor.shape();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <unordered_map>
 
 #include "ir/graph.hpp"
@@ -13,13 +12,9 @@ struct Extent {
   /// An i64 scalar.
   Value count;
   int axis = 0;
-  /// Set if the count must not be computed before the program runs: the node that decides it.
-  Origin unknown_from;
 };
 using Extents = std::unordered_map<Value, Extent>;
 
-/// x without any spare room, for which the count is computed now.
-Value trimmed(Value x, const Extents& extents, const std::function<Tensor(Value)>& evaluate);
 /// The first `count` entries along `axis`.
 Tensor trimmed(const Tensor& tensor, int axis, int64_t count);
 

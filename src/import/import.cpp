@@ -52,24 +52,43 @@ void update_statistics(Body& body) {
   }
 }
 
+DenseMap<std::string, Value> import_main_graph(Body& body) {
+  const onnx::Graph& graph = body.model.graph;
+  Scope scope(body);
+  define_inputs(scope);
+  for (const onnx::Initializer& initializer : graph.initializers) scope.define(initializer);
+  for (const onnx::Node& node : graph.nodes) {
+    scope.import_node(node);
+    update_statistics(body);
+  }
+  for (const onnx::ValueInfo& output : graph.outputs) {
+    require(scope.defines(output.name), "nothing in the model computes its output \"{}\"",
+            output.name);
+  }
+  return std::move(scope).take_tensors();
+}
+
+Graph probe_for(const Values& wanted, Body& body) {
+  Graph& graph = body.graph;
+  graph.outputs.clear(), graph.updates.clear();
+  body.settle_with(wanted);
+  return std::move(graph);
+}
+
 }  // namespace
 
 Imported import_model(const onnx::Model& model, const ImportOptions& options) {
   require_supported(model);
   const EvaluationLimit limit;
   Body body(model, options);
-  Scope scope(body);
-  define_inputs(scope);
-  for (const onnx::Initializer& initializer : model.graph.initializers) scope.define(initializer);
-  for (const onnx::Node& node : model.graph.nodes) {
-    scope.import_node(node);
-    update_statistics(body);
+  try {
+    DenseMap<std::string, Value> tensors = import_main_graph(body);
+    if (options.choose_outputs) options.choose_outputs(body, tensors);
+    body.settle_with({});
+    return {std::move(body.graph), std::move(tensors), std::move(body.extents)};
+  } catch (const Undecided& undecided) {
+    return {.graph = probe_for(undecided.values, body), .is_probe = true};
   }
-  for (const onnx::ValueInfo& output : model.graph.outputs) {
-    require(scope.defines(output.name), "nothing in the model computes its output \"{}\"",
-            output.name);
-  }
-  return {std::move(body.graph), std::move(scope).take_tensors(), std::move(body.extents)};
 }
 
 Imported import_to_examine(const onnx::Model& model,

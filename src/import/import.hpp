@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,12 +17,19 @@
 
 namespace taut {
 
+class Body;
+
 struct ImportOptions {
   /// The type of each input that the caller feeds.
   std::map<std::string, TensorType> inputs;
   /// Gives the value of an input, or of state, on which a shape or an attribute turns out to
   /// depend. The graph is then right only for that value.
   std::function<Tensor(const std::string& name)> read_value;
+  /// The outputs of the probes that earlier imports ended in, end to end. The graph is right only
+  /// for these too. Without it, all that a shape needs is left to the reference evaluation.
+  std::optional<std::span<const Tensor>> probed;
+  /// Called last, with the main graph's tensors, to give it its outputs.
+  std::function<void(Body&, DenseMap<std::string, Value>&)> choose_outputs;
   /// The initializers that become state, as weights or statistics. All others become constants.
   std::map<std::string, Role> state;
   Mode mode = Mode::as_exported;
@@ -43,12 +51,14 @@ struct ImportOptions {
 };
 
 struct Imported {
-  /// It has no outputs yet. Its updates are the running statistics of the BatchNormalization nodes
-  /// that run in training mode.
+  /// Its updates are the running statistics of the BatchNormalization nodes that run in training
+  /// mode.
   Graph graph;
   /// Every tensor of the main graph, by its ONNX name.
   DenseMap<std::string, Value> tensors;
   Extents extents;
+  /// If set, there is only a graph, whose outputs must be added to `probed` for another import.
+  bool is_probe = false;
 };
 
 /// Lowers a model onto primitives, for one set of input shapes. An error names the node and the

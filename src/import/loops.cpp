@@ -65,7 +65,7 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
   for (const Values& part : {trip.carried, trip.rows}) {
     outputs.insert(outputs.end(), part.begin(), part.end());
   }
-  const Region plain = finish_region(std::move(body.graph), outputs);
+  const Region plain = body.finish(outputs);
   const auto first_captured = plain->inputs().begin() + std::ssize(operands);
 
   Graph stacking;

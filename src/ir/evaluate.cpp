@@ -6,23 +6,33 @@
 
 namespace taut {
 
-Tensor Evaluator::operator()(Value value) {
+bool Evaluator::knows(Value value) const {
   // Autodiff may have given a node more results since it was evaluated.
-  const auto is_known = [&](const Node& node) {
-    const auto found = results_.find(&node);
-    return found != results_.end() && found->second.size() == node.types.size();
-  };
+  const auto found = results_.find(&value.node());
+  return (found != results_.end() && value.index() < std::ssize(found->second)) ||
+         assumed_.contains(value);
+}
+
+const Tensor& Evaluator::known(Value value) const {
+  const auto found = assumed_.find(value);
+  return found != assumed_.end() ? found->second : results_.at(&value.node())[value.index()];
+}
+
+Tensor Evaluator::operator()(Value value) {
   // An explicit stack, since a chain of nodes can be far deeper than the call stack.
-  std::vector<Node*> pending = {&value.node()};
+  std::vector<Value> pending = {value};
   while (!pending.empty()) {
-    Node& node = *pending.back();
+    if (knows(pending.back())) {
+      pending.pop_back();
+      continue;
+    }
+    Node& node = pending.back().node();
     const size_t depth = pending.size();
     for (const Value operand : node.operands) {
-      if (!is_known(operand.node())) pending.push_back(&operand.node());
+      if (!knows(operand)) pending.push_back(operand);
     }
     if (pending.size() > depth) continue;
     pending.pop_back();
-    if (is_known(node)) continue;
 
     if (node.op.as<Input>()) {
       results_[&node] = {read_input_(node.result())};
@@ -30,9 +40,8 @@ Tensor Evaluator::operator()(Value value) {
     }
     EvaluationLimit::charge(node);
     std::vector<In> in;
-    for (const Value operand : node.operands) {
-      in.push_back({Elements(results_[&operand.node()][operand.index()]), &operand.type()});
-    }
+    for (const Value operand : node.operands)
+      in.push_back({Elements(known(operand)), &operand.type()});
     std::vector<Tensor> results;
     std::vector<Out> out;
     for (const TensorType& type : node.types) {
@@ -42,7 +51,7 @@ Tensor Evaluator::operator()(Value value) {
     if (std::ranges::any_of(results, &Tensor::size)) node.op.evaluate({in, out});
     results_[&node] = std::move(results);
   }
-  return results_[&value.node()][value.index()];
+  return known(value);
 }
 
 Evaluator evaluator_for(const Graph& graph, const std::vector<Tensor>& inputs) {

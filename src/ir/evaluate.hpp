@@ -18,9 +18,17 @@ class Evaluator {
 
   Tensor operator()(Value value);
 
+  /// The value is this from now on, whatever its node would give.
+  void assume(Value value, Tensor tensor) { assumed_[value] = std::move(tensor); }
+  /// Whether asking for it would compute nothing.
+  bool knows(Value value) const;
+
  private:
+  const Tensor& known(Value value) const;
+
   std::function<Tensor(Value)> read_input_;
   std::unordered_map<const Node*, std::vector<Tensor>> results_;
+  std::unordered_map<Value, Tensor> assumed_;
 };
 
 /// An evaluator for `graph`, with one tensor for each of its inputs.

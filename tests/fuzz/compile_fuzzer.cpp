@@ -39,6 +39,7 @@ Options options_for(const Model& model) {
   const std::string& version = ModelAccess::proto(model).producer_version;
   const int choices = version.size() == 1 ? version[0] : 0;
   Options options = {.threads = choices & 1 ? 3 : 1, .max_trips = 4};
+  options.memory = 64 * small_bytes;  // Even a plan may run a probe.
   options.on_warning = [](const std::string&) {};
   if (choices & 2) options.precision = Precision::bf16;
   if (choices & 4) options.mode = Mode::train;
@@ -58,7 +59,7 @@ void compile_and_run(const Model& model) {
   const bool has_small_inputs = std::ranges::all_of(
       shapes, [](const auto& input) { return element_count(input.second) <= small_bytes / 8; });
   Tensors batch = has_small_inputs ? batch_for(model, shapes) : Tensors(), results;
-  if (is_small(has_small_inputs ? predictor.plan(batch) : predictor.plan(shapes)))
+  if (is_small(has_small_inputs && ends ? predictor.plan(batch) : predictor.plan(shapes)))
     results = predictor.run(batch);
 
   if (model.outputs().empty()) return;

@@ -15,6 +15,7 @@ from onnx.backend.test.loader import load_model_tests
 import layered_models
 import small_models
 import test_control_flow
+import test_data_dependent_shapes as chosen
 import test_graphcore_ops
 from onnx_op_cases import CASES
 from test_onnx_ops import inputs_of, model_of, node_of
@@ -54,6 +55,8 @@ def models():
         for case in load_model_tests(kind="node"):
             yield with_initializers(case.model, case.data_sets[0][0])
     yield from (test_control_flow.NESTED_BRANCHES, test_control_flow.GROWING)
+    yield from (chosen.model_of(op, "y = Neg(chosen)") for op in chosen.CHOOSERS)
+    yield from map(chosen.region_model, chosen.REGIONS)
     yield from (layered_models.rnn(unrolled=False), layered_models.transformer(True, layers=1))
     yield from (small_models.noisy_net().SerializeToString(), CHECKPOINT.read_bytes())
 

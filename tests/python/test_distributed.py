@@ -29,7 +29,7 @@ from ranks import (
     passes_on_ranks,
     tied_gpt,
 )
-from text_models import assert_matches, build, f32, noise
+from text_models import assert_matches, build, f32, noise, with_open_batch
 
 ADAMW = taut.AdamW(1e-2, eps=1e-3)
 RECIPES = [
@@ -61,6 +61,29 @@ def follow_one_process():
 @pytest.mark.parametrize("count", [2, 3, 4])
 def test_every_layout_follows_one_process(count):
     passes_on_ranks(count, follow_one_process)
+
+
+def route_rows():
+    """The expert gets all of one replica's rows, and none of the other's."""
+    body = """h = MatMul(x, w)  score = ReduceSum<keepdims=0>(h, last)  c = Greater(score, zero)
+        places = NonZero(c)  rows = Transpose(places)  picked = GatherND(h, rows)
+        changed = MatMul(picked, expert)  z = ScatterND(h, rows, changed)"""
+    weights = {"w": np.abs(noise(7, 4)), "expert": noise(4, 4)}
+    constants = {"last": np.array([1]), "zero": f32(0)}
+    x = np.abs(noise(24, 7)) * f32([[1], [-1]] * 12)
+    model = with_open_batch(build(body, {"x": x}, {"z": noise(1, 4)}, weights | constants))
+    data, loss = {"x": x, "labels": np.arange(24) % 4}, taut.CrossEntropy("z")
+    for layout in layouts():
+        trainers = pair(model, loss, layout, optimizer=taut.SGD(1e-3, 0.9))
+        if layout["pipeline_stages"] == 1:
+            assert_follows(*trainers, data)
+            continue
+        with pytest.raises(taut.UnsupportedError, match='"w" decides a shape'):
+            trainers[0].step(data)
+
+
+def test_replicas_may_compute_different_shapes():
+    passes_on_ranks(2, route_rows)
 
 
 def fit_with_remainders():

@@ -11,7 +11,6 @@
 #include "import/loops.hpp"
 #include "import/lowerings/common.hpp"
 #include "import/sequence.hpp"
-#include "ir/rewrite.hpp"
 
 namespace taut {
 namespace {
@@ -46,9 +45,7 @@ std::optional<Values> if_with_regions(const OnnxNode& node, Value condition,
     then.add_argument("", operands[i]);
   }
   operands.insert(operands.begin(), condition);
-  return emit_all(If{finish_region(std::move(then.graph), first),
-                     finish_region(std::move(otherwise.graph), second)},
-                  operands);
+  return emit_all(If{then.finish(first), otherwise.finish(second)}, operands);
 } catch (const ModelError&) {
   return std::nullopt;
 }

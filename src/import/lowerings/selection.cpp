@@ -20,16 +20,9 @@ Values lower_top_k(const OnnxNode& node) {
   return {gather_elements(x, indices, axis), indices};
 }
 
-/// Notes that only `count` entries along an axis of y count, a number that the node's inputs from
-/// `first_decisive` on decide.
-Value with_extent(const OnnxNode& node, Value y, int axis, Value count, size_t first_decisive = 0) {
-  Body& body = node.body();
-  Extent extent = {count, axis};
-  for (size_t i = first_decisive; i < node.proto().inputs.size(); ++i) {
-    const Value x = node.optional_input(i);
-    if (x && !body.follows_from_inputs(x)) extent.unknown_from = body.graph.origin;
-  }
-  body.extents.emplace(y, extent);
+/// Notes that only `count` entries along an axis of y count.
+Value with_extent(const OnnxNode& node, Value y, int axis, Value count) {
+  node.body().extents.emplace(y, Extent{count, axis});
   return y;
 }
 
@@ -55,7 +48,7 @@ Values lower_compress(const OnnxNode& node) {
   const Value condition = node.input(1, {.rank = 1});
   const Values found = emit_all(
       NonZero{}, {slice_axis(condition, 0, 0, std::min(condition.size(), x.shape()[axis]))});
-  return {with_extent(node, gather(x, found[0], axis), axis, found[1], 1)};
+  return {with_extent(node, gather(x, found[0], axis), axis, found[1])};
 }
 
 Values lower_unique(const OnnxNode& node) {

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <optional>
+#include <span>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "ir/evaluate.hpp"
+
+namespace taut {
+
+/// Ends an import that cannot go on until a *probe*, a program of its own, has computed these.
+struct Undecided : std::exception {
+  explicit Undecided(Values values) : values(std::move(values)) {}
+
+  Values values;
+};
+
+/// A *decision* is where a shape's dependence on floating-point arithmetic ends: a comparison, a
+/// cast to an integer, the index of a maximum. Rounding can tip it, so it is taken once, and the
+/// graph holds the outcome as a constant. Otherwise a kernel might disagree with the shapes.
+class Decisions {
+ public:
+  /// `probed` are the results of the probes so far, in order. Without it, there are no probes.
+  Decisions(Evaluator& evaluator, std::function<bool(Value)> is_constant,
+            std::optional<std::span<const Tensor>> probed)
+      : evaluator_(evaluator), is_constant_(std::move(is_constant)), probed_(probed) {}
+
+  /// Takes those that the value depends on, and tells the evaluator. May throw Undecided.
+  void take_for(Value value);
+  void make_constant_in(Graph& graph) const;
+
+ private:
+  Values open_for(Value value);
+  bool is_worth_a_probe(const Values& wanted) const;
+
+  Evaluator& evaluator_;
+  std::function<bool(Value)> is_constant_;
+  /// Those that are still to be used.
+  std::optional<std::span<const Tensor>> probed_;
+  int64_t probes_ = 0;
+  std::unordered_set<Value> visited_;
+  Values taken_;
+};
+
+}  // namespace taut
