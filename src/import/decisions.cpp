@@ -1,6 +1,7 @@
 #include "import/decisions.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
@@ -16,10 +17,16 @@ constexpr double terms_per_compiled_node = 2000;
 /// A guess, for a loop with no bound.
 constexpr int64_t usual_trips = 16;
 
-double terms_of(const Node& node) {
+/// Nodes may share a region, at every depth, so each is added up once.
+double terms_of(const Node& node, std::unordered_map<const Graph*, double>& by_region) {
   double terms = 0;
   for (const Region& region : node.op.regions()) {
-    for (const auto& inner : region->nodes()) terms += terms_of(*inner);
+    if (!by_region.contains(region.get())) {
+      double own = 0;
+      for (const auto& inner : region->nodes()) own += terms_of(*inner, by_region);
+      by_region[region.get()] = own;
+    }
+    terms += by_region[region.get()];
   }
   if (const Loop* loop = node.op.as<Loop>())
     terms *= static_cast<double>(loop->max_trips < 0 ? usual_trips : loop->max_trips);
@@ -92,11 +99,12 @@ bool Decisions::is_worth_a_probe(const Values& wanted) const {
   if (probes_ < sure_probes) return true;
   double terms = 0;
   std::unordered_set<const Node*> counted;
+  std::unordered_map<const Graph*, double> by_region;
   for (Values pending = wanted; !pending.empty();) {
     const Value x = pending.back();
     pending.pop_back();
     if (evaluator_.knows(x) || is_constant_(x) || !counted.insert(&x.node()).second) continue;
-    terms += terms_of(x.node());
+    terms += terms_of(x.node(), by_region);
     pending.insert(pending.end(), x.node().operands.begin(), x.node().operands.end());
   }
   const auto nodes = static_cast<double>(wanted[0].graph().nodes().size());

@@ -111,3 +111,32 @@ def test_batch_norm_keeps_the_running_statistics_of_pytorch(tmp_path):
     x, labels = batches[0]
     evaluated = trainer.evaluate({"x": x, "labels": labels})["y"]
     np.testing.assert_allclose(evaluated, module.eval()(x).detach(), rtol=1e-4, atol=1e-5)
+
+
+class Experts(nn.Module):
+    """Each row goes to two of four, so the router decides the shape of each expert's input."""
+
+    def __init__(self):
+        super().__init__()
+        self.router = nn.Linear(7, 4)
+        self.experts = nn.ModuleList(perceptron() for _ in range(4))
+
+    def forward(self, x):
+        shares, chosen = self.router(x).softmax(-1).topk(2)
+        y = x.new_zeros(x.shape[0], 5)
+        for number, expert in enumerate(self.experts):
+            rows, places = torch.where(chosen == number)
+            y = y.index_add(0, rows, expert(x[rows]) * shares[rows, places, None])
+        return y
+
+
+@BOTH_EXPORTERS
+def test_a_mixture_of_experts(tmp_path, dynamo):
+    module = Experts()
+    batches = [(torch.randn(size, 7), torch.randn(size, 5)) for size in BATCH_SIZES]
+    path = exported(module, batches[0][0], tmp_path, dynamo)
+
+    trainer = taut.Trainer(path, taut.MeanSquaredError("y"), taut.SGD(lr=0.5))
+    optimizer = torch.optim.SGD(module.parameters(), lr=0.5)
+
+    assert_trains_alike(trainer, module, optimizer, functional.mse_loss, batches)
