@@ -59,6 +59,9 @@ std::string describe_model(const Session& session) {
 }
 
 std::string describe_loss(const Loss& loss) {
+  const auto choice = [](std::optional<bool> flag) {
+    return flag ? fmt::to_string(*flag) : "not set";
+  };
   constexpr std::array kinds = {"the tensor", "cross-entropy",        "mse",
                                 "l1",         "binary cross-entropy", "ctc"};
   static_assert(kinds.size() == std::variant_size_v<Loss>);
@@ -67,7 +70,7 @@ std::string describe_loss(const Loss& loss) {
   if (const auto* own = std::get_if<CrossEntropy>(&loss)) {
     text += fmt::format(", ignoring {}, axis {}, class weights {}, smoothing {}, shift {}",
                         own->ignore_index, own->axis, own->class_weights, own->label_smoothing,
-                        own->shift);
+                        choice(own->shift));
   }
   if (const auto* own = std::get_if<BinaryCrossEntropy>(&loss)) {
     text += fmt::format(", class weights {}, smoothing {}, from logits {}", own->class_weights,
@@ -76,7 +79,7 @@ std::string describe_loss(const Loss& loss) {
   if (const auto* own = std::get_if<CTC>(&loss)) {
     text += fmt::format(", blank {}, sum {}, zero infinity {}, from logits {}, batch major {}",
                         own->blank, own->reduction == CTC::Reduction::sum, own->zero_infinity,
-                        own->from_logits, own->batch_major);
+                        choice(own->from_logits), own->batch_major);
   }
   return text;
 }

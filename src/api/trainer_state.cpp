@@ -82,8 +82,6 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
   }
   seed = options.seed.value_or(seed);
   if (options.profile) step.profiler = std::make_unique<Profiler>();
-  const auto* ctc = std::get_if<CTC>(&options.loss);
-  doubts_log_probabilities = ctc && !ctc->from_logits;
 }
 
 void TrainerState::watch_cuts() {
@@ -142,12 +140,6 @@ Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
                          optimization.feeds(last_step)},
                         is_filler);
   optimization.conclude(results);
-  if (doubts_log_probabilities && results.at("loss").item() < -1e-3) {
-    doubts_log_probabilities = false;
-    session.warn(
-        "the CTC loss is negative, so the scores are no log-probabilities; if they are logits, "
-        "pass from_logits, or --logits");
-  }
   return results;
 }
 

@@ -47,8 +47,6 @@ struct TrainerState {
   uint64_t seed = 0;
   FitPosition position;
   std::optional<BestEpoch> best_epoch;
-  /// Until it has warned once.
-  bool doubts_log_probabilities = false;
 
  private:
   Tensors run(Routine& routine, const Tensors& batch, RunOptions options, bool is_filler);
