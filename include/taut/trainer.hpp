@@ -100,6 +100,9 @@ struct TrainerOptions {
   experimental::CompilerOptions experimental;
   /// It must not call the object that warns, whose turn it may be.
   WarningHandler on_warning;
+  /// When a checkpoint is resumed, each option of its recipe that is left at the default here takes
+  /// the checkpoint's value. To choose a default on purpose, start from `resumed_options`.
+  bool takes_recipe = true;
 };
 
 /// Where `fit` has got to. Epochs and steps count from 1.
@@ -147,7 +150,8 @@ struct FitOptions {
   std::optional<Dataset> validation;
   /// In place of `validation`.
   std::optional<BatchStream> validation_stream;
-  /// Where to save after every checkpoint_every steps, unless that is 0, and when `fit` returns.
+  /// Where to save after every checkpoint_every steps, unless that is 0, and when `fit` returns or
+  /// fails. A file that another run has written or is writing is an InputError.
   std::optional<std::string> checkpoint;
   int64_t checkpoint_every = 0;
   /// Samples of different lengths are padded to at most this many, and so need as many programs.
@@ -155,7 +159,7 @@ struct FitOptions {
   /// What to pad an array with. By default a value that the loss ignores for labels, and else 0.
   std::map<std::string, double> padding;
   std::optional<EarlyStopping> early_stopping;
-  /// An exception from a callback ends `fit` between two steps.
+  /// An exception from a callback ends `fit` between two steps, and the checkpoint is saved.
   std::function<void(const Progress&)> on_step;
   std::function<void(const EpochReport&)> on_epoch;
   /// Asked after each batch. If it says so, `fit` is cut short, and a later one goes on from there.
@@ -166,12 +170,15 @@ struct FitOptions {
   std::optional<std::string> log;
   /// A page to write at the end: the plan's report, the loss curves, and any profile.
   std::optional<std::string> report;
+  /// Options that are left at their defaults here take the values of `Trainer::fit_options`. To
+  /// choose a default on purpose, start from those.
+  bool takes_recipe = true;
 };
 
 /// Trains a model. It compiles a program for each set of input shapes it meets; all of them share
 /// the weights, the optimizer state and one arena. Calls from several threads take turns.
 ///
-/// Weights that training has made infinite or NaN replace no file: that is an InputError.
+/// Weights that training has made infinite or NaN are never written: that is an InputError.
 class Trainer {
  public:
   explicit Trainer(const Model& model, const TrainerOptions& options = {});
@@ -224,6 +231,12 @@ class Trainer {
   /// a gradient, and "accuracy" for a cross-entropy loss.
   Tensors evaluate(const Tensors& batch);
 
+  /// The batch size, shuffling, buckets, padding and early stopping of the run that the next `fit`
+  /// follows, if that run was cut short or is a checkpoint's. For the former, also its epochs.
+  FitOptions fit_options() const;
+  /// Whether the last `fit` was cut short, here or before a checkpoint, so that the next resumes it.
+  bool has_unfinished_fit() const;
+
   /// Other calls may come between its steps, but a second `fit` at the same time is an InputError.
   std::vector<EpochReport> fit(const Dataset& data, const FitOptions& options = {});
   /// Makes one step of each batch as it comes, so batch_size, shuffle and buckets play no part.
@@ -258,5 +271,12 @@ class Trainer {
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+/// The default options, with the recipe of `model` if it is a checkpoint: the loss, the optimizer
+/// and all else that shapes an update. A Trainer takes the result as it stands.
+TrainerOptions resumed_options(const Model& model);
+
+/// Throws InputError unless `checkpoint` comes from training `model`.
+void check_origin(const Model& checkpoint, const Model& model);
 
 }  // namespace taut

@@ -20,6 +20,18 @@ struct LossScaleState {
   double large = 0;
 };
 
+/// All that decides the order in which an epoch takes its samples. The epoch keeps that order even
+/// if it is resumed with other options, so that it still sees each sample once.
+struct SampleOrder {
+  bool is_shuffled = false;
+  uint64_t key = 0;
+  /// Samples of different lengths come in runs of `batch` from one bucket. These are the buckets'
+  /// lengths, and a fingerprint of the bucket that each sample is in.
+  int64_t batch = 1;
+  std::vector<int64_t> bucket_lengths;
+  std::string buckets;
+};
+
 /// Where `fit` has got to in the data.
 struct FitPosition {
   /// The epochs that have ended, over all calls.
@@ -36,6 +48,22 @@ struct FitPosition {
   int64_t batches_done = 0;
   /// Those that the stream has in all, or 0 if it does not say.
   int64_t batches = 0;
+  /// Absent for a stream, and if the file does not say.
+  std::optional<SampleOrder> order;
+
+  bool is_within_fit() const { return epochs_of_call > 0 || samples_done > 0; }
+};
+
+/// The latest run: a call of `fit`, together with the calls that resumed it.
+struct FitRun {
+  /// The trainer's count of steps when the run began, which is where its schedule starts.
+  int64_t first_step = 0;
+  /// Whether any of its steps was not skipped.
+  bool has_updated = true;
+  /// Its batch size, epochs and the like, as JSON. This and the fingerprints are "" if unknown.
+  std::string options;
+  /// Fingerprints of the training data, and of the recipe with which its last call began.
+  std::string data, recipe;
 };
 
 /// What early stopping remembers.
@@ -83,6 +111,11 @@ struct Manifest {
   std::vector<std::string> stopped;
   std::optional<BestEpoch> best_epoch;
   Tuning tuning;
+  /// The options that shape an update, as the C API's JSON; "" if the file does not say.
+  std::string recipe;
+  /// The fingerprint of the model from which training started; "" if the file does not say.
+  std::string origin;
+  FitRun run;
 };
 
 /// What taut.from_torch says of the module that it exported.
