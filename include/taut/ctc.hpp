@@ -67,10 +67,43 @@ struct Path {
   bool operator==(const Path&) const = default;
 };
 
+/// The text of each class. "<space>" and SentencePiece's "\u2581" stand for a space, and so does
+/// "|" unless another token does. Tokens may be word pieces, bytes such as "<0xC3>", or those of a
+/// byte-level BPE.
+class Vocabulary {
+ public:
+  explicit Vocabulary(std::vector<std::string> tokens);
+  /// From the class of each token. If just one class is left out, that is the blank.
+  static Vocabulary from_classes(const std::vector<std::pair<std::string, int64_t>>& classes);
+  /// Reads a Hugging Face vocab.json, or a UTF-8 file with one token in each line.
+  static Vocabulary open(const std::string& path);
+
+  const std::vector<std::string>& tokens() const { return tokens_; }
+  /// The bytes that each class adds to a text. They may be only a part of a character.
+  const std::vector<std::string>& texts() const { return texts_; }
+  /// The class of a token such as "<blank>" or "<pad>".
+  std::optional<int64_t> blank() const;
+  /// The class that is just a space, unless other tokens hold spaces too.
+  std::optional<int64_t> word_separator() const;
+
+  /// With single spaces between words, and without markers such as "<s>". Bytes that make no
+  /// character become U+FFFD.
+  std::string decode(const Labels& labels) const;
+  /// A spelling with the fewest tokens. Text that has none is an InputError.
+  Labels encode(std::string_view text) const;
+
+ private:
+  std::vector<std::string> tokens_, texts_;
+};
+
 /// Each occurrence adds `boost` to a path's score.
 struct Hotword {
+  /// Exactly these labels, unless there is a text.
   Labels labels;
-  double boost = 10;
+  /// By default it grows with the word's length, since short words turn up by chance.
+  std::optional<double> boost;
+  /// Whole words, in any of the vocabulary's spellings and in either letter case.
+  std::string text;
 };
 
 struct SearchOptions {
@@ -78,7 +111,10 @@ struct SearchOptions {
   int64_t beam_width = 100;
   int64_t top_paths = 1;
   std::vector<Hotword> hotwords;
-  /// The label between words. With it, a hotword counts only as whole words.
+  /// Hotwords that are text need it.
+  std::optional<Vocabulary> vocabulary;
+  /// The label between words, by default the vocabulary's. With it, a hotword of labels counts only
+  /// as whole words.
   std::optional<int64_t> word_separator;
 
   // Pruning, which trades exactness for speed.
@@ -107,30 +143,5 @@ std::vector<Path> greedy(const Tensor& x, const std::optional<Tensor>& input_len
 /// The likeliest alignment of each target. One that has none is an InputError.
 std::vector<Path> align(const Tensor& x, const Tensor& targets, const Tensor& input_lengths,
                         const Tensor& target_lengths, const Scores& scores = {});
-
-/// The text of each class. "<space>" and SentencePiece's "\u2581" stand for a space, and so does
-/// "|" unless another token does.
-class Vocabulary {
- public:
-  explicit Vocabulary(std::vector<std::string> tokens) : tokens_(std::move(tokens)) {}
-  /// From the class of each token. If just one class is left out, that is the blank.
-  static Vocabulary from_classes(const std::vector<std::pair<std::string, int64_t>>& classes);
-  /// Reads a Hugging Face vocab.json, or a UTF-8 file with one token in each line.
-  static Vocabulary open(const std::string& path);
-
-  const std::vector<std::string>& tokens() const { return tokens_; }
-  /// The class of a token such as "<blank>" or "<pad>".
-  std::optional<int64_t> blank() const;
-  /// The class that is just a space, unless other tokens hold spaces too.
-  std::optional<int64_t> word_separator() const;
-
-  /// With single spaces between words, and without markers such as "<s>".
-  std::string decode(const Labels& labels) const;
-  /// Takes the longest token that fits, again and again. Text that no token fits is an InputError.
-  Labels encode(std::string_view text) const;
-
- private:
-  std::vector<std::string> tokens_;
-};
 
 }  // namespace taut::ctc

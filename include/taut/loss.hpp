@@ -13,6 +13,7 @@ namespace taut {
 
 /// The mean softmax cross-entropy over the labels that are not ignored; 0 if all of them are.
 struct CrossEntropy {
+  /// If the model ends in a softmax, the loss is taken of the logits before it.
   std::string logits;
   /// Class indices, shaped like the logits without their class axis.
   std::string labels = "labels";
@@ -23,8 +24,9 @@ struct CrossEntropy {
   std::vector<double> class_weights;
   /// The share of each label that is spread evenly over all classes.
   double label_smoothing = 0;
-  /// Scores each position against the next label, along the labels' last axis.
-  bool shift = false;
+  /// Scores each position against the next label, along the labels' last axis. If it is not
+  /// set, nothing is shifted, but a causal model whose labels repeat its input is refused.
+  std::optional<bool> shift;
 };
 
 /// The mean of (output - target)^2 over all elements. The two shapes must be equal.
@@ -47,7 +49,7 @@ struct BinaryCrossEntropy {
   std::vector<double> class_weights;
   /// Moves each target this share of the way to 0.5.
   double label_smoothing = 0;
-  /// False if the model ends in a sigmoid, and so gives probabilities.
+  /// False for probabilities. Those of a final sigmoid are recognised in any case.
   bool from_logits = true;
 };
 
@@ -69,8 +71,9 @@ struct CTC {
   Reduction reduction = Reduction::mean;
   /// A sample with too few frames for its labels counts as 0. Otherwise a step refuses it.
   bool zero_infinity = false;
-  /// Takes the log-softmax over the classes first.
-  bool from_logits = false;
+  /// Unless it is false, the scores get a log-softmax, which leaves log-probabilities as they are.
+  /// The probabilities of a final softmax are recognised in any case.
+  std::optional<bool> from_logits;
   /// The scores are [batch, time, classes].
   bool batch_major = false;
   /// The most bytes of scratch, as for ctc::plan_loss.

@@ -53,6 +53,8 @@ class Predictor {
 
   /// What `run` must be given.
   std::vector<TensorInfo> inputs() const;
+  /// What `run` may be given too: the inputs for which the model holds a default.
+  std::vector<TensorInfo> optional_inputs() const;
 
   /// The model's outputs and each fetched tensor. Entries that are not inputs are ignored.
   Tensors run(const Tensors& inputs);

@@ -44,7 +44,8 @@ struct LoRA {
   /// By default the rank.
   std::optional<double> alpha;
   /// Globs for the names of weights or of their layers, or the end of a layer's name, such as
-  /// "q_proj". By default the weights of all products and convolutions, but for embeddings.
+  /// "q_proj". By default the weights of all products and convolutions, but for embeddings
+  /// and the frozen parts of a PyTorch module that is otherwise trained.
   std::vector<std::string> targets;
   /// How the frozen weights of products are held.
   Storage frozen = Storage::f32;

@@ -42,6 +42,10 @@ Predictor::~Predictor() = default;
 
 std::vector<TensorInfo> Predictor::inputs() const { return impl_->routine.inputs; }
 
+std::vector<TensorInfo> Predictor::optional_inputs() const {
+  return impl_->session.optional_inputs();
+}
+
 Tensors Predictor::run(const Tensors& inputs) {
   const std::scoped_lock lock(impl_->turn);
   const Tensors values = impl_->session.values_for(impl_->routine, inputs);

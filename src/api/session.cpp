@@ -49,6 +49,18 @@ std::optional<std::string> folder_for(const SessionOptions& options) {
   return options.memory ? options.offload.value_or(File::temporary_folder()) : options.offload;
 }
 
+std::vector<TensorInfo> inputs_with_defaults(const onnx::Model& model) {
+  std::set<std::string_view> initialized;
+  for (const onnx::Initializer& tensor : model.graph.initializers) initialized.insert(tensor.name);
+  std::vector<TensorInfo> inputs;
+  for (const onnx::ValueInfo& input : model.graph.inputs) {
+    if (!initialized.contains(input.name)) continue;
+    if (std::optional<TensorInfo> info = onnx::find_tensor_info(input))
+      inputs.push_back(std::move(*info));
+  }
+  return inputs;
+}
+
 }  // namespace
 
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count) {
@@ -72,7 +84,8 @@ Session::Session(const Model& source, const SessionOptions& options, const Prepa
       backend_(make_cpu_backend(options.threads)),
       executor_(*backend_),
       weights_(source_.model, source_.module.aliases, executor_.state()),
-      prepared_(weights_, *backend_) {
+      prepared_(weights_, *backend_),
+      optional_inputs_(inputs_with_defaults(ModelAccess::proto(source))) {
   require<InputError>(options.memory.value_or(0) >= 0, "memory must not be negative");
   require<InputError>(options.max_trips.value_or(0) >= 0, "max_trips must not be negative");
   require<InputError>(!std::isnan(options.compiler.outline_threshold),
@@ -84,8 +97,10 @@ Session::Session(const Model& source, const SessionOptions& options, const Prepa
                        *options.offload));
   }
   executor_.poison_arena = extra_checks_wanted();
-  for (const onnx::ValueInfo& input : source_.model.graph.inputs) defaults_.insert(input.name);
-  for (const TensorInfo& input : onnx::fed_inputs(source_.model)) defaults_.erase(input.name);
+  // A new head removes what it does not depend on.
+  std::erase_if(optional_inputs_, [&](const TensorInfo& input) {
+    return source_.tuning.head && !has_tensor(input.name);
+  });
   for (const InitializerInfo& info : initializers()) {
     if (info.role == InitializerInfo::Role::constant) continue;
     weights_.add(info.name,
@@ -147,8 +162,8 @@ void Session::require_tensor(const std::string& name, std::string_view purpose) 
 Routine::Compiled Session::compile_for(const Routine& routine, const Request& request) {
   Routine::Compiled compiled = {request.shapes, request.micro_batches};
   MicroBatches batches = {request.micro_batches};
-  const Shapes shapes =
-      resolve_shapes(routine.inputs, cut_shapes(routine.inputs, request.shapes, batches));
+  const std::vector<TensorInfo> inputs = inputs_for(routine, request.shapes);
+  const Shapes shapes = resolve_shapes(inputs, cut_shapes(inputs, request.shapes, batches));
   compiled.probed = request.probed.value_or(std::vector<Tensor>());
   const auto import = [&] { return import_for(routine, request, shapes, batches, compiled); };
   // Only the import shows whether this is a probe.
@@ -318,7 +333,8 @@ Plan Session::plan_for(Routine& routine, Request request) {
 }
 
 Plan Session::plan(Routine& routine, const Tensors& batch, const RunOptions& options) {
-  return plan_for(routine, make_request(routine, select_inputs(routine.inputs, batch), options));
+  const Tensors values = select_inputs(inputs_for(routine, shapes_of(batch)), batch);
+  return plan_for(routine, make_request(routine, values, options));
 }
 
 Plan Session::plan(Routine& routine, const Shapes& shapes, const RunOptions& options) {
@@ -333,7 +349,8 @@ std::vector<std::string> Session::choose_cuts(const Routine& routine, const Shap
                                               const Tensors& batch, int64_t micro_batches,
                                               int stages) {
   MicroBatches batches = {micro_batches};
-  const Shapes micro = resolve_shapes(routine.inputs, cut_shapes(routine.inputs, shapes, batches));
+  const std::vector<TensorInfo> inputs = inputs_for(routine, shapes);
+  const Shapes micro = resolve_shapes(inputs, cut_shapes(inputs, shapes, batches));
   Routine::Compiled unused;
   Graph graph = import_for(routine, make_request(shapes, batch, {}), micro, batches, unused);
   remove_dead_code(graph);
@@ -341,13 +358,36 @@ std::vector<std::string> Session::choose_cuts(const Routine& routine, const Shap
                            [&](const Node& node) { return cost_of(node, *backend_); });
 }
 
-Tensors Session::values_for(const Routine& routine, const Tensors& batch) {
-  for (const auto& entry : batch) {
-    if (defaults_.erase(entry.first) == 0) continue;
-    warn(fmt::format(R"(the array "{}" is ignored, since Taut uses the model's initializer)",
-                     entry.first));
+std::vector<TensorInfo> Session::inputs_for(const Routine& routine, const Shapes& given) const {
+  std::vector<TensorInfo> inputs = routine.inputs;
+  for (const TensorInfo& input : optional_inputs_) {
+    const std::string& name = input.name;
+    if (!given.contains(name)) continue;
+    require<InputError>(
+        !routine.trained.contains(name),
+        "the data has an array for the input \"{}\", but that is a weight which is trained\n  "
+        "hint: freeze it to feed it, or else leave the array out.",
+        name);
+    const auto info = std::ranges::find(initializers(), name, &InitializerInfo::name);
+    require<InputError>(
+        info != initializers().end(),
+        "the data has an array for the input \"{}\", but a repair or LoRA's narrow storage has "
+        "replaced its default\n  hint: switch that off to feed it, or else leave the array out.",
+        name);
+    require<InputError>(!routine.is_training || info->role != InitializerInfo::Role::statistic,
+                        "the data has an array for the input \"{}\", but that is a running "
+                        "statistic\n  hint: set it as a weight, and leave the array out.",
+                        name);
+    // A repair may have widened the default, and its readers with it.
+    inputs.push_back({name, info->dtype, input.shape});
   }
-  return select_inputs(routine.inputs, batch);
+  return inputs;
+}
+
+Tensors Session::values_for(const Routine& routine, const Tensors& batch) const {
+  Tensors values = select_inputs(inputs_for(routine, shapes_of(batch)), batch);
+  if (routine.check_values) routine.check_values(values);
+  return values;
 }
 
 const Program& Session::prepare(Routine& routine, const Tensors& values,

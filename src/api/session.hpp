@@ -38,8 +38,10 @@ struct Routine {
   std::optional<Marks> marks;
   /// Whether its programs talk to other ranks, and whether they are stages of a pipeline.
   bool is_distributed = false, is_stage = false;
-  /// Of a stage: the weights that any stage trains.
+  /// The weights that the job trains, on any stage.
   std::set<std::string> trained;
+  /// If set, it sees the values of each batch before they are run, and may refuse them.
+  std::function<void(const Tensors&)> check_values;
 
   struct Compiled {
     Shapes shapes;
@@ -134,8 +136,13 @@ class Session {
   /// The weights that its programs do not use will then wait in a file, if they are ever set.
   void park_idle_weights();
 
-  /// As select_inputs, but it warns once of an array that was meant to replace an initializer.
-  Tensors values_for(const Routine& routine, const Tensors& batch);
+  /// The inputs for which the user's model holds a default, in an initializer of the same name.
+  const std::vector<TensorInfo>& optional_inputs() const { return optional_inputs_; }
+  /// The routine's inputs, and then the optional ones that are given. Throws InputError if one of
+  /// those cannot be fed, such as a weight that is trained.
+  std::vector<TensorInfo> inputs_for(const Routine& routine, const Shapes& given) const;
+  /// The batch's arrays for those inputs, converted and checked.
+  Tensors values_for(const Routine& routine, const Tensors& batch) const;
   /// `values` come from values_for.
   Tensors run(Routine& routine, const Tensors& values, const RunOptions& options);
   /// All that `run` does before the program starts.
@@ -192,8 +199,7 @@ class Session {
   std::set<Routine*> routines_;
   /// As the last training program has it.
   int64_t optimizer_bytes_ = 0;
-  /// The initializers that the model also lists as inputs, and that no batch has held yet.
-  std::set<std::string> defaults_;
+  std::vector<TensorInfo> optional_inputs_;
 };
 
 }  // namespace taut

@@ -98,7 +98,7 @@ Graph Session::import_for(const Routine& routine, const Request& request, const 
                            .max_trips = options_.max_trips,
                            .provisional_trips = routine.provisional_trips};
   AddedInputs added_inputs;
-  for (const TensorInfo& input : routine.inputs) {
+  for (const TensorInfo& input : inputs_for(routine, shapes)) {
     if (std::ranges::count(source_.model.graph.inputs, input.name, &onnx::ValueInfo::name) == 0) {
       added_inputs[input.name].dtype = input.dtype;
       if (shapes.contains(input.name)) added_inputs[input.name].shape = shapes.at(input.name);

@@ -1,6 +1,7 @@
 #include "api/training_routines.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/globs.hpp"
 #include "ir/names.hpp"
@@ -63,6 +64,11 @@ void require_generated_names_free(const Session& session, const Recipe& recipe) 
   for (const std::string& name : results) {
     if (std::ranges::count(recipe.values, name) > 0) session.require_free(name, "a result");
   }
+}
+
+std::set<std::string> trained_weights(const Recipe& recipe) {
+  const auto names = std::views::keys(recipe.update.weights);
+  return {names.begin(), names.end()};
 }
 
 }  // namespace
@@ -159,6 +165,7 @@ Routine training_step(Session& session, const Recipe& recipe, Mode mode) {
   if (recipe.histogram)
     routine.watched.insert(recipe.histogram->track.begin(), recipe.histogram->track.end());
   routine.is_training = true;
+  routine.trained = trained_weights(recipe);
   routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_step_outputs(graph, tensors, recipe);
@@ -176,6 +183,7 @@ Routine training_step(Session& session, const Recipe& recipe, Mode mode) {
 
 Routine evaluation(const Session& session, const Recipe& recipe) {
   Routine routine = {inputs_with_truth(session, recipe.loss), Mode::eval};
+  routine.trained = trained_weights(recipe);
   routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_evaluation_outputs(graph, tensors, recipe);

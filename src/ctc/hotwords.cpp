@@ -18,7 +18,7 @@ Hotwords::Hotwords(const SearchOptions& options, int64_t classes)
     const Hotword& word = options.hotwords[i];
     require<InputError>(
         !word.labels.empty() && std::ranges::all_of(word.labels, is_label) &&
-            std::isfinite(word.boost),
+            std::isfinite(word.boost.value_or(10)),
         "hotword {} needs a finite boost, and labels from 0 to {} that are not the blank", i,
         classes - 1);
     add(word);
@@ -40,10 +40,10 @@ void Hotwords::add(const Hotword& word) {
     if (state == std::ssize(states_)) states_.emplace_back();
     const double share =
         matched < length ? static_cast<double>(matched) / static_cast<double>(length) : 0;
-    states_[state].credit = std::max(states_[state].credit, word.boost * share);
+    states_[state].credit = std::max(states_[state].credit, word.boost.value_or(10) * share);
     ++matched;
   }
-  states_[state].boost += word.boost;
+  states_[state].boost += word.boost.value_or(10);
 }
 
 // Breadth first, since a state falls back to a shorter one.

@@ -114,6 +114,8 @@ Tokens parse(std::string_view text, bool is_json) try {
 
 }  // namespace
 
+Vocabulary::Vocabulary(Tokens tokens) : tokens_(std::move(tokens)), texts_(texts_of(tokens_)) {}
+
 Vocabulary Vocabulary::from_classes(const Classes& classes) {
   std::map<int64_t, std::string> by_class;
   for (const auto& [token, number] : classes) {

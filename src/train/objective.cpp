@@ -114,7 +114,7 @@ Objective objective(const CrossEntropy& loss, Value logits, const TensorSource& 
   Shape shape = logits.shape();
   shape.erase(shape.begin() + axis);
   Value labels = tensors.existing_or_new(loss.labels, shape);
-  if (loss.shift) labels = shifted(labels, loss);
+  if (loss.shift.value_or(false)) labels = shifted(labels, loss);
   LabelOptions options = {axis, loss.ignore_index, {}, loss.label_smoothing};
   if (!loss.class_weights.empty()) {
     options.class_weights = class_weights(loss.class_weights, logits.shape()[axis], logits);
@@ -174,8 +174,9 @@ Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource&
 
 Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) {
   require<InputError>(loss.memory.value_or(0) >= 0, "the memory for CTC must not be negative");
+  const bool from_logits = loss.from_logits.value_or(true);
   const ctc::Frames frames =
-      ctc::frames_of(scores.type(), nullptr, {loss.blank, loss.from_logits, loss.batch_major});
+      ctc::frames_of(scores.type(), nullptr, {loss.blank, from_logits, loss.batch_major});
   // Without a batch to show it, the targets are planned as long as they could usefully be.
   const Value targets = tensors.existing_or_new(loss.targets, {frames.batch, frames.time});
   const auto lengths = [&](const std::string& name) {
@@ -189,8 +190,7 @@ Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) 
   operands.target_lengths = loss.target_lengths.empty()
                                 ? pick(sum(cast(less_equal(0, targets), DType::i64), {1}), 1, 0)
                                 : lengths(loss.target_lengths);
-  const CtcLoss op = {loss.blank, loss.from_logits, loss.zero_infinity, false,
-                      loss.memory.value_or(-1)};
+  const CtcLoss op = {loss.blank, from_logits, loss.zero_infinity, false, loss.memory.value_or(-1)};
   return {.loss = ctc_loss(
               op, operands,
               loss.reduction == CTC::Reduction::sum ? ctc::Reduction::sum : ctc::Reduction::mean,
