@@ -20,8 +20,8 @@ void define_inputs(Scope& scope) {
     initialized.insert(tensor.name);
   }
   for (const onnx::ValueInfo& input : body.model.graph.inputs) {
-    if (initialized.contains(input.name)) continue;
     const auto type = body.options.inputs.find(input.name);
+    if (initialized.contains(input.name) && type == body.options.inputs.end()) continue;
     require<InputError>(type != body.options.inputs.end(), "the input \"{}\" is missing",
                         input.name);
     scope.define(input.name, body.graph.add_input(input.name, type->second));
@@ -56,7 +56,10 @@ DenseMap<std::string, Value> import_main_graph(Body& body) {
   const onnx::Graph& graph = body.model.graph;
   Scope scope(body);
   define_inputs(scope);
-  for (const onnx::Initializer& initializer : graph.initializers) scope.define(initializer);
+  for (const onnx::Initializer& initializer : graph.initializers) {
+    // An input that is fed takes the place of its default.
+    if (!body.options.inputs.contains(initializer.name)) scope.define(initializer);
+  }
   for (const onnx::Node& node : graph.nodes) {
     scope.import_node(node);
     update_statistics(body);
