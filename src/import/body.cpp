@@ -11,20 +11,27 @@
 #include "ops/elementwise.hpp"
 #include "ops/markers.hpp"
 #include "ops/random.hpp"
+#include "ops/reduce.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
 
 Observation Observation::at_source() const {
-  Value source = statistic;
-  bool is_whole = static_cast<bool>(observed);
+  Value source = statistic, seen = observed;
   for (;; source = source.operand(0)) {
     if (source.defined_by<Marker>() || source.defined_by<Cast>() || source.defined_by<Reshape>())
       continue;
     if (!is_view(source.node().op)) break;
-    is_whole = false;
+    if (seen && source.defined_by<Broadcast>()) {
+      // InstanceNorm gives each sample a copy of the statistic, and keeps the mean of the copies.
+      const Value once = source.operand(0);
+      seen = sum_to(reshape(seen, source.shape()), once.shape()) *
+             (static_cast<double>(once.size()) / static_cast<double>(source.size()));
+    } else {
+      seen = {};
+    }
   }
-  return {source, is_whole ? reshape(observed, source.shape()) : Value(), momentum};
+  return {source, seen ? reshape(seen, source.shape()) : Value(), momentum};
 }
 
 Body::Body(const onnx::Model& model, const ImportOptions& options)

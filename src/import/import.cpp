@@ -5,6 +5,7 @@
 
 #include "import/census.hpp"
 #include "import/onnx_node.hpp"
+#include "import/preparation/evaluation_mode.hpp"
 #include "import/scope.hpp"
 #include "ir/evaluation_limit.hpp"
 #include "ops/elementwise.hpp"
@@ -40,7 +41,7 @@ void update_statistics(Body& body) {
     if (!is_statistic(state)) continue;
     require<UnsupportedError>(
         observed || !body.options.is_for_training,
-        "the running statistic \"{}\" cannot be updated, since it is sliced, expanded or "
+        "the running statistic \"{}\" cannot be updated, since it is sliced or "
         "transposed on its way to BatchNormalization\n  hint: the mode \"eval\" leaves it as it "
         "is.",
         state.name());
@@ -60,13 +61,14 @@ DenseMap<std::string, Value> import_main_graph(Body& body) {
     // An input that is fed takes the place of its default.
     if (!body.options.inputs.contains(initializer.name)) scope.define(initializer);
   }
+  const NodesInMode in_mode(body.model, body.options.mode);
   for (const onnx::Node& node : graph.nodes) {
-    scope.import_node(node);
+    if (const onnx::Node* chosen = in_mode(node)) scope.import_node(*chosen);
     update_statistics(body);
   }
   for (const onnx::ValueInfo& output : graph.outputs) {
-    require(scope.defines(output.name), "nothing in the model computes its output \"{}\"",
-            output.name);
+    require(scope.defines(output.name) || in_mode.lacks(output),
+            "nothing in the model computes its output \"{}\"", output.name);
   }
   return std::move(scope).take_tensors();
 }
@@ -82,6 +84,9 @@ Graph probe_for(const Values& wanted, Body& body) {
 
 Imported import_model(const onnx::Model& model, const ImportOptions& options) {
   require_supported(model);
+  // Training is refused too, since its result could not be evaluated or exported.
+  if (options.mode == Mode::eval || (options.is_for_training && options.mode != Mode::train))
+    require_running_statistics(model);
   const EvaluationLimit limit;
   Body body(model, options);
   try {

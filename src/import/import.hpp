@@ -70,7 +70,8 @@ Imported import_to_examine(const onnx::Model& model,
                            const std::vector<InitializerInfo>& initializers,
                            std::map<std::string, TensorType> inputs);
 
-/// Makes BatchNormalization and Dropout nodes run in evaluation mode, in any ONNX runtime.
+/// Makes the model run in evaluation mode in any ONNX runtime, and takes out what only training
+/// needs.
 void switch_to_evaluation(onnx::Model& model);
 
 }  // namespace taut

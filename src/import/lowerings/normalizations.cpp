@@ -160,8 +160,10 @@ Values lower_batch_norm(const OnnxNode& node) {
                         vector(4),
                         epsilon_of(node),
                         node.attribute("momentum", 0.9f)};
-  const bool as_exported =
-      node.opset() >= 14 ? node.attribute("training_mode", false) : node.wants_output(1);
+  // TorchScript writes a training InstanceNorm with the five outputs of the earlier opsets.
+  const bool as_exported = node.opset() >= 14
+                               ? node.attribute("training_mode", node.output_count() == 5)
+                               : node.wants_output(1);
   Values results = node.is_training(as_exported) ? batch_norm_by_batch_statistics(node, op)
                                                  : batch_norm_by_running_statistics(op);
   for (size_t i = 0; i < results.size(); ++i)

@@ -7,6 +7,7 @@
 
 #include "import/lowerings/common.hpp"
 #include "import/popart.hpp"
+#include "import/preparation/evaluation_mode.hpp"
 
 namespace taut {
 namespace {
@@ -33,7 +34,7 @@ Value dropout_ratio(const OnnxNode& node, bool has_inputs, bool follows_popart) 
   const Value flag = has_inputs ? node.optional_scalar(2) : Value();
   const bool is_asked = node.mode() == Mode::as_exported && flag && node.evaluate(flag).item() != 0;
   const bool is_implied = !has_inputs && follows_popart && node.body().options.is_for_training;
-  if (!node.is_training(is_asked || is_implied)) return {};
+  if (!node.is_training(is_asked || is_implied) && !always_drops(node.proto())) return {};
 
   ratio = ratio ? cast(ratio, DType::f32) : fixed(0.5);
   if (!node.body().is_constant(ratio)) return ratio;

@@ -1,0 +1,346 @@
+// The exporters and the model libraries spell each regulariser in several ways. So this file does
+// not match nodes, but follows each draw through the arithmetic that is done on it.
+
+#include "import/preparation/training_noise.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <variant>
+
+#include "base/elements.hpp"
+#include "formats/onnx_metadata.hpp"
+#include "import/lowering.hpp"
+#include "import/preparation/pytorch.hpp"
+
+namespace taut {
+namespace {
+
+/// gain * x + offset
+struct Line {
+  double gain = 1, offset = 0;
+
+  double at(double x) const { return gain * x + offset; }
+  Line after(const Line& inner) const { return {gain * inner.gain, at(inner.offset)}; }
+};
+
+/// A tensor whose elements all have this value.
+struct Number {
+  double value;
+};
+
+/// Another tensor times a number.
+struct Multiple {
+  std::string x;
+  double factor;
+};
+
+/// A standard deviation that the model computes.
+struct Spread {};
+
+struct Noise {
+  double mean = 0;
+  /// Only uniform noise has one.
+  std::optional<double> width;
+  /// The tensor whose shape it was given, if it was given a computed one's.
+  std::string like;
+  bool has_fixed_scale = true;
+  /// Whether anything else reads it, as when it is a sampler's start or a loss's target.
+  bool is_shared = false;
+};
+
+/// A tensor that is one of two functions of x, as a draw decides. Without an x it is a mask.
+struct Choice {
+  const onnx::Node* draw;
+  /// The probability of `heads`.
+  double odds;
+  Line heads = {0, 1}, tails = {0, 0};
+  std::string x;
+};
+
+using Fact = std::variant<std::monostate, Number, Multiple, Spread, Noise, Choice>;
+
+bool is_any(const onnx::Node& node, std::initializer_list<std::string_view> ops) {
+  return std::ranges::any_of(ops, [&](std::string_view op) { return is_op(node, op); });
+}
+
+bool is_draw(const onnx::Node& node) {
+  return is_any(node, {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform",
+                       "RandomUniformLike"});
+}
+
+bool is_near(double x, double y) { return std::abs(x - y) < 1e-4; }
+
+Fact number_in(const onnx::Initializer& initializer) {
+  const auto* tensor = std::get_if<Tensor>(&initializer.content);
+  return tensor && tensor->size() == 1 ? Fact(Number{Elements(*tensor).real(0)}) : Fact();
+}
+
+/// Of a Constant or a ConstantOfShape.
+Fact number_in(const onnx::Node& node) {
+  if (node.attributes.empty()) return Number{0};
+  const onnx::Attribute::Value& value = node.attributes[0].value;
+  if (const auto* tensor = std::get_if<onnx::Initializer>(&value)) return number_in(*tensor);
+  if (const auto* real = std::get_if<float>(&value)) return Number{*real};
+  if (const auto* integer = std::get_if<int64_t>(&value))
+    return Number{static_cast<double>(*integer)};
+  return {};
+}
+
+/// With the case in which x is kept as `heads`.
+Choice kept_first(Choice choice) {
+  if (choice.heads.gain != 0) return choice;
+  std::swap(choice.heads, choice.tails);
+  choice.odds = 1 - choice.odds;
+  return choice;
+}
+
+bool only_zeroes(const Choice& choice) {
+  return choice.tails.gain == 0 && choice.tails.offset == 0 && choice.heads.offset == 0;
+}
+
+/// Alpha dropout sets what it drops to SELU's lower limit, and then restores mean and variance.
+bool is_alpha_dropout(const Choice& choice) {
+  constexpr double limit = 1.7580993408473766;
+  const double dropped = 1 - choice.odds;
+  const double gain = 1 / std::sqrt((limit * limit * dropped + 1) * choice.odds);
+  return is_near(choice.heads.gain, gain) && choice.tails.gain == 0 &&
+         is_near(choice.heads.offset, limit * gain * dropped) &&
+         is_near(choice.tails.offset, -limit * gain * choice.odds);
+}
+
+/// Both exporters give a node the path of its module, which may be such as "blocks.0.drop_path".
+bool is_named_for_dropping(const onnx::Node& node) {
+  return node.name.find("drop") != std::string::npos ||
+         onnx::metadata(node, "pkg.torch.onnx.class_hierarchy").find("Drop") != std::string::npos;
+}
+
+class NoiseFinder {
+ public:
+  explicit NoiseFinder(const onnx::Graph& graph) {
+    for (const onnx::Initializer& initializer : graph.initializers) {
+      // A single number with a name from the module may be learned.
+      const bool is_of_a_layer = initializer.name.find('.') != std::string::npos;
+      if (!is_of_a_layer) facts_[initializer.name] = number_in(initializer);
+      shows_evaluation_ |= initializer.name.starts_with("onnx::Conv_");
+    }
+    for (const onnx::ValueInfo& output : graph.outputs) ++reads_[output.name];
+    for (const onnx::Node& node : graph.nodes) {
+      if (is_op(node, "Shape") || is_draw(node)) continue;
+      for (size_t i = 0; i < node.inputs.size(); ++i)
+        reads_[node.inputs[i]] += i == 0 || !is_op(node, "CastLike") ? 1 : 0;
+    }
+    for (const onnx::Node& node : graph.nodes) {
+      note_mode(node);
+      if (node.outputs.size() != 1) continue;
+      Fact fact = follow(node);
+      if (auto* noise = std::get_if<Noise>(&fact)) noise->is_shared |= reads_[node.outputs[0]] > 1;
+      const auto* choice = std::get_if<Choice>(&fact);
+      if (choice && !choice->x.empty() && completes_dropout(node, kept_first(*choice))) continue;
+      facts_[node.outputs[0]] = std::move(fact);
+    }
+  }
+
+  Replacements take() && {
+    const bool shows_training = shows_training_ || !certain_.empty();
+    if (shows_training || !shows_evaluation_) certain_.merge(likely_);
+    if (shows_training) certain_.merge(doubtful_);
+    return std::move(certain_);
+  }
+
+ private:
+  template <class T>
+  const T* input(const onnx::Node& node, size_t slot) const {
+    const auto found = slot < node.inputs.size() ? facts_.find(node.inputs[slot]) : facts_.end();
+    return found == facts_.end() ? nullptr : std::get_if<T>(&found->second);
+  }
+
+  void note_mode(const onnx::Node& node) {
+    if (is_op(node, "Dropout")) {
+      const auto* flag = input<Number>(node, 2);
+      (flag && flag->value == 0 ? shows_evaluation_ : shows_training_) = true;
+    } else if (is_op(node, "BatchNormalization")) {
+      const bool is_training =
+          node.outputs.size() > 1 || node.attribute_or<int64_t>("training_mode", 0) != 0 ||
+          (node.find_attribute("training_mode") && was_training_batch_norm(node));
+      (is_training ? shows_training_ : shows_evaluation_) = true;
+    }
+  }
+
+  static void bypass(Replacements& replacements, const onnx::Node& node, const std::string& x) {
+    replacements[&node] = {
+        .name = node.name, .op_type = "Identity", .inputs = {x}, .outputs = node.outputs};
+  }
+
+  bool completes_dropout(const onnx::Node& node, const Choice& choice) {
+    const double mean_gain = choice.heads.gain * choice.odds;
+    const auto* multiple = std::get_if<Multiple>(&facts_[choice.x]);
+    if (is_alpha_dropout(choice) || (only_zeroes(choice) && is_near(mean_gain, 1))) {
+      bypass(certain_, node, choice.x);
+    } else if (only_zeroes(choice) && multiple && is_near(mean_gain * multiple->factor, 1)) {
+      bypass(certain_, node, multiple->x);
+    } else if (only_zeroes(choice) && choice.heads.gain == 1) {
+      // The scaling may be yet to come.
+      bypass(is_named_for_dropping(node) ? likely_ : doubtful_, node, choice.x);
+    }
+    return certain_.contains(&node);
+  }
+
+  Fact follow(const onnx::Node& node) {
+    if (is_any(node, {"Constant", "ConstantOfShape"})) return number_in(node);
+    if (is_draw(node)) return drawn(node);
+    if (node.inputs.empty()) return {};
+    if (is_any(node, {"Cast", "CastLike", "Expand", "Identity", "Reshape", "Squeeze", "Unsqueeze"}))
+      return rearranged(node);
+    if (is_any(node, {"Exp", "Softplus"}) || (is_op(node, "Sqrt") && input<Spread>(node, 0)))
+      return Spread{};
+    if (is_op(node, "Neg")) return mapped(node.inputs[0], {-1, 0});
+    if (is_op(node, "Not") && input<Choice>(node, 0)) return mapped(node.inputs[0], {-1, 1});
+    if (is_op(node, "Floor")) return floored(node);
+    if (is_op(node, "Where") && node.inputs.size() == 3) return selected(node);
+    if (node.inputs.size() != 2) return {};
+    if (is_any(node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) return compared(node);
+    if (is_any(node, {"Add", "Div", "Mul", "Sub"})) return combined(node);
+    if (const auto* slope = is_op(node, "PRelu") ? input<Noise>(node, 1) : nullptr;
+        slope && slope->width) {
+      bypass(certain_, node, node.inputs[0]);
+      certain_[&node].op_type = "LeakyRelu";
+      certain_[&node].attributes = {{"alpha", static_cast<float>(slope->mean)}};
+    }
+    return {};
+  }
+
+  Fact drawn(const onnx::Node& node) const {
+    const auto* filling = input<Number>(node, 0);
+    if (is_op(node, "Bernoulli")) return filling ? Fact(Choice{&node, filling->value}) : Fact();
+    const std::string like = node.inputs.empty() || filling ? "" : node.inputs[0];
+    if (node.op_type.starts_with("RandomNormal"))
+      return Noise{.mean = node.attribute_or("mean", 0.0f), .like = like};
+    const double low = node.attribute_or("low", 0.0f), high = node.attribute_or("high", 1.0f);
+    return Noise{(low + high) / 2, high - low, like};
+  }
+
+  Fact rearranged(const onnx::Node& node) {
+    const auto* choice = input<Choice>(node, 0);
+    const bool shows_x = input<Multiple>(node, 0) || (choice && !choice->x.empty());
+    const std::optional<DType> to = onnx::dtype_from_code(node.attribute_or<int64_t>("to", 0));
+    const bool rounds = to && !is_float(*to) && input<Noise>(node, 0);
+    return rounds || (shows_x && !is_op(node, "Identity")) ? Fact() : facts_[node.inputs[0]];
+  }
+
+  Fact mapped(const std::string& x, const Line& line) {
+    Fact fact = facts_[x];
+    if (auto* number = std::get_if<Number>(&fact)) {
+      number->value = line.at(number->value);
+    } else if (auto* noise = std::get_if<Noise>(&fact)) {
+      noise->mean = line.at(noise->mean);
+      if (noise->width) *noise->width *= std::abs(line.gain);
+    } else if (auto* choice = std::get_if<Choice>(&fact)) {
+      choice->heads = line.after(choice->heads), choice->tails = line.after(choice->tails);
+    } else if (!std::holds_alternative<Spread>(fact)) {
+      return line.offset == 0 ? Fact(Multiple{x, line.gain}) : Fact();
+    }
+    return fact;
+  }
+
+  /// The probability that uniform noise is below the bound.
+  static double share_below(const Noise& noise, double bound) {
+    return std::clamp((bound - noise.mean) / *noise.width + 0.5, 0.0, 1.0);
+  }
+
+  Fact floored(const onnx::Node& node) const {
+    const auto* noise = input<Noise>(node, 0);
+    if (!noise || noise->width != 1.0 || std::abs(noise->mean - 1) > 0.5) return {};
+    return Choice{&node, 1 - share_below(*noise, 1)};
+  }
+
+  Fact compared(const onnx::Node& node) const {
+    const size_t slot = input<Noise>(node, 0) ? 0 : 1;
+    const auto* noise = input<Noise>(node, slot);
+    const auto* bound = input<Number>(node, 1 - slot);
+    if (!noise || !noise->width || !bound) return {};
+    const double below = share_below(*noise, bound->value);
+    return Choice{&node, node.op_type.starts_with("Less") == (slot == 0) ? below : 1 - below};
+  }
+
+  Fact selected(const onnx::Node& node) const {
+    const auto* mask = input<Choice>(node, 0);
+    const auto *first = input<Number>(node, 1), *second = input<Number>(node, 2);
+    if (!mask || !mask->x.empty() || (!first && !second)) return {};
+    const auto line_for = [&](const Line& condition) {
+      const Number* number = condition.offset != 0 ? first : second;
+      return number ? Line{0, number->value} : Line();
+    };
+    return Choice{mask->draw, mask->odds, line_for(mask->heads), line_for(mask->tails),
+                  first && second ? "" : node.inputs[first ? 2 : 1]};
+  }
+
+  Fact combined(const onnx::Node& node) {
+    const bool adds = is_op(node, "Add"), subtracts = is_op(node, "Sub"),
+               multiplies = is_op(node, "Mul");
+    if (const auto* number = input<Number>(node, 1)) {
+      const double c = number->value;
+      return mapped(node.inputs[0],
+                    adds || subtracts ? Line{1, adds ? c : -c} : Line{multiplies ? c : 1 / c, 0});
+    }
+    if (is_op(node, "Div")) return {};
+    if (const auto* number = input<Number>(node, 0)) {
+      const double c = number->value;
+      return mapped(node.inputs[1], multiplies ? Line{c, 0} : Line{adds ? 1.0 : -1.0, c});
+    }
+    const auto *first = input<Choice>(node, 0), *second = input<Choice>(node, 1);
+    if (adds && first && second) return summed(*first, *second);
+    for (const size_t slot : {1, 0}) {
+      const auto* mask = input<Choice>(node, slot);
+      if (multiplies && mask && mask->x.empty()) {
+        return Choice{mask->draw,
+                      mask->odds,
+                      {mask->heads.offset, 0},
+                      {mask->tails.offset, 0},
+                      node.inputs[1 - slot]};
+      }
+      const auto* noise = input<Noise>(node, slot);
+      if (noise && (slot == 1 || !subtracts)) return disturbed(node, *noise, 1 - slot);
+    }
+    return {};
+  }
+
+  static Fact summed(const Choice& a, const Choice& b) {
+    if (a.draw != b.draw || (!a.x.empty() && !b.x.empty())) return {};
+    const auto sum = [](const Line& p, const Line& q) {
+      return Line{p.gain + q.gain, p.offset + q.offset};
+    };
+    return Choice{a.draw, a.odds, sum(a.heads, b.heads), sum(a.tails, b.tails), a.x + b.x};
+  }
+
+  /// The node adds noise to the input in `slot`, subtracts it, or multiplies by it.
+  Fact disturbed(const onnx::Node& node, const Noise& noise, size_t slot) {
+    const std::string& x = node.inputs[slot];
+    const bool multiplies = is_op(node, "Mul");
+    if (noise.is_shared || input<Noise>(node, slot)) return {};
+    if (multiplies && is_near(noise.mean, 0) && !input<Spread>(node, slot))
+      return Noise{.like = noise.like, .has_fixed_scale = false};
+    if (is_near(noise.mean, multiplies ? 1 : 0)) {
+      const bool is_plain = noise.has_fixed_scale && (noise.like.empty() || noise.like == x);
+      bypass(is_plain ? likely_ : doubtful_, node, x);
+    }
+    return {};
+  }
+
+  std::unordered_map<std::string, Fact> facts_;
+  std::unordered_map<std::string, int> reads_;
+  /// The likely ones hold unless the file shows evaluation mode, and the doubtful ones only if it
+  /// shows training mode.
+  Replacements certain_, likely_, doubtful_;
+  bool shows_training_ = false, shows_evaluation_ = false;
+};
+
+}  // namespace
+
+Replacements without_training_noise(const onnx::Model& model) {
+  if (model.producer_name != "pytorch" || std::ranges::none_of(model.graph.nodes, is_draw))
+    return {};
+  return NoiseFinder(model.graph).take();
+}
+
+}  // namespace taut
