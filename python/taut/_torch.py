@@ -22,8 +22,9 @@ def from_torch(
     """Exports a module so that it trains as it does in PyTorch. The module is left as it is.
 
     A trainer's `weights` then has the names of the module's `state_dict`. Tied weights stay tied,
-    and parameters that require no gradient are frozen. Dropout and BatchNorm run in the mode that
-    the module is in now. It needs the packages torch, onnx and onnxscript.
+    and parameters that require no gradient are frozen. Steps run in the mode that the module is in
+    now, and evaluation and exports as after `module.eval()`. It needs the packages torch, onnx and
+    onnxscript.
 
     Args:
         module: The module, on the CPU.
@@ -34,7 +35,7 @@ def from_torch(
             "output_0" and so on. Results that are not tensors, such as caches, are left out.
         dynamic_axes: The axes whose sizes may vary, by input name. By default the first of each
             input, and the second of one that holds integers or booleans.
-        exporter: By default dynamo, and TorchScript with a warning if that fails.
+        exporter: By default dynamo, and TorchScript if that fails.
     """
     try:
         from ._torch_export import export

@@ -1,24 +1,26 @@
-"""Runs PyTorch's exporters with the flags that keep a module trainable."""
+"""Makes one model of a module's two modes, or says why that cannot be done."""
 
-import io
 import os
 import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import redirect_stderr
-from typing import Any
+from dataclasses import replace
 
 import onnx
 import torch
 from onnx import external_data_helper
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ._arguments import texts, wrong_type
 from ._errors import InputError, UnsupportedError
 from ._model import Model
-from ._torch_module import Flat, Trial, left_as_it_is
-from ._torch_record import drop_tracebacks, name_open_axes, record_module, statistics_of
-
-Axes = Mapping[str, Sequence[int]]
+from ._torch_gradients import without_checkpoints
+from ._torch_merge import Merger, mark_dropout_of_evaluation
+from ._torch_module import Flat, in_evaluation
+from ._torch_record import assign_last_outputs, record_module
+from ._torch_trace import Axes, Tracer
+from ._torch_trial import Generators, Trial, evaluation_trial, training_trial
+from ._torch_watch import Refusal, require_no_hooks
 
 
 def chosen_names(argument: str, given: Sequence[str] | None, own: list[str]) -> list[str]:
@@ -53,47 +55,6 @@ def with_two_samples(example: dict[str, torch.Tensor], axes: Axes) -> dict[str, 
     return example | {name: torch.cat([example[name]] * 2) for name in batched}
 
 
-def rename_namesakes(program: torch.onnx.ONNXProgram, names: set[str]) -> bool:
-    """Dynamo names inputs and outputs last, even if a value inside is already called "pad"."""
-    graph = program.model.graph
-    inner = (y for node in graph.all_nodes() for y in node.outputs if y not in graph.outputs)
-    namesakes = [y for y in inner if y.name in names]
-    for y in namesakes:
-        y.name = f"{y.name}.inner"
-    return bool(namesakes)
-
-
-def run_exporter(
-    flat: Flat, example: dict[str, torch.Tensor], outputs: list[str], axes: Axes, dynamo: bool
-) -> onnx.ModelProto:
-    flags: dict[str, Any]
-    if dynamo:
-        shapes = tuple(dict.fromkeys(axes.get(name, ()), torch.export.Dim.AUTO) for name in example)
-        flags = {"optimize": False, "dynamic_shapes": (shapes,)}
-    else:
-        flags = {
-            "do_constant_folding": False,
-            "keep_initializers_as_inputs": True,
-            "training": torch.onnx.TrainingMode.PRESERVE,
-            "dynamic_axes": {name: {i: f"{name}_{i}" for i in axes[name]} for name in axes},
-        }
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        left_as_it_is(flat),
-        warnings.catch_warnings(action="ignore"),
-        redirect_stderr(io.StringIO()),
-    ):
-        # They warn of just the flags that training needs, and print whole graphs when they fail.
-        path = os.path.join(folder, "model.onnx")
-        names: dict[str, Any] = {"input_names": list(example), "output_names": outputs}
-        program = torch.onnx.export(
-            flat, tuple(example.values()), path, dynamo=dynamo, verbose=False, **names, **flags
-        )
-        if program and rename_namesakes(program, {*example, *outputs}):
-            program.save(path, external_data=True)
-        return onnx.load(path)
-
-
 def as_model(model: onnx.ModelProto, module: torch.nn.Module) -> Model:
     if sum(x.nbytes for x in (*module.parameters(), *module.buffers())) < 2**30:
         return Model(model.SerializeToString())
@@ -109,22 +70,98 @@ def first_line(error: BaseException) -> str:
     return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]:.300}"
 
 
-def first_export(
-    flat: Flat,
-    example: dict[str, torch.Tensor],
-    outputs: list[str],
-    axes: Axes,
-    exporters: Sequence[str],
-) -> tuple[onnx.ModelProto, list[str]]:
-    """The model from the first exporter that succeeds, and why any before it failed."""
-    failures: list[str] = []
-    for each in exporters:
-        try:
-            return run_exporter(flat, example, outputs, axes, dynamo=each == "dynamo"), failures
-        except Exception as error:  # The exporters raise whatever tracing met.
-            failures.append(f"{each}: {first_line(error)}")
-            cause = error
-    raise UnsupportedError("\n  ".join(["PyTorch cannot export the module:", *failures])) from cause
+def require_buffers_can_follow(
+    module: torch.nn.Module, training: Trial | None, evaluation: Trial
+) -> None:
+    if evaluation.updated:
+        raise Refusal(
+            f"the module changes the buffers {evaluation.updated} in evaluation mode, which an "
+            "export cannot do\n  hint: update them only if self.training; if they are filled "
+            "once, run the module before from_torch."
+        )
+    state = module.state_dict()
+    for name in training.updated if training else ():
+        if name not in state or state[name].dtype == torch.bool:
+            raise Refusal(
+                f'the module updates the buffer "{name}", but Taut can update only numbers in the '
+                "state_dict\n  hint: register it as a persistent buffer of floats or integers."
+            )
+    for name, each in module.named_modules():
+        is_tracking = isinstance(each, _BatchNorm) and each.training and each.track_running_stats
+        if is_tracking and each.momentum is None:
+            raise Refusal(
+                f'the BatchNorm "{name}" averages over all batches, which an export cannot do\n'
+                "  hint: give it a momentum, such as 0.1."
+            )
+
+
+class Conversion:
+    """The module's trials, from which either exporter makes a model."""
+
+    def __init__(self, flat: Flat, example: dict[str, torch.Tensor]) -> None:
+        self.module, tensors = flat.inner, list(example.values())
+        is_training = any(each.training for each in self.module.modules())
+        with in_evaluation(self.module):
+            self.evaluation = evaluation_trial(flat, tensors)
+        self.training = training_trial(flat, tensors, self.evaluation) if is_training else None
+        require_buffers_can_follow(self.module, self.training, self.evaluation)
+        self.first = self.training or self.evaluation
+        if not self.first.outputs or not self.evaluation.outputs:
+            raise InputError("the module returns no tensor")
+
+    def traces(self, tracer: Tracer, outputs: list[str]) -> list[onnx.ModelProto]:
+        """That of training comes first, if the module is in that mode."""
+        models = [tracer.trace(self.training, outputs)] if self.training else []
+        names = list(self.evaluation.outputs) if self.training else outputs
+        with in_evaluation(self.module):
+            return [*models, tracer.trace(self.evaluation, names)]
+
+    def for_fallback(self, tracer: Tracer) -> Tracer:
+        """TorchScript fixes a size that Python uses, but still calls its axis open."""
+        fixed = tracer.fixed_axes(self.training) if self.training else set()
+        with in_evaluation(self.module):
+            fixed |= tracer.fixed_axes(self.evaluation)
+        axes = {name: sorted(set(open_axes) - fixed) for name, open_axes in tracer.axes.items()}
+        return replace(tracer, axes=axes)
+
+    def first_traces(
+        self, tracer: Tracer, outputs: list[str], exporter: str | None
+    ) -> list[onnx.ModelProto]:
+        """From the first exporter that succeeds."""
+        failures: list[str] = []
+        for each in [exporter] if exporter else ["dynamo", "torchscript"]:
+            tracer = replace(tracer, dynamo=each == "dynamo")
+            try:
+                models = self.traces(self.for_fallback(tracer) if failures else tracer, outputs)
+                break
+            except Refusal:
+                raise
+            except Exception as error:  # The exporters raise whatever tracing met.
+                failures.append(f"{each}: {first_line(error)}")
+                cause = error
+        else:
+            lines = ["PyTorch cannot export the module:", *failures]
+            raise UnsupportedError("\n  ".join(lines)) from cause
+        if tracer.fixed_reads and not exporter:
+            raise Refusal(
+                f"{tracer.fixed_reads[0]} reads a tensor's values in Python, so an export would "
+                f"treat all data as it does the example\n  {failures[0]}\n"
+                "  hint: choose with torch.where or torch.cond; if the outcome never varies, as "
+                'in an assertion, pass exporter="torchscript".'
+            )
+        return models
+
+    def model(self, traces: list[onnx.ModelProto]) -> onnx.ModelProto:
+        model = traces[0]
+        mark_dropout_of_evaluation(traces[-1])
+        assign_last_outputs(model, self.first.updated)
+        if self.training:
+            Merger(model, traces[1]).finish(list(self.training.outputs))
+        record_module(model, self.module, self.first.learning, self.first.updated)
+        model.metadata_props.add(
+            key="taut.traced_modes", value="train eval" if self.training else "eval"
+        )
+        return model
 
 
 def export(
@@ -144,37 +181,23 @@ def export(
     example = dict(zip(inputs, flat.example().values(), strict=True))
     axes = chosen_axes(dynamic_axes, example)
     example = with_two_samples(example, axes)
-    trial = Trial(flat, list(example.values()))
-    outputs = chosen_names("output_names", output_names, trial.output_names)
-    if not outputs:
-        raise InputError("the module returns no tensor")
-    if clashes := {*inputs, *outputs} & set(module.state_dict()) or {*inputs} & {*outputs}:
-        raise InputError(
-            f"the names {sorted(clashes)} are used twice; set input_names or output_names"
+    require_no_hooks(module)
+    with Generators(module).left_as_they_are(), without_checkpoints():
+        conversion = Conversion(flat, example)
+        outputs = chosen_names("output_names", output_names, list(conversion.first.outputs))
+        if clashes := {*inputs, *outputs} & set(module.state_dict()) or {*inputs} & {*outputs}:
+            raise InputError(
+                f"the names {sorted(clashes)} are used twice; set input_names or output_names"
+            )
+        traces = conversion.first_traces(Tracer(flat, example, axes, True), outputs, exporter)
+    model = conversion.model(traces)
+
+    if places := sorted({code.co_qualname for code, _ in conversion.first.hidden}):
+        warnings.warn(
+            "no export can hold random choices that Python makes, such as LayerDrop and "
+            f"SpecAugment, so training leaves out those of {', '.join(places)}",
+            stacklevel=3,
         )
-
-    exporters = [exporter] if exporter else ["dynamo", "torchscript"]
-    model, failures = first_export(flat, example, outputs, axes, exporters)
-    drop_tracebacks(model)
-    name_open_axes(model)
-    record_module(model, module, trial.learning)
-
-    def warn(cause: object, message: str) -> None:
-        if cause:
-            warnings.warn(message, stacklevel=4)
-
-    warn(
-        failures,
-        "the module was exported by TorchScript, which forgets detach() and padding_idx "
-        f"and fixes Python's branches at the example, since {''.join(failures)}",
-    )
-    stale = sorted((trial.updated_buffers & set(module.state_dict())) - statistics_of(model))
-    warn(stale, f"the module updates the buffers {stale} as it runs, but its export does not")
-    warn(
-        trial.lost,
-        f"no exporter keeps {' or '.join(sorted(trial.lost))}, so gradients may differ; "
-        "detach() is kept",
-    )
-    dropped = sorted({*inputs} - {x.name for x in model.graph.input})
-    warn(dropped, f"the export does not read the inputs {dropped}")
+    if dropped := sorted({*inputs} - {x.name for x in model.graph.input}):
+        warnings.warn(f"the export does not read the inputs {dropped}", stacklevel=3)
     return as_model(model, module)

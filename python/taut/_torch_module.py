@@ -1,15 +1,17 @@
-"""A PyTorch module as the exporters need it, and what one run of it shows."""
+"""A PyTorch module as the exporters need it."""
 
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
+from torch.nn.parameter import is_lazy
 
 from ._arguments import wrong_type
+
+Context = Callable[[], AbstractContextManager[object]]
 
 
 def map_tensors(value: object, name: str, convert: Callable[[str, torch.Tensor], object]) -> Any:
@@ -57,80 +59,112 @@ class Flat(torch.nn.Module):
             example = {names.get(i, f"input_{i}"): x for i, x in enumerate(example)}
         # Out of sight of the exporters, which would take these tensors for the module's own.
         self.arguments: Callable[[], Mapping[str, Any]] = lambda: example
+        # Each run is made inside of these.
+        self.contexts: list[Context] = []
+        # The buffers whose new values `forward` returns after the outputs.
+        self.updated: Sequence[str] = ()
 
     def example(self) -> dict[str, torch.Tensor]:
         return {name: x.detach() for name, x in tensors_in(self.arguments()).items()}
 
-    def outputs(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+    def outputs(
+        self, tensors: Sequence[torch.Tensor], *innermost: Context
+    ) -> dict[str, torch.Tensor]:
         rest = iter(tensors)
         given = map_tensors(self.arguments(), "", lambda _name, _example: next(rest))
-        result = self.inner(**given) if self.is_by_name else self.inner(*given.values())
+        with ExitStack() as stack:
+            for context in (*self.contexts, *innermost):
+                stack.enter_context(context())
+            result = self.inner(**given) if self.is_by_name else self.inner(*given.values())
         is_nameless = isinstance(result, torch.Tensor) or type(result) in (tuple, list)
         return tensors_in(result, "output" if is_nameless else "")
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.outputs(tensors).values())
+        with copies_of_buffers(self.inner, self.updated):
+            outputs = self.outputs(tensors).values()
+            return (*outputs, *(self.inner.get_buffer(name).clone() for name in self.updated))
+
+    @contextmanager
+    def inside(self, *contexts: Context) -> Iterator[None]:
+        outer, self.contexts = self.contexts, [*self.contexts, *contexts]
+        try:
+            yield
+        finally:
+            self.contexts = outer
 
 
 @contextmanager
-def left_as_it_is(module: torch.nn.Module) -> Iterator[set[str]]:
-    """Undoes what running it does. Afterwards, the set has the float buffers that had changed."""
-    saved = {name: (buffer, buffer.clone()) for name, buffer in module.named_buffers()}
-    changed: set[str] = set()
+def copies_of_buffers(module: torch.nn.Module, names: Sequence[str]) -> Iterator[None]:
+    """Gives the module copies to update, so that a trace sees their new values as results."""
+    originals = {name: module.get_buffer(name) for name in names}
+    copies = {id(buffer): buffer.clone() for buffer in originals.values()}
+    places = [
+        (each._buffers, key, buffer)
+        for each in module.modules()
+        for key, buffer in each._buffers.items()
+        if id(buffer) in copies
+    ]
+    try:
+        for buffers, key, buffer in places:
+            buffers[key] = copies[id(buffer)]
+        yield
+    finally:
+        for buffers, key, buffer in places:
+            buffers[key] = buffer
+
+
+def is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+@contextmanager
+def left_as_it_is(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
+    """Undoes what running it does.
+
+    Afterwards, the dict has the buffers that it updated, and whether their values changed.
+    """
+    saved = {name: (x, x.clone(), x._version) for name, x in module.named_buffers()}
+    state = module.state_dict().keys()
+    changed: dict[str, bool] = {}
     try:
         with torch.random.fork_rng(devices=[]):
             yield changed
     finally:
-        for name, (buffer, value) in saved.items():
+        for name, (buffer, value, version) in saved.items():
             now = module.get_buffer(name)
-            if now.is_floating_point() and not torch.equal(now, value):
-                changed.add(name)
+            # An example of zeros may leave a moving average as it was. And a buffer that is not
+            # saved, and grows or is filled again, is a cache.
+            is_written = now is not buffer or now._version != version
+            differs = not is_same(now, value)
+            if (is_written or differs) if name in state else (differs and now.shape == value.shape):
+                changed[name] = differs
             owner, _, leaf = name.rpartition(".")
             setattr(module.get_submodule(owner), leaf, buffer)
-            buffer.detach().copy_(value)
+            if is_written or differs:
+                buffer.detach().copy_(value)
 
 
-class NoGradWatch(TorchFunctionMode):
-    """Notices when something that needs a gradient is computed on under no_grad."""
+@contextmanager
+def in_evaluation(module: torch.nn.Module) -> Iterator[None]:
+    """Afterwards, each part of the module is in the mode that it was in."""
+    modes = [(each, each.training) for each in module.modules()]
 
-    has_seen_one = False
+    def restore() -> None:
+        for each, is_training in modes:
+            if each.training != is_training:
+                each.train(is_training)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if (
-            not torch.is_grad_enabled()
-            and isinstance(result, torch.Tensor)
-            and result.is_floating_point()
-        ):
-            self.has_seen_one |= any(
-                isinstance(x, torch.Tensor) and x.grad_fn is not None for x in args
-            )
-        return result
+    def sums() -> str:
+        return repr([p.detach().sum().item() for p in module.parameters() if not is_lazy(p)])
 
-
-class Trial:
-    """One run of the module, with autograd on."""
-
-    def __init__(self, flat: Flat, tensors: Sequence[torch.Tensor]) -> None:
-        watch = NoGradWatch()
-        with left_as_it_is(flat.inner) as self.updated_buffers, torch.enable_grad(), watch:
-            outputs = flat.outputs(tensors)
-        self.output_names = list(outputs)
-        # The ids of the parameters that get a gradient.
-        self.learning = {id(y) for y in outputs.values() if y.requires_grad}
-        # What changes gradients but no result, and so cannot be in a file.
-        self.lost = {"torch.no_grad()"} if watch.has_seen_one else set()
-
-        pending: list[Any] = [y.grad_fn for y in outputs.values()]
-        seen = {None}
-        while pending:
-            if (node := pending.pop()) in seen:
-                continue
-            seen.add(node)
-            pending += [source for source, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                self.learning.add(id(node.variable))
-            if isinstance(node, torch.autograd.function.BackwardCFunction):
-                self.lost.add(f"the custom gradient {type(node).__name__}")
-        if any(p._backward_hooks for p in flat.parameters()):
-            self.lost.add("gradient hooks")
+    before = sums()
+    try:
+        module.eval()
+        if sums() != before:
+            # Some adapters merge into their weights in eval(), but both modes must share weights.
+            restore()
+            for each, _ in modes:
+                each.training = False
+        yield
+    finally:
+        restore()

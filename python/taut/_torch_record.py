@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import onnx
 import torch
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from ._torch_module import Flat
 
@@ -63,19 +63,18 @@ def statistics_of(model: onnx.ModelProto) -> set[str]:
     return {name for node in norms for name in node.input[3:]}
 
 
-def record_module(
-    model: onnx.ModelProto, module: torch.nn.Module, learning: Collection[int]
-) -> None:
-    """Makes the initializers those of the state_dict, and says what each one is.
-
-    `learning` has the ids of the parameters that get a gradient.
-    """
+def state_of(module: torch.nn.Module) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """The tensors of the state_dict, and for each name the first one that its tensor has."""
     state = {
         k: x for k, x in module.state_dict(keep_vars=True).items() if isinstance(x, torch.Tensor)
     }
     first_names: dict[int, str] = {}
-    own = {name: first_names.setdefault(id(x), name) for name, x in state.items()}
+    return state, {name: first_names.setdefault(id(x), name) for name, x in state.items()}
 
+
+def take_out_state(model: onnx.ModelProto, module: torch.nn.Module) -> None:
+    """Makes the nodes read the state_dict by its names, and removes its tensors for now."""
+    state, own = state_of(module)
     graph = model.graph
     names = {x.name: x.name.removeprefix(Flat.PREFIX) for x in graph.initializer}
     names = {old: own.get(new, new) for old, new in names.items()}
@@ -88,10 +87,47 @@ def record_module(
     inputs = [x for x in graph.input if x.name not in names.values()]
     del graph.initializer[:], graph.input[:]
     graph.input.extend(inputs)
-    graph.initializer.extend(as_initializer(name, state[name]) for name in first_names.values())
     graph.initializer.extend(others)
 
-    statistics = statistics_of(model)
+
+def assign_last_outputs(model: onnx.ModelProto, buffers: Sequence[str]) -> None:
+    """Makes the last outputs the new values of these buffers."""
+    if not buffers:
+        return
+    domain, op, graph = "ai.graphcore", "CopyVarUpdate", model.graph
+    for name, value in zip(buffers, graph.output[-len(buffers) :], strict=True):
+        graph.node.append(
+            helper.make_node(op, [name, value.name], [f"{name}:updated"], domain=domain)
+        )
+    del graph.output[-len(buffers) :]
+    # With this definition, other runtimes can still open the file.
+    body = [helper.make_node("Identity", ["value"], ["result"])]
+    opsets = [each for each in model.opset_import if not each.domain]
+    model.functions.append(
+        helper.make_function(domain, op, ["variable", "value"], ["result"], body, opsets)
+    )
+    model.opset_import.add(domain=domain, version=1)
+
+
+def record_module(
+    model: onnx.ModelProto,
+    module: torch.nn.Module,
+    learning: Collection[int],
+    updated: Collection[str],
+) -> None:
+    """Puts the state_dict in as initializers, and says what each one is.
+
+    `learning` has the ids of the parameters that get a gradient.
+    """
+    state, own = state_of(module)
+    graph = model.graph
+    others = list(graph.initializer)
+    del graph.initializer[:]
+    firsts = dict.fromkeys(own.values())
+    graph.initializer.extend(as_initializer(name, state[name]) for name in firsts)
+    graph.initializer.extend(others)
+
+    statistics = statistics_of(model) | set(updated)
 
     def role_of(name: str) -> str:
         if not isinstance(state[name], torch.nn.Parameter):
