@@ -3,32 +3,17 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/constant.hpp"
 #include "ops/ctc.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/losses.hpp"
-#include "ops/markers.hpp"
 #include "ops/reduce.hpp"
-#include "ops/regions.hpp"
 #include "ops/shape.hpp"
+#include "train/probabilities.hpp"
 
 namespace taut {
 namespace {
-
-/// Looks through what does not change a number, into calls too.
-Value underlying(Value x) {
-  while (true) {
-    if (is_view(x.node().op) || x.defined_by<Cast>() || x.defined_by<Marker>()) {
-      x = x.operand(0);
-    } else if (const Call* call = x.defined_by<Call>()) {
-      x = inline_region(x.graph(), *call->body, x.node().operands)[x.index()];
-    } else {
-      return x;
-    }
-  }
-}
 
 bool depends_on_weights(Value x) {
   const auto is_weight = [](Value input) {
@@ -104,6 +89,39 @@ Value shifted(Value labels, const CrossEntropy& loss) {
   return result;
 }
 
+/// The floor keeps a loss and its gradient finite where a probability has rounded to 0.
+Value floored_log(Value probabilities) { return log(maximum(widen(probabilities), 1e-30)); }
+
+struct ClassScores {
+  Value scores;
+  /// Whether they are log-probabilities that need no log-softmax.
+  bool are_normalized = false;
+};
+
+/// What a loss over the classes along `axis` should read, if the model has taken a softmax itself.
+std::optional<ClassScores> behind_softmax(Value x, int axis, const std::string& name,
+                                          std::string_view other_way) {
+  const std::optional<Probabilities> found = find_probabilities(x);
+  if (!found) return std::nullopt;
+  if (found->axis == axis) {
+    if (found->logits) return ClassScores{found->logits};
+    return ClassScores{found->are_logarithms ? x : floored_log(x), true};
+  }
+  // Logarithms of any kind will do as logits, but probabilities would be squashed a second time.
+  if (found->are_logarithms) return std::nullopt;
+  require<InputError>(
+      !found->are_independent,
+      "\"{}\" comes from a sigmoid, but the loss needs logits or a softmax\n  hint: "
+      "name the tensor before the sigmoid, or use the binary cross-entropy.",
+      name);
+  fail<InputError>(
+      "the loss takes axis {} of \"{}\" for the classes, but that tensor is {} and comes from a "
+      "softmax {}\n  hint: {}name the tensor before the softmax.",
+      axis, name, x.type(),
+      found->axis ? fmt::format("along axis {}", *found->axis) : "over other elements",
+      found->axis ? other_way : "");
+}
+
 Objective objective(const CrossEntropy& loss, Value logits, const TensorSource& tensors) {
   const int axis = loss.axis < 0 ? loss.axis + logits.rank() : loss.axis;
   require<InputError>(is_float(logits.dtype()) && 0 <= axis && axis < logits.rank(),
@@ -115,11 +133,16 @@ Objective objective(const CrossEntropy& loss, Value logits, const TensorSource& 
   shape.erase(shape.begin() + axis);
   Value labels = tensors.existing_or_new(loss.labels, shape);
   if (loss.shift.value_or(false)) labels = shifted(labels, loss);
+  const ClassScores classes =
+      behind_softmax(logits, axis, loss.logits, "set axis or --class-axis, or ")
+          .value_or(ClassScores{logits});
+  logits = classes.scores;
   LabelOptions options = {axis, loss.ignore_index, {}, loss.label_smoothing};
   if (!loss.class_weights.empty()) {
     options.class_weights = class_weights(loss.class_weights, logits.shape()[axis], logits);
   }
-  const LabelLosses each = cross_entropy(logits, labels, options);
+  const LabelLosses each = classes.are_normalized ? negative_log_likelihood(logits, labels, options)
+                                                  : cross_entropy(logits, labels, options);
 
   const Value is_right = equal(reshape(arg_max(logits, axis), shape), cast(labels, DType::i64));
   const auto count = [](Value flags) { return sum_to(cast(flags, DType::f32), {}); };
@@ -153,6 +176,12 @@ Objective objective(const L1& loss, Value output, const TensorSource& tensors) {
 
 Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource& tensors) {
   require_smoothing(loss.label_smoothing);
+  bool are_logits = loss.from_logits;
+  if (const auto found = find_probabilities(x); found && !found->are_logarithms) {
+    are_logits = found->are_independent && found->logits;
+    if (are_logits) x = found->logits;
+  }
+  if (!are_logits) x = widen(x);
   const Value target =
       (1 - loss.label_smoothing) * target_for(x, loss.logits, loss.target, tensors) +
       loss.label_smoothing / 2;
@@ -161,11 +190,7 @@ Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource&
     const int64_t classes = loss.class_weights.size() == 1 || x.rank() == 0 ? 1 : x.shape().back();
     positive = target * class_weights(loss.class_weights, classes, x);
   }
-  if (!loss.from_logits) {
-    // The floor keeps the loss and its gradient finite where a sigmoid has rounded to 0 or 1.
-    const auto surprise = [](Value p) { return -log(maximum(p, 1e-30)); };
-    return mean_of(positive * surprise(x) + (1 - target) * surprise(1 - x));
-  }
+  if (!are_logits) return mean_of(-positive * floored_log(x) - (1 - target) * floored_log(1 - x));
   // -log(sigmoid(x)), with no overflow and with the right slope at 0.
   const Value is_negative = less(x, 0);
   const Value surprise = log1p(exp(select(is_negative, x, -x))) - select(is_negative, x, 0);
@@ -174,9 +199,14 @@ Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource&
 
 Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) {
   require<InputError>(loss.memory.value_or(0) >= 0, "the memory for CTC must not be negative");
-  const bool from_logits = loss.from_logits.value_or(true);
+  bool from_logits = loss.from_logits.value_or(true);
   const ctc::Frames frames =
       ctc::frames_of(scores.type(), nullptr, {loss.blank, from_logits, loss.batch_major});
+  if (const auto classes =
+          behind_softmax(scores, 2, loss.log_probs, "move the classes to the last axis, or ")) {
+    scores = classes->scores;
+    from_logits = !classes->are_normalized;
+  }
   // Without a batch to show it, the targets are planned as long as they could usefully be.
   const Value targets = tensors.existing_or_new(loss.targets, {frames.batch, frames.time});
   const auto lengths = [&](const std::string& name) {
