@@ -60,7 +60,7 @@ Loss loss_among(const LossFlags& flags, const Names& outputs) {
     refuse(flags.labels, "--labels", choice);
     refuse(flags.ignore_index, "--ignore-index", choice);
     refuse(flags.class_axis, "--class-axis", choice);
-    refuse(flags.shift, "--shift", choice);
+    refuse(flags.shift, flags.shift == false ? "--no-shift" : "--shift", choice);
   }
   if (!is_softmax && !is_binary) {
     if (name != "ctc") refuse(flags.logits, "--logits", choice);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "api/copied_labels.hpp"
 #include "base/globs.hpp"
 #include "ir/names.hpp"
+#include "ops/elementwise.hpp"
 #include "tune/narrow_weights.hpp"
 
 namespace taut {
@@ -64,6 +66,17 @@ void require_generated_names_free(const Session& session, const Recipe& recipe) 
   for (const std::string& name : results) {
     if (std::ranges::count(recipe.values, name) > 0) session.require_free(name, "a result");
   }
+}
+
+/// A loss that is a sum over the batch stays that sum when its micro-batches are averaged.
+void keep_sum(Graph& graph, const Recipe& recipe, const MicroBatches& batches) {
+  const auto* ctc = std::get_if<CTC>(&recipe.loss);
+  if (!ctc || ctc->reduction != CTC::Reduction::sum || recipe.accumulation == Accumulation::sum ||
+      batches.are_slices || batches.count == 1)
+    return;
+  const OriginScope scope(graph, "the loss");
+  Value& loss = graph.outputs[0].value;
+  loss = loss * static_cast<double>(batches.count);
 }
 
 std::set<std::string> trained_weights(const Recipe& recipe) {
@@ -166,12 +179,14 @@ Routine training_step(Session& session, const Recipe& recipe, Mode mode) {
     routine.watched.insert(recipe.histogram->track.begin(), recipe.histogram->track.end());
   routine.is_training = true;
   routine.trained = trained_weights(recipe);
+  routine.check_values = check_for_copied_labels(session, recipe.loss, recipe.team.stages > 1);
   routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_step_outputs(graph, tensors, recipe);
   };
   routine.finish = [&recipe, &session](Graph& graph, const MicroBatches& batches,
                                        bool thins_loops) {
+    keep_sum(graph, recipe, batches);
     const Shards shards = finish_step(graph, recipe, batches, thins_loops);
     for_each_state(recipe.update, [&](const std::string& weight, const std::string& name) {
       if (shards.contains(weight)) session.weights().shard(name, shards.at(weight));
@@ -181,14 +196,16 @@ Routine training_step(Session& session, const Recipe& recipe, Mode mode) {
   return routine;
 }
 
-Routine evaluation(const Session& session, const Recipe& recipe) {
+Routine evaluation(Session& session, const Recipe& recipe) {
   Routine routine = {inputs_with_truth(session, recipe.loss), Mode::eval};
   routine.trained = trained_weights(recipe);
+  routine.check_values = check_for_copied_labels(session, recipe.loss, recipe.team.stages > 1);
   routine.widens_halves = has_widened_weights(session.source().model);
   routine.choose_outputs = [&recipe](Graph& graph, const TensorSource& tensors) {
     choose_evaluation_outputs(graph, tensors, recipe);
   };
   routine.finish = [&recipe](Graph& graph, const MicroBatches& batches, bool) {
+    keep_sum(graph, recipe, batches);
     finish_evaluation(graph, recipe, batches);
   };
   routine.may_slice_batch = recipe.values.empty();

@@ -26,6 +26,6 @@ Recipe make_recipe(const Session& session, const TrainerOptions& options, Update
 /// Forward, loss, backward and update.
 Routine training_step(Session& session, const Recipe& recipe, Mode mode);
 /// Forward and loss, in evaluation mode.
-Routine evaluation(const Session& session, const Recipe& recipe);
+Routine evaluation(Session& session, const Recipe& recipe);
 
 }  // namespace taut
