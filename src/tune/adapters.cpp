@@ -4,11 +4,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "base/globs.hpp"
 #include "base/pieces.hpp"
 #include "import/lowering.hpp"
 #include "tune/drafting.hpp"
-#include "tune/layers.hpp"
+#include "tune/targets.hpp"
 
 namespace taut {
 namespace {
@@ -19,45 +18,16 @@ constexpr std::string_view added_node = "Lora___", stand_in = "LoraTwin___";
 
 double scale_of(const LoRA& lora) { return *lora.alpha / static_cast<double>(lora.rank); }
 
-std::vector<Layer> choose_targets(std::vector<Layer> layers,
-                                  const std::vector<std::string>& targets) {
-  const auto is_named_by = [](const Layer& layer, const std::string& target) {
-    return matches(target, layer.weight) || matches(target, layer.path) ||
-           matches("*." + target, layer.path);
-  };
-  std::vector<std::string> paths;
-  std::ranges::transform(layers, std::back_inserter(paths), &Layer::path);
-  for (const std::string& target : targets) {
-    require<InputError>(
-        std::ranges::any_of(layers, [&](const Layer& layer) { return is_named_by(layer, target); }),
-        "LoRA's target \"{}\" matches none of the model's layers, which are {}", target,
-        quoted_list(paths));
-  }
-  std::erase_if(layers, [&](const Layer& layer) {
-    if (targets.empty()) return !layer.is_multiplied || layer.is_embedding;
-    return std::ranges::none_of(
-        targets, [&](const std::string& target) { return is_named_by(layer, target); });
-  });
-  require<InputError>(
-      !layers.empty(),
-      "LoRA finds no weight of a product or a convolution to adapt; the model's layers are {}",
-      quoted_list(paths));
-  return layers;
-}
-
 class Grafter {
  public:
   Grafter(const Tunable& tunable, const LoRA& lora)
       : tunable_(tunable), lora_(lora), names_(tunable.model) {}
 
   Adapter plan(const Layer& layer) {
-    // As PyTorch has them, A meets the layer's input and B makes its output.
-    const bool is_transposed =
-        !layer.is_embedding && !layer.sites.empty() && !layer.sites[0].is_transposed;
-    const Graft& graft =
-        grafts_[layer.weight] = {layer,
-                                 {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
-                                  names_.fresh_name(layer.path + ".lora_B.weight"), is_transposed}};
+    const Graft& graft = grafts_[layer.weight] = {
+        layer,
+        {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
+         names_.fresh_name(layer.path + ".lora_B.weight"), layer.matrices.is_transposed}};
     for (const Layer::Site& site : layer.sites) {
       if (!layer.has_other_readers) sites_[site.node] = {&graft, site};
     }
@@ -74,14 +44,18 @@ class Grafter {
 
     for (const Layer& layer : order) {
       const Adapter& adapter = grafts_.at(layer.weight).adapter;
-      int64_t outputs = layer.shape[0], inputs = element_count(layer.shape) / outputs;
-      if (adapter.is_transposed) std::swap(outputs, inputs);
+      // As PyTorch has them, A meets the layer's input and B makes its output.
+      const Matrices& matrices = layer.matrices;
+      const auto shape = [&](int64_t rows, int64_t columns) {
+        return matrices.count == 1 ? Shape{rows, columns} : Shape{matrices.count, rows, columns};
+      };
       const auto add = [&](const std::string& name, const Tensor& value) {
         add_weight(tunable_, name, value, InitializerInfo::Role::parameter,
                    fmt::format("adapts \"{}\"", layer.weight));
       };
-      add(adapter.a, random_weight(own_dtype(layer), {lora_.rank, inputs}, seed, adapter.a));
-      add(adapter.b, Tensor(own_dtype(layer), {outputs, lora_.rank}));
+      add(adapter.a,
+          random_weight(own_dtype(layer), shape(lora_.rank, matrices.inputs), seed, adapter.a));
+      add(adapter.b, Tensor(own_dtype(layer), shape(matrices.outputs, lora_.rank)));
     }
   }
 
@@ -108,7 +82,9 @@ class Grafter {
     const std::string a = draft.cast(graft.adapter.a, own_dtype(graft.layer), dtype);
     const std::string b = draft.cast(graft.adapter.b, own_dtype(graft.layer), dtype);
     if (is_transposed == graft.adapter.is_transposed) return {b, a};
-    return {draft.op("Transpose", {a}), draft.op("Transpose", {b})};
+    const onnx::Attribute order = {"perm",
+                                   graft.layer.matrices.count == 1 ? Ints{1, 0} : Ints{0, 2, 1}};
+    return {draft.op("Transpose", {a}, {order}), draft.op("Transpose", {b}, {order})};
   }
 
   void replace_if_needed(const std::string& name, std::vector<onnx::Node>& nodes) {
@@ -180,34 +156,53 @@ void remove_grafts(onnx::Graph& graph) {
   }
 }
 
-/// In f64 and row-major, transposed if `is_transposed`.
-std::vector<double> matrix_of(const Tensor& x, bool is_transposed) {
-  const int64_t rows = x.shape()[0], columns = x.shape()[1];
+/// A stack of matrices in f64 and row-major, each transposed if `is_transposed`.
+std::vector<double> matrices_of(const Tensor& x, bool is_transposed) {
+  const int64_t rows = x.shape().end()[-2], columns = x.shape().back(), size = rows * columns;
   std::vector<double> values(x.size());
-  for (int64_t i = 0; i < x.size(); ++i)
-    values[is_transposed ? i % columns * rows + i / columns : i] = Elements(x).real(i);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const int64_t within = i % size;
+    values[is_transposed ? i - within + within % columns * rows + within / columns : i] =
+        Elements(x).real(i);
+  }
   return values;
 }
 
-Tensor merged(const Tensor& weight, const Tensor& a, const Tensor& b, bool is_transposed,
-              const LoRA& lora, const std::optional<std::string>& folder) {
-  const int64_t rows = weight.shape()[0], columns = weight.size() / rows, rank = lora.rank;
-  const std::vector<double> left = matrix_of(is_transposed ? a : b, is_transposed);
-  const std::vector<double> right = matrix_of(is_transposed ? b : a, is_transposed);
+}  // namespace
+
+std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tensor& b,
+                              bool is_transposed, const LoRA& lora,
+                              const std::optional<std::string>& folder) {
+  const Shape &of_a = a.shape(), &of_b = b.shape();
+  const int64_t rank = lora.rank;
+  const bool are_stacks = of_a.size() == 3 && of_b.size() == 3 && of_a[0] == of_b[0];
+  if (!(are_stacks || (of_a.size() == 2 && of_b.size() == 2)) || of_a.end()[-2] != rank ||
+      of_b.back() != rank || weight.shape().size() < 2 || weight.size() == 0 ||
+      element_count({b.size() / rank, of_a.back()}) != weight.size())
+    return std::nullopt;
+  const int64_t rows = is_transposed ? of_a.back() : of_b.end()[-2];
+  const int64_t columns = is_transposed ? of_b.end()[-2] : of_a.back();
+  if (weight.shape().size() == 2 && weight.shape() != Shape{rows, columns}) return std::nullopt;
+
+  const std::vector<double> left = matrices_of(is_transposed ? a : b, is_transposed);
+  const std::vector<double> right = matrices_of(is_transposed ? b : a, is_transposed);
   return map_in_pieces(weight, weight.dtype(), folder, [&](const Tensor& piece, int64_t first) {
     Tensor sums = cast(piece, DType::f64);
-    double* row = sums.mutable_values<double>().data();
-    for (int64_t i = first; i < first + piece.shape()[0]; ++i, row += columns) {
+    double* out = sums.mutable_values<double>().data();
+    const int64_t start = first * (weight.size() / weight.shape()[0]), end = start + piece.size();
+    // A piece may begin and end within a row of a matrix.
+    for (int64_t at = start, count = 0; at < end; at += count, out += count) {
+      const int64_t row = at / columns, column = at % columns;
+      count = std::min(columns - column, end - at);
       for (int64_t k = 0; k < rank; ++k) {
-        const double factor = scale_of(lora) * left[i * rank + k];
-        for (int64_t j = 0; j < columns; ++j) row[j] += factor * right[k * columns + j];
+        const double factor = scale_of(lora) * left[row * rank + k];
+        const double* const line = &right[(row / rows * rank + k) * columns + column];
+        for (int64_t j = 0; j < count; ++j) out[j] += factor * line[j];
       }
     }
     return cast(sums, weight.dtype());
   });
 }
-
-}  // namespace
 
 std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
                                   const std::vector<std::string>& exempt, uint64_t seed) {
@@ -220,7 +215,7 @@ std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
   }
   std::vector<Layer> layers = find_layers(tunable);
   std::erase_if(layers, [&](const Layer& layer) { return is_exempt(layer.weight); });
-  layers = choose_targets(std::move(layers), lora.targets);
+  layers = choose_targets(tunable.model, std::move(layers), lora.targets);
   for (InitializerInfo& info : tunable.initializers) {
     if (info.role == InitializerInfo::Role::parameter && !is_exempt(info.name))
       info.role = InitializerInfo::Role::frozen;
@@ -244,14 +239,10 @@ void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapt
     onnx::Initializer& weight = recorded_initializer(model, adapter.weight);
     const Tensor& a = recorded_initializer(model, adapter.a).tensor();
     const Tensor& b = recorded_initializer(model, adapter.b).tensor();
-    const Shape& shape = weight.tensor().shape();
-    const bool fits = a.shape().size() == 2 && b.shape().size() == 2 && shape.size() >= 2 &&
-                      weight.tensor().size() > 0 && a.shape()[0] == lora.rank &&
-                      b.shape()[1] == lora.rank &&
-                      element_count({b.shape()[0], a.shape()[1]}) == weight.tensor().size() &&
-                      shape[0] == (adapter.is_transposed ? a.shape()[1] : b.shape()[0]);
-    require(fits, "the checkpoint's adapter does not fit its weight \"{}\"", adapter.weight);
-    weight.content = merged(weight.tensor(), a, b, adapter.is_transposed, lora, folder);
+    const auto sum = adapted(weight.tensor(), a, b, adapter.is_transposed, lora, folder);
+    require(sum.has_value(), "the checkpoint's adapter does not fit its weight \"{}\"",
+            adapter.weight);
+    weight.content = *sum;
     folded.insert({adapter.a, adapter.b});
   }
   remove_initializers(model.graph, folded);

@@ -4,13 +4,19 @@
 
 namespace taut {
 
-/// Freezes all parameters but the `exempt` ones, and gives each target a pair of thin matrices.
+/// Freezes all parameters but the `exempt` ones, and gives each target a pair of thin matrices,
+/// or a stack of pairs if it is a stack of matrices.
 /// The adapter of a quantised weight names no `weight`, since it cannot be merged.
 ///
 /// A product x W becomes x W + s (x A') B', so no gradient of W's size is ever made. Only a weight
 /// that something else reads as well is replaced by W + s B A itself.
 std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
                                   const std::vector<std::string>& exempt, uint64_t seed);
+
+/// W + s B A, or nothing if the shapes do not fit.
+std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tensor& b,
+                              bool is_transposed, const LoRA& lora,
+                              const std::optional<std::string>& folder);
 
 /// Adds each adapter that has one to its weight, and removes its nodes.
 void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapter>& adapters,

@@ -6,6 +6,7 @@
 #include "import/lowering.hpp"
 #include "import/preparation/model_editor.hpp"
 #include "import/preparation/pytorch.hpp"
+#include "tune/products.hpp"
 
 namespace taut {
 namespace {
@@ -74,10 +75,7 @@ void follow_readers(const ModelEditor& editor,
       } else {
         layer.has_other_readers = true;
       }
-      layer.is_embedding |= gathers;
-      layer.is_multiplied |=
-          (is_product && slot < 2) || node->op_type.starts_with("Conv") || is_op(*node, "Einsum") ||
-          find_definition(editor.model(), *node, opset_of(editor.model())).function != nullptr;
+      layer.is_embedding |= gathers && is_matrix;
       if (layer.path.empty()) layer.path = path_of(*node);
     }
   }
@@ -108,7 +106,19 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
   }
   std::unordered_map<std::string, int> definitions;
   count_definitions(tunable.model.graph, definitions);
-  for (Layer& layer : layers) follow_readers(editor, definitions, layer);
+  const ProductFinder products(editor);
+  for (Layer& layer : layers) {
+    follow_readers(editor, definitions, layer);
+    const std::optional<Matrices> matrices = products.find(layer.weight, layer.shape);
+    layer.is_multiplied = matrices.has_value();
+    layer.matrices = matrices.value_or(squarest_matrix(layer.shape));
+    if (layer.shape.size() > 2) continue;
+    // A matrix has one adapter of low rank for all of its parts, and the first site turns it.
+    const int64_t rows = layer.shape[0], columns = layer.shape[1];
+    layer.matrices = !layer.is_embedding && !layer.sites.empty() && !layer.sites[0].is_transposed
+                         ? Matrices{1, rows, columns, true}
+                         : Matrices{1, columns, rows, false};
+  }
   return layers;
 }
 

@@ -7,6 +7,13 @@
 
 namespace taut {
 
+/// A weight's elements, in their order, as a stack of matrices.
+struct Matrices {
+  int64_t count = 1, inputs = 0, outputs = 0;
+  /// Whether each is [inputs, outputs], rather than [outputs, inputs] as in PyTorch.
+  bool is_transposed = false;
+};
+
 /// A weight with at least two axes, and how the model uses it.
 struct Layer {
   /// A node that multiplies its input 0 by the weight from the right, or gathers rows of it.
@@ -27,9 +34,11 @@ struct Layer {
 
   std::vector<Site> sites;
   bool has_other_readers = false;
-  /// Whether any reader is a product or a convolution, or a function that may hold one.
+  /// Whether it reaches a product, a convolution, a recurrent layer or a function that may hold
+  /// one.
   bool is_multiplied = false;
   bool is_embedding = false;
+  Matrices matrices;
 };
 
 /// For the parameters, frozen or not, and the quantised weights, in the file's order. It looks

@@ -9,6 +9,7 @@
 #include "base/globs.hpp"
 #include "base/mapped_file.hpp"
 #include "base/pieces.hpp"
+#include "import/lowering.hpp"
 #include "tune/drafting.hpp"
 #include "tune/layers.hpp"
 
@@ -28,48 +29,63 @@ struct Channels {
   }
 };
 
-std::pair<Tensor, Tensor> quantized(const Layer& layer, const Tensor& weight,
-                                    const std::optional<std::string>& folder) {
-  const bool by_column = !layer.sites.empty() && !layer.sites[0].is_transposed;
-  const Channels channels = {by_column, weight.size() / layer.shape[0]};
+/// The weight as values of a narrow type, with a scale for each channel.
+///
+/// f16 holds the weight as bf16 would: rounded to that type, and times a power of two that brings
+/// it into f16's range.
+std::pair<Tensor, Tensor> scaled(const Layer& layer, const Tensor& weight, DType dtype,
+                                 const std::optional<std::string>& folder) {
+  const bool by_column = layer.matrices.is_transposed;
+  const int axis = by_column ? static_cast<int>(layer.shape.size()) - 1 : 0;
+  const Channels channels = {by_column,
+                             by_column ? layer.shape.back() : weight.size() / layer.shape[0]};
   Shape shape(layer.shape.size(), 1);
-  shape[by_column] = layer.shape[by_column];
+  shape[axis] = layer.shape[axis];
   Tensor scale(DType::f32, shape);
   const std::span<float> scales = scale.mutable_values<float>();
   read_in_pieces(bytes_of(weight), [&](std::string_view piece, int64_t offset) {
     const Elements values(DType::f32, piece.data());
     for (int64_t i = 0; i < std::ssize(piece) / 4; ++i) {
       const auto size = static_cast<float>(std::abs(values.real(i)));
-      if (!std::isfinite(size))
-        fail<InputError>("the weight \"{}\" is not finite, so int8 cannot hold it", layer.weight);
+      if (!std::isfinite(size)) {
+        fail<InputError>("the weight \"{}\" is not finite, so it cannot be held with a scale",
+                         layer.weight);
+      }
       float& largest = scales[channels.of(offset / 4 + i)];
-      largest = std::max(largest, size / largest_int8);
+      largest = std::max(largest, size);
     }
   });
-  const auto quantize = [&](Tensor rows, int64_t first) {
-    Tensor result(DType::i8, rows.shape());
-    int8_t* out = result.mutable_values<int8_t>().data();
-    for (int64_t i = first * channels.row_size; const float value : rows.mutable_values<float>()) {
+  for (float& step : scales) {
+    step = dtype == DType::i8 ? step / largest_int8
+                              : std::ldexp(1.0f, std::max(std::ilogb(step), -100) - 14);
+  }
+  const auto narrow = [&](Tensor rows, int64_t first) {
+    if (dtype == DType::f16) rows = cast(cast(rows, DType::bf16), DType::f32);
+    int64_t i = first * (weight.size() / layer.shape[0]);
+    for (float& value : rows.mutable_values<float>()) {
       const float step = scales[channels.of(i++)];
-      *out++ = static_cast<int8_t>(
-          step > 0 ? std::clamp(std::nearbyint(value / step), -largest_int8, largest_int8) : 0);
+      value = step > 0 ? value / step : 0;
+      if (dtype == DType::i8)
+        value = std::clamp(std::nearbyint(value), -largest_int8, largest_int8);
     }
-    return result;
+    return cast(rows, dtype);
   };
-  return {map_in_pieces(weight, DType::i8, folder, quantize), scale};
+  return {map_in_pieces(weight, dtype, folder, narrow), scale};
 }
 
 Tensor dequantized(const Tensor& values, const Tensor& scale,
                    const std::optional<std::string>& folder) {
   require(values.shape().size() >= 2 && values.size() > 0 && scale.shape().size() >= 2,
-          "the checkpoint has an int8 weight that is no matrix");
-  const Channels channels = {scale.shape()[1] > 1, values.size() / values.shape()[0]};
+          "the checkpoint has a narrow weight that is no matrix");
+  const bool by_column = scale.shape().back() > 1;
+  const int64_t slice = values.size() / values.shape()[0];
+  const Channels channels = {by_column, by_column ? values.shape().back() : slice};
   require(scale.size() == 1 || scale.size() == channels.of(values.size() - 1) + 1,
-          "the checkpoint has an int8 weight that its scale does not fit");
+          "the checkpoint has a narrow weight that its scale does not fit");
   return map_in_pieces(values, DType::f32, folder, [&](const Tensor& rows, int64_t first) {
     Tensor result = cast(rows, DType::f32);
     const Elements scales(scale);
-    for (int64_t i = first * channels.row_size; float& value : result.mutable_values<float>())
+    for (int64_t i = first * slice; float& value : result.mutable_values<float>())
       value *= static_cast<float>(scales.real(scale.size() == 1 ? 0 : channels.of(i++)));
     return result;
   });
@@ -136,13 +152,16 @@ std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::St
     };
     Drafter draft(names, nodes, std::string(widening_node), layer.weight);
     NarrowWeight& record = records.emplace_back(layer.weight);
-    if (storage == LoRA::Storage::bf16) {
+    // Cast takes bf16 only from opset 13 on.
+    if (storage == LoRA::Storage::bf16 && opset_of(tunable.model) >= 13) {
       record.values = add("bfloat16", cast_in_pieces(weight, DType::bf16, tunable.folder));
       draft.cast(record.values, DType::bf16, DType::f32);
     } else {
-      const auto [values, scale] = quantized(layer, weight, tunable.folder);
-      record.values = add("int8", values), record.scale = add("scale", scale);
-      draft.op("Mul", {draft.cast(record.values, DType::i8, DType::f32), record.scale});
+      const DType dtype = storage == LoRA::Storage::int8 ? DType::i8 : DType::f16;
+      const auto [values, scale] = scaled(layer, weight, dtype, tunable.folder);
+      record.values = add(dtype == DType::i8 ? "int8" : "float16", values);
+      record.scale = add("scale", scale);
+      draft.op("Mul", {draft.cast(record.values, dtype, DType::f32), record.scale});
     }
     draft.name_last(layer.weight);
     replaced.insert(layer.weight);
