@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 
 #include "flags.hpp"
 
@@ -32,14 +33,10 @@ DataFile data_file(const std::string& argument) {
   return {argument.substr(0, equals), argument.substr(equals + 1)};
 }
 
-Dataset open_data(const std::vector<std::string>& files, const std::vector<TensorInfo>& inputs) {
+Dataset open_data(const std::vector<std::string>& files) {
   Dataset data{Tensors{}};
   for (const std::string& file : files) data = data.merged(open_file(file));
-
-  std::vector<std::string> names;
-  names.reserve(inputs.size());
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
-  return data.selected(names);
+  return data;
 }
 
 Paddings fixed_lengths(const Dataset& data, const std::vector<TensorInfo>& inputs) {
@@ -48,16 +45,26 @@ Paddings fixed_lengths(const Dataset& data, const std::vector<TensorInfo>& input
   return paddings;
 }
 
-Tensors read_batch(const Dataset& data, int64_t first, int64_t count, const Paddings& paddings) {
-  const int64_t last = data.size() - 1;
-  std::vector<int64_t> indices(count);
-  for (int64_t i = 0; i < count; ++i) indices[i] = std::min(first + i, last);
-  return data.rows(indices, paddings);
+Tensors read_batch(const Feeding& data, std::vector<int64_t> samples, int64_t rows,
+                   const Paddings& paddings) {
+  samples.resize(rows, samples.empty() ? 0 : samples.back());
+  Tensors batch = data.samples.rows(samples, paddings);
+  batch.insert(data.shared.begin(), data.shared.end());
+  return batch;
 }
 
-Tensors read_all(const Dataset& data, const Paddings& paddings) {
-  // Only `load` takes arrays that are not samples.
-  return paddings.empty() ? data.load() : read_batch(data, 0, data.size(), paddings);
+Tensors read_first(const Feeding& data, int64_t count, const Paddings& paddings) {
+  std::vector<int64_t> samples(std::min(count, data.samples.size()));
+  std::iota(samples.begin(), samples.end(), 0);
+  return read_batch(data, samples, std::ssize(samples), paddings);
+}
+
+Tensors read_all(const Feeding& data, const Paddings& paddings) {
+  if (!paddings.empty()) return read_first(data, data.samples.size(), paddings);
+  // Only `load` takes arrays that differ in their number of rows.
+  Tensors all = data.samples.load();
+  all.insert(data.shared.begin(), data.shared.end());
+  return all;
 }
 
 }  // namespace taut::cli

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "taut/data.hpp"
+#include "taut/feeding.hpp"
 #include "taut/model.hpp"
 
 namespace taut::cli {
@@ -18,15 +18,34 @@ struct DataFile {
 /// Reads FILE or NAME=FILE.
 DataFile data_file(const std::string& argument);
 
-/// The arrays for `inputs` out of these files, each given as FILE or NAME=FILE.
-Dataset open_data(const std::vector<std::string>& files, const std::vector<TensorInfo>& inputs);
+/// The arrays of these files, each given as FILE or NAME=FILE.
+Dataset open_data(const std::vector<std::string>& files);
 
 using Paddings = std::map<std::string, Dataset::Padding>;
 /// For samples of different lengths, if the model fixes one for them or for an array like them.
 Paddings fixed_lengths(const Dataset& data, const std::vector<TensorInfo>& inputs);
 
-/// `count` samples from `first` on. The last sample stands in for any that are past the end.
-Tensors read_batch(const Dataset& data, int64_t first, int64_t count, const Paddings& paddings);
-Tensors read_all(const Dataset& data, const Paddings& paddings);
+/// These samples, and the shared arrays. The last sample is repeated to make up `rows`.
+Tensors read_batch(const Feeding& data, std::vector<int64_t> samples, int64_t rows,
+                   const Paddings& paddings);
+/// At most `count` samples.
+Tensors read_first(const Feeding& data, int64_t count, const Paddings& paddings);
+Tensors read_all(const Feeding& data, const Paddings& paddings);
+
+// For commands that take only the inputs that have no default.
+
+inline Dataset open_data(const std::vector<std::string>& files,
+                         const std::vector<TensorInfo>& inputs) {
+  std::vector<std::string> names;
+  for (const TensorInfo& input : inputs) names.push_back(input.name);
+  return open_data(files).selected(names);
+}
+inline Tensors read_batch(const Dataset& data, int64_t /*first*/, int64_t count,
+                          const Paddings& paddings) {
+  return read_first({data, {}}, count, paddings);
+}
+inline Tensors read_all(const Dataset& data, const Paddings& paddings) {
+  return read_all(Feeding{data, {}}, paddings);
+}
 
 }  // namespace taut::cli

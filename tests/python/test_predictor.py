@@ -17,7 +17,6 @@ from small_models import (
     samples,
     weights_of,
 )
-from text_models import build
 
 X = samples(4)["x"]
 EXPECTED = mlp_logits(weights_of(mlp()), X)
@@ -103,11 +102,3 @@ def test_a_plan_for_inference_has_no_state_and_keeps_to_a_budget(predictor):
     with pytest.raises(taut.BudgetError) as refusal:
         taut.Predictor(mlp().SerializeToString(), memory="8KiB").plan(samples(4096))
     assert refusal.value.minimum_bytes == plan.total_bytes
-
-
-def test_an_array_for_an_input_that_has_a_default_is_ignored_with_one_warning():
-    x, w = np.float32([1, 2]), np.float32([3, 4])
-    predictor = taut.Predictor(build("y = Mul(x, w)", {"x": x, "w": w}, {"y": x}, {"w": w}))
-    with pytest.warns(UserWarning, match='the array "w" is ignored') as heard:
-        results = [predictor.run({"x": x, "w": -w})["y"].tolist() for _ in range(2)]
-    assert (results, len(heard)) == ([[3, 8]] * 2, 1)
