@@ -12,14 +12,19 @@ namespace taut::cli {
 namespace {
 
 /// The file's only array, or else the first of these names that it has.
-const Tensor& choose_array(const Tensors& arrays, const std::string& path,
-                           const std::vector<std::string>& names) {
-  if (arrays.size() == 1) return arrays.begin()->second;
+std::string choose_array(const Dataset& file, const std::string& path,
+                         const std::vector<std::string>& names) {
+  const Shapes arrays = file.shapes();
+  if (arrays.size() == 1) return arrays.begin()->first;
   for (const std::string& name : names) {
-    if (arrays.contains(name)) return arrays.at(name);
+    if (arrays.contains(name)) return name;
   }
   throw InputError(fmt::format(R"({} holds {} arrays, and none is called "{}")", path,
                                arrays.size(), fmt::join(names, R"(" or ")")));
+}
+
+Tensor load_array(const Dataset& file, const std::string& name) {
+  return file.selected({name}).load().at(name);
 }
 
 /// They would pass for logits, and give a poor result with no error.
@@ -44,13 +49,18 @@ struct Recording {
 };
 
 Recording read_recording(const DecodeFlags& flags) {
-  const Tensors arrays = load_tensors(flags.scores);
-  Recording recording = {choose_array(arrays, flags.scores, {"log_probs", "logits"})};
+  const Dataset file = Dataset::open(flags.scores);
+  const std::string name = choose_array(file, flags.scores, {"log_probs", "logits"});
+  Recording recording = {load_array(file, name)};
   auto& [scores, lengths, is_batch_major] = recording;
+  const auto ragged = file.lengths();
   if (flags.lengths) {
-    lengths = choose_array(load_tensors(*flags.lengths), *flags.lengths, {"input_lengths"});
-  } else if (arrays.size() > 1 && arrays.contains("input_lengths")) {
-    lengths = arrays.at("input_lengths");
+    const Dataset other = Dataset::open(*flags.lengths);
+    lengths = load_array(other, choose_array(other, *flags.lengths, {"input_lengths"}));
+  } else if (name != "input_lengths" && file.shapes().contains("input_lengths")) {
+    lengths = load_array(file, "input_lengths");
+  } else if (ragged.contains(name)) {
+    lengths = Tensor({std::ssize(ragged.at(name))}, ragged.at(name));
   }
   const Shape shape = scores.shape();
   if (shape.size() < 2 || shape.size() > 3 || shape.back() == 0) {
@@ -62,6 +72,10 @@ Recording read_recording(const DecodeFlags& flags) {
   if (starts_with_probabilities(scores)) {
     throw InputError(flags.scores +
                      " holds probabilities, but their logarithms or logits are needed");
+  }
+  if (ragged.contains(name)) {
+    is_batch_major = true;
+    return recording;
   }
   if (shape.size() == 2) {
     scores = scores.reshaped({shape[0], 1, shape[1]});
@@ -110,11 +124,10 @@ ctc::Vocabulary read_vocabulary(const DecodeFlags& flags, const std::string& pat
   return ctc::Vocabulary(tokens);
 }
 
-ctc::Hotword make_hotword(const std::string& argument, const ctc::Vocabulary& vocabulary) {
+ctc::Hotword make_hotword(const std::string& argument) {
   const auto [words, boost] = cut_at_last(argument, '=');
   const std::optional<double> number = parse_number<double>(boost);
-  return number ? ctc::Hotword{vocabulary.encode(words), *number}
-                : ctc::Hotword{vocabulary.encode(argument)};
+  return {.boost = number, .text = number ? std::string(words) : argument};
 }
 
 std::vector<std::vector<ctc::Path>> find_paths(const DecodeFlags& flags, const Recording& recording,
@@ -140,13 +153,11 @@ void decode_command(const DecodeFlags& flags, const Report& report) {
   ctc::SearchOptions options = flags.search;
   // A log-softmax leaves log-probabilities as they are.
   options.scores = {flags.blank.value_or(0), true, recording.is_batch_major};
-  std::optional<ctc::Vocabulary> vocabulary;
+  std::optional<ctc::Vocabulary>& vocabulary = options.vocabulary;
   if (flags.vocabulary) {
     vocabulary = read_vocabulary(flags, *flags.vocabulary, recording.classes());
     if (!flags.blank) options.scores.blank = vocabulary->blank().value_or(0);
-    if (!flags.hotwords.empty()) options.word_separator = vocabulary->word_separator();
-    for (const std::string& word : flags.hotwords)
-      options.hotwords.push_back(make_hotword(word, *vocabulary));
+    for (const std::string& word : flags.hotwords) options.hotwords.push_back(make_hotword(word));
   }
 
   Transcripts samples;

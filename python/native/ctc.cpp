@@ -53,9 +53,12 @@ void bind_options(nb::module_& module) {
   nb::class_<LossOptions>(module, "CtcLossOptions")
       .def(nb::init<Scores, Reduction, bool, std::optional<ctc::Plan>>(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg().none());
-  nb::class_<Hotword>(module, "CtcHotword").def(nb::init<Labels, double>()).def(nb::init<Labels>());
+  nb::class_<Hotword>(module, "CtcHotword")
+      .def(nb::init<Labels, std::optional<double>, std::string>(), nb::arg(), nb::arg().none(),
+           nb::arg());
   nb::class_<SearchOptions>(module, "CtcSearchOptions")
       .def(nb::init<Scores, int64_t, int64_t, std::vector<Hotword>>())
+      .def_rw("vocabulary", &SearchOptions::vocabulary)
       .def_rw("word_separator", &SearchOptions::word_separator)
       .def_rw("max_labels", &SearchOptions::max_labels)
       .def_rw("label_margin", &SearchOptions::label_margin)
@@ -67,7 +70,6 @@ void bind_options(nb::module_& module) {
 
 void bind_ctc(nb::module_& module) {
   bind_plans(module);
-  bind_options(module);
   record<Path>(module, "CtcPath", "A sequence of labels, and where in the frames they lie.")
       .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
       .def_ro("labels", &Path::labels)
@@ -81,9 +83,9 @@ void bind_ctc(nb::module_& module) {
       .def_static("open", Vocabulary::open)
       .def("tokens", &Vocabulary::tokens)
       .def("blank", &Vocabulary::blank)
-      .def("word_separator", &Vocabulary::word_separator)
       .def("decode", &Vocabulary::decode)
       .def("encode", &Vocabulary::encode);
+  bind_options(module);
 
   module.def("ctc_loss", loss, without_gil());
   module.def(

@@ -18,7 +18,6 @@ from . import _native
 from ._arguments import Path as FilePath
 from ._arguments import budget, choice, flag, int32, integer, real, text, texts, wrong_type
 from ._arrays import Array, as_array
-from ._errors import InputError
 from ._native import CtcPath as Path
 from ._native import CtcPlan as Plan
 
@@ -71,7 +70,7 @@ class Vocabulary:
         return self._native.decode([operator.index(label) for label in labels])
 
     def encode(self, words: str) -> list[int]:
-        """Takes the longest token that fits, again and again."""
+        """A spelling with the fewest tokens. Letter case counts."""
         return self._native.encode(text("words", words))
 
 
@@ -238,24 +237,18 @@ def loss_and_gradient(
     )
 
 
-def _hotwords(
-    hotwords: Iterable[Hotword] | Mapping[Any, float], vocabulary: Vocabulary | None
-) -> Iterator[_native.CtcHotword]:
+def _hotwords(hotwords: Iterable[Hotword] | Mapping[Any, float]) -> Iterator[_native.CtcHotword]:
     if isinstance(hotwords, str) or not isinstance(hotwords, Iterable):
         raise wrong_type("hotwords", "a list of words, or a dict of their boosts", hotwords)
     for word in hotwords:
         if not isinstance(word, Iterable):
             raise wrong_type("each hotword", "a string or a sequence of labels", word)
-        if not isinstance(word, str):
+        boost = real("a hotword's boost", hotwords[word]) if isinstance(hotwords, Mapping) else None
+        if isinstance(word, str):
+            yield _native.CtcHotword([], boost, text("each hotword", word))
+        else:
             labels = [integer("each label of a hotword", label) for label in word]
-        elif vocabulary is None:
-            raise InputError(f"the hotword {word!r} is text, so a vocabulary is needed")
-        else:
-            labels = vocabulary.encode(word)
-        if isinstance(hotwords, Mapping):
-            yield _native.CtcHotword(labels, real("a hotword's boost", hotwords[word]))
-        else:
-            yield _native.CtcHotword(labels)
+            yield _native.CtcHotword(labels, boost, "")
 
 
 def beam_search(
@@ -279,10 +272,10 @@ def beam_search(
 
     Args:
         blank: By default the vocabulary's, or 0.
-        hotwords: Words, or tuples of labels. Each occurrence adds 10 to a path's score, or what a
-            dict gives for it.
+        hotwords: Words in any spelling and letter case, or tuples of exact labels. Each occurrence
+            adds 5 to a path's score, or less if it is short, or what a dict gives for it.
         vocabulary: Spells the hotwords that are text, and names the word separator.
-        word_separator: The label between words. With one, a hotword counts only as whole words.
+        word_separator: The label between words. With one, labels too count only as whole words.
         max_labels: Pruning: only this many labels of each frame extend a prefix.
         label_margin: Pruning: and only those this close to the frame's best log-probability.
         beam_margin: Pruning: drops a prefix whose score is this far below the best.
@@ -293,11 +286,11 @@ def beam_search(
         blank = (vocabulary.blank if vocabulary else None) or 0
     batch = _Batch(x, blank, from_logits, batch_major)
     widths = integer("beam_width", beam_width), integer("top_paths", top_paths)
-    options = _native.CtcSearchOptions(batch.scores, *widths, list(_hotwords(hotwords, vocabulary)))
+    options = _native.CtcSearchOptions(batch.scores, *widths, list(_hotwords(hotwords)))
     if word_separator is not None:
         options.word_separator = integer("word_separator", word_separator)
-    elif vocabulary is not None:
-        options.word_separator = vocabulary._native.word_separator()
+    if vocabulary is not None:
+        options.vocabulary = vocabulary._native
     if max_labels is not None:
         options.max_labels = integer("max_labels", max_labels)
     options.label_margin = real("label_margin", label_margin)

@@ -101,13 +101,14 @@ std::span<const int32_t> BeamSearch::promising_labels() {
 
 void BeamSearch::extend_prefixes() {
   for (const int32_t label : promising_labels()) {
-    const double most_added = memory_.frame[label] + hotwords_.largest_gain();
+    const double most_added = memory_.frame[label] + hotwords_.largest_gain(label);
     for (const Beam& beam : std::span(memory_.beams, beams_)) {
       if (beam.score + most_added < bar()) break;
       const int32_t child = find_child(beam.prefix, label);
       if (child >= 0 && memory_.prefixes[child].rank >= 0) continue;
-      const int32_t state = hotwords_.next(beam.hotword_state, label);
-      const double total = extended(beam, label), boost = beam.boost + hotwords_.boost(state);
+      HotwordState state = beam.hotword_state;
+      const double total = extended(beam, label);
+      const double boost = beam.boost + hotwords_.advance(state, label);
       offer({-INFINITY, total, total, boost, total + boost + hotwords_.credit(state), beam.prefix,
              label, state});
     }

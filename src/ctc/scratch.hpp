@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/carver.hpp"
+#include "ctc/characters.hpp"
 #include "taut/ctc_plan.hpp"
 
 // How one thread's scratch is laid out. Plans and kernels both take their sizes from here.
@@ -39,6 +40,13 @@ struct Prefix {
   int32_t rank;
 };
 
+/// How far a prefix has got with any hotwords: a state of each matcher, and a character's first
+/// bytes.
+struct HotwordState {
+  int32_t labels, text;
+  Utf8Reader reader;
+};
+
 /// A prefix in the beam, or a candidate for it.
 struct Beam {
   /// The logs of the probabilities that its alignments end in a blank, in its last label, in
@@ -48,7 +56,7 @@ struct Beam {
   double boost, score;
   /// A new candidate is `prefix` and then `added`. Otherwise that is -1.
   int32_t prefix, added;
-  int32_t hotword_state;
+  HotwordState hotword_state;
 };
 
 struct SearchScratch {

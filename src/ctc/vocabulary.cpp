@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "base/errors.hpp"
 #include "base/mapped_file.hpp"
+#include "ctc/characters.hpp"
+#include "ctc/spelling.hpp"
 #include "taut/ctc.hpp"
 
 namespace taut::ctc {
@@ -14,35 +14,6 @@ namespace {
 using Json = nlohmann::json;
 using Tokens = std::vector<std::string>;
 using Classes = std::vector<std::pair<std::string, int64_t>>;
-
-/// In the order in which they are taken for the blank.
-constexpr std::array<std::string_view, 9> blanks = {
-    "<blank>", "<blk>", "<ctc_blank>", "<ctc>", "[blank]", "<pad>", "[PAD]", "<PAD>", ""};
-constexpr std::array<std::string_view, 3> markers = {"<s>", "</s>", "<sos/eos>"};
-
-/// What a token adds to a text.
-std::string text_of(std::string token) {
-  if (token == "<space>") return " ";
-  if (std::ranges::count(blanks, token) + std::ranges::count(markers, token) > 0) return "";
-  constexpr std::string_view word_start = "\u2581";
-  for (size_t at = 0; (at = token.find(word_start, at)) != std::string::npos;)
-    token.replace(at, word_start.size(), " ");
-  return token;
-}
-
-Tokens texts_of(const Tokens& tokens) {
-  Tokens texts;
-  std::ranges::transform(tokens, std::back_inserter(texts), text_of);
-  if (std::ranges::count(texts, " ") == 0) std::ranges::replace(texts, std::string("|"), " ");
-  return texts;
-}
-
-std::string with_single_spaces(const std::string& text) {
-  std::istringstream words(text);
-  std::string result;
-  for (std::string word; words >> word;) result += (result.empty() ? "" : " ") + word;
-  return result;
-}
 
 Tokens from_json(const Json& whole) {
   if (whole.is_array()) return whole;
@@ -123,12 +94,12 @@ Vocabulary Vocabulary::from_classes(const Classes& classes) {
     require<InputError>(by_class.emplace(number, token).second, "two tokens have the class {}",
                         number);
   }
-  bool has_blank = std::ranges::any_of(
-      classes, [](const auto& each) { return std::ranges::count(blanks, each.first) > 0; });
+  bool has_blank =
+      std::ranges::any_of(classes, [](const auto& each) { return is_blank(each.first); });
   Tokens tokens;
   for (const auto& [number, token] : by_class) {
     if (number > std::ssize(tokens) && !std::exchange(has_blank, true))
-      tokens.emplace_back(blanks[0]);
+      tokens.emplace_back("<blank>");
     require<InputError>(number == std::ssize(tokens), "no token has the class {}", tokens.size());
     tokens.push_back(token);
   }
@@ -145,19 +116,12 @@ Vocabulary Vocabulary::open(const std::string& path) {
   }
 }
 
-std::optional<int64_t> Vocabulary::blank() const {
-  for (const std::string_view name : blanks) {
-    const auto found = std::ranges::find(tokens_, name);
-    if (found != tokens_.end()) return found - tokens_.begin();
-  }
-  return std::nullopt;
-}
+std::optional<int64_t> Vocabulary::blank() const { return find_blank(tokens_); }
 
 std::optional<int64_t> Vocabulary::word_separator() const {
   std::optional<int64_t> separator;
-  const Tokens texts = texts_of(tokens_);
   for (int64_t label = 0; label < std::ssize(tokens_); ++label) {
-    const std::string& text = texts[label];
+    const std::string& text = texts_[label];
     if (text == " ") separator = separator.value_or(label);
     if (text != " " && text.find(' ') != std::string::npos) return std::nullopt;
   }
@@ -165,39 +129,18 @@ std::optional<int64_t> Vocabulary::word_separator() const {
 }
 
 std::string Vocabulary::decode(const Labels& labels) const {
-  const Tokens texts = texts_of(tokens_);
   std::string text;
   for (const int64_t label : labels) {
     require<InputError>(0 <= label && label < std::ssize(tokens_),
                         "the vocabulary has {} tokens, and none for the class {}", tokens_.size(),
                         label);
-    text += texts[label];
+    text += texts_[label];
   }
-  return with_single_spaces(text);
+  return with_single_spaces(utf8_of(characters_of(text)));
 }
 
 Labels Vocabulary::encode(std::string_view text) const {
-  const Tokens texts = texts_of(tokens_);
-  std::string spaced = with_single_spaces(std::string(text));
-  const auto starts_a_word = [](const std::string& each) {
-    return each.size() > 1 && each[0] == ' ';
-  };
-  if (!spaced.empty() && std::ranges::any_of(texts, starts_a_word)) spaced.insert(0, " ");
-
-  Labels labels;
-  for (std::string_view rest = spaced; !rest.empty();
-       rest.remove_prefix(texts[labels.back()].size())) {
-    const auto fit = [&](const std::string& each) {
-      return rest.starts_with(each) ? each.size() : 0;
-    };
-    const auto best = std::ranges::max_element(texts, {}, fit);
-    require<InputError>(
-        best != texts.end() && fit(*best) > 0,
-        "the vocabulary cannot spell \"{}\": no token fits at \"{}\"\n  hint: capitals count.",
-        text, rest);
-    labels.push_back(best - texts.begin());
-  }
-  return labels;
+  return Speller(tokens_, texts_).spell(std::string(text), text);
 }
 
 }  // namespace taut::ctc

@@ -112,7 +112,7 @@ def test_a_hotword_counts_only_as_a_whole_word_and_survives_a_narrow_beam():
     x = spoken("RC", "A", "RT", " ", "A", "C", "A", "RT", " ", "C", "A", "RT")
     (path,) = ctc.beam_search(x, beam_width=2, hotwords=["CAT"], vocabulary=vocabulary)
     assert vocabulary.decode(path.labels) == "CAT ACAR CAT"
-    assert path.score == pytest.approx(path.log_probability + 20)
+    assert path.score == pytest.approx(path.log_probability + 2 * 4)
 
 
 @pytest.mark.parametrize("seed", range(6))

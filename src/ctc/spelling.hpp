@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "taut/ctc.hpp"
+
+namespace taut::ctc {
+
+/// Whether the token is one that the blank goes by.
+bool is_blank(std::string_view token);
+/// The class of the token that is likeliest to be the blank.
+std::optional<int64_t> find_blank(const std::vector<std::string>& tokens);
+
+/// The bytes that each token adds to a text. How words and bytes are marked follows from the
+/// tokens.
+std::vector<std::string> texts_of(const std::vector<std::string>& tokens);
+
+std::string with_single_spaces(const std::string& text);
+
+/// Cuts texts into tokens.
+class Speller {
+ public:
+  /// Of two tokens with one text, it takes the first that is not the name of a byte.
+  Speller(const std::vector<std::string>& tokens, const std::vector<std::string>& texts);
+
+  /// A spelling with the fewest tokens, with the spaces at either end that the tokens bring along.
+  /// If there is none, it throws an InputError that shows the words as `shown`.
+  Labels spell(const std::string& words, std::string_view shown) const;
+  bool can_spell(const std::string& words) const;
+
+ private:
+  struct Attempt {
+    std::optional<Labels> labels;
+    /// What the spelling that got furthest left over.
+    std::string rest;
+  };
+  Attempt attempt(const std::string& words) const;
+
+  std::unordered_map<std::string, int64_t> labels_;
+  size_t longest_ = 0;
+  bool starts_words_ = false, ends_words_ = false;
+};
+
+}  // namespace taut::ctc
