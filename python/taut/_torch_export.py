@@ -194,8 +194,8 @@ def export(
 
     if places := sorted({code.co_qualname for code, _ in conversion.first.hidden}):
         warnings.warn(
-            "no export can hold random choices that Python makes, such as LayerDrop and "
-            f"SpecAugment, so training leaves out those of {', '.join(places)}",
+            "some random choices cannot be traced, such as LayerDrop's and SpecAugment's, so "
+            f"training leaves out those of {', '.join(places)}",
             stacklevel=3,
         )
     if dropped := sorted({*inputs} - {x.name for x in model.graph.input}):

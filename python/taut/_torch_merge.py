@@ -93,7 +93,7 @@ class Trace:
         is_norm = node.op_type == "BatchNormalization"
         attributes = [a for a in node.attribute if not is_norm or a.name == "epsilon"]
         settings = sorted(a.SerializeToString() for a in attributes if not a.HasField("g"))
-        op = node.domain, node.op_type, is_detach, 1 if is_norm else len(node.output)
+        op = node.domain, node.op_type, is_detach, is_norm or [bool(y) for y in node.output]
         key = digest(op, settings, [self.kind(name) for name in node.input])
         draws = node.op_type.startswith(("Random", "Bernoulli", "Multinomial", "Dropout"))
         has_graphs = bool(subgraphs_of(node))
@@ -104,7 +104,7 @@ class Trace:
             module = scopes.rpartition(",")[0] or node.name.rpartition("/")[0]
             self.keys.append((key, module))
         else:
-            self.digests |= {name: digest(key, i) for i, name in enumerate(node.output)}
+            self.digests |= {name: digest(key, i) for i, name in enumerate(node.output) if name}
 
 
 def pairs_of(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
@@ -156,7 +156,7 @@ class Merger:
         self.switches: dict[tuple[str, str], onnx.NodeProto] = {}
         # The tensors of evaluation that the model has too, and their names there.
         by_digest = {value: name for name, value in self.ours.digests.items()}
-        self.shared = {
+        self.shared: dict[str, str] = {
             name: by_digest[value]
             for name, value in self.theirs.digests.items()
             if value in by_digest

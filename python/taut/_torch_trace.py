@@ -9,6 +9,7 @@ from contextlib import redirect_stderr
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import onnx
 import torch
@@ -52,6 +53,8 @@ def run_exporter(
         tempfile.TemporaryDirectory() as folder,
         left_as_it_is(flat),
         torch.enable_grad(),
+        # A distribution checks its arguments' values, which would stop dynamo.
+        mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
         warnings.catch_warnings(action="ignore"),
         redirect_stderr(io.StringIO()),
     ):
@@ -93,7 +96,7 @@ class Tracer:
     def respellings(self, trial: Trial) -> list[Context]:
         """Only those that change something, so that dynamo gets an ordinary module as it is."""
         gradients = Gradients(choose_ways(trial.functions, self.run), not self.dynamo)
-        spellings = Spellings()
+        spellings = Spellings(not self.dynamo)
         self.run(gradients.active, lambda: spellings)
         offers: list[tuple[Context, bool]] = [
             (gradients.active, gradients.is_needed),
@@ -131,7 +134,7 @@ class Tracer:
         drop_tracebacks(model)
         name_open_axes(model)
         # A copy, since a message never gives back the memory of what was removed from it.
-        return onnx.ModelProto.FromString(model.SerializeToString())
+        return onnx.load_from_string(model.SerializeToString())
 
     def fixed_axes(self, trial: Trial) -> set[int]:
         """The open axes along which another size gives another trace, as a loop over one does."""

@@ -1,5 +1,6 @@
 """What running a module shows, and how draws that cannot be traced are left out of it."""
 
+import inspect
 import pickle
 import random
 import sys
@@ -18,7 +19,7 @@ from torch.nn.modules import module as all_modules
 from ._torch_module import Flat, left_as_it_is
 from ._torch_watch import Escapes, Refusal, SideEffects, place
 
-# A line of code that reads a module's `training`.
+# A line of code that reads a module's `training`. Line 0 stands for all of a function's.
 Site = tuple[CodeType, int]
 # The modules that are running, from the outermost on.
 Stack = tuple[torch.nn.Module, ...]
@@ -38,7 +39,7 @@ def training_hidden_from(
         on_read(site)
         if "training" not in vars(module):  # A scripted module has it elsewhere.
             raise AttributeError("training")
-        return site not in hidden and vars(module)["training"]
+        return site not in hidden and (frame.f_code, 0) not in hidden and vars(module)["training"]
 
     def write(module: torch.nn.Module, value: bool) -> None:
         vars(module)["training"] = value
@@ -92,12 +93,12 @@ class Trial:
         self.draws: set[Stack] = set()
         # The lines that read `training`, by the innermost module that was running.
         self.sites: dict[torch.nn.Module, set[Site]] = {}
-        # Where Python read a random tensor.
-        self.random_branches: list[str] = []
+        # The lines at which such a number came from PyTorch.
+        self.torch_draws: list[str] = []
         self.stack: Stack = (flat.inner,)
 
         effects = SideEffects(flat.inner)
-        escapes = Escapes([*tensors, *flat.parameters()], on_draw=self.note_random_branch)
+        escapes = Escapes([*tensors, *flat.parameters()], on_draw=self.note_torch_draw)
         watching = partial(self.watching_draws, Generators(flat.inner))
         with left_as_it_is(flat.inner) as changed, torch.enable_grad():
             outputs = flat.outputs(tensors, watching, lambda: effects, lambda: escapes)
@@ -130,9 +131,9 @@ class Trial:
             elif hasattr(node, "variable"):
                 self.learning.add(id(node.variable))
 
-    def note_random_branch(self) -> None:
+    def note_torch_draw(self) -> None:
         self.draws.add(self.stack)
-        self.random_branches.append(place())
+        self.torch_draws.append(place())
 
     @contextmanager
     def watching_draws(self, generators: Generators) -> Iterator[None]:
@@ -174,11 +175,17 @@ class Trial:
     def sites_in(self, modules: Collection[torch.nn.Module]) -> set[Site]:
         return {site for each in modules for site in self.sites.get(each, ())}
 
+    def all_sites_in(self, module: torch.nn.Module) -> set[Site]:
+        """With those of `forward` that were not reached, as in `draw() < p and self.training`."""
+        code = getattr(inspect.unwrap(module.forward), "__code__", None)
+        unseen = {(code, 0)} if code and "training" in code.co_names else set()
+        return self.sites_in([module]) | unseen
+
 
 def untraceable(where: str, when: str) -> Refusal:
     return Refusal(
-        f"{where} draws random numbers {when} in a way that an export would fix for good\n"
-        "  hint: draw with torch, and choose with torch.where rather than in Python."
+        f"{where} draws random numbers {when} in a way that no export can hold\n"
+        "  hint: draw only if self.training, or use torch.rand and choose with torch.where."
     )
 
 
@@ -202,8 +209,10 @@ def evaluation_trial(flat: Flat, tensors: Sequence[torch.Tensor]) -> Trial:
     if any(map(torch.nn.parameter.is_lazy, (*flat.parameters(), *flat.buffers()))):
         flat.outputs(tensors)
     trial = repeated_trial(partial(Trial, flat, tensors))
-    drawers = [type(stack[-1]).__name__ for stack in trial.draws if stack[-1] not in trial.sites]
-    if places := trial.random_branches + drawers:
+    drawers = [
+        type(stack[-1]).__name__ for stack in trial.draws if not trial.all_sites_in(stack[-1])
+    ]
+    if places := trial.torch_draws + drawers:
         raise untraceable(places[0], "in evaluation mode")
     trial.updated = trial.changed
     return trial
@@ -218,10 +227,11 @@ def training_trial(flat: Flat, tensors: Sequence[torch.Tensor], evaluation: Tria
     def avoidable(trial: Trial) -> list[Stack]:
         return [stack for stack in trial.draws if stack[-1] not in always]
 
-    hidden: set[Site] = set()
+    hidden = kept_hidden = {site for each in always for site in evaluation.all_sites_in(each)}
     while True:
         trial = run(hidden)
-        more = trial.sites_in(always) - hidden
+        kept_hidden = kept_hidden | trial.sites_in(always)
+        more = kept_hidden - hidden
         for stack in avoidable(trial):
             nearest = (trial.sites_in([each]) - hidden for each in reversed(stack))
             more |= next(filter(None, nearest), set())
@@ -230,7 +240,7 @@ def training_trial(flat: Flat, tensors: Sequence[torch.Tensor], evaluation: Tria
         hidden = hidden | more
     if stacks := avoidable(trial):
         raise untraceable(type(stacks[0][-1]).__name__, "while training")
-    for site in sorted(hidden - trial.sites_in(always), key=lambda s: (s[0].co_qualname, s[1])):
+    for site in sorted(hidden - kept_hidden, key=lambda s: (s[0].co_qualname, s[1])):
         if not avoidable(run(hidden - {site})):
             hidden = hidden - {site}
     return repeated_trial(partial(run, hidden))

@@ -14,9 +14,11 @@ from ._torch_module import tensors_in
 
 DRAWS = {
     *("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "randperm"),
-    *("bernoulli", "multinomial", "normal", "poisson", "_standard_gamma", "_sample_dirichlet"),
+    *("bernoulli", "multinomial", "normal"),
     *("bernoulli_", "exponential_", "normal_", "random_", "uniform_"),
 }
+# ONNX has no op for these.
+UNTRACEABLE_DRAWS = {"binomial", "poisson", "_sample_dirichlet", "_standard_gamma"}
 # These hand a tensor's values to Python.
 READS = {
     *("__array__", "__bool__", "__contains__", "__float__", "__index__", "__int__"),
@@ -87,7 +89,7 @@ def place() -> str:
 
 
 class Escapes(Interceptor):
-    """Reports when Python reads values that a trace would then fix: random numbers, or data."""
+    """Reports draws that no trace can hold, and when Python reads values from the data."""
 
     def __init__(
         self,
@@ -107,7 +109,9 @@ class Escapes(Interceptor):
         if name in ("to", "type_as", "expand_as", "view_as"):
             del operands[1:]
         sources = [self.is_data[x] for x in operands if x in self.is_data]
-        if name in READS and sources:
+        if name in UNTRACEABLE_DRAWS:
+            self.on_draw()
+        elif name in READS and sources:
             # PyTorch's own layers read values only to check their arguments.
             if not is_in_torch(callers()[0]):
                 (self.on_data if any(sources) else self.on_draw)()

@@ -227,32 +227,58 @@ def test_both_modes_survive_a_new_head_and_the_command(moody, tmp_path):
     assert list(np.load(tmp_path / "y.npz")) == ["output"]
 
 
-class Noise(nn.Module):
-    def forward(self, x):
-        if self.training:
-            x = x * torch.empty_like(x).uniform_(0.5, 1.5) + x.std() * torch.randn_like(x)
-            x = x.masked_fill(torch.rand_like(x) < 0.2, 3.0)
-        return x
-
-
-def test_every_regulariser_is_on_in_steps_and_off_in_evaluation(tmp_path):
-    layers = [
-        timm.layers.DropPath(0.3),
-        nn.Dropout1d(0.3),
-        nn.AlphaDropout(0.3),
-        nn.RReLU(),
-        Noise(),
-    ]
-
-    class Each(nn.ModuleList):
+def test_the_modes_may_have_no_output_in_common(tmp_path):
+    class Detects(nn.Linear):
         def forward(self, x):
-            return torch.stack([layer(self[0](x)) for layer in list(self)[1:]], 1)
+            y = super().forward(x)
+            return {"loss": y.square().mean()} if self.training else {"found": (y > 0).nonzero()}
 
-    module, x = Each([nn.Linear(4, 4), *layers]), torch.randn(16, 3, 4)
-    trainer = taut.Trainer(taut.from_torch(module, x), LOSS, taut.SGD(lr=0), fetch=["output"])
-    batch = {"x": x, "target": torch.zeros(16, len(layers), 3, 4)}
-    first, second = (trainer.step(batch)["output"] for _ in range(2))
-    assert (first != second).any(axis=(0, 2, 3)).all()
+    module, batch = Detects(4, 4), {"x": torch.randn(6, 4)}
+    trainer = taut.Trainer(taut.from_torch(module, batch["x"]), optimizer=taut.SGD(lr=0.1))
+    history = trainer.fit(batch, batch_size=6, validation=batch, progress=False)
+    twin = with_weights_of(trainer, module)
+    assert_near(history[0].validation_loss, twin.train()(batch["x"])["loss"])
+    trainer.export(tmp_path / "tuned.onnx")
+    results = taut.Predictor(tmp_path / "tuned.onnx", mode=None).run(batch)
+    assert list(results) == ["found"]
+    assert_near(results["found"], twin.eval()(batch["x"])["found"])
+
+
+class Noise(nn.Module):
+    def __init__(self, disturb):
+        super().__init__()
+        self.disturb = disturb
+
+    def forward(self, x):
+        return self.disturb(x) if self.training else x
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, x):
+        first, *others = self
+        return torch.stack([layer(first(x)) for layer in others], 1)
+
+
+@EXPORTERS
+def test_every_regulariser_is_on_in_steps_and_off_in_evaluation(exporter, tmp_path):
+    noises = [
+        lambda x: x * torch.empty_like(x).uniform_(0.5, 1.5),
+        lambda x: x + torch.empty_like(x).normal_(0, 0.5) + torch.normal(0, 0.5, x.shape),
+        lambda x: torch.distributions.Normal(x, x.abs() + 0.1).rsample(),
+        lambda x: x.masked_fill(torch.rand_like(x) < 0.2, 3.0),
+        lambda x: x[torch.randperm(x.shape[0])],
+    ]
+    layers = [timm.layers.DropPath(0.3), nn.Dropout1d(0.3), nn.AlphaDropout(0.3), nn.RReLU()]
+    module = SideBySide([nn.Linear(4, 4), *layers, *map(Noise, noises)])
+    x = torch.randn(4000, 3, 4)
+    model = taut.from_torch(module, x[:2], exporter=exporter)
+    trainer = taut.Trainer(model, LOSS, taut.SGD(lr=0), fetch=["output"])
+    batch = {"x": x, "target": torch.zeros(len(x), len(module) - 1, 3, 4)}
+    first, second = (torch.tensor(trainer.step(batch)["output"]) for _ in range(2))
+    # Two steps differ from each other as much as two runs of the module do.
+    spread, expected = (z.std((0, 2, 3)) for z in (first - second, module(x) - module(x)))
+    np.testing.assert_allclose(spread, expected.detach(), rtol=0.1)
+    np.testing.assert_allclose(first.mean((0, 2, 3)), module(x).mean((0, 2, 3)).detach(), atol=0.03)
     check_evaluation(trainer, batch, "output", module.eval()(x), tmp_path)
 
 
@@ -291,6 +317,7 @@ class Skips(nn.Module):
 DRAWS = {
     "torch": lambda _: torch.rand([]),
     "item": lambda _: (2 * torch.rand(1)).item() / 2,
+    "beta": lambda _: torch.distributions.Beta(1.0, 1.0).sample(),
     "python": lambda _: random.random(),
     "numpy": lambda _: np.random.uniform(),
     "own generator": lambda module: module.generator.random(),
@@ -311,6 +338,15 @@ def test_an_untraceable_draw_is_left_out_of_training_and_that_is_said(draw, draw
     # Only a draw that is made in both modes takes the rest of its module's training mode along.
     in_training = taut.Predictor(model, mode="train").run({"x": x})["output"]
     assert_near(in_training, expected if draws_first else 2 * expected)
+
+
+def test_a_draw_may_come_before_a_test_of_the_mode_that_is_seldom_reached():
+    class Rarely(nn.Linear):
+        def forward(self, x):
+            return x if random.random() < 1e-9 and self.training else super().forward(x)
+
+    with pytest.warns(UserWarning, match="Rarely.forward$"):
+        taut.from_torch(Rarely(4, 4), torch.randn(3, 4), exporter="torchscript")
 
 
 class Applies(nn.Linear):
@@ -380,16 +416,20 @@ def test_buffers_that_the_module_updates_follow_it(has_head, tmp_path):
         nn.InstanceNorm1d(3, affine=True, track_running_stats=True),
         Averages(),
     )
-    x, target = 1 + torch.randn(5, 3, 4), torch.randn(5, 3, 4)
+    x, target = 1 + torch.randn(6, 3, 4), torch.randn(6, 3, 4)
     model = taut.from_torch(module, torch.zeros(2, 3, 4), input_names=["x"])
     head = taut.LinearHead("output", classes=2, output="logits") if has_head else None
-    trainer = taut.Trainer(model, LOSS, taut.SGD(lr=0.3), head=head, fetch=["output"])
+    parts = 2 if has_head else 1
+    trainer = taut.Trainer(
+        model, LOSS, taut.SGD(lr=0.3), head=head, accumulate=parts, fetch=["output"]
+    )
     optimizer = torch.optim.SGD(module.parameters(), lr=0.3)
     batch = {"x": x, "target": target}
     for _ in range(3):
         trainer.step(batch)
         trainer.evaluate(batch)
-        torch_step(optimizer, functional.mse_loss(module(x), target))
+        outputs = torch.cat([module(part) for part in x.chunk(parts)])
+        torch_step(optimizer, functional.mse_loss(outputs, target))
     assert_same_weights(trainer, module, [x for x in module.state_dict() if "batches" not in x])
     if not has_head:
         check_evaluation(trainer, batch, "output", module.eval()(x), tmp_path)
@@ -412,11 +452,6 @@ def export_plainly(module, x, path, dynamo, **flags):
     return path
 
 
-class AddsNoise(nn.Module):
-    def forward(self, x):
-        return x + 0.1 * torch.randn_like(x) if self.training else x
-
-
 @pytest.mark.parametrize("way", ["torchscript", "dynamo", "unoptimised"])
 def test_the_regularisers_of_a_plain_file_are_off_in_evaluation(way, tmp_path):
     layers = [
@@ -424,7 +459,7 @@ def test_the_regularisers_of_a_plain_file_are_off_in_evaluation(way, tmp_path):
         timm.layers.DropPath(0.3, scale_by_keep=False),
         torchvision.ops.StochasticDepth(0.3, "row"),
         hf.models.swin.modeling_swin.SwinDropPath(0.3),
-        AddsNoise(),
+        Noise(lambda x: x + 0.1 * torch.randn_like(x)),
     ]
     # Each exporter fails on the other's.
     if way == "torchscript":

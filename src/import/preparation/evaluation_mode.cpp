@@ -96,6 +96,10 @@ void choose_mode(onnx::Model& model, Mode mode) {
     if (replacements.contains(&node)) node = replacements.at(&node);
   }
   std::erase_if(model.graph.outputs, [&](const auto& y) { return is_of_other_mode(y, mode); });
+  // The outputs that are left now exist in whatever mode the model is run.
+  for (onnx::ValueInfo& output : model.graph.outputs) {
+    if (!onnx::metadata(output, mode_key).empty()) output.unknown.clear();
+  }
 }
 
 /// Takes out the nodes and inputs that were read, but are no longer. Returns all such tensors.
