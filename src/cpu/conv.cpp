@@ -38,7 +38,7 @@ void install_pointwise(const Convolution& conv, const Site& site, Kernel& kernel
 
 using Method = void (*)(const Convolution&, const Site&, Kernel&);
 
-/// Null if only oneDNN can do it.
+/// Null unless the convolution has one of the special forms.
 Method own_method(const Convolution& conv, DType operands) {
   if (is_pointwise(conv) && Product::takes(operands)) return install_pointwise;
   if (operands != DType::f32) return nullptr;
@@ -62,7 +62,7 @@ bool conv_takes_epilogue(const Node& node, DType operands) {
 
 MaybeKernel conv_kernel(const Site& site) {
   const std::optional<Convolution> conv = as_convolution(site.node);
-  if (!conv) return std::nullopt;
+  if (!conv || element_count(site.result_shape()) == 0) return std::nullopt;
   Kernel kernel = site.row_major();
   kernel.operand_strides[0] = channels_last_strides(site.shape(0));
   if (conv->result == Result::w) {
@@ -73,7 +73,9 @@ MaybeKernel conv_kernel(const Site& site) {
   if (const Method install = own_method(*conv, site.operand_dtype)) {
     install(*conv, site, kernel);
   } else if (!install_direct(*conv, site, kernel)) {
-    return std::nullopt;
+    // The caller then widens the operands, and asks again.
+    if (site.operand_dtype != DType::f32) return std::nullopt;
+    install_tapwise(*conv, site, kernel);
   }
   kernel.flops = 2 * element_count(conv->y) * (element_count(conv->w) / conv->w[0]);
   return kernel;

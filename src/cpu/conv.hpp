@@ -24,7 +24,10 @@ void install_depthwise(const Convolution& conv, const Site& site, Kernel& kernel
 bool suits_winograd(const Convolution& conv);
 void install_winograd(const Convolution& conv, const Site& site, Kernel& kernel);
 
-/// Returns false if oneDNN has no code for the geometry. It has no Outlet.
-bool install_direct(const Convolution& conv, const Site& site, Kernel& kernel);
+/// Returns false unless oneDNN has fast code that is proven for the geometry. It has no Outlet.
+bool install_direct(Convolution conv, const Site& site, Kernel& kernel);
+
+/// It takes any geometry in f32, and has no Outlet.
+void install_tapwise(const Convolution& conv, const Site& site, Kernel& kernel);
 
 }  // namespace taut::cpu

@@ -1,6 +1,8 @@
 // Convolutions by oneDNN. Unless they are fixed, the weights pass through scratch in whatever
 // blocked layout each primitive prefers.
 
+#include <algorithm>
+
 #include "cpu/conv.hpp"
 #include "cpu/onednn.hpp"
 
@@ -84,7 +86,11 @@ void read_weights(const Site& site, const Geometry& geometry, const Descriptor& 
   };
 }
 
-void install(const Convolution& conv, const Site& site, Kernel& kernel) {
+bool is_scalar_code(const dnnl::primitive_desc_base& descriptor) {
+  return std::string_view(descriptor.impl_info_str()).starts_with("ref");
+}
+
+bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
   using enum Convolution::Result;
   const auto geometry_for = [&](Convolution::Result result) {
     const auto dtype = [&](Convolution::Result of) {
@@ -95,16 +101,20 @@ void install(const Convolution& conv, const Site& site, Kernel& kernel) {
   const Geometry geometry = geometry_for(conv.result);
   if (conv.result == y) {
     const auto forward = geometry.forward();
-    return read_weights(site, geometry, forward.weights_desc(),
-                        {forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}}, kernel);
+    if (is_scalar_code(forward)) return false;
+    read_weights(site, geometry, forward.weights_desc(),
+                 {forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}}, kernel);
+    return true;
   }
   if (conv.result == x) {
     const auto backward = geometry.backward<dnnl::convolution_backward_data>(geometry_for(y));
-    return read_weights(site, geometry, backward.weights_desc(),
-                        {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}},
-                        kernel);
+    if (is_scalar_code(backward)) return false;
+    read_weights(site, geometry, backward.weights_desc(),
+                 {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}}, kernel);
+    return true;
   }
   const auto descriptor = geometry.backward<dnnl::convolution_backward_weights>(geometry_for(y));
+  if (is_scalar_code(descriptor)) return false;
   const Descriptor blocked = descriptor.diff_weights_desc();
   const Call backward(descriptor, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
   const Call unpack = onednn::reorder(blocked, geometry.stored_weights());
@@ -113,27 +123,71 @@ void install(const Convolution& conv, const Site& site, Kernel& kernel) {
     backward({at.in(0), at.in(1), at.scratch}, at.scratch + weight_bytes);
     unpack({at.scratch, at.out()}, at.scratch + weight_bytes);
   };
+  return true;
+}
+
+/// The shortcut of a residual block. With fewer channels than a vector holds, oneDNN writes past
+/// its scratch.
+bool is_shortcut(const Convolution& conv) {
+  const Window& window = conv.op.window;
+  return conv.op.groups == 1 && window.area() == 1 && conv.x[1] % 16 == 0 && conv.y[1] % 16 == 0 &&
+         std::ranges::max(window.strides) <= 2;
+}
+
+bool is_proven_along(size_t axis, const Convolution& conv) {
+  const Window& window = conv.op.window;
+  const int64_t length = conv.x[axis + 2], stride = window.strides[axis];
+  const int64_t span = (window.size[axis] - 1) * window.dilations[axis] + 1;
+  const int64_t pad = std::max(window.pads_before[axis], window.pads_after[axis]);
+  if (pad > span / 2 || stride > length || (stride > span && !is_shortcut(conv))) return false;
+  // In three dimensions, the weights' gradient is wrong if the two padded ends are close.
+  if (window.size.size() == 3 && conv.result == Convolution::Result::w && pad > 0)
+    return length >= 2 * span + stride;
+  // Only the small windows of a net's last layers may overhang both ends at once.
+  return length >= span || span <= 3;
+}
+
+bool has_proven_channels(const Convolution& conv, DType operands) {
+  const int64_t in = conv.w[1], out = conv.w[0] / conv.op.groups;
+  // It reads bf16 in pairs, and so past an odd number of channels, but for a picture's few.
+  if (conv.result == Convolution::Result::y)
+    return operands == DType::f32 || in % 2 == 0 || in <= 3;
+  // It sums this many in several passes, which read whole vectors of the result.
+  return conv.result != Convolution::Result::x || out <= 512 || in % 16 == 0;
+}
+
+/// oneDNN gives wrong values, or strays outside its memory, in corners of its settings. So it gets
+/// only the forms that common models have, which tests/cpu/sweeps_test.cpp covers densely.
+bool is_proven(const Convolution& conv, DType operands) {
+  const Window& window = conv.op.window;
+  const size_t rank = window.size.size();
+  if (rank > 3) return false;
+  // It counts the elements of a sample in an int, and older versions do not notice an overflow.
+  const int64_t sample = std::max(element_count(conv.x), element_count(conv.y)) / conv.x[0];
+  if (std::max(sample, element_count(conv.w)) > INT32_MAX) return false;
+  const bool may_dilate = std::ranges::max(window.strides) == 1 &&
+                          (operands == DType::f32 || conv.result != Convolution::Result::w);
+  if (std::ranges::max(window.dilations) > 1 && !may_dilate) return false;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    if (!is_proven_along(axis, conv)) return false;
+  }
+  return has_proven_channels(conv, operands);
 }
 
 }  // namespace
 
-bool install_direct(const Convolution& conv, const Site& site, Kernel& kernel) {
-  constexpr size_t max_rank = 5;
-  if (conv.x.size() > max_rank) return false;
-  // It counts the elements of a sample in an int, and older versions do not notice an overflow.
-  const int64_t sample = std::max(element_count(conv.x), element_count(conv.y)) / conv.x[0];
-  if (std::max(sample, element_count(conv.w)) > INT32_MAX) return false;
-  // oneDNN 2.6 reads scratch that it never wrote for these weight gradients in bf16.
-  for (size_t i = 0; site.operand_dtype != DType::f32 && i + 2 < conv.x.size(); ++i) {
-    if (conv.result == Convolution::Result::w && conv.x[i + 2] < conv.op.window.strides[i])
-      return false;
+bool install_direct(Convolution conv, const Site& site, Kernel& kernel) {
+  // One tap has no gaps to dilate, but oneDNN goes wrong if it is told of any.
+  Window& window = conv.op.window;
+  for (size_t i = 0; i < window.size.size(); ++i) {
+    if (window.size[i] == 1) window.dilations[i] = 1;
   }
+  if (!is_proven(conv, site.operand_dtype)) return false;
   try {
-    install(conv, site, kernel);
+    return install(conv, site, kernel);
   } catch (const dnnl::error&) {
     return false;
   }
-  return true;
 }
 
 }  // namespace taut::cpu

@@ -1,5 +1,8 @@
 // Products and convolutions that are large enough to be cut into blocks, or transformed.
 
+#include "backend/backend.hpp"
+#include "backend/layout.hpp"
+#include "cpu/backend.hpp"
 #include "cpu/matching.hpp"
 #include "ir/evaluate.hpp"
 #include "ops/attention.hpp"
@@ -100,14 +103,20 @@ TEST(Products, AttentionAndTheProjectionMayRound) {
   }
 }
 
+/// Only oneDNN wants a fixed weight in a blocked layout.
+bool goes_to_onednn(const Conv& conv, const Shape& x, const Shape& w) {
+  const auto formula = [&](const Values& in) { return Values{convolve(conv, in[0], in[1])}; };
+  const Graph graph = graph_of({f32(x), f32(w)}, formula);
+  const Kernel kernel = make_cpu_backend(1)->kernel_for(
+      graph.outputs[0].value.node(), {row_major_strides(x), row_major_strides(w)}, true);
+  EXPECT_FALSE(kernel.is_reference);
+  return kernel.packing && kernel.packing->layout.starts_with("blocked");
+}
+
 TEST(Products, OneDnnGetsNoSampleThatAnIntCannotCount) {
-  const auto reference_steps = [](const Shape& images) {
-    const Conv conv = {{{3, 3}, {8, 8}, {1, 1}, {0, 0}, {0, 0}}};
-    const auto formula = [&](const Values& x) { return Values{convolve(conv, x[0], x[1])}; };
-    return Runner(graph_of({f32(images), f32({16, 16, 3, 3})}, formula)).plan().reference_steps;
-  };
-  EXPECT_EQ(reference_steps({16, 16, 4096, 4096}), 0);
-  EXPECT_EQ(reference_steps({1, 16, 16384, 8192}), 1);
+  const Conv conv = {{{3, 3}, {3, 3}, {1, 1}, {0, 0}, {0, 0}}};
+  EXPECT_TRUE(goes_to_onednn(conv, {16, 16, 4096, 4096}, {16, 16, 3, 3}));
+  EXPECT_FALSE(goes_to_onednn(conv, {1, 16, 16384, 8192}, {16, 16, 3, 3}));
 }
 
 }  // namespace
