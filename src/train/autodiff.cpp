@@ -21,6 +21,8 @@ class Splits {
   const Split& get(const Region& region, const SplitRequest& request);
 
   bool thins_loops = false;
+  /// Whether a loop's body, or a region inside one, is being split.
+  bool is_in_loop = false;
 
  private:
   std::unordered_map<Region, std::list<std::pair<SplitRequest, Split>>> known_;
@@ -51,8 +53,7 @@ class Sweep {
   // Contributions are summed as they arrive, so that they never all exist at once.
   void contribute(Value value, Value gradient) {
     if (!gradient || !is_varied(value)) return;
-    ensure(gradient.type() == value.type(), "a value of type {} got a gradient of type {}",
-           value.type(), gradient.type());
+    ensure_same_type(value, gradient);
     Value& total = totals_[slot_of(value)];
     total = total ? total + gradient : gradient;
   }
@@ -64,6 +65,29 @@ class Sweep {
 
   void run() {
     for (size_t i = end_; i-- > first_;) visit(*graph_.nodes()[i]);
+  }
+
+  /// Runs the sweep over a whole graph, puts that in order, and returns these values' gradients.
+  /// The sweep is of no use afterwards, since it finds values by their old positions.
+  Gradients finish(const Values& values) && {
+    run();
+    name_gradients();
+    Gradients gradients;
+    for (const Value x : values) {
+      const Value gradient = gradients.emplace_back(gradient_of(x));
+      if (gradient) ensure_same_type(x, gradient);
+    }
+    restore_order(graph_);
+    return gradients;
+  }
+
+ private:
+  using Slots = SmallVector<int, 2>;
+  static constexpr int unvaried = -1;
+
+  static void ensure_same_type(Value value, Value gradient) {
+    ensure(gradient.type() == value.type(), "a value of type {} got a gradient of type {}",
+           value.type(), gradient.type());
   }
 
   /// A value that is a whole gradient is named as that, rather than as an edge's part in one.
@@ -79,10 +103,6 @@ class Sweep {
             edge_gradient_name(static_cast<int64_t>(op), static_cast<int64_t>(operand)));
     }
   }
-
- private:
-  using Slots = SmallVector<int, 2>;
-  static constexpr int unvaried = -1;
 
   bool is_own(Value value) const {
     return first_ <= value.node().position && value.node().position < end_;
@@ -181,6 +201,14 @@ class NodeBackward final : public Backward {
   Values inputs_, outputs_, gradients_;
 };
 
+/// Whether the op's derivative is infinite at some finite operand.
+bool has_poles(const Op& op) {
+  using enum Function;
+  constexpr Function steep[] = {sqrt, log, log1p, div, pow, asin, acos, acosh, atanh};
+  const auto* each = op.as<Elementwise>();
+  return each && std::ranges::count(steep, each->function) > 0;
+}
+
 void Sweep::visit(Node& node) {
   if (!reads_varied(node)) return;
   const NodeBackward backward(*this, splits_, node);
@@ -190,9 +218,14 @@ void Sweep::visit(Node& node) {
   const OriginScope scope(graph_, node.origin);
   try {
     const Op op = node.op;  // The rule may replace the node's.
-    const Gradients gradients = op.gradient(backward);
+    Gradients gradients = op.gradient(backward);
     for (size_t i = 0; i < gradients.size(); ++i) {
-      if (gradients[i]) edges_.push_back({gradients[i], node.position, i});
+      if (!gradients[i]) continue;
+      // All trips share one backward pass, so what the last one carries out unread gets a gradient
+      // of 0 rather than none. That must stay 0 at a pole.
+      if (splits_.is_in_loop && has_poles(op))
+        gradients[i] = select(equal(given[0], 0), 0, gradients[i]);
+      edges_.push_back({gradients[i], node.position, i});
       contribute(backward.input(i), gradients[i]);
     }
   } catch (Error& error) {
@@ -218,12 +251,10 @@ Split split_with(const Graph& region, const SplitRequest& request, Splits& split
     seeds[i] = joint.add_input(gradient_name(output.name()), output.type());
     sweep.contribute(output, seeds[i]);
   }
-  sweep.run();
-  sweep.name_gradients();
-  restore_order(joint);
-
-  Gradients gradients;
-  for (const Value input : inputs) gradients.push_back(sweep.gradient_of(input));
+  const bool was_in_loop = splits.is_in_loop;
+  splits.is_in_loop |= request.first_captured.has_value();
+  const Gradients gradients = std::move(sweep).finish(inputs);
+  splits.is_in_loop = was_in_loop;
   return cut_in_two(joint, seeds, gradients, request.first_captured, splits.thins_loops);
 }
 
@@ -242,12 +273,7 @@ Gradients differentiate(Value loss, const Values& variables, bool thins_loops) {
   splits.thins_loops = thins_loops;
   Sweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
-  sweep.run();
-  sweep.name_gradients();
-  restore_order(loss.graph());
-  Gradients gradients;
-  for (const Value variable : variables) gradients.push_back(sweep.gradient_of(variable));
-  return gradients;
+  return std::move(sweep).finish(variables);
 }
 
 Split split_region(const Graph& region, const SplitRequest& request, bool thins_loops) {

@@ -19,6 +19,7 @@ void rescale(LossScaleState& state, double factor) {
 
 LossScaleState initial_state(const LossScale& rule) {
   double scale = 0;
+  int64_t steps = 0;
   if (const auto* automatic = std::get_if<AutomaticLossScale>(&rule)) {
     require<InputError>(automatic->growth_interval > 0, "growth_interval must be at least 1");
     scale = automatic->initial;
@@ -29,12 +30,14 @@ LossScaleState initial_state(const LossScale& rule) {
                           "bin_edge and threshold must be from 0 to 1, but one is {}", share);
     }
     scale = histogram->initial;
+    // As in PopART, the first step ends a period.
+    steps = histogram->update_period - 1;
   } else {
     scale = std::get<double>(rule);
   }
   require<InputError>(1 / largest_scale <= scale && scale <= largest_scale,
                       "the loss scale must be from 2^-60 to 2^60, but is {}", scale);
-  return {scale};
+  return {scale, steps};
 }
 
 void adapt(const LossScale& rule, const GradientReport& step, LossScaleState& state) {

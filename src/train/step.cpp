@@ -59,7 +59,7 @@ Values tracked_tensors(Graph& graph, const Recipe& recipe) {
     return take_last_outputs(graph, recipe.histogram->track.size());
   Values products;
   for (const auto& node : graph.nodes()) {
-    if (is_product(node->op)) products.push_back(node->result());
+    if (is_product(node->op) && is_float(node->types[0].dtype)) products.push_back(node->result());
   }
   return products;
 }
@@ -73,7 +73,8 @@ void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
   double count = 0;
   for (const Value gradient : gradients) {
     if (!gradient) continue;
-    large = large + emit(MapSum{scalar_body({gradient}, is_large)}, gradient);
+    const Value wide = widen(gradient);
+    large = large + emit(MapSum{scalar_body({wide}, is_large)}, wide);
     count += static_cast<double>(gradient.size());
   }
   require<InputError>(count > 0, "the loss scale has no gradient to track; name some in its track");
@@ -84,6 +85,12 @@ void add_histogram(Graph& graph, const Values& gradients, double bin_edge) {
 Value add_loss_scale(Graph& graph, const Recipe& recipe) {
   return recipe.update.may_overflow ? graph.add_input(port::loss_scale, TensorType{DType::f64, {}})
                                     : Value();
+}
+
+/// It divides in f32 at least, since f16 cannot hold the usual scales.
+Value unscaled(Value gradient, Value scale) {
+  const Value wide = widen(gradient);
+  return cast(wide / cast(scale, wide.dtype()), gradient.dtype());
 }
 
 /// Adds the backward pass of one micro-batch, and returns how to merge the outputs. These end with
@@ -115,8 +122,8 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
   });
   for (size_t i = 0; i < fetched.size(); ++i) {
     const Value gradient = gradients[i] ? gradients[i] : full_like(fetched[i], 0);
-    graph.outputs.push_back({gradient_name(recipe.gradients[i]),
-                             scale ? gradient / cast(scale, gradient.dtype()) : gradient});
+    graph.outputs.push_back(
+        {gradient_name(recipe.gradients[i]), scale ? unscaled(gradient, scale) : gradient});
     merges.push_back(is_activation[fetched[i].node().position] ? Merge::activation_gradient
                                                                : Merge::weight_gradient);
   }

@@ -3,9 +3,11 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
 import taut
+from every_gradient import assert_every_gradient, with_loss
 from layered_models import (
     FUNCTION_HEADER,
     noise,
@@ -37,27 +39,6 @@ def assert_runs_as_onnxruntime(model, *batches, **options):
                 np.testing.assert_allclose(actual[name], y, rtol=1e-5, atol=1e-5, strict=True)
 
 
-def assert_gradients_match_differences(model, inputs, variables, **options):
-    """The model has the output "loss", and `variables` are among its inputs."""
-    inputs = {name: np.asarray(x) for name, x in inputs.items()}
-    fetch = [f"Gradient___{name}" for name in variables]
-    slopes, h = {}, np.float32(1 / 256)
-    for name in variables:
-        slopes[name] = np.zeros_like(inputs[name])
-        for index in np.ndindex(inputs[name].shape):
-            nudge = np.zeros_like(inputs[name])
-            nudge[index] = h
-            ahead, behind = (
-                run_onnxruntime(model, {**inputs, name: inputs[name] + step})["loss"]
-                for step in (nudge, -nudge)
-            )
-            slopes[name][index] = (ahead - behind) / (2 * h)
-    for compiler in EVERY_OPTION:
-        results = taut.Trainer(model, fetch=fetch, experimental=compiler, **options).step(inputs)
-        for name, slope in slopes.items():
-            np.testing.assert_allclose(results[f"Gradient___{name}"], slope, rtol=2e-3, atol=2e-3)
-
-
 NESTED_BRANCHES = parse("""
     nested (bool outer, bool inner, float[3] x, float[3] w, float[3] u) => (float loss) {
       h = Tanh(x)
@@ -76,7 +57,7 @@ NESTED_BRANCHES = parse("""
 def test_a_nested_branch_reads_two_scopes_up_and_others_get_no_gradient(outer, inner):
     inputs = {"outer": outer, "inner": inner} | {n: noise(3, seed=i) for i, n in enumerate("xwu")}
     assert_runs_as_onnxruntime(NESTED_BRANCHES, inputs)
-    assert_gradients_match_differences(NESTED_BRANCHES, inputs, "xwu")
+    assert_every_gradient(NESTED_BRANCHES, inputs, EVERY_OPTION)
 
 
 def test_branches_may_give_different_shapes():
@@ -86,6 +67,8 @@ def test_branches_may_give_different_shapes():
                  else_branch = b () => (float[2] q) { q = Neg(x) }>(flag)
         }""")
     assert_runs_as_onnxruntime(model, *({"flag": f, "x": noise(2)} for f in (True, False, True)))
+    for flag in (True, False):
+        assert_every_gradient(with_loss(model, "y"), {"flag": flag, "x": noise(2)})
 
 
 # It ends after `trips`, or once the sum of its state passes `limit`.
@@ -127,7 +110,7 @@ def test_with_no_trips_carried_values_pass_through_and_scan_outputs_are_empty(in
 
 @pytest.mark.parametrize("inputs", [growing(), growing(trips=0), growing(limit=4)])
 def test_gradients_follow_the_trips_that_were_made(inputs):
-    assert_gradients_match_differences(GROWING, inputs, "xw", max_trips=7)
+    assert_every_gradient(GROWING, inputs, EVERY_OPTION, max_trips=7)
 
 
 def test_training_through_a_loop_without_a_bound_asks_for_max_trips():
@@ -162,6 +145,7 @@ def test_a_step_whose_loop_passes_max_trips_changes_nothing():
 
     assert trainer.step({"x": np.float32([8, 0])})["loss"] == 1
     assert trainer.weights["w"][0] != w[0]
+    assert_every_gradient(parse(WHILE, w=w), {"x": np.float32([6, 1])}, max_trips=4)
 
 
 def test_carried_values_move_at_once_and_loops_nest():
@@ -186,7 +170,7 @@ def test_carried_values_move_at_once_and_loops_nest():
     )
     inputs = {name: noise(2, seed=i) for i, name in enumerate("abw")}
     assert_runs_as_onnxruntime(model, inputs)
-    assert_gradients_match_differences(model, inputs, "abw", max_trips=4)
+    assert_every_gradient(model, inputs, EVERY_OPTION, max_trips=4)
 
 
 def test_a_carried_value_may_change_its_shape():
@@ -202,6 +186,7 @@ def test_a_carried_value_may_change_its_shape():
         three=3,
     )
     assert_runs_as_onnxruntime(model, {"x": noise(2)})
+    assert_every_gradient(with_loss(model, "y"), {"x": noise(2)})
 
 
 @pytest.mark.parametrize(
@@ -226,7 +211,7 @@ def test_a_scan_follows_its_axes_and_directions(attributes):
         }}""")
     inputs = {"start": noise(3), "a": noise(3, 3), "b": noise(3, 3, seed=1)}
     assert_runs_as_onnxruntime(model, inputs)
-    assert_gradients_match_differences(model, inputs, inputs)
+    assert_every_gradient(model, inputs, EVERY_OPTION)
 
 
 def test_functions_nest_and_take_attributes_by_reference():
@@ -247,7 +232,10 @@ def test_functions_nest_and_take_attributes_by_reference():
         }}""")
     inputs = {"x": np.float32([1, -1, 2, -0.5]), "w": np.float32([0.5, 1, -1.5, -2])}
     assert_runs_as_onnxruntime(model, inputs)
-    assert_gradients_match_differences(model, inputs, "xw")
+    assert_every_gradient(model, inputs, EVERY_OPTION, among="xw")
+    # These keep the tensors in between away from the kink, where differences say nothing.
+    inputs = {"x": np.float32([1, 1, 1.5, 0.5]), "w": np.float32([0.9, -8, 0.8, -9])}
+    assert_every_gradient(model, inputs, EVERY_OPTION)
 
 
 @pytest.mark.parametrize("options", EVERY_OPTION)
@@ -258,10 +246,17 @@ def test_a_graphcore_call_captures_outer_values(options):
           loss = ReduceSumSquare<keepdims=0>(y)
         }""")
     x, w = noise(3), noise(3, seed=1)
-    trainer = taut.Trainer(model, fetch=["Gradient___w"], experimental=options)
+    trainer = taut.Trainer(
+        model,
+        fetch=["Gradient___w", "Gradient___x", "Gradient___y", "Gradient___loss"],
+        experimental=options,
+    )
     results = trainer.step({"x": x, "w": w})
     assert_close(results["loss"], np.sum((x * w) ** 2))
     assert_close(results["Gradient___w"], 2 * x * x * w)
+    assert_close(results["Gradient___x"], 2 * x * w * w)
+    assert_close(results["Gradient___y"], 2 * x * w)
+    assert results["Gradient___loss"] == 1
 
 
 def test_a_weight_that_a_body_holds_is_trained_and_exported(tmp_path):
@@ -277,6 +272,7 @@ def test_a_weight_that_a_body_holds_is_trained_and_exported(tmp_path):
     trainer.export(tmp_path / "held.onnx")
     np.testing.assert_array_equal(trainer.weights["w"], [1, 1])
     assert run_onnxruntime(tmp_path / "held.onnx", batch)["loss"] == 3
+    assert_every_gradient(model, batch)
 
 
 def assert_train_alike(structured, unrolled, loss, make_batch, options):
@@ -300,6 +296,78 @@ def test_an_rnn_written_as_a_scan_trains_like_its_unrolled_form(options):
 def test_a_transformer_of_functions_trains_like_its_unrolled_form(options):
     loss = taut.CrossEntropy("logits")
     assert_train_alike(transformer(True), transformer(False), loss, transformer_batch, options)
+
+
+def test_every_gradient_around_a_scan_and_around_functions():
+    batch = rnn_batch(0)
+    assert_every_gradient(with_loss(rnn(False), "y"), {"x": batch["x"], "start": batch["start"]})
+    batch = transformer_batch(0)
+    del batch["labels"]
+    model = onnx.load_from_string(with_loss(transformer(True), "logits"))
+    for node in itertools.chain(*(function.node for function in model.functions)):
+        if node.op_type == "LeakyRelu":
+            node.op_type = "Celu"  # It has no kink for a difference to cross.
+    assert_every_gradient(model.SerializeToString(), batch)
+
+
+@pytest.mark.parametrize(
+    ("formula", "slope"),
+    [("Sqrt(row)", 1 / 4), ("Log(row)", 1 / 4), ("Reciprocal(row)", -1 / 16)],
+)
+def test_what_the_last_trip_carries_out_unread_adds_no_nan(formula, slope):
+    model = parse(f"""
+        lagging (float[1] start, float[2,1] x) => (float loss) {{
+          unread, y = Scan<num_scan_inputs=1,
+              body = trip (float[1] h, float[1] row) => (float[1] next, float[1] out) {{
+            next = {formula}
+            out = Identity(h)
+          }}>(start, x)
+          loss = ReduceSum<keepdims=0>(y)
+        }}""")
+    inputs = {"start": noise(1), "x": np.float32([[4], [0]])}
+    assert_close(
+        taut.Trainer(model, fetch=["Gradient___x"]).step(inputs)["Gradient___x"], [[slope], [0]]
+    )
+
+
+@pytest.mark.parametrize("recompute", [None, taut.Recompute("all")])
+@pytest.mark.parametrize(("direction", "sides"), [("forward", 1), ("bidirectional", 2)])
+def test_every_gradient_around_grus_that_are_loops(direction, sides, recompute):
+    model = parse(
+        f"""grus (float[3,2,2] x) => (float[{sides},2,2] y) {{
+          h = Tanh(x)
+          all, last = GRU<hidden_size=2, direction="{direction}">(h, w, r)
+          joined = ReduceMean<keepdims=0>(all, second)
+          more, end = GRU<hidden_size=2, direction="{direction}">(joined, w, r, "", "", last)
+          y = MatMul(end, head)
+        }}""",
+        w=noise(sides, 6, 2),
+        r=noise(sides, 6, 2, seed=1),
+        head=noise(2, 2),
+        second=[1],
+    )
+    options = {"recompute": recompute} if recompute else {}
+    assert_every_gradient(with_loss(model, "y"), {"x": noise(3, 2, 2)}, **options)
+
+
+def test_the_histogram_reads_the_gradients_behind_a_loop():
+    model = parse(
+        """behind (float[2,2] x) => (float loss) {
+          h = Loop<body = trip (int64 i, bool c, float[2,2] a) => (bool d, float[2,2] b) {
+            d = Identity(c)
+            b = Mul(a, gain)
+          }>(two, "", x)
+          y = MatMul(h, w)
+          large = Mul(y, thousand)
+          loss = ReduceSum<keepdims=0>(large)
+        }""",
+        two=2,
+        gain=noise(2),
+        w=noise(2, 2),
+        thousand=np.float32(1000),
+    )
+    trainer = taut.Trainer(model, optimizer=taut.SGD(0), loss_scale=taut.HistogramLossScale(64))
+    assert list(trainer.steps([{"x": noise(2, 2)}] * 4)["loss_scale"]) == [64, 32, 16, 8]
 
 
 def test_max_trips_also_bounds_inference():
@@ -326,5 +394,7 @@ def test_a_branch_that_is_not_taken_need_not_suit_the_shapes():
         w=noise(3, 2),
     )
     assert_runs_as_onnxruntime(model, {"flag": False, "x": noise(2)}, {"flag": True, "x": noise(3)})
+    for flag, x in ((False, noise(2)), (True, noise(3))):
+        assert_every_gradient(with_loss(model, "y"), {"flag": flag, "x": x})
     with pytest.raises(taut.ModelError, match="MatMul"):
         taut.Predictor(model).run({"flag": True, "x": noise(2)})

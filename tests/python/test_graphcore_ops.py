@@ -220,7 +220,10 @@ CASES = [
     case("remainder", 4 * normal(9), normal(9), expected=np.remainder),
     case("remainder", np.int32([7, -7, 7]), np.int32([3, 3, -3]), expected=np.remainder),
     case("incrementmod", unsigned(0, 1, 2), increment=2, modulus=3, expected=lambda x: (x + 2) % 3),
-    case("incrementmod", normal(5), increment=0.5, modulus=2, expected=lambda x: (x + 0.5) % 2),
+    case("incrementmod", normal(5), increment=0.5, modulus=2,
+         expected=lambda x: np.fmod(x + 0.5, 2)),
+    case("incrementmod", np.int32([-5, -4, 5]), increment=1, modulus=3,
+         expected=lambda x: np.fmod(x + 1, 3)),
     case("nop", normal(3), expected=lambda x: x),
     case("slice", normal(4, 5), ends=[-1, 9], starts=[1, 2], axes=[1, 0],
          expected=lambda x: x[2:, 1:-1]),
@@ -370,6 +373,16 @@ def test_atan2_on_its_edges():
     angle = builder.aiGraphcore.atan2([y, x])
     anchors = run(session_for(builder, [angle]), {x: edges, y: edges})
     close(anchors[angle], np.arctan2(edges[:, None], edges))
+
+
+def test_atan2_has_no_gradient_at_the_origin():
+    builder, x = one_input(np.zeros(4, np.float32))
+    y = builder.addInputTensor("FLOAT", [4])
+    loss = builder.aiOnnx.reducesum([builder.aiGraphcore.atan2([y, x])], keepdims=0)
+    session = session_for(builder, [GRADIENT + y, GRADIENT + x], loss)
+    anchors = run(session, {y: np.float32([0, -0.0, 0, 2]), x: np.float32([0, -0.0, 2, 0])})
+    close(anchors[GRADIENT + y], [0, 0, 0.5, 0])
+    close(anchors[GRADIENT + x], [0, 0, 0, -0.5])
 
 
 def test_nll_keeps_the_gradient_of_a_probability_that_rounds_to_zero():

@@ -129,6 +129,35 @@ def test_the_histogram_keeps_gradients_near_its_edge(track, accumulate):
     assert not results["skipped"].any()
 
 
+def test_the_histogram_decides_after_the_first_step_and_then_after_each_period():
+    trainer = taut.Trainer(PRODUCT, loss_scale=taut.HistogramLossScale(4, update_period=3))
+    assert list(trainer.steps([batch(1e-3)] * 5)["loss_scale"]) == [4, 8, 8, 8, 16]
+
+
+def narrow_product(to):
+    return parse(
+        f"""narrow (float[2,2] x) => (float loss) {{
+          h = Mul(x, w)  n = Cast<to={to}>(h)  y = MatMul(n, n)  wide = Cast<to=1>(y)
+          loss = ReduceMean<keepdims=0>(wide)
+        }}""",
+        w=noise(2, 2),
+    )
+
+
+@pytest.mark.parametrize("to", [TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE])
+def test_the_histogram_tracks_gradients_of_any_float_type(to):
+    # The product's gradient is a quarter of the scale, and the edge is at 8188.
+    trainer = taut.Trainer(narrow_product(to), loss_scale=taut.HistogramLossScale(2**13))
+    scales = trainer.steps([{"x": noise(2, 2) / 4}] * 5)["loss_scale"]
+    assert list(np.log2(scales)) == [13, 14, 15, 14, 15]
+
+
+def test_a_gradient_in_f16_is_unscaled_by_more_than_f16_holds():
+    model = narrow_product(TensorProto.FLOAT16)
+    trainer = taut.Trainer(model, loss_scale=2**16, fetch=["Gradient___y"])
+    np.testing.assert_array_equal(trainer.step({"x": noise(2, 2) / 4})["Gradient___y"], 0.25)
+
+
 def test_large_products_keep_all_of_f32():
     """With AMX they are sums of products of bf16."""
     a = noise(800, 200) * np.float32(10.0) ** np.random.default_rng(0).integers(-20, 20, (800, 1))

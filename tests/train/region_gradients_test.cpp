@@ -1,8 +1,9 @@
-// What autodiff builds for calls, branches and loops. The gradients' values are checked against
-// finite differences with those of all other primitives, in autodiff_test.cpp.
+// What autodiff builds for calls, branches and loops, and the gradients of the values around them.
+// Their own rules are checked with those of all other primitives, in autodiff_test.cpp.
 
 #include "ir/evaluate.hpp"
 #include "ir/names.hpp"
+#include "ir/search.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
 #include "support/errors.hpp"
@@ -15,8 +16,45 @@ namespace {
 
 using Names = std::vector<std::string>;
 
+/// Compares the gradient of each value that depends on an input with finite differences.
+void expect_every_gradient(const Types& operands,
+                           const std::function<Value(const Values&)>& formula) {
+  const Graph graph =
+      graph_of(operands, [&](const Values& x) { return Values{sum_to(formula(x), {})}; });
+  const std::vector<bool> is_varied = dependents_of(graph, [](Value) { return true; });
+  Values variables;
+  for (const auto& node : graph.nodes()) {
+    for (const Value x : node->results()) {
+      if (is_varied[node->position] && is_float(x.dtype())) variables.push_back(x);
+    }
+  }
+  const Value loss = graph.outputs[0].value;
+  const Gradients gradients = differentiate(loss, variables);
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  Evaluator value_of = evaluator_for(graph, inputs);
+  for (size_t i = 0; i < variables.size(); ++i) {
+    const Value x = variables[i];
+    const bool is_f64 = x.dtype() == DType::f64;
+    const double step = is_f64 ? 1e-6 : 1e-2;
+    const auto loss_at = [&](int64_t element, double change) {
+      Tensor nudged = value_of(x);
+      MutableElements(nudged).set_real(element, Elements(value_of(x)).real(element) + change);
+      Evaluator changed = evaluator_for(graph, inputs);
+      changed.assume(x, nudged);
+      return changed(loss).item();
+    };
+    Tensor slopes(x.dtype(), x.shape());
+    for (int64_t j = 0; j < x.size(); ++j)
+      MutableElements(slopes).set_real(j, (loss_at(j, step) - loss_at(j, -step)) / (2 * step));
+    EXPECT_TRUE(are_close({value_of(gradients[i] ? gradients[i] : full_like(x, 0))}, {slopes},
+                          is_f64 ? 1e-6 : 1e-3))
+        << "for a result of " << x.node().op.name();
+  }
+}
+
 /// The gradients of the sum of what `formula` gives, for the floating-point inputs.
 Graph gradients_of(std::string_view operands, const std::function<Value(const Values&)>& formula) {
+  expect_every_gradient(parse_types(operands), formula);
   Graph graph = graph_of(parse_types(operands), [&](const Values& x) {
     Values variables = x;
     erase_if(variables, [](Value each) { return !is_float(each.dtype()); });

@@ -124,6 +124,7 @@ Values lower_bitwise_xnor(const OnnxNode& node) {
 }
 
 /// The smaller coordinate is divided by the larger, so that the gradient is finite on both axes.
+/// At the origin the divisor is infinite, which makes the gradient 0.
 Values lower_atan2(const OnnxNode& node) {
   using std::numbers::pi;
   const Value y = node.input(0), x = node.input(1);
@@ -132,7 +133,7 @@ Values lower_atan2(const OnnxNode& node) {
   const Value is_steep = less(abs(x), abs(y));
   const Value small = select(is_steep, x, y), large = select(is_steep, y, x);
   const Value ratio = select(equal(abs(small), INFINITY), sign(small) * sign(large),
-                             small / select(equal(large, 0), 1, large));
+                             small / select(equal(large, 0), INFINITY, large));
   const Value angle = elementwise(F::atan, {ratio});
   const Value half_turn = select(has_sign_bit(y), -pi, full_like(y, pi));
   const Value flat = select(has_sign_bit(x), half_turn + angle, angle);
@@ -163,12 +164,12 @@ Values lower_scaled_add(const OnnxNode& node) {
   return {first + term(1, "scale1")};
 }
 
+/// The remainder has the sign of the dividend, as in C.
 Values lower_increment_mod(const OnnxNode& node) {
   const double increment = node.attribute<float>("increment"),
                modulus = node.attribute<float>("modulus");
   require(modulus > 0, "the modulus must be positive, but is {}", modulus);
-  const Value rest = (node.input(0) + increment) % modulus;
-  return {select(less(rest, 0), rest + modulus, rest)};
+  return {(node.input(0) + increment) % modulus};
 }
 
 constexpr Lowering rows[] = {
