@@ -114,9 +114,9 @@ Passes step_passes(const Job& job, const Savings& savings, Backend& backend, boo
     // After autodiff, so that gradients stay f32 until a product reads them.
     const auto stays = [&backend](const Node& node) { return backend.is_faster_in_f32(node); };
     const auto round = [stays, narrow = narrow_dtype(job.precision)](Graph& graph) {
-      return round_products(graph, narrow, stays);
+      round_products(graph, narrow, stays);
     };
-    passes.push_back(everywhere("round_products", round));
+    passes.push_back({"round_products", round});
     passes.push_back(everywhere("merge_duplicates", merge_duplicates));
   }
   passes.push_back(everywhere("prepare_weights", prepare_weights));

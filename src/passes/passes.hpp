@@ -60,8 +60,10 @@ bool widen_halves(Graph& graph);
 /// Makes each f32 product and convolution a Mixed one, whose operands are rounded to `narrow`. A
 /// value is rounded before it is transposed or reshaped, so that merge_duplicates leaves one
 /// rounded copy, and that copy is what the backward pass keeps. In bf16, attention and the fused
-/// projection round inside their kernels. The products that `stays` picks are left alone.
-bool round_products(Graph& graph, DType narrow, const std::function<bool(const Node&)>& stays);
+/// projection round inside their kernels. The products that `stays` picks are left alone, and so
+/// are those that read positions or compute angles or indices. It finds its own way into regions,
+/// and leaves no dead code.
+void round_products(Graph& graph, DType narrow, const std::function<bool(const Node&)>& stays);
 
 /// Cuts the products with the named weights into slices. A weight that may change and is cut
 /// becomes an input for each slice, which its gathers follow. Throws InputError for a weight that
