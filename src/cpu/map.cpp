@@ -2,6 +2,7 @@
 
 #include "cpu/kernels.hpp"
 #include "cpu/tile_program.hpp"
+#include "ir/rewrite.hpp"
 #include "ops/regions.hpp"
 
 namespace taut::cpu {
@@ -15,6 +16,20 @@ Region body_of(const Node& node) {
   for (const Value operand : node.operands) body.add_input("", TensorType{operand.dtype(), {}});
   body.outputs.push_back({"", body.add(node.op, body.inputs()).result()});
   return std::make_shared<Graph>(std::move(body));
+}
+
+/// If each result of the body is the square of an f32 that was cast to f64, as in a norm, this
+/// returns the body that gives those f32. Otherwise it returns null.
+Region before_squaring(const Graph& body) {
+  Values bases;
+  for (const Value y : body.output_values()) {
+    if (y.dtype() != DType::f64 || !applies(y, Function::mul)) return nullptr;
+    const Value x = y.operand(0);
+    if (x != y.operand(1) || !x.defined_by<Cast>() || x.operand(0).dtype() != DType::f32)
+      return nullptr;
+    bases.push_back(x.operand(0));
+  }
+  return std::make_shared<Graph>(extract(body, body.inputs(), bases));
 }
 
 /// The order of axes that most of the operands have, broadcast ones aside. This is what carries a
@@ -64,7 +79,7 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
   const int64_t each = head + program.scratch_bytes();
   Kernel kernel = {site.strides, std::vector<Ints>(count)};
   kernel.scratch_bytes = tiling.parts() * each;
-  kernel.run = [=](const Addresses& at) {
+  kernel.run = [=, is_wide = site.node.types[0].dtype == DType::f64](const Addresses& at) {
     const auto sums_of = [&](int64_t part) {
       return reinterpret_cast<double*>(at.scratch + part * each);
     };
@@ -78,7 +93,11 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
     for (size_t i = 0; i < count; ++i) {
       double total = 0;
       for (int64_t part = 0; part < tiling.parts(); ++part) total += sums_of(part)[i];
-      *at.out(i) = static_cast<float>(total);
+      if (is_wide) {
+        *at.out<double>(i) = total;
+      } else {
+        *at.out(i) = static_cast<float>(total);
+      }
     }
   };
   return kernel;
@@ -87,7 +106,10 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
 }  // namespace
 
 MaybeKernel map_kernel(const Site& site) {
-  const Region body = body_of(site.node);
+  using enum TileProgram::Sum;
+  const bool sums = site.node.op.as<MapSum>() != nullptr;
+  const Region whole = body_of(site.node), bases = sums ? before_squaring(*whole) : nullptr;
+  const Region& body = bases ? bases : whole;
   if (!body || !TileProgram::can_run(*body)) return std::nullopt;
 
   const Shape& shape = site.shape(0);
@@ -96,8 +118,7 @@ MaybeKernel map_kernel(const Site& site) {
   for (const Ints& strides : site.strides) {
     walks.emplace_back(permute(shape, order), permute(strides, order));
   }
-  const bool sums = site.node.op.as<MapSum>() != nullptr;
-  const TileProgram program(*body, walks, sums);
+  const TileProgram program(*body, walks, bases ? squares : sums ? elements : none);
   const Tiling tiling(program, element_count(shape), site.threads);
   if (sums) return summing_kernel(site, program, tiling);
 

@@ -41,10 +41,10 @@ bool TileProgram::can_run(const Graph& body) {
   });
 }
 
-TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands, bool sums)
-    : sums_(sums) {
+TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands, Sum sum)
+    : sum_(sum) {
   translate(body, operands);
-  if (!sums) choose_direct_stores();
+  if (sum == Sum::none) choose_direct_stores();
   assign_registers();
 }
 
@@ -180,7 +180,9 @@ void TileRun::store_from_home(const TileProgram::Transfer& store, const Block& t
   const float* from = home(store.slot);
   for (int64_t row = 0; row < tile.rows; ++row, from += tile.columns) {
     const int64_t first = tile.first + row * tile.pitch;
-    if (program_.sums_) {
+    if (program_.sum_ == TileProgram::Sum::squares) {
+      *reinterpret_cast<double*>(to) += simd::sum_squares(from, tile.columns);
+    } else if (program_.sum_ == TileProgram::Sum::elements) {
       float sum = 0;
       simd::reduce_rows(Reduction::sum, from, 1, tile.columns, &sum);
       *reinterpret_cast<double*>(to) += sum;
@@ -223,7 +225,7 @@ void TileRun::run_tile(const Block& tile, const float* head, int64_t ahead) cons
     }
   }
   for (const TileProgram::Transfer& store : program_.stores_) {
-    if (program_.sums_ || store.dtype != DType::f32) continue;
+    if (program_.sum_ != TileProgram::Sum::none || store.dtype != DType::f32) continue;
     float* const in_result = reinterpret_cast<float*>(results_[store.index]) + tile.first;
     slots_[store.slot].data = store.is_direct && is_whole ? in_result : home(store.slot);
     if (tile.rows == 1) prefetch_after(in_result);

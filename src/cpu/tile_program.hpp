@@ -21,9 +21,11 @@ class TileProgram {
   /// Elements in a tile.
   static constexpr int64_t tile = 512;
 
+  /// With any but `none`, each result is a double to which its elements or their squares are added.
+  enum class Sum : uint8_t { none, elements, squares };
+
   /// `operands` walks each operand in the order in which the dense results lie.
-  /// With `sums`, each result is a double to which the elements are added.
-  TileProgram(const Graph& body, const std::vector<Walk>& operands, bool sums = false);
+  TileProgram(const Graph& body, const std::vector<Walk>& operands, Sum sum = Sum::none);
 
   /// Whether all values are f32 or bool, but for results that are rounded to 16 bits.
   static bool can_run(const Graph& body);
@@ -65,7 +67,7 @@ class TileProgram {
   std::vector<simd::Instruction> instructions_;
   std::vector<Transfer> stores_;
   int registers_ = 0;
-  bool sums_;
+  Sum sum_;
 };
 
 /// Some elements of a dense tensor: `rows` runs of `columns`, which start `pitch` apart.

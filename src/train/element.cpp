@@ -1,10 +1,22 @@
 #include "train/element.hpp"
 
+#include <cmath>
+
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/elementwise.hpp"
 
 namespace taut {
+namespace {
+
+Value wide_square(Value x) {
+  const Value wide = cast(x, DType::f64);
+  return wide * wide;
+}
+
+}  // namespace
+
+Value finite_part(Value weight) { return select(less(abs(weight), INFINITY), weight, 0); }
 
 Value Element::operator[](const Source& source) {
   Value& input = inputs_[source];
@@ -20,7 +32,9 @@ Value Element::set(const Source& target, Value value) {
 
 Value Element::clip(ClipPoint point, Value x) {
   if (point == ClipPoint::gradient || point == clip_point_) measured_ = x;
-  return point == clip_point_ ? x * (*this)[Measure::clip_factor] : x;
+  if (point != clip_point_) return x;
+  const Value root = (*this)[Measure::clip_root];
+  return x * root * root;
 }
 
 Value Element::trust_ratio(Value direction) {
@@ -36,10 +50,10 @@ Element::Pass Element::update(bool may_skip) {
   return cut(results);
 }
 
-Element::Pass Element::square_for_norm() { return cut({measured_ * measured_}); }
+Element::Pass Element::square_for_norm() { return cut({wide_square(measured_)}); }
 
 Element::Pass Element::squares_for_trust() {
-  return direction_ ? cut({weight() * weight(), direction_ * direction_}) : Pass{};
+  return direction_ ? cut({wide_square(finite_part(weight())), wide_square(direction_)}) : Pass{};
 }
 
 Element::Pass Element::cut(const Values& results) {

@@ -36,7 +36,8 @@ enum class Factor : uint8_t {
 inline constexpr int factor_count = static_cast<int>(Factor::rate) + 1;
 
 /// The scalars in an update that are computed from whole tensors.
-enum class Measure : uint8_t { clip_factor, trust_ratio, is_finite };
+/// Clipping multiplies twice by the root of its factor, which itself may be too small for f32.
+enum class Measure : uint8_t { clip_root, trust_ratio, is_finite };
 
 /// Where a formula lets clipping act.
 enum class ClipPoint : uint8_t { nowhere, gradient, as_popart };
@@ -60,6 +61,7 @@ class Element {
   /// The value before the update.
   Value operator[](const Source& source);
   Value weight() { return (*this)[Tensor::weight]; }
+  DType dtype() const { return dtype_; }
   /// Returns `value`.
   Value set(const Source& target, Value value);
 
@@ -73,7 +75,8 @@ class Element {
   const std::vector<Source>& targets() const { return targets_; }
   /// If `may_skip`, it changes nothing unless Measure::is_finite.
   Pass update(bool may_skip);
-  /// The square of what is clipped, or else of the gradient.
+  /// The square of what is clipped, or else of the gradient. Squares are f64, so that those of all
+  /// finite f32 are in range.
   Pass square_for_norm();
   /// The squares of the weight and of its direction; no body unless a trust ratio was asked for.
   Pass squares_for_trust();
@@ -89,5 +92,9 @@ class Element {
   Values results_;
   Value measured_, direction_;
 };
+
+/// The weight as decay and norms see it. An infinite one, as in an additive mask, counts as 0, or
+/// it would make NaN of itself and its neighbours.
+Value finite_part(Value weight);
 
 }  // namespace taut

@@ -109,31 +109,31 @@ class Updater {
   UpdateReport measure_gradients() {
     const DType dtype = jobs_.empty() ? DType::f32 : jobs_[0].weight.dtype();
     // The first is for the weights that are not clipped.
-    Values squares(1 + plan_.max_norms.size(), full(graph_, {dtype, {}}, 0));
+    Values squares(1 + plan_.max_norms.size(), full(graph_, {DType::f64, {}}, 0));
     for (const Job& job : jobs_) {
       if (!job.counts_in_norm) continue;
       const OriginScope scope(graph_, fmt::format("the norm of \"{}\"", job.weight.name()));
       Value& total = squares[1 + job.choice.clip_group];
-      total = total + cast(sums_of(job, job.passes->norm)[0], dtype);
+      total = total + sums_of(job, job.passes->norm)[0];
     }
     if (partial_.of_all_weights) squares = partial_.of_all_weights(squares);
 
     UpdateReport report;
-    Values clip_factors;
+    Values clip_roots;
     Value total = squares[0];
     for (size_t group = 0; group < plan_.max_norms.size(); ++group) {
       total = total + squares[1 + group];
-      const Value norm = report.norms.emplace_back(sqrt(squares[1 + group]));
-      norm.suggest_name(prefixed(prefix::global_norm, std::to_string(group)));
+      const Value norm = sqrt(squares[1 + group]);
+      report.norms.push_back(cast(norm, dtype));
+      report.norms.back().suggest_name(prefixed(prefix::global_norm, std::to_string(group)));
       const double most = plan_.max_norms[group];
-      clip_factors.push_back(minimum(1, most / (plan_.clips_as_popart ? norm : norm + 1e-6)));
+      clip_roots.push_back(sqrt(minimum(1, most / (plan_.clips_as_popart ? norm : norm + 1e-6))));
     }
     report.is_finite = less(total, INFINITY);
     for (Job& job : jobs_) {
       job.values[Measure::is_finite] = report.is_finite;
       if (job.choice.clip_group < 0) continue;
-      job.values[Measure::clip_factor] =
-          cast(clip_factors[job.choice.clip_group], job.weight.dtype());
+      job.values[Measure::clip_root] = cast(clip_roots[job.choice.clip_group], job.weight.dtype());
     }
     return report;
   }
@@ -149,9 +149,11 @@ class Updater {
     if (partial_.of_one_weight) squares = partial_.of_one_weight(squares, job.holders);
     squares[0].suggest_name(prefixed(prefix::weight_norm, job.weight.name()));
     squares[1].suggest_name(prefixed(prefix::update_norm, job.weight.name()));
-    const Value own = minimum(sqrt(squares[0]), factor(job, Factor::max_weight_norm));
+    const Value own =
+        minimum(sqrt(squares[0]), cast(factor(job, Factor::max_weight_norm), DType::f64));
     const Value step = sqrt(squares[1]);
-    return select(logical_or(equal(own, 0), equal(step, 0)), 1, own / step);
+    return cast(select(logical_or(equal(own, 0), equal(step, 0)), 1, own / step),
+                job.weight.dtype());
   }
 
   /// One weight, which has several jobs if it is serialized.

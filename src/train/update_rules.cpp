@@ -1,6 +1,8 @@
 #include "train/update_rules.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ir/names.hpp"
 #include "ops/elementwise.hpp"
@@ -26,7 +28,7 @@ Value unscaled_gradient(Element& x) {
 
 Value penalised_gradient(const Settings& s, Element& x) {
   const Value g = unscaled_gradient(x);
-  return decouples_decay(s) ? g : g + x[penalty] * x.weight();
+  return decouples_decay(s) ? g : g + x[penalty] * finite_part(x.weight());
 }
 
 void descend(const Settings& s, Element& x, Value step) {
@@ -35,21 +37,22 @@ void descend(const Settings& s, Element& x, Value step) {
 
 void sgd_formula(const Settings& s, Element& x) {
   Value g = unscaled_gradient(x);
+  const Value decaying = finite_part(x.weight());
   if (!s.is_set("momentum")) {
     if (x.clips_at(ClipPoint::as_popart))
       g = x.clip(ClipPoint::as_popart, g * x[loss_scale]) / x[loss_scale];
-    return descend(s, x, x[rate] * (g + x[penalty] * x.weight()));
+    return descend(s, x, x[rate] * (g + x[penalty] * decaying));
   }
   // A combined velocity already holds the momentum and the decay, and lacks only the gradient.
   const bool is_combined = s.is_set("combined_accumulator");
-  const Value d = g + x[penalty] * x.weight();
+  const Value d = g + x[penalty] * decaying;
   const Value v =
       x.clip(ClipPoint::as_popart,
-             is_combined ? x[prefix::combined_velocity] + x[start] * x.weight() + x[take1] * g
+             is_combined ? x[prefix::combined_velocity] + x[start] * decaying + x[take1] * g
                          : x[momentum] * x[prefix::first_moment] + x[take1] * d);
   const Value direction = s.is_set("nesterov") ? x[velocity_scale] * d + x[momentum] * v : v;
   const Value w = x.set(weight, x.weight() - x[rate] * direction);
-  is_combined ? x.set(prefix::combined_velocity, x[momentum] * v + x[take2] * w)
+  is_combined ? x.set(prefix::combined_velocity, x[momentum] * v + x[take2] * finite_part(w))
               : x.set(prefix::first_moment, v);
 }
 
@@ -81,7 +84,7 @@ void adam_formula(const Settings& s, Element& x) {
   }
   if (s.name != "lamb") return descend(s, x, x[rate] * m / size);
 
-  const Value u = x[correction] * m / size + x[decay] * x.weight();
+  const Value u = x[correction] * m / size + x[decay] * finite_part(x.weight());
   x.set(weight, x.weight() - x[rate] * x.trust_ratio(u) * u);
 }
 
@@ -107,6 +110,13 @@ void adam_factors(const Settings& s, const Moment& now, FactorTable& f) {
   f[keep2] *= is_max ? ratio : ratio * ratio;
 }
 
+double rounding_error(DType dtype) {
+  return dtype == DType::f64 ? std::numeric_limits<double>::epsilon() / 2
+                             : std::numeric_limits<float>::epsilon() / 2;
+}
+
+bool has_eps_in_root(const Settings& s) { return s.name == "adadelta" || s.is_set("tensorflow"); }
+
 void adaptive_formula(const Settings& s, Element& x) {
   const auto average = [&](std::string_view state, Value sample) {
     return x[keep2] * x[state] + x[take2] * sample;
@@ -115,10 +125,13 @@ void adaptive_formula(const Settings& s, Element& x) {
   Value square = x.set(prefix::first_moment, average(prefix::first_moment, g * g) + x[start]);
   if (s.is_set("centered")) {
     const Value mean = x.set(prefix::second_moment, average(prefix::second_moment, g));
-    square = square - mean * mean;
+    // Under a steady gradient the two cancel, and what is below their rounding error is noise of
+    // either sign. A floor of 0 would avoid the NaN, but leave a division by eps alone.
+    const Value noise = rounding_error(x.dtype()) * square, variance = square - mean * mean;
+    square = select(less(noise, variance), variance, noise);
   }
   const bool is_delta = s.name == "adadelta", is_tensorflow = s.is_set("tensorflow");
-  Value u = g / (is_delta || is_tensorflow ? sqrt(square + x[eps]) : sqrt(square) + x[eps]);
+  Value u = g / (has_eps_in_root(s) ? sqrt(square + x[eps]) : sqrt(square) + x[eps]);
   if (is_delta) {
     u = u * sqrt(x[prefix::second_moment] + x[eps]);
     x.set(prefix::second_moment, average(prefix::second_moment, u * u));
@@ -163,6 +176,9 @@ Factors factors_for(const Settings& settings, const Moment& now) {
   f[momentum] = settings["momentum"];
   f[eps] = settings["eps"];
   rule_for(settings).factors(settings, now, f);
+  // Smaller squares are flushed to zero, so with eps = 0 a tiny gradient would be divided by 0.
+  constexpr double least_square = std::numeric_limits<float>::min();
+  f[eps] = std::max(f[eps], has_eps_in_root(settings) ? least_square : std::sqrt(least_square));
   return f.values;
 }
 

@@ -102,6 +102,26 @@ void softmax_gradient(const float* y, const float* dy, int64_t rows, int64_t col
   }
 }
 
+double sum_squares(const float* x, int64_t count) {
+  int64_t i = 0;
+  double sum = 0;
+#if HWY_HAVE_FLOAT64
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  const auto step = static_cast<int64_t>(hn::Lanes(wide));
+  auto even = hn::Zero(wide), odd = even;
+  for (; i + 2 * step <= count; i += 2 * step) {
+    const auto a = hn::PromoteTo(wide, hn::LoadU(narrow, x + i));
+    const auto b = hn::PromoteTo(wide, hn::LoadU(narrow, x + i + step));
+    even = hn::MulAdd(a, a, even);
+    odd = hn::MulAdd(b, b, odd);
+  }
+  sum = hn::GetLane(hn::SumOfLanes(wide, hn::Add(even, odd)));
+#endif
+  for (; i < count; ++i) sum += static_cast<double>(x[i]) * x[i];
+  return sum;
+}
+
 }  // namespace taut::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -116,6 +136,11 @@ void reduce_rows(Reduction kind, const float* x, int64_t rows, int64_t columns, 
 HWY_EXPORT(reduce_columns);
 void reduce_columns(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y) {
   HWY_DYNAMIC_DISPATCH(reduce_columns)(kind, x, rows, columns, y);
+}
+
+HWY_EXPORT(sum_squares);
+double sum_squares(const float* x, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(sum_squares)(x, count);
 }
 
 HWY_EXPORT(softmax);

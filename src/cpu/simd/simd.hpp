@@ -65,6 +65,8 @@ void widen(DType narrow, const uint16_t* x, int64_t count, float* y);
 void reduce_rows(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y);
 /// Reduces each column, over at least one row. Not for log_sum_exp.
 void reduce_columns(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y);
+/// It squares and adds in f64, where no f32 overflows or underflows.
+double sum_squares(const float* x, int64_t count);
 /// Along each row; y may be x.
 void softmax(const float* x, int64_t rows, int64_t columns, float* y);
 /// dx may be y or dy.
