@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/errors.hpp"
+#include "runtime/launcher.hpp"
 
 #ifdef TAUT_HAS_MPI
 #include <mpi.h>
@@ -19,14 +20,6 @@
 #endif
 
 namespace taut {
-namespace {
-
-bool has_launcher() {
-  // Of Open MPI's mpirun, of MPICH's, and of srun with either of its plugins.
-  return std::getenv("OMPI_COMM_WORLD_SIZE") || std::getenv("PMI_SIZE") || std::getenv("PMIX_RANK");
-}
-
-}  // namespace
 
 #ifdef TAUT_HAS_MPI
 namespace {
@@ -286,19 +279,25 @@ class Mpi final : public Network {
 
 }  // namespace
 
-bool Network::is_launched() { return has_launcher() || asks(MPI_Initialized); }
+bool Network::is_launched() { return find_launch() || asks(MPI_Initialized); }
 
 void Network::require_support() {}
 
 Network& Network::get() {
+  // This comes first, because an MPI that starts alone rewrites the launcher's variables.
+  static const std::optional<Launch> launch = find_launch();
   // Never destroyed, since the ranks still meet at exit.
   static Mpi& mpi = *new Mpi;
+  if (launch) require_all_joined(*launch, mpi.size());
   return mpi;
 }
 
 #else
 
-bool Network::is_launched() { return has_launcher(); }
+bool Network::is_launched() {
+  // Without MPI, nothing can tell the first of several ranks from the only one.
+  return find_launch().has_value();
+}
 
 void Network::require_support() { get(); }
 

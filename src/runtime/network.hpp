@@ -17,11 +17,12 @@ namespace taut {
 /// in the order in which they were asked for. If one fails, MPI ends the job.
 class Network {
  public:
-  /// Whether a launcher such as mpirun started this process, or the application has started MPI.
+  /// Whether a launcher such as mpirun started several processes, or the application started MPI.
   static bool is_launched();
   /// Throws UnsupportedError if Taut was built without MPI.
   static void require_support();
-  /// Starts MPI the first time, unless the application has.
+  /// Starts MPI the first time, unless the application has. Throws UnsupportedError if it joins
+  /// another number of ranks than the launcher started.
   static Network& get();
 
   virtual ~Network() = default;
