@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -38,6 +38,11 @@ def tensors_in(value: object, name: str = "") -> dict[str, torch.Tensor]:
     found: dict[str, torch.Tensor] = {}
     map_tensors(value, name, found.setdefault)
     return found
+
+
+def copies_of(inputs: Iterable[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """Each run gets its own, since a module may mask its inputs in place."""
+    return tuple(x.clone() for x in inputs)
 
 
 class Flat(torch.nn.Module):

@@ -16,7 +16,7 @@ import torch
 
 from ._torch_gradients import Gradients, choose_ways
 from ._torch_merge import CALL, Trace
-from ._torch_module import Context, Flat, left_as_it_is
+from ._torch_module import Context, Flat, copies_of, left_as_it_is
 from ._torch_record import drop_tracebacks, graphs_in, name_open_axes, take_out_state
 from ._torch_spellings import Spellings
 from ._torch_trial import Trial, training_hidden_from
@@ -62,7 +62,7 @@ def run_exporter(
         path = os.path.join(folder, "model.onnx")
         names: dict[str, Any] = {"input_names": list(example), "output_names": outputs}
         program = torch.onnx.export(
-            flat, tuple(example.values()), path, dynamo=dynamo, verbose=False, **names, **flags
+            flat, copies_of(example.values()), path, dynamo=dynamo, verbose=False, **names, **flags
         )
         if program and rename_namesakes(program, {*example, *outputs}):
             program.save(path, external_data=True)
@@ -91,7 +91,7 @@ class Tracer:
 
     def run(self, *contexts: Context) -> None:
         with left_as_it_is(self.flat), torch.enable_grad():
-            self.flat.outputs(list(self.example.values()), *contexts)
+            self.flat.outputs(copies_of(self.example.values()), *contexts)
 
     def respellings(self, trial: Trial) -> list[Context]:
         """Only those that change something, so that dynamo gets an ordinary module as it is."""

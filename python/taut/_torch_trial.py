@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch.nn.modules import module as all_modules
 
-from ._torch_module import Flat, left_as_it_is
+from ._torch_module import Flat, copies_of, left_as_it_is
 from ._torch_watch import Escapes, Refusal, SideEffects, place
 
 # A line of code that reads a module's `training`. Line 0 stands for all of a function's.
@@ -97,6 +97,7 @@ class Trial:
         self.torch_draws: list[str] = []
         self.stack: Stack = (flat.inner,)
 
+        tensors = copies_of(tensors)
         effects = SideEffects(flat.inner)
         escapes = Escapes([*tensors, *flat.parameters()], on_draw=self.note_torch_draw)
         watching = partial(self.watching_draws, Generators(flat.inner))
@@ -207,7 +208,7 @@ def repeated_trial(run: Callable[[], Trial]) -> Trial:
 def evaluation_trial(flat: Flat, tensors: Sequence[torch.Tensor]) -> Trial:
     """Draws are tolerated where they may be there for training alone."""
     if any(map(torch.nn.parameter.is_lazy, (*flat.parameters(), *flat.buffers()))):
-        flat.outputs(tensors)
+        flat.outputs(copies_of(tensors))
     trial = repeated_trial(partial(Trial, flat, tensors))
     drawers = [
         type(stack[-1]).__name__ for stack in trial.draws if not trial.all_sites_in(stack[-1])

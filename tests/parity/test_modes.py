@@ -435,6 +435,46 @@ def test_buffers_that_the_module_updates_follow_it(has_head, tmp_path):
         check_evaluation(trainer, batch, "output", module.eval()(x), tmp_path)
 
 
+class Merges(nn.Linear):
+    """Like loralib's layers, it adds its adapter to its weight in eval()."""
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.delta, self.is_merged = nn.Parameter(torch.randn(4, 4)), False
+
+    def train(self, mode=True):
+        if self.is_merged == mode:
+            self.weight.data += -self.delta.data if mode else self.delta.data
+            self.is_merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x) + (0 if self.is_merged else x @ self.delta.T)
+
+
+class Scales(nn.Linear):
+    """It has a mode of its own, and changes its input in place."""
+
+    factor = 2
+
+    def train(self, mode=True):
+        self.factor = 2 if mode else 3
+        return super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x.mul_(self.factor)).topk(2).values
+
+
+@pytest.mark.parametrize("build", [Merges, lambda: Scales(4, 4)])
+def test_a_module_may_have_a_train_method_of_its_own(build):
+    module, x = build(), torch.randn(3, 4)
+    example = x.clone()
+    model = taut.from_torch(module, example)
+    assert torch.equal(example, x)
+    assert_near(taut.Predictor(model, mode="train").run({"x": x})["output"], module(x.clone()))
+    assert_near(taut.Predictor(model).run({"x": x})["output"], module.eval()(x.clone()))
+
+
 def test_a_plain_model_gets_no_switch():
     module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 2))
     module[1].eval()
