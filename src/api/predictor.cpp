@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "api/session.hpp"
+#include "import/preparation/evaluation_mode.hpp"
 
 namespace taut {
 
@@ -35,7 +36,7 @@ struct Predictor::Impl {
 };
 
 Predictor::Predictor(const Model& model, const PredictorOptions& options)
-    : impl_(std::make_unique<Impl>(model, options)) {}
+    : impl_(std::make_unique<Impl>(as_called_in(options.mode, model), options)) {}
 Predictor::Predictor(Predictor&&) noexcept = default;
 Predictor& Predictor::operator=(Predictor&&) noexcept = default;
 Predictor::~Predictor() = default;

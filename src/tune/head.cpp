@@ -6,6 +6,7 @@
 #include "import/census.hpp"
 #include "import/import.hpp"
 #include "import/lowering.hpp"
+#include "import/popart.hpp"
 #include "import/sequence.hpp"
 #include "tune/drafting.hpp"
 
@@ -20,17 +21,21 @@ constexpr const char *weight_name = "head.weight", *bias_name = "head.bias";
 /// Returns the names of all tensors that are left.
 std::set<std::string> keep_only_what_makes(std::set<std::string> needed, const Tunable& tunable) {
   onnx::Graph& graph = tunable.model.graph;
-  std::set<std::string> left;
-  std::vector<onnx::Node> kept;
-  for (onnx::Node& node : graph.nodes | std::views::reverse) {
-    if (std::ranges::none_of(node.outputs,
-                             [&](const auto& y) { return !y.empty() && needed.contains(y); }))
-      continue;
-    for_each_read(node, [&](const std::string& x) { needed.insert(x); });
-    left.insert(node.outputs.begin(), node.outputs.end());
-    kept.push_back(std::move(node));
+  const auto has_need_of = [&](const std::string& x) { return !x.empty() && needed.contains(x); };
+  const auto is_needed = [&](const onnx::Node& node) {
+    return std::ranges::any_of(node.outputs, has_need_of) ||
+           (is_assignment(node) && !node.inputs.empty() && has_need_of(node.inputs[0]));
+  };
+  // The update of a buffer comes after its readers, and so takes another sweep to find.
+  for (size_t known = 0; known < needed.size();) {
+    known = needed.size();
+    for (const onnx::Node& node : graph.nodes | std::views::reverse) {
+      if (is_needed(node)) for_each_read(node, [&](const std::string& x) { needed.insert(x); });
+    }
   }
-  graph.nodes.assign(std::move_iterator(kept.rbegin()), std::move_iterator(kept.rend()));
+  std::erase_if(graph.nodes, [&](const onnx::Node& node) { return !is_needed(node); });
+  std::set<std::string> left;
+  for (const onnx::Node& node : graph.nodes) left.insert(node.outputs.begin(), node.outputs.end());
   const auto is_unread = [&](const auto& x) { return !needed.contains(x.name); };
   std::erase_if(graph.inputs, is_unread);
   std::erase_if(graph.initializers, is_unread);
