@@ -81,20 +81,18 @@ Recording read_recording(const DecodeFlags& flags) {
     scores = scores.reshaped({shape[0], 1, shape[1]});
     return recording;
   }
-  if (!flags.batch_major && shape[0] == shape[1] && shape[0] > 1) {
-    throw InputError(
-        fmt::format("the scores in {} have as many samples as frames\n  hint: --batch-major or "
-                    "--time-major says which come first.",
-                    flags.scores));
+  // A few are samples, but many may as well be the frames of short samples, as in handwriting.
+  constexpr int64_t most_evident_samples = 16;
+  const int64_t fewer = std::min(shape[0], shape[1]);
+  if (!flags.batch_major &&
+      (shape[0] == shape[1] ? fewer > 1 : !lengths && fewer > most_evident_samples)) {
+    throw InputError(fmt::format(
+        "the scores in {} have the shape [{}], which does not show which axis is time\n  hint: "
+        "--batch-major or --time-major says which comes first.",
+        flags.scores, fmt::join(shape, ",")));
   }
   is_batch_major =
       flags.batch_major.value_or(lengths ? lengths->size() != shape[1] : shape[0] < shape[1]);
-  if (!flags.batch_major && !lengths && std::min(shape[0], shape[1]) > 1) {
-    fmt::print(stderr,
-               "taking the scores as {} samples of {} frames; --batch-major or --time-major says "
-               "otherwise\n",
-               std::min(shape[0], shape[1]), std::max(shape[0], shape[1]));
-  }
   return recording;
 }
 

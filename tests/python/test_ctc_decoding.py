@@ -202,6 +202,9 @@ class TestCommand:
         assert "holds probabilities" in error_of("decode p.npy")
         np.save("square.npy", np.zeros((3, 3, 6)))
         assert "--time-major" in error_of("decode square.npy")
+        np.save("many.npy", np.zeros((100, 20, 6)))
+        assert "--batch-major" in error_of("decode many.npy")
+        assert len(run("decode many.npy --batch-major --greedy").stdout.splitlines()) == 100
         Path("wide.txt").write_text("\n".join(TOKENS), "utf-16")
         assert "UTF-8" in error_of("decode x.npy --vocab wide.txt")
 
