@@ -112,7 +112,7 @@ void ProductFinder::note_fixed_tensors(const onnx::Graph& graph) {
     const auto inner = subgraphs_of(node);
     for (const onnx::Graph* each : inner) note_fixed_tensors(*each);
     const auto is_fixed = [&](const std::string& name) { return fixed_.contains(name); };
-    if (inner.empty() && std::ranges::all_of(node.inputs, is_fixed))
+    if (is_op(node, "Shape") || (inner.empty() && std::ranges::all_of(node.inputs, is_fixed)))
       fixed_.insert(node.outputs.begin(), node.outputs.end());
     const onnx::Attribute* value = is_op(node, "Constant") ? node.find_attribute("value") : nullptr;
     const auto* stored = value ? std::get_if<onnx::Initializer>(&value->value) : nullptr;

@@ -28,7 +28,7 @@ class ProductFinder {
   bool is_function(const onnx::Node& node) const;
 
   const ModelEditor& editor_;
-  /// The tensors that no input of the model affects, and the values of those that the file states.
+  /// The tensors that no input's values affect, and the values of those that the file states.
   std::unordered_set<std::string> fixed_;
   std::unordered_map<std::string, const Tensor*> values_;
 };
