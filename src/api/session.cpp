@@ -385,7 +385,10 @@ std::vector<TensorInfo> Session::inputs_for(const Routine& routine, const Shapes
 }
 
 Tensors Session::values_for(const Routine& routine, const Tensors& batch) const {
-  Tensors values = select_inputs(inputs_for(routine, shapes_of(batch)), batch);
+  // A small step would notice the copies that most models have no need of.
+  Tensors values = optional_inputs_.empty()
+                       ? select_inputs(routine.inputs, batch)
+                       : select_inputs(inputs_for(routine, shapes_of(batch)), batch);
   if (routine.check_values) routine.check_values(values);
   return values;
 }
