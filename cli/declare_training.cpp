@@ -18,7 +18,9 @@ void add_loss(CLI::App& command, LossFlags& loss) {
                      "cross-entropy: a label that does not count (default: -100)");
   command.add_option("--class-axis", loss.class_axis,
                      "cross-entropy: the axis of the classes (default: -1)");
-  command.add_flag("--shift", loss.shift, "cross-entropy: score each position on the next label");
+  command.add_flag_function(
+      "--shift,!--no-shift", [&loss](int64_t votes) { loss.shift = votes > 0; },
+      "cross-entropy: score each position on the next label");
   command
       .add_option("--class-weights", loss.class_weights, "The cross-entropies: one for each class")
       ->delimiter(',')
@@ -26,7 +28,7 @@ void add_loss(CLI::App& command, LossFlags& loss) {
       ->type_name("W,W,...");
   command.add_option("--label-smoothing", loss.label_smoothing, "The cross-entropies (default: 0)");
   command.add_flag("--probabilities", loss.probabilities,
-                   "binary-cross-entropy: the model ends in a sigmoid");
+                   "binary-cross-entropy: the scores are probabilities, though not from a sigmoid");
   command.add_option("--prediction", loss.prediction,
                      "mse, l1: the estimate (default: the output)");
   command.add_option("--target", loss.target,
@@ -114,7 +116,9 @@ void add_schedule(CLI::App& command, ScheduleFlags& schedule) {
       .add_option("--lr-schedule", schedule.decay, "What follows the warm-up (default: constant)")
       ->check(CLI::IsMember({"constant", "linear", "cosine", "step"}));
   command.add_option("--warmup-steps", schedule.warmup_steps, "Default: 0")->check(at_least(0));
-  command.add_option("--total-steps", schedule.total_steps, "linear, cosine (default: all)")
+  command
+      .add_option("--total-steps", schedule.total_steps,
+                  "Of one curve over all runs (default: each run has its own)")
       ->check(at_least(0));
   command.add_option("--final-factor", schedule.final_factor, "linear, cosine (default: 0)");
   command.add_option("--step-size", schedule.step_size, "step: the steps between two cuts")

@@ -25,7 +25,8 @@ inline std::string setting_name(std::string flag) {
   return flag;
 }
 
-// What the user typed. A flag that was not given is empty, and takes the library's default.
+// What the user typed. A flag that was not given is empty, and takes the checkpoint's value or
+// else the library's default.
 
 struct LossFlags {
   /// One of Taut's, such as "cross-entropy", or the name of a tensor.
@@ -38,7 +39,7 @@ struct LossFlags {
   std::optional<std::string> target;
   std::vector<double> class_weights;
   std::optional<double> label_smoothing;
-  bool shift = false;
+  std::optional<bool> shift;
   bool probabilities = false;
   std::optional<std::string> log_probs;
   std::optional<std::string> targets;
@@ -51,15 +52,15 @@ struct LossFlags {
 };
 
 struct OptimizerFlags {
-  std::string name = "adamw";
+  std::optional<std::string> name;
   Hyperparameters values;
   /// Each is GLOB:NAME=VALUE,...
   std::vector<std::string> groups;
 };
 
 struct ScheduleFlags {
-  std::string decay = "constant";
-  int64_t warmup_steps = 0;
+  std::optional<std::string> decay;
+  std::optional<int64_t> warmup_steps;
   std::optional<int64_t> total_steps;
   std::optional<double> final_factor;
   std::optional<int64_t> step_size;
@@ -105,8 +106,8 @@ struct TrainingFlags {
   int pipeline_stages = 1;
   std::vector<std::string> pipeline_cuts;
   bool no_repair = false;
-  int64_t accumulate = 1;
-  std::string accumulation = "mean";
+  std::optional<int64_t> accumulate;
+  std::optional<std::string> accumulation;
   std::optional<double> clip_norm;
   /// Each is GLOB,...=NORM.
   std::vector<std::string> clip_groups;
@@ -128,7 +129,7 @@ struct JobFlags {
   std::optional<std::string> memory;
   std::optional<std::string> offload;
   int threads = 0;
-  std::string precision = "f32";
+  std::optional<std::string> precision;
   std::optional<uint64_t> seed;
   std::optional<int64_t> max_trips;
   experimental::CompilerOptions experimental;
@@ -166,8 +167,8 @@ struct TrainFlags {
   ProfileFlags profile;
   TrainingFlags training;
   std::vector<std::string> validation;
-  int64_t epochs = 1;
-  bool no_shuffle = false;
+  std::optional<int64_t> epochs;
+  std::optional<bool> shuffle;
   std::optional<std::string> output;
   std::optional<std::string> checkpoint;
   int64_t checkpoint_every = 0;
@@ -180,9 +181,9 @@ struct TrainFlags {
   std::optional<std::string> report;
   std::optional<std::string> log;
   std::optional<int64_t> patience;
-  double min_delta = 0;
+  std::optional<double> min_delta;
   std::optional<std::string> best;
-  int64_t buckets = 4;
+  std::optional<int64_t> buckets;
   /// Each is NAME=VALUE.
   std::vector<std::string> padding;
   std::optional<std::string> results;

@@ -5,10 +5,13 @@
 #include <ctime>
 #include <initializer_list>
 
+#include "taut/error.hpp"
+#include "taut/experimental.hpp"
+
 namespace taut::cli {
 namespace {
 
-/// 0 until then.
+/// It is 0 until a signal has come.
 std::atomic<std::time_t> interrupted_at = 0;
 
 /// A later signal ends the process at once, but not one that is only an echo, as `timeout` sends.
@@ -20,12 +23,23 @@ void note_interruption(int signal) {
   std::raise(signal);
 }
 
+void throw_if_interrupted() {
+  if (interrupted_at != 0) throw Error("interrupted by a signal");
+}
+
 }  // namespace
 
 void catch_interruptions() {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, note_interruption);
+  // A closed terminal sends the first, and schedulers warn of a time limit with the others. One
+  // that is ignored, as under nohup, stays so.
+  for (const int signal : {SIGHUP, SIGXCPU, SIGUSR1, SIGUSR2}) {
+    const auto before = std::signal(signal, note_interruption);
+    if (before != SIG_DFL) std::signal(signal, before);
+  }
+  // Writing to a reader that has gone, or past a limit on file sizes, is then an ordinary error.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  experimental::set_interruption_check(throw_if_interrupted);
 }
-
-bool is_interrupted() { return interrupted_at != 0; }
 
 }  // namespace taut::cli

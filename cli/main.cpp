@@ -75,7 +75,9 @@ void add_files(CLI::App& command, TrainFlags& train) {
            "Where to save the run (default: NAME.checkpoint.onnx)");
   command.add_option("--checkpoint-every", train.checkpoint_every, "Save after this many steps")
       ->check(at_least(1));
-  command.add_flag("--resume", train.resume, "Go on from the checkpoint, if there is one")
+  command
+      .add_flag("--resume", train.resume,
+                "Go on from the checkpoint and its recipe, if there is one")
       ->excludes("--weights-only");
   add_file("--load-weights", train.load_weights, "Start from these: safetensors or npz");
   command.add_flag("--partial-weights", train.partial_weights, "Let that file lack some")
@@ -179,8 +181,9 @@ class CommandLine {
                  "Data to evaluate after each epoch");
     add_training(command, train_.training);
     command.add_option("--epochs", train_.epochs, "Default: 1")->check(at_least(1));
-    command.add_flag("--no-shuffle,!--shuffle", train_.no_shuffle,
-                     "Take the samples in their own order");
+    command.add_flag_function(
+        "--no-shuffle,!--shuffle", [this](int64_t votes) { train_.shuffle = votes <= 0; },
+        "Take the samples in their own order");
     command
         .add_option("--patience", train_.patience, "End after so many epochs with no better loss")
         ->check(at_least(1));

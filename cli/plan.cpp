@@ -15,10 +15,11 @@ namespace {
 template <class Compiler>
 Plan plan_for(Compiler& compiler, const PlanFlags& flags, std::optional<int64_t> batch_size) {
   if (flags.job.data.empty()) return compiler.plan(parse_shapes(flags.shapes, compiler.inputs()));
-  const Dataset data = open_data(flags.job.data, compiler.inputs());
-  const Paddings paddings = fixed_lengths(data, compiler.inputs());
-  if (!batch_size) return compiler.plan(read_all(data, paddings));
-  return compiler.plan(read_batch(data, 0, std::min(*batch_size, data.size()), paddings));
+  const Feeding data =
+      choose_arrays(open_data(flags.job.data), compiler.inputs(), compiler.optional_inputs());
+  const Paddings paddings = fixed_lengths(data.samples, compiler.inputs());
+  return compiler.plan(batch_size ? read_first(data, *batch_size, paddings)
+                                  : read_all(data, paddings));
 }
 
 }  // namespace
@@ -30,10 +31,13 @@ void plan_command(const PlanFlags& flags, const Report& report) {
                        .shows_schedule = flags.schedule,
                        .tensors = flags.tensors};
   if (flags.training) {
-    Trainer trainer(model, trainer_options(flags.job, *flags.training, model));
+    const TrainerOptions options = trainer_options(flags.job, *flags.training, model);
+    Trainer trainer(model, options);
     // The first replica's share, which is the largest.
-    const int64_t count = flags.training->accumulate, replicas = trainer.replicas();
-    const int64_t micro = trainer.batch_size(flags.job.batch_size) / count;
+    const int64_t count = options.accumulate, replicas = trainer.replicas();
+    const std::optional<int64_t> size =
+        flags.job.batch_size ? flags.job.batch_size : trainer.fit_options().batch_size;
+    const int64_t micro = trainer.batch_size(size) / count;
     result.plan = plan_for(trainer, flags, count * ((micro + replicas - 1) / replicas));
     if (const auto cuts = trainer.pipeline_cuts(); !cuts.empty() && world().rank == 0)
       fmt::print(stderr, "the stages are cut at {}; this is stage 0's plan\n", cuts);

@@ -14,12 +14,61 @@
 namespace taut::cli {
 namespace {
 
+/// Where a run is saved.
+struct CheckpointFile {
+  explicit CheckpointFile(const TrainFlags& flags)
+      : path(checkpoint_path(flags)),
+        is_wanted(flags.checkpoint || flags.checkpoint_every > 0 || flags.resume) {
+    const bool exists = std::filesystem::exists(path);
+    std::error_code missing;
+    is_the_model = std::filesystem::equivalent(path, flags.job.model, missing);
+    is_resumed = flags.resume && exists;
+    if (!is_wanted || !exists || is_resumed || is_the_model) return;
+    throw Error(
+        fmt::format("the checkpoint \"{}\" exists, and this run would overwrite it\n  hint: pass "
+                    "--resume to go on from it, or remove it.",
+                    path));
+  }
+
+  std::string path;
+  /// If it is not wanted, it is written only when the run is cut short.
+  bool is_wanted;
+  bool is_the_model = false, is_resumed = false;
+};
+
 /// The trainer has its own copy of the graph, so the model's is not kept.
-Trainer open_trainer(const TrainFlags& flags, const Model& model, const WarningHandler& warn) {
+Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint,
+                     const WarningHandler& warn) {
+  const Model model(checkpoint.is_resumed ? checkpoint.path : flags.job.model);
+  if (checkpoint.is_resumed && !checkpoint.is_the_model) check_origin(model, flags.job.model);
   TrainerOptions options = trainer_options(flags.job, flags.training, model);
   options.on_warning = warn;
   options.profile = flags.profile.is_wanted() || flags.report;
-  return Trainer(model, options);
+  Trainer trainer(model, options);
+  if (checkpoint.is_resumed) return trainer;
+  if (flags.load_weights) trainer.load_weights(*flags.load_weights, !flags.partial_weights);
+  if (flags.load_adapters) trainer.load_adapters(*flags.load_adapters);
+  return trainer;
+}
+
+/// Saves a run that has failed, unless `fit` has done so. Returns what to add to the error.
+std::string rescue(const Trainer& trainer, const CheckpointFile& checkpoint) try {
+  if (checkpoint.is_wanted)
+    return std::filesystem::exists(checkpoint.path) ? "\n  With --resume, it goes on from there."
+                                                    : "";
+  const std::string path = checkpoint.is_the_model ? checkpoint.path : unused_path(checkpoint.path);
+  trainer.save(path);
+  return fmt::format(
+      "\n  The run is saved in \"{}\" up to step {}.\n  With --resume{}, it goes on from there.",
+      path, trainer.step_count(), path == checkpoint.path ? "" : " and that file as --checkpoint");
+} catch (const Error& failure) {
+  return fmt::format("\n  The run could not be saved: {}", failure.what());
+}
+
+void write_outputs(const TrainFlags& flags, const Trainer& trainer) {
+  if (flags.output) trainer.export_model(*flags.output);
+  if (flags.save_weights) trainer.save_weights(*flags.save_weights);
+  if (flags.save_adapters) trainer.save_adapters(*flags.save_adapters);
 }
 
 }  // namespace
@@ -37,27 +86,11 @@ void train_command(const TrainFlags& flags, const Report& report) {
     if (leads) warn_here(message);
   };
 
-  const std::string checkpoint = checkpoint_path(flags);
-  const bool is_saved = flags.checkpoint || flags.checkpoint_every > 0 || flags.resume;
-  const bool has_checkpoint = std::filesystem::exists(checkpoint);
-  const bool resumes = flags.resume && has_checkpoint;
-  std::error_code missing;
-  const bool goes_on_from_it =
-      resumes || std::filesystem::equivalent(checkpoint, flags.job.model, missing);
-  if (is_saved && has_checkpoint && !goes_on_from_it) {
-    throw Error(
-        fmt::format("the checkpoint \"{}\" exists, and this run would overwrite it\n  hint: pass "
-                    "--resume to go on from it, or remove it.",
-                    checkpoint));
-  }
-
-  Trainer trainer = open_trainer(flags, resumes ? checkpoint : flags.job.model, warn_here);
-  if (flags.load_weights && !resumes)
-    trainer.load_weights(*flags.load_weights, !flags.partial_weights);
-  if (flags.load_adapters && !resumes) trainer.load_adapters(*flags.load_adapters);
+  const CheckpointFile checkpoint(flags);
+  Trainer trainer = open_trainer(flags, checkpoint, warn_here);
   if (flags.save_adapters && trainer.adapter_names().empty())
     throw UsageError("--save-adapters needs --lora-rank, or a checkpoint that was made with it");
-  const Dataset data = open_data(flags.job.data, trainer.inputs());
+  const Dataset data = open_data(flags.job.data);
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);
   trainer.steps({}, keep);  // Checks the names.
   Results results(keep, warn);
@@ -67,56 +100,52 @@ void train_command(const TrainFlags& flags, const Report& report) {
 
   const int64_t steps_before = trainer.step_count();
   if (leads && steps_before > 0) fmt::print(stderr, "resuming after step {}\n", steps_before);
-  if (flags.resume && !resumes)
-    warn(fmt::format(R"(there is no checkpoint "{}" yet, so this run starts afresh)", checkpoint));
+  if (flags.resume && !checkpoint.is_resumed) {
+    warn(fmt::format(R"(there is no checkpoint "{}" yet, so this run starts afresh)",
+                     checkpoint.path));
+  }
 
-  FitOptions fit = fit_options(flags);
-  if (is_saved) fit.checkpoint = checkpoint;
-  if (!flags.validation.empty()) fit.validation = open_data(flags.validation, trainer.inputs());
-  // If `fit` returns in the middle of an epoch, this rank or another was interrupted.
-  bool is_stopped = false;
+  FitOptions fit = fit_options(flags, trainer);
+  if (checkpoint.is_wanted) fit.checkpoint = checkpoint.path;
+  if (!flags.validation.empty()) fit.validation = open_data(flags.validation);
+  const bool saves = flags.output || flags.save_weights || flags.save_adapters || flags.best ||
+                     checkpoint.is_wanted;
   fit.on_step = [&](const Progress& now) {
-    is_stopped = true;
     if (!leads) return;
     // Said once training is under way, so that a job that cannot start shows only its error.
-    if (!flags.output && !flags.save_weights && !flags.save_adapters && !flags.best && !is_saved &&
-        trainer.step_count() == steps_before + 1) {
+    if (!saves && trainer.step_count() == steps_before + 1)
       warn("without -o, the trained model will not be saved");
-    }
     if (flags.results) results.add(now.results);
-    bar.show(fmt::format("epoch {}/{}", now.epoch, flags.epochs), now.step, now.steps_per_epoch,
+    bar.show(fmt::format("epoch {}/{}", now.epoch, fit.epochs), now.step, now.steps_per_epoch,
              fmt::format("loss {:#.5g}", now.loss));
   };
   fit.on_epoch = [&](const EpochReport& epoch) {
-    is_stopped = false;
     bar.clear();
-    if (leads) report.epoch(epoch, flags.epochs);
+    if (leads) report.epoch(epoch, fit.epochs);
   };
-  fit.should_stop = is_interrupted;
 
   catch_interruptions();
-  const std::vector<EpochReport> history = trainer.fit(data, fit);
-  bar.clear();
-  const std::string saved = is_saved || goes_on_from_it ? checkpoint : unused_path(checkpoint);
-  if (is_stopped && !is_saved) trainer.save(saved);
-  if (leads && flags.results) results.save(*flags.results);
-  if (is_stopped) {
-    throw Error(fmt::format(
-        "interrupted after step {}, which is saved in \"{}\"\n  hint: the same command with "
-        "--resume{} goes on from there.",
-        trainer.step_count(), saved, saved == checkpoint ? "" : " and that file as --checkpoint"));
+  std::vector<EpochReport> history;
+  try {
+    history = trainer.fit(data, fit);
+    bar.clear();
+    write_outputs(flags, trainer);
+  } catch (std::exception& error) {
+    if (trainer.step_count() == steps_before) throw;
+    const std::string footer = rescue(trainer, checkpoint);
+    if (auto* own = dynamic_cast<Error*>(&error)) *own = Error(own->what() + footer);
+    if (leads && flags.results) results.save(*flags.results);
+    throw;
   }
   if (history.empty()) {
     warn(fmt::format(
-        "nothing was trained: the checkpoint has {}already had {} epoch(s) or more, and "
+        "nothing was left to train: the checkpoint has {}already had {} epoch(s) or more, and "
         "--epochs counts those. To start a new run from its weights, pass it as the "
         "model with --weights-only.",
-        flags.patience ? "run out of patience or " : "", flags.epochs));
+        fit.early_stopping ? "run out of patience or " : "", fit.epochs));
   }
-  if (flags.output) trainer.export_model(*flags.output);
-  if (flags.save_weights) trainer.save_weights(*flags.save_weights);
-  if (flags.save_adapters) trainer.save_adapters(*flags.save_adapters);
   if (!leads) return;
+  if (flags.results) results.save(*flags.results);
   if (flags.profile.trace) trainer.profile().save_trace(*flags.profile.trace);
   report.history(history,
                  flags.profile.is_printed ? std::optional(trainer.profile()) : std::nullopt);

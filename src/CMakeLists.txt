@@ -16,6 +16,7 @@ target_include_directories(taut_ops SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR})
 taut_layer(import taut_formats taut_ops)
 taut_layer(tune taut_import)
 taut_layer(train taut_ops)
+taut_layer(options taut_train nlohmann_json::nlohmann_json)
 taut_layer(backend taut_ops)
 taut_layer(passes taut_ops)
 taut_layer(memory taut_base)
@@ -33,16 +34,16 @@ if(TAUT_SANITIZE)
   set_property(SOURCE ${vector_kernels} base/elements.cpp ops/conv.cpp ops/matmul.cpp
     PROPERTY COMPILE_OPTIONS -O1)
 endif()
-taut_layer(api taut_tune taut_train taut_passes taut_report taut_runtime taut_cpu)
+taut_layer(api taut_tune taut_options taut_passes taut_report taut_runtime taut_cpu)
 set_property(SOURCE api/version.cpp PROPERTY COMPILE_DEFINITIONS TAUT_VERSION="${PROJECT_VERSION}")
 
 # What applications link: the public headers and their symbols, and none of the internal ones.
-add_library(taut SHARED c/options.cpp c/taut.cpp)
+add_library(taut SHARED c/taut.cpp)
 add_library(Taut::taut ALIAS taut)
 target_include_directories(taut INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(taut INTERFACE cxx_std_20)
-target_link_libraries(taut PRIVATE taut_api nlohmann_json::nlohmann_json)
+target_link_libraries(taut PRIVATE taut_api)
 # The linker would otherwise leave out whatever the C API does not call.
 get_directory_property(layers BUILDSYSTEM_TARGETS)
 list(FILTER layers INCLUDE REGEX ^taut_)

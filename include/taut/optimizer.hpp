@@ -123,13 +123,17 @@ using Hyperparameters = std::map<std::string, double>;
 /// not.
 Optimizer make_optimizer(std::string_view name, const Hyperparameters& values = {});
 
+/// These two return the arguments with which make_optimizer gives this optimizer.
+std::string_view name_of(const Optimizer& optimizer);
+Hyperparameters hyperparameters_of(const Optimizer& optimizer);
+
 /// Other values for the trained weights that a glob matches.
 struct ParameterGroup {
   std::string glob;
   Hyperparameters values;
 };
 
-/// A factor on every learning rate, by the number of steps made so far.
+/// A factor on every learning rate, by the number of steps that the run has made.
 struct LRSchedule {
   enum class Decay : uint8_t { constant, linear, cosine, step };
 
@@ -137,8 +141,8 @@ struct LRSchedule {
   Decay decay = Decay::constant;
   /// The factor rises evenly, from 1 / warmup_steps to 1.
   int64_t warmup_steps = 0;
-  /// Linear and cosine decay reach final_factor after this many steps, the warm-up among them. By
-  /// default that is at the end of `fit`.
+  /// Linear and cosine decay reach final_factor after this many steps, the warm-up among them. If
+  /// it is set, one curve spans all of a trainer's steps. Otherwise each run of `fit` has its own.
   std::optional<int64_t> total_steps;
   double final_factor = 0;
   /// Step decay multiplies by gamma after every step_size steps.

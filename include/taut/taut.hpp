@@ -18,6 +18,7 @@
 #include "taut/data.hpp"
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
+#include "taut/feeding.hpp"
 #include "taut/loss.hpp"
 #include "taut/mode.hpp"
 #include "taut/model.hpp"

@@ -188,6 +188,9 @@ class Trainer {
 
   /// What a batch must hold: the model's inputs, then any that the loss adds.
   std::vector<TensorInfo> inputs() const;
+  /// What a batch may hold too: the inputs for which the model holds a default. An array for one
+  /// that is trained is refused.
+  std::vector<TensorInfo> optional_inputs() const;
   /// The names of the trained initializers, in the file's order.
   std::vector<std::string> parameters() const;
   /// The batch size that `fit` uses when it is given `requested`.
@@ -234,7 +237,8 @@ class Trainer {
   /// The batch size, shuffling, buckets, padding and early stopping of the run that the next `fit`
   /// follows, if that run was cut short or is a checkpoint's. For the former, also its epochs.
   FitOptions fit_options() const;
-  /// Whether the last `fit` was cut short, here or before a checkpoint, so that the next resumes it.
+  /// Whether the last `fit` was cut short, here or before a checkpoint, so that the next resumes
+  /// it.
   bool has_unfinished_fit() const;
 
   /// Other calls may come between its steps, but a second `fit` at the same time is an InputError.

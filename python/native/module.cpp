@@ -217,6 +217,7 @@ void bind_predictor(nb::module_& module) {
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const Model&, const PredictorOptions&>(), without_gil())
       .def("inputs", &Predictor::inputs, without_gil())
+      .def("optional_inputs", &Predictor::optional_inputs, without_gil())
       .def("profile", &Predictor::profile, without_gil())
       .def("run", &Predictor::run, without_gil())
       .def("plan_batch", nb::overload_cast<const Tensors&>(&Predictor::plan), without_gil())

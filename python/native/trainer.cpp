@@ -20,7 +20,8 @@ using Texts = std::vector<std::string>;
 void bind_losses(nb::module_& module) {
   using Weights = std::vector<double>;
   nb::class_<CrossEntropy>(module, "CrossEntropy")
-      .def(nb::init<Text, Text, int64_t, int, Weights, double, bool>());
+      .def(nb::init<Text, Text, int64_t, int, Weights, double, std::optional<bool>>(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<MeanSquaredError>(module, "MeanSquaredError").def(nb::init<Text, Text>());
   nb::class_<L1>(module, "L1").def(nb::init<Text, Text>());
   nb::class_<BinaryCrossEntropy>(module, "BinaryCrossEntropy")
@@ -29,7 +30,10 @@ void bind_losses(nb::module_& module) {
       .value("mean", CTC::Reduction::mean)
       .value("sum", CTC::Reduction::sum);
   nb::class_<CTC>(module, "CTC")
-      .def(nb::init<Text, Text, Text, Text, int64_t, CTC::Reduction, bool, bool, bool>())
+      .def(nb::init<Text, Text, Text, Text, int64_t, CTC::Reduction, bool, std::optional<bool>,
+                    bool>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg())
       .def_rw("memory", &CTC::memory);
 }
 
@@ -91,6 +95,8 @@ void bind_options(nb::module_& module) {
            [](TrainerOptions& options, const Text& name, const Hyperparameters& values) {
              options.optimizer = make_optimizer(name, values);
            })
+      .def_prop_ro("optimizer_name",
+                   [](const TrainerOptions& options) { return Text(name_of(options.optimizer)); })
       .def_rw("loss", &TrainerOptions::loss)
       .def_rw("fetch", &TrainerOptions::fetch)
       .def_rw("train", &TrainerOptions::train)
@@ -206,6 +212,8 @@ void bind_trainer(nb::module_& module) {
   module.def("world", world, without_gil(),
              "Starts MPI if a launcher started this process, which otherwise is a world of one.");
 
+  module.def("resumed_options", resumed_options, without_gil());
+
   nb::class_<Trainer>(module, "Trainer")
       .def(nb::init<const Model&, const TrainerOptions&>(), without_gil())
       .def("plan_batch", nb::overload_cast<const Tensors&>(&Trainer::plan), without_gil())
@@ -213,6 +221,7 @@ void bind_trainer(nb::module_& module) {
       .def("set_hyperparameters", &Trainer::set_hyperparameters, nb::arg(), nb::arg().none(),
            without_gil())
       .def("inputs", &Trainer::inputs, without_gil())
+      .def("optional_inputs", &Trainer::optional_inputs, without_gil())
       .def("parameters", &Trainer::parameters, without_gil())
       .def("replica", &Trainer::replica)
       .def("replicas", &Trainer::replicas)
@@ -227,6 +236,8 @@ void bind_trainer(nb::module_& module) {
            without_gil())
       .def("fit", nb::overload_cast<const BatchStream&, const FitOptions&>(&Trainer::fit),
            without_gil())
+      .def("fit_options", &Trainer::fit_options, without_gil())
+      .def("has_unfinished_fit", &Trainer::has_unfinished_fit, without_gil())
       .def("weight_names", &Trainer::weight_names, without_gil())
       .def("weight", &Trainer::weight, without_gil())
       .def("set_weight", &Trainer::set_weight, without_gil())

@@ -35,7 +35,9 @@ class EarlyStopping:
     best: Path | None = None
 
 
-def native_early_stopping(rule: EarlyStopping) -> _native.EarlyStopping:
+def native_early_stopping(rule: EarlyStopping | None) -> _native.EarlyStopping | None:
+    if rule is None:
+        return None
     if not isinstance(rule, EarlyStopping):
         raise wrong_type("early_stopping", "a taut.EarlyStopping", rule)
     return _native.EarlyStopping(
@@ -46,7 +48,7 @@ def native_early_stopping(rule: EarlyStopping) -> _native.EarlyStopping:
 
 
 def native_source(
-    argument: str, data: DataSource | Batches, inputs: list[str], epochs: int
+    argument: str, data: DataSource | Batches, inputs: list[str], optional: list[str], epochs: int
 ) -> _native.Dataset | _native.BatchStream:
     if isinstance(data, Dataset | Mapping | str | os.PathLike):
         return native_dataset(argument, data)
@@ -60,7 +62,7 @@ def native_source(
         )
 
     def start() -> Callable[[], dict[str, Array] | None]:
-        batches = (_by_name(batch, inputs) for batch in data)
+        batches = (_by_name(batch, inputs, optional) for batch in data)
         return lambda: next(batches, None)
 
     count = None
@@ -70,13 +72,14 @@ def native_source(
     return _native.BatchStream(start, count)
 
 
-def _by_name(batch: Batch | Sequence[ArrayLike], inputs: list[str]) -> dict[str, Array]:
+def _by_name(
+    batch: Batch | Sequence[ArrayLike], inputs: list[str], optional: list[str]
+) -> dict[str, Array]:
     if isinstance(batch, Mapping):
         # A loader may pass on texts and the like. Without all inputs, the error lists the names.
         is_whole = all(name in batch for name in inputs)
-        return as_arrays(
-            "each batch", {name: batch[name] for name in inputs} if is_whole else batch
-        )
+        fed = {name: batch[name] for name in (*inputs, *optional) if name in batch}
+        return as_arrays("each batch", fed if is_whole else batch)
     if not isinstance(batch, tuple | list):
         raise wrong_type("each batch", "a dict of arrays by name, or a tuple of arrays", batch)
     if len(batch) != len(inputs):
@@ -95,11 +98,13 @@ class Callbacks:
         self._wants_stop = False
 
     def connect(self, options: _native.FitOptions) -> None:
-        # Even with nothing to do, since Python sees Ctrl-C only while it runs.
         options.on_step = self._step
-        options.should_stop = lambda: self._wants_stop
         options.on_epoch = self._bars.show_epoch
-        options.should_end = lambda report: _says_stop(self._on_epoch and self._on_epoch(report))
+        # Without these the length of the run is known, so a schedule is checked before it starts.
+        if self._on_step:
+            options.should_stop = lambda: self._wants_stop
+        if on_epoch := self._on_epoch:
+            options.should_end = lambda report: _says_stop(on_epoch(report))
 
     def _step(self, progress: _native.Progress) -> None:
         self._bars.show_step(progress)

@@ -154,6 +154,11 @@ def native_values(values: Hyperparameters) -> dict[str, float]:
     return numbers
 
 
+def optimizer_class(name: str) -> type:
+    kinds: tuple[type, ...] = get_args(Optimizer)
+    return next(kind for kind in kinds if kind.__name__.lower() == name)
+
+
 def native_optimizer(optimizer: Optimizer) -> tuple[str, dict[str, float]]:
     for kind in get_args(Optimizer):
         if isinstance(optimizer, kind):

@@ -21,10 +21,13 @@ def refusing_together(call_with_no_batch: Callable[[], object]) -> Iterator[None
 
 
 @contextmanager
-def stopping_together(options: _native.FitOptions, user_may_stop: bool) -> Iterator[None]:
+def stopping_together(
+    options: _native.FitOptions, user_may_stop: bool
+) -> Iterator[Callable[[int], None]]:
     """Makes Ctrl-C on any rank end `fit` on all after one step, with a KeyboardInterrupt.
 
-    If another rank's callback may have been the cause, only the interrupted rank raises it.
+    If another rank's callback may have been the cause, only the interrupted rank raises it. It
+    yields a function that does the same for another signal.
     """
     is_asked = is_in_epoch = False
     on_epoch, wants_stop = options.on_epoch, options.should_stop
@@ -36,7 +39,7 @@ def stopping_together(options: _native.FitOptions, user_may_stop: bool) -> Itera
     def should_stop() -> bool:
         nonlocal is_in_epoch
         is_in_epoch = True
-        return is_asked or wants_stop()
+        return is_asked or bool(wants_stop and wants_stop())
 
     def end_epoch(report: _native.EpochReport) -> None:
         nonlocal is_in_epoch
@@ -51,7 +54,7 @@ def stopping_together(options: _native.FitOptions, user_may_stop: bool) -> Itera
     if is_ours:
         signal.signal(signal.SIGINT, ask)
     try:
-        yield
+        yield ask
     finally:
         if is_ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)

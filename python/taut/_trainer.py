@@ -1,7 +1,8 @@
 """Training a model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from types import EllipsisType
 from typing import Literal
 
 from . import _native
@@ -19,7 +20,13 @@ from ._fit import (
 )
 from ._losses import Loss, native_loss
 from ._model import ModelSource, native_model, signature
-from ._optimizers import AdamW, Hyperparameters, Optimizer, native_optimizer, native_values
+from ._optimizers import (
+    Hyperparameters,
+    Optimizer,
+    native_optimizer,
+    native_values,
+    optimizer_class,
+)
 from ._options import set_common_options
 from ._progress import EpochBars
 from ._ranks import refusing_together, stopping_together
@@ -36,6 +43,7 @@ from ._recipe import (
     native_recompute,
     native_schedule,
 )
+from ._signals import exit_now, postponing_death
 from ._tuning import LinearHead, LoRA, native_head, native_lora
 from ._weights import Weights
 from .experimental import CompilerOptions
@@ -46,12 +54,16 @@ class Trainer:
 
     All programs share the weights, the optimizer state and one arena. Calls release the GIL, and
     calls from several threads take turns; but a second `fit` at the same time is an `InputError`.
-    So is replacing a file by weights that training has made infinite or NaN.
+    So is writing weights that training has made infinite or NaN.
+
+    The arguments whose default is `...` are the recipe. Those that are not given come from the
+    checkpoint, if one is resumed.
 
     Args:
         model: A path, the bytes of an ONNX file or a `Model`. A checkpoint is resumed.
-        loss: A loss to add, or the name of a scalar tensor that the model computes itself.
-        optimizer: Such as `SGD` or `AdamW`.
+        loss: A loss to add, or the name of a scalar tensor that the model computes itself. By
+            default "loss".
+        optimizer: Such as `SGD`; by default `AdamW()`.
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
         head: A new classifier on one of the model's tensors.
         lora: Trains thin adapters, and a new head, in place of the model's weights.
@@ -89,8 +101,8 @@ class Trainer:
     def __init__(
         self,
         model: ModelSource,
-        loss: Loss = "loss",
-        optimizer: Optimizer = AdamW(),
+        loss: Loss | EllipsisType = ...,
+        optimizer: Optimizer | EllipsisType = ...,
         *,
         fetch: Iterable[str] = (),
         head: LinearHead | None = None,
@@ -98,16 +110,16 @@ class Trainer:
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
         stop_gradient: Iterable[str] = (),
-        repair: bool = True,
-        groups: Mapping[str, Hyperparameters] | None = None,
-        lr_schedule: LRSchedule = LRSchedule(),
-        accumulate: int = 1,
-        accumulation: Literal["mean", "sum", "running_mean"] = "mean",
-        clip_norm: float | ClipGroups | None = None,
-        clip_as_popart: bool = False,
-        precision: Literal["f32", "bf16", "f16"] = "f32",
-        loss_scale: LossScale | None = None,
-        mode: Literal["train", "eval"] | None = None,
+        repair: bool | EllipsisType = ...,
+        groups: Mapping[str, Hyperparameters] | EllipsisType | None = ...,
+        lr_schedule: LRSchedule | EllipsisType = ...,
+        accumulate: int | EllipsisType = ...,
+        accumulation: Literal["mean", "sum", "running_mean"] | EllipsisType = ...,
+        clip_norm: float | ClipGroups | EllipsisType | None = ...,
+        clip_as_popart: bool | EllipsisType = ...,
+        precision: Literal["f32", "bf16", "f16"] | EllipsisType = ...,
+        loss_scale: LossScale | EllipsisType | None = ...,
+        mode: Literal["train", "eval"] | EllipsisType | None = ...,
         memory: int | str | None = None,
         offload: Path | None = None,
         recompute: Recompute = Recompute(),
@@ -118,13 +130,18 @@ class Trainer:
         threads: int = 0,
         seed: int | None = None,
         resume: bool = True,
-        max_trips: int | None = None,
+        max_trips: int | EllipsisType | None = ...,
         profile: bool = False,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
-        options = _native.TrainerOptions()
-        options.loss = native_loss(loss)
-        options.set_optimizer(*native_optimizer(optimizer))
+        source = native_model(model)
+        resumes = flag("resume", resume)
+        options = _native.resumed_options(source) if resumes else _native.TrainerOptions()
+        options.resume = resumes
+        if loss is not ...:
+            options.loss = native_loss(loss)
+        if optimizer is not ...:
+            options.set_optimizer(*native_optimizer(optimizer))
         set_common_options(
             options,
             fetch=fetch,
@@ -145,29 +162,40 @@ class Trainer:
         options.train = texts("train", train)
         options.freeze = texts("freeze", freeze)
         options.stop_gradient = texts("stop_gradient", stop_gradient)
-        options.repair = flag("repair", repair)
-        options.groups = native_groups(groups or {})
-        options.lr_schedule = native_schedule(lr_schedule)
-        options.accumulate = int32("accumulate", accumulate, minimum=1)
-        options.accumulation = choice("accumulation", accumulation, _native.Accumulation)
+        if repair is not ...:
+            options.repair = flag("repair", repair)
+        if groups is not ...:
+            options.groups = native_groups(groups or {})
+        if lr_schedule is not ...:
+            options.lr_schedule = native_schedule(lr_schedule)
+        if accumulate is not ...:
+            options.accumulate = int32("accumulate", accumulate, minimum=1)
+        if accumulation is not ...:
+            options.accumulation = choice("accumulation", accumulation, _native.Accumulation)
         if isinstance(clip_norm, Mapping):
-            options.clip_groups = native_clip_groups(clip_norm)
-        elif clip_norm is not None:
-            options.clip_norm = real("clip_norm", clip_norm)
-        options.clip_as_popart = flag("clip_as_popart", clip_as_popart)
-        if loss_scale is not None:
-            options.loss_scale = native_loss_scale(loss_scale)
+            options.clip_norm, options.clip_groups = None, native_clip_groups(clip_norm)
+        elif clip_norm is not ...:
+            options.clip_norm = None if clip_norm is None else real("clip_norm", clip_norm)
+            options.clip_groups = []
+        if clip_as_popart is not ...:
+            options.clip_as_popart = flag("clip_as_popart", clip_as_popart)
+        if loss_scale is not ...:
+            options.loss_scale = None if loss_scale is None else native_loss_scale(loss_scale)
         options.recompute = native_recompute(recompute)
         options.distributed = flag("distributed", distributed)
         options.shard_optimizer = flag("shard_optimizer", shard_optimizer)
         options.pipeline_stages = int32("pipeline_stages", pipeline_stages, minimum=1)
         options.pipeline_cuts = texts("pipeline_cuts", pipeline_cuts)
-        options.resume = flag("resume", resume)
-        self._native = _native.Trainer(native_model(model), options)
+        self._native = _native.Trainer(source, options)
         self._weights = Weights(self._native)
         self._is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
         self._iterator: object = None
-        self._recipe = f"loss={loss!r}, optimizer={type(optimizer).__name__}"
+        saved = options.loss
+        loss_name = repr(saved) if isinstance(saved, str) else type(saved).__name__
+        self._recipe = (
+            f"loss={loss_name if loss is ... else repr(loss)}, "
+            f"optimizer={optimizer_class(options.optimizer_name).__name__}"
+        )
 
     def __repr__(self) -> str:
         return (
@@ -271,16 +299,16 @@ class Trainer:
         self,
         data: DataSource | Batches,
         *,
-        batch_size: int | None = None,
-        epochs: int = 1,
-        epochs_are_total: bool = False,
-        shuffle: bool = True,
+        batch_size: int | EllipsisType | None = ...,
+        epochs: int | EllipsisType = ...,
+        epochs_are_total: bool | EllipsisType = ...,
+        shuffle: bool | EllipsisType = ...,
         validation: DataSource | Batches | None = None,
         checkpoint: Path | None = None,
         checkpoint_every: int = 0,
-        buckets: int = 4,
-        padding: Mapping[str, float] | None = None,
-        early_stopping: EarlyStopping | None = None,
+        buckets: int | EllipsisType = ...,
+        padding: Mapping[str, float] | EllipsisType | None = ...,
+        early_stopping: EarlyStopping | EllipsisType | None = ...,
         on_step: OnStep | None = None,
         on_epoch: OnEpoch | None = None,
         log: Path | None = None,
@@ -289,19 +317,23 @@ class Trainer:
     ) -> list[_native.EpochReport]:
         """Trains on a data set and reports on each epoch. Ctrl-C ends it between two steps.
 
+        An argument whose default is `...` comes, if it is not given, from a run that was cut short
+        or from the checkpoint's.
+
         Args:
             data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0, and a list of
                 them may differ in length. Or any iterable of batches, such as a DataLoader, each a
                 dict or a tuple in the order of `inputs`.
             batch_size: By default `accumulate` times the size that the model fixes, or times 32.
                 Replicas divide each batch among them.
-            epochs: The passes over the data. After a `fit` that was cut short, here or before a
-                checkpoint, this one goes on from there, and that one's epochs count too.
+            epochs: The passes over the data; by default 1. After a `fit` that was cut short, here
+                or before a checkpoint, this one goes on from there, and that one's epochs count.
             epochs_are_total: Counts the epochs of every earlier `fit`.
-            shuffle: Whether each epoch takes the samples in a new order.
+            shuffle: Whether each epoch takes the samples in a new order, as by default.
             validation: Data to evaluate after each epoch.
-            checkpoint: Where to save at the end, on Ctrl-C, and every `checkpoint_every` steps.
-            buckets: Samples of different lengths are padded to at most this many.
+            checkpoint: Where to save at the end, on a signal or an error, and every
+                `checkpoint_every` steps. Another run's file is never overwritten.
+            buckets: Samples of different lengths are padded to at most this many; by default 4.
             padding: What to pad an array with. By default labels get a value that the loss
                 ignores, and all else 0.
             early_stopping: Ends it once the loss has stopped falling.
@@ -312,29 +344,39 @@ class Trainer:
                 the trainer has `profile=True` the slowest ops.
             progress: Whether to draw a progress bar on standard error.
         """
-        options = _native.FitOptions()
-        if batch_size is not None:
-            options.batch_size = integer("batch_size", batch_size, minimum=1)
-        options.epochs = integer("epochs", epochs, minimum=1)
-        options.shuffle = flag("shuffle", shuffle)
+        options = self._native.fit_options()
+        if batch_size is not ...:
+            options.batch_size = (
+                None if batch_size is None else integer("batch_size", batch_size, minimum=1)
+            )
+        if epochs is not ...:
+            options.epochs = integer("epochs", epochs, minimum=1)
+        if shuffle is not ...:
+            options.shuffle = flag("shuffle", shuffle)
         inputs = [info.name for info in self.inputs]
-        source = native_source("data", data, inputs, epochs)
+        optional = [info.name for info in self._native.optional_inputs()]
+        source = native_source("data", data, inputs, optional, options.epochs)
         if isinstance(source, _native.BatchStream):
             source.continues = data is self._iterator
+            if batch_size is ...:
+                options.batch_size = None
         self._iterator = data if isinstance(data, Iterator) else None
         if validation is not None:
-            held_out = native_source("validation", validation, inputs, epochs)
+            held_out = native_source("validation", validation, inputs, optional, options.epochs)
             if isinstance(held_out, _native.Dataset):
                 options.validation = held_out
             else:
                 options.validation_stream = held_out
-        options.epochs_are_total = flag("epochs_are_total", epochs_are_total)
+        if epochs_are_total is not ...:
+            options.epochs_are_total = flag("epochs_are_total", epochs_are_total)
         if checkpoint is not None:
             options.checkpoint = file_path("checkpoint", checkpoint)
         options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
-        options.buckets = integer("buckets", buckets)
-        options.padding = native_padding(padding)
-        if early_stopping is not None:
+        if buckets is not ...:
+            options.buckets = integer("buckets", buckets)
+        if padding is not ...:
+            options.padding = native_padding(padding)
+        if early_stopping is not ...:
             options.early_stopping = native_early_stopping(early_stopping)
         if log is not None:
             options.log = file_path("log", log)
@@ -342,17 +384,15 @@ class Trainer:
             options.report = file_path("report", report)
 
         leads = self._is_alone or _native.world().rank == 0
-        with closing(EpochBars(epochs, visible=progress and leads)) as bars:
+        with ExitStack() as stack:
+            stop = exit_now
+            if checkpoint is not None:
+                stack.enter_context(postponing_death(lambda number: stop(number)))
+            bars = stack.enter_context(closing(EpochBars(options.epochs, progress and leads)))
             Callbacks(bars, on_step, on_epoch).connect(options)
             if not self._is_alone:
-                with stopping_together(options, user_may_stop=on_step is not None):
-                    return self._native.fit(source, options)
-            try:
-                return self._native.fit(source, options)
-            except KeyboardInterrupt:
-                if checkpoint is not None:
-                    self.save(checkpoint)
-                raise
+                stop = stack.enter_context(stopping_together(options, on_step is not None))
+            return self._native.fit(source, options)
 
     def save(self, path: Path) -> None:
         """Writes a checkpoint: an ONNX model from which a `Trainer` goes on exactly."""

@@ -4,20 +4,16 @@
 
 #include <algorithm>
 
+#include "api/fingerprint.hpp"
 #include "api/inputs.hpp"
 
 namespace taut {
 namespace {
 
-Dataset only_inputs(const std::vector<TensorInfo>& inputs, const Dataset& data,
-                    std::string_view role) {
-  require_all_given(inputs, keys_of(data.shapes()));
-  std::vector<std::string> names;
-  names.reserve(inputs.size());
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
-  Dataset selected = data.selected(names);
-  require<InputError>(selected.size() > 0, "the {} data has no samples", role);
-  return selected;
+Feeding only_inputs(const TrainerState& trainer, const Dataset& data, std::string_view role) {
+  Feeding chosen = choose_arrays(data, trainer.step.inputs, trainer.session.optional_inputs());
+  require<InputError>(chosen.samples.size() > 0, "the {} data has no samples", role);
+  return chosen;
 }
 
 }  // namespace
@@ -25,11 +21,13 @@ Dataset only_inputs(const std::vector<TensorInfo>& inputs, const Dataset& data,
 Batches::Batches(const TrainerState& trainer, const Dataset& data, Sizes sizes,
                  const FitOptions& options, std::string_view role)
     : team_(trainer.recipe.team),
-      data_(only_inputs(trainer.step.inputs, data, role)),
-      samples_(data_.size()),
+      data_(only_inputs(trainer, data, role)),
+      samples_(data_.samples.size()),
       sizes_(sizes),
       is_fixed_(fixed_batch(trainer.step.inputs).has_value()),
-      buckets_(data_, trainer.step.inputs, trainer.recipe.loss, options) {
+      fills_(is_fixed_ && role == "validation"),
+      buckets_(data_.samples, trainer.session.inputs_for(trainer.step, data.shapes()),
+               trainer.recipe.loss, options) {
   const int replicas = team_.replicas();
   const std::string fixed =
       replicas == 1 ? std::to_string(sizes.micro)
@@ -40,7 +38,7 @@ Batches::Batches(const TrainerState& trainer, const Dataset& data, Sizes sizes,
   const int64_t last = usable_from(0) % sizes.batch;
   for (int64_t bucket = buckets_.count() - 1; bucket >= 0 && samples_ >= sizes.batch; --bucket)
     shapes_.emplace_back(sizes.batch, bucket);
-  if (last > 0) shapes_.emplace_back(last, buckets_.count() - 1);
+  if (last > 0) shapes_.emplace_back(fills_ ? sizes.batch : last, buckets_.count() - 1);
 
   if (usable_from(0) == samples_) return;
   const std::string why =
@@ -52,7 +50,7 @@ Batches::Batches(const TrainerState& trainer, const Dataset& data, Sizes sizes,
 
 int64_t Batches::usable_from(int64_t first) const {
   const int64_t left = samples_ - first, last = left % sizes_.batch;
-  if (is_fixed_) return left - left % sizes_.micro;
+  if (is_fixed_) return fills_ ? left : left - left % sizes_.micro;
   // What the last batch left out makes no further one.
   if (first > 0 && first >= usable_from(0)) return 0;
   return sizes_.may_cut_finer || last == 0 ? left : left - last % ceil_div(last, sizes_.micro);
@@ -62,14 +60,24 @@ int64_t Batches::size_at(int64_t first) const { return std::min(sizes_.batch, us
 
 std::optional<std::string> Batches::mismatch(const FitPosition& at) const {
   if (at.batches_done > 0) return "the unfinished epoch read a stream of batches, not a data set";
-  if (at.samples == samples_) return std::nullopt;
-  return fmt::format("the data has {} samples, not the {} of the unfinished epoch", samples_,
-                     at.samples);
+  if (at.samples != samples_) {
+    return fmt::format("the data has {} samples, not the {} of the unfinished epoch", samples_,
+                       at.samples);
+  }
+  if (at.order && at.order->buckets != buckets_.fingerprint(at.order->bucket_lengths))
+    return "the samples do not have the lengths that they had in the unfinished epoch";
+  return std::nullopt;
 }
 
-int64_t Batches::start(const FitPosition& at, std::optional<uint64_t> key) {
-  order_ = key ? shuffled_order(samples_, *key) : indices_up_to(samples_);
-  if (key) buckets_.group(order_, sizes_.batch, *key);
+int64_t Batches::start(FitPosition& at, std::optional<uint64_t> key) {
+  if (!at.order || at.samples_done == 0) {
+    const Ints lengths = key ? buckets_.lengths() : Ints();
+    at.order = {key.has_value(), key.value_or(0), sizes_.batch, lengths,
+                buckets_.fingerprint(lengths)};
+  }
+  const SampleOrder& order = *at.order;
+  order_ = order.is_shuffled ? shuffled_order(samples_, order.key) : indices_up_to(samples_);
+  buckets_.group(order_, order);
   return ceil_div(at.samples_done, sizes_.batch);
 }
 
@@ -82,7 +90,33 @@ std::optional<Feed::Batch> Batches::next(FitPosition& at) {
   for (const int64_t sample : samples) bucket = std::max(bucket, buckets_.of(sample));
   at.samples = samples_;
   at.samples_done += size;
-  return read(samples, bucket);
+  if (!fills_ || size == sizes_.batch) return read(samples, bucket);
+
+  Ints filled(samples.begin(), samples.end());
+  filled.resize(sizes_.batch, samples[0]);
+  Batch batch = read(filled, bucket);
+  batch.size = size;
+  batch.copies = sizes_.batch - size;
+  batch.only_copies = repeated(samples.first(1), batch).tensors;
+  return batch;
+}
+
+Feed::Batch Batches::repeated(std::span<const int64_t> samples, const Batch& like) const {
+  Ints all;
+  for (size_t i = 0; i < like.samples.size(); ++i) all.push_back(samples[i % samples.size()]);
+  return read(all, like.bucket);
+}
+
+std::string Batches::fingerprint() const {
+  constexpr int64_t most = 8;
+  Fingerprint hash;
+  hash.add(samples_);
+  for (const auto& [name, array] : data_.shared) hash.add(name).add_sample(array);
+  for (int64_t i = 0; i < std::min(most, samples_); ++i) {
+    const int64_t sample = samples_ <= most ? i : (samples_ - 1) * i / (most - 1);
+    for (const auto& [name, row] : data_.samples.rows({&sample, 1})) hash.add(name).add_sample(row);
+  }
+  return hash.text();
 }
 
 std::optional<int64_t> Batches::count_from(const FitPosition& at) const {
@@ -99,7 +133,7 @@ Feed::Batch Batches::example(int64_t index) const {
   return read(samples, bucket);
 }
 
-std::string Batches::description() const { return fmt::format("{}", data_.shapes()); }
+std::string Batches::description() const { return fmt::format("{}", data_.samples.shapes()); }
 
 Feed::Batch Batches::read(std::span<const int64_t> samples, int64_t bucket) const {
   const int64_t size = std::ssize(samples), micro_batches = count_micro_batches(size, sizes_.micro);
@@ -108,13 +142,18 @@ Feed::Batch Batches::read(std::span<const int64_t> samples, int64_t bucket) cons
     return ceil_div(micro * replica, team_.replicas());
   };
   const int64_t count = start_of(team_.replica() + 1) - start_of(team_.replica());
-  Batch batch = {.size = size, .micro_batches = micro_batches, .is_filler = count == 0};
+  Batch batch = {.size = size,
+                 .micro_batches = micro_batches,
+                 .is_filler = count == 0,
+                 .samples = {samples.begin(), samples.end()},
+                 .bucket = bucket};
   for (int64_t at = 0; at < size; at += micro) {
     const auto own = count == 0 ? samples.subspan(at, 1)
                                 : samples.subspan(at + start_of(team_.replica()), count);
     batch.rows.insert(batch.rows.end(), own.begin(), own.end());
   }
-  batch.tensors = data_.rows(batch.rows, buckets_.padding(bucket));
+  batch.tensors = data_.samples.rows(batch.rows, buckets_.padding(bucket));
+  batch.tensors.insert(data_.shared.begin(), data_.shared.end());
   return batch;
 }
 

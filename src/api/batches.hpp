@@ -8,6 +8,7 @@
 #include "api/buckets.hpp"
 #include "api/feed.hpp"
 #include "api/trainer_state.hpp"
+#include "taut/feeding.hpp"
 
 namespace taut {
 
@@ -23,16 +24,18 @@ class Batches final : public Feed {
     bool may_cut_finer = true;
   };
 
-  /// `role` is "training" or "validation". It warns if samples must be left out.
+  /// `role` is "training" or "validation". It warns if training samples must be left out.
   Batches(const TrainerState& trainer, const Dataset& data, Sizes sizes, const FitOptions& options,
           std::string_view role);
 
   std::optional<std::string> mismatch(const FitPosition& at) const override;
-  int64_t start(const FitPosition& at, std::optional<uint64_t> key) override;
+  int64_t start(FitPosition& at, std::optional<uint64_t> key) override;
   std::optional<Batch> next(FitPosition& at) override;
   std::optional<int64_t> count_from(const FitPosition& at) const override;
   int64_t example_count() const override { return std::ssize(shapes_); }
   Batch example(int64_t index) const override;
+  Batch repeated(std::span<const int64_t> samples, const Batch& like) const override;
+  std::string fingerprint() const override;
   bool pads() const override { return !buckets_.padding(0).empty(); }
   std::string description() const override;
 
@@ -44,10 +47,12 @@ class Batches final : public Feed {
   Batch read(std::span<const int64_t> samples, int64_t bucket) const;
 
   const Team& team_;
-  Dataset data_;
+  Feeding data_;
   int64_t samples_;
   Sizes sizes_;
-  bool is_fixed_;
+  /// If the model fixes its batch size, a short batch is dropped in training and filled in
+  /// validation.
+  bool is_fixed_, fills_;
   Buckets buckets_;
   /// The size and the bucket of each kind of batch.
   std::vector<std::pair<int64_t, int64_t>> shapes_;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "api/fingerprint.hpp"
 #include "api/inputs.hpp"
 #include "ops/random.hpp"
 #include "train/objective.hpp"
@@ -58,11 +59,10 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
     return std::pair(!fixed.contains(entry.first),
                      std::reduce(entry.second.begin(), entry.second.end()));
   });
-  const Ints limits = choose_bucket_lengths(key, fixed.contains(leader) ? 1 : options.buckets);
-  for (const int64_t length : key)
-    by_sample_.push_back(std::ranges::lower_bound(limits, length) - limits.begin());
+  sample_lengths_ = key;
+  limits_ = choose_bucket_lengths(key, fixed.contains(leader) ? 1 : options.buckets);
 
-  paddings_.resize(limits.size());
+  paddings_.resize(limits_.size());
   for (const TensorInfo& input : inputs) {
     const std::string& name = input.name;
     if (!lengths.contains(name)) continue;
@@ -76,9 +76,8 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
                                             ? options.padding.at(name)
                                             : default_padding(name, loss, input.shape.has_value());
     // A loss that shifts its labels needs two positions.
-    Ints needed(limits.size(), fixed.contains(name) ? room : std::clamp<int64_t>(room, 1, 2));
-    for (size_t i = 0; i < own.size(); ++i)
-      needed[by_sample_[i]] = std::max(needed[by_sample_[i]], own[i]);
+    Ints needed(limits_.size(), fixed.contains(name) ? room : std::clamp<int64_t>(room, 1, 2));
+    for (int64_t i = 0; i < std::ssize(own); ++i) needed[of(i)] = std::max(needed[of(i)], own[i]);
     for (int64_t bucket = 0, length = 0; bucket < count(); ++bucket) {
       length = std::max(length, needed[bucket]);
       paddings_[bucket][name] = {length, value};
@@ -86,12 +85,25 @@ Buckets::Buckets(const Dataset& data, const std::vector<TensorInfo>& inputs, con
   }
 }
 
-void Buckets::group(Ints& order, int64_t batch, uint64_t key) const {
-  if (count() == 1) return;
-  const int64_t batches = std::ssize(order) / batch;
+int64_t Buckets::bucket_among(const Ints& limits, int64_t sample) const {
+  if (sample_lengths_.empty()) return 0;
+  return std::ranges::lower_bound(limits, sample_lengths_[sample]) - limits.begin();
+}
+
+std::string Buckets::fingerprint(const Ints& lengths) const {
+  if (lengths.size() <= 1) return "";
+  Fingerprint hash;
+  for (int64_t i = 0; i < std::ssize(sample_lengths_); ++i) hash.add(bucket_among(lengths, i));
+  return hash.text();
+}
+
+void Buckets::group(Ints& order, const SampleOrder& how) const {
+  if (how.bucket_lengths.size() <= 1) return;
+  const int64_t batch = how.batch, batches = std::ssize(order) / batch;
   Ints sorted(order.begin(), order.begin() + batches * batch);
-  std::ranges::stable_sort(sorted, {}, [&](int64_t sample) { return of(sample); });
-  for (auto out = order.begin(); const int64_t index : shuffled_order(batches, mix_key(key, 0)))
+  std::ranges::stable_sort(
+      sorted, {}, [&](int64_t sample) { return bucket_among(how.bucket_lengths, sample); });
+  for (auto out = order.begin(); const int64_t index : shuffled_order(batches, mix_key(how.key, 0)))
     out = std::copy_n(sorted.begin() + index * batch, batch, out);
 }
 

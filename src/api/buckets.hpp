@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/types.hpp"
+#include "formats/manifest.hpp"
 #include "taut/data.hpp"
 #include "taut/trainer.hpp"
 
@@ -22,15 +23,23 @@ class Buckets {
           const FitOptions& options);
 
   int64_t count() const { return std::ssize(paddings_); }
-  int64_t of(int64_t sample) const { return by_sample_.empty() ? 0 : by_sample_[sample]; }
+  int64_t of(int64_t sample) const { return bucket_among(limits_, sample); }
+  /// The longest sample of each class, ascending. There are none if the samples are of one length.
+  const Ints& lengths() const { return limits_; }
+  /// Returns a fingerprint of the class that each sample would have with these `lengths`.
+  std::string fingerprint(const Ints& lengths) const;
   const Paddings& padding(int64_t bucket) const { return paddings_[bucket]; }
 
-  /// Rearranges shuffled samples so that each run of `batch` of them is mostly of one class, and
-  /// the classes take turns at random. Those after the last whole batch stay where they are.
-  void group(Ints& order, int64_t batch, uint64_t key) const;
+  /// Rearranges shuffled samples so that each run of `how.batch` of them is mostly of one class,
+  /// and the classes take turns at random. Those after the last whole batch stay where they are.
+  void group(Ints& order, const SampleOrder& how) const;
 
  private:
-  Ints by_sample_;
+  int64_t bucket_among(const Ints& limits, int64_t sample) const;
+
+  /// The length of each sample in the array that decides its class.
+  Ints sample_lengths_;
+  Ints limits_;
   std::vector<Paddings> paddings_;
 };
 

@@ -12,6 +12,7 @@
 #include "ir/search.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/regions.hpp"
+#include "runtime/interruption.hpp"
 #include "train/optimizer.hpp"
 
 namespace taut {
@@ -130,6 +131,7 @@ class Search {
   bool fits(const Program& program) const { return program.plan.total_bytes <= budget_; }
 
   std::optional<Draft> draft(const Savings& savings) const {
+    check_interruption();
     std::optional<Graph> graph = optimize(job_, savings, backend_);
     if (!graph) return std::nullopt;
     return Draft{savings, std::move(*graph)};
@@ -137,6 +139,7 @@ class Search {
 
   /// With values computed again to keep the live bytes to `limit`. Nothing if that changes nothing.
   std::optional<Draft> shrunk(const Draft& old, int64_t limit) const {
+    check_interruption();
     Draft copy = {old.savings, copy_of(old.graph)};
     bool has_changed = false;
     const auto apply = [&](const std::function<bool(Graph&)>& pass) {
@@ -157,6 +160,7 @@ class Search {
   /// making. One that `depends_on_budget` counts only if it fits.
   int64_t consider(const Draft& draft, const std::optional<Offload>& offload = {},
                    bool depends_on_budget = false) {
+    check_interruption();
     double cost = cost_of(draft.graph, backend_);
     if (fits(best_) && cost >= best_cost_) return 0;
     Program program = make_program(copy_of(draft.graph), job_, backend_, offload);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/fingerprint.hpp"
 #include "api/inputs.hpp"
 #include "ir/names.hpp"
 
@@ -81,8 +82,8 @@ void restore_state(Session& session, const TrainerOptions& options,
                            quoted_list(keys_of(left))));
 }
 
-void write_checkpoint(const Session& session, const Optimization& optimization, Manifest manifest,
-                      const std::string& path) {
+std::string write_checkpoint(const Session& session, const Optimization& optimization,
+                             Manifest manifest, const std::string& path) {
   const UpdatePlan& plan = optimization.plan();
   onnx::Model model = session.weights().updated_model();
   for (const InitializerInfo& info : session.initializers()) {
@@ -104,6 +105,13 @@ void write_checkpoint(const Session& session, const Optimization& optimization, 
   optimization.save(manifest);
   add_manifest(model, manifest);
   onnx::write_model(model, path);
+  return checkpoint_mark(model);
+}
+
+std::string checkpoint_mark(const onnx::Model& checkpoint) {
+  Fingerprint hash;
+  for (const auto& [key, value] : checkpoint.metadata) hash.add(key).add(value);
+  return hash.text();
 }
 
 }  // namespace taut

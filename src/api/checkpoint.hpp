@@ -20,7 +20,12 @@ void restore_state(Session& session, const TrainerOptions& options,
                    const Optimization& optimization);
 
 /// Streams the weights and the state from where they lie. `manifest` has the seed and the position.
-void write_checkpoint(const Session& session, const Optimization& optimization, Manifest manifest,
-                      const std::string& path);
+/// Returns the file's checkpoint_mark.
+std::string write_checkpoint(const Session& session, const Optimization& optimization,
+                             Manifest manifest, const std::string& path);
+
+/// Tells one checkpoint from another. A manifest has the origin, the recipe, the steps and the sum
+/// of the losses, so the weights need not be read.
+std::string checkpoint_mark(const onnx::Model& checkpoint);
 
 }  // namespace taut

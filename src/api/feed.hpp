@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,14 @@ class Feed {
     std::vector<int64_t> rows;
     /// There were too few samples to go round, and these count for nothing.
     bool is_filler = false;
+    /// The numbers of the samples of all replicas, and the bucket whose padding they have.
+    std::vector<int64_t> samples;
+    int64_t bucket = 0;
+    /// A short validation batch is filled up to the size that the model fixes, with so many copies
+    /// of one sample. `only_copies` is then a batch of the same shapes with nothing but that
+    /// sample.
+    int64_t copies = 0;
+    Tensors only_copies;
   };
 
   virtual ~Feed() = default;
@@ -29,8 +38,8 @@ class Feed {
   /// Why an epoch that has got this far cannot go on with this data, if it cannot.
   virtual std::optional<std::string> mismatch(const FitPosition& at) const = 0;
   /// Starts an epoch, or goes on with one, and returns the steps that are behind it. With a key,
-  /// the samples are shuffled if they can be.
-  virtual int64_t start(const FitPosition& at, std::optional<uint64_t> key) = 0;
+  /// the samples of a new epoch are shuffled if they can be. It notes their order in `at`.
+  virtual int64_t start(FitPosition& at, std::optional<uint64_t> key) = 0;
   /// Notes in `at` that the batch has been taken.
   virtual std::optional<Batch> next(FitPosition& at) = 0;
   /// The batches from there to the end of the epoch, if that is known.
@@ -40,8 +49,12 @@ class Feed {
   /// first.
   virtual int64_t example_count() const = 0;
   virtual Batch example(int64_t index) const = 0;
+  /// Returns a batch with the shapes of `like`, in which these of its `samples` take turns.
+  virtual Batch repeated(std::span<const int64_t> samples, const Batch& like) const = 0;
   /// Whether its samples differ in length.
   virtual bool pads() const { return false; }
+  /// Tells other data from this, without reading much of it. It is "" if nothing can be read ahead.
+  virtual std::string fingerprint() const { return ""; }
   /// What the ranks must agree on.
   virtual std::string description() const = 0;
 };

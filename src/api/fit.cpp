@@ -5,14 +5,20 @@
 #include <cmath>
 #include <utility>
 
+#include "api/bad_samples.hpp"
 #include "api/batches.hpp"
+#include "api/fingerprint.hpp"
 #include "api/fit_checks.hpp"
+#include "api/fit_saver.hpp"
 #include "api/inputs.hpp"
 #include "api/journal.hpp"
 #include "api/streamed_batches.hpp"
 #include "api/teamwork.hpp"
+#include "api/validation.hpp"
 #include "base/paths.hpp"
-#include "base/sample_error.hpp"
+#include "options/json.hpp"
+#include "runtime/interruption.hpp"
+#include "train/lr_schedule.hpp"
 
 namespace taut {
 namespace {
@@ -29,19 +35,6 @@ auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work
     throw;
   }
 }
-
-/// For work on a batch of these rows.
-template <class Work>
-Tensors with_samples_of_the_data(const Ints& rows, const Work& work) {
-  try {
-    return work();
-  } catch (const SampleError& error) {
-    if (error.sample >= std::ssize(rows)) throw;
-    throw error.renumbered(rows[error.sample]);
-  }
-}
-
-double share(double part, double whole) { return whole == 0 ? 0 : part / whole; }
 
 bool may_cut_finer(const TrainerState& trainer) {
   const auto is_statistic = [](const auto& entry) { return entry.second == Role::statistic; };
@@ -66,13 +59,17 @@ std::unique_ptr<Feed> training_feed(const TrainerState& trainer, const BatchStre
 
 class Fit {
  public:
-  Fit(TrainerState& trainer, std::unique_ptr<Feed> training, const FitOptions& options)
+  /// Data that `continues` goes on where the last call left it, and so belongs to the same run.
+  Fit(TrainerState& trainer, std::unique_ptr<Feed> training, const FitOptions& options,
+      bool continues)
       : trainer_(trainer),
         team_(trainer.recipe.team),
         options_(options),
         training_(std::move(training)) {
     check_options(options);
     if (team_.rank == 0) check_paths(options, trainer.session.source().model.path);
+    saver_.emplace(trainer, options.checkpoint);
+    find_position(continues);
     if (team_.stages > 1 && training_->example_count() > 0) {
       const Feed::Batch first = training_->example(0);
       in_turn([&] { trainer.settle_cuts({}, first.tensors, first.micro_batches); });
@@ -81,13 +78,6 @@ class Fit {
     plan_ahead();
     try_longest(training_.get(), "training"), try_longest(validation_.get(), "validation");
     if (team_.rank == 0) journal_ = Journal(options);
-
-    at_ = in_turn([&] { return trainer.position; });
-    if (const auto why = at_.samples_done > 0 ? training_->mismatch(at_) : std::nullopt) {
-      trainer.session.warn(*why + ", so that starts again");
-      at_ = {at_.epochs, at_.epochs_of_call};
-    }
-    if (epoch() == 1 && at_.samples_done == 0) in_turn([&] { trainer.best_epoch.reset(); });
   }
 
   /// What all ranks must have in common.
@@ -110,34 +100,21 @@ class Fit {
 
   std::vector<EpochReport> run() && {
     std::vector<EpochReport> reports;
-    for (bool ends = is_out_of_patience(); !ends && epoch() <= options_.epochs;) {
-      const auto start = std::chrono::steady_clock::now();
-      train_epoch();
-      EpochReport report = {
-          .epoch = epoch(), .loss = mean_loss(), .skipped_steps = at_.skipped_steps};
-      if (validation_ && !is_stopped_) validate(report);
-      if (is_stopped_) break;
-      report.seconds =
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-      compare_with_best(report);
-      ends = epoch() == options_.epochs || is_out_of_patience();
-      at_ = {at_.epochs + 1, ends ? 0 : at_.epochs_of_call + 1};
-      in_turn([&] { trainer_.position = at_; });
-      reports.push_back(report);
-      ends |= any_rank_says("end an epoch", [&] {
-        journal_.note_epoch(report, in_turn([&] { return trainer_.optimization.steps(); }));
-        if (options_.on_epoch) options_.on_epoch(report);
-        return options_.should_end && options_.should_end(report);
-      });
+    try {
+      if (has_work()) begin_run();
+      reports = run_epochs();
+      // Otherwise only a later step, or saving, would show that the last update ruined a weight.
+      if (!options_.checkpoint) in_turn([&] { trainer_.require_finite_weights(); });
+      saver_->save();
+    } catch (std::exception& error) {
+      saver_->rescue(error);
+      try {
+        finish_journal();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error matters more.
+      }
+      throw;
     }
-    if (!is_stopped_) in_turn([&] { trainer_.position.epochs_of_call = 0; });
-    if (options_.checkpoint) save();
-    const std::unique_ptr<Profiler>& profiler = trainer_.step.profiler;
-    in_turn([&] {
-      journal_.finish(
-          file_name_of(trainer_.session.source().model.path),
-          profiler && options_.report ? std::optional(profiler->profile()) : std::nullopt);
-    });
+    finish_journal();
     return reports;
   }
 
@@ -151,32 +128,126 @@ class Fit {
   int64_t epoch() const {
     return 1 + (options_.epochs_are_total ? at_.epochs : at_.epochs_of_call);
   }
-  double mean_loss() const { return share(at_.loss_sum, static_cast<double>(at_.samples_done)); }
-  void save() {
-    in_turn([&] { trainer_.save(*options_.checkpoint); });
+  double mean_loss() const {
+    return at_.samples_done == 0 ? 0 : at_.loss_sum / static_cast<double>(at_.samples_done);
   }
 
-  bool is_out_of_patience() {
-    const std::optional<BestEpoch> best = in_turn([&] { return trainer_.best_epoch; });
-    return options_.early_stopping && best &&
-           best->epochs_since >= options_.early_stopping->patience;
+  /// Works out where this call starts, and whether it begins a run or goes on with one.
+  void find_position(bool continues) {
+    const std::scoped_lock lock(trainer_.turn);
+    at_ = trainer_.position;
+    best_ = trainer_.best_epoch;
+    const FitRun& last = trainer_.run;
+    run_ = {last.first_step, last.has_updated, recipe_of(options_), training_->fingerprint(),
+            Fingerprint().add(trainer_.current_recipe()).text()};
+    const bool has_other_data = !last.data.empty() && !run_.data.empty() && last.data != run_.data;
+    const bool adds_epochs = options_.epochs_are_total && at_.epochs > 0;
+    const bool is_new = !at_.is_within_fit() && !continues && (!adds_epochs || has_other_data);
+    if (const auto why = at_.samples_done > 0 ? training_->mismatch(at_) : std::nullopt) {
+      trainer_.session.warn(*why + ", so that starts again");
+      at_ = {at_.epochs, at_.epochs_of_call};
+    }
+    if (is_new || (epoch() == 1 && at_.samples_done == 0)) best_.reset();
+    if (is_new) run_.first_step = trainer_.optimization.steps(), run_.has_updated = false;
+    if (has_work() || !adds_epochs) return;
+
+    // Making a finished job again does nothing, but that must not pass for doing another job.
+    const std::optional<Manifest>& manifest = trainer_.session.checkpoint().manifest;
+    const bool has_other_recipe = trainer_.follows_checkpoint && !last.recipe.empty() &&
+                                  last.recipe != run_.recipe &&
+                                  manifest->recipe != trainer_.current_recipe();
+    require<InputError>(!has_other_data && !has_other_recipe,
+                        "nothing would be trained, since the run has already had {} epoch(s), but "
+                        "with {}\n  hint: ask for more epochs than that, or start a new run from "
+                        "its weights with resume=False or --weights-only.",
+                        at_.epochs, has_other_data ? "other data" : "another recipe");
+  }
+
+  bool has_work() const { return !is_out_of_patience() && epoch() <= options_.epochs; }
+
+  void begin_run() {
+    const std::scoped_lock lock(trainer_.turn);
+    const bool may_end_early =
+        options_.early_stopping || options_.should_stop || options_.should_end;
+    if (const std::optional<int64_t> last = last_step(); last && !may_end_early)
+      require_steps_left(trainer_.optimization.schedule(), *last);
+    trainer_.run = run_;
+    trainer_.follows_checkpoint = false;
+    trainer_.best_epoch = best_;
+  }
+
+  std::vector<EpochReport> run_epochs() {
+    std::vector<EpochReport> reports;
+    for (bool ends = !has_work(); !ends;) {
+      const auto start = std::chrono::steady_clock::now();
+      const bool was_all_skipped = train_epoch();
+      if (was_all_skipped && is_skipping_for_good()) refuse_skipped_epoch();
+      EpochReport report = {
+          .epoch = epoch(), .loss = mean_loss(), .skipped_steps = at_.skipped_steps};
+      if (validation_ && !is_stopped_) validate(report);
+      if (is_stopped_) return reports;
+      report.seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      compare_with_best(report);
+      ends = epoch() == options_.epochs || is_out_of_patience();
+      if (ends && was_all_skipped && !in_turn([&] { return trainer_.run.has_updated; }))
+        refuse_skipped_epoch();
+      at_ = {at_.epochs + 1, ends ? 0 : at_.epochs_of_call + 1};
+      in_turn([&] { trainer_.position = at_; });
+      reports.push_back(report);
+      ends |= any_rank_says("end an epoch", [&] {
+        journal_.note_epoch(report, in_turn([&] { return trainer_.optimization.steps(); }));
+        if (options_.on_epoch) options_.on_epoch(report);
+        return options_.should_end && options_.should_end(report);
+      });
+    }
+    in_turn([&] { trainer_.position.epochs_of_call = 0; });
+    return reports;
+  }
+
+  void finish_journal() {
+    const std::scoped_lock lock(trainer_.turn);
+    const std::unique_ptr<Profiler>& profiler = trainer_.step.profiler;
+    journal_.finish(
+        file_name_of(trainer_.session.source().model.path),
+        profiler && options_.report ? std::optional(profiler->profile()) : std::nullopt);
+  }
+
+  /// After an epoch that changed no weight, only a loss scale that still falls can help the next.
+  bool is_skipping_for_good() {
+    const std::scoped_lock lock(trainer_.turn);
+    return !trainer_.optimization.adapts_scale() || trainer_.optimization.loss_scale() < 1;
+  }
+
+  [[noreturn]] void refuse_skipped_epoch() {
+    // The epoch is to be made again, once its cause has been mended.
+    in_turn([&] { trainer_.position = {at_.epochs, at_.epochs_of_call}; });
+    fail<InputError>(
+        "every step of epoch {} was skipped, since its gradients were not finite\n  hint: lower "
+        "the loss scale, or look for a root, a logarithm or a division of 0 in the model.",
+        epoch());
+  }
+
+  bool is_out_of_patience() const {
+    return options_.early_stopping && best_ &&
+           best_->epochs_since >= options_.early_stopping->patience;
   }
 
   void compare_with_best(const EpochReport& report) {
     if (!options_.early_stopping) return;
     const std::scoped_lock lock(trainer_.turn);
-    std::optional<BestEpoch>& best = trainer_.best_epoch;
     const double loss = report.validation_loss.value_or(report.loss);
     const auto is_better = [&] {
       return std::isfinite(loss) &&
-             (!best || loss < best->loss - options_.early_stopping->min_delta);
+             (!best_ || loss < best_->loss - options_.early_stopping->min_delta);
     };
     if (any_rank_says("compare with the best epoch", is_better)) {
       if (options_.early_stopping->best) trainer_.export_model(*options_.early_stopping->best);
-      best = {loss};
-    } else if (best) {
-      ++best->epochs_since;
+      best_ = {loss};
+    } else if (best_) {
+      ++best_->epochs_since;
     }
+    trainer_.best_epoch = best_;
   }
 
   // Faults in the validation data should not wait for the end of the first epoch.
@@ -226,8 +297,9 @@ class Fit {
     if (!feed || !feed->pads() || !team_.is_alone()) return;
     const Feed::Batch batch = feed->example(0);
     in_turn([&] {
-      with_samples_of_the_data(
-          batch.rows, [&] { return trainer_.run_evaluation(batch.tensors, batch.micro_batches); });
+      naming_bad_samples(trainer_, *feed, batch, role, [&] {
+        return trainer_.run_evaluation(batch.tensors, batch.micro_batches);
+      });
     });
   } catch (const BudgetError&) {  // NOLINT(bugprone-empty-catch): the steps themselves fit.
   } catch (InputError& error) {
@@ -237,7 +309,8 @@ class Fit {
     throw;
   }
 
-  void train_epoch() {
+  /// Returns whether it got to the end, and every step was skipped.
+  bool train_epoch() {
     const uint64_t key = random_key(trainer_.seed, Stream::shuffle, at_.epochs);
     Progress now = {epoch()};
     together(team_, "start an epoch", [&] {
@@ -246,22 +319,20 @@ class Fit {
     if (const std::optional<int64_t> left = training_->count_from(at_))
       now.steps_per_epoch = now.step + *left;
     while (!is_stopped_ && during("training", now.epoch, now.step + 1, [&] { return step(now); })) {
-      if (options_.checkpoint_every > 0 && steps_ % options_.checkpoint_every == 0) save();
+      if (options_.checkpoint_every > 0 && steps_ % options_.checkpoint_every == 0) saver_->save();
       is_stopped_ = any_rank_says("go on with fit", [&] {
         journal_.note_step(now, steps_, plan_);
         if (options_.on_step) options_.on_step(now);
         return should_stop();
       });
     }
-    if (!is_stopped_ && at_.skipped_steps >= now.step && now.step > 1) {
-      trainer_.session.warn(
-          fmt::format("every step of epoch {} was skipped, since its gradients were not finite; "
-                      "the loss scale may be too large",
-                      now.epoch));
-    }
+    return !is_stopped_ && at_.skipped_steps >= now.step;
   }
 
-  bool should_stop() const { return options_.should_stop && options_.should_stop(); }
+  bool should_stop() const {
+    check_interruption();
+    return options_.should_stop && options_.should_stop();
+  }
 
   template <class Question>
   bool any_rank_says(std::string_view purpose, const Question& ask) const {
@@ -296,12 +367,14 @@ class Fit {
     if (!own) return false;
 
     const std::scoped_lock lock(trainer_.turn);
-    now.results = with_samples_of_the_data(own->rows, [&] {
+    now.results = naming_bad_samples(trainer_, *training_, *own, "training", [&] {
       return trainer_.run_step(own->tensors, own->micro_batches, last_step(), own->is_filler);
     });
     after.loss_sum += now.results.at("loss").item() * static_cast<double>(own->size);
-    after.skipped_steps +=
+    const bool is_skipped =
         trainer_.recipe.update.may_skip() && now.results.at(port::skipped).item() != 0;
+    after.skipped_steps += is_skipped;
+    trainer_.run.has_updated |= !is_skipped;
     trainer_.position = at_ = after;
     steps_ = trainer_.optimization.steps();
     if (options_.report) plan_ = trainer_.step.cache.front().program.plan;
@@ -313,29 +386,22 @@ class Fit {
   void validate(EpochReport& report) {
     FitPosition at;
     together(team_, "start to validate", [&] { validation_->start(at, std::nullopt); });
-    double loss = 0, weights = 0, right = 0, labels = 0;
+    ValidationTotals totals;
     for (int64_t step = 1; !is_stopped_; ++step) {
       const std::optional<Feed::Batch> own =
           during("validation", report.epoch, step, [&] { return read(*validation_, at); });
       if (!own) break;
-      const Tensors results = during("validation", report.epoch, step, [&] {
-        const std::scoped_lock lock(trainer_.turn);
-        return with_samples_of_the_data(own->rows, [&] {
-          return trainer_.run_evaluation(own->tensors, own->micro_batches, own->is_filler);
+      totals.add(*own, [&](const Tensors& tensors) {
+        return during("validation", report.epoch, step, [&] {
+          const std::scoped_lock lock(trainer_.turn);
+          return naming_bad_samples(trainer_, *validation_, *own, "validation", [&] {
+            return trainer_.run_evaluation(tensors, own->micro_batches, own->is_filler);
+          });
         });
       });
       is_stopped_ = any_rank_says("go on to validate", [&] { return should_stop(); });
-      const double weight = results.contains(port::loss_weight)
-                                ? results.at(port::loss_weight).item()
-                                : static_cast<double>(own->size);
-      loss += weight * results.at("loss").item();
-      weights += weight;
-      if (!results.contains(port::label_count)) continue;
-      right += results.at(port::right_count).item();
-      labels += results.at(port::label_count).item();
-      report.validation_accuracy = share(right, labels);
     }
-    report.validation_loss = share(loss, weights);
+    totals.write_to(report);
   }
 
   TrainerState& trainer_;
@@ -343,7 +409,10 @@ class Fit {
   const FitOptions& options_;
   std::unique_ptr<Feed> training_, validation_;
   Journal journal_;
+  std::optional<FitSaver> saver_;
   FitPosition at_;
+  FitRun run_;
+  std::optional<BestEpoch> best_;
   /// As they were after the last step.
   int64_t steps_ = 0;
   Plan plan_;
@@ -367,14 +436,25 @@ class OnlyFit {
 };
 
 template <class Data>
-std::vector<EpochReport> run_fit(TrainerState& trainer, const Data& data,
-                                 const FitOptions& options) {
+std::vector<EpochReport> run_fit(TrainerState& trainer, const Data& data, FitOptions options) {
   const OnlyFit only(trainer);
-  if (trainer.recipe.team.is_alone())
-    return Fit(trainer, training_feed(trainer, data, options), options).run();
+  if (options.takes_recipe) {
+    const std::scoped_lock lock(trainer.turn);
+    FitOptions saved = trainer.resumed_fit_options();
+    // The last run's batch size is no reason to refuse batches that are already made.
+    if (std::is_same_v<Data, BatchStream>) saved.batch_size.reset();
+    fill_defaults(options, saved);
+  }
+  bool continues = false;
+  if constexpr (std::is_same_v<Data, BatchStream>) continues = data.continues;
+  const auto make = [&] {
+    return std::make_unique<Fit>(trainer, training_feed(trainer, data, options), options,
+                                 continues);
+  };
+  if (trainer.recipe.team.is_alone()) return std::move(*make()).run();
   std::unique_ptr<Fit> fit;
   meet(trainer.recipe.team, "fit", [&] {
-    fit = std::make_unique<Fit>(trainer, training_feed(trainer, data, options), options);
+    fit = make();
     return fit->describe();
   });
   return std::move(*fit).run();

@@ -3,85 +3,22 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <array>
-
+#include "api/fingerprint.hpp"
 #include "base/digest.hpp"
+#include "options/json.hpp"
 
 namespace taut {
 namespace {
 
-/// Of all that a model computes, but not of its weights' values.
-class ModelDigest {
- public:
-  explicit ModelDigest(const Session& session) : weights_(session.weights().roles()) {
-    add(session.source().model.graph);
-    add(session.source().model.functions);
-  }
-  int64_t value() const { return digest_.value(); }
-
- private:
-  template <class T>
-  void add(const std::vector<T>& items) {
-    add(items.size());
-    for (const T& item : items) add(item);
-  }
-  template <class T>
-  void add(const T& value) {
-    if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>)
-      digest_.add(fmt::format("{},", value));
-  }
-  void add(const onnx::Graph& graph) { add(graph.initializers), add(graph.nodes); }
-  void add(const onnx::Function& function) {
-    add(function.name), add(function.attribute_defaults), add(function.nodes);
-  }
-  void add(const onnx::Node& node) {
-    add(node.domain), add(node.op_type), add(node.inputs), add(node.outputs), add(node.attributes);
-  }
-  void add(const onnx::Attribute& attribute) {
-    add(attribute.name);
-    std::visit([this](const auto& value) { this->add(value); }, attribute.value);
-  }
-  void add(const onnx::Initializer& initializer) {
-    add(initializer.name);
-    const auto* tensor = std::get_if<Tensor>(&initializer.content);
-    if (tensor) add(fmt::format("{}", type_of(*tensor)));
-    if (tensor && !weights_.contains(initializer.name)) digest_.add(bytes_of(*tensor));
-  }
-
-  const std::map<std::string, Role>& weights_;
-  Digest digest_;
-};
-
+/// The values of the weights are left out, since all ranks take rank 0's.
 std::string describe_model(const Session& session) {
-  const onnx::Graph& graph = session.source().model.graph;
-  return fmt::format("{} nodes, {} initializers, {}", graph.nodes.size(), graph.initializers.size(),
-                     fingerprint_of(ModelDigest(session).value()));
-}
-
-std::string describe_loss(const Loss& loss) {
-  const auto choice = [](std::optional<bool> flag) {
-    return flag ? fmt::to_string(*flag) : "not set";
+  const onnx::Model& model = session.source().model;
+  const auto add_value = [&](const std::string& name, const Tensor& value, Fingerprint& hash) {
+    hash.add(fmt::format("{}", type_of(value)));
+    if (!session.weights().roles().contains(name)) hash.add(Digest().add(bytes_of(value)).value());
   };
-  constexpr std::array kinds = {"the tensor", "cross-entropy",        "mse",
-                                "l1",         "binary cross-entropy", "ctc"};
-  static_assert(kinds.size() == std::variant_size_v<Loss>);
-  std::string text =
-      fmt::format("{} \"{}\" {}", kinds[loss.index()], prediction_name(loss), truth_names(loss));
-  if (const auto* own = std::get_if<CrossEntropy>(&loss)) {
-    text += fmt::format(", ignoring {}, axis {}, class weights {}, smoothing {}, shift {}",
-                        own->ignore_index, own->axis, own->class_weights, own->label_smoothing,
-                        choice(own->shift));
-  }
-  if (const auto* own = std::get_if<BinaryCrossEntropy>(&loss)) {
-    text += fmt::format(", class weights {}, smoothing {}, from logits {}", own->class_weights,
-                        own->label_smoothing, own->from_logits);
-  }
-  if (const auto* own = std::get_if<CTC>(&loss)) {
-    text += fmt::format(", blank {}, sum {}, zero infinity {}, from logits {}, batch major {}",
-                        own->blank, own->reduction == CTC::Reduction::sum, own->zero_infinity,
-                        choice(own->from_logits), own->batch_major);
-  }
-  return text;
+  return fmt::format("{} nodes, {} initializers, fingerprint {}", model.graph.nodes.size(),
+                     model.graph.initializers.size(), fingerprint_of(model, add_value));
 }
 
 }  // namespace
@@ -98,7 +35,7 @@ Statement describe_job(const TrainerState& trainer, const TrainerOptions& option
     trained.add(fmt::format("{} {} {}", name, how.cohort, how.clip_group));
   return {{
       {"the model", describe_model(trainer.session)},
-      {"the loss", describe_loss(options.loss)},
+      {"the loss", to_json(options.loss)},
       {"the optimizer", fmt::format("{} {}", optimizer.name, optimizer.values)},
       {"the trained weights and their groups",
        fmt::format("{} weights, {}", plan.weights.size(), fingerprint_of(trained.value()))},

@@ -136,10 +136,18 @@ bool Optimization::change(Hyperparameters values, const std::optional<std::strin
   return !is_same;
 }
 
-Tensors Optimization::feeds(std::optional<int64_t> last_step) const {
+void Optimization::update(TrainerOptions& options) const {
+  options.optimizer = make_optimizer(defaults_.name, defaults_.values);
+  options.groups = groups_;
+  if (scale_rule_ && !adapts_scale()) options.loss_scale = scale_.scale;
+}
+
+Tensors Optimization::feeds(int64_t first_step, std::optional<int64_t> last_step) const {
+  require_steps_left(schedule_, steps_ + 1);
   LRSchedule schedule = schedule_;
-  if (!schedule.total_steps) schedule.total_steps = last_step;
-  Moment now = {1, lr_factor(schedule, steps_), scale_.scale, previous_scale_};
+  const int64_t start = schedule.total_steps ? 0 : first_step;
+  if (!schedule.total_steps && last_step) schedule.total_steps = *last_step - start;
+  Moment now = {1, lr_factor(schedule, steps_ - start), scale_.scale, previous_scale_};
   std::vector<double> table;
   for (size_t i = 0; i < cohorts_.size(); ++i) {
     now.update = cohorts_[i].updates + 1;
@@ -175,8 +183,7 @@ void Optimization::restore(const Manifest& manifest) {
   steps_ = manifest.steps;
   previous_scale_ = manifest.previous_loss_scale;
   // A fixed scale is a hyperparameter, and so is the caller's.
-  const bool adapts = scale_rule_ && !std::holds_alternative<double>(*scale_rule_);
-  if (adapts && manifest.loss_scale) scale_ = *manifest.loss_scale;
+  if (adapts_scale() && manifest.loss_scale) scale_ = *manifest.loss_scale;
 }
 
 }  // namespace taut

@@ -28,8 +28,14 @@ class Optimization {
   /// See Trainer::set_hyperparameters. Returns whether a formula has changed.
   bool change(Hyperparameters values, const std::optional<std::string>& group);
 
-  /// `last_step` stands in for a schedule's total_steps.
-  Tensors feeds(std::optional<int64_t> last_step) const;
+  const LRSchedule& schedule() const { return schedule_; }
+  bool adapts_scale() const { return scale_rule_ && !std::holds_alternative<double>(*scale_rule_); }
+  double loss_scale() const { return scale_.scale; }
+  /// Puts the values that `change` has set into the options.
+  void update(TrainerOptions& options) const;
+
+  /// Unless the schedule has total_steps, its curve spans the run between these counts of steps.
+  Tensors feeds(int64_t first_step, std::optional<int64_t> last_step) const;
   /// Takes note of a step, and turns its program's outputs into its results.
   void conclude(Tensors& outputs);
 

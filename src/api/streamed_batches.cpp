@@ -1,6 +1,7 @@
 #include "api/streamed_batches.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "api/inputs.hpp"
@@ -15,6 +16,23 @@ void keep_first(int64_t count, Feed::Batch& batch) {
     x = Tensor::borrow(x.dtype(), shape, x.data(), std::make_shared<Tensor>(x));
   }
   batch.size = count;
+}
+
+/// Returns the first `kept` samples of the batch, and then copies of its first, `count` in all.
+Tensors filled_up(const Feed::Batch& batch, int64_t kept, int64_t count) {
+  Tensors filled = batch.tensors;
+  for (auto& [name, x] : filled) {
+    Shape shape = x.shape();
+    if (shape.empty() || std::exchange(shape[0], count) != batch.size) continue;
+    Tensor whole(x.dtype(), shape);
+    const int64_t bytes = x.byte_size() / batch.size;
+    for (int64_t i = 0; i < count && bytes > 0; ++i) {
+      std::memcpy(static_cast<char*>(whole.mutable_data()) + i * bytes,
+                  static_cast<const char*>(x.data()) + (i < kept ? i : 0) * bytes, bytes);
+    }
+    x = std::move(whole);
+  }
+  return filled;
 }
 
 }  // namespace
@@ -32,7 +50,7 @@ std::optional<std::string> StreamedBatches::mismatch(const FitPosition& at) cons
   return "the data does not have as many batches as the unfinished epoch";
 }
 
-int64_t StreamedBatches::start(const FitPosition& at, std::optional<uint64_t> /*key*/) {
+int64_t StreamedBatches::start(FitPosition& at, std::optional<uint64_t> /*key*/) {
   next_ = stream_.start();
   for (int64_t skipped = 0; skipped < at.batches_done && !stream_.continues; ++skipped) {
     require<InputError>(
@@ -44,9 +62,24 @@ int64_t StreamedBatches::start(const FitPosition& at, std::optional<uint64_t> /*
   return at.batches_done;
 }
 
+void StreamedBatches::fill(Batch& batch) const {
+  const auto fixed = fixed_batch(trainer_.step.inputs);
+  if (role_ != "validation" || !fixed || batch.size % fixed->second == 0) return;
+  // The replicas' results are added up, so the copies of one could not be taken off again.
+  require<InputError>(
+      trainer_.recipe.team.replicas() == 1,
+      "a validation batch has {} samples, but the model was exported for batches of "
+      "{}\n  hint: give the validation data as a data set, which is filled up.",
+      batch.size, fixed->second);
+  const int64_t count = round_up(batch.size, fixed->second);
+  batch.copies = count - batch.size;
+  batch.only_copies = filled_up(batch, 0, count);
+  batch.tensors = filled_up(batch, batch.size, count);
+}
+
 int64_t StreamedBatches::usable_of(const Batch& batch) const {
   if (const auto fixed = fixed_batch(trainer_.step.inputs))
-    return batch.size - batch.size % fixed->second;
+    return batch.copies > 0 ? batch.size : batch.size - batch.size % fixed->second;
   return may_cut_finer_ || batch.size < trainer_.accumulate
              ? batch.size
              : batch.size - batch.size % trainer_.accumulate;
@@ -55,7 +88,8 @@ int64_t StreamedBatches::usable_of(const Batch& batch) const {
 int64_t StreamedBatches::micro_batches_of(const Batch& batch, bool is_first) const {
   const std::vector<TensorInfo>& inputs = trainer_.step.inputs;
   const int64_t wanted = trainer_.accumulate;
-  if (const auto fixed = fixed_batch(inputs); fixed && !is_first) return batch.size / fixed->second;
+  if (const auto fixed = fixed_batch(inputs); fixed && !is_first)
+    return (batch.size + batch.copies) / fixed->second;
   if (may_cut_finer_) return micro_batches_in(inputs, batch.tensors, wanted);
   return is_first || batch.size >= wanted ? wanted : 1;
 }
@@ -63,10 +97,12 @@ int64_t StreamedBatches::micro_batches_of(const Batch& batch, bool is_first) con
 std::optional<Feed::Batch> StreamedBatches::next(FitPosition& at) {
   const std::vector<TensorInfo>& inputs = trainer_.step.inputs;
   while (const std::optional<Tensors> given = next_()) {
-    Batch batch = {select_inputs(inputs, *given)};
+    const auto fed = trainer_.session.inputs_for(trainer_.step, shapes_of(*given));
+    Batch batch = {select_inputs(fed, *given)};
     const bool is_first = at.batches_done++ == 0;
     at.batches = stream_.count.value_or(0);
     batch.size = count_samples(inputs, batch.tensors);
+    fill(batch);
     // A loader's last batch is often short. If the first does not fit, the step says why.
     const int64_t usable = is_first ? batch.size : usable_of(batch);
     if (usable < batch.size && !std::exchange(has_warned_, true)) {
@@ -97,6 +133,11 @@ std::optional<int64_t> StreamedBatches::count_from(const FitPosition& at) const 
 
 Feed::Batch StreamedBatches::example(int64_t /*index*/) const {
   fail_internally("a stream has no examples");
+}
+
+Feed::Batch StreamedBatches::repeated(std::span<const int64_t> /*samples*/,
+                                      const Batch& /*like*/) const {
+  fail_internally("the samples of a stream have no numbers");
 }
 
 std::string StreamedBatches::description() const {

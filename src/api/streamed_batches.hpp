@@ -15,14 +15,17 @@ class StreamedBatches final : public Feed {
                   std::string_view role);
 
   std::optional<std::string> mismatch(const FitPosition& at) const override;
-  int64_t start(const FitPosition& at, std::optional<uint64_t> key) override;
+  int64_t start(FitPosition& at, std::optional<uint64_t> key) override;
   std::optional<Batch> next(FitPosition& at) override;
   std::optional<int64_t> count_from(const FitPosition& at) const override;
   int64_t example_count() const override { return 0; }
   Batch example(int64_t index) const override;
+  Batch repeated(std::span<const int64_t> samples, const Batch& like) const override;
   std::string description() const override;
 
  private:
+  /// Fills a validation batch up to a multiple of the size that the model fixes, if it fixes one.
+  void fill(Batch& batch) const;
   int64_t usable_of(const Batch& batch) const;
   /// Unless the batch `is_first`, all of it is usable.
   int64_t micro_batches_of(const Batch& batch, bool is_first) const;

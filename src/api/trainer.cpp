@@ -10,6 +10,7 @@
 #include "api/trainer_state.hpp"
 #include "api/weight_files.hpp"
 #include "ir/names.hpp"
+#include "options/json.hpp"
 
 namespace taut {
 namespace {
@@ -73,6 +74,7 @@ struct Trainer::Impl : TrainerState {
 
 Trainer::Trainer(const Model& model, const TrainerOptions& options) {
   TrainerOptions own = options;
+  if (own.resume && own.takes_recipe) fill_defaults(own, resumed_options(model));
   const Team team = form_team(own);
   if (team.is_alone()) {
     impl_ = std::make_unique<Impl>(model, own, team);
@@ -90,6 +92,9 @@ Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 std::vector<TensorInfo> Trainer::inputs() const { return impl_->step.inputs; }
+std::vector<TensorInfo> Trainer::optional_inputs() const {
+  return impl_->session.optional_inputs();
+}
 std::vector<std::string> Trainer::parameters() const { return impl_->parameters; }
 
 int64_t Trainer::batch_size(std::optional<int64_t> requested) const {
@@ -181,6 +186,16 @@ Tensors Trainer::evaluate(const Tensors& batch) {
         scalar_tensor(results.at("loss").dtype(), right / std::max(labels.mapped().item(), 1.0));
   }
   return results;
+}
+
+FitOptions Trainer::fit_options() const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->resumed_fit_options();
+}
+
+bool Trainer::has_unfinished_fit() const {
+  const std::scoped_lock lock(impl_->turn);
+  return impl_->position.is_within_fit();
 }
 
 std::vector<EpochReport> Trainer::fit(const Dataset& data, const FitOptions& options) {

@@ -1,17 +1,18 @@
 #include "api/trainer_state.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "api/checkpoint.hpp"
+#include "api/fingerprint.hpp"
 #include "api/inputs.hpp"
 #include "api/job_description.hpp"
+#include "api/resuming.hpp"
 #include "api/spread_state.hpp"
 #include "api/teamwork.hpp"
 #include "api/training_routines.hpp"
 #include "base/digest.hpp"
+#include "options/json.hpp"
 
 namespace taut {
 namespace {
@@ -50,7 +51,8 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
       recipe(make_recipe(session, options, optimization.plan(), std::move(team))),
       step(training_step(session, recipe, options.mode)),
       evaluation(taut::evaluation(session, recipe)),
-      accumulate(options.accumulate) {
+      accumulate(options.accumulate),
+      options_(options) {
   for (const std::string& name : parameters) session.weights().add(name, Role::weight);
   step.stopped = choose_stopped(session.source(), options);
   step.marks = choose_marks(session.source(), options.recompute);
@@ -79,7 +81,14 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
     seed = manifest->seed;
     position = manifest->position;
     best_epoch = manifest->best_epoch;
+    run = manifest->run;
+    follows_checkpoint = true;
+    origin_ = manifest->origin;
+  } else {
+    origin_ = fingerprint_of(ModelAccess::proto(model));
   }
+  if (session.checkpoint().manifest)
+    own_checkpoints.insert(checkpoint_mark(ModelAccess::proto(model)));
   seed = options.seed.value_or(seed);
   if (options.profile) step.profiler = std::make_unique<Profiler>();
 }
@@ -95,7 +104,8 @@ void TrainerState::settle_cuts(const Shapes& shapes, const Tensors& batch, int64
   const std::vector<Statement> all = meet(team, "cut the model into stages", [&] {
     Statement own;
     if (team.rank > 0) return own;
-    const Tensors values = batch.empty() ? batch : select_inputs(step.inputs, batch);
+    const Tensors values =
+        batch.empty() ? batch : select_inputs(session.inputs_for(step, shapes_of(batch)), batch);
     const Shapes& known = batch.empty() ? shapes : shapes_of(values);
     for (int64_t i = 0; const std::string& cut :
                         session.choose_cuts(step, known, values, micro_batches, team.stages))
@@ -107,8 +117,8 @@ void TrainerState::settle_cuts(const Shapes& shapes, const Tensors& batch, int64
   watch_cuts();
 }
 
-Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions options,
-                          bool is_filler) {
+Tensors TrainerState::run_routine(Routine& routine, const Tensors& batch, RunOptions options,
+                                  bool is_filler) {
   const Team& team = recipe.team;
   if (team.is_alone()) return session.run(routine, session.values_for(routine, batch), options);
   // The first replica draws what a single process would.
@@ -135,35 +145,54 @@ Tensors TrainerState::run(Routine& routine, const Tensors& batch, RunOptions opt
 
 Tensors TrainerState::run_step(const Tensors& batch, int64_t micro_batches,
                                std::optional<int64_t> last_step, bool is_filler) {
-  Tensors results = run(step, batch,
-                        {random_key(seed, Stream::step, optimization.steps()), micro_batches,
-                         optimization.feeds(last_step)},
-                        is_filler);
+  Tensors results = run_routine(step, batch,
+                                {random_key(seed, Stream::step, optimization.steps()),
+                                 micro_batches, optimization.feeds(run.first_step, last_step)},
+                                is_filler);
   optimization.conclude(results);
   return results;
 }
 
 Tensors TrainerState::run_evaluation(const Tensors& batch, int64_t micro_batches, bool is_filler) {
-  return run(evaluation, batch,
-             {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches},
-             is_filler);
+  return run_routine(evaluation, batch,
+                     {random_key(seed, Stream::evaluation, optimization.steps()), micro_batches},
+                     is_filler);
+}
+
+void TrainerState::require_finite_here(std::string_view consequence) const {
+  // A step with a finite loss can still have such gradients, which only the next loss shows.
+  for (const auto& [name, role] : session.weights().roles()) {
+    if (role != Role::statistic && !optimization.plan().weights.contains(name)) continue;
+    require<InputError>(!session.weights().is_ruined(name),
+                        "after step {}, the weight \"{}\" is not finite{}\n  hint: try a lower "
+                        "learning rate; with clipping, a step whose gradients are not finite is "
+                        "skipped.",
+                        optimization.steps(), name, consequence);
+  }
+}
+
+void TrainerState::require_finite_weights() const {
+  together(recipe.team, "check the weights", [&] { require_finite_here(""); });
+}
+
+std::string TrainerState::current_recipe() const {
+  TrainerOptions now = options_;
+  optimization.update(now);
+  return recipe_of(now);
+}
+
+FitOptions TrainerState::resumed_fit_options() const {
+  if (position.is_within_fit()) return saved_options<FitOptions>(run.options);
+  FitOptions options = saved_options<FitOptions>(follows_checkpoint ? run.options : "");
+  options.epochs = FitOptions().epochs;
+  options.epochs_are_total = false;
+  return options;
 }
 
 void TrainerState::write(const std::string& path, Wanted wanted,
                          const std::function<void()>& writer) {
   write_on_first_rank(*this, path, wanted, [&] {
-    // A step with a finite loss can still have such gradients, which only the next loss shows.
-    const auto ruined = std::ranges::find_if(
-        parameters, [&](const std::string& name) { return session.weights().is_ruined(name); });
-    if (ruined != parameters.end()) {
-      const std::string fault = fmt::format("after step {}, the weight \"{}\" is not finite",
-                                            optimization.steps(), *ruined);
-      require<InputError>(::access(path.c_str(), F_OK) != 0,
-                          "{}, so \"{}\" is left as it was\n  hint: try a lower learning rate; "
-                          "with clipping, a step whose gradients are not finite is skipped.",
-                          fault, path);
-      session.warn(fmt::format("{}, and is written to \"{}\" as it is", fault, path));
-    }
+    require_finite_here(fmt::format(", so \"{}\" is left as it was", path));
     writer();
   });
 }
@@ -179,13 +208,17 @@ void TrainerState::export_model(const std::string& path) {
 
 void TrainerState::save(const std::string& path) {
   write(path, Wanted::all_state, [&] {
-    write_checkpoint(session, optimization,
-                     {.seed = seed,
-                      .position = position,
-                      .stopped = {step.stopped.begin(), step.stopped.end()},
-                      .best_epoch = best_epoch,
-                      .tuning = session.source().tuning},
-                     path);
+    std::optional<CheckpointLock> lock;
+    if (!checkpoint_lock || !checkpoint_lock->guards(path)) lock.emplace(path);
+    Manifest manifest = {.seed = seed,
+                         .position = position,
+                         .stopped = {step.stopped.begin(), step.stopped.end()},
+                         .best_epoch = best_epoch,
+                         .tuning = session.source().tuning,
+                         .recipe = current_recipe(),
+                         .origin = origin_,
+                         .run = run};
+    own_checkpoints.insert(write_checkpoint(session, optimization, std::move(manifest), path));
   });
 }
 

@@ -6,8 +6,8 @@
 
 #include "base/errors.hpp"
 #include "base/types.hpp"
-#include "c/options.hpp"
 #include "formats/limits.hpp"
+#include "options/json.hpp"
 #include "taut/taut.hpp"
 
 static_assert(TAUT_BOOL == static_cast<int>(taut::DType::boolean) &&
@@ -156,6 +156,12 @@ Entries entries_of(const std::vector<TensorInfo>& infos) {
 }
 
 template <class Options>
+Options with_json(Options options, const char* json) {
+  if (json) read_options(json, options);
+  return options;
+}
+
+template <class Options>
 Options with_handler(Options options) {
   const std::scoped_lock lock(handler_mutex);
   options.on_warning = warning_handler;
@@ -236,8 +242,10 @@ void taut_model_free(taut_model* model) { delete model; }
 taut_error* taut_trainer_open(const taut_model* model, const char* options,
                               taut_trainer** trainer) {
   return hand_out(trainer, [&] {
-    return Trainer(*given(model, "model"),
-                   with_handler(parse_trainer_options(options ? options : "{}")));
+    const Model& source = *given(model, "model");
+    TrainerOptions own = with_json(TrainerOptions(), options);
+    if (own.resume) own = with_json(resumed_options(source), options);
+    return Trainer(source, with_handler(own));
   });
 }
 void taut_trainer_free(taut_trainer* trainer) { delete trainer; }
@@ -307,8 +315,7 @@ taut_error* taut_trainer_export(const taut_trainer* trainer, const char* path) {
 taut_error* taut_predictor_open(const taut_model* model, const char* options,
                                 taut_predictor** predictor) {
   return hand_out(predictor, [&] {
-    return Predictor(*given(model, "model"),
-                     with_handler(parse_predictor_options(options ? options : "{}")));
+    return Predictor(*given(model, "model"), with_handler(with_json(PredictorOptions(), options)));
   });
 }
 void taut_predictor_free(taut_predictor* predictor) { delete predictor; }

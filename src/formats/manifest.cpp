@@ -12,6 +12,8 @@ namespace taut {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, steps, tracked, large)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitPosition, epochs, epochs_of_call, samples, samples_done,
                                    loss_sum, skipped_steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SampleOrder, is_shuffled, key, batch, bucket_lengths, buckets)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitRun, first_step, has_updated, options, data, recipe)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestEpoch, loss, epochs_since)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Adapter, weight, a, b, is_transposed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NarrowWeight, weight, values, scale)
@@ -52,12 +54,16 @@ void require_sense(const Manifest& manifest) {
   const FitPosition& at = manifest.position;
   const auto is_count = [](int64_t number) { return 0 <= number && number < int64_t{1} << 60; };
   const LossScaleState scale = manifest.loss_scale.value_or(LossScaleState());
+  const SampleOrder order = at.order.value_or(SampleOrder());
   require(std::ranges::all_of(
               std::array{manifest.steps, scale.steps, at.epochs, at.samples, at.skipped_steps,
                          at.batches_done, manifest.best_epoch.value_or(BestEpoch()).epochs_since},
               is_count) &&
               0 <= at.epochs_of_call && at.epochs_of_call <= at.epochs && 0 <= at.samples_done &&
-              at.samples_done <= at.samples && scale.scale > 0 && manifest.previous_loss_scale > 0,
+              at.samples_done <= at.samples && 0 <= manifest.run.first_step &&
+              manifest.run.first_step <= manifest.steps && order.batch > 0 &&
+              std::ranges::is_sorted(order.bucket_lengths) && scale.scale > 0 &&
+              manifest.previous_loss_scale > 0,
           "the checkpoint's manifest is damaged: a count or a scale is out of range");
 }
 
@@ -110,7 +116,11 @@ Manifest decode(const Json& json) {
   manifest.position.batches_done = json.value("batches_done", int64_t{0});
   manifest.position.batches = json.value("batches", int64_t{0});
   if (json.contains("best_epoch")) manifest.best_epoch = json.at("best_epoch").get<BestEpoch>();
+  if (json.contains("order")) manifest.position.order = json.at("order").get<SampleOrder>();
   manifest.tuning = decode_tuning(json);
+  manifest.recipe = json.value("recipe", "");
+  manifest.origin = json.value("origin", "");
+  manifest.run = json.value("run", FitRun());
   require_sense(manifest);
   return manifest;
 }
@@ -149,7 +159,11 @@ void add_manifest(onnx::Model& model, const Manifest& manifest) try {
                {"loss_scale", manifest.loss_scale ? Json(*manifest.loss_scale) : Json()},
                {"previous_loss_scale", manifest.previous_loss_scale},
                {"position", manifest.position},
-               {"stopped", manifest.stopped}};
+               {"stopped", manifest.stopped},
+               {"recipe", manifest.recipe},
+               {"origin", manifest.origin},
+               {"run", manifest.run}};
+  if (manifest.position.order) json["order"] = *manifest.position.order;
   if (manifest.position.batches_done > 0) json["batches_done"] = manifest.position.batches_done;
   if (manifest.position.batches > 0) json["batches"] = manifest.position.batches;
   if (manifest.best_epoch) json["best_epoch"] = *manifest.best_epoch;

@@ -118,7 +118,8 @@ void Interpreter::perform(const step::Repeat& step) {
   const auto trips = read<int64_t>(step.trips);
   InterruptionWatch watch(trips);
   for (int64_t i = 0; i < trips && read<uint8_t>(step.condition); ++i) {
-    watch.poll();
+    // A step that has begun to update must finish, or the weights would be neither old nor new.
+    if (!has_written_state_) watch.poll();
     try {
       require_trip_allowed(i, step.max_trips);
     } catch (Error& error) {

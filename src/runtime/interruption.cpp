@@ -17,6 +17,10 @@ std::atomic<void (*)()> current_check = nullptr;
 
 void experimental::set_interruption_check(void (*check)()) { current_check = check; }
 
+void check_interruption() {
+  if (const auto check = current_check.load()) check();
+}
+
 InterruptionWatch::InterruptionWatch(int64_t trips)
     : check_(trips > most_unwatched_trips ? current_check.load() : nullptr) {
   if (check_) due_ = Clock::now() + interval;

@@ -7,6 +7,9 @@
 
 namespace taut {
 
+/// Calls the application's interruption check, if it has one, which may throw.
+void check_interruption();
+
 /// Calls the application's interruption check now and then, during one run of a loop.
 class InterruptionWatch {
  public:

@@ -24,6 +24,17 @@ void validate(const LRSchedule& schedule) {
   }
 }
 
+void require_steps_left(const LRSchedule& schedule, int64_t last_step) {
+  const bool falls_to_zero =
+      (schedule.decay == linear || schedule.decay == cosine) && schedule.final_factor == 0;
+  if (!falls_to_zero || last_step <= schedule.total_steps.value_or(last_step)) return;
+  fail<InputError>(
+      "the learning rate is 0 after the schedule's total_steps of {}, so step {} would change "
+      "nothing\n  hint: raise total_steps or final_factor, or train for fewer steps. Without "
+      "total_steps, each run has a curve of its own length.",
+      *schedule.total_steps, last_step);
+}
+
 double lr_factor(const LRSchedule& schedule, int64_t steps) {
   const auto ratio = [](int64_t a, int64_t b) {
     return static_cast<double>(a) / static_cast<double>(b);

@@ -12,4 +12,8 @@ void validate(const LRSchedule& schedule);
 /// For the step that follows `steps` others. Throws InputError if it needs total_steps.
 double lr_factor(const LRSchedule& schedule, int64_t steps);
 
+/// Throws InputError if the step of this number, counted from 1, lies past total_steps at a rate of
+/// 0.
+void require_steps_left(const LRSchedule& schedule, int64_t last_step);
+
 }  // namespace taut

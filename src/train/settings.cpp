@@ -100,7 +100,13 @@ Optimizer make_optimizer(std::string_view name, const Hyperparameters& values) {
   return optimizer;
 }
 
-Settings::Settings(const Optimizer& optimizer) : name(defaults[optimizer.index()].first) {
+std::string_view name_of(const Optimizer& optimizer) { return defaults[optimizer.index()].first; }
+
+Hyperparameters hyperparameters_of(const Optimizer& optimizer) {
+  return Settings(optimizer).values;
+}
+
+Settings::Settings(const Optimizer& optimizer) : name(name_of(optimizer)) {
   Optimizer copy = optimizer;
   for (const auto& [field, address] : fields_of(copy)) {
     values[field] = std::visit([](const auto* value) -> double { return *value; }, address);

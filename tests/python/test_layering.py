@@ -16,6 +16,7 @@ LAYERS = [
     "import",
     "tune",
     "train",
+    "options",
     "backend",
     "passes",
     "memory",

@@ -239,7 +239,7 @@ def test_bad_recipes_are_refused(options, message):
         (taut.LRSchedule(warmup_steps=4), [0.25, 0.5, 0.75, 1, 1]),
         (
             taut.LRSchedule("linear", warmup_steps=2, total_steps=6),
-            [0.5, 1, 1, 0.75, 0.5, 0.25, 0, 0],
+            [0.5, 1, 1, 0.75, 0.5, 0.25],
         ),
         (taut.LRSchedule("cosine", total_steps=3, final_factor=0.2), [1, 0.8, 0.4, 0.2, 0.2]),
         (

@@ -181,7 +181,7 @@ def test_checkpoint_every_survives_a_failure_and_is_not_overwritten_by_accident(
     flags = f"{TRAIN} {ENTROPY} --no-shuffle --checkpoint run.onnx --checkpoint-every 2"
     np.savez("data.npz", **DATA | {"labels": np.where(np.arange(44) == 43, 9, DATA["labels"])})
     assert "step 6 of epoch 1" in error_of(flags)
-    assert taut.Trainer("run.onnx", taut.CrossEntropy("logits")).step_count == 4
+    assert taut.Trainer("run.onnx", taut.CrossEntropy("logits")).step_count == 5
 
     np.savez("data.npz", **DATA)
     assert "pass --resume" in error_of(flags)

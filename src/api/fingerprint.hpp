@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "formats/onnx.hpp"
+
+namespace taut {
+
+/// A hash that tells apart what differs by accident. Checkpoints store it, so its definition must
+/// never change.
+class Fingerprint {
+ public:
+  Fingerprint& add(std::string_view bytes);
+  Fingerprint& add(int64_t number);
+  /// Adds the shape and all of a small tensor, but only evenly spread parts of a large one.
+  Fingerprint& add_sample(const Tensor& tensor);
+  /// Sixteen hexadecimal digits.
+  std::string text() const;
+
+ private:
+  uint64_t value_ = 0;
+};
+
+/// Returns the fingerprint of what a model computes: its nodes, their attributes and its tensors'
+/// names. `add_value` adds as much of each tensor as matters to the caller.
+std::string fingerprint_of(
+    const onnx::Model& model,
+    const std::function<void(const std::string&, const Tensor&, Fingerprint&)>& add_value);
+
+/// Identifies a model by its graph and a sample of each weight, so that a large one is not read.
+std::string fingerprint_of(const onnx::Model& model);
+
+}  // namespace taut
