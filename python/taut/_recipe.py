@@ -43,9 +43,10 @@ class AutomaticLossScale:
 class HistogramLossScale:
     """PopART's rule, which keeps the largest gradients just below the largest float16.
 
-    Every `update_period` steps, the scale is halved if more than `threshold` of the tracked
-    gradients' elements lay above `bin_edge` times 65504, and is doubled otherwise. `track` names
-    the tensors whose gradients count; by default, the results of products and convolutions.
+    After the first step, and then every `update_period` steps, the scale is halved if more than
+    `threshold` of the tracked gradients' elements lay above `bin_edge` times 65504, and is doubled
+    otherwise. `track` names the tensors whose gradients count; by default, the results of products
+    and convolutions.
     """
 
     initial: float = 1.0
