@@ -4,7 +4,6 @@
 
 #include "import/census.hpp"
 #include "import/import.hpp"
-#include "import/preparation/parameters.hpp"
 
 namespace taut {
 
@@ -19,6 +18,7 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
   Parameters parameters = prepare_parameters(model, preparation.repair, folder);
   initializers = std::move(parameters.initializers);
   findings = std::move(parameters.findings);
+  former_names = std::move(parameters.former_names);
   remove_manifest(model);
 
   onnx::Graph& graph = model.graph;

@@ -6,7 +6,8 @@
 
 #include "base/dense_map.hpp"
 #include "formats/manifest.hpp"
-#include "import/preparation/repairs.hpp"
+#include "import/preparation/half_weights.hpp"
+#include "import/preparation/parameters.hpp"
 #include "tune/tuning.hpp"
 
 namespace taut {
@@ -37,6 +38,7 @@ struct PreparedModel {
   DenseSet<std::string> tensor_names;
   Checkpoint checkpoint;
   Findings findings;
+  FormerNames former_names;
   ModuleRecord module;
   Tuning tuning;
 };

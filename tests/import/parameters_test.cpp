@@ -79,9 +79,11 @@ TEST(ClassifyInitializers, CountsReadsInSubgraphs) {
 
 /// What the TorchScript exporter makes of a fresh BatchNorm.
 onnx::Model fresh_batch_norm() {
-  return model_of({node("Identity", {"scale"}, {"variance"}), node("Identity", {"bias"}, {"mean"}),
-                   batch_norm("x", "y", true)},
-                  {{"scale", floats({1})}, {"bias", floats({0})}});
+  onnx::Model model = model_of({node("Identity", {"scale"}, {"variance"}),
+                                node("Identity", {"bias"}, {"mean"}), batch_norm("x", "y", true)},
+                               {{"scale", floats({1})}, {"bias", floats({0})}});
+  model.producer_name = "pytorch";
+  return model;
 }
 
 TEST(SplitMergedInitializers, GivesEachIdentityItsOwnInitializer) {
@@ -102,6 +104,7 @@ TEST(SplitMergedInitializers, LeavesOtherIdentitiesAlone) {
                                 node("Identity", {"w"}, {"result"})},
                                {{"ids", ints({1})}, {"w", floats({1})}});
   model.graph.outputs = {{"result"}};
+  model.producer_name = "pytorch";
 
   prepare_parameters(model, true);
 
@@ -111,7 +114,6 @@ TEST(SplitMergedInitializers, LeavesOtherIdentitiesAlone) {
 
 TEST(Inspect, DescribesTheFileWithItsMergedInitializersSplit) {
   onnx::Model model = fresh_batch_norm();
-  model.producer_name = "pytorch";
   model.producer_version = "2.10";
   model.graph.inputs = {onnx::value_info({"x", DType::f32})};
   model.graph.nodes.push_back(node("Frobnicate", {"y"}, {"z"}));

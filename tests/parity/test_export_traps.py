@@ -31,10 +31,10 @@ def export(module, x, path, **flags):
     return path
 
 
-def check_follows(model, module, x):
+def check_follows(model, module, x, weight_decay=0.5):
     target = torch.randn_like(copy.deepcopy(module)(x))
-    trainer = taut.Trainer(model, LOSS, taut.AdamW(lr=0.03, weight_decay=0.5))
-    optimizer = torch.optim.AdamW(module.parameters(), lr=0.03, weight_decay=0.5)
+    trainer = taut.Trainer(model, LOSS, taut.AdamW(lr=0.03, weight_decay=weight_decay))
+    optimizer = torch.optim.AdamW(module.parameters(), lr=0.03, weight_decay=weight_decay)
     expected = [torch_step(optimizer, nn.functional.mse_loss(module(x), target)) for _ in range(10)]
     assert_follows([trainer.step({"x": x, "target": target})["loss"] for _ in range(10)], expected)
     return trainer
@@ -102,9 +102,32 @@ def test_from_torch_keeps_what_only_gradients_show(tmp_path):
     np.testing.assert_array_equal(again.weights["embedding.weight"], trainer.weights["head.weight"])
 
 
-def test_a_detach_that_the_optimiser_removed_is_a_warning(tmp_path):
-    path = export(GradientOnly().eval(), torch.tensor([[0, 1, 2]]), tmp_path / "m.onnx")
-    with pytest.warns(UserWarning, match=r"removed a detach\(\)(.|\n)*optimize=False"):
+class Detaches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def forward(self, x):
+        h = self.first(x)
+        h = h + (h.round() - h).detach() + h * h.detach() + h.detach().softmax(-1)
+        h = h + torch.cat([h.detach(), h], 1).mean(1, keepdim=True) + self.first.bias.detach()
+        return h + torch.tensor(2.0) * self.second(h.detach())
+
+
+def test_a_detach_that_the_optimiser_removed_stops_gradients_again(tmp_path):
+    module, x = Detaches().eval(), torch.randn(2, 3, 4)
+    check_follows(export(module, x, tmp_path / "m.onnx"), module, x)
+
+
+class AttendsToItsCopy(nn.Linear):
+    def forward(self, x):
+        h = super().forward(x)
+        return nn.functional.scaled_dot_product_attention(h, h.detach(), h)
+
+
+def test_a_detach_that_cannot_be_placed_is_refused(tmp_path):
+    path = export(AttendsToItsCopy(4, 4).eval(), torch.randn(2, 1, 3, 4), tmp_path / "m.onnx")
+    with pytest.raises(taut.UnsupportedError, match=r"removed a detach\(\)(.|\n)*optimize=False"):
         taut.Trainer(path, LOSS)
 
 
@@ -179,30 +202,26 @@ def test_from_torch_names_an_open_axis_after_its_input(exporter):
     assert model.inputs[0].shape == ["x_0", 4]
 
 
-def test_from_torch_says_what_it_loses():
-    with pytest.warns(UserWarning, match="exported by TorchScript"):
-        taut.from_torch(Branches(2, 2), torch.ones(3, 2))
+def test_from_torch_says_why_it_fails():
     with pytest.raises(
         taut.UnsupportedError, match="PyTorch cannot export the module:\n  dynamo: "
     ):
         taut.from_torch(Branches(2, 2), torch.ones(3, 2), exporter="dynamo")
-    with pytest.warns(UserWarning, match="updates the buffers .'running_mean', 'running_var'."):
-        taut.from_torch(nn.InstanceNorm1d(2, track_running_stats=True), torch.randn(3, 2, 5))
-    model = taut.from_torch(nn.Sequential(nn.Conv1d(2, 2, 1), nn.Dropout1d()), torch.ones(3, 2, 5))
-    with pytest.warns(UserWarning, match="have no switch"):
-        taut.Trainer(model, LOSS)
     with pytest.raises(taut.InputError, match='no input "x" has the axes'):
         taut.from_torch(nn.Linear(2, 2), torch.ones(3, 2), dynamic_axes={"x": [0]})
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_a_16_bit_module_trains_as_it_would_in_f32(dtype):
+def test_a_16_bit_module_trains_as_it_would_in_f32(dtype, tmp_path):
     narrow = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 2)).to(
         dtype
     )
     x = torch.randn(5, 8).to(dtype)
     model = taut.from_torch(narrow, x, input_names=["x"])
-    check_follows(model, narrow.float(), x.float())
+    check_follows(model, narrow.float(), x.float()).export(tmp_path / "tuned.onnx")
+    fed = x if dtype == torch.float16 else x.float()
+    output = run_onnxruntime(tmp_path / "tuned.onnx", {"x": fed.numpy()})["output"]
+    np.testing.assert_allclose(output, narrow(x.float()).detach(), atol=1e-2)
 
 
 class Folds(nn.Module):
@@ -217,15 +236,97 @@ class Folds(nn.Module):
         return self.layer(torch.cat([self.token.expand(2, 1, 4), x], 1)) * self.scale.exp()
 
 
-def test_folded_parameters_are_named_and_what_is_left_of_them_is_trained(tmp_path):
+def test_what_is_left_of_folded_parameters_is_trained_in_their_place(tmp_path):
     path = export(Folds().eval(), torch.randn(2, 3, 4), tmp_path / "m.onnx")
-    with pytest.warns(UserWarning, match='parameters such as "scale", "token"'):
-        assert len(taut.Trainer(path, LOSS).parameters) == 4
+    trainer = taut.Trainer(path, LOSS)
+    assert sorted(trainer.weights[name].size for name in trainer.parameters) == [1, 4, 4, 16]
+    assert len(taut.Trainer(path, LOSS, freeze=["token", "scale"]).parameters) == 2
+    assert "computed ahead" in taut.inspect(path).warnings[0]
 
 
-def test_attention_dropout_that_the_optimiser_removed_is_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="removed the dropout of fused attention"):
-        taut.Trainer(export(Attends(), torch.randn(2, 1, 8, 4), tmp_path / "m.onnx"), LOSS)
+class Tokens(nn.Module):
+    """What a vision transformer and Gemma's norms fold, from parameters that start as zeros."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = (nn.Parameter(torch.zeros(1, 1, 4)) for _ in range(2))
+        self.gains = nn.ParameterList(torch.zeros(4) for _ in range(2))
+        self.register_buffer("table", torch.rand(9, 4))
+        self.layer, self.unused = nn.Linear(4, 4), nn.Linear(2, 2)
+
+    def forward(self, x):
+        h = torch.cat([self.first.expand(2, 1, 4), x, self.last.expand(2, 1, 4)], 1)
+        h = self.layer(h * (1 + self.gains[0]) + self.table[:5].sqrt())
+        return h * (1 + self.gains[1])
+
+
+def test_tokens_and_gains_that_were_folded_and_merged_follow_the_module(tmp_path):
+    module, x = Tokens().eval(), torch.randn(2, 3, 4)
+    # Decay would pull 1 + gain towards 0, where the module pulls it towards 1.
+    check_follows(export(module, x, tmp_path / "m.onnx"), module, x, weight_decay=0)
+
+
+class Reciprocal(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.p = nn.Parameter(torch.rand(4) + 1)
+
+    def forward(self, x):
+        return x * self.p + 1 / self.p
+
+
+def test_a_parameter_that_is_also_folded_into_a_constant_is_refused(tmp_path):
+    path = export(Reciprocal().eval(), torch.randn(2, 4), tmp_path / "m.onnx")
+    with pytest.raises(taut.UnsupportedError, match='would not follow them: "p"'):
+        taut.Trainer(path, LOSS)
+
+
+def test_attention_dropout_that_the_optimiser_removed_is_back(tmp_path):
+    module, x = Attends(), torch.randn(2, 1, 8, 4)
+    batch, path = {"x": x, "target": torch.zeros(2, 1, 8, 4)}, tmp_path / "m.onnx"
+    trainer = taut.Trainer(export(module, x, path), LOSS, taut.SGD(lr=0))
+    losses = [trainer.step(batch)["loss"] for _ in range(400)]
+    expected = [module(x).square().mean().item() for _ in range(400)]
+    assert abs(np.mean(losses) - np.mean(expected)) < 4 * np.std(expected) / np.sqrt(200)
+    assert trainer.evaluate(batch)["loss"] < 0.8 * np.mean(expected)
+
+
+class Buffers(nn.Module):
+    """Buffers, which TorchScript writes just like parameters."""
+
+    def __init__(self):
+        super().__init__()
+        angles = torch.outer(torch.arange(16.0), 100 ** -torch.linspace(0, 1, 4)).repeat(1, 2)
+        tensors = {"centre": torch.randn(4), "spread": torch.rand(4) + 1e-3}
+        tensors |= {"first": angles.cos(), "second": angles.sin(), "lower": torch.ones(6, 6).tril()}
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+        self.layer, self.places = nn.Linear(4, 8), nn.Parameter(torch.randn(6, 8))
+
+    def forward(self, x):
+        h = self.layer((x - self.centre) / self.spread) + self.places
+        h = h * self.first[:6] + h.flip(-1) * self.second[:6]
+        return (h @ h.transpose(1, 2) * self.lower).tanh()
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_scalers_rotary_tables_and_masks_are_not_trained(dynamo, tmp_path):
+    module, x = Buffers().eval(), 0.1 * torch.randn(2, 6, 4)
+    trainer = taut.Trainer(export(module, x, tmp_path / "m.onnx", dynamo=dynamo), LOSS)
+    count = sum(trainer.weights[name].size for name in trainer.parameters)
+    assert count == sum(p.numel() for p in module.parameters())
+
+
+def test_layers_that_are_deep_copies_of_one_train_apart(tmp_path):
+    layer = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4, bias=False))
+    module, x = nn.Sequential(layer, copy.deepcopy(layer)).eval(), torch.randn(2, 3, 4)
+    check_follows(export(module, x, tmp_path / "m.onnx", dynamo=False), module, x)
+
+
+def test_a_default_export_in_f16_trains_all_its_weights(tmp_path):
+    module = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 2)).half().eval()
+    x = torch.randn(2, 3, 8).half()
+    check_follows(export(module, x, tmp_path / "m.onnx"), module.float(), x.float())
 
 
 class Autoencoder(nn.Module):
@@ -261,29 +362,20 @@ def test_numbered_layers_are_not_taken_for_calls_of_one(tmp_path):
     check_follows(export(module, x, tmp_path / "m.onnx", dynamo=False), module, x)
 
 
-class Reversal(torch.autograd.Function):
-    forward = staticmethod(lambda _, x: x.clone())
-    backward = staticmethod(lambda _, dy: -dy)
-
-
 class Distils(nn.Module):
-    def __init__(self, step=lambda x: x):
+    def __init__(self):
         super().__init__()
-        self.student, self.teacher, self.step = nn.Linear(4, 4), nn.Linear(4, 4), step
+        self.student, self.teacher = nn.Linear(4, 4), nn.Linear(4, 4)
 
     def forward(self, x):
         with torch.no_grad():
             lesson = self.teacher(x)
-        return self.step(self.student(x)) - lesson
+        return self.student(x) - lesson
 
 
-def test_from_torch_freezes_what_autograd_does_not_reach_and_names_what_it_cannot_keep():
+def test_from_torch_freezes_what_autograd_does_not_reach():
     module, x = Distils(), torch.randn(3, 4)
     check_follows(taut.from_torch(module, x), module, x)
-    with pytest.warns(UserWarning, match="custom gradient ReversalBackward"):
-        taut.from_torch(Distils(Reversal.apply), x)
-    with pytest.warns(UserWarning, match="no_grad"):
-        taut.from_torch(Distils(lambda h: h + torch.no_grad()(torch.sin)(h)), x)
 
 
 def test_tensors_inside_arguments_are_inputs_too():

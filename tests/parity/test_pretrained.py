@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
@@ -122,3 +123,38 @@ def test_resnet18_follows_pytorch(way, tmp_path):
     )
     assert_runs_on_kernels(trainer, {"x": x, "labels": labels})
     assert_follows(losses_of(trainer, {"x": x, "labels": labels}), losses)
+
+
+@pytest.mark.parametrize("dynamo", [True, False], ids=["dynamo", "legacy"])
+def test_a_default_export_of_resnet18_is_frozen_by_the_names_of_the_module(dynamo, tmp_path):
+    torch.manual_seed(0)
+    module = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    x, labels, path = torch.randn(4, 3, 64, 64), torch.randint(1000, (4,)), tmp_path / "resnet.onnx"
+    names = {"input_names": ["x"], "output_names": ["output"]}
+    torch.onnx.export(module, (x,), path, dynamo=dynamo, verbose=False, **names)
+
+    optimizer, loss = torch.optim.SGD(module.fc.parameters(), lr=0.1), taut.CrossEntropy("output")
+    cross_entropy = torch.nn.functional.cross_entropy
+    losses = [torch_step(optimizer, cross_entropy(module(x), labels)) for _ in range(10)]
+    trainer = taut.Trainer(path, loss, taut.SGD(lr=0.1), freeze=["conv1.*", "layer*"])
+    assert sorted(trainer.parameters) == ["fc.bias", "fc.weight"]
+    assert_follows(losses_of(trainer, {"x": x, "labels": labels}), losses)
+
+    trainer.export(tmp_path / "tuned.onnx")
+    before, after = (onnx.load(each).graph.initializer for each in (path, tmp_path / "tuned.onnx"))
+    assert [each.name for each in after] == [each.name for each in before]
+
+
+def test_the_quantised_file_of_minilm_learns_to_classify():
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    inputs = tokenizer(SENTENCES, padding=True, return_token_type_ids=True, return_tensors="np")
+    head = taut.LinearHead("last_hidden_state", 4, mask="attention_mask", output="logits")
+    with pytest.warns(UserWarning, match="quantised weights are not trained") as caught:
+        trainer = taut.Trainer(path, taut.CrossEntropy("logits"), head=head, seed=0)
+    assert len(caught) == 1
+    assert all(name.endswith((".weight", ".bias")) for name in trainer.parameters)
+    batch = dict(inputs) | {"labels": np.arange(4)}
+    losses = losses_of(trainer, batch)
+    assert losses[-1] < 0.5 * losses[0]
+    assert trainer.evaluate(batch)["accuracy"] == 1

@@ -14,17 +14,15 @@ from following import assert_follows, torch_step
 LOSS = taut.MeanSquaredError("logits", "target")
 EXPORTS = [(n, r) for n in zoo.MODELS for r in zoo.RECIPES if (n, r) not in zoo.KNOWN_FAILURES]
 
-# What the file makes impossible, with the start of the warning that says so.
-FOLDED, COMPUTED = "BatchNorm was folded", "the exporter computed these ahead"
-IMPOSSIBLE = {
+# The files that have other parameters than their modules, with the start of what `inspect` says.
+FOLDED, COMPUTED = "BatchNorm was folded", "these were computed ahead"
+REWRITTEN = {
     **{
         (name, recipe): FOLDED
         for name in ("resnet", "mobilenetv3", "unet")
         for recipe in ("dynamo", "legacy")
     },
     ("wav2vec2", "dynamo"): COMPUTED,  # Weight norm's two tensors have become one.
-    ("whisper", "dynamo"): COMPUTED,  # A frozen table of positions looks like any other.
-    ("whisper", "legacy"): COMPUTED,
 }
 
 
@@ -118,21 +116,21 @@ def test_a_training_export_gives_the_gradients_through_batch_statistics(name):
 @pytest.mark.parametrize("jitter", [False, True], ids=["fresh", "jitter"])
 @pytest.mark.parametrize("recipe", ["dynamo", "legacy"])
 @pytest.mark.parametrize("name", zoo.MODELS)
-def test_a_default_export_follows_pytorch_or_warns(name, recipe, jitter):
+def test_a_default_export_follows_pytorch(name, recipe, jitter):
     settings = {"lr": 3e-3, "weight_decay": 1.0}  # Decay would show a constant that is trained.
     path = zoo.exported(name, recipe, jitter)
     trainer, messages = trainer_and_warnings(path, LOSS, taut.AdamW(**settings))
-    if (name, recipe) in IMPOSSIBLE:
-        (message,) = messages
-        assert message.startswith(IMPOSSIBLE[name, recipe])
-        assert ("optimize=False" if recipe == "dynamo" else "do_constant_folding=False") in message
-        return
     assert not messages
+    if (name, recipe) in REWRITTEN:
+        assert taut.inspect(path).warnings[0].startswith(REWRITTEN[name, recipe])
+        return
 
     case = zoo.build_case(name, jitter)
     module, target = case.module.eval(), with_target(case.module, case.inputs)
+    if jitter:  # With noise in it, Whisper's frozen table of positions looks like a learned one.
+        module.requires_grad_(True)
     count = sum(trainer.weights[each].size for each in trainer.parameters)
-    assert count == sum(p.numel() for p in module.parameters())
+    assert count == sum(p.numel() for p in module.parameters() if p.requires_grad)
     optimizer = torch.optim.AdamW(module.parameters(), **settings)
     expected = [torch_step(optimizer, torch_loss(module, case.inputs, target)) for _ in range(10)]
     batch = as_arrays(case.inputs | {"target": target})

@@ -6,6 +6,7 @@ import pytest
 
 import taut
 from command import run, run_json
+from exported_models import written_by
 from small_models import run_onnxruntime
 from text_models import build, f32, noise
 
@@ -15,11 +16,11 @@ BATCH = {"ids": np.array([0, 2, 2]), "target": noise(3, 5)}
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def language_model(table, head):
+def language_model(table, head, producer="pytorch"):
     body = "h = Gather(table, ids) \n t = Tanh(h) \n y = MatMul(t, head)"
-    return build(
-        body, {"ids": BATCH["ids"]}, {"y": noise(3, head.shape[1])}, {"table": table, "head": head}
-    )
+    weights = {"table": table, "head": head}
+    model = build(body, {"ids": BATCH["ids"]}, {"y": noise(3, head.shape[1])}, weights)
+    return written_by(producer, model)
 
 
 TIED = language_model(noise(5, 4), noise(5, 4).T)
@@ -48,6 +49,11 @@ def test_values_that_prove_nothing_tie_nothing(kind):
     if kind == "one bit off":
         head[1, 2] = np.nextafter(head[1, 2], f32(9))
     assert taut.Trainer(language_model(f32(table), head), LOSS).parameters == ["table", "head"]
+
+
+def test_nothing_is_tied_without_evidence_of_an_exporter():
+    model = language_model(noise(5, 4), noise(5, 4).T, producer="")
+    assert taut.Trainer(model, LOSS).parameters == ["table", "head"]
 
 
 @pytest.mark.parametrize("repair", [True, False])
@@ -123,13 +129,6 @@ def test_lost_names_are_a_warning_only_to_those_who_use_names():
     taut.Trainer(model, LOSS)
     with pytest.warns(UserWarning, match='lost their names.*"onnx::MatMul_7"'):
         taut.Trainer(model, LOSS, freeze=["table"])
-
-
-def test_a_bias_that_two_convolutions_share_by_mistake_is_a_warning():
-    body = "a = Conv(x, u, x_bias) \n b = Conv(x, v, x_bias) \n y = Add(a, b)"
-    weights = {"u": noise(2, 2, 1), "v": -noise(2, 2, 1), "x_bias": noise(2)}
-    with pytest.warns(UserWarning, match='predictions may be wrong: "x_bias"'):
-        taut.Trainer(build(body, {"x": noise(1, 2, 3)}, {"y": noise(1, 2, 3)}, weights), LOSS)
 
 
 QUANTISE, DEQUANTISE = "q = QuantizeLinear(w, step, zero)", "y = DequantizeLinear(r, step, zero)"

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "formats/onnx.hpp"
-#include "import/preparation/repairs.hpp"
+#include "import/preparation/findings.hpp"
+#include "import/preparation/former_names.hpp"
 #include "taut/model.hpp"
 
 namespace taut {
@@ -16,11 +19,17 @@ struct Parameters {
   /// For each initializer of the main graph, in the file's order.
   std::vector<InitializerInfo> initializers;
   Findings findings;
+  FormerNames former_names;
 };
 
-/// Makes the repairs, if they are wanted, and decides what each initializer is. A checkpoint has
-/// been through this, and is taken at its word. Large new tensors lie in `folder`, if there is one.
+/// Makes the repairs, if they are wanted, and decides what each initializer is. A checkpoint or an
+/// export has been through this, and is taken at its word. Large new tensors lie in `folder`, if
+/// there is one.
 Parameters prepare_parameters(onnx::Model& model, bool repair,
                               const std::optional<std::string>& folder = {});
+
+/// The counterpart for an export, whose adapters are merged and which is in evaluation mode. Makes
+/// it a file that other runtimes open, and that Taut opens with the same roles.
+void finish_export(onnx::Model& model, const std::vector<InitializerInfo>& initializers);
 
 }  // namespace taut

@@ -6,9 +6,14 @@
 #include <set>
 
 #include "formats/onnx_metadata.hpp"
+#include "formats/onnx_schema.hpp"
+#include "formats/protobuf.hpp"
+#include "import/preparation/name_parts.hpp"
 
 namespace taut {
 namespace {
+
+constexpr std::string_view call_key = "pkg.torch.onnx.fx_node";
 
 /// Empty unless `text` has `start`. Without `end` after that, it is all the rest.
 std::string_view between(std::string_view text, std::string_view start, std::string_view end) {
@@ -18,21 +23,12 @@ std::string_view between(std::string_view text, std::string_view start, std::str
   return text.substr(0, text.find(end));
 }
 
-std::vector<std::string_view> pieces_of(std::string_view text, std::string_view separator) {
-  std::vector<std::string_view> pieces;
-  while (!text.empty()) {
-    pieces.push_back(text.substr(0, text.find(separator)));
-    text.remove_prefix(std::min(pieces.back().size() + separator.size(), text.size()));
-  }
-  return pieces;
-}
-
 /// The PyTorch op that a node was made from, read from such as
 /// "%y : [num_users=1] = call_function[target=torch.ops.aten.add.Tensor](args = (%x, 1), kwargs =
 /// {})".
 struct TorchCall {
   explicit TorchCall(const onnx::Node& node) {
-    const std::string_view text = onnx::metadata(node, "pkg.torch.onnx.fx_node");
+    const std::string_view text = onnx::metadata(node, call_key);
     op = between(text, "target=torch.ops.aten.", ".");
     arguments = pieces_of(between(text, "(args = (", "), kwargs"), ", ");
   }
@@ -50,6 +46,8 @@ struct Route {
 };
 
 constexpr Route routes[] = {
+    {"einsum", "Einsum", 0, 1},
+    {"einsum", "Einsum", 1, 2},
     {"linear", "MatMul", 1, 1},
     {"linear", "Gemm", 1, 1},
     {"linear", "Gemm", 2, 2},
@@ -79,6 +77,11 @@ constexpr std::pair<std::string_view, std::string_view> same_order[] = {
     {"div", "Div"},
     {"pow", "Pow"},
     {"matmul", "MatMul"},
+    {"mm", "MatMul"},
+    {"bmm", "MatMul"},
+    {"maximum", "Max"},
+    {"minimum", "Min"},
+    {"where", "Where"},
     {"prelu", "PRelu"},
     {"conv", "Conv"},
     {"conv", "ConvTranspose"},
@@ -101,19 +104,21 @@ std::string_view traced_name(std::string_view argument) {
   return name.substr(0, name.find(','));
 }
 
-/// "x" for "x_12"; nothing if it has no such ending.
-std::optional<std::string_view> without_number(std::string_view name) {
-  const size_t end = name.find_last_not_of("0123456789");
-  if (end == std::string_view::npos || end + 1 == name.size() || name[end] != '_')
-    return std::nullopt;
-  return name.substr(0, end);
-}
-
 }  // namespace
 
 bool is_detach(const onnx::Node& node) {
   const std::string_view op = TorchCall(node).op;
   return op == "detach" || op == "detach_";
+}
+
+onnx::Node detach_node(const std::string& input, const std::string& output) {
+  protobuf::Message property, fields;
+  property.add(onnx::PropertyField::key, call_key);
+  property.add(onnx::PropertyField::value,
+               std::string_view("call_function[target=torch.ops.aten.detach.default]"));
+  fields.add(onnx::NodeField::metadata_props, property);
+  return {
+      .op_type = "Identity", .inputs = {input}, .outputs = {output}, .unknown = fields.flatten()};
 }
 
 bool was_training_batch_norm(const onnx::Node& node) {
@@ -136,9 +141,20 @@ bool is_made_up(std::string_view name) {
          name.find_first_not_of("0123456789") == std::string_view::npos;
 }
 
-bool is_from_torchscript(const onnx::Model& model) {
-  const auto is_scoped = [](const onnx::Node& node) { return node.name.starts_with('/'); };
-  return model.producer_name == "pytorch" && std::ranges::any_of(model.graph.nodes, is_scoped);
+bool has_torch_call(const onnx::Node& node) { return !onnx::metadata(node, call_key).empty(); }
+
+bool is_same_call(const onnx::Node& a, const onnx::Node& b) {
+  return onnx::metadata(a, call_key) == onnx::metadata(b, call_key);
+}
+
+std::vector<std::string> traced_arguments(const onnx::Node& node) {
+  std::vector<std::string> names;
+  const TorchCall call(node);
+  for (const std::string_view argument : call.arguments) {
+    if (const std::string_view name = traced_name(argument); !name.empty())
+      names.emplace_back(name);
+  }
+  return names;
 }
 
 // A node is named after the path of its module, and later calls get a number: "/fc_1/MatMul".
@@ -157,26 +173,29 @@ std::string_view module_of(const onnx::Node& node) {
   return scopes.size() < 3 ? "" : scopes.end()[-2];
 }
 
-bool reads_computed(const onnx::Node& node, std::string_view name) {
-  const auto makes_it = [&](std::string_view op) { return name.starts_with(op); };
-  const auto names_it = [&](std::string_view argument) { return traced_name(argument) == name; };
-  return std::ranges::any_of(TorchCall(node).arguments, names_it) &&
-         std::ranges::none_of(
-             std::array{"arange", "eye", "full", "new_", "ones", "scalar_tensor", "tri", "zeros"},
-             makes_it);
+bool is_filled_by_rule(std::string_view name) {
+  return std::ranges::any_of(
+      std::array{"arange", "eye", "full", "new_", "ones", "scalar_tensor", "tri", "zeros"},
+      [&](std::string_view op) { return name.starts_with(op); });
 }
 
-std::vector<std::string> attention_without_its_dropout(const onnx::Graph& graph) {
-  std::vector<std::string> names;
-  for (const onnx::Node& node : graph.nodes) {
-    const TorchCall call(node);
-    if (call.op != "scaled_dot_product_attention" || call.arguments.size() < 5 ||
-        call.arguments[4] == "0.0")
-      continue;
-    if (node.op_type == "Dropout") return {};
-    if (node.op_type == "Softmax" || node.op_type == "Attention") names.push_back(node.name);
-  }
-  return names;
+bool reads_computed(const onnx::Node& node, std::string_view name) {
+  return std::ranges::count(traced_arguments(node), name) > 0 && !is_filled_by_rule(name);
+}
+
+double attention_dropout(const onnx::Node& node) {
+  const TorchCall call(node);
+  double rate = 0;
+  if (call.op == "scaled_dot_product_attention" && call.arguments.size() > 4)
+    std::from_chars(call.arguments[4].begin(), call.arguments[4].end(), rate);
+  return rate;
+}
+
+// The list is written as Python would: "['fc.weight', 'val_1']".
+std::vector<std::string> folded_from(const onnx::ValueInfo& value) {
+  const auto names = pieces_of(
+      between(onnx::metadata(value, "pkg.onnxscript.optimizer.folded_from"), "['", "']"), "', '");
+  return {names.begin(), names.end()};
 }
 
 // Each line is such as "p_fc_weight: PARAMETER target='fc.weight'".
@@ -226,41 +245,40 @@ Source Signature::source_of(const onnx::Node& reader, size_t slot) const {
       return argument(route.argument);
   }
   if (std::ranges::count(same_order, std::pair(op, type)) > 0) return argument(slot);
+  // The optimiser leaves out the empty tensors of a list.
+  if (op == "cat" && type == "Concat" && traced_arguments(reader).size() == reader.inputs.size())
+    return argument(slot);
 
   const bool is_folded = op == "batch_norm" && (type.starts_with("Conv") || type == "Gemm");
   const bool is_packed = (type == "LSTM" || type == "GRU" || type == "RNN") && slot <= 3;
   if (op.empty() || slot == 0 || (!is_folded && !is_packed)) return {};
   std::string parts = std::to_string(slot);
-  for (size_t i = 0; i < call.arguments.size(); ++i) {
-    if (argument(i).kind == Source::Kind::parameter) parts += ' ' + argument(i).name;
-  }
+  for (const std::string& name : parameters_of(reader)) parts += ' ' + name;
   return {is_folded ? Source::Kind::folded_norm : Source::Kind::packed, parts};
+}
+
+std::vector<std::string> Signature::parameters_of(const onnx::Node& node) const {
+  std::vector<std::string> names;
+  const TorchCall call(node);
+  for (const std::string_view argument : call.arguments) {
+    if (const Source source = resolve(argument); source.kind == Source::Kind::parameter)
+      names.push_back(source.name);
+  }
+  return names;
 }
 
 std::vector<std::string> Signature::lost_parameters(const onnx::Graph& graph) const {
   std::set<std::string> traced;
   for (const onnx::Initializer& initializer : graph.initializers) traced.insert(initializer.name);
   for (const onnx::Node& node : graph.nodes) {
-    for (const std::string_view argument : TorchCall(node).arguments) {
-      const Source source = resolve(argument);
-      if (source.kind != Source::Kind::parameter) continue;
-      traced.insert(source.name);
-      traced.insert(std::string(module_of(node)).append(".").append(leaf_of(source.name)));
+    for (const std::string& name : parameters_of(node)) {
+      traced.insert(name);
+      traced.insert(std::string(module_of(node)).append(".").append(leaf_of(name)));
     }
   }
   std::vector<std::string> lost = names_of(Source::Kind::parameter);
   std::erase_if(lost, [&](const std::string& name) { return traced.contains(name); });
   return lost;
-}
-
-bool has_lost_detach(const onnx::Graph& graph) {
-  const auto reads_one = [](const onnx::Node& node) {
-    return std::ranges::any_of(TorchCall(node).arguments, [](std::string_view argument) {
-      return argument.starts_with("%detach");
-    });
-  };
-  return std::ranges::any_of(graph.nodes, reads_one) &&
-         std::ranges::none_of(graph.nodes, is_detach);
 }
 
 }  // namespace taut

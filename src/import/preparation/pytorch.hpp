@@ -17,6 +17,9 @@ namespace taut {
 /// Whether the node stands for a call of detach().
 bool is_detach(const onnx::Node& node);
 
+/// An Identity that is_detach.
+onnx::Node detach_node(const std::string& input, const std::string& output);
+
 /// Whether the node stands for a batch norm that ran on the batch's statistics.
 bool was_training_batch_norm(const onnx::Node& node);
 
@@ -40,7 +43,14 @@ inline bool lies_in(std::string_view path, std::string_view module) {
 /// Whether the exporter made the name up, as it does for constants and for what it has folded.
 bool is_made_up(std::string_view name);
 
-bool is_from_torchscript(const onnx::Model& model);
+/// Whether dynamo has said which call of the module the node comes from.
+bool has_torch_call(const onnx::Node& node);
+
+/// Whether both nodes come from one such call.
+bool is_same_call(const onnx::Node& a, const onnx::Node& b);
+
+/// The traced tensors among the arguments of that call, in order.
+std::vector<std::string> traced_arguments(const onnx::Node& node);
 
 /// Whether a node of a TorchScript export comes from another call of the module that `first` is in.
 bool is_later_call(const onnx::Node& later, const onnx::Node& first);
@@ -51,8 +61,15 @@ std::string_view module_of(const onnx::Node& node);
 /// Whether the node reads `name` as the result of another op, and one that has operands.
 bool reads_computed(const onnx::Node& node, std::string_view name);
 
-/// The nodes of fused attention whose dropout the exporter has removed.
-std::vector<std::string> attention_without_its_dropout(const onnx::Graph& graph);
+/// Whether a traced tensor of this name is filled by a rule, as "zeros_like_2" is, and so owes at
+/// most its shape and type to other tensors.
+bool is_filled_by_rule(std::string_view name);
+
+/// The rate of dropout of the fused attention that the node is part of; 0 for any other node.
+double attention_dropout(const onnx::Node& node);
+
+/// The tensors, at any remove, from which dynamo's optimiser computed this one ahead.
+std::vector<std::string> folded_from(const onnx::ValueInfo& value);
 
 /// What one input of a node was in the module.
 struct Source {
@@ -85,6 +102,8 @@ class Signature {
   /// By the name in the module.
   Source::Kind kind_of(const std::string& name) const;
   Source source_of(const onnx::Node& reader, size_t slot) const;
+  /// The parameters among the arguments of the node's call.
+  std::vector<std::string> parameters_of(const onnx::Node& node) const;
   std::vector<std::string> names_of(Source::Kind kind) const;
   /// The parameters of which the graph shows no trace, not even as another name for a tied one.
   /// They were unused, or are part of something that the exporter computed.
@@ -97,8 +116,5 @@ class Signature {
   /// From the name in the traced graph.
   std::map<std::string, std::string, std::less<>> names_;
 };
-
-/// Whether the graph read the result of a detach() that the exporter then removed.
-bool has_lost_detach(const onnx::Graph& graph);
 
 }  // namespace taut

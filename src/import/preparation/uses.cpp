@@ -1,11 +1,10 @@
 #include "import/preparation/uses.hpp"
 
-#include <algorithm>
-#include <array>
 #include <unordered_map>
 
 #include "import/lowering.hpp"
 #include "import/popart.hpp"
+#include "import/preparation/model_editor.hpp"
 
 namespace taut {
 namespace {
@@ -15,12 +14,6 @@ Use::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lowe
   if (is_assignment(node) && slot == 0) return Use::statistic;
   if (is_op(node, "Sin") || is_op(node, "Cos")) return Use::angle;
   return !lowering || slot < lowering->learnable_inputs ? Use::learnable : Use::fixed;
-}
-
-bool only_rearranges(const onnx::Node& node) {
-  return std::ranges::any_of(std::array{"Cast", "CastLike", "Expand", "Reshape", "Slice", "Squeeze",
-                                        "Transpose", "Unsqueeze"},
-                             [&](const char* op) { return is_op(node, op); });
 }
 
 /// `own` is how the node reads a tensor, and `result` how its only output is read.

@@ -1,4 +1,4 @@
-// Finds weights that an exporter copied for each of their uses.
+#include "import/preparation/exporters/ties.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +8,6 @@
 #include "import/onnx_node.hpp"
 #include "import/preparation/model_editor.hpp"
 #include "import/preparation/pytorch.hpp"
-#include "import/preparation/repairs.hpp"
 #include "ops/constant.hpp"
 
 namespace taut {

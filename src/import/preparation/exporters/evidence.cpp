@@ -1,0 +1,73 @@
+// Which tools wrote a file. Quantisers and optimisers replace the producer's name, but keep the
+// graph's name, its metadata and the names of most nodes.
+
+#include <algorithm>
+
+#include "base/types.hpp"
+#include "import/popart.hpp"
+#include "import/preparation/exporters/exporter.hpp"
+#include "import/preparation/name_parts.hpp"
+#include "import/preparation/pytorch.hpp"
+
+namespace taut {
+namespace {
+
+bool has_node_named(const onnx::Model& model, std::string_view start) {
+  return std::ranges::any_of(model.graph.nodes,
+                             [&](const onnx::Node& node) { return node.name.starts_with(start); });
+}
+
+bool is_from_pytorch(const onnx::Model& model) {
+  const std::string& graph = model.graph.name;
+  return model.producer_name == "pytorch" || graph == "torch_jit" || graph == "torch-jit-export" ||
+         (graph == "main_graph" && model.producer_name == "onnx.quantize");
+}
+
+/// Dynamo calls its nodes "node_Conv_1" and the like, also in a file stripped of its metadata.
+bool is_from_torchscript(const onnx::Model& model) {
+  return is_from_pytorch(model) && !has_node_named(model, "node_");
+}
+
+bool is_from_tf2onnx(const onnx::Model& model) {
+  return model.producer_name == "tf2onnx" || model.graph.name == "tf2onnx";
+}
+
+bool is_from_skl2onnx(const onnx::Model& model) {
+  return model.producer_name == "skl2onnx" || model.graph.name.starts_with("ONNX(");
+}
+
+bool is_from_paddle(const onnx::Model& model) {
+  return model.producer_name == "PaddlePaddle" || has_part(model.graph.name, "PaddlePaddle") ||
+         model.graph.name == "paddle-onnx" || has_node_named(model, "p2o.");
+}
+
+/// Any quantiser leaves weights of at most 8 bits.
+bool is_quantised(const onnx::Model& model) {
+  return model.producer_name == "onnx.quantize" ||
+         std::ranges::any_of(model.graph.initializers, [](const onnx::Initializer& each) {
+           const auto* tensor = std::get_if<Tensor>(&each.content);
+           return tensor && is_integer(tensor->dtype()) && size_of(tensor->dtype()) == 1;
+         });
+}
+
+}  // namespace
+
+Evidence find_evidence(const onnx::Model& model) {
+  Evidence evidence = {.is_deliberate = model.producer_name == "taut" || is_from_popart(model)};
+  auto& exporters = evidence.exporters;
+  if (is_from_popart(model)) return evidence;
+  if (is_quantised(model)) exporters.push_back(quantiser_rules());
+  const bool is_from_dynamo = !Signature(model).empty();
+  if (is_from_dynamo) {
+    exporters.push_back(dynamo_rules(model));
+  } else if (is_from_torchscript(model)) {
+    exporters.push_back(torchscript_rules());
+  }
+  if (is_from_dynamo || is_from_pytorch(model)) exporters.push_back(pytorch_rules());
+  if (is_from_tf2onnx(model)) exporters.push_back(tf2onnx_rules());
+  if (is_from_skl2onnx(model)) exporters.push_back(skl2onnx_rules());
+  if (is_from_paddle(model)) exporters.push_back(paddle_rules());
+  return evidence;
+}
+
+}  // namespace taut

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "formats/onnx.hpp"
+#include "import/preparation/findings.hpp"
+
+namespace taut {
+
+/// Holds 16-bit initializers in f32, behind a Cast, since small updates would round to nothing.
+/// With a folder, the new values lie in nameless files there, so that they take no memory yet.
+void widen_half_weights(onnx::Model& model, Findings& findings,
+                        const std::optional<std::string>& folder);
+
+/// Whether that was done. Such a model is trained in f32 throughout.
+bool has_widened_weights(const onnx::Model& model);
+
+/// Makes every bf16 tensor of such a model f32, its inputs and outputs too. That is the model that
+/// was trained, and onnxruntime's CPU has almost no kernels for bf16.
+void replace_bfloat16(onnx::Model& model);
+
+}  // namespace taut

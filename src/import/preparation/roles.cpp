@@ -1,0 +1,100 @@
+#include "import/preparation/roles.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "import/onnx_node.hpp"
+#include "import/popart.hpp"
+#include "import/preparation/appearance.hpp"
+#include "import/preparation/pytorch.hpp"
+
+namespace taut {
+namespace {
+
+using enum InitializerInfo::Role;
+
+/// Models register these as buffers, under much the same names in every library.
+bool is_named_as_buffer(std::string_view name) {
+  const std::string_view leaf = leaf_of(name);
+  return leaf == "running_mean" || leaf == "running_var" || leaf == "inv_freq" ||
+         leaf == "cos_cached" || leaf == "sin_cached" || leaf == "cos_cache" || leaf == "sin_cache";
+}
+
+/// The place of a mask, of a norm's missing scale or bias, or of a recurrent layer's first state.
+bool is_setting_of_its_op(const Candidate& tensor) {
+  const Use& use = tensor.use;
+  if (use.reader && is_op(*use.reader, "Attention")) return use.slot == 3;
+  if (!use.reader || !is_made_up(tensor.name)) return false;
+  return is_op(*use.reader, "InstanceNormalization") ||
+         (is_any_of(*use.reader, {"GRU", "LSTM", "RNN"}) && use.slot >= 5);
+}
+
+/// What follows from the tensor's type and its readers alone.
+std::optional<Decision> by_use(const Tensor& value, const Use& use) {
+  if (use.kind == Use::statistic && is_assignment(*use.reader))
+    return Decision{statistic, "assigned by " + describe(*use.reader)};
+  if (!is_float(value.dtype())) return Decision{constant, "not floating point"};
+  if (use.kind == Use::none) return Decision{constant, "unused"};
+  if (use.kind != Use::statistic) return std::nullopt;
+  return Decision{statistic,
+                  fmt::format("the running {} of {}", use.slot == 3 ? "mean" : "variance",
+                              describe(*use.reader))};
+}
+
+Decision by_appearance(const Candidate& tensor, const std::vector<double>& values) {
+  const Use& use = tensor.use;
+  if (tensor.value.shape().empty()) return {constant, "a scalar"};
+  if (tensor.name.find("Constant_output_") != std::string::npos)
+    return {constant, "was a Constant node"};
+  if (is_named_as_buffer(tensor.name)) return {buffer, "has the name of a buffer"};
+  if (use.kind == Use::angle && are_falling_frequencies(values))
+    return {buffer, "frequencies that only Sin and Cos read"};
+  if (is_setting_of_its_op(tensor) && is_two_valued(values))
+    return {constant, "a mask or a default"};
+  return {parameter, use.reader ? "read by " + describe(*use.reader) : "an output"};
+}
+
+}  // namespace
+
+Judge::Judge(const ModelEditor& graph, const Evidence& evidence)
+    : graph_(graph), evidence_(evidence), uses_(find_uses(graph.model())) {
+  for (const auto& exporter : evidence.exporters) exporter->survey(graph);
+  for (const std::string& name : find_standardisers(graph)) standardisers_.insert(name);
+}
+
+std::optional<Decision> Judge::ask_exporters(Rule rule, const Candidate& tensor) const {
+  for (const auto& exporter : evidence_.exporters) {
+    if (std::optional<Decision> decision = (*exporter.*rule)(tensor)) return decision;
+  }
+  return std::nullopt;
+}
+
+std::optional<Decision> Judge::by_purpose(const Candidate& tensor) const {
+  if (evidence_.is_deliberate || tensor.value.shape().empty()) return std::nullopt;
+  if (standardisers_.contains(tensor.name)) return Decision{buffer, "standardises an input"};
+  if (is_mask(tensor.name, tensor.value, graph_)) return Decision{buffer, "a mask"};
+  return std::nullopt;
+}
+
+Decision Judge::decide(const std::string& name, const Tensor& value) {
+  const Candidate tensor = {name, value, uses_[name], graph_};
+  const Use& use = tensor.use;
+  if (const auto decision = by_use(value, use)) return *decision;
+  // Some models hold such a table as a frozen parameter, and no exporter records that it is frozen.
+  if (use.kind != Use::fixed && !evidence_.is_deliberate && is_sinusoid_table(value))
+    return {buffer, "a table of sines and cosines"};
+  if (const auto decision = ask_exporters(&Exporter::stated_role, tensor)) return *decision;
+  if (use.kind == Use::fixed) {
+    return {constant,
+            fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};
+  }
+  if (is_from_popart(graph_.model())) return {parameter, "PopART trains every initializer"};
+  const std::vector<double> values = first_values(value);
+  if (!std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e30; }))
+    return {constant, value.shape().empty() ? "a scalar" : "not finite"};
+  if (const auto decision = by_purpose(tensor)) return *decision;
+  if (const auto decision = ask_exporters(&Exporter::likely_role, tensor)) return *decision;
+  return by_appearance(tensor, values);
+}
+
+}  // namespace taut
