@@ -6,6 +6,7 @@
 #   make sanitize        the C++ tests under AddressSanitizer and UBSan
 #   make fuzz            runs each fuzzer; takes FUZZERS="onnx compile" and MINUTES=10
 #   make parity          the tests that compare with PyTorch
+#   make exporters       the tests on files from Keras, scikit-learn, Paddle and the quantisers
 #   make bench           the next three; takes ROUNDS=5
 #   make bench-training  times training beside PyTorch; takes MODELS="mlp encoder", and
 #                        PEER=PYTHON for a further interpreter with another build of PyTorch
@@ -51,10 +52,10 @@ WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/
 CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]')
 
-.PHONY: release dev venv torch-venv demo test parity bench bench-training bench-inference \
-  bench-start-up bench-budget bench-offload bench-compiler bench-packing bench-precision bench-ctc \
-  bench-distributed two-hosts check-packages check-conda check-aarch64 wheel deb lora speech gpt2 \
-  fashion-mnist sanitized sanitize fuzz docs lint format clean
+.PHONY: release dev venv torch-venv demo test parity exporters bench bench-training \
+  bench-inference bench-start-up bench-budget bench-offload bench-compiler bench-packing \
+  bench-precision bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
+  wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -98,6 +99,11 @@ fuzz: sanitized dev
 
 parity: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity
+
+# These tools pin an older onnx, and so have an environment of their own.
+exporters: dev
+	@scripts/venv.sh build/exporters-venv scripts/requirements/exporters.txt
+	$(WITH_DEV_BUILD) build/exporters-venv/bin/pytest tests/exporters
 
 bench: bench-training bench-budget bench-offload
 
