@@ -9,7 +9,8 @@ from ._arguments import Path, file_path, wrong_type
 class Model:
     """An ONNX model, read from a path or from bytes. It never changes.
 
-    A file and its external data are mapped, and weights are read only when they are used.
+    A file and its external data are copied to a private place on disk, so they may change or go
+    afterwards. Weights enter memory only when they are used.
     """
 
     def __init__(self, source: Path | bytes) -> None:

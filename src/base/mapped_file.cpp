@@ -1,7 +1,6 @@
 #include "base/mapped_file.hpp"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,9 +10,13 @@
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/huge_pages.hpp"
+#include "base/machine.hpp"
+#include "base/private_copy.hpp"
 
 namespace taut {
 namespace {
+
+constexpr size_t piece_bytes = 4 << 20;
 
 /// A tensor does not know what it borrows from, and the advice that frees a file's pages would
 /// erase any other memory.
@@ -55,28 +58,55 @@ bool advise(const MappedFile& file, std::string_view part, size_t margin, int ad
   return ::madvise(const_cast<char*>(pages.data()), pages.size(), advice) == 0;
 }
 
-}  // namespace
-
-MappedFile::MappedFile(const std::string& path) : MappedFile(File::open(path)) {}
-
-MappedFile::MappedFile(const File& file) : path_(file.path()) {
+std::string_view map(const File& file) {
   const auto size = static_cast<size_t>(file.size());
-  if (size == 0) return;
+  if (size == 0) return {};
   const void* data = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (data == MAP_FAILED) fail_on_file("map", path_);
-  bytes_ = {static_cast<const char*>(data), size};
-  struct stat status {};
-  ::fstat(file.descriptor(), &status);
-  device_ = status.st_dev, inode_ = status.st_ino;
-  written_at_ = {status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-  Mappings::all().add(*this);
+  if (data == MAP_FAILED) fail_on_file("map", file.path());
+  return {static_cast<const char*>(data), size};
 }
 
-bool MappedFile::has_changed() const {
-  struct stat status {};
-  return ::stat(path_.c_str(), &status) == 0 && status.st_dev == device_ &&
-         status.st_ino == inode_ &&
-         written_at_ != std::pair<int64_t, int64_t>(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+/// The memory is shared, and so keeps its bytes when its pages are released, as a file does.
+std::string_view map_copy_in_memory(const File& file) {
+  const FileStamp stamp(file);
+  if (stamp.size == 0) return {};
+  require<Error>(stamp.size <= machine_memory() / 2,
+                 "cannot open \"{}\": Taut works on a private copy of it, but found no folder with "
+                 "room for {} bytes\n  hint: set TMPDIR to a folder on a disk that has the room.",
+                 file.path(), stamp.size);
+  const auto size = static_cast<size_t>(stamp.size);
+  void* data = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) fail_on_file("map", file.path());
+  const std::span copy(static_cast<char*>(data), size);
+  try {
+    for (size_t offset = 0; offset < size; offset += piece_bytes) {
+      const std::span piece = copy.subspan(offset, std::min(piece_bytes, size - offset));
+      file.read(static_cast<int64_t>(offset), piece);
+      ::madvise(piece.data(), piece.size(), MADV_DONTNEED);
+    }
+    require_whole_copy(file, stamp, [&](int64_t offset, std::span<char> out) {
+      std::ranges::copy(copy.subspan(offset, out.size()), out.begin());
+    });
+  } catch (...) {
+    ::munmap(data, size);
+    throw;
+  }
+  return {copy.data(), size};
+}
+
+std::string_view map_copy(const File& file) {
+  const std::optional<File> copy = private_copy(file);
+  return copy ? map(*copy) : map_copy_in_memory(file);
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::string& path) : path_(path), bytes_(map_copy(File::open(path))) {
+  if (!bytes_.empty()) Mappings::all().add(*this);
+}
+
+MappedFile::MappedFile(const File& file) : path_(file.path()), bytes_(map(file)) {
+  if (!bytes_.empty()) Mappings::all().add(*this);
 }
 
 MappedFile::~MappedFile() {
@@ -95,15 +125,12 @@ void release_pages(std::string_view bytes) {
 
 void read_in_pieces(std::string_view bytes,
                     const std::function<void(std::string_view, int64_t)>& visit) {
-  constexpr size_t piece_bytes = 4 << 20;
   const MappedFile* file = Mappings::all().holding(bytes);
   for (size_t offset = 0; offset < bytes.size(); offset += piece_bytes) {
     const std::string_view piece = bytes.substr(offset, piece_bytes);
     // Reading it unasked would end the process with SIGBUS.
     if (file && !advise(*file, piece, 0, MADV_POPULATE_READ) && errno == EFAULT)
-      fail<Error>("cannot read \"{}\": it was cut short, or its disk failed", file->path());
-    if (file && file->has_changed())
-      fail<Error>("cannot read \"{}\": it was rewritten while it was in use", file->path());
+      fail<Error>("cannot read \"{}\": the disk that holds its bytes has failed", file->path());
     visit(piece, static_cast<int64_t>(offset));
     release_pages(piece);
   }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/private_copy.hpp"
 #include "formats/file_kind.hpp"
 #include "formats/limits.hpp"
 #include "formats/onnx.hpp"
@@ -234,11 +235,34 @@ Model decode_model(Model model, std::string_view message, std::shared_ptr<const 
   return model;
 }
 
+/// Whether the file's path still holds these bytes.
+bool is_current(const MappedFile& file) {
+  const std::string_view bytes = file.bytes();
+  return has_content(File::open(file.path()), std::ssize(bytes),
+                     [&](int64_t offset, std::span<char> out) {
+                       bytes.copy(out.data(), out.size(), offset);
+                       release_pages(bytes.substr(offset, out.size()));
+                     });
+}
+
 }  // namespace
 
 Model read_model(const std::string& path) {
-  const auto file = std::make_shared<const MappedFile>(path);
-  return decode_model({.path = path, .files = {file}}, file->bytes(), file);
+  // A model and its data are not read in one instant, so a save may come between them.
+  constexpr int max_attempts = 5;
+  for (int attempt = 0; attempt < max_attempts; ++attempt) {
+    const auto file = std::make_shared<const MappedFile>(path);
+    try {
+      Model model = decode_model({.path = path, .files = {file}}, file->bytes(), file);
+      if (!model.has_external_data || is_current(*file)) return model;
+    } catch (const ModelError&) {
+      if (is_current(*file)) throw;
+    }
+  }
+  fail<Error>(
+      "cannot open \"{}\": another program keeps replacing it\n"
+      "  hint: try again when that has finished.",
+      path);
 }
 
 Model parse_model(std::string bytes) {

@@ -70,6 +70,13 @@ bool stays_in_folder(const std::string& location) {
          fmt::format("/{}/", location).find("/../") == location.npos;
 }
 
+/// Beside the model's name, or else beside the file that the name is a link to.
+std::string find_data(const std::string& model_path, const std::string& location) {
+  const std::string near = beside(model_path, location);
+  const std::string far = beside(link_target(model_path), location);
+  return !exists(near) && exists(far) ? far : near;
+}
+
 }  // namespace
 
 struct TensorDecoder::Parts {
@@ -164,18 +171,22 @@ TensorDecoder::Bytes TensorDecoder::external_bytes(const Parts& parts,
 }
 
 const std::shared_ptr<const MappedFile>& TensorDecoder::data_file(const std::string& location) {
-  std::shared_ptr<const MappedFile>& file = data_files_[location];
-  if (file) return file;
-
   require(!location.empty(), "its external data has no location");
   require(!model_.path.empty(),
           "its data is in the file \"{}\", so the model must be opened by its path", location);
   // Only the text is judged. Links may lead anywhere, as those of a Hugging Face cache do.
   require(stays_in_folder(location), "its external data \"{}\" is outside the model's folder",
           location);
+  if (data_files_.contains(location)) return data_files_.at(location);
+
+  const std::string path = find_data(model_.path, location);
+  // Each file is copied once, however its name is spelled. No location is absolute, as this key is.
+  std::shared_ptr<const MappedFile>& file = data_files_[real_path(path)];
+  if (file) return data_files_[location] = file;
   try {
-    file = std::make_shared<const MappedFile>(beside(model_.path, location));
+    file = std::make_shared<const MappedFile>(path);
   } catch (const Error& error) {
+    if (exists(path)) throw;
     fail("{}\nhint: this file holds the model's external data, and must be kept beside it.",
          error.what());
   }
@@ -184,7 +195,7 @@ const std::shared_ptr<const MappedFile>& TensorDecoder::data_file(const std::str
           why_not_a_model(FileKind::git_lfs_pointer));
   model_.has_external_data = true;
   model_.files.push_back(file);
-  return file;
+  return data_files_[location] = file;
 }
 
 }  // namespace taut::onnx

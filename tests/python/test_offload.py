@@ -133,11 +133,7 @@ def test_a_predictor_reads_its_weights_from_the_model(tmp_path):
     assert sum(file.stat().st_size for file in offload_files(tmp_path)) < weights["u"].nbytes / 4
 
     path.write_bytes(path.read_bytes()[::-1])
-    with pytest.raises(taut.Error, match="it was rewritten"):
-        predictor.run({"x": x})
-    os.truncate(path, 1000)
-    with pytest.raises(taut.Error, match=r"model\.onnx\": it was cut short"):
-        predictor.run({"x": x})
+    np.testing.assert_allclose(predictor.run({"x": x})["y"], expected, 1e-4, 1e-3)
 
 
 @contextmanager

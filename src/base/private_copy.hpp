@@ -1,0 +1,42 @@
+#pragma once
+
+// Other programs may write a file in place while Taut reads it, as an exporter does when it is run
+// again. A copy that has no name is out of their reach.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "base/file.hpp"
+
+namespace taut {
+
+/// Fills `out` with the bytes at `offset`.
+using ReadAt = std::function<void(int64_t offset, std::span<char> out)>;
+
+/// What the system records of a file's last change. Writing alters it, but so does a mere touch.
+struct FileStamp {
+  explicit FileStamp(const File& file);
+  bool operator==(const FileStamp&) const = default;
+
+  int64_t size = 0;
+  /// Both are in nanoseconds. The second also moves when the file is renamed or deleted.
+  uint64_t written_at = 0, changed_at = 0;
+};
+
+/// Returns a nameless copy that lies on a disk, or nothing if no disk takes one. Its errors speak
+/// of the source's path. Throws an Error if the source is rewritten meanwhile.
+///
+/// Where the file system can share blocks between files, the copy is free. Elsewhere it is made
+/// only of a file of at most `max_bytes`.
+std::optional<File> private_copy(const File& source, int64_t max_bytes = INT64_MAX);
+
+/// Whether the file holds just the `size` bytes that `expected` reads.
+bool has_content(const File& file, int64_t size, const ReadAt& expected);
+
+/// Throws an Error unless the copy, which was begun at `stamp`, holds one version of the source.
+void require_whole_copy(const File& source, const FileStamp& stamp, const ReadAt& copy);
+
+}  // namespace taut
