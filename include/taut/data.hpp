@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "taut/model.hpp"
@@ -22,11 +23,15 @@ Tensors load_tensors(const std::string& path);
 /// already there is replaced only once the new one is whole.
 void save_tensors(const std::string& path, const Tensors& tensors);
 
+/// Writes any bytes as safely as Taut writes its own files.
+void save_bytes(const std::string& path, std::string_view bytes);
+
 /// Throws the Error that saving a model or tensors to `path` would, and leaves nothing behind. Call
 /// it before a long job, which would otherwise learn only at its end that it cannot save.
 void check_writable(const std::string& path);
 
-/// Named arrays whose samples lie along axis 0. Files are read as rows are asked for, never whole.
+/// Named arrays whose samples lie along axis 0. Files are read as rows are asked for, and never
+/// held in memory. Rows are as they were when the file was opened, or reading is an InputError.
 ///
 /// Samples may differ in length. An array "x" then holds them end to end along its axis 0, and
 /// "x.lengths" beside it has the length of each. The set shows the two as one array "x", of the

@@ -57,7 +57,8 @@ def save_tensors(path: Path, tensors: Batch) -> None:
 class Dataset:
     """Named arrays whose samples lie along axis 0.
 
-    Contiguous arrays are read where they are, and files as rows are asked for, never whole.
+    Contiguous arrays are read where they are, and files as rows are asked for. A file's rows are
+    as they were when it was opened, or reading them is an `InputError`.
 
     Samples may differ in length. Give a list of them; or in a file, an array "x" that holds them
     end to end, with "x.lengths" beside it. The set shows them padded to the longest: with 0,

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdint>
 #include <cstdio>
 
 #include "base/errors.hpp"
@@ -15,51 +14,52 @@
 namespace taut {
 namespace {
 
-File create_replacement(const std::string& path, const std::string& temporary_path) {
+/// Returns the path of the file to replace, in a folder that has been cleared of leftovers.
+std::string prepare_target(const std::string& path) {
   require<Error>(!path.empty(), "cannot write a file with an empty name");
+  // This also fails for a link that the system forbids following, such as a stranger's in /tmp.
   struct stat old {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (!exists && errno != ENOENT) fail_on_file("write", path);
   // A rename would destroy a device or a pipe rather than write to it.
   require<Error>(!exists || S_ISREG(old.st_mode), "cannot write \"{}\": it is {}", path,
                  S_ISDIR(old.st_mode) ? "a folder, not a file" : "not a regular file");
-
-  const int descriptor = ::open(temporary_path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                exists ? (old.st_mode & 0777) | S_IWUSR : 0666);
-  require<Error>(descriptor >= 0 || errno != ENOENT,
-                 "cannot write \"{}\": its folder does not exist", path);
-  if (descriptor < 0) fail_on_file("write", path);
-  return {descriptor, path};
-}
-
-bool sync(const std::string& path) {
-  const File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC), path);
-  return file.descriptor() >= 0 && ::fsync(file.descriptor()) == 0;
+  std::string target = written_path(path);
+  // That is how DVC and git-annex protect a store of files that are named by their content.
+  require<Error>(!exists || target == path || (old.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) != 0,
+                 "cannot write \"{}\": it is a link to the read-only file \"{}\"\n"
+                 "  hint: remove the link, or choose another name.",
+                 path, target);
+  remove_leftovers(target);
+  return target;
 }
 
 }  // namespace
 
-AtomicFile::AtomicFile(const std::string& path)
-    : temporary_path_(beside(path, fmt::format(".taut-{}.tmp", unique_suffix()))),
-      file_(create_replacement(path, temporary_path_)) {}
-
-AtomicFile::~AtomicFile() { ::unlink(temporary_path_.c_str()); }
+AtomicFile::AtomicFile(const std::string& path, std::optional<Permissions> permissions)
+    : target_(prepare_target(path)),
+      // Nobody else may open it before it has its permissions.
+      temporary_(target_, unique_suffix(), permissions || Permissions::of(path) ? 0600 : 0666) {
+  if (!permissions) permissions = Permissions::of(path);
+  if (permissions) permissions->apply_to(file());
+}
 
 void AtomicFile::commit() {
-  const std::string& path = file_.path();
-  if (!sync(temporary_path_) || std::rename(temporary_path_.c_str(), path.c_str()) != 0) {
-    fail_on_file("write", path);
+  if (::fsync(file().descriptor()) != 0 ||
+      std::rename(temporary_.own_path().c_str(), target_.c_str()) != 0) {
+    fail_on_file("write", target_);
   }
   // Makes the rename survive a power cut. It cannot be undone, so a failure here is not reported.
-  sync(beside(path, "."));
+  const File folder(::open(beside(target_, ".").c_str(), O_RDONLY | O_CLOEXEC), target_);
+  ::fsync(folder.descriptor());
+}
+
+void save_bytes(const std::string& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.append(bytes);
+  file.commit();
 }
 
 void check_writable(const std::string& path) { const AtomicFile trial(path); }
-
-std::string unique_suffix() {
-  uint64_t bits = 0;
-  ensure(::getentropy(&bits, sizeof bits) == 0, "the system gave no random bytes");
-  return fmt::format("{:012x}", bits >> 16);
-}
 
 }  // namespace taut

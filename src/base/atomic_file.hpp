@@ -1,34 +1,33 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/file.hpp"
+#include "base/leftovers.hpp"
+#include "base/permissions.hpp"
 
 namespace taut {
 
 /// A file that appears at its path whole or not at all. It grows under a temporary name in the
-/// same folder, and is deleted unless committed. A link at the path is replaced, not followed.
+/// same folder, and is deleted unless committed. A link at the path is written through, as
+/// written_path says. Opening one removes what killed saves have left in its folder.
 class AtomicFile {
  public:
-  explicit AtomicFile(const std::string& path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
+  /// By default it gets the permissions of the file that it replaces, if there is one.
+  explicit AtomicFile(const std::string& path, std::optional<Permissions> permissions = {});
 
-  void append(std::string_view bytes) { file_.append(bytes); }
-  /// For a library that must open the file by name, in place of `append`.
-  const std::string& temporary_path() const { return temporary_path_; }
+  void append(std::string_view bytes) { temporary_.file().append(bytes); }
+  /// For a writer that goes back over its bytes, in place of `append`.
+  const File& file() { return temporary_.file(); }
 
   /// Syncs the file and renames it into place. If this throws, the path is as it was.
   void commit();
 
  private:
-  std::string temporary_path_;
-  File file_;
+  std::string target_;
+  TemporaryFile temporary_;
 };
-
-/// 12 random hexadecimal digits, for a file name that no other writer will choose.
-std::string unique_suffix();
 
 }  // namespace taut

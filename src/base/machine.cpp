@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 
@@ -32,6 +33,15 @@ int64_t machine_memory(const std::string& root) {
 bool lies_in_memory(const std::string& folder) {
   struct statfs system {};
   return ::statfs(folder.c_str(), &system) == 0 && system.f_type == TMPFS_MAGIC;
+}
+
+bool lies_on_network(const std::string& path) {
+  constexpr uint32_t nfs = 0x6969, cifs = 0xff534d42, smb2 = 0xfe534d42, ceph = 0x00c36400,
+                     lustre = 0x0bd00bd0, gpfs = 0x47504653, beegfs = 0x19830326, fuse = 0x65735546;
+  constexpr std::array kinds = {nfs, cifs, smb2, ceph, lustre, gpfs, beegfs, fuse};
+  struct statfs system {};
+  return ::statfs(path.c_str(), &system) == 0 &&
+         std::ranges::count(kinds, static_cast<uint32_t>(system.f_type)) > 0;
 }
 
 }  // namespace taut

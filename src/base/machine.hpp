@@ -12,4 +12,7 @@ int64_t machine_memory(const std::string& root = "");
 /// Whether the folder's file system keeps its files in memory.
 bool lies_in_memory(const std::string& folder);
 
+/// Whether the path's file system is of a kind that several machines share, such as NFS.
+bool lies_on_network(const std::string& path);
+
 }  // namespace taut

@@ -9,13 +9,13 @@
 
 namespace taut {
 
-StoredArrays open_arrays(const std::string& path) {
-  const auto file = std::make_shared<const File>(File::open(path));
+ArrayFile open_array_file(const std::string& path) {
+  const auto file = std::make_shared<const InputFile>(path);
   const FileKind kind = kind_of(file->head(file_kind_bytes));
   try {
     switch (kind) {
-      case FileKind::npy: return open_npy(file);
-      case FileKind::zip: return open_npz(*file);
+      case FileKind::npy: return {open_npy(file)};
+      case FileKind::zip: return open_npz(file);
       case FileKind::safetensors: return open_safetensors(file);
       default: fail<InputError>("{}", why_not_arrays(kind));
     }
@@ -34,9 +34,13 @@ Tensors load_arrays(const StoredArrays& arrays) {
 Tensors load_tensors(const std::string& path) { return load_arrays(open_arrays(path)); }
 
 void save_tensors(const std::string& path, const Tensors& tensors) {
+  write_array_file(path, tensors, {});
+}
+
+void write_array_file(const std::string& path, const Tensors& tensors, const Metadata& metadata) {
   if (path.ends_with(".npy")) return write_npy(path, tensors);
-  if (path.ends_with(".npz")) return write_npz(path, tensors);
-  if (path.ends_with(".safetensors")) return write_safetensors(path, tensors);
+  if (path.ends_with(".npz")) return write_npz(path, tensors, metadata);
+  if (path.ends_with(".safetensors")) return write_safetensors(path, tensors, metadata);
   fail<InputError>("cannot write \"{}\": its name must end in .npy, .npz or .safetensors", path);
 }
 

@@ -7,7 +7,11 @@
 namespace taut {
 
 /// Reads the headers of an npy, npz or safetensors file. Its content says which it is.
-StoredArrays open_arrays(const std::string& path);
+ArrayFile open_array_file(const std::string& path);
+inline StoredArrays open_arrays(const std::string& path) { return open_array_file(path).arrays; }
+
+/// Like save_tensors. An npy file has no place for the metadata.
+void write_array_file(const std::string& path, const Tensors& tensors, const Metadata& metadata);
 
 Tensors load_arrays(const StoredArrays& arrays);
 

@@ -193,7 +193,7 @@ std::string npy_header(const std::string& name, const Tensor& tensor) {
   return fmt::format("{}{}{}\n", signature, version_and_length, text);
 }
 
-StoredArrays open_npy(const std::shared_ptr<const File>& file) {
+StoredArrays open_npy(const std::shared_ptr<const InputFile>& file) {
   const NpyHeader header = parse_npy_header(file->head(max_npy_header_bytes), file->size());
   std::string name = file_name_of(file->path());
   name = name.substr(0, name.rfind('.'));

@@ -21,7 +21,7 @@ NpyHeader parse_npy_header(std::string_view head, int64_t file_size);
 std::string npy_header(const std::string& name, const Tensor& tensor);
 
 /// The one array is named after the file.
-StoredArrays open_npy(const std::shared_ptr<const File>& file);
+StoredArrays open_npy(const std::shared_ptr<const InputFile>& file);
 void write_npy(const std::string& path, const Tensors& tensors);
 
 }  // namespace taut

@@ -1,10 +1,11 @@
 #include "formats/npz.hpp"
 
-#include <zip.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstdio>
 #include <deque>
+#include <functional>
 #include <utility>
 
 #include "base/atomic_file.hpp"
@@ -13,19 +14,20 @@
 #include "base/mapped_file.hpp"
 #include "formats/limits.hpp"
 #include "formats/npy.hpp"
+#include "formats/zip_archive.hpp"
 
 namespace taut {
 namespace {
 
-constexpr std::string_view member_suffix = ".npy";
+using Json = nlohmann::json;
 
-using Zip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+constexpr std::string_view member_suffix = ".npy";
 
 /// libzip allows one thread at a time in an archive and its members.
 struct Archive {
-  explicit Archive(Zip opened) : zip(std::move(opened)) {}
+  explicit Archive(const std::shared_ptr<const InputFile>& file) : zip(file) {}
 
-  Zip zip;
+  ZipArchive zip;
   std::mutex mutex;
 };
 
@@ -36,7 +38,9 @@ class Member {
       : archive_(std::move(archive)), size_(static_cast<int64_t>(entry.size)) {
     const std::scoped_lock lock(archive_->mutex);
     file_ = zip_fopen_index(archive_->zip.get(), entry.index, 0);
-    if (!file_) fail<InputError>("it cannot be opened: {}", zip_strerror(archive_->zip.get()));
+    if (file_) return;
+    archive_->zip.rethrow();
+    fail<InputError>("it cannot be opened: {}", zip_strerror(archive_->zip.get()));
   }
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
@@ -60,6 +64,7 @@ class Member {
  private:
   void check(bool succeeded) const {
     if (succeeded) return;
+    archive_->zip.rethrow();
     const bool has_cause = zip_error_code_zip(zip_file_get_error(file_)) != ZIP_ER_OK;
     fail<InputError>("it is damaged: {}",
                      has_cause ? zip_file_strerror(file_) : "its size is not as stated");
@@ -71,15 +76,14 @@ class Member {
   int64_t position_ = 0;
 };
 
-std::shared_ptr<const File> unpack(Member& member) {
-  const auto file = std::make_shared<File>(File::temporary());
+/// Throws unless the checksum is right. If there is a `copy`, it gets the bytes.
+void read_through(Member& member, File* copy) {
   std::string chunk;
   for (int64_t offset = 0; offset < member.size(); offset += std::ssize(chunk)) {
     chunk.resize(std::min<int64_t>(member.size() - offset, 1 << 20));
     member.read(offset, chunk);
-    file->append(chunk);
+    if (copy) copy->append(chunk);
   }
-  return file;
 }
 
 std::shared_ptr<const StoredArray> open_member(const std::shared_ptr<Archive>& archive,
@@ -95,23 +99,31 @@ std::shared_ptr<const StoredArray> open_member(const std::shared_ptr<Archive>& a
 
   const auto open = [archive, entry, is_stored, start = header.size]() -> ReadAt {
     const auto member = std::make_shared<Member>(archive, entry);
-    if (!is_stored) return reader_of(unpack(*member), start);
-    // The checksum covers the header too, so that is read rather than skipped.
-    std::string skipped(start, '\0');
-    member->read(0, skipped);
-    return [member, start](int64_t at, std::span<char> out) { member->read(start + at, out); };
+    const auto copy = is_stored ? nullptr : std::make_shared<File>(File::temporary());
+    read_through(*member, copy.get());
+    return copy ? reader_of(copy, start) : reader_of(member, start);
   };
   return std::make_shared<StoredArray>(origin, header.format, open);
+}
+
+Metadata metadata_in(const ZipArchive& zip) {
+  const char* comment = zip_get_archive_comment(zip.get(), nullptr, ZIP_FL_ENC_RAW);
+  const Json json = Json::parse(comment ? comment : "", nullptr, /*allow_exceptions=*/false);
+  const bool is_metadata =
+      json.is_object() && std::all_of(json.begin(), json.end(), std::mem_fn(&Json::is_string));
+  return is_metadata ? json.get<Metadata>() : Metadata();
 }
 
 /// A member to be written. libzip asks for its bytes when the archive is closed.
 class NewMember {
  public:
-  NewMember(std::string header, std::string_view data) : header_(std::move(header)), data_(data) {}
+  NewMember(ZipArchive& zip, std::string header, std::string_view data)
+      : zip_(zip), header_(std::move(header)), data_(data) {}
 
   static zip_int64_t answer(void* state, void* out, zip_uint64_t size, zip_source_cmd_t question) {
     NewMember& member = *static_cast<NewMember*>(state);
-    if (question == ZIP_SOURCE_READ) return member.read(static_cast<char*>(out), size);
+    if (question == ZIP_SOURCE_READ)
+      return member.zip_.guarded([&] { return member.read(static_cast<char*>(out), size); });
     if (question == ZIP_SOURCE_SUPPORTS) return ZIP_SOURCE_SUPPORTS_READABLE;
     if (question != ZIP_SOURCE_STAT) return 0;
     zip_stat_t& entry = *static_cast<zip_stat_t*>(out);
@@ -122,25 +134,26 @@ class NewMember {
 
  private:
   int64_t read(char* out, size_t size) {
-    constexpr size_t piece_bytes = 4 << 20;
-    if (!header_.empty()) {
-      const size_t count = header_.copy(out, size);
-      header_.erase(0, count);
-      return static_cast<int64_t>(count);
+    constexpr size_t piece_bytes = 1 << 20;
+    if (unread_.empty()) {
+      // libzip asks for a few KiB at a time, which is too little to fetch from a mapped file.
+      piece_ = std::exchange(header_, {});
+      const std::string_view next = data_.substr(0, piece_bytes);
+      read_in_pieces(next, [&](std::string_view part, int64_t) { piece_ += part; });
+      data_.remove_prefix(next.size());
+      if (piece_.empty()) piece_.shrink_to_fit();
+      unread_ = piece_;
     }
-    const size_t count = data_.copy(out, size, read_);
-    read_ += count;
-    // Otherwise weights that lie in a file would pile up in memory.
-    if (read_ >= piece_bytes || count == 0) {
-      release_pages(data_.substr(0, read_));
-      data_.remove_prefix(std::exchange(read_, 0));
-    }
+    const size_t count = unread_.copy(out, size);
+    unread_.remove_prefix(count);
     return static_cast<int64_t>(count);
   }
 
+  ZipArchive& zip_;
   std::string header_;
   std::string_view data_;
-  size_t read_ = 0;
+  std::string piece_;
+  std::string_view unread_;
 };
 
 bool add_member(zip_t* zip, const std::string& name, NewMember& member) {
@@ -155,10 +168,8 @@ bool add_member(zip_t* zip, const std::string& name, NewMember& member) {
 
 }  // namespace
 
-StoredArrays open_npz(const File& file) {
-  Zip zip(zip_open(file.path().c_str(), ZIP_RDONLY, nullptr), zip_discard);
-  require<InputError>(zip != nullptr, "it is a zip archive that is cut short or damaged");
-  const auto archive = std::make_shared<Archive>(std::move(zip));
+ArrayFile open_npz(const std::shared_ptr<const InputFile>& file) {
+  const auto archive = std::make_shared<Archive>(file);
 
   StoredArrays arrays;
   const zip_int64_t count = zip_get_num_entries(archive->zip.get(), 0);
@@ -170,17 +181,17 @@ StoredArrays open_npz(const File& file) {
     if (!name.ends_with(member_suffix)) continue;
     name.resize(name.size() - member_suffix.size());
     try {
-      arrays[name] = open_member(archive, entry, file.size(), origin_of(name, file.path()));
+      arrays[name] = open_member(archive, entry, file->size(), origin_of(name, file->path()));
     } catch (Error& error) {
       add_context(error, fmt::format("array \"{}\":", name));
       throw;
     }
   }
   require<InputError>(count == 0 || !arrays.empty(), "it is a zip archive with no npy file in it");
-  return arrays;
+  return {std::move(arrays), metadata_in(archive->zip)};
 }
 
-void write_npz(const std::string& path, const Tensors& tensors) {
+void write_npz(const std::string& path, const Tensors& tensors, const Metadata& metadata) {
   AtomicFile file(path);
   if (tensors.empty()) {
     // libzip writes no archive without members. Such an archive is only its end record.
@@ -189,17 +200,26 @@ void write_npz(const std::string& path, const Tensors& tensors) {
   }
 
   std::deque<NewMember> members;
-  Zip zip(zip_open(file.temporary_path().c_str(), ZIP_TRUNCATE, nullptr), zip_discard);
-  if (!zip) fail_on_file("write", path);
+  ZipArchive zip(file.file());
   const auto check = [&](bool succeeded) {
-    if (!succeeded) fail<Error>("cannot write \"{}\": {}", path, zip_strerror(zip.get()));
+    if (succeeded) return;
+    zip.rethrow();
+    fail<Error>("cannot write \"{}\": {}", path, zip_strerror(zip.get()));
   };
   for (const auto& [name, tensor] : tensors) {
-    NewMember& member = members.emplace_back(npy_header(name, tensor), bytes_of(tensor));
+    NewMember& member = members.emplace_back(zip, npy_header(name, tensor), bytes_of(tensor));
     check(add_member(zip.get(), name + std::string(member_suffix), member));
   }
-  check(zip_close(zip.get()) == 0);
-  std::ignore = zip.release();  // Closing freed it.
+  if (!metadata.empty()) {
+    const std::string comment =
+        Json(metadata).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+    require<InputError>(comment.size() <= UINT16_MAX,
+                        "cannot write \"{}\": its settings are too long for an npz file\n"
+                        "  hint: save it as .safetensors.",
+                        path);
+    check(zip_set_archive_comment(zip.get(), comment.data(), comment.size()) == 0);
+  }
+  check(zip.close());
   file.commit();
 }
 

@@ -52,7 +52,7 @@ ArrayFormat format_of(const Json& entry) {
   return format;
 }
 
-std::shared_ptr<const StoredArray> open_entry(const std::shared_ptr<const File>& file,
+std::shared_ptr<const StoredArray> open_entry(const std::shared_ptr<const InputFile>& file,
                                               int64_t data_start, const std::string& name,
                                               const Json& entry) try {
   const ArrayFormat format = format_of(entry);
@@ -90,9 +90,19 @@ void require_no_overlap(const Json& header) {
   }
 }
 
+Metadata metadata_in(const Json& header) {
+  Metadata metadata;
+  const auto found = header.find(metadata_key);
+  if (found == header.end() || !found->is_object()) return metadata;
+  for (const auto& [key, value] : found->get_ref<const Json::object_t&>()) {
+    if (value.is_string()) metadata[key] = value;
+  }
+  return metadata;
+}
+
 }  // namespace
 
-StoredArrays open_safetensors(const std::shared_ptr<const File>& file) {
+ArrayFile open_safetensors(const std::shared_ptr<const InputFile>& file) {
   LengthBytes length_bytes{};
   file->read(0, length_bytes);
   const auto length = std::bit_cast<uint64_t>(length_bytes);
@@ -112,16 +122,17 @@ StoredArrays open_safetensors(const std::shared_ptr<const File>& file) {
     if (name != metadata_key) arrays[name] = open_entry(file, data_start, name, entry);
   }
   require_no_overlap(header);
-  return arrays;
+  return {std::move(arrays), metadata_in(header)};
 }
 
-void write_safetensors(const std::string& path, const Tensors& tensors) {
+void write_safetensors(const std::string& path, const Tensors& tensors, const Metadata& metadata) {
   require<InputError>(!tensors.contains(std::string(metadata_key)),
                       "cannot write \"{}\": the format reserves the name \"{}\"", path,
                       metadata_key);
 
   // The format allows no gaps, so the widest elements go first to keep every array aligned.
   Json header = Json::object();
+  if (!metadata.empty()) header[std::string(metadata_key)] = metadata;
   std::vector<std::string_view> data;
   int64_t offset = 0;
   for (const int64_t width : {8, 4, 2, 1}) {

@@ -7,7 +7,7 @@
 
 namespace taut {
 
-StoredArrays open_safetensors(const std::shared_ptr<const File>& file);
-void write_safetensors(const std::string& path, const Tensors& tensors);
+ArrayFile open_safetensors(const std::shared_ptr<const InputFile>& file);
+void write_safetensors(const std::string& path, const Tensors& tensors, const Metadata& metadata);
 
 }  // namespace taut

@@ -24,12 +24,6 @@ void swap_byte_order(std::span<char> bytes, int64_t width) {
 
 }  // namespace
 
-ReadAt reader_of(std::shared_ptr<const File> file, int64_t start) {
-  return [file = std::move(file), start](int64_t offset, std::span<char> out) {
-    file->read(start + offset, out);
-  };
-}
-
 void ArrayFormat::check_fits(int64_t available) const {
   require<InputError>(std::ssize(shape) <= max_stored_rank, "it has {} axes, and the limit is {}",
                       shape.size(), max_stored_rank);
@@ -46,6 +40,11 @@ StoredArray::StoredArray(std::string origin, ArrayFormat format, std::function<R
 StoredArray::StoredArray(const std::string& name, const Tensor& tensor)
     : StoredArray(fmt::format("array \"{}\"", name), {tensor.shape(), tensor.dtype()},
                   [tensor] { return reader_of(tensor); }) {}
+
+void StoredArray::check() const {
+  read({std::min<int64_t>(element_count(shape()), 1)},
+       [](const ReadAt& reader, std::span<char> out) { reader(0, out); });
+}
 
 Tensor StoredArray::load() const {
   return read(shape(), [](const ReadAt& reader, std::span<char> out) { reader(0, out); });

@@ -8,17 +8,20 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
-#include "base/file.hpp"
+#include "base/input_file.hpp"
 #include "taut/tensor.hpp"
 
 namespace taut {
 
-/// Fills `out` with the bytes at `offset`.
-using ReadAt = std::function<void(int64_t offset, std::span<char> out)>;
-
-/// Reads `file`, with offsets counted from `start`.
-ReadAt reader_of(std::shared_ptr<const File> file, int64_t start = 0);
+/// Reads a File or an InputFile, with offsets counted from `start`.
+template <class AnyFile>
+ReadAt reader_of(std::shared_ptr<AnyFile> file, int64_t start = 0) {
+  return [file = std::move(file), start](int64_t offset, std::span<char> out) {
+    file->read(start + offset, out);
+  };
+}
 
 /// What a file says about one array.
 struct ArrayFormat {
@@ -45,6 +48,9 @@ class StoredArray {
 
   const Shape& shape() const { return format_.shape; }
 
+  /// Throws now what the first read would, such as for a wrong checksum.
+  void check() const;
+
   Tensor load() const;
   /// The slices at these indices of axis 0, which the caller has checked.
   Tensor rows(std::span<const int64_t> indices) const;
@@ -63,6 +69,14 @@ class StoredArray {
 };
 
 using StoredArrays = std::map<std::string, std::shared_ptr<const StoredArray>>;
+
+/// Text that a file holds beside its arrays, where readers of the arrays do not meet it.
+using Metadata = std::map<std::string, std::string>;
+
+struct ArrayFile {
+  StoredArrays arrays;
+  Metadata metadata;
+};
 
 std::string origin_of(const std::string& array, const std::string& path);
 

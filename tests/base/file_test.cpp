@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
 
 #include "base/atomic_file.hpp"
 #include "base/mapped_file.hpp"
@@ -12,6 +14,7 @@
 namespace taut {
 namespace {
 
+using namespace std::string_literals;
 using Names = std::vector<std::string>;
 
 TEST(File, SaysWhyItCannotOpen) {
@@ -66,12 +69,33 @@ TEST(AtomicFile, KeepsAPrivateFilePrivate) {
   EXPECT_EQ(std::filesystem::status(path).permissions(), perms::owner_read | perms::owner_write);
 }
 
-TEST(AtomicFile, ReplacesALinkAndLeavesItsTarget) {
+TEST(AtomicFile, KeepsWhoHasAccess) {
+  // The system's encoding of a list that lets user 1234 read, and the file's own group do nothing.
+  const std::string list =
+      "\2\0\0\0\1\0\6\0\xff\xff\xff\xff\2\0\4\0\xd2\4\0\0\4\0\0\0\xff\xff\xff\xff"
+      "\x10\0\4\0\xff\xff\xff\xff\x20\0\0\0\xff\xff\xff\xff"s;
+  const char* const key = "system.posix_acl_access";
   const TempFolder folder;
-  std::filesystem::create_symlink(folder.write("blob", "old"), folder / "link");
-  AtomicFile(folder / "link").commit();
-  EXPECT_EQ(read_file(folder / "blob"), "old");
-  EXPECT_EQ(read_file(folder / "link"), "");
+  const std::string path = folder.write("a", "old");
+  if (chown(path.c_str(), 4321, 8765) != 0 ||
+      setxattr(path.c_str(), key, list.data(), list.size(), 0) != 0)
+    GTEST_SKIP() << "it needs root, and a file system with access control lists";
+  AtomicFile(path).commit();
+
+  struct stat status {};
+  std::string kept(list.size(), ' ');
+  ASSERT_EQ(stat(path.c_str(), &status), 0);
+  ASSERT_EQ(getxattr(path.c_str(), key, kept.data(), kept.size()), std::ssize(list));
+  EXPECT_EQ(std::tuple(status.st_uid, status.st_gid, kept), std::tuple(4321U, 8765U, list));
+}
+
+TEST(AtomicFile, RemovesOnlyTheTemporaryFilesThatNobodyIsWriting) {
+  const TempFolder folder;
+  AtomicFile first(folder / "first");
+  folder.write(".taut-0123456789ab.tmp", "left");
+  AtomicFile(folder / "second").commit();
+  first.commit();
+  EXPECT_EQ(folder.names(), (Names{"first", "second"}));
 }
 
 TEST(CheckWritable, FindsABadPathAndLeavesNothingBehind) {
