@@ -134,6 +134,8 @@ bool Weights::is_ruined(const std::string& name) const {
 
 onnx::Model Weights::updated_model() const {
   onnx::Model model = model_;
+  // One file can be copied and deployed by itself, so only its size gives the result external data.
+  model.has_external_data = false;
   for (onnx::Initializer& initializer : model.graph.initializers) {
     if (roles_.contains(initializer.name)) initializer.content = *view(initializer.name);
   }

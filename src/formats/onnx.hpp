@@ -181,15 +181,16 @@ Node constant_node(const std::string& output, const Tensor& value);
 /// To the main graph. Until IR version 4, every initializer had to be an input as well.
 void add_initializer(Model& model, const std::string& name, const Tensor& value);
 
-/// Maps the file and its external data. Raw and external tensors are views of those mappings.
+/// Maps private copies of the file and its external data. Raw and external tensors are views of
+/// those mappings.
 Model read_model(const std::string& path);
 /// Raw tensors are views of `bytes`, which they keep. External data is an error.
 Model parse_model(std::string bytes);
 
-/// Streams the weights from where they are, and replaces `path` only once the new model is whole;
-/// `path` may be the file that `model` maps. Large tensors go to a data file with a fresh name if
-/// the model has external data or would pass protobuf's 2 GB. The data file of the model that was
-/// replaced is deleted afterwards, if this function wrote it for that path.
+/// Streams the weights from where they are, and replaces `path` only once the new model is whole.
+/// Large tensors go to a data file if the model has external data or would pass protobuf's 2 GB.
+/// That has a fixed name, unless the model is a checkpoint or another model needs the file of that
+/// name. Data files with fresh names for this path are deleted once no model names them.
 void write_model(const Model& model, const std::string& path);
 /// With every tensor inside. Throws UnsupportedError above 2 GB.
 std::string serialize_model(const Model& model);

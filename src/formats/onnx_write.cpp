@@ -1,9 +1,14 @@
-#include <cstdio>
+#include <unistd.h>
+
 #include <limits>
+#include <tuple>
 
 #include "base/atomic_file.hpp"
+#include "base/digest.hpp"
 #include "base/errors.hpp"
 #include "base/paths.hpp"
+#include "formats/data_files.hpp"
+#include "formats/manifest.hpp"
 #include "formats/onnx.hpp"
 #include "formats/onnx_encode.hpp"
 
@@ -14,55 +19,90 @@ using protobuf::Rope;
 
 constexpr int64_t max_message_bytes = std::numeric_limits<int32_t>::max();
 
-/// How the paths of the data files that Taut writes for a model begin.
-std::string data_prefix(const std::string& model_path) { return model_path + ".taut-"; }
-
-// Asks the model rather than listing the folder: a model that was renamed still needs its data.
-std::vector<std::string> own_data_files(const std::string& model_path) try {
-  const Model model = read_model(model_path);
-  std::vector<std::string> paths;
-  for (const auto& file : model.files) {
-    if (file->path().starts_with(data_prefix(model_path))) paths.push_back(file->path());
-  }
-  return paths;
-} catch (const Error&) {
-  return {};  // There is no model at that path.
-}
-
 void stream(const Rope& bytes, AtomicFile& file) {
   for (const std::string_view piece : bytes.pieces()) file.append(piece);
+}
+
+/// Writes the large tensors to `data_path`, and then a model that names that.
+void write_pair(const Model& model, const std::string& path, const std::string& data_path,
+                const std::optional<Permissions>& data_permissions) {
+  ExternalData external{.location = file_name_of(data_path)};
+  const Rope message = encode_model(model, &external);
+  require<UnsupportedError>(message.size() <= max_message_bytes,
+                            "cannot write \"{}\": even without its weights, the model is over 2 GB",
+                            path);
+  AtomicFile file(path);
+  stream(message, file);
+  if (external.bytes.size() == 0) return file.commit();
+  // It stays locked until the model names it, so no other save takes it for a leftover.
+  AtomicFile data(data_path, data_permissions);
+  stream(external.bytes, data);
+  data.commit();
+  file.commit();
+}
+
+/// The model's, but no wider than those of the data that is replaced.
+std::optional<Permissions> permissions_for_data(const std::string& target) {
+  std::optional<Permissions> own = Permissions::of(target);
+  const std::optional<Permissions> old = Permissions::of(fixed_data_path(target));
+  if (own && old) own->mode &= old->mode;
+  return own;
+}
+
+/// Whether replacing the file of that name takes the weights from no other model.
+bool may_take_fixed_name(const std::string& path, const std::string& target) {
+  const std::string fixed = fixed_data_path(target), seen = beside(path, file_name_of(fixed));
+  // Whoever opens the model through a link looks beside the link first.
+  if (exists(seen) && !is_same_file(seen, fixed)) return false;
+  return !exists(fixed) || !is_named_by_a_model(fixed, target);
+}
+
+void write_with_data(const Model& model, const std::string& path) {
+  const std::string target = written_path(path);
+  const std::string fresh = fresh_data_path(target), fixed = fixed_data_path(target);
+  const std::optional<Permissions> permissions = permissions_for_data(target);
+  // A checkpoint's data always has a fresh name, so that a copy of the checkpoint stays whole.
+  if (read_manifest(model)) return write_pair(model, path, fresh, permissions);
+
+  // Saves to one path take turns, or one's graph could end up with the other's data.
+  const auto key = static_cast<uint64_t>(Digest().add(file_name_of(target)).value());
+  const TemporaryFile turn(target, fmt::format("{:012x}", key >> 16), 0666);
+  if (!may_take_fixed_name(path, target)) return write_pair(model, path, fresh, permissions);
+  // Two files cannot be replaced at once, so a first pair frees the fixed name. A hard link would
+  // spare writing the data twice, but the onnx package refuses a data file that has two names.
+  if (exists(target) && exists(fixed)) {
+    write_pair(model, path, fresh, permissions);
+    if (link_target(fixed) == fixed) ::unlink(fixed.c_str());
+  }
+  write_pair(model, path, fixed, permissions);
+  // If `path` is a link from another folder, other tools look for the data there.
+  const std::string seen = beside(path, file_name_of(fixed));
+  if (exists(fixed) && !exists(seen))
+    std::ignore = ::symlink(real_path(fixed).c_str(), seen.c_str());
+}
+
+void replace_model(const Model& model, const std::string& path) {
+  const Rope message = encode_model(model);
+  if (model.has_external_data || message.size() > max_message_bytes)
+    return write_with_data(model, path);
+  AtomicFile file(path);
+  stream(message, file);
+  file.commit();
 }
 
 }  // namespace
 
 void write_model(const Model& model, const std::string& path) {
-  AtomicFile file(path);
-  const std::vector<std::string> replaced_data = own_data_files(path);
-
-  // The name is fresh, so the old model keeps its data until the moment it is replaced.
-  const std::string data_path = data_prefix(path) + unique_suffix() + ".data";
-  ExternalData external{.location = file_name_of(data_path)};
-  Rope message = encode_model(model);
-  if (model.has_external_data || message.size() > max_message_bytes) {
-    message = encode_model(model, &external);
-  }
-  require<UnsupportedError>(message.size() <= max_message_bytes,
-                            "cannot write \"{}\": even without its weights, the model is over 2 GB",
-                            path);
-
-  stream(message, file);
-  if (external.bytes.size() > 0) {
-    AtomicFile data(data_path);
-    stream(external.bytes, data);
-    data.commit();
-  }
+  // What a killed save has left may take the room that this one needs.
+  const std::string target = written_path(path);
+  remove_unnamed_data(target);
   try {
-    file.commit();
+    replace_model(model, path);
   } catch (const Error&) {
-    std::remove(data_path.c_str());
+    remove_unnamed_data(target);
     throw;
   }
-  for (const std::string& old : replaced_data) std::remove(old.c_str());
+  remove_unnamed_data(target);
 }
 
 std::string serialize_model(const Model& model) {

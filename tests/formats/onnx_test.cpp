@@ -234,6 +234,15 @@ TEST(ExternalData, OfAnUnknownTypeOutlastsStrayValuesInTheModel) {
   EXPECT_NE(Model::from_bytes(model.to_bytes()).to_bytes().find("kept"), std::string::npos);
 }
 
+TEST(ExternalData, AFileIsCopiedOnceHoweverItIsSpelled) {
+  const TempFolder folder;
+  folder.write("w.bin", bytes_of(counting(3)));
+  std::string graph;
+  for (const std::string location : {"w.bin", "./w.bin", ".//w.bin", "w.bin"})
+    graph += field(5, field(1, 3) + field(2, 1) + external(location));
+  EXPECT_EQ(onnx::read_model(folder.write("m.onnx", model_with(graph))).files.size(), 2);
+}
+
 TEST(ExternalData, FaultsNameTheTensorAndTheFile) {
   const TempFolder folder;
   const auto open = [&](const std::string& data) {
@@ -259,14 +268,10 @@ TEST(ExternalData, SavingOverTheOpenModelReplacesOnlyItsOwnData) {
   folder.write("w.bin", bytes_of(counting(300)));
 
   Model(path).save(path);
-  const Names first = folder.names();
   const Model open(path);
   open.save(path);
-  const Names second = folder.names();
 
-  ASSERT_EQ(first.size(), 3);
-  EXPECT_EQ(second, (Names{"m.onnx", second[1], "w.bin"}));
-  EXPECT_NE(second[1], first[1]);
+  EXPECT_EQ(folder.names(), (Names{"m.onnx", "m.onnx.data", "w.bin"}));
   EXPECT_TRUE(identical(first_weight(ModelAccess::proto(open)), counting(300)));
   EXPECT_TRUE(identical(first_weight(onnx::read_model(path)), counting(300)));
   EXPECT_TRUE(identical(first_weight(onnx::parse_model(open.to_bytes())), counting(300)));

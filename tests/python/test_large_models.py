@@ -53,7 +53,12 @@ def test_a_weight_of_over_2_gib_loads_trains_and_saves(folder):
     trainer = taut.Trainer(folder / "model.onnx", optimizer=taut.SGD(0.5))
     assert trainer.step(batch)["loss"] == pytest.approx(last @ scale, rel=1e-4)
     trainer.save(saved)
+    trainer.export(folder / "tuned.onnx")
     del trainer
+
+    assert sorted(x.name for x in folder.glob("tuned*")) == ["tuned.onnx", "tuned.onnx.data"]
+    exported = stored(folder / "tuned.onnx", "table", rows - 1)
+    np.testing.assert_allclose(exported, last - scale / 2, atol=1e-6)
 
     expected = {1: -scale / 2, rows - 2: 0, rows - 1: last - scale / 2}
     for row, values in expected.items():

@@ -76,7 +76,8 @@ def test_external_data_is_read_and_written(tmp_path):
         onnx.checker.check_model(path, full_check=True)
         assert_same_arrays(weights_of(onnx.load(path)), weights)
         stored = onnx.load(path, load_external_data=False).graph.initializer
-        assert any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in stored)
+        is_external = any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in stored)
+        assert is_external == (name == "copy")
 
 
 @pytest.mark.parametrize("model", [mlp(), batch_norm_net(training=1)], ids=["mlp", "batch-norm"])
@@ -138,6 +139,12 @@ def test_a_built_model_is_valid_and_runs_alike_in_onnxruntime():
     outputs = taut.Predictor(model).run(inputs)
     for name, expected in run_onnxruntime(model.to_bytes(), inputs).items():
         assert_close(outputs[name], expected)
+
+
+@pytest.mark.parametrize("opset", range(15, onnx.defs.onnx_opset_version() + 1))
+def test_a_built_model_has_the_ir_version_of_its_opset(opset):
+    model = onnx.load_from_string(taut.Builder(opset).build().to_bytes())
+    assert model.ir_version == onnx.helper.find_min_ir_version_for(model.opset_import)
 
 
 def test_the_builder_copies_values_and_only_parameters_are_trained():
