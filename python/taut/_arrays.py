@@ -1,5 +1,6 @@
 """Turns whatever NumPy can read into arrays that the library reads in place."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,23 +20,44 @@ _ELEMENT_TYPES = frozenset(
 )
 
 
+def _from_torch(tensor: Any) -> Any:
+    """Not by DLPack, which lends a tensor's memory even where that does not hold its values."""
+    # PyTorch may only note that a tensor is negated, conjugated or all zeros.
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor._is_zerotensor():
+        tensor = tensor.clone()
+    # NumPy has no bfloat16.
+    return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
+
+
 def _shared(value: Any) -> Any:
-    """A view of another library's array, if it offers one by DLPack."""
-    if not hasattr(value, "__dlpack__"):
-        return value
-    # PyTorch lends no tensor that needs a gradient, and NumPy has no bfloat16.
-    if getattr(value, "requires_grad", False):
-        value = value.detach()
-    if str(getattr(value, "dtype", "")) == "torch.bfloat16":
-        value = value.float()
-    return np.from_dlpack(value)
+    """A view of another library's array, if it offers one."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return _from_torch(value)
+    return np.from_dlpack(value) if hasattr(value, "__dlpack__") else value
+
+
+def _hides_elements(value: object) -> bool:
+    """Whether it is or holds a masked array with something masked, which NumPy would unmask."""
+    if isinstance(value, list | tuple):
+        holds_only_numbers = set(map(type, value)) <= {bool, int, float}
+        return not holds_only_numbers and any(map(_hides_elements, value))
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_subclass and bool(np.ma.is_masked(value))
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
     """Copies only what is not already contiguous, aligned and in the machine's byte order."""
+    if _hides_elements(value):
+        raise InputError(
+            f'"{name}" has masked elements, but a model reads every element\n'
+            "  hint: say what stands in their place with .filled(value), such as -100 for labels "
+            "that the loss should ignore."
+        )
     try:
         array = np.asarray(value if isinstance(value, np.ndarray) else _shared(value), order="C")
-    except (ValueError, BufferError, RuntimeError) as error:
+    except (ValueError, TypeError, BufferError, RuntimeError) as error:
         raise InputError(f'"{name}" is not an array: {error}') from None
     if array.dtype in _ELEMENT_TYPES and array.flags.aligned:
         return array

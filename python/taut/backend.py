@@ -98,7 +98,7 @@ def run_node(
     from onnx import defs, helper
 
     given = _by_name([name for name in node.input if name], inputs)
-    arrays = {name: np.asarray(x) for name, x in given.items()}
+    arrays = {name: np.asanyarray(x) for name, x in given.items()}
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in arrays.items()
