@@ -1,5 +1,7 @@
 #include "taut/builder.hpp"
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/errors.hpp"
@@ -10,10 +12,9 @@ namespace {
 
 /// No newer than the opset needs, since runtimes refuse an IR version that they do not know.
 int64_t ir_version_for(int64_t opset) {
-  if (opset <= 18) return 8;
-  if (opset <= 20) return 9;
-  if (opset <= 22) return 10;
-  return opset - 12;
+  // The first opset of each IR version from 9 on, as ONNX's releases pair them.
+  constexpr std::array<int64_t, 6> first_opsets = {19, 21, 23, 24, 25, 28};
+  return 8 + std::ranges::count_if(first_opsets, [&](int64_t first) { return first <= opset; });
 }
 
 struct ToOnnx {
