@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/earlier_adapters.hpp"
 #include "base/elements.hpp"
 #include "formats/array_files.hpp"
 
@@ -86,9 +87,12 @@ void write_weight_file(const Session& session, const std::string& path,
 }
 
 std::vector<std::string> read_weight_file(Session& session, const std::string& path,
-                                          const std::vector<std::string>& names, Match match) {
+                                          const std::vector<std::string>& wanted, Match match) {
   Weights& weights = session.weights();
-  const ArrayFile file = open_array_file(path);
+  ArrayFile file = open_array_file(path);
+  std::vector<std::string> names = wanted;
+  if (match == Match::exact && !file.metadata.contains(std::string(rank_key)))
+    std::ranges::move(fit_earlier_adapters(session, file.arrays, path), std::back_inserter(names));
   require_same_settings(file, session.source().tuning, path, match);
   Shapes shapes;
   for (const auto& [name, array] : file.arrays) shapes[name] = array->shape();

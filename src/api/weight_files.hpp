@@ -18,6 +18,6 @@ enum class Match : uint8_t { any, all_wanted, exact };
 /// Changes no weight unless all the names, shapes and checksums are right, and the file was written
 /// with the same settings for its adapters and head. Returns the initializers that it has set.
 std::vector<std::string> read_weight_file(Session& session, const std::string& path,
-                                          const std::vector<std::string>& names, Match match);
+                                          const std::vector<std::string>& wanted, Match match);
 
 }  // namespace taut
