@@ -93,9 +93,9 @@ Names choose_parameters(const PreparedModel& source, const TrainerOptions& optio
     if (is_float(info.dtype) && info.role != statistic) candidates.push_back(info.name);
   }
   const std::set<std::string> chosen =
-      matching(options.train, candidates, "train", "model's weights");
+      source.former_names.matching(options.train, candidates, "train", "model's weights");
   const std::set<std::string> left_out =
-      matching(options.freeze, candidates, "freeze", "model's weights");
+      source.former_names.matching(options.freeze, candidates, "freeze", "model's weights");
 
   Names parameters;
   for (const InitializerInfo& info : source.initializers) {
