@@ -13,18 +13,24 @@ from ._arguments import budget, flag, int32, integer, real, reals, text, wrong_t
 from ._errors import InputError
 
 
+def _optional_flag(name: str, value: bool | None) -> bool | None:
+    return None if value is None else flag(name, value)
+
+
 @dataclass(frozen=True)
 class CrossEntropy:
     """The mean softmax cross-entropy over the labels that are not ignored; 0 if all of them are.
 
     Attributes:
-        logits: The tensor of the model that scores each class.
+        logits: The tensor of the model that scores each class. If it comes from a softmax, the
+            loss is taken of the logits before that.
         labels: Class indices, shaped like the logits without their class axis.
         ignore_index: A label that does not count.
         axis: The axis of the logits that holds the classes.
         class_weights: One for each class. The mean is then weighted by the labels' classes.
         label_smoothing: The share of each label that is spread evenly over all classes.
-        shift: Scores each position against the next label, along the labels' last axis.
+        shift: Scores each position against the next label, along the labels' last axis. With None,
+            nothing is shifted, but a causal model whose labels repeat its input is refused.
     """
 
     logits: str
@@ -34,7 +40,7 @@ class CrossEntropy:
     _: KW_ONLY
     class_weights: Sequence[float] = ()
     label_smoothing: float = 0.0
-    shift: bool = False
+    shift: bool | None = None
 
     def _to_native(self) -> _native.CrossEntropy:
         return _native.CrossEntropy(
@@ -44,7 +50,7 @@ class CrossEntropy:
             int32("axis", self.axis),
             reals("class_weights", self.class_weights),
             real("label_smoothing", self.label_smoothing),
-            flag("shift", self.shift),
+            _optional_flag("shift", self.shift),
         )
 
 
@@ -77,7 +83,7 @@ class BinaryCrossEntropy:
     Attributes:
         class_weights: The weight of a positive target: one, or one for each class of the last axis.
         label_smoothing: Moves each target this share of the way to 0.5.
-        from_logits: False if the model ends in a sigmoid, and so gives probabilities.
+        from_logits: False for probabilities. Those of a final sigmoid are recognised in any case.
     """
 
     logits: str
@@ -109,7 +115,8 @@ class CTC:
         blank: The class that stands for no label.
         reduction: "mean" divides each sample's loss by its number of labels first.
         zero_infinity: A sample with too few frames counts as 0. Otherwise a step refuses it.
-        from_logits: Takes the log-softmax over the classes first.
+        from_logits: Unless it is False, the scores get a log-softmax, which leaves
+            log-probabilities as they are. A final softmax is recognised in any case.
         batch_major: The scores are [batch, time, classes].
         memory: The most scratch, as for `taut.ctc.plan_loss`.
     """
@@ -122,7 +129,7 @@ class CTC:
     reduction: Literal["mean", "sum"] = "mean"
     zero_infinity: bool = False
     _: KW_ONLY
-    from_logits: bool = False
+    from_logits: bool | None = None
     batch_major: bool = False
     memory: int | str | None = None
 
@@ -137,7 +144,7 @@ class CTC:
             integer("blank", self.blank),
             _native.LossReduction[self.reduction],
             flag("zero_infinity", self.zero_infinity),
-            flag("from_logits", self.from_logits),
+            _optional_flag("from_logits", self.from_logits),
             flag("batch_major", self.batch_major),
         )
         native.memory = budget(self.memory)

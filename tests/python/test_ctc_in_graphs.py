@@ -9,11 +9,10 @@ from command import error_of, run
 from ctc_problems import log_softmax, problem, repeated
 from small_models import assert_same_arrays, weights_of
 from taut import ctc
-from text_models import build, f32, noise
+from text_models import assert_matches, build, f32, noise, with_open_batch
 
-pytestmark = pytest.mark.filterwarnings("ignore:the CTC loss is negative")
 X, TARGETS, _, _ = problem(0, 12, 3, 5, 4)
-X = f32(X)
+X = f32(log_softmax(X))
 LABELS = {"targets": TARGETS, "input_lengths": [12, 9, 5], "target_lengths": [4, 0, 2]}
 LABELS = {name: np.asarray(values) for name, values in LABELS.items()}
 
@@ -82,9 +81,16 @@ def test_too_little_scratch_is_a_budget_error():
         trainer_of(X, memory=10).step(LABELS)
 
 
-def test_a_negative_loss_is_a_warning_that_names_the_likely_cause():
-    with pytest.warns(UserWarning, match="from_logits"):
-        trainer_of(X).step(LABELS)
+@pytest.mark.parametrize("accumulation", ["mean", "running_mean", "sum"])
+def test_a_sum_over_the_batch_does_not_depend_on_the_micro_batches(accumulation):
+    data = LABELS | {"x": noise(3, 12, 6)}
+    model = build("y = MatMul(x, w)", {"x": data["x"]}, {"y": noise(3, 12, 5)}, {"w": noise(6, 5)})
+    model, loss = with_open_batch(model), taut.CTC("y", reduction="sum", batch_major=True)
+    whole = taut.Trainer(model, loss, fetch=["Gradient___w"]).step(data)
+    cut = taut.Trainer(model, loss, fetch=["Gradient___w"], accumulate=3, accumulation=accumulation)
+    if accumulation != "sum":
+        assert_matches(cut.evaluate(data), {"loss": whole["loss"]})
+    assert_matches(cut.step(data), whole)
 
 
 def test_the_arena_holds_the_scratch_that_the_plan_states():
