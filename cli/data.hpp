@@ -32,20 +32,4 @@ Tensors read_batch(const Feeding& data, std::vector<int64_t> samples, int64_t ro
 Tensors read_first(const Feeding& data, int64_t count, const Paddings& paddings);
 Tensors read_all(const Feeding& data, const Paddings& paddings);
 
-// For commands that take only the inputs that have no default.
-
-inline Dataset open_data(const std::vector<std::string>& files,
-                         const std::vector<TensorInfo>& inputs) {
-  std::vector<std::string> names;
-  for (const TensorInfo& input : inputs) names.push_back(input.name);
-  return open_data(files).selected(names);
-}
-inline Tensors read_batch(const Dataset& data, int64_t /*first*/, int64_t count,
-                          const Paddings& paddings) {
-  return read_first({data, {}}, count, paddings);
-}
-inline Tensors read_all(const Dataset& data, const Paddings& paddings) {
-  return read_all(Feeding{data, {}}, paddings);
-}
-
 }  // namespace taut::cli

@@ -70,6 +70,11 @@ class Predictor:
         """What `run` must be given."""
         return self._native.inputs()
 
+    @property
+    def optional_inputs(self) -> list[_native.TensorInfo]:
+        """What `run` may be given too: the inputs for which the model holds a default."""
+        return self._native.optional_inputs()
+
     def profile(self) -> _native.Profile:
         """Where the time of the runs so far went."""
         return self._native.profile()
