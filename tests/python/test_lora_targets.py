@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 
 import taut
 from small_models import run_onnxruntime, weights_of
@@ -170,3 +171,27 @@ def test_bf16_storage_is_valid_and_the_same_in_every_opset(opset, tmp_path):
     np.testing.assert_array_equal(
         weights_of(onnx.load(tmp_path / "merged.onnx"))["w"], f32(rounded)
     )
+
+
+@pytest.mark.filterwarnings("ignore:the adapters for")
+def test_an_adapter_file_from_before_these_rules_gives_what_it_gave(tmp_path):
+    """It has no pair for the split weight, a flat one for the stack, and one for the teacher."""
+    body = """p, q = Split<num_outputs=2>(packed) g = MatMul(x, p) h = MatMul(g, q)
+              s = MatMul(h, stack) t = MatMul(x, teacher) y = Sub(s, t)"""
+    weights = {"packed": noise(12, 6), "stack": noise(3, 6, 4), "teacher": noise(6, 4)}
+    model, batch = model_of(body, weights, frozen=["teacher"])
+    pairs = {"stack": (noise(2, 24), noise(3, 2)), "teacher": (noise(2, 6), noise(4, 2))}
+    stored = {
+        f"{name}.lora_{letter}.weight": value
+        for name, pair in pairs.items()
+        for letter, value in zip("AB", pair, strict=True)
+    }
+    safetensors.numpy.save_file(stored, tmp_path / "adapters.safetensors")
+    weights["stack"] += 1.5 * (pairs["stack"][1] @ pairs["stack"][0]).reshape(3, 6, 4)
+    weights["teacher"] += 1.5 * (pairs["teacher"][1] @ pairs["teacher"][0]).T
+
+    trainer = trainer_of(model, 2, 3)
+    trainer.step(batch)
+    for _ in range(2):
+        trainer.load_adapters(tmp_path / "adapters.safetensors")
+        assert_matches(trainer.evaluate(batch), run_onnxruntime(model_of(body, weights)[0], X))
