@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ctime>
 #include <string>
 #include <vector>
 
@@ -96,10 +97,14 @@ std::optional<File> copy_anywhere(const File& source, int64_t size, int64_t max_
 }  // namespace
 
 FileStamp::FileStamp(const File& file) {
+  constexpr uint64_t longest_tick = 20'000'000;
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
   struct stat status {};
   if (::fstat(file.descriptor(), &status) != 0) fail_on_file("read", file.path());
   size = status.st_size;
   written_at = nanoseconds(status.st_mtim), changed_at = nanoseconds(status.st_ctim);
+  is_recent = nanoseconds(now) < changed_at + longest_tick;
 }
 
 std::optional<File> private_copy(const File& source, int64_t max_bytes) {
@@ -123,7 +128,8 @@ bool has_content(const File& file, int64_t size, const ReadAt& expected) {
 }
 
 void require_whole_copy(const File& source, const FileStamp& stamp, const ReadAt& copy) {
-  require<Error>(FileStamp(source) == stamp || has_content(source, stamp.size, copy),
+  const bool is_untouched = !stamp.is_recent && FileStamp(source) == stamp;
+  require<Error>(is_untouched || has_content(source, stamp.size, copy),
                  "cannot open \"{}\": another program is writing it\n"
                  "  hint: try again when that has finished.",
                  source.path());

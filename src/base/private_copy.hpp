@@ -19,11 +19,15 @@ using ReadAt = std::function<void(int64_t offset, std::span<char> out)>;
 /// What the system records of a file's last change. Writing alters it, but so does a mere touch.
 struct FileStamp {
   explicit FileStamp(const File& file);
-  bool operator==(const FileStamp&) const = default;
+  bool operator==(const FileStamp& other) const {
+    return size == other.size && written_at == other.written_at && changed_at == other.changed_at;
+  }
 
   int64_t size = 0;
   /// Both are in nanoseconds. The second also moves when the file is renamed or deleted.
   uint64_t written_at = 0, changed_at = 0;
+  /// Whether the change was so recent that a coarse clock may give the next one the same dates.
+  bool is_recent = false;
 };
 
 /// Returns a nameless copy that lies on a disk, or nothing if no disk takes one. Its errors speak
