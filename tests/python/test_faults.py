@@ -136,18 +136,16 @@ def test_a_step_that_ruins_a_weight_spares_the_checkpoint():
 @pytest.mark.parametrize(
     ("method", "path"), [("save", "a.onnx"), ("export", "a.onnx"), ("save_weights", "a.npz")]
 )
-def test_ruined_weights_go_only_to_a_new_file(method, path):
+def test_ruined_weights_are_never_written(method, path):
     trainer = taut.Trainer(root_of_product())
     write = getattr(trainer, method)
     write(path)
     before = contents_of(".")
     assert trainer.step({"x": f32([[0]])})["loss"] == 0
-    with pytest.raises(taut.InputError, match='the weight "w" is not finite'):
-        write(path)
+    for name in (path, f"new-{path}"):
+        with pytest.raises(taut.InputError, match='the weight "w" is not finite'):
+            write(name)
     assert contents_of(".") == before
-    with pytest.warns(UserWarning, match='the weight "w" is not finite'):
-        write(f"new-{path}")
-    assert Path(f"new-{path}").exists()
 
 
 def test_a_weight_that_began_with_infinities_is_not_ruined():
