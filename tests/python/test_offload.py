@@ -260,7 +260,7 @@ def test_the_process_keeps_the_budget_through_loading_training_and_saving(dtype,
 MEASURE_SHAPES = (
     MEASURE.partition("batch =")[0]
     + """
-trainer = taut.Trainer(path, taut.MeanSquaredError("y"), memory="48MiB", threads=1)
+trainer = taut.Trainer(path, taut.MeanSquaredError("y"), train=["w"], memory="48MiB", threads=1)
 for count in range(1, 5):
     batch = {"ids": np.arange(count), "target": np.zeros((count, 256), "f")}
     trainer.step(batch), trainer.evaluate(batch)
