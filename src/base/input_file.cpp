@@ -1,5 +1,7 @@
 #include "base/input_file.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -28,7 +30,10 @@ InputFile::InputFile(File& source, std::optional<File> copy, Limits limits)
       first_stamp_(file_),
       stamp_(first_stamp_),
       is_trusted_(ceil_div(size(), block_bytes), true) {
-  if (!is_private_) take_digests(limits.bytes_digested_at_once);
+  if (is_private_) return;
+  // A write through a mapping, such as a numpy.memmap, moves the stamp only if its page was clean.
+  ::fdatasync(file_.descriptor());
+  take_digests(limits.bytes_digested_at_once);
 }
 
 void InputFile::read(int64_t offset, std::span<char> out) const {

@@ -214,6 +214,20 @@ def test_a_data_file_too_large_to_copy_may_be_touched_but_not_rewritten():
     assert outcome == 7 or '"x.npy" was cut short while it was in use' in outcome
 
 
+def test_a_write_through_a_mapping_of_a_large_file_is_noticed():
+    if subprocess.check_output(["stat", "-f", "-c", "%T", "."], text=True).strip() == "tmpfs":
+        pytest.skip("tmpfs does not date a write through a mapping")
+    mapped = np.lib.format.open_memmap("x.npy", "w+", np.int8, (257 << 20,))
+    mapped[7] = 1
+    data = taut.Dataset.open("x.npy")
+    mapped[7] = 2
+    try:
+        outcome = data.rows([7])["x"].item()
+    except taut.InputError as error:
+        outcome = str(error)
+    assert outcome == 1 or '"x.npy" was changed while it was in use' in str(outcome)
+
+
 def write_damaged(path, arrays):
     """One bit of the middle of the file is wrong."""
     WRITERS[path](path, arrays)
