@@ -266,6 +266,21 @@ def test_tokens_and_gains_that_were_folded_and_merged_follow_the_module(tmp_path
     check_follows(export(module, x, tmp_path / "m.onnx"), module, x, weight_decay=0)
 
 
+class Pools(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.query = nn.Parameter(torch.randn(2, 1, 3, 4))
+
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(self.query, x, x)
+
+
+def test_a_scale_that_comes_from_the_shape_of_a_parameter_is_not_trained(tmp_path):
+    path = export(Pools().eval(), torch.randn(2, 1, 5, 4), tmp_path / "m.onnx")
+    trainer = taut.Trainer(path, LOSS)
+    assert [trainer.weights[name].size for name in trainer.parameters] == [24]
+
+
 class Reciprocal(nn.Module):
     def __init__(self):
         super().__init__()
@@ -321,6 +336,19 @@ def test_layers_that_are_deep_copies_of_one_train_apart(tmp_path):
     layer = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4, bias=False))
     module, x = nn.Sequential(layer, copy.deepcopy(layer)).eval(), torch.randn(2, 3, 4)
     check_follows(export(module, x, tmp_path / "m.onnx", dynamo=False), module, x)
+
+
+class Translates(nn.Transformer):
+    def forward(self, x):
+        return super().forward(x, 2 * x)
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_a_new_transformer_of_pytorch_follows_its_module(dynamo, tmp_path):
+    module, x = Translates(8, 2, 2, 2, 12, batch_first=True).eval(), torch.randn(2, 5, 8)
+    trainer = check_follows(export(module, x, tmp_path / "m.onnx", dynamo=dynamo), module, x)
+    count = sum(trainer.weights[name].size for name in trainer.parameters)
+    assert count == sum(p.numel() for p in module.parameters())
 
 
 def test_a_default_export_in_f16_trains_all_its_weights(tmp_path):

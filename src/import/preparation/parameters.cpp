@@ -1,5 +1,6 @@
 #include "import/preparation/parameters.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/errors.hpp"
@@ -100,6 +101,10 @@ void decide_roles(onnx::Model& model, const Records& records, const Evidence& ev
   if (!examines) return;
   for (const auto& exporter : evidence.exporters)
     exporter->examine(graph, parameters, result.findings);
+  const auto is_parameter = [&](const std::string& name) { return parameters.contains(name); };
+  std::erase_if(result.findings.faults, [&](const Findings::Fault& fault) {
+    return !fault.weights.empty() && std::ranges::none_of(fault.weights, is_parameter);
+  });
 }
 
 }  // namespace

@@ -6,28 +6,71 @@
 #include "import/onnx_node.hpp"
 #include "import/preparation/appearance.hpp"
 #include "import/preparation/name_parts.hpp"
-#include "ops/constant.hpp"
 
 namespace taut {
 namespace dynamo {
+namespace {
+
+/// The optimiser also lists a parameter among a tensor's origins if only its shape or type was
+/// read.
+bool owes_no_values(const onnx::ValueInfo& value, const Names& origins) {
+  // Such as zeros_like(weight) and weight.new_ones(3).
+  const auto takes_type = [](std::string_view traced) {
+    return traced.starts_with("new_") || (is_filled_by_rule(traced) && has_part(traced, "_like"));
+  };
+  if (takes_type(value.name) || std::ranges::any_of(origins, takes_type)) return true;
+  // Such as the scale inside attention, which comes from the width of a learned query.
+  const std::optional<TensorInfo> info = onnx::find_tensor_info(value);
+  return is_made_up(value.name) && info && info->shape &&
+         std::ranges::all_of(*info->shape, [](const Dim& size) { return size == Dim(int64_t{1}); });
+}
+
+}  // namespace
 
 Module::Module(const onnx::Model& model)
     : signature(model), lost(signature.lost_parameters(model.graph)) {
   for (const onnx::ValueInfo& value : model.graph.value_infos) {
     Names origins = folded_from(value);
     if (origins.empty()) continue;
-    // zeros_like(weight) and weight.new_ones(3) list the weight too.
-    const auto takes_type = [](std::string_view traced) {
-      return traced.starts_with("new_") || (is_filled_by_rule(traced) && has_part(traced, "_like"));
-    };
-    const bool is_filled = takes_type(value.name) || std::ranges::any_of(origins, takes_type);
+    if (owes_no_values(value, origins)) origins.clear();
     std::erase_if(origins, [&](const std::string& origin) {
-      return is_filled || signature.kind_of(origin) != Source::Kind::parameter;
+      return signature.kind_of(origin) != Source::Kind::parameter;
     });
-    std::erase_if(lost,
-                  [&](const std::string& name) { return std::ranges::count(origins, name) > 0; });
     folded[value.name] = std::move(origins);
   }
+  drop_found_from_lost();
+}
+
+Names Module::displaced_by(const std::string& merged, const Reader& reader,
+                           const ModelEditor& graph) const {
+  const onnx::Node& node = *reader.node;
+  if (signature.kind_of(merged) != Source::Kind::parameter) return {};
+  Names names = signature.parameters_of(node);
+  if (is_op(node, "Shape") || std::ranges::count(names, merged) > 0) return {};
+  // The nodes that the optimiser makes have no metadata, but the next ones show their module.
+  if (!has_torch_call(node) && !node.outputs.empty()) {
+    for (const Reader& next : graph.readers(node.outputs[0])) {
+      const std::string_view module = module_of(*next.node);
+      if (!has_torch_call(*next.node)) continue;
+      if (module == owner_of(merged)) return {};
+      names = lost;
+      std::erase_if(names, [&](const std::string& name) { return owner_of(name) != module; });
+      break;
+    }
+  }
+  std::erase_if(names, [&](const std::string& name) {
+    const auto has_it = [&](const auto& entry) {
+      return std::ranges::count(entry.second, name) > 0;
+    };
+    return graph.find_float(name) || std::ranges::any_of(folded, has_it);
+  });
+  return names;
+}
+
+void Module::drop_found_from_lost() {
+  NameSet found;
+  for (const auto& [name, origins] : folded) found.insert(origins.begin(), origins.end());
+  std::erase_if(lost, [&](const std::string& name) { return found.contains(name); });
 }
 
 namespace {
@@ -200,25 +243,13 @@ class Dynamo : public Exporter {
     return std::ranges::count_if(graph.readers(bias), is_its_bias) > 1;
   }
 
-  /// Whether a reader once read a parameter that is gone, in a place that no rule knows.
   bool is_still_merged(const ModelEditor& graph, const std::string& name) const {
     const auto read_another = [&](const Reader& reader) {
-      if (signature_.source_of(*reader.node, reader.slot).kind != Kind::unknown) return false;
-      const Names own = signature_.parameters_of(*reader.node);
-      return std::ranges::count(own, name) == 0 &&
-             std::ranges::any_of(own, [&](const std::string& other) {
-               return !graph.find_float(other) && !is_folded(other);
-             });
+      return signature_.source_of(*reader.node, reader.slot).kind == Kind::unknown &&
+             !module_.displaced_by(name, reader, graph).empty();
     };
     const ReaderList& readers = graph.readers(name);
-    return readers.size() > 1 && std::ranges::any_of(readers, read_another) &&
-           is_uniform(*graph.find_float(name));
-  }
-
-  bool is_folded(const std::string& original) const {
-    return std::ranges::any_of(module_.folded, [&](const auto& entry) {
-      return std::ranges::count(entry.second, original) > 0;
-    });
+    return readers.size() > 1 && std::ranges::any_of(readers, read_another);
   }
 
   /// The parameters that are in the file both as they are and inside a formula.

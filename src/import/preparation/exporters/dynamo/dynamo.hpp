@@ -22,6 +22,12 @@ struct Module {
   bool is_made_of_parameters(const std::string& name) const {
     return folded.contains(name) && !folded.at(name).empty();
   }
+  /// The parameters that the file lacks and that this reader of `merged` may have read instead, for
+  /// a reader whose source no rule knows.
+  Names displaced_by(const std::string& merged, const Reader& reader,
+                     const ModelEditor& graph) const;
+  /// Takes those that `folded` names out of `lost`.
+  void drop_found_from_lost();
 
   Signature signature;
   /// For each initializer that was computed ahead, the parameters that went into it. Older versions

@@ -15,22 +15,77 @@ namespace {
 
 using Kind = Source::Kind;
 
-/// Whether the reader's source may be another tensor than the one that it now reads.
-bool tells_apart(const Source& source, const onnx::Initializer& merged, const Module& module) {
-  if (source.kind != Kind::computed) return source.kind != Kind::unknown;
-  // Something computed may be this very tensor, after an op that changed nothing. But if a
-  // parameter has gone without a trace, it was the same formula of equal ones, such as 1 + weight
-  // in each norm.
-  return module.is_made_of_parameters(merged.name) && !module.lost.empty() &&
-         !is_filled_by_rule(source.name) && is_uniform(merged.tensor());
+/// The parameters from which the reader's operand was computed, if it is not the merged tensor
+/// itself after an op that changed nothing. A parameter that has gone without a trace shows that
+/// the results of equal ones were merged, as those of 1 + weight in each new norm are.
+Names origins_of_merged(const onnx::Node& reader, const Source& source,
+                        const onnx::Initializer& merged, const Module& module) {
+  const bool is_formula = module.is_made_of_parameters(merged.name);
+  if (module.lost.empty() || is_filled_by_rule(source.name) || !is_uniform(merged.tensor()) ||
+      (!is_formula && module.signature.kind_of(merged.name) != Kind::parameter))
+    return {};
+  Names origins = module.lost;
+  std::erase_if(origins,
+                [&](const std::string& lost) { return owner_of(lost) != module_of(reader); });
+  return origins.empty() && is_formula ? module.folded.at(merged.name) : origins;
+}
+
+/// Such an op has no other floats that it could have read.
+bool cuts_or_rearranges(const onnx::Node& node) {
+  return only_rearranges(node) || is_op(node, "Split");
+}
+
+/// Once equal tensors are merged, so are the equal nodes that cut them up. Each module that has
+/// lost a parameter gets a node of its own again.
+void copy_shared_views(onnx::Model& model, const Module& module) {
+  if (module.lost.empty()) return;
+  ModelEditor editor(model);
+  for (const onnx::Node& node : model.graph.nodes) {
+    if (!cuts_or_rearranges(node) || node.inputs.empty() || !editor.find_float(node.inputs[0]))
+      continue;
+    std::map<std::string_view, std::vector<Reader>> by_module;
+    for (const std::string& output : node.outputs) {
+      for (const Reader& reader : editor.readers(output))
+        by_module[module_of(*reader.node)].push_back(reader);
+    }
+    size_t sharing = by_module.size();
+    for (const auto& [path, readers] : by_module) {
+      if (sharing < 2 || std::ranges::count(module.lost, path, owner_of) == 0) continue;
+      --sharing;
+      onnx::Node copy = {
+          .op_type = node.op_type, .inputs = node.inputs, .attributes = node.attributes};
+      for (const std::string& output : node.outputs) {
+        copy.outputs.push_back(editor.fresh_name(output));
+        for (const auto& [reader, slot] : readers) {
+          if (reader->inputs[slot] == output) reader->inputs[slot] = copy.outputs.back();
+        }
+      }
+      editor.add_before(node, std::move(copy));
+    }
+  }
+  std::move(editor).finish();
+}
+
+Source source_of(const Reader& reader, const onnx::Initializer& merged, const ModelEditor& graph,
+                 const Module& module) {
+  const onnx::Node& node = *reader.node;
+  Source source = module.signature.source_of(node, reader.slot);
+  if (source.kind != Kind::unknown || reader.slot != 0 || graph.readers(merged.name).size() < 2 ||
+      !cuts_or_rearranges(node))
+    return source;
+  const Names displaced = module.displaced_by(merged.name, reader, graph);
+  return displaced.size() == 1 ? Source{Kind::parameter, displaced[0]} : source;
 }
 
 /// The source whose readers go on reading the tensor under its name, if any do.
 std::optional<Source> owner_of_name(const std::string& name, const std::vector<Source>& sources,
                                     const Signature& signature) {
   const Source named = {signature.kind_of(name), name};
-  if (named.kind == Kind::unknown)
+  if (named.kind == Kind::unknown) {
+    const auto same = std::ranges::find(sources, name, &Source::name);
+    if (same != sources.end()) return *same;
     return sources.empty() ? std::nullopt : std::optional(sources[0]);
+  }
   if (std::ranges::count(sources, named) > 0) return named;
   // A kernel keeps its name when a BatchNorm is folded into it, but the reader then names the norm.
   const auto folded = std::ranges::find(sources, Kind::folded_norm, &Source::kind);
@@ -44,8 +99,11 @@ Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& mo
   std::vector<Reader> readers;
   std::vector<Source> sources;
   for (const Reader& reader : all) {
-    const Source source = signature.source_of(*reader.node, reader.slot);
-    if (!tells_apart(source, merged, module)) continue;
+    const Source source = source_of(reader, merged, editor, module);
+    if (source.kind == Kind::unknown ||
+        (source.kind == Kind::computed &&
+         origins_of_merged(*reader.node, source, merged, module).empty()))
+      continue;
     readers.push_back(reader);
     sources.push_back(source);
   }
@@ -68,7 +126,8 @@ Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& mo
       const std::string& name = added.emplace_back(editor.fresh_name(
           is_as_it_was ? source.name : fmt::format("{}/{}", label_of(*node), slot)));
       editor.add_initializer(name, merged.tensor());
-      if (source.kind == Kind::computed) module.folded[name] = module.folded.at(merged.name);
+      if (source.kind == Kind::computed)
+        module.folded[name] = origins_of_merged(*node, source, merged, module);
       home = homes.emplace(home, source, name);
     }
     node->inputs[slot] = home->second;
@@ -106,15 +165,18 @@ std::optional<Tensor> repeated_slice(const Tensor& tensor, size_t axis) {
 }  // namespace
 
 void split_merged(onnx::Model& model, Module& module, Findings& findings) {
+  copy_shared_views(model, module);
   ModelEditor editor(model);
   Names split;
   for (const onnx::Initializer* merged : editor.floats()) {
     for (const std::string& name : split_one(*merged, editor, module)) {
       findings.remarks[name] = fmt::format("was merged with \"{}\"", merged->name);
       split.push_back(name);
+      std::erase(module.lost, name);
     }
   }
   std::move(editor).finish();
+  module.drop_found_from_lost();
   findings.add_repair(apart_again, split);
 }
 
