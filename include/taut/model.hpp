@@ -35,8 +35,8 @@ std::string describe_type(const TensorInfo& info);
 /// An ONNX model. It never changes, and copies are cheap.
 class Model {
  public:
-  /// Maps the file and its external data; weights are read only when they are used. Implicit, so
-  /// that a path can be passed wherever a model is expected.
+  /// Maps private copies of the file and its external data, which may then change or go. Implicit,
+  /// so that a path can be passed wherever a model is expected.
   Model(const std::string& path);                        // NOLINT(google-explicit-constructor)
   Model(const char* path) : Model(std::string(path)) {}  // NOLINT(google-explicit-constructor)
 
