@@ -65,6 +65,12 @@ std::string rescue(const Trainer& trainer, const CheckpointFile& checkpoint) try
   return fmt::format("\n  The run could not be saved: {}", failure.what());
 }
 
+/// Whether the user has said what the run is for. Otherwise it would be lost.
+bool names_a_product(const TrainFlags& flags) {
+  return flags.output || flags.save_weights || flags.save_adapters || flags.best || flags.results ||
+         flags.report || flags.profile.is_wanted();
+}
+
 void write_outputs(const TrainFlags& flags, const Trainer& trainer) {
   if (flags.output) trainer.export_model(*flags.output);
   if (flags.save_weights) trainer.save_weights(*flags.save_weights);
@@ -93,7 +99,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   const Dataset data = open_data(flags.job.data);
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);
   trainer.steps({}, keep);  // Checks the names.
-  Results results(keep, warn);
+  Results results(keep);
 
   if (!flags.job.fetch.empty() && trainer.replicas() > 1)
     warn("of each fetched tensor, --results gets only the first replica's samples");
@@ -107,14 +113,10 @@ void train_command(const TrainFlags& flags, const Report& report) {
 
   FitOptions fit = fit_options(flags, trainer);
   if (checkpoint.is_wanted) fit.checkpoint = checkpoint.path;
+  if (leads && !names_a_product(flags)) check_writable(checkpoint.path);
   if (!flags.validation.empty()) fit.validation = open_data(flags.validation);
-  const bool saves = flags.output || flags.save_weights || flags.save_adapters || flags.best ||
-                     checkpoint.is_wanted;
   fit.on_step = [&](const Progress& now) {
     if (!leads) return;
-    // Said once training is under way, so that a job that cannot start shows only its error.
-    if (!saves && trainer.step_count() == steps_before + 1)
-      warn("without -o, the trained model will not be saved");
     if (flags.results) results.add(now.results);
     bar.show(fmt::format("epoch {}/{}", now.epoch, fit.epochs), now.step, now.steps_per_epoch,
              fmt::format("loss {:#.5g}", now.loss));
@@ -130,6 +132,11 @@ void train_command(const TrainFlags& flags, const Report& report) {
     history = trainer.fit(data, fit);
     bar.clear();
     write_outputs(flags, trainer);
+    if (!names_a_product(flags) && !checkpoint.is_wanted && !history.empty()) {
+      const std::string path = unused_path(checkpoint.path);
+      trainer.save(path);
+      if (leads) fmt::print(stderr, "without -o, the trained model is saved in \"{}\"\n", path);
+    }
   } catch (std::exception& error) {
     if (trainer.step_count() == steps_before) throw;
     const std::string footer = rescue(trainer, checkpoint);

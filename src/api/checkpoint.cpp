@@ -56,6 +56,16 @@ void restore_state(Session& session, const TrainerOptions& options,
   const Checkpoint& checkpoint = session.checkpoint();
   const bool is_taken = takes_state(checkpoint, options);
   if (is_taken && checkpoint.manifest) require_all_stored(checkpoint);
+  // The default optimizer is then most likely an oversight, which would cost the state.
+  if (options.resume && !is_taken && checkpoint.manifest->recipe.empty()) {
+    const Settings own(options.optimizer), usual(TrainerOptions().optimizer);
+    require<InputError>(
+        own.name != usual.name || own.values != usual.values,
+        "the checkpoint was trained with {}, but does not hold its settings\n  hint: "
+        "give the optimizer and the other options again. To take only the weights, "
+        "pass resume=False or --weights-only.",
+        checkpoint.manifest->optimizer);
+  }
 
   Tensors left = options.resume ? checkpoint.optimizer_state : Tensors();
   for (const auto& entry : optimization.plan().weights) {

@@ -153,6 +153,23 @@ def test_stored_checkpoints_know_their_model(name):
     assert recipe_in("run.onnx")["optimizer"]["type"] == ("sgd" if "recipe" in name else "adamw")
 
 
+def test_a_checkpoint_without_a_recipe_does_not_lose_its_state_to_the_default_optimizer():
+    model = onnx.load(FIXTURES / "checkpoint-with-recipe.onnx")
+    entry = model.metadata_props[-1]
+    entry.value = json.dumps(json.loads(entry.value) | {"recipe": ""})
+    with pytest.raises(taut.InputError, match="trained with sgd"):
+        taut.Trainer(model.SerializeToString(), LOSS)
+    assert taut.Trainer(model.SerializeToString(), LOSS, taut.SGD(0.1)).step_count == 3
+
+
+def test_a_run_that_names_no_output_is_kept():
+    run(f"{TRAIN} -o out.onnx")
+    for name in ("net.checkpoint.onnx", "net.checkpoint.2.onnx"):
+        assert f'saved in "{name}"' in run(TRAIN).stderr
+        taut.Trainer(name).export("kept.onnx")
+        assert Path("kept.onnx").read_bytes() == Path("out.onnx").read_bytes()
+
+
 def test_a_damaged_recipe_is_refused_and_one_cannot_choose_a_folder():
     taut.Trainer("net.onnx", LOSS).save("run.onnx")
 

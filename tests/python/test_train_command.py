@@ -198,8 +198,9 @@ def test_weights_and_results_have_files():
     results, first = dict(np.load("results.npz")), weights_in("out.onnx")
     assert (results["loss"].shape, results["logits"].shape) == ((3,), (4, 3))
 
-    assert "left out" in run(f"{TRAIN} {ENTROPY} --fetch logits --results results.npz").stderr
+    run(f"{TRAIN} {ENTROPY} --fetch logits --results results.npz")
     assert np.load("results.npz")["logits"].shape == (5, 8, 3)
+    np.testing.assert_array_equal(np.load("results.npz")["logits.2"], [results["logits"]])
 
     run(f"{TRAIN} {ENTROPY} --load-weights w.safetensors --lr 0")
     assert_same_arrays(weights_in("out.onnx"), first)
