@@ -71,6 +71,9 @@ void bind_data(nb::module_& module) {
 
   module.def("load_tensors", load_tensors, without_gil());
   module.def("save_tensors", save_tensors, without_gil());
+  module.def("save_bytes", [](const std::string& path, const nb::bytes& bytes) {
+    save_bytes(path, {bytes.c_str(), bytes.size()});
+  });
 
   nb::class_<Dataset>(module, "Dataset")
       .def(nb::init<Tensors>())

@@ -6,20 +6,19 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <filesystem>
 
 #include "base/errors.hpp"
+#include "base/paths.hpp"
 
 namespace taut {
 namespace {
 
 /// Each save replaces the checkpoint's own file, so the lock is on a hidden one beside it.
 std::string lock_path(const std::string& checkpoint) {
-  std::error_code unreachable;
-  std::filesystem::path path = std::filesystem::weakly_canonical(checkpoint, unreachable);
-  path = std::filesystem::absolute(unreachable ? std::filesystem::path(checkpoint) : path);
+  const std::string path = written_path(checkpoint);
   // The name must stay within the 255 bytes that file systems allow.
-  return path.replace_filename("." + path.filename().string().substr(0, 240) + ".lock");
+  return fmt::format("{}/.{}.lock", real_path(beside(path, ".")),
+                     file_name_of(path).substr(0, 240));
 }
 
 }  // namespace

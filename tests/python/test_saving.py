@@ -23,6 +23,7 @@ from small_models import (
     samples,
     weights_of,
 )
+from taut import popart
 
 HERE = Path(__file__).parent
 LOSS = taut.CrossEntropy("logits")
@@ -188,11 +189,18 @@ def trainer():
     return result
 
 
+def save_from_popart(path):
+    builder = popart.Builder()
+    builder.addInitializedInputTensor(np.ones(1000, np.float32))
+    builder.saveModelProto(path)
+
+
 WRITERS = {
     "checkpoint.onnx": lambda path: trainer().save(path),
     "export.onnx": lambda path: trainer().export(path),
     "weights.npz": lambda path: trainer().save_weights(path),
     "adapters.safetensors": lambda path: trainer().save_adapters(path),
+    "popart.onnx": save_from_popart,
     "x.npy": lambda path: taut.save_tensors(path, {"x": np.ones(1000)}),
     "report.html": lambda path: trainer().plan(samples(4)).save_report(path),
     "trace.json": lambda path: trainer().profile().save_trace(path),
@@ -290,3 +298,15 @@ def test_a_link_that_cannot_be_written_through_stays(target, complaint):
     with pytest.raises(taut.Error, match=complaint):
         WRITERS["x.npy"]("x.npy")
     assert (os.readlink("x.npy"), names()) == (target, ["stored", "x.npy"])
+
+
+def test_a_checkpoint_and_a_dangling_link_to_it_share_one_lock():
+    Path("link.onnx").symlink_to("run.onnx")
+
+    def batches():
+        with pytest.raises(taut.InputError, match="another job"):
+            trainer().fit(samples(4), checkpoint="run.onnx", progress=False)
+        yield samples(4)
+
+    trainer().fit(batches(), checkpoint="link.onnx", progress=False)
+    assert names() == ["link.onnx", "run.onnx"]

@@ -1,7 +1,6 @@
 """Makes ONNX models, and knows the type of each tensor as it goes."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from .. import _native
 from .._arguments import Path as PathName
 from .._arguments import file_path, integer, text, texts
 from .._arrays import as_array
@@ -214,10 +214,7 @@ class Builder(Annotations):
             for entry in (x for tensor in proto.graph.initializer for x in tensor.external_data):
                 if entry.key == "location":
                     entry.value = os.path.relpath(entry.value, path.parent)
-            # A write that fails then leaves the old file.
-            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                Path(folder, "model").write_bytes(proto.SerializeToString())
-                Path(folder, "model").replace(path)
+            _native.save_bytes(str(path), proto.SerializeToString())
 
     def saveInitializersExternally(self, ids: Sequence[str], filename: PathName) -> None:
         """Appends their data to a file, to which the model then refers."""
