@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "api/inputs.hpp"
-#include "base/globs.hpp"
+#include "base/errors.hpp"
 #include "train/lr_schedule.hpp"
 #include "train/step.hpp"
 
@@ -19,7 +19,7 @@ double take_number(Tensors& outputs, const std::string& name) {
 }  // namespace
 
 Optimization::Optimization(const TrainerOptions& options,
-                           const std::map<std::string, int64_t>& updates)
+                           const std::map<std::string, int64_t>& updates, const FormerNames& names)
     : defaults_(options.optimizer),
       groups_(options.groups),
       schedule_(options.lr_schedule),
@@ -28,15 +28,16 @@ Optimization::Optimization(const TrainerOptions& options,
   if (!scale_rule_ && options.precision == Precision::f16) scale_rule_ = AutomaticLossScale();
   if (scale_rule_) scale_ = initial_state(*scale_rule_);
   plan_.may_overflow = scale_rule_.has_value();
-  form_cohorts(updates);
+  form_cohorts(updates, names);
   plan_.cohorts = settle(defaults_, groups_);
-  form_clip_groups(options);
+  form_clip_groups(options, names);
 }
 
-void Optimization::form_cohorts(const std::map<std::string, int64_t>& updates) {
+void Optimization::form_cohorts(const std::map<std::string, int64_t>& updates,
+                                const FormerNames& names) {
   std::vector<std::set<std::string>> members;
   for (const ParameterGroup& group : groups_) {
-    members.push_back(matching({group.glob}, keys_of(updates), "groups", "trained weights"));
+    members.push_back(names.matching({group.glob}, keys_of(updates), "groups", "trained weights"));
   }
   std::map<Cohort, size_t> numbers;
   for (const auto& [name, count] : updates) {
@@ -50,7 +51,7 @@ void Optimization::form_cohorts(const std::map<std::string, int64_t>& updates) {
   }
 }
 
-void Optimization::form_clip_groups(const TrainerOptions& options) {
+void Optimization::form_clip_groups(const TrainerOptions& options, const FormerNames& names) {
   require<InputError>(!options.clip_norm || options.clip_groups.empty(),
                       "gradients are clipped either all together or by groups, not both");
   if (options.clip_norm) {
@@ -59,7 +60,7 @@ void Optimization::form_clip_groups(const TrainerOptions& options) {
   }
   for (const auto& [globs, max_norm] : options.clip_groups) {
     for (const std::string& name :
-         matching(globs, keys_of(plan_.weights), "clipping", "trained weights")) {
+         names.matching(globs, keys_of(plan_.weights), "clipping", "trained weights")) {
       int& group = plan_.weights[name].clip_group;
       require<InputError>(group < 0, "the weight \"{}\" is in two clip groups", name);
       group = static_cast<int>(plan_.max_norms.size());

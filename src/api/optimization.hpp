@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "import/preparation/former_names.hpp"
 #include "taut/trainer.hpp"
 #include "train/loss_scaler.hpp"
 #include "train/optimizer.hpp"
@@ -17,7 +18,8 @@ namespace taut {
 class Optimization {
  public:
   /// `updates` has each trained weight, with the number of updates that its state has seen.
-  Optimization(const TrainerOptions& options, const std::map<std::string, int64_t>& updates);
+  Optimization(const TrainerOptions& options, const std::map<std::string, int64_t>& updates,
+               const FormerNames& names);
 
   const UpdatePlan& plan() const { return plan_; }
   int64_t steps() const { return steps_; }
@@ -50,8 +52,8 @@ class Optimization {
     auto operator<=>(const Cohort&) const = default;
   };
 
-  void form_cohorts(const std::map<std::string, int64_t>& updates);
-  void form_clip_groups(const TrainerOptions& options);
+  void form_cohorts(const std::map<std::string, int64_t>& updates, const FormerNames& names);
+  void form_clip_groups(const TrainerOptions& options, const FormerNames& names);
   std::vector<Settings> settle(const Settings& defaults,
                                const std::vector<ParameterGroup>& groups) const;
 

@@ -47,7 +47,8 @@ std::string describe_updates(const Program& program) {
 TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Team team)
     : session(model, SessionOptions(options), preparation_for(options)),
       parameters(choose_parameters(session.source(), options)),
-      optimization(options, stored_updates(session, options, parameters)),
+      optimization(options, stored_updates(session, options, parameters),
+                   session.source().former_names),
       recipe(make_recipe(session, options, optimization.plan(), std::move(team))),
       step(training_step(session, recipe, options.mode)),
       evaluation(taut::evaluation(session, recipe)),
@@ -70,6 +71,7 @@ TrainerState::TrainerState(const Model& model, const TrainerOptions& options, Te
         accumulate, recipe.team.stages));
   }
   const Findings& findings = session.source().findings;
+  findings.require_no_fault(parameters, !options.stop_gradient.empty());
   for (const std::string& warning : findings.warnings) session.warn(warning);
   const bool uses_names =
       !options.train.empty() || !options.freeze.empty() || !options.groups.empty();
@@ -202,6 +204,7 @@ void TrainerState::export_model(const std::string& path) {
     onnx::Model model = session.weights().updated_model();
     merge_adapters(model, session.source().tuning, session.scratch_folder());
     switch_to_evaluation(model);
+    finish_export(model, session.initializers());
     onnx::write_model(model, path);
   });
 }
