@@ -17,8 +17,9 @@ struct AutomaticLossScale {
   int64_t growth_interval = 2000;
 };
 
-/// PopART's rule. Every update_period steps, the scale is halved if more than `threshold` of the
-/// tracked gradients' elements lay above bin_edge times the largest f16, and is doubled otherwise.
+/// PopART's rule. After the first step, and then every update_period steps, the scale is halved if
+/// more than `threshold` of the tracked gradients' elements lay above bin_edge times the largest
+/// f16, and is doubled otherwise.
 struct HistogramLossScale {
   double initial = 1;
   int64_t update_period = 1;

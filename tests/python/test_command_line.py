@@ -190,10 +190,10 @@ class TestTrain:
 
     def test_warnings_go_to_standard_error(self):
         result = run("train fixed.onnx --data data.npz --loss cross-entropy")
-        remainder, unsaved = result.stderr.splitlines()
+        remainder, saved = result.stderr.splitlines()
         assert remainder.startswith("warning: ")
         assert "5" in remainder
-        assert unsaved == "warning: without -o, the trained model will not be saved"
+        assert saved == 'without -o, the trained model is saved in "fixed.checkpoint.onnx"'
         assert result.stdout.startswith("epoch 1/1")
 
     def test_a_progress_bar_is_drawn_only_on_a_terminal(self):
