@@ -202,7 +202,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_spares_its_checkpoint(tmp_p
     flags = "--loss cross-entropy --batch-size 8 --no-shuffle --checkpoint-every 1 -o out.onnx"
     assert "step 4 of epoch 1" in run(f"train model.onnx --data data.npz {flags}", 1).stderr
     trainer = open_trainer()
-    with pytest.raises(taut.InputError, match=r"step 4 of epoch 1\n.*the loss is NaN"):
+    with pytest.raises(
+        taut.InputError, match=r"step 4 of epoch 1\n.*sample 25 .*\n.*the loss is NaN"
+    ):
         trainer.fit(data, batch_size=8, shuffle=False, progress=False)
     assert_same_arrays(dict(open_trainer("out.checkpoint.onnx").weights), dict(trainer.weights))
 

@@ -111,8 +111,9 @@ def test_a_skipped_step_leaves_running_statistics_and_fit_reports_it():
     trainer = taut.Trainer(model.SerializeToString(), loss, precision="f16", loss_scale=2**30)
     before = dict(trainer.weights)
 
-    with pytest.warns(UserWarning, match="every step of epoch 1 was skipped"):
-        assert trainer.fit(samples(8), batch_size=4, progress=False)[0].skipped_steps == 2
+    with pytest.raises(taut.InputError, match="every step of epoch 1 was skipped"):
+        trainer.fit(samples(8), batch_size=4, progress=False)
+    assert trainer.step_count == 2
     assert_same_arrays(dict(trainer.weights), before)
     trainer.set_hyperparameters(loss_scale=8)
     assert trainer.fit(samples(8), batch_size=4, progress=False)[0].skipped_steps == 0
