@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/inputs.hpp"
-#include "api/prepared_model.hpp"
+#include "compile/prepared_model.hpp"
+#include "data/inputs.hpp"
 #include "import/import.hpp"
 #include "ir/names.hpp"
 #include "ops/indexing.hpp"

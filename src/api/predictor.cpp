@@ -2,35 +2,38 @@
 
 #include <mutex>
 
-#include "api/session.hpp"
 #include "import/preparation/evaluation_mode.hpp"
+#include "session/session.hpp"
 
 namespace taut {
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, SessionOptions(options), {.repair = false}),
-        routine{model.inputs(), options.mode},
+      : session(model, {.repair = false}, {options.threads, options.memory, options.offload},
+                options.on_warning),
+        job(session.make_job(options.precision, options.max_trips, options.experimental)),
+        profiler(options.profile ? std::make_unique<Profiler>() : nullptr),
         seed(options.seed) {
-    routine.fixes_weights = true;
-    if (options.profile) routine.profiler = std::make_unique<Profiler>();
-    std::vector<std::string> names = options.fetch;
-    for (const std::string& name : names) session.require_tensor(name, "to fetch");
+    job.mode = options.mode;
+    job.fixes_weights = true;
+    // Outlined layers would share the first one's names in a profile.
+    job.compiler.outline &= !options.profile;
+    job.outputs = options.fetch;
+    for (const std::string& name : job.outputs) session.source().require_tensor(name, "to fetch");
     for (const onnx::ValueInfo& output : session.source().model.graph.outputs) {
-      if (!output.type.empty()) onnx::tensor_info(output);  // Refuses what is no tensor.
-      names.push_back(output.name);
+      if (!output.type.empty()) onnx::tensor_info(output);  // This refuses what is no tensor.
+      job.outputs.push_back(output.name);
     }
-    routine.choose_outputs = [names](Graph& graph, const TensorSource& tensors) {
-      graph.updates.clear();
-      for (const std::string& name : names) tensors.add_output(name);
-    };
   }
 
-  RunOptions next_run() const { return {random_key(seed, Stream::inference, runs)}; }
+  RunOptions next_run() const {
+    return {.random_key = random_key(seed, Stream::inference, runs), .profiler = profiler.get()};
+  }
 
-  std::mutex turn;
+  std::mutex mutex;
   Session session;
-  Routine routine;
+  Job job;
+  std::unique_ptr<Profiler> profiler;
   uint64_t seed;
   int64_t runs = 0;
 };
@@ -41,33 +44,33 @@ Predictor::Predictor(Predictor&&) noexcept = default;
 Predictor& Predictor::operator=(Predictor&&) noexcept = default;
 Predictor::~Predictor() = default;
 
-std::vector<TensorInfo> Predictor::inputs() const { return impl_->routine.inputs; }
+std::vector<TensorInfo> Predictor::inputs() const { return impl_->job.inputs; }
 
 std::vector<TensorInfo> Predictor::optional_inputs() const {
-  return impl_->session.optional_inputs();
+  return impl_->session.source().optional_inputs;
 }
 
 Tensors Predictor::run(const Tensors& inputs) {
-  const std::scoped_lock lock(impl_->turn);
-  const Tensors values = impl_->session.values_for(impl_->routine, inputs);
-  Tensors results = impl_->session.run(impl_->routine, values, impl_->next_run());
+  const std::scoped_lock lock(impl_->mutex);
+  const Tensors values = impl_->session.values_for(impl_->job, inputs);
+  Tensors results = impl_->session.run(impl_->job, values, impl_->next_run());
   ++impl_->runs;
   return results;
 }
 
 Profile Predictor::profile() const {
-  const std::scoped_lock lock(impl_->turn);
-  return impl_->routine.profile();
+  const std::scoped_lock lock(impl_->mutex);
+  return profile_of(impl_->profiler.get());
 }
 
 Plan Predictor::plan(const Tensors& inputs) {
-  const std::scoped_lock lock(impl_->turn);
-  return impl_->session.plan(impl_->routine, inputs, impl_->next_run());
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->session.plan(impl_->job, inputs, impl_->next_run());
 }
 
 Plan Predictor::plan(const Shapes& shapes) {
-  const std::scoped_lock lock(impl_->turn);
-  return impl_->session.plan(impl_->routine, shapes, impl_->next_run());
+  const std::scoped_lock lock(impl_->mutex);
+  return impl_->session.plan(impl_->job, shapes, impl_->next_run());
 }
 
 }  // namespace taut

@@ -1,6 +1,6 @@
 #include "taut/experimental.hpp"
 
-#include "api/inputs.hpp"
+#include "data/inputs.hpp"
 #include "import/import.hpp"
 #include "import/sequence.hpp"
 

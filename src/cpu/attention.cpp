@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "base/carver.hpp"
+#include "base/bump_allocator.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/product.hpp"
 #include "cpu/simd/simd.hpp"
@@ -63,13 +63,13 @@ struct Extent {
 /// One thread's.
 struct Scratch {
   Scratch(const Problem& problem, std::byte* block) {
-    Carver carver(block);
+    BumpAllocator allocator(block);
     const auto matrix = [&](int64_t rows, int64_t stride) {
-      return Target{carver.take<float>({rows, stride}), stride};
+      return Target{allocator.take<float>({rows, stride}), stride};
     };
     // An odd number of cache lines, so that the rows of a tile do not evict each other.
     const int64_t long_row = round_up(problem.keys, 32) + 16, back = problem.is_gradient ? 1 : 0;
-    turned_keys = matrix(problem.depth, long_row);
+    transposed_keys = matrix(problem.depth, long_row);
     weights = matrix(block_rows, long_row);
     values = matrix((1 - back) * problem.keys, problem.width);
     turned_values = matrix(back * problem.width, long_row);
@@ -79,13 +79,13 @@ struct Scratch {
     dy = matrix(back * block_rows, problem.width);
     dk = matrix(back * problem.keys, problem.depth);
     dv = matrix(back * problem.keys, problem.width);
-    gains = carver.take<float>({problem.op.has_dropout ? long_row : 0});
-    extents = carver.take<Extent>({ceil_div(problem.queries, block_rows)});
-    bytes = carver.bytes();
+    gains = allocator.take<float>({problem.op.has_dropout ? long_row : 0});
+    extents = allocator.take<Extent>({ceil_div(problem.queries, block_rows)});
+    bytes = allocator.bytes();
   }
 
-  Target turned_keys = {}, weights = {}, values = {}, turned_values = {}, keys = {}, dweights = {},
-         queries = {}, dy = {}, dk = {}, dv = {};
+  Target transposed_keys = {}, weights = {}, values = {}, turned_values = {}, keys = {},
+         dweights = {}, queries = {}, dy = {}, dk = {}, dv = {};
   float* gains;
   Extent* extents;
   int64_t bytes;
@@ -137,7 +137,7 @@ class Worker {
     const float* const bias = problem_.op.has_bias ? operand(3).data : at_.in(0);
     if (std::exchange(searched_bias_, bias) != bias)
       std::fill_n(memory_.extents, ceil_div(problem_.queries, block_rows), Extent());
-    pack(operand(1).transposed(), depth, keys, memory_.turned_keys, scale());
+    pack(operand(1).transposed(), depth, keys, memory_.transposed_keys, scale());
     if (!problem_.is_gradient) return pack(operand(2), keys, width, memory_.values);
     pack(operand(1), keys, depth, memory_.keys, scale());
     pack(operand(2).transposed(), width, keys, memory_.turned_values);
@@ -164,7 +164,7 @@ class Worker {
 
   void compute_weights(int64_t plain) const {
     pack(operand(0).from(first_), rows_, problem_.depth, memory_.queries);
-    multiply({rows_, columns_, problem_.depth}, memory_.queries, memory_.turned_keys,
+    multiply({rows_, columns_, problem_.depth}, memory_.queries, memory_.transposed_keys,
              memory_.weights);
     const Source bias = plain < columns_ ? operand(3).from(first_, plain) : Source();
     for (int64_t row = 0; row < rows_; ++row) {

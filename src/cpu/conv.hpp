@@ -24,10 +24,11 @@ void install_depthwise(const Convolution& conv, const Site& site, Kernel& kernel
 bool suits_winograd(const Convolution& conv);
 void install_winograd(const Convolution& conv, const Site& site, Kernel& kernel);
 
-/// Returns false unless oneDNN has fast code that is proven for the geometry. It has no Outlet.
+/// Returns false unless oneDNN has fast code that is proven for the geometry. It has no
+/// EpilogueWriter.
 bool install_direct(Convolution conv, const Site& site, Kernel& kernel);
 
-/// It takes any geometry in f32, and has no Outlet.
+/// It takes any geometry in f32, and has no EpilogueWriter.
 void install_tapwise(const Convolution& conv, const Site& site, Kernel& kernel);
 
 }  // namespace taut::cpu

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cpu/conv.hpp"
-#include "cpu/outlet.hpp"
+#include "cpu/epilogue_writer.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/simd/windows.hpp"
 
@@ -60,15 +60,15 @@ void install_for_activations(const Convolution& conv, const Site& site, Kernel& 
   const int64_t band = std::min(ceil_div(band_elements, channels), to), bands = ceil_div(to, band);
   const int64_t items = conv.x[0] * bands,
                 workers = site.threads.parts(items, band * channels * taps / 4);
-  const Outlet outlet(site, band * channels);
+  const EpilogueWriter output(site, band * channels);
   const int64_t weight_bytes = round_up(4 * taps * channels, 64);
-  kernel.scratch_bytes = weight_bytes + workers * outlet.scratch_bytes();
+  kernel.scratch_bytes = weight_bytes + workers * output.scratch_bytes();
   kernel.run = [=, threads = site.threads](const Addresses& at) {
     auto* const weights = reinterpret_cast<float*>(at.scratch);
     simd::transpose(at.in(1), taps, weights, channels, taps, channels);
     threads.deal(items, workers, [&](Threads::Queue& queue) {
-      const Outlet::Writer writer(
-          outlet, at, at.scratch + weight_bytes + queue.worker() * outlet.scratch_bytes());
+      const EpilogueWriter::PerThread writer(
+          output, at, at.scratch + weight_bytes + queue.worker() * output.scratch_bytes());
       for (int64_t i = 0; queue.take(i);) {
         const int64_t sample = i / bands, first = i % bands * band,
                       count = std::min(band, to - first);

@@ -1,8 +1,8 @@
-// The kernel of a Fused is that of its head, with the Map behind its Outlet.
+// The kernel of a Fused is that of its head, with the Map behind its EpilogueWriter.
 
 #include <utility>
 
-#include "cpu/outlet.hpp"
+#include "cpu/epilogue_writer.hpp"
 #include "ops/norm.hpp"
 #include "ops/regions.hpp"
 
@@ -45,7 +45,7 @@ MaybeKernel fused_kernel(const Site& site) {
   const auto epilogue = std::make_shared<Epilogue>(Epilogue{{*op->body, walks}, count, results});
   MaybeKernel kernel =
       find_kernel({head, head_strides, site.threads, DType::f32, site.may_pack, epilogue});
-  // A head that has no Outlet would silently leave the Map out.
+  // A head that has no EpilogueWriter would silently leave the Map out.
   if (!kernel || epilogue.use_count() == 1) return std::nullopt;
 
   kernel->result_strides.insert(kernel->result_strides.begin(), results - 1, strides);

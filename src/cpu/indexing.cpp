@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "cpu/outlet.hpp"
+#include "cpu/epilogue_writer.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/strided_copy.hpp"
 #include "ops/constant.hpp"
@@ -86,18 +86,18 @@ Kernel sparse_table_kernel(const ScatterAdd& op, const Site& site) {
   const int64_t count = element_count(site.shape(1)), order_bytes = round_up(8 * count, 64);
   const int64_t band = std::min(ceil_div(32768, x.inner), x.size), bands = ceil_div(x.size, band);
   const int64_t workers = site.threads.parts(x.outer * bands, band * x.inner);
-  const Outlet outlet(site, band * x.inner);
+  const EpilogueWriter output(site, band * x.inner);
   Kernel kernel = site.row_major();
   kernel.operand_strides[0] = site.strides[0];
-  kernel.scratch_bytes = order_bytes + workers * outlet.scratch_bytes();
+  kernel.scratch_bytes = order_bytes + workers * output.scratch_bytes();
   kernel.run = [=, threads = site.threads](const Addresses& at) {
     const std::span order(reinterpret_cast<int64_t*>(at.scratch), count);
     const auto index = [&](int64_t i) { return at.in<int64_t>(1)[i]; };
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(index(i), i); });
     threads.deal(x.outer * bands, workers, [&](Threads::Queue& queue) {
-      const Outlet::Writer writer(
-          outlet, at, at.scratch + order_bytes + queue.worker() * outlet.scratch_bytes());
+      const EpilogueWriter::PerThread writer(
+          output, at, at.scratch + order_bytes + queue.worker() * output.scratch_bytes());
       for (int64_t item = 0; queue.take(item);) {
         const int64_t outer = item / bands, first = item % bands * band,
                       rows = std::min(band, x.size - first);

@@ -60,7 +60,7 @@ MaybeKernel find_kernel(const Site& site);
 
 bool takes_winograd(const Node& node);
 
-// Whether the node's kernel has an Outlet. `operands` is their type inside a Mixed.
+// Whether the node's kernel has an EpilogueWriter. `operands` is their type inside a Mixed.
 bool takes_epilogue(const Node& node);
 bool conv_takes_epilogue(const Node& node, DType operands);
 bool matmul_takes_epilogue(const Node& node, DType operands);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cpu/outlet.hpp"
+#include "cpu/epilogue_writer.hpp"
 #include "cpu/simd/simd.hpp"
 
 namespace taut::cpu {
@@ -22,14 +22,14 @@ struct Matrix {
         epsilon(static_cast<float>(norm.epsilon)),
         threads(site.threads),
         band(std::min(ceil_div(4096, columns), rows)),
-        outlet(site, band * columns) {}
+        output(site, band * columns) {}
 
   /// Calls visit(first row, rows, where their results go) for bands that fit in the cache.
   template <class Visit>
   void write_bands(const Addresses& at, const Visit& visit) const {
     threads.split(ceil_div(rows, band), 2 * band * columns, [&](Part part) {
-      const Outlet::Writer writer(outlet, at,
-                                  at.scratch + sums_bytes() + part.index * outlet.scratch_bytes());
+      const EpilogueWriter::PerThread writer(
+          output, at, at.scratch + sums_bytes() + part.index * output.scratch_bytes());
       for (int64_t first = part.begin * band; first < std::min(part.end * band, rows);
            first += band) {
         const simd::NormRows in = {std::min(band, rows - first), columns,
@@ -56,7 +56,7 @@ struct Matrix {
   }
   int64_t scratch_bytes() const {
     return sums_bytes() +
-           threads.parts(ceil_div(rows, band), 2 * band * columns) * outlet.scratch_bytes();
+           threads.parts(ceil_div(rows, band), 2 * band * columns) * output.scratch_bytes();
   }
   float* partial(const Addresses& at, int which, int64_t piece = 0) const {
     return reinterpret_cast<float*>(at.scratch) + (which * pieces + piece) * columns;
@@ -71,13 +71,13 @@ struct Matrix {
   float epsilon;
   Threads threads;
   int64_t band;
-  Outlet outlet;
+  EpilogueWriter output;
 };
 
 void layer_norm(const Matrix& m, bool centered, const Addresses& at) {
   m.write_bands(at, [&](int64_t row, simd::NormRows in, float* y) {
     simd::layer_norm(in, {at.in(1), m.epsilon, centered}, at.in(2), y,
-                     m.outlet.other_result(at, 1) + row, m.outlet.other_result(at, 2) + row);
+                     m.output.other_result(at, 1) + row, m.output.other_result(at, 2) + row);
   });
 }
 
@@ -95,7 +95,7 @@ void layer_norm_gradient(const Matrix& m, bool centered, const Addresses& at) {
 
 void batch_norm(const Matrix& m, const Addresses& at) {
   const float *const scale = at.in(1), *const bias = at.in(2);
-  float *const mean = m.outlet.other_result(at, 1), *const variance = m.outlet.other_result(at, 2);
+  float *const mean = m.output.other_result(at, 1), *const variance = m.output.other_result(at, 2);
   m.for_each_piece(at.in(0), nullptr, [&](int64_t piece, int64_t, simd::NormRows in) {
     simd::column_statistics(in, m.partial(at, 0, piece), m.partial(at, 1, piece));
   });

@@ -1,6 +1,6 @@
 #include "cpu/product.hpp"
 
-#include "base/carver.hpp"
+#include "base/bump_allocator.hpp"
 #include "cpu/simd/amx.hpp"
 #include "cpu/simd/bf16.hpp"
 
@@ -41,11 +41,11 @@ simd::Multiply multiply_for(bool may_round) {
 
 struct Product::Scratch {
   Scratch(const Product& product, std::byte* block, int64_t worker) {
-    Carver carver(block);
+    BumpAllocator allocator(block);
     const auto [rows, columns, depth] = product.block_;
     const int64_t words = product.words(depth), workers = product.workers_;
     const auto own = [&](int64_t floats) {
-      float* const all = carver.take<float>({workers, round_up(floats, 16)});
+      float* const all = allocator.take<float>({workers, round_up(floats, 16)});
       return all ? all + worker * round_up(floats, 16) : all;
     };
     // An odd number of cache lines, so that its rows do not evict each other.
@@ -54,17 +54,17 @@ struct Product::Scratch {
     const Strips strips = product.strips_;
     b = strips == Strips::packed_by_block
             ? own(words * round_up(columns, product.strip_))
-            : carver.take<float>({strips == Strips::packed_first ? product.packed_size() : 0});
+            : allocator.take<float>({strips == Strips::packed_first ? product.packed_size() : 0});
     parts =
-        carver.take<float>({product.depth_parts_ > 1 ? product.depth_parts_ : 0, rows, columns});
-    outlet = reinterpret_cast<std::byte*>(own(product.outlet_.scratch_bytes() / 4));
-    bytes = carver.bytes();
+        allocator.take<float>({product.depth_parts_ > 1 ? product.depth_parts_ : 0, rows, columns});
+    output = reinterpret_cast<std::byte*>(own(product.output_.scratch_bytes() / 4));
+    bytes = allocator.bytes();
   }
 
   /// Transposed, except for AMX.
   Target a = {};
   float *b, *parts;
-  std::byte* outlet;
+  std::byte* output;
   int64_t bytes;
 };
 
@@ -188,9 +188,9 @@ Product::Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, Ma
       strip_(is_narrow_ ? 64
              : splits_  ? simd::amx::split_strip
                         : simd::strip_columns()),
-      outlet_(site, 0) {
+      output_(site, 0) {
   choose_blocks();
-  outlet_ = Outlet(site, block_.rows * block_.columns);
+  output_ = EpilogueWriter(site, block_.rows * block_.columns);
   const bool is_one_strip = b.row <= strip_;
   if (site.may_pack && !splits_ && !is_swapped && sizes.columns >= strip_ / 2) {
     strips_ = Strips::packed_once;
@@ -293,7 +293,7 @@ void Product::run(const Addresses& at) const {
           .compute({0, 0, begin, {sizes_.rows, sizes_.columns, end - begin}}, {},
                    {shared.parts + part * size, sizes_.columns});
     });
-    return Outlet::Writer(outlet_, at, shared.outlet)
+    return EpilogueWriter::PerThread(output_, at, shared.output)
         .write({0, rows, columns, columns}, [&](Target c) {
           simd::reduce_columns(Reduction::sum, shared.parts, depth_parts_, size, c.data);
         });
@@ -311,7 +311,7 @@ void Product::run(const Addresses& at) const {
   };
   threads_.deal(count, workers_, [&](Threads::Queue& queue) {
     const Worker worker(*this, at, queue.worker());
-    const Outlet::Writer writer(outlet_, at, worker.memory().outlet);
+    const EpilogueWriter::PerThread writer(output_, at, worker.memory().output);
     for (int64_t i = 0; queue.take(i);) {
       const Piece now = piece(i), next = i + 1 < count && count > workers_ ? piece(i + 1) : Piece();
       writer.write({now.row * sizes_.columns + now.column, now.sizes.rows, now.sizes.columns,

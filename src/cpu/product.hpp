@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/outlet.hpp"
+#include "cpu/epilogue_writer.hpp"
 
 namespace taut::cpu {
 
@@ -13,7 +13,7 @@ struct MatrixStrides {
 };
 
 /// One product a b of large matrices, in f32 or bf16. Threads take blocks of the row-major result,
-/// each of which goes to the site's Outlet while it is in the cache.
+/// each of which goes to the site's EpilogueWriter while it is in the cache.
 class Product {
  public:
   /// The operands are the site's first two, in this order unless `is_swapped`.
@@ -52,7 +52,7 @@ class Product {
   /// A small result of a deep product is summed from this many parts of the depth.
   int64_t depth_parts_ = 1;
   Strips strips_ = Strips::unpacked;
-  Outlet outlet_;
+  EpilogueWriter output_;
 };
 
 }  // namespace taut::cpu

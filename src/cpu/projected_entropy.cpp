@@ -7,7 +7,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "base/carver.hpp"
+#include "base/bump_allocator.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/product.hpp"
 #include "cpu/simd/amx.hpp"
@@ -45,34 +45,34 @@ struct Problem {
 
 struct Scratch {
   Scratch(const Problem& problem, std::byte* block) {
-    Carver carver(block);
+    BumpAllocator allocator(block);
     const int64_t chunk = problem.chunk, back = problem.is_gradient ? 1 : 0;
     const int64_t kept_tiles = problem.is_gradient ? problem.tiles() : problem.workers;
-    logits = carver.take<float>({kept_tiles, problem.tile, chunk});
-    shifts = carver.take<float>({back * kept_tiles, chunk});
-    turned_x = carver.take<float>({problem.features, chunk});
-    x = {carver.take<float>({back * chunk, problem.features + 16}), problem.features + 16};
-    largest = carver.take<float>({problem.workers + 1, chunk});
-    sums = carver.take<float>({problem.workers + 1, chunk});
-    scores = carver.take<float>({chunk});
-    earlier_largest = carver.take<float>({problem.is_summary * problem.workers, chunk});
-    best = carver.take<int64_t>({problem.is_summary * problem.workers, chunk});
-    turned_dx = carver.take<float>({back * problem.workers, problem.features, chunk});
-    turned_tiles = carver.take<float>({back * problem.workers, problem.tile + 16, chunk});
+    logits = allocator.take<float>({kept_tiles, problem.tile, chunk});
+    shifts = allocator.take<float>({back * kept_tiles, chunk});
+    transposed_x = allocator.take<float>({problem.features, chunk});
+    x = {allocator.take<float>({back * chunk, problem.features + 16}), problem.features + 16};
+    largest = allocator.take<float>({problem.workers + 1, chunk});
+    sums = allocator.take<float>({problem.workers + 1, chunk});
+    scores = allocator.take<float>({chunk});
+    earlier_largest = allocator.take<float>({problem.is_summary * problem.workers, chunk});
+    best = allocator.take<int64_t>({problem.is_summary * problem.workers, chunk});
+    transposed_dx = allocator.take<float>({back * problem.workers, problem.features, chunk});
+    transposed_tiles = allocator.take<float>({back * problem.workers, problem.tile + 16, chunk});
     const auto split = [&](int64_t count, int64_t depth, int64_t columns) {
       const int64_t size =
           simd::amx::split_words(depth) * round_up(columns, simd::amx::split_strip);
-      return Target{carver.take<float>({problem.splits ? count : 0, size}), size};
+      return Target{allocator.take<float>({problem.splits ? count : 0, size}), size};
     };
     split_turned_x = split(1, problem.features, chunk);
     split_x = split(back, chunk, problem.features);
     split_tiles = split(back * problem.workers, problem.tile, chunk);
-    bytes = carver.bytes();
+    bytes = allocator.bytes();
   }
 
   /// By tile: exp(logit - shift), and then the logits' gradient.
   float *logits, *shifts;
-  float* turned_x;
+  float* transposed_x;
   Target x = {};
   /// A row for each worker, and then one for all of them.
   float *largest, *sums;
@@ -81,7 +81,7 @@ struct Scratch {
   /// For a summary, by worker: the largest logits before a tile, and the classes of those so far.
   float* earlier_largest;
   int64_t* best;
-  float *turned_dx, *turned_tiles;
+  float *transposed_dx, *transposed_tiles;
   /// For AMX: the right operands, each in one row.
   Target split_turned_x = {}, split_x = {}, split_tiles = {};
   int64_t bytes;
@@ -101,11 +101,11 @@ class Chunk {
   void run(const Threads& threads) const {
     const int64_t features = problem_.features;
     const Source x = Source{at_.in(0), problem_.x_strides[0], problem_.x_strides[1]}.from(first_);
-    pack(x.transposed(), features, rows_, {memory_.turned_x, rows_});
-    const Source turned_x =
-        as_right({memory_.turned_x, rows_}, features, rows_, memory_.split_turned_x);
+    pack(x.transposed(), features, rows_, {memory_.transposed_x, rows_});
+    const Source transposed_x =
+        as_right({memory_.transposed_x, rows_}, features, rows_, memory_.split_turned_x);
     simd::fill(memory_.scores, rows_, 0);
-    threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker, turned_x); });
+    threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker, transposed_x); });
     finish_losses();
     if (!problem_.is_gradient) return;
 
@@ -113,8 +113,9 @@ class Chunk {
     const Source scaled_x = as_right(memory_.x, rows_, features, memory_.split_x);
     threads.each_alone(problem_.workers, [&](int64_t worker) { backward(worker, scaled_x); });
     for (int64_t worker = 1; worker < problem_.workers; ++worker)
-      simd::add_to(turned_dx(0).data, turned_dx(worker).data, features * rows_);
-    pack(turned_dx(0).transposed(), rows_, features, {at_.out(1) + first_ * features, features});
+      simd::add_to(transposed_dx(0).data, transposed_dx(worker).data, features * rows_);
+    pack(transposed_dx(0).transposed(), rows_, features,
+         {at_.out(1) + first_ * features, features});
   }
 
  private:
@@ -169,11 +170,11 @@ class Chunk {
 
   float* largest(int64_t worker) const { return memory_.largest + worker * rows_; }
   float* sums(int64_t worker) const { return memory_.sums + worker * rows_; }
-  Target turned_dx(int64_t worker) const {
-    return {memory_.turned_dx + worker * problem_.features * rows_, rows_};
+  Target transposed_dx(int64_t worker) const {
+    return {memory_.transposed_dx + worker * problem_.features * rows_, rows_};
   }
 
-  void forward(int64_t worker, Source turned_x) const {
+  void forward(int64_t worker, Source transposed_x) const {
     // Finite, so that a tile of nothing but -inf gives zeros.
     simd::fill(largest(worker), rows_, -FLT_MAX);
     simd::fill(sums(worker), rows_, 0);
@@ -181,7 +182,7 @@ class Chunk {
       for (int64_t i = 0; i < tile.count; ++i)
         simd::fill(tile.logits.row(i), rows_, at_.in(2)[tile.first + i]);
       problem_.multiply({tile.count, rows_, problem_.features}, w_.from(0, tile.first).transposed(),
-                        turned_x, tile.logits, true,
+                        transposed_x, tile.logits, true,
                         {part_of(w_, tile.first + problem_.tile), logits_after(tile)});
       for_each_label(tile, [&](int64_t row, float logit) { memory_.scores[row] = logit; });
       if (problem_.is_summary)
@@ -232,7 +233,7 @@ class Chunk {
 
   void backward(int64_t worker, Source scaled_x) const {
     const int64_t all = problem_.workers;
-    simd::fill(turned_dx(worker).data, problem_.features * rows_, 0);
+    simd::fill(transposed_dx(worker).data, problem_.features * rows_, 0);
     for_each_tile(worker, [&](const Tile& tile) {
       simd::rescale_columns(tile.logits.data, tile.count, rows_, sums(all), tile.shifts,
                             largest(all));
@@ -248,7 +249,7 @@ class Chunk {
       const simd::Rows of_dw = problem_.with_weights ? part_of(dw(), tile.first) : simd::Rows();
       problem_.multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first),
                         as_right(tile.logits, tile.count, rows_, memory_.split_tiles.from(worker)),
-                        turned_dx(worker), true, {of_dw});
+                        transposed_dx(worker), true, {of_dw});
       if (problem_.with_weights && factor() != 0) add_to_weights(worker, tile, scaled_x);
     });
   }
@@ -266,10 +267,10 @@ class Chunk {
     if (problem_.has_a_row_for_each_class())
       return problem_.multiply({tile.count, features, rows_}, tile.logits, scaled_x,
                                own.transposed(), adds, ahead);
-    const Target turned = {memory_.turned_tiles + worker * (problem_.tile + 16) * rows_,
+    const Target turned = {memory_.transposed_tiles + worker * (problem_.tile + 16) * rows_,
                            problem_.tile + 16};
     pack(tile.logits.transposed(), rows_, tile.count, turned, factor());
-    problem_.multiply({features, tile.count, rows_}, {memory_.turned_x, rows_},
+    problem_.multiply({features, tile.count, rows_}, {memory_.transposed_x, rows_},
                       as_right(turned, rows_, tile.count, memory_.split_tiles.from(worker)), own,
                       adds, ahead);
   }

@@ -3,7 +3,7 @@
 
 #include "ops/recurrence.hpp"
 
-#include "base/carver.hpp"
+#include "base/bump_allocator.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/simd/tiles.hpp"
 #include "cpu/tile_program.hpp"
@@ -33,15 +33,15 @@ struct Problem {
 
 struct Scratch {
   Scratch(const Problem& problem, std::byte* block, int64_t worker) {
-    Carver carver(block);
+    BumpAllocator allocator(block);
     const RecurrenceSizes& n = problem.n;
-    weights = carver.take<float>({problem.is_packed ? 0 : problem.strips, problem.strip_size()});
-    states = carver.take<float>({problem.is_gradient ? 0 : 2 * n.states, n.batch, n.units});
+    weights = allocator.take<float>({problem.is_packed ? 0 : problem.strips, problem.strip_size()});
+    states = allocator.take<float>({problem.is_gradient ? 0 : 2 * n.states, n.batch, n.units});
     const int64_t count = problem.cell_inputs + problem.cell_outputs,
                   size = std::min(n.batch, most_rows) * strip;
     const int64_t own = round_up(count * 8, 64) + count * size * 4 + problem.cell.scratch_bytes();
-    auto* const all = carver.take<std::byte>({problem.workers, own});
-    bytes = carver.bytes();
+    auto* const all = allocator.take<std::byte>({problem.workers, own});
+    bytes = allocator.bytes();
     if (!block) return;
     tiles = reinterpret_cast<std::byte**>(all + worker * own);
     std::byte* const first_tile = all + worker * own + round_up(count * 8, 64);

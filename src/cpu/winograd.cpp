@@ -4,9 +4,9 @@
 
 #include <numeric>
 
-#include "base/carver.hpp"
+#include "base/bump_allocator.hpp"
 #include "cpu/conv.hpp"
-#include "cpu/outlet.hpp"
+#include "cpu/epilogue_writer.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/simd/windows.hpp"
 
@@ -44,10 +44,10 @@ struct Image {
 struct Stack {
   Stack() = default;
   /// The extra cache line keeps the matrices from evicting each other.
-  Stack(Carver& carver, int64_t rows, int64_t row_stride)
+  Stack(BumpAllocator& allocator, int64_t rows, int64_t row_stride)
       : pitch(row_stride),
         stride(round_up(rows * pitch, 32) + 16),
-        data(carver.take<float>({points, stride})) {}
+        data(allocator.take<float>({points, stride})) {}
 
   Target at(int64_t point) const { return {data + point * stride, pitch}; }
   template <class Element = float>
@@ -97,7 +97,7 @@ struct Geometry {
 class Activations {
  public:
   Activations(const Convolution& conv, const Site& site)
-      : of_(conv), threads_(site.threads), outlet_(site, 0) {
+      : of_(conv), threads_(site.threads), output_(site, 0) {
     // Transformed weights are four times as large. Those that fit in the cache are kept, and the
     // others are made again for each block of tiles, which is faster than reading them.
     keeps_weights_ = 4 * points * of_.in.channels * of_.strips() * strip <= most_kept_bytes;
@@ -110,7 +110,7 @@ class Activations {
       blocks_ = std::min(of_.bands, ceil_div(threads_.count(), groups_));
     workers_ = std::min<int64_t>(threads_.count(), blocks_ * groups_);
     is_packed_ = keeps_weights_ && site.may_pack;
-    outlet_ = Outlet(site, 16 * of_.across * strip);
+    output_ = EpilogueWriter(site, 16 * of_.across * strip);
   }
 
   void install(Kernel& kernel) const {
@@ -131,16 +131,16 @@ class Activations {
 
   struct Scratch {
     Scratch(const Activations& kernel, std::byte* block) {
-      Carver carver(block);
-      x = {carver, kernel.block_tiles(), kernel.of_.in.channels};
-      y = {carver, kernel.block_tiles(), strip};
-      if (!kernel.keeps_weights_) w = {carver, step, strip};
-      outlet = carver.take<std::byte>({kernel.outlet_.scratch_bytes()});
-      bytes = carver.bytes();
+      BumpAllocator allocator(block);
+      x = {allocator, kernel.block_tiles(), kernel.of_.in.channels};
+      y = {allocator, kernel.block_tiles(), strip};
+      if (!kernel.keeps_weights_) w = {allocator, step, strip};
+      output = allocator.take<std::byte>({kernel.output_.scratch_bytes()});
+      bytes = allocator.bytes();
     }
 
     Stack x, y, w;
-    std::byte* outlet;
+    std::byte* output;
     int64_t bytes;
   };
 
@@ -148,8 +148,8 @@ class Activations {
   int64_t shared_bytes() const { return keeps_weights_ && !is_packed_ ? kept_bytes() : 0; }
   int64_t kept_bytes() const { return 4 * of_.strips() * points * kept_strip(nullptr, 0).stride; }
   Stack kept_strip(std::byte* kept, int64_t index) const {
-    Carver carver(kept);
-    Stack stack(carver, of_.in.channels, strip);
+    BumpAllocator allocator(kept);
+    Stack stack(allocator, of_.in.channels, strip);
     if (kept) stack.data += index * points * stack.stride;
     return stack;
   }
@@ -216,8 +216,8 @@ class Activations {
     }
   }
 
-  void run_block(const Addresses& at, const Scratch& memory, const Outlet::Writer& writer,
-                 int64_t block, int64_t group) const {
+  void run_block(const Addresses& at, const Scratch& memory,
+                 const EpilogueWriter::PerThread& writer, int64_t block, int64_t group) const {
     const int64_t first = of_.bands * block / blocks_, end = of_.bands * (block + 1) / blocks_;
     const int64_t tiles = (end - first) * of_.across, channels = of_.out.channels;
     of_.spread(Transform::input, of_.in, at.in(0), first * of_.across, tiles, of_.in.channels,
@@ -245,14 +245,14 @@ class Activations {
     threads_.deal(blocks_ * groups_, workers_, [&](Threads::Queue& queue) {
       const Scratch memory(
           *this, at.scratch + shared_bytes() + queue.worker() * Scratch(*this, nullptr).bytes);
-      const Outlet::Writer writer(outlet_, at, memory.outlet);
+      const EpilogueWriter::PerThread writer(output_, at, memory.output);
       for (int64_t i = 0; queue.take(i);) run_block(at, memory, writer, i / groups_, i % groups_);
     });
   }
 
   Geometry of_;
   Threads threads_;
-  Outlet outlet_;
+  EpilogueWriter output_;
   bool keeps_weights_, is_packed_;
   /// A task is a block of bands, for a group of strips of the output's channels.
   int64_t blocks_, groups_ = 1, workers_;
@@ -265,7 +265,7 @@ class WeightGradient {
   WeightGradient(const Convolution& conv, const Site& site)
       : of_(conv),
         threads_(site.threads),
-        outlet_(site, strip * strip * taps),
+        output_(site, strip * strip * taps),
         pairs_(of_.strips() * ceil_div(of_.in.channels, strip)),
         parts_(pairs_ >= 2 * threads_.count()
                    ? 1
@@ -285,16 +285,16 @@ class WeightGradient {
 
   struct Scratch {
     Scratch(const WeightGradient& kernel, std::byte* block) {
-      Carver carver(block);
-      x = {carver, step, strip};
-      dy = {carver, step, strip};
-      dw = {carver, strip, strip};
-      outlet = carver.take<std::byte>({kernel.outlet_.scratch_bytes()});
-      bytes = carver.bytes();
+      BumpAllocator allocator(block);
+      x = {allocator, step, strip};
+      dy = {allocator, step, strip};
+      dw = {allocator, strip, strip};
+      output = allocator.take<std::byte>({kernel.output_.scratch_bytes()});
+      bytes = allocator.bytes();
     }
 
     Stack x, dy, dw;
-    std::byte* outlet;
+    std::byte* output;
     int64_t bytes;
   };
 
@@ -339,23 +339,24 @@ class WeightGradient {
       threads_.deal(items, workers_, [&](Threads::Queue& queue) {
         const Scratch memory(
             *this, at.scratch + shared_bytes() + queue.worker() * Scratch(*this, nullptr).bytes);
-        const Outlet::Writer writer(outlet_, at, memory.outlet);
+        const EpilogueWriter::PerThread writer(output_, at, memory.output);
         for (int64_t i = 0; queue.take(i);) visit(memory, writer, i);
       });
     };
     if (parts_ == 1) {
-      return for_each(
-          pairs_, [&](const Scratch& memory, const Outlet::Writer& writer, int64_t pair) {
-            writer.write(block_of(pair), [&](Target dw) { compute(at, memory, pair, 0, dw); });
-          });
+      return for_each(pairs_, [&](const Scratch& memory, const EpilogueWriter::PerThread& writer,
+                                  int64_t pair) {
+        writer.write(block_of(pair), [&](Target dw) { compute(at, memory, pair, 0, dw); });
+      });
     }
     const auto partial = [&](int64_t i) {
       return Target{reinterpret_cast<float*>(at.scratch) + i * pair_size, strip * taps};
     };
-    for_each(pairs_ * parts_, [&](const Scratch& memory, const Outlet::Writer&, int64_t i) {
-      compute(at, memory, i / parts_, i % parts_, partial(i));
-    });
-    for_each(pairs_, [&](const Scratch&, const Outlet::Writer& writer, int64_t pair) {
+    for_each(pairs_ * parts_,
+             [&](const Scratch& memory, const EpilogueWriter::PerThread&, int64_t i) {
+               compute(at, memory, i / parts_, i % parts_, partial(i));
+             });
+    for_each(pairs_, [&](const Scratch&, const EpilogueWriter::PerThread& writer, int64_t pair) {
       const Block block = block_of(pair);
       writer.write(block, [&](Target dw) {
         simd::pack(partial(pair * parts_), block.rows, block.columns, dw);
@@ -368,7 +369,7 @@ class WeightGradient {
 
   Geometry of_;
   Threads threads_;
-  Outlet outlet_;
+  EpilogueWriter output_;
   int64_t pairs_, parts_, workers_;
 };
 

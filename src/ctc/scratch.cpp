@@ -8,8 +8,8 @@ LossScratch::LossScratch(const LossPlan& plan, std::byte* block) {
   row_size = round_up(plan.problem.max_label_length + 2, row_padding) + 2 * row_padding;
   segment = std::max<int64_t>(ceil_div(frames, plan.serial_time), 1);
 
-  Carver carver(block);
-  const auto rows = [&](int64_t count) { return carver.take<double>({count, row_size}); };
+  BumpAllocator allocator(block);
+  const auto rows = [&](int64_t count) { return allocator.take<double>({count, row_size}); };
   own_state = rows(2);
   emissions = rows(1);
   own_skips = rows(1);
@@ -19,19 +19,19 @@ LossScratch::LossScratch(const LossPlan& plan, std::byte* block) {
   replayed_state = rows(plan.serial_time > 1 ? 2 : 0);
   checkpoints = rows(2 * (plan.serial_time - 1));
   table = rows(keeps ? segment : 0);
-  normalizers = carver.take<double>({frames, 2});
-  bytes = carver.bytes();
+  normalizers = allocator.take<double>({frames, 2});
+  bytes = allocator.bytes();
 }
 
 SearchScratch::SearchScratch(const InferencePlan& plan, std::byte* block) {
   const InferenceProblem& problem = plan.problem;
-  Carver carver(block);
-  prefixes = carver.take<Prefix>({problem.max_time + 1, problem.beam_width});
-  beams = carver.take<Beam>({problem.beam_width});
-  candidates = carver.take<Beam>({problem.beam_width});
-  frame = carver.take<double>({problem.classes});
-  labels = carver.take<int32_t>({problem.classes});
-  bytes = carver.bytes();
+  BumpAllocator allocator(block);
+  prefixes = allocator.take<Prefix>({problem.max_time + 1, problem.beam_width});
+  beams = allocator.take<Beam>({problem.beam_width});
+  candidates = allocator.take<Beam>({problem.beam_width});
+  frame = allocator.take<double>({problem.classes});
+  labels = allocator.take<int32_t>({problem.classes});
+  bytes = allocator.bytes();
 }
 
 }  // namespace taut::ctc

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "base/carver.hpp"
+#include "base/bump_allocator.hpp"
 #include "ctc/characters.hpp"
 #include "taut/ctc_plan.hpp"
 

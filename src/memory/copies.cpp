@@ -34,9 +34,9 @@ struct Event {
 };
 
 /// Lays one call out as entries of its caller.
-class Site {
+class CallCopies {
  public:
-  Site(const Operation& call, int op, const Summary& callee, std::vector<Entry>& entries)
+  CallCopies(const Operation& call, int op, const Summary& callee, std::vector<Entry>& entries)
       : call_(call), op_(op), callee_(callee), entries_(entries), arrived_(call.operands.size()) {}
 
   void on_enter_and_exit() {
@@ -174,7 +174,7 @@ Placement place_copies(const Module& module, CopyStrategy strategy) {
         placement[g].push_back({Kind::op, i});
         continue;
       }
-      Site site(op, i, summaries[op.callees[0]], placement[g]);
+      CallCopies site(op, i, summaries[op.callees[0]], placement[g]);
       strategy == CopyStrategy::just_in_time ? site.just_in_time() : site.on_enter_and_exit();
     }
     summaries[g] = summarize(graph, placement[g], summaries);

@@ -41,9 +41,9 @@ class GraphPlanner {
 
     out.addresses.assign(places.begin(), places.begin() + std::ssize(graph_.tensors));
     out.frames.reserve(sites_.size());
-    for (const std::vector<Site>& sites : sites_) {
+    for (const std::vector<Loans>& sites : sites_) {
       std::vector<Frame>& frames = out.frames.emplace_back();
-      for (const Site& site : sites) {
+      for (const Loans& site : sites) {
         Frame& frame = frames.emplace_back();
         frame.bindings.reserve(site.size());
         for (const auto [block, offset] : site) {
@@ -60,7 +60,7 @@ class GraphPlanner {
     int64_t offset;
   };
   /// By the callee's area.
-  using Site = std::vector<Loan>;
+  using Loans = std::vector<Loan>;
 
   int new_block(int64_t bytes) {
     blocks_.push_back({round_up(bytes, alignment), INT_MAX, INT_MIN});
@@ -80,7 +80,7 @@ class GraphPlanner {
     const int common = op.kind == Operation::Kind::call ? -1 : new_block(0);
     for (const int callee : op.callees) {
       const GraphLayout& inner = layout_.graphs[callee];
-      Site& site = sites_[index].emplace_back(inner.areas.size(), Loan{-1, 0});
+      Loans& site = sites_[index].emplace_back(inner.areas.size(), Loan{-1, 0});
       const auto stand_ins =
           sharing_ ? sharing_->stand_ins(index_, index, callee) : std::vector<int>();
       for (size_t tensor = 0; tensor < stand_ins.size(); ++tensor) {
@@ -104,7 +104,7 @@ class GraphPlanner {
     if (op.kind != Operation::Kind::call) {
       for (const int tensor : op.operands) touch(tensor, begin);
       for (const int tensor : op.results) touch(tensor, begin);
-      for (const Site& site : sites_[index]) {
+      for (const Loans& site : sites_[index]) {
         for (const Loan loan : site) touch(loan.block, begin);
       }
       return;
@@ -112,7 +112,7 @@ class GraphPlanner {
 
     const Procedure& callee = module_.graphs[op.callees[0]];
     const GraphLayout& inner = layout_.graphs[op.callees[0]];
-    const Site& site = sites_[index][0];
+    const Loans& site = sites_[index][0];
     std::vector<int> part_times;
     for (int time = begin; time < end; ++time) {
       const Item& item = parts_.items[time];
@@ -208,7 +208,7 @@ class GraphPlanner {
   Layout& layout_;
   std::vector<Block> blocks_;
   /// By op, one for each callee.
-  std::vector<std::vector<Site>> sites_;
+  std::vector<std::vector<Loans>> sites_;
 };
 
 }  // namespace

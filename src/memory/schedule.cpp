@@ -59,7 +59,7 @@ class Expansion {
 
  private:
   /// One bracket of one op.
-  struct Site {
+  struct OpenCall {
     OpId id;
     int branch = 0;
     Schedule::Data::Links links;
@@ -80,7 +80,7 @@ class Expansion {
     for (int i = begin; i < end; ++i) {
       const Entry& entry = planned_.placement[graph][i];
       const OpId id = {graph, entry.op};
-      const Site call = open_calls_[bracket];
+      const OpenCall call = open_calls_[bracket];
       switch (entry.kind) {
         case Entry::Kind::op: expand_op(bracket, id); break;
         case Entry::Kind::enter: open_calls_[bracket] = enter(bracket, id, 0); break;
@@ -102,7 +102,7 @@ class Expansion {
       return;
     }
     for (int branch = 0; branch < std::ssize(op.callees); ++branch) {
-      const Site site = enter(bracket, id, branch);
+      const OpenCall site = enter(bracket, id, branch);
       for (int i = 1; i < std::ssize(op.operands); ++i) copy_input(site, i);
       op.kind == Operation::Kind::loop ? expand_trips(site) : expand_graph(site.links.own);
       for (int i = 0; i < std::ssize(op.results); ++i) copy_output(site, i);
@@ -110,7 +110,7 @@ class Expansion {
     }
   }
 
-  void expand_trips(const Site& loop) {
+  void expand_trips(const OpenCall& loop) {
     const bool was_duplicate = is_duplicate_;
     for (const bool is_second : {false, true}) {
       is_duplicate_ = was_duplicate || is_second;
@@ -123,14 +123,14 @@ class Expansion {
     is_duplicate_ = was_duplicate;
   }
 
-  Site enter(int within, OpId id, int branch) {
+  OpenCall enter(int within, OpId id, int branch) {
     const Operation& op = data_.op(id);
     const int callee = op.callees[branch];
     const int own = static_cast<int>(data_.brackets.size());
     data_.brackets.push_back({callee, data_.brackets[within].depth + 1, next_position()});
     open_calls_.emplace_back();
 
-    const Site site = {id, branch, {within, own}, &op, &data_.graph(callee)};
+    const OpenCall site = {id, branch, {within, own}, &op, &data_.graph(callee)};
     ScheduleNode& node = add(site, NodeKind::enter);
     // No copy carries a branch's condition, a loop's trip count or the number of the iteration.
     if (op.kind != Operation::Kind::call) node.consumes = {site.outer(op.operands[0])};
@@ -138,7 +138,7 @@ class Expansion {
     return site;
   }
 
-  void exit(const Site& site) {
+  void exit(const OpenCall& site) {
     data_.brackets[site.links.own].exit = next_position();
     ScheduleNode& node = add(site, NodeKind::exit);
     // A loop's condition is the one output that feeds no result.
@@ -147,7 +147,7 @@ class Expansion {
     }
   }
 
-  void copy_input(const Site& site, int operand) {
+  void copy_input(const OpenCall& site, int operand) {
     const Procedure& callee = *site.callee;
     const int input = operand - (site.op->kind == Operation::Kind::branch);
     // An initial value goes where the trip before would have left it, so that zero trips work.
@@ -157,25 +157,25 @@ class Expansion {
          site.inner(is_carried ? callee.outputs[input - 1] : callee.inputs[input]));
   }
 
-  void copy_output(const Site& site, int result) {
+  void copy_output(const OpenCall& site, int result) {
     copy(site, NodeKind::copy_output, result,
          site.inner(site.callee->outputs[site.op->output_for(result)]),
          site.outer(site.op->results[result]));
   }
 
-  void copy_modified(const Site& call, int operand) {
+  void copy_modified(const OpenCall& call, int operand) {
     copy(call, NodeKind::copy_modified, operand, call.inner(call.callee->inputs[operand]),
          call.outer(call.op->operands[operand]));
   }
 
-  void copy(const Site& site, NodeKind kind, int index, TensorId from, TensorId to) {
+  void copy(const OpenCall& site, NodeKind kind, int index, TensorId from, TensorId to) {
     ScheduleNode& node = add(site, kind);
     node.index = index;
     node.consumes = {from};
     node.produces = {to};
   }
 
-  ScheduleNode& add(const Site& site, NodeKind kind) {
+  ScheduleNode& add(const OpenCall& site, NodeKind kind) {
     data_.links.push_back(site.links);
     data_.nodes.push_back(
         {.kind = kind, .op = site.id, .branch = site.branch, .is_duplicate = is_duplicate_});
@@ -187,7 +187,7 @@ class Expansion {
   Schedule::Data& data_;
   const memory::PlannedModule& planned_;
   /// By bracket: the call that its graph entered last, which may outlast a segment.
-  std::vector<Site> open_calls_;
+  std::vector<OpenCall> open_calls_;
   bool is_duplicate_ = false;
 };
 

@@ -20,7 +20,7 @@ class Splits {
  public:
   const Split& get(const Region& region, const SplitRequest& request);
 
-  bool thins_loops = false;
+  bool checkpoints_loops = false;
   /// Whether a loop's body, or a region inside one, is being split.
   bool is_in_loop = false;
 
@@ -255,7 +255,7 @@ Split split_with(const Graph& region, const SplitRequest& request, Splits& split
   splits.is_in_loop |= request.first_captured.has_value();
   const Gradients gradients = std::move(sweep).finish(inputs);
   splits.is_in_loop = was_in_loop;
-  return cut_in_two(joint, seeds, gradients, request.first_captured, splits.thins_loops);
+  return cut_in_two(joint, seeds, gradients, request.first_captured, splits.checkpoints_loops);
 }
 
 const Split& Splits::get(const Region& region, const SplitRequest& request) {
@@ -268,17 +268,17 @@ const Split& Splits::get(const Region& region, const SplitRequest& request) {
 
 }  // namespace
 
-Gradients differentiate(Value loss, const Values& variables, bool thins_loops) {
+Gradients differentiate(Value loss, const Values& variables, bool checkpoints_loops) {
   Splits splits;
-  splits.thins_loops = thins_loops;
+  splits.checkpoints_loops = checkpoints_loops;
   Sweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
   return std::move(sweep).finish(variables);
 }
 
-Split split_region(const Graph& region, const SplitRequest& request, bool thins_loops) {
+Split split_region(const Graph& region, const SplitRequest& request, bool checkpoints_loops) {
   Splits splits;
-  splits.thins_loops = thins_loops;
+  splits.checkpoints_loops = checkpoints_loops;
   return split_with(region, request, splits);
 }
 

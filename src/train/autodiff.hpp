@@ -9,10 +9,11 @@ namespace taut {
 /// any floating-point values, also ones that depend on each other.
 ///
 /// A Call, If or Loop on the way gains results: what its backward pass reads from inside it. With
-/// `thins_loops`, a Loop saves only what it carries, and its backward pass makes each trip again.
-Gradients differentiate(Value loss, const Values& variables, bool thins_loops = false);
+/// `checkpoints_loops`, a Loop saves only what it carries, and its backward pass makes each trip
+/// again.
+Gradients differentiate(Value loss, const Values& variables, bool checkpoints_loops = false);
 
 /// The two passes of a region, as the gradient of a Loop gets them for its body.
-Split split_region(const Graph& region, const SplitRequest& request, bool thins_loops);
+Split split_region(const Graph& region, const SplitRequest& request, bool checkpoints_loops);
 
 }  // namespace taut

@@ -76,7 +76,7 @@ Value Replicas::weighted(Value gradient) const { return times(widen(gradient), s
 
 /// A stage gives zeros for those of the other stages.
 void Replicas::average_statistics(Value share) {
-  std::vector<Conversation::Message> messages;
+  std::vector<CollectiveBuilder::Message> messages;
   for (const Update& update : graph_.updates)
     messages.push_back({times(widen(update.value), share), team_.everyone()});
   const Values means = talk_.in_bulk(Collective::sum, messages);
@@ -91,7 +91,7 @@ UpdateReport Replicas::add_updates(const UpdatePlan& plan, std::vector<TrainedWe
     return std::pair(first == team_.first_reads.end() ? 0 : first->second, each.weight.name());
   });
   const bool shards = team_.shards_optimizer;
-  std::vector<Conversation::Message> messages;
+  std::vector<CollectiveBuilder::Message> messages;
   for (TrainedWeight& each : weights) {
     if (each.holders.empty()) each.holders = team_.everyone();
     const int64_t count = std::ssize(each.holders), run = run_of(each);
@@ -144,7 +144,7 @@ void Replicas::join_shards(const std::vector<TrainedWeight>& wholes,
                            const std::vector<TrainedWeight>& shards) {
   std::unordered_map<Value, Update*> updates;
   for (Update& update : graph_.updates) updates[update.state] = &update;
-  std::vector<Conversation::Message> messages;
+  std::vector<CollectiveBuilder::Message> messages;
   for (size_t i = 0; i < shards.size(); ++i) {
     const Value shard = widen(updates.at(shards[i].weight)->value);
     messages.push_back({fit_axis(shard, 0, run_of(wholes[i])), wholes[i].holders});

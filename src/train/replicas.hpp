@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "train/accumulation.hpp"
-#include "train/conversation.hpp"
+#include "train/collective_builder.hpp"
 #include "train/optimizer.hpp"
 #include "train/team.hpp"
 
@@ -47,7 +47,7 @@ class Replicas {
 
   Graph& graph_;
   const Team& team_;
-  Conversation talk_;
+  CollectiveBuilder talk_;
   /// Of this replica in the loss.
   Value share_;
   Shards shards_;

@@ -19,7 +19,7 @@ using enum Split::Source::Kind;
 
 /// By position: whether the backward graph gets a copy of the node, rather than its results.
 std::vector<bool> copied_nodes(const Graph& joint, const Values& inputs,
-                               std::optional<size_t> first_captured, bool thins_loops) {
+                               std::optional<size_t> first_captured, bool checkpoints_loops) {
   const std::vector<bool> is_forward = needed_nodes(joint);
   std::vector<bool> invariant(joint.nodes().size()), copied(joint.nodes().size());
   const auto is_invariant = [&](Value value) -> bool { return invariant[value.node().position]; };
@@ -36,7 +36,7 @@ std::vector<bool> copied_nodes(const Graph& joint, const Values& inputs,
                    !checks_its_operands(op);
     copied[i] = !is_forward[i] || op.as<Constant>() || is_view(op) || invariant[i] ||
                 (op.as<Gather>() && is_invariant(node->operands[0])) ||
-                (first_captured && thins_loops && !checks_its_operands(op));
+                (first_captured && checkpoints_loops && !checks_its_operands(op));
   }
   return copied;
 }
@@ -63,7 +63,7 @@ Values frontier(const Graph& joint, const Values& results, const std::vector<boo
 }  // namespace
 
 Split cut_in_two(const Graph& joint, const Values& seeds, const Gradients& gradients,
-                 std::optional<size_t> first_captured, bool thins_loops) {
+                 std::optional<size_t> first_captured, bool checkpoints_loops) {
   const Values inputs(joint.inputs().begin(), joint.inputs().begin() + std::ssize(gradients));
   Values outputs = joint.output_values();
   Split split;
@@ -81,7 +81,7 @@ Split cut_in_two(const Graph& joint, const Values& seeds, const Gradients& gradi
   }
 
   const Values read =
-      frontier(joint, results, copied_nodes(joint, inputs, first_captured, thins_loops));
+      frontier(joint, results, copied_nodes(joint, inputs, first_captured, checkpoints_loops));
   for (const Value value : read) {
     const auto [source, is_residual] = sources.insert({value, {output, outputs.size()}});
     if (is_residual) outputs.push_back(value);

@@ -13,8 +13,9 @@ namespace taut {
 ///
 /// A forward value that the backward pass reads becomes a residual, unless it costs less to make it
 /// again: a constant, a view, or in a loop's body (see SplitRequest) what depends only on captured
-/// values, and rows gathered from those. With `thins_loops`, all of a loop's body is made again.
+/// values, and rows gathered from those. With `checkpoints_loops`, all of a loop's body is made
+/// again.
 Split cut_in_two(const Graph& joint, const Values& seeds, const Gradients& gradients,
-                 std::optional<size_t> first_captured, bool thins_loops);
+                 std::optional<size_t> first_captured, bool checkpoints_loops);
 
 }  // namespace taut

@@ -96,7 +96,7 @@ Value unscaled(Value gradient, Value scale) {
 /// Adds the backward pass of one micro-batch, and returns how to merge the outputs. These end with
 /// the gradients, under the weights' names; `trained` gets the number of each one's input.
 std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                                bool thins_loops, std::vector<size_t>& trained) {
+                                bool checkpoints_loops, std::vector<size_t>& trained) {
   const Values tracked = tracked_tensors(graph, recipe);
   const Values fetched = take_last_outputs(graph, recipe.gradients.size());
   Values variables = fetched;
@@ -112,7 +112,7 @@ std::vector<Merge> add_backward(Graph& graph, const Recipe& recipe, const MicroB
   const Value loss = graph.outputs[0].value;
   const Value scale = add_loss_scale(graph, recipe);
   const Gradients gradients =
-      differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables, thins_loops);
+      differentiate(scale ? loss * cast(scale, loss.dtype()) : loss, variables, checkpoints_loops);
 
   std::vector<Merge> merges = merges_of_loss_and_values(graph.outputs.size());
   // Replicas differ in all their data, and micro-batches only in what is cut.
@@ -152,15 +152,15 @@ std::vector<TrainedWeight> take_gradients(Graph& graph, const std::vector<size_t
 /// Adds all that a rank does before it hears from other replicas. `merges` is for the outputs that
 /// it leaves.
 PipelineEnds add_own_passes(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                            bool thins_loops, std::vector<Merge>& merges) {
+                            bool checkpoints_loops, std::vector<Merge>& merges) {
   if (recipe.team.stages > 1) {
     merges = merges_of_loss_and_values(graph.outputs.size());
     return loop_over_stage(
         graph, {recipe.team, batches, recipe.accumulation, &recipe.update,
-                add_loss_scale(graph, recipe), thins_loops || recipe.recomputes_stages});
+                add_loss_scale(graph, recipe), checkpoints_loops || recipe.recomputes_stages});
   }
   std::vector<size_t> trained;
-  merges = add_backward(graph, recipe, batches, thins_loops, trained);
+  merges = add_backward(graph, recipe, batches, checkpoints_loops, trained);
   require<InputError>(
       !trained.empty() || !recipe.gradients.empty(),
       "the loss depends on none of the trained weights, so there is nothing to train");
@@ -189,7 +189,7 @@ void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe
 }
 
 Shards finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                   bool thins_loops) {
+                   bool checkpoints_loops) {
   // Each micro-batch's mean would need the other replicas' counts before the verdict.
   const bool sums_means =
       recipe.accumulation == Accumulation::sum && batches.count > 1 && !batches.are_slices;
@@ -199,7 +199,7 @@ Shards finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batch
                             "labels\n  hint: take the "
                             "accumulation \"mean\", and raise the learning rate instead.");
   std::vector<Merge> merges;
-  const auto [token, weights] = add_own_passes(graph, recipe, batches, thins_loops, merges);
+  const auto [token, weights] = add_own_passes(graph, recipe, batches, checkpoints_loops, merges);
   std::optional<Replicas> replicas;
   if (!recipe.team.is_alone())
     replicas.emplace(graph, recipe.team, token, weighting_of(graph, recipe), merges, true);

@@ -49,7 +49,7 @@ inline const std::string used_scale = "loss_scale";
 void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe);
 /// Adds the backward pass, the loop over micro-batches, the collectives, the updates and the gate.
 Shards finish_step(Graph& graph, const Recipe& recipe, const MicroBatches& batches,
-                   bool thins_loops);
+                   bool checkpoints_loops);
 
 void choose_evaluation_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe);
 /// Adds the loop over micro-batches, and the collectives.

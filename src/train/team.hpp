@@ -21,9 +21,6 @@ struct Team {
   /// ranks.
   std::map<std::string, int64_t> first_reads;
 
-  /// Among the teams of this process, from 1.
-  int number = 0;
-
   bool is_alone() const { return size == 1; }
   int stage() const { return rank % stages; }
   bool is_last_stage() const { return stage() == stages - 1; }

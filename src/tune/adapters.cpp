@@ -28,7 +28,7 @@ class Grafter {
         layer,
         {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
          names_.fresh_name(layer.path + ".lora_B.weight"), layer.matrices.is_transposed}};
-    for (const Layer::Site& site : layer.sites) {
+    for (const Layer::Reader& site : layer.sites) {
       if (!layer.has_other_readers) sites_[site.node] = {&graft, site};
     }
     return graft.adapter;
@@ -99,7 +99,8 @@ class Grafter {
   }
 
   /// For the last of the nodes.
-  void add_side_path(const Graft& graft, const Layer::Site& site, std::vector<onnx::Node>& nodes) {
+  void add_side_path(const Graft& graft, const Layer::Reader& site,
+                     std::vector<onnx::Node>& nodes) {
     const std::string output = nodes.back().outputs[0];
     const std::string base = nodes.back().outputs[0] = twin_of(graft.layer, output);
     const onnx::Node node = nodes.back();
@@ -139,7 +140,7 @@ class Grafter {
   ModelEditor names_;
   std::unordered_map<std::string, Graft> grafts_;
   /// Moving a list of nodes leaves each where it was.
-  std::unordered_map<const onnx::Node*, std::pair<const Graft*, Layer::Site>> sites_;
+  std::unordered_map<const onnx::Node*, std::pair<const Graft*, Layer::Reader>> sites_;
   std::unordered_map<std::string, std::string> replaced_;
 };
 

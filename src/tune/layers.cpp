@@ -46,7 +46,7 @@ void count_definitions(const onnx::Graph& graph, std::unordered_map<std::string,
 void follow_readers(const ModelEditor& editor,
                     const std::unordered_map<std::string, int>& definitions, Layer& layer) {
   // The tensors that show the weight, and how.
-  std::vector<std::pair<std::string, Layer::Site>> views = {
+  std::vector<std::pair<std::string, Layer::Reader>> views = {
       {layer.weight, {nullptr, false, layer.dtype}}};
   const bool is_matrix = layer.shape.size() == 2;
   for (size_t i = 0; i < views.size(); ++i) {
@@ -54,7 +54,7 @@ void follow_readers(const ModelEditor& editor,
     layer.has_other_readers |= editor.is_output(name) || (i > 0 && definitions.at(name) > 1);
     for (const auto& [node, slot] : editor.readers(name)) {
       if (node->outputs.empty() || is_op(*node, "Shape")) continue;
-      Layer::Site next = {node, view.is_transposed, view.dtype};
+      Layer::Reader next = {node, view.is_transposed, view.dtype};
       if (is_op(*node, "Identity") || is_op(*node, "Cast") ||
           (is_op(*node, "Transpose") && is_matrix)) {
         next.is_transposed ^= is_op(*node, "Transpose") && swaps_axes(*node);

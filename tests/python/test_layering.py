@@ -21,8 +21,13 @@ LAYERS = [
     "passes",
     "memory",
     "report",
+    "data",
     "runtime",
+    "ranks",
+    "compile",
     "cpu",
+    "session",
+    "fit",
     "api",
     "c",
 ]

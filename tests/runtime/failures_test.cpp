@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "base/file.hpp"
+#include "compile/assemble.hpp"
 #include "cpu/backend.hpp"
 #include "ir/text.hpp"
-#include "runtime/assemble.hpp"
 #include "runtime/programs.hpp"
 #include "runtime/state_store.hpp"
 #include "support/errors.hpp"

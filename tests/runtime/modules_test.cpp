@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/emit.hpp"
+#include "compile/emit.hpp"
 #include "runtime/executor.hpp"
 #include "runtime/programs.hpp"
 

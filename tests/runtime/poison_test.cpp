@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 #include <sanitizer/asan_interface.h>
 
+#include "compile/assemble.hpp"
 #include "ir/text.hpp"
-#include "runtime/assemble.hpp"
 #include "runtime/programs.hpp"
 #include "support/graphs.hpp"
 #include "support/runner.hpp"

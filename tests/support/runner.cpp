@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
+#include "compile/assemble.hpp"
 #include "cpu/backend.hpp"
-#include "runtime/assemble.hpp"
 #include "runtime/executor.hpp"
 
 namespace taut {

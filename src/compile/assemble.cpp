@@ -1,0 +1,117 @@
+#include "compile/assemble.hpp"
+
+#include <algorithm>
+
+#include "compile/emit.hpp"
+#include "compile/lower.hpp"
+#include "memory/dead_ops.hpp"
+#include "memory/peak.hpp"
+#include "memory/plan.hpp"
+#include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
+
+namespace taut {
+namespace {
+
+/// Fills in what the plan says about kernels.
+void count_work(const memory::Module& module, const KernelTable& kernels, Plan& plan) {
+  const std::vector<int> order = callees_first(module);
+  std::vector<int64_t> runs(module.graphs.size());
+  runs[0] = 1;
+  for (auto graph = order.rbegin(); graph != order.rend(); ++graph) {
+    for (const memory::Operation& op : module.graphs[*graph].ops) {
+      for (const int callee : op.callees) runs[callee] += runs[*graph];
+      if (!op.callees.empty() || op.transfer != memory::Operation::Phase::none) continue;
+      const auto& [kernel, bytes] = kernels.entry(kernels.invocation(op.code).kernel);
+      ++plan.kernels;
+      plan.steps += runs[*graph];
+      plan.flops += runs[*graph] * kernel->flops;
+      if (!kernel->is_reference) continue;
+      plan.reference_steps += runs[*graph];
+      plan.largest_reference_bytes = std::max(plan.largest_reference_bytes, bytes);
+    }
+  }
+}
+
+void mark_needed_state(const memory::Procedure& main, std::vector<Program::State>& state) {
+  for (Program::State& each : state) each.is_needed = each.input.role != Role::fixed;
+  const auto mark = [&](std::span<const int> tensors) {
+    for (const int tensor : tensors) {
+      if (main.tensors[tensor].external >= 0) state[main.tensors[tensor].external].is_needed = true;
+    }
+  };
+  for (const memory::Operation& op : main.ops) mark(op.operands);
+  mark(main.outputs);
+}
+
+Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const KernelTable& kernels,
+               const std::vector<Program::State>& state) {
+  Plan plan = {.constant_bytes = kernels.constant_bytes(),
+               .arena_bytes = planned->layout.arena_bytes(),
+               .lower_bound_bytes = planned->layout.lower_bound_bytes};
+  for (const Program::State& each : state) {
+    const bool is_weight = each.input.role == Role::weight || each.input.role == Role::fixed;
+    // A weight that is cut is listed whole as well.
+    if (!each.is_needed || (is_weight && each.input.part)) continue;
+    int64_t& total = is_weight ? plan.weight_bytes : plan.state_bytes;
+    (each.is_offloaded ? plan.offloaded_bytes : total) += each.bytes();
+  }
+  plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes;
+  count_work(planned->module, kernels, plan);
+  plan.internals = std::move(planned);
+  return plan;
+}
+
+memory::SpillRequest request_for(const Graph& graph, const Lowered& lowered, int64_t limit) {
+  memory::SpillRequest request = {.limit = limit};
+  for (const Program::State& state : lowered.state)
+    request.is_offloaded.push_back(state.is_offloaded);
+  for (const auto& node : graph.nodes()) {
+    if (graph.accumulates && node->op.as<Loop>())
+      request.micro_batches = static_cast<int64_t>(uniform_value(node->operands[0]).value_or(1));
+  }
+  return request;
+}
+
+}  // namespace
+
+Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options,
+                 const std::optional<Offload>& offload) {
+  KernelTable kernels(backend, options.outline);
+  Lowered lowered = lower(graph, kernels, offload ? offload->state : std::set<std::string>());
+  memory::remove_dead_ops(lowered.module);
+  mark_needed_state(lowered.module.graphs[0], lowered.state);
+  memory::Spills spills;
+  if (offload) {
+    spills = memory::spill(lowered.module, request_for(graph, lowered, offload->live_bytes));
+    // No two layers make the same transfers. They still share their kernels.
+    options.outline = false;
+  }
+  memory::Peak peak = memory::find_peaks(lowered.module)[0];
+  const auto planned =
+      std::make_shared<memory::PlannedModule>(memory::plan(std::move(lowered.module), options));
+
+  Program program = {.state = std::move(lowered.state),
+                     .constants = std::make_shared<Program::Constants>(kernels.constants()),
+                     .spills = std::move(spills)};
+  for (const Value input : graph.inputs()) {
+    if (input.defined_by<Input>()->role == Role::data)
+      program.inputs.push_back({input.name(), input.type()});
+  }
+  const std::vector<Location> at = emit_blocks(*planned, kernels, lowered.trip_limits, program);
+
+  const memory::Procedure& main = planned->module.graphs[0];
+  for (size_t i = 0; i < main.inputs.size(); ++i) program.inputs[i].location = at[main.inputs[i]];
+  for (size_t i = 0; i < main.outputs.size(); ++i) {
+    const auto& [name, value] = graph.outputs[i];
+    const Location start = at[main.outputs[i]];
+    program.outputs.push_back(
+        {name, value.type(), {start.slot, start.offset + lowered.output_offsets[i]}});
+  }
+  program.plan = summarize(planned, kernels, program.state);
+  program.plan.offloaded_bytes += program.spills.file_bytes;
+  program.plan.largest_at_peak = std::move(peak.holders);
+  return program;
+}
+
+}  // namespace taut

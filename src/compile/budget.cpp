@@ -1,0 +1,310 @@
+// The estimates know nothing of fusion, scratch or packing. So they only choose what to try, and a
+// finished program says whether it fits.
+
+#include "compile/budget.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "compile/costs.hpp"
+#include "ir/rewrite.hpp"
+#include "ir/search.hpp"
+#include "ops/control_flow.hpp"
+#include "ops/regions.hpp"
+#include "runtime/interruption.hpp"
+#include "train/optimizer.hpp"
+
+namespace taut {
+namespace {
+
+/// An optimised graph, of which programs can be made.
+struct Draft {
+  Savings savings;
+  Graph graph;
+};
+
+/// What the search needs to know of a job that saves nothing.
+struct JobFacts {
+  JobFacts(const Graph& graph, const Compilation& compilation)
+      : may_slice_weights(compilation.may_slice_weights) {
+    for (int64_t most = 0; const Value input : graph.inputs()) {
+      const Role role = input.defined_by<Input>()->role;
+      if (role == Role::data && compilation.may_slice_batch && input.rank() > 0 &&
+          input.shape()[0] > 1 && input.size() > most && input.name() != factors_name)
+        batch = input.shape()[0], most = input.size();
+      if (role != Role::weight && role != Role::fixed) continue;
+      all_weights += input.type().byte_size();
+      largest_weight = std::max(largest_weight, input.type().byte_size());
+    }
+    const auto has_tape = [](const Op& op) {
+      return op.as<Loop>() && op.as<Loop>()->max_trips > 1;
+    };
+    trains_loops =
+        !graph.updates.empty() && std::ranges::any_of(graph.nodes(), [&](const auto& node) {
+          return any_within(node->op, has_tape);
+        });
+    trains_loops |= compilation.stashes;
+  }
+
+  /// Finer slices would be too many, or too small to multiply well.
+  int64_t weight_slice(int64_t wanted) const {
+    const int64_t bytes = std::max({wanted, all_weights / 256, int64_t{4096}});
+    return may_slice_weights && bytes < largest_weight ? bytes : 0;
+  }
+
+  /// Ascending, each a multiple of the one before.
+  Ints batch_slices() const {
+    Ints counts;
+    for (int64_t count = 1, factor = 2; count < batch;) {
+      if (batch / count % factor == 0) {
+        counts.push_back(count *= factor);
+      } else {
+        factor = factor * factor > batch ? batch / count : factor + 1;
+      }
+    }
+    return counts;
+  }
+
+  int64_t all_weights = 0, largest_weight = 0, batch = 0;
+  bool may_slice_weights, trains_loops = false;
+};
+
+int64_t estimated_peak(const Graph& graph) {
+  int64_t peak = estimate_live_bytes(graph);
+  for (const auto& node : graph.nodes()) {
+    for (const Region& region :
+         runs_subgraphs(node->op) ? node->op.regions() : std::vector<Region>())
+      peak = std::max(peak, estimated_peak(*region));
+  }
+  return peak;
+}
+
+/// The state that does not fit in `room` bytes. Small pieces stay first, and then the weights,
+/// which would be moved most often.
+std::set<std::string> state_beyond(const Graph& graph, int64_t room) {
+  std::map<std::string, std::pair<bool, int64_t>> ranks;
+  for (const Value input : graph.inputs()) {
+    const Input& op = *input.defined_by<Input>();
+    const int64_t bytes = op.whole_type().byte_size();
+    if (op.role != Role::data)
+      ranks[input.name()] = {op.role != Role::weight && bytes > 1 << 16, bytes};
+  }
+  std::vector<std::string> names;
+  for (const auto& entry : ranks) names.push_back(entry.first);
+  std::ranges::stable_sort(names, {}, [&](const std::string& name) { return ranks.at(name); });
+  std::set<std::string> beyond;
+  for (const std::string& name : names) {
+    const int64_t bytes = ranks.at(name).second;
+    if (bytes <= room || bytes < memory::smallest_spill) {
+      room -= bytes;
+    } else {
+      beyond.insert(name);
+    }
+  }
+  return beyond;
+}
+
+class Search {
+ public:
+  /// `plain` saves nothing, and is too large.
+  Search(const Compilation& compilation, int64_t budget, Backend& backend, Program plain)
+      : compilation_(compilation),
+        budget_(budget),
+        backend_(backend),
+        first_(*draft({})),
+        facts_(first_.graph, compilation),
+        plain_(plain.plan),
+        plain_cost_(cost_of(first_.graph, backend)),
+        best_(std::move(plain)) {}
+
+  Program run(bool may_offload) && {
+    // Then the programs in memory matter only for naming the smallest.
+    const bool is_hopeless = plain_.weight_bytes + plain_.state_bytes > budget_;
+    if (!may_offload || !is_hopeless) try_in_memory();
+    if (may_offload) try_offloading();
+    if (may_offload && !fits(best_)) try_frugal_offloading();
+    if (may_offload && is_hopeless && !fits(best_)) try_in_memory();
+    return std::move(best_);
+  }
+
+ private:
+  bool fits(const Program& program) const { return program.plan.total_bytes <= budget_; }
+
+  std::optional<Draft> draft(const Savings& savings) const {
+    check_interruption();
+    std::optional<Graph> graph = optimize(compilation_, savings, backend_);
+    if (!graph) return std::nullopt;
+    return Draft{savings, std::move(*graph)};
+  }
+
+  /// With values computed again to keep the live bytes to `limit`. Nothing if that changes nothing.
+  std::optional<Draft> shrunk(const Draft& old, int64_t limit) const {
+    check_interruption();
+    Draft copy = {old.savings, copy_of(old.graph)};
+    bool has_changed = false;
+    const auto apply = [&](const std::function<bool(Graph&)>& pass) {
+      run_everywhere(copy.graph, [&](Graph& each) {
+        const bool changes = pass(each);
+        has_changed |= changes;
+        return changes;
+      });
+    };
+    apply([&](Graph& each) { return limit_entropy_chunks(each, limit / 2); });
+    apply([&](Graph& each) {
+      return recompute(each, limit, [&](const Node& node) { return cost_of(node, backend_); });
+    });
+    return has_changed ? std::optional(std::move(copy)) : std::nullopt;
+  }
+
+  /// Keeps the program if it is the best so far. Returns its bytes, or 0 if it was not worth
+  /// making. One that `depends_on_budget` counts only if it fits.
+  int64_t consider(const Draft& draft, const std::optional<Offload>& offload = {},
+                   bool depends_on_budget = false) {
+    check_interruption();
+    double cost = cost_of(draft.graph, backend_);
+    if (fits(best_) && cost >= best_cost_) return 0;
+    Program program = make_program(copy_of(draft.graph), compilation_, backend_, offload);
+    cost += cost_of(program.spills);
+    const int64_t bytes = program.plan.total_bytes;
+    const bool is_better = fits(best_)         ? fits(program) && cost < best_cost_
+                           : depends_on_budget ? fits(program)
+                                               : bytes < best_.plan.total_bytes;
+    if (!is_better) return bytes;
+    program.plan.savings = describe_savings(draft.graph, draft.savings);
+    std::ranges::move(describe_offload(program), std::back_inserter(program.plan.savings));
+    program.plan.estimated_slowdown = std::max(cost / plain_cost_, 1.0);
+    best_ = std::move(program), best_cost_ = cost;
+    return bytes;
+  }
+
+  /// Recomputes for a falling series of limits, and then looks around the first that is enough.
+  void try_recomputing(const Draft& base) {
+    constexpr int rungs = 22, halvings = 2;
+    constexpr double ratio = 0.87;
+    const int64_t peak = estimated_peak(base.graph);
+    // Limits in a row that changed nothing after one that did, since recomputation gave up.
+    std::optional<int> hopeless;
+    const auto is_enough = [&](double share) {
+      const std::optional<Draft> own = shrunk(base, static_cast<int64_t>(share * peak));
+      if (own || hopeless) hopeless = own ? 0 : *hopeless + 1;
+      return own && consider(*own) <= budget_;
+    };
+    for (int rung = 1; rung <= rungs && hopeless < 2; ++rung) {
+      double share = std::pow(ratio, rung), too_much = share / ratio;
+      if (!is_enough(share)) continue;
+      // The choices are greedy, so a lower limit is sometimes cheaper too.
+      for (const int further : {1, 2}) is_enough(std::pow(ratio, rung + further));
+      for (int i = 0; i < halvings; ++i) {
+        const double between = (share + too_much) / 2;
+        (is_enough(between) ? share : too_much) = between;
+      }
+      return;
+    }
+  }
+
+  /// Adds one saving after another, and recomputes with each that made the program smaller.
+  void try_in_memory() {
+    try_recomputing(first_);
+    Savings taken;
+    int64_t least = plain_.total_bytes;
+    const auto try_more = [&](const Savings& savings, bool recomputes) {
+      const std::optional<Draft> own = draft(savings);
+      if (!own) return false;
+      const int64_t bytes = consider(*own);
+      if (bytes < least) least = bytes, taken = savings;
+      if (bytes > budget_ && recomputes && !fits(best_)) try_recomputing(*own);
+      return bytes > budget_;
+    };
+    if (facts_.trains_loops) try_more({.checkpoints_loops = true}, true);
+    const int64_t slice =
+        facts_.weight_slice(std::max(facts_.largest_weight / 8, facts_.all_weights / 64));
+    if (slice > 0 && facts_.largest_weight > plain_.arena_bytes / 8)
+      try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice}, true);
+    const Ints counts = facts_.batch_slices();
+    for (Savings savings = taken; const int64_t count : counts) {
+      savings.batch_slices = count;
+      if (!try_more(savings, count == counts.back())) break;
+    }
+  }
+
+  /// The arena gets up to `wanted` bytes, and the state what is left.
+  void try_with_arena(const Draft& draft, int64_t wanted) {
+    // Packing wastes a little.
+    int64_t room = budget_ - plain_.constant_bytes - budget_ / 100;
+    for (int attempt = 0; attempt < 4 && room > 0; ++attempt) {
+      const int64_t arena = std::min(wanted, room - room / 50);
+      const Offload offload = {state_beyond(draft.graph, room - arena), arena};
+      const int64_t excess = consider(draft, offload, true) - budget_;
+      if (excess <= 0) return;
+      room -= (excess + budget_ / 100) << attempt;
+    }
+  }
+
+  void try_offloading() {
+    std::set<int64_t> slices = {facts_.weight_slice(budget_ / 16)};
+    if (facts_.largest_weight < budget_ / 3) slices.insert(0);
+    for (const int64_t slice : slices) {
+      const Draft base = *draft({.leaves_weights = true, .weight_slice_bytes = slice});
+      // An update reads a weight and its state, while the next ones arrive.
+      const int64_t in_transit = 6 * (slice > 0 ? slice : facts_.largest_weight);
+      const int64_t peak = estimated_peak(base.graph), wanted = plain_.arena_bytes * 5 / 4;
+      try_with_arena(base, wanted + in_transit);
+      for (const double share : {0.75, 0.5}) {
+        if (const std::optional<Draft> own = shrunk(base, static_cast<int64_t>(share * peak)))
+          try_with_arena(*own, static_cast<int64_t>(share * wanted) + in_transit);
+      }
+    }
+  }
+
+  /// With the finest slices. At worst, each op finds in memory only what it needs.
+  void try_frugal_offloading() {
+    Savings savings = {facts_.trains_loops, true, facts_.weight_slice(0)};
+    Ints counts = facts_.batch_slices();
+    counts.insert(counts.begin(), 1);
+    for (const int64_t count : counts) {
+      savings.batch_slices = count;
+      std::optional<Draft> own = draft(savings);
+      if (!own) break;
+      run_everywhere(own->graph, [](Graph& each) { return limit_entropy_chunks(each, 0); });
+      try_with_arena(*own, budget_);
+      if (!fits(best_)) consider(*own, Offload{state_beyond(own->graph, 0), 0});
+      if (fits(best_)) return;
+    }
+  }
+
+  const Compilation& compilation_;
+  int64_t budget_;
+  Backend& backend_;
+  Draft first_;
+  JobFacts facts_;
+  Plan plain_;
+  double plain_cost_;
+  Program best_;
+  double best_cost_ = 0;
+};
+
+}  // namespace
+
+Program fit_to_budget(const Compilation& compilation, int64_t budget, bool may_offload,
+                      Backend& backend) {
+  Graph graph = *optimize(compilation, {}, backend);
+  std::vector<std::string> savings;
+  double slowdown = 1;
+  if (compilation.marks) {
+    Compilation unmarked = compilation;
+    unmarked.marks.reset();
+    savings = describe_savings(graph, {});
+    slowdown = cost_of(graph, backend) / cost_of(*optimize(unmarked, {}, backend), backend);
+  }
+  Program program = make_program(std::move(graph), compilation, backend);
+  program.plan.savings = std::move(savings);
+  const int64_t unconstrained = program.plan.total_bytes;
+  if (unconstrained > budget)
+    program = Search(compilation, budget, backend, std::move(program)).run(may_offload);
+  program.plan.estimated_slowdown *= slowdown;
+  program.plan.unconstrained_bytes = unconstrained;
+  return program;
+}
+
+}  // namespace taut

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compile/pass_list.hpp"
+
+namespace taut {
+
+/// The program of at most `budget` bytes that is fastest by its estimate, or else the smallest one.
+///
+/// The smallest is chosen among programs that do not depend on the budget, all of which are tried
+/// before any budget is refused. So its size is a budget that works.
+Program fit_to_budget(const Compilation& compilation, int64_t budget, bool may_offload,
+                      Backend& backend);
+
+}  // namespace taut

@@ -1,0 +1,112 @@
+#include "compile/compile.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "compile/budget.hpp"
+#include "compile/costs.hpp"
+#include "compile/job_import.hpp"
+#include "ops/elementwise.hpp"
+#include "train/stages.hpp"
+
+namespace taut {
+namespace {
+
+/// A loss that is a sum over the batch stays that sum when its micro-batches are averaged.
+void keep_sum(Graph& graph, const Recipe& recipe, const MicroBatches& batches) {
+  const auto* ctc = std::get_if<CTC>(&recipe.loss);
+  if (!ctc || ctc->reduction != CTC::Reduction::sum || recipe.accumulation == Accumulation::sum ||
+      batches.are_slices || batches.count == 1)
+    return;
+  const OriginScope scope(graph, "the loss");
+  Value& loss = graph.outputs[0].value;
+  loss = loss * static_cast<double>(batches.count);
+}
+
+/// Turns the optimised graph of one micro-batch into that of a whole step or evaluation.
+Shards finish(Graph& graph, const Job& job, const MicroBatches& batches, bool checkpoints_loops) {
+  keep_sum(graph, job.recipe, batches);
+  if (job.is_training()) return finish_step(graph, job.recipe, batches, checkpoints_loops);
+  finish_evaluation(graph, job.recipe, batches);
+  return {};
+}
+
+/// Whether all that the job returns is a sum over the batch.
+bool returns_only_sums(const Job& job) {
+  const Recipe& recipe = job.recipe;
+  return job.purpose != Purpose::infer && recipe.values.empty() &&
+         (!job.is_training() || (recipe.gradients.empty() && !recipe.histogram));
+}
+
+}  // namespace
+
+Compiled compile(const PreparedModel& model, const Job& job, const Signature& signature,
+                 const ValueSource& values, Backend& backend) {
+  Compiled compiled;
+  JobImporter importer(model, job, signature, values);
+  const MicroBatches& batches = importer.micro_batches();
+  // Only the import shows whether this is a probe.
+  std::optional<Graph> first = importer.import(compiled);
+  Compilation compilation = {
+      .import = [&] { return first ? *std::exchange(first, {}) : importer.import(compiled); },
+      .options = job.compiler,
+      .precision = job.precision};
+  if (compiled.is_probe) {
+    compilation.options.serialize.clear();  // It may not read those weights.
+  } else {
+    const bool is_distributed = !job.recipe.team.is_alone();
+    compilation.finish = [&](Graph& graph, const Savings& savings) {
+      const MicroBatches slices = {.count = savings.batch_slices, .are_slices = true};
+      compiled.shards =
+          finish(graph, job, slices.count > 1 ? slices : batches, savings.checkpoints_loops);
+    };
+    compilation.needs_finish = job.is_training() || is_distributed || batches.count > 1;
+    compilation.may_slice_batch = returns_only_sums(job) && !job.is_stage() && batches.count == 1;
+    compilation.may_slice_weights = !is_distributed;
+    compilation.stashes = job.is_stage() && job.is_training();
+    compilation.marks = job.marks;
+  }
+  if (!job.is_training() || compiled.is_probe) compiled.other_bytes = signature.idle_state_bytes;
+  compiled.program = fit_to_budget(compilation, job.budget.bytes - compiled.other_bytes,
+                                   job.budget.may_offload, backend);
+  return compiled;
+}
+
+std::vector<std::string> choose_cuts(const PreparedModel& model, const Job& job,
+                                     const Signature& signature, const ValueSource& values,
+                                     Backend& backend) {
+  Compiled unused;
+  Graph graph = JobImporter(model, job, signature, values).import(unused);
+  remove_dead_code(graph);
+  return choose_cuts(graph, job.recipe.team.stages, model.tensor_names,
+                     [&](const Node& node) { return cost_of(node, backend); });
+}
+
+std::vector<TensorInfo> inputs_for(const PreparedModel& model, const Job& job,
+                                   const Shapes& given) {
+  std::vector<TensorInfo> inputs = job.inputs;
+  for (const TensorInfo& input : model.optional_inputs) {
+    const std::string& name = input.name;
+    if (!given.contains(name)) continue;
+    require<InputError>(
+        !job.trains(name),
+        "the data has an array for the input \"{}\", but that is a weight which is trained\n  "
+        "hint: freeze it to feed it, or else leave the array out.",
+        name);
+    const auto info = std::ranges::find(model.initializers, name, &InitializerInfo::name);
+    require<InputError>(
+        info != model.initializers.end(),
+        "the data has an array for the input \"{}\", but a repair or LoRA's narrow storage has "
+        "replaced its default\n  hint: switch that off to feed it, or else leave the array out.",
+        name);
+    require<InputError>(!job.is_training() || info->role != InitializerInfo::Role::statistic,
+                        "the data has an array for the input \"{}\", but that is a running "
+                        "statistic\n  hint: set it as a weight, and leave the array out.",
+                        name);
+    // A repair may have widened the default, and its readers with it.
+    inputs.push_back({name, info->dtype, input.shape});
+  }
+  return inputs;
+}
+
+}  // namespace taut

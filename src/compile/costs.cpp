@@ -1,0 +1,114 @@
+#include "compile/costs.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "ops/communication.hpp"
+#include "ops/constant.hpp"
+#include "ops/control_flow.hpp"
+#include "ops/markers.hpp"
+#include "ops/projected_entropy.hpp"
+#include "ops/regions.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+namespace {
+
+void for_each_node(const Graph& graph, const std::function<void(Node&)>& visit) {
+  for (const auto& node : graph.nodes()) {
+    visit(*node);
+    if (!runs_subgraphs(node->op)) continue;
+    for (const Region& region : node->op.regions()) for_each_node(*region, visit);
+  }
+}
+
+/// Such as `"a", "b", "c" and 2 more (12.00 MiB)`, the largest first.
+std::string tally(const std::map<std::string, int64_t>& bytes_by_name) {
+  constexpr size_t most_names = 3;
+  std::vector<std::string> names;
+  int64_t total = 0;
+  for (const auto& [name, bytes] : bytes_by_name) names.push_back(name), total += bytes;
+  std::ranges::stable_sort(names, {}, [&](const auto& name) { return -bytes_by_name.at(name); });
+  const size_t more = names.size() - std::min(names.size(), most_names);
+  names.resize(names.size() - more);
+  return fmt::format("{}{} ({})", quoted_list(names),
+                     more > 0 ? fmt::format(" and {} more", more) : "", format_bytes(total));
+}
+
+}  // namespace
+
+double cost_of(const Node& node, Backend& backend) {
+  if (node.operands.empty() || is_view(node.op) || node.op.as<Marker>()) return 0;
+  if (!runs_subgraphs(node.op)) return communicates(node.op) ? 0 : backend.estimate_seconds(node);
+  double cost = 0;
+  for (const Region& region : node.op.regions()) cost += cost_of(*region, backend);
+  const Loop* loop = node.op.as<Loop>();
+  if (!loop) return cost;
+  if (loop->max_trips > 0) return cost * loop->max_trips;
+  constexpr double usual_trips = 100, endless = 1e9;
+  const double trips = uniform_value(node.operands[0]).value_or(endless);
+  return cost * (trips < endless ? trips : usual_trips);
+}
+
+double cost_of(const Graph& graph, Backend& backend) {
+  double cost = 0;
+  for (const auto& node : graph.nodes()) cost += cost_of(*node, backend);
+  return cost;
+}
+
+double cost_of(const memory::Spills& spills) {
+  // Between the page cache and a fast disk.
+  constexpr double bytes_per_second = 2e9, call_seconds = 1e-5;
+  return spills.moved_bytes / bytes_per_second + spills.transfers.size() * call_seconds;
+}
+
+std::vector<std::string> describe_savings(const Graph& graph, const Savings& savings) {
+  const std::string suffix = experimental::recomputed_name("");
+  std::map<std::string, int64_t> recomputed, sliced;
+  bool has_replays = false;
+  int64_t chunk = 0;
+  for_each_node(graph, [&](Node& node) {
+    has_replays |= node.op.as<Marker>() != nullptr;
+    if (const auto* input = node.op.as<Input>();
+        input && input->part && input->role == Role::weight)
+      sliced[node.names[0]] += input->type.byte_size();
+    if (const auto* op = node.op.as<ProjectedEntropyGradient>()) chunk = std::max(chunk, op->chunk);
+    for (const Value x : node.results()) {
+      const Value stored = under_views(x);
+      if (x.name().ends_with(suffix) && (x == stored || stored.name().empty()))
+        recomputed[x.name().substr(0, x.name().size() - suffix.size())] = x.type().byte_size();
+    }
+  });
+
+  std::vector<std::string> lines;
+  if (has_replays)
+    lines.push_back("recomputed: " + (recomputed.empty() ? "unnamed values" : tally(recomputed)));
+  if (savings.checkpoints_loops) lines.emplace_back("recomputed: each trip of a loop");
+  if (!sliced.empty()) lines.push_back("sliced: " + tally(sliced));
+  if (chunk > 0) lines.push_back(fmt::format("sliced: the logits, into at most {} rows", chunk));
+  if (savings.batch_slices > 1)
+    lines.push_back(fmt::format("sliced: the batch, into {}", savings.batch_slices));
+  return lines;
+}
+
+std::vector<std::string> describe_offload(const Program& program) {
+  std::map<std::string, int64_t> weights, others;
+  for (const Program::State& state : program.state) {
+    const bool is_weight = state.input.role == Role::weight;
+    if (state.is_offloaded && !(is_weight && state.input.part))
+      (is_weight ? weights : others)[state.name] += state.bytes();
+  }
+  std::vector<std::string> lines;
+  for (const auto* group : {&weights, &others}) {
+    if (!group->empty()) lines.push_back("offloaded: " + tally(*group));
+  }
+  const auto& [transfers, file_bytes, moved_bytes] = program.spills;
+  if (file_bytes > 0)
+    lines.push_back(
+        fmt::format("offloaded: activations and gradients ({})", format_bytes(file_bytes)));
+  if (moved_bytes > 0)
+    lines.push_back(fmt::format("moved: {} in each run", format_bytes(moved_bytes)));
+  return lines;
+}
+
+}  // namespace taut

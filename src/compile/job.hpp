@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "passes/passes.hpp"
+#include "taut/experimental.hpp"
+#include "taut/mode.hpp"
+#include "taut/precision.hpp"
+#include "train/step.hpp"
+
+namespace taut {
+
+enum class Purpose : uint8_t { infer, evaluate, train };
+
+struct Budget {
+  /// The user's figure, or else what the machine has.
+  int64_t bytes = 0;
+  bool is_named = false;
+  bool may_offload = false;
+};
+
+/// One way of running a model, as plain data. With a model and a Signature, it decides a program.
+struct Job {
+  Purpose purpose = Purpose::infer;
+  /// What a batch must hold: the model's inputs, and any that the loss adds.
+  std::vector<TensorInfo> inputs;
+  /// The initializers that programs read as state. The others are constants.
+  std::map<std::string, Role> state;
+  Mode mode = Mode::eval;
+  Precision precision = Precision::f32;
+  Budget budget;
+  std::optional<int64_t> max_trips;
+  experimental::CompilerOptions compiler;
+
+  /// Inference returns these tensors.
+  std::vector<std::string> outputs;
+  /// Whether no weight will ever change, so that weights may be folded and packed ahead.
+  bool fixes_weights = false;
+
+  /// Evaluation and training compute this.
+  Recipe recipe;
+  /// Training lets no gradient pass through these tensors.
+  std::set<std::string> stopped;
+  /// The values that training computes again, if there are any.
+  std::optional<Marks> marks;
+
+  bool is_training() const { return purpose == Purpose::train; }
+  bool is_stage() const { return recipe.team.stages > 1; }
+  /// Whether the weight is updated, on any stage and by any job of the same trainer.
+  bool trains(const std::string& weight) const { return recipe.update.weights.contains(weight); }
+};
+
+}  // namespace taut

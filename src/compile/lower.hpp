@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compile/kernel_table.hpp"
+#include "ir/graph.hpp"
+#include "memory/module.hpp"
+#include "runtime/program.hpp"
+
+namespace taut {
+
+/// A graph and its regions as ordered kernel calls on tensors. Views have become strides, and
+/// copies stand wherever a kernel cannot follow them. What crosses into or out of a graph is
+/// row-major.
+struct Lowered {
+  /// The main graph's inputs are the data inputs, and its external tensors are `state`. The code of
+  /// a kernel is the KernelTable's; that of a loop indexes `trip_limits`.
+  memory::Module module;
+  /// In the IR's order, and then the packed copies.
+  std::vector<Program::State> state;
+  std::vector<int64_t> trip_limits;
+  /// For each output of the main graph, how far into its tensor it starts.
+  std::vector<int64_t> output_offsets;
+};
+
+/// Chooses kernels, layouts and the order. State is written in place, by ops that come after the
+/// gates and after every other reader of that state. A slice of `offloaded` state has no gaps.
+Lowered lower(const Graph& graph, KernelTable& kernels, const std::set<std::string>& offloaded);
+
+}  // namespace taut

@@ -1,0 +1,208 @@
+#include "compile/pass_list.hpp"
+
+#include <chrono>
+#include <cstdlib>
+
+#include "ir/rewrite.hpp"
+#include "ir/text.hpp"
+#include "ir/verify.hpp"
+#include "ops/control_flow.hpp"
+#include "runtime/executor.hpp"
+#include "train/accumulation.hpp"
+
+namespace taut {
+namespace {
+
+/// It leaves no dead code.
+struct Pass {
+  std::string_view name;
+  std::function<void(Graph&)> run;
+};
+
+Pass in_main(std::string_view name, const std::function<void(Graph&)>& pass) {
+  return {name, [pass](Graph& graph) {
+            pass(graph);
+            remove_dead_code(graph);
+          }};
+}
+
+/// A pass that also runs in the regions of calls, branches and loops.
+Pass everywhere(std::string_view name, const std::function<bool(Graph&)>& pass) {
+  return {name, [pass](Graph& graph) { run_everywhere(graph, pass); }};
+}
+
+void sink_and_fold_constants(Graph& graph) {
+  if (!sink_constants(graph)) return;
+  remove_dead_code(graph);
+  run_everywhere(graph, fold_constants);
+}
+
+/// In the graph that has the forward and the backward pass.
+void recompute_in_step(Graph& graph, const Marks& marks) {
+  if (!graph.accumulates) return void(recompute_marked(graph, marks));
+  for (const auto& node : graph.nodes()) {
+    if (!node->op.as<Loop>()) continue;
+    node->op = node->op.with_regions([&](const Region& region) {
+      Graph body = editable_copy(*region);
+      if (recompute_marked(body, marks)) remove_dead_code(body);
+      return std::make_shared<const Graph>(std::move(body));
+    });
+  }
+}
+
+using Passes = std::vector<Pass>;
+
+Passes joined(std::initializer_list<Passes> lists) {
+  Passes all;
+  for (const Passes& list : lists) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+Passes tidy_up() {
+  return {
+      // First, so that work on a broadcast scalar is folded as a scalar.
+      everywhere("simplify", simplify),
+      everywhere("fold_constants", fold_constants),
+      {"sink_constants", sink_and_fold_constants},
+      everywhere("merge_duplicates", merge_duplicates),
+      everywhere("simplify", simplify),
+  };
+}
+
+Passes unmark() {
+  return {everywhere("remove_markers", remove_markers),
+          everywhere("merge_entropy_passes", merge_entropy_passes),
+          everywhere("widen_halves", widen_halves)};
+}
+
+Passes forward_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
+                      bool finishes) {
+  const auto run_now = [&backend](Graph graph) { return compute(std::move(graph), backend); };
+  Passes passes = joined({
+      {compilation.options.inline_calls ? everywhere("inline_calls", inline_calls)
+                                        : in_main("share_equal_callees", share_equal_callees)},
+      finishes ? Passes() : unmark(),
+      tidy_up(),
+      {{"serialize_products",
+        [&compilation](Graph& graph) { serialize_products(graph, compilation.options.serialize); }},
+       everywhere("find_gelu", find_gelu),
+       everywhere("find_norms", find_norms),
+       everywhere("fuse_attention", fuse_attention),
+       everywhere("find_causal_masks",
+                  [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
+       // After the patterns, which it would break up.
+       everywhere("skip_unread_rows", skip_unread_rows)},
+  });
+  // Its kernel has no f16.
+  if (compilation.precision != Precision::f16)
+    passes.push_back(everywhere("fuse_entropy", fuse_entropy));
+  if (const int64_t bytes = savings.weight_slice_bytes; bytes > 0)
+    passes.push_back({"slice_weights", [=](Graph& graph) { slice_weights(graph, bytes); }});
+  return passes;
+}
+
+Passes step_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
+                   bool finishes, const std::optional<Marks>& marks) {
+  Passes passes;
+  if (finishes) {
+    // Last before autodiff, because no other pass looks inside a Map.
+    passes = joined(
+        {{everywhere("fuse_elementwise", fuse_elementwise),
+          in_main("add_training", [&](Graph& graph) { compilation.finish(graph, savings); })},
+         unmark(),
+         tidy_up()});
+  }
+  passes.push_back(everywhere("fold_channel_factors", fold_channel_factors));
+  if (compilation.precision != Precision::f32) {
+    // After autodiff, so that gradients stay f32 until a product reads them.
+    const auto stays = [&backend](const Node& node) { return backend.is_faster_in_f32(node); };
+    const auto round = [stays, narrow = narrow_dtype(compilation.precision)](Graph& graph) {
+      round_products(graph, narrow, stays);
+    };
+    passes.push_back({"round_products", round});
+    passes.push_back(everywhere("merge_duplicates", merge_duplicates));
+  }
+  passes.push_back(everywhere("prepare_weights", prepare_weights));
+  if (marks) {
+    passes.push_back(in_main("recompute_marked",
+                             [&own = *marks](Graph& graph) { recompute_in_step(graph, own); }));
+  }
+  return passes;
+}
+
+/// Under a budget these follow recomputation, and run again for each attempt.
+Passes last_passes(Backend& backend) {
+  const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };
+  return {everywhere("fuse_elementwise", fuse_elementwise),
+          everywhere("fuse_epilogues",
+                     [=](Graph& graph) { return fuse_epilogues(graph, can_be_head); })};
+}
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+void timed(std::string_view name, const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  if (!environment("TAUT_TRACE").empty())
+    fmt::print(stderr, "# {}: {:.2f} ms\n", name, time.count());
+}
+
+void run_passes(const Passes& passes, Graph& graph) {
+  for (const Pass& pass : passes) {
+    timed(pass.name, [&] { pass.run(graph); });
+    if (environment("TAUT_TRACE") == "ir") fmt::print(stderr, "{}", print(graph));
+    if (extra_checks_wanted()) verify(graph);
+  }
+}
+
+}  // namespace
+
+bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
+
+std::optional<Graph> optimize(const Compilation& compilation, const Savings& savings,
+                              Backend& backend) {
+  Graph graph = compilation.import();
+  remove_dead_code(graph);
+  for (const Value input : graph.inputs()) {
+    if (savings.leaves_weights && input.defined_by<Input>()->role == Role::fixed)
+      input.node().op = Op(Input{input.type(), Role::weight});
+  }
+  std::optional<Marks> marks = compilation.marks;
+  if (marks) mark_under_views(graph, *marks);
+  const bool finishes = compilation.needs_finish || savings.batch_slices > 1;
+  run_passes(forward_passes(compilation, savings, backend, finishes), graph);
+  if (savings.batch_slices > 1 && !slice_batch(graph, savings.batch_slices, slice_index))
+    return std::nullopt;
+  run_passes(step_passes(compilation, savings, backend, finishes, marks), graph);
+  return graph;
+}
+
+Program make_program(Graph graph, const Compilation& compilation, Backend& backend,
+                     const std::optional<Offload>& offload) {
+  run_passes(last_passes(backend), graph);
+  verify(graph);
+  Program program;
+  timed("assemble", [&] { program = assemble(graph, backend, compilation.options, offload); });
+  return program;
+}
+
+Program compile_graph(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
+                      const std::function<void(Graph&)>& add_training) {
+  const Compilation compilation = {.import = [&] { return std::move(graph); },
+                                   .finish = [&](Graph& own, const Savings&) { add_training(own); },
+                                   .needs_finish = add_training != nullptr,
+                                   .options = options};
+  return make_program(*optimize(compilation, {}, backend), compilation, backend);
+}
+
+Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs) {
+  const Program program = compile_graph(std::move(graph), backend, {.outline = false});
+  Executor executor(backend);
+  return executor.run(program, executor.bind(program), inputs)[0];
+}
+
+}  // namespace taut

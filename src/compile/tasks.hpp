@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "backend/layout.hpp"
+#include "compile/kernel_table.hpp"
+#include "memory/module.hpp"
+#include "memory/problem.hpp"
+
+namespace taut {
+
+/// Where a value lies before memory is planned.
+struct Place {
+  enum class Kind : uint8_t { buffer, state, constant };
+
+  Kind kind = Kind::buffer;
+  /// The number of the buffer or of the state, or a byte offset among the constants.
+  int64_t index = 0;
+  DType dtype = DType::f32;
+  /// In elements, as in a View.
+  int64_t offset = 0;
+  /// From `Tasks::shared`.
+  const Ints* strides = nullptr;
+
+  bool is_buffer() const { return kind == Kind::buffer; }
+  bool shares_storage(const Place& other) const {
+    return kind == other.kind && index == other.index;
+  }
+  /// From the start of the buffer, the state or the constants.
+  int64_t byte_offset() const {
+    return (kind == Kind::constant ? index : 0) + offset * size_of(dtype);
+  }
+};
+
+using Places = SmallVector<Place, 4>;
+
+/// The work of one graph, collected in any valid order and then turned into a Procedure.
+class Tasks {
+ public:
+  Tasks(KernelTable& kernels, size_t expected_count);
+
+  struct Task {
+    /// All but its operands and results.
+    memory::Operation op;
+    /// For a kernel op.
+    int kernel = -1;
+    Places operands;
+    Places results;
+    /// Pairs of buffers.
+    SmallVector<memory::Reuse, 2> reuses;
+    bool is_patient = false, is_urgent = false;
+  };
+
+  /// A copy that lasts as long as this object.
+  const Ints* shared(const Ints& strides) { return &*strides_.insert(strides).first; }
+  Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name);
+  /// `is_updated` if a task will write it.
+  Place new_state(const TensorType& type, const Ints& strides, const std::string& name,
+                  bool is_updated);
+  void add_name(const Place& place, const std::string& name);
+  int64_t bytes_of(const Place& place) const;
+  bool is_updated_state(const Place& place) const;
+  bool is_written(const Place& state) const { return state_[state.index].writer >= 0; }
+
+  void add(Task task);
+  void add_copy(const TensorType& type, const Place& from, const Place& to, const std::string& why);
+  /// Nothing may overwrite it.
+  void keep(const Place& place);
+  /// Whatever writes state waits for the task that computes this.
+  void add_gate(const Place& place);
+
+  /// Fixes the order, and what is computed in place. Tasks that are added later come last.
+  void settle();
+  /// After `settle`. Not for a constant.
+  int tensor_of(const Place& place) { return tensor_of(place.kind, place.index); }
+  memory::Procedure finish(std::string name, const Places& inputs, const Places& outputs);
+
+ private:
+  struct State {
+    memory::Variable variable;
+    bool is_updated = false;
+    SmallVector<int, 4> readers;
+    int writer = -1;
+  };
+  struct Buffer {
+    memory::Names names;
+    int writer = -1;
+    int root = -1;
+    int tensor = -1;
+  };
+
+  /// A Place without its strides, which the kernel knows by now.
+  struct Spot {
+    Place::Kind kind;
+    int64_t index;
+    int64_t byte_offset;
+  };
+  struct Added {
+    memory::Operation op;
+    int kernel;
+    /// In `spots_`: where its operands start, where its results do, and where those end.
+    size_t operands, results, end;
+  };
+
+  int tensor_of(Place::Kind kind, int64_t index);
+  memory::Operation to_operation(Added& task);
+
+  KernelTable& kernels_;
+  std::set<Ints> strides_;
+  std::vector<Added> tasks_;
+  std::vector<Spot> spots_;
+  memory::Problem problem_;
+  std::vector<Buffer> buffers_;
+  std::vector<State> state_;
+  std::vector<int> gates_, order_;
+  std::vector<memory::Variable> tensors_;
+};
+
+}  // namespace taut

@@ -1,0 +1,160 @@
+#include "data/batches.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "data/fingerprint.hpp"
+#include "data/inputs.hpp"
+#include "options/warnings.hpp"
+
+namespace taut {
+namespace {
+
+Feeding only_inputs(const BatchConsumer& consumer, const Dataset& data, std::string_view role) {
+  Feeding chosen = choose_arrays(data, consumer.inputs, consumer.optional_inputs);
+  require<InputError>(chosen.samples.size() > 0, "the {} data has no samples", role);
+  return chosen;
+}
+
+}  // namespace
+
+Batches::Batches(const BatchConsumer& consumer, const Dataset& data, Sizes sizes,
+                 const FitOptions& options, std::string_view role)
+    : team_(consumer.team),
+      data_(only_inputs(consumer, data, role)),
+      samples_(data_.samples.size()),
+      sizes_(sizes),
+      is_fixed_(fixed_batch(consumer.inputs).has_value()),
+      fills_(is_fixed_ && role == "validation"),
+      buckets_(data_.samples, consumer.inputs_for(data.shapes()), consumer.loss, options) {
+  const int replicas = team_.replicas();
+  const std::string fixed =
+      replicas == 1 ? std::to_string(sizes.micro)
+                    : fmt::format("{} on each of {} replicas", sizes.micro / replicas, replicas);
+  require<InputError>(usable_from(0) > 0,
+                      "the {} data has {} samples, but the model was exported for batches of {}",
+                      role, samples_, fixed);
+  const int64_t last = usable_from(0) % sizes.batch;
+  for (int64_t bucket = buckets_.count() - 1; bucket >= 0 && samples_ >= sizes.batch; --bucket)
+    shapes_.emplace_back(sizes.batch, bucket);
+  if (last > 0) shapes_.emplace_back(fills_ ? sizes.batch : last, buckets_.count() - 1);
+
+  if (usable_from(0) == samples_) return;
+  const std::string why =
+      is_fixed_ ? fmt::format("the model was exported for batches of exactly {}", fixed)
+                : "the last batch must make equal micro-batches";
+  warn(consumer.on_warning, fmt::format("{}, so {} of the {} {} samples are left out of each epoch",
+                                        why, samples_ - usable_from(0), samples_, role));
+}
+
+int64_t Batches::usable_from(int64_t first) const {
+  const int64_t left = samples_ - first, last = left % sizes_.batch;
+  if (is_fixed_) return fills_ ? left : left - left % sizes_.micro;
+  // What the last batch left out makes no further one.
+  if (first > 0 && first >= usable_from(0)) return 0;
+  return sizes_.may_cut_finer || last == 0 ? left : left - last % ceil_div(last, sizes_.micro);
+}
+
+int64_t Batches::size_at(int64_t first) const { return std::min(sizes_.batch, usable_from(first)); }
+
+std::optional<std::string> Batches::mismatch(const FitPosition& at) const {
+  if (at.batches_done > 0) return "the unfinished epoch read a stream of batches, not a data set";
+  if (at.samples != samples_) {
+    return fmt::format("the data has {} samples, not the {} of the unfinished epoch", samples_,
+                       at.samples);
+  }
+  if (at.order && at.order->buckets != buckets_.fingerprint(at.order->bucket_lengths))
+    return "the samples do not have the lengths that they had in the unfinished epoch";
+  return std::nullopt;
+}
+
+int64_t Batches::start(FitPosition& at, std::optional<uint64_t> key) {
+  if (!at.order || at.samples_done == 0) {
+    const Ints lengths = key ? buckets_.lengths() : Ints();
+    at.order = {key.has_value(), key.value_or(0), sizes_.batch, lengths,
+                buckets_.fingerprint(lengths)};
+  }
+  const SampleOrder& order = *at.order;
+  order_ = order.is_shuffled ? shuffled_order(samples_, order.key) : indices_up_to(samples_);
+  buckets_.group(order_, order);
+  return ceil_div(at.samples_done, sizes_.batch);
+}
+
+std::optional<Feed::Batch> Batches::next(FitPosition& at) {
+  const int64_t size = size_at(at.samples_done);
+  if (size == 0) return std::nullopt;
+  const auto samples = std::span(order_).subspan(at.samples_done, size);
+  // A short batch always takes the largest, so that it needs only one program.
+  int64_t bucket = size < sizes_.batch ? buckets_.count() - 1 : 0;
+  for (const int64_t sample : samples) bucket = std::max(bucket, buckets_.of(sample));
+  at.samples = samples_;
+  at.samples_done += size;
+  if (!fills_ || size == sizes_.batch) return read(samples, bucket);
+
+  Ints filled(samples.begin(), samples.end());
+  filled.resize(sizes_.batch, samples[0]);
+  Batch batch = read(filled, bucket);
+  batch.size = size;
+  batch.copies = sizes_.batch - size;
+  batch.only_copies = repeated(samples.first(1), batch).tensors;
+  return batch;
+}
+
+Feed::Batch Batches::repeated(std::span<const int64_t> samples, const Batch& like) const {
+  Ints all;
+  for (size_t i = 0; i < like.samples.size(); ++i) all.push_back(samples[i % samples.size()]);
+  return read(all, like.bucket);
+}
+
+std::string Batches::fingerprint() const {
+  constexpr int64_t most = 8;
+  Fingerprint hash;
+  hash.add(samples_);
+  for (const auto& [name, array] : data_.shared) hash.add(name).add_sample(array);
+  for (int64_t i = 0; i < std::min(most, samples_); ++i) {
+    const int64_t sample = samples_ <= most ? i : (samples_ - 1) * i / (most - 1);
+    for (const auto& [name, row] : data_.samples.rows({&sample, 1})) hash.add(name).add_sample(row);
+  }
+  return hash.text();
+}
+
+std::optional<int64_t> Batches::count_from(const FitPosition& at) const {
+  const int64_t usable = usable_from(at.samples_done);
+  return usable == 0 ? 0 : (usable - 1) / sizes_.batch + 1;
+}
+
+Feed::Batch Batches::example(int64_t index) const {
+  const auto [size, bucket] = shapes_[index];
+  Ints samples;
+  for (int64_t i = 0; std::ssize(samples) < size; i = (i + 1) % samples_) {
+    if (buckets_.of(i) <= bucket) samples.push_back(i);
+  }
+  return read(samples, bucket);
+}
+
+std::string Batches::description() const { return fmt::format("{}", data_.samples.shapes()); }
+
+Feed::Batch Batches::read(std::span<const int64_t> samples, int64_t bucket) const {
+  const int64_t size = std::ssize(samples), micro_batches = count_micro_batches(size, sizes_.micro);
+  const int64_t micro = size / micro_batches;
+  const auto start_of = [&](int64_t replica) {
+    return ceil_div(micro * replica, team_.replicas());
+  };
+  const int64_t count = start_of(team_.replica() + 1) - start_of(team_.replica());
+  Batch batch = {.size = size,
+                 .micro_batches = micro_batches,
+                 .is_filler = count == 0,
+                 .samples = {samples.begin(), samples.end()},
+                 .bucket = bucket};
+  for (int64_t at = 0; at < size; at += micro) {
+    const auto own = count == 0 ? samples.subspan(at, 1)
+                                : samples.subspan(at + start_of(team_.replica()), count);
+    batch.rows.insert(batch.rows.end(), own.begin(), own.end());
+  }
+  batch.tensors = data_.samples.rows(batch.rows, buckets_.padding(bucket));
+  batch.tensors.insert(data_.shared.begin(), data_.shared.end());
+  return batch;
+}
+
+}  // namespace taut

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/manifest.hpp"
+#include "taut/error.hpp"
+#include "taut/loss.hpp"
+#include "train/team.hpp"
+
+namespace taut {
+
+/// What a feed must know of the trainer that takes its batches.
+struct BatchConsumer {
+  std::vector<TensorInfo> inputs, optional_inputs;
+  /// Returns `inputs`, and then the optional ones that are given.
+  std::function<std::vector<TensorInfo>(const Shapes& given)> inputs_for;
+  Loss loss;
+  Team team;
+  int64_t accumulate = 1;
+  /// Whether a short batch may be cut into more and smaller parts than it needs, to make them
+  /// equal.
+  bool may_cut_finer = true;
+  WarningHandler on_warning;
+};
+
+/// Where `fit` gets its batches, one epoch after another.
+class Feed {
+ public:
+  struct Batch {
+    /// This replica's part.
+    Tensors tensors;
+    /// The samples that it brings the epoch forward by.
+    int64_t size = 0;
+    int64_t micro_batches = 1;
+    /// The numbers of its samples in the data, if they have any.
+    std::vector<int64_t> rows;
+    /// There were too few samples to go round, and these count for nothing.
+    bool is_filler = false;
+    /// The numbers of the samples of all replicas, and the bucket whose padding they have.
+    std::vector<int64_t> samples;
+    int64_t bucket = 0;
+    /// A short validation batch is filled up to the size that the model fixes, with so many copies
+    /// of one sample. `only_copies` is then a batch of the same shapes with nothing but that
+    /// sample.
+    int64_t copies = 0;
+    Tensors only_copies;
+  };
+
+  virtual ~Feed() = default;
+
+  /// Why an epoch that has got this far cannot go on with this data, if it cannot.
+  virtual std::optional<std::string> mismatch(const FitPosition& at) const = 0;
+  /// Starts an epoch, or goes on with one, and returns the steps that are behind it. With a key,
+  /// the samples of a new epoch are shuffled if they can be. It notes their order in `at`.
+  virtual int64_t start(FitPosition& at, std::optional<uint64_t> key) = 0;
+  /// Notes in `at` that the batch has been taken.
+  virtual std::optional<Batch> next(FitPosition& at) = 0;
+  /// The batches from there to the end of the epoch, if that is known.
+  virtual std::optional<int64_t> count_from(const FitPosition& at) const = 0;
+
+  /// The number of shapes that its batches are known to have, and a batch of each, the largest
+  /// first.
+  virtual int64_t example_count() const = 0;
+  virtual Batch example(int64_t index) const = 0;
+  /// Returns a batch with the shapes of `like`, in which these of its `samples` take turns.
+  virtual Batch repeated(std::span<const int64_t> samples, const Batch& like) const = 0;
+  /// Whether its samples differ in length.
+  virtual bool pads() const { return false; }
+  /// Tells other data from this, without reading much of it. It is "" if nothing can be read ahead.
+  virtual std::string fingerprint() const { return ""; }
+  /// What the ranks must agree on.
+  virtual std::string description() const = 0;
+};
+
+}  // namespace taut

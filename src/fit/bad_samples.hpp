@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "data/feed.hpp"
+#include "session/stepper.hpp"
+
+namespace taut {
+
+/// Returns what `run` does, which is a step or an evaluation of `batch`. If the batch is refused
+/// because of a sample, the error gives that sample's number in the `role` data.
+Tensors naming_bad_samples(Stepper& trainer, const Feed& feed, const Feed::Batch& batch,
+                           std::string_view role, const std::function<Tensors()>& run);
+
+}  // namespace taut

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+#include <string>
+
+#include "session/stepper.hpp"
+
+namespace taut {
+
+/// Looks after the checkpoint of one call of `fit`. Without a path it does nothing.
+class FitSaver {
+ public:
+  /// Locks the file. Throws InputError if it holds anything but this trainer's own past.
+  FitSaver(Stepper& trainer, std::optional<std::string> path);
+
+  void save();
+  /// Saves what has been learnt since the last save, if it can, and says so in `error`.
+  void rescue(std::exception& error);
+
+ private:
+  Stepper& trainer_;
+  std::optional<std::string> path_;
+  std::shared_ptr<CheckpointLock> claim_;
+  int64_t saved_steps_;
+  bool has_saved_ = false;
+};
+
+}  // namespace taut

@@ -1,0 +1,128 @@
+#include "session/checkpoint.hpp"
+
+#include <algorithm>
+
+#include "data/fingerprint.hpp"
+#include "data/inputs.hpp"
+#include "ir/names.hpp"
+
+namespace taut {
+namespace {
+
+using enum InitializerInfo::Role;
+
+/// Whether the state means the same to this optimizer. A file with no manifest is taken on trust.
+bool takes_state(const Checkpoint& checkpoint, const TrainerOptions& options) {
+  return options.resume &&
+         (!checkpoint.manifest ||
+          checkpoint.manifest->optimizer == Settings(options.optimizer).kind_of_state());
+}
+
+void require_all_stored(const Checkpoint& checkpoint) {
+  for (const auto& [name, role] : checkpoint.manifest->roles) {
+    require(role != optimizer_state || checkpoint.optimizer_state.contains(name),
+            "the checkpoint has lost its tensor \"{}\", perhaps to a tool that removes unused "
+            "initializers\n  hint: without resuming, its weights can still be trained.",
+            name);
+  }
+}
+
+}  // namespace
+
+std::map<std::string, int64_t> stored_updates(const Checkpoint& checkpoint,
+                                              const TrainerOptions& options,
+                                              const std::vector<std::string>& parameters) {
+  const Tensors& state = checkpoint.optimizer_state;
+  const bool is_taken = takes_state(checkpoint, options);
+  std::map<std::string, int64_t> updates;
+  for (const std::string& weight : parameters) {
+    const auto stored = state.find(prefixed(prefix::step, weight));
+    if (!is_taken || stored == state.end()) {
+      // PopART counts no steps for SGD. Its velocity has still seen a first one.
+      const auto has = [&](std::string_view kind) {
+        return state.contains(prefixed(kind, weight));
+      };
+      updates[weight] = is_taken && std::ranges::any_of(prefix::optimizer_state, has);
+      continue;
+    }
+    const double count = stored->second.size() == 1 ? stored->second.item() : -1;
+    require(0 <= count && count < 0x1p60, "the checkpoint's \"{}\" is not a count", stored->first);
+    updates[weight] = static_cast<int64_t>(count);
+  }
+  return updates;
+}
+
+void restore_state(Session& session, const TrainerOptions& options,
+                   const HostOptimizer& optimizer) {
+  const Checkpoint& checkpoint = session.source().checkpoint;
+  const bool is_taken = takes_state(checkpoint, options);
+  if (is_taken && checkpoint.manifest) require_all_stored(checkpoint);
+  // The default optimizer is then most likely an oversight, which would cost the state.
+  if (options.resume && !is_taken && checkpoint.manifest->recipe.empty()) {
+    const Settings own(options.optimizer), usual(TrainerOptions().optimizer);
+    require<InputError>(
+        own.name != usual.name || own.values != usual.values,
+        "the checkpoint was trained with {}, but does not hold its settings\n  hint: "
+        "give the optimizer and the other options again. To take only the weights, "
+        "pass resume=False or --weights-only.",
+        checkpoint.manifest->optimizer);
+  }
+
+  Tensors left = options.resume ? checkpoint.optimizer_state : Tensors();
+  for (const auto& entry : optimizer.plan().weights) {
+    const std::string name = prefixed(prefix::step, entry.first);
+    session.source().require_free(name, fmt::format("the step count of \"{}\"", entry.first));
+    if (is_taken) left.erase(name);
+  }
+  for_each_state(optimizer.plan(), [&](const std::string& weight, const std::string& name) {
+    session.source().require_free(name, fmt::format("the optimizer state of \"{}\"", weight));
+    if (!is_taken || !left.contains(name)) return;
+    const Tensor value = left.extract(name).mapped();
+    const TensorType needed = type_of(*session.weights().view(weight));
+    require(type_of(value) == needed, "the checkpoint's \"{}\" is {}, but its weight is {}", name,
+            type_of(value), needed);
+    session.weights().restore(name, value);
+  });
+  if (left.empty()) return;
+
+  const std::string why = is_taken ? "these settings do not use it"
+                                   : fmt::format("it is {}'s and the optimizer is now {}",
+                                                 checkpoint.manifest->optimizer,
+                                                 Settings(options.optimizer).kind_of_state());
+  session.warn(fmt::format("optimizer state of the checkpoint is dropped, since {}: {}", why,
+                           quoted_list(keys_of(left))));
+}
+
+std::string write_checkpoint(const Session& session, const HostOptimizer& optimizer,
+                             Manifest manifest, const std::string& path) {
+  const UpdatePlan& plan = optimizer.plan();
+  onnx::Model model = session.weights().updated_model();
+  for (const InitializerInfo& info : session.source().initializers) {
+    manifest.roles[info.name] = plan.weights.contains(info.name) ? parameter
+                                : info.role == parameter         ? frozen
+                                                                 : info.role;
+  }
+  const auto add_state = [&](const std::string& name, const Tensor& value) {
+    onnx::add_initializer(model, name, value);
+    manifest.roles[name] = optimizer_state;
+  };
+  for (const auto& entry : plan.weights) {
+    add_state(prefixed(prefix::step, entry.first),
+              Tensor({}, Ints{optimizer.updates_of(entry.first)}));
+  }
+  for_each_state(plan, [&](const std::string&, const std::string& name) {
+    if (const std::optional<Tensor> value = session.weights().view(name)) add_state(name, *value);
+  });
+  optimizer.save(manifest);
+  add_manifest(model, manifest);
+  onnx::write_model(model, path);
+  return checkpoint_mark(model);
+}
+
+std::string checkpoint_mark(const onnx::Model& checkpoint) {
+  Fingerprint hash;
+  for (const auto& [key, value] : checkpoint.metadata) hash.add(key).add(value);
+  return hash.text();
+}
+
+}  // namespace taut

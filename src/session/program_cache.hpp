@@ -1,0 +1,43 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "compile/compile.hpp"
+#include "session/prepared_weights.hpp"
+
+namespace taut {
+
+/// The programs that have been compiled for a session's jobs. A job is known by its address, so its
+/// programs must be forgotten when it changes.
+class ProgramCache {
+ public:
+  struct Entry {
+    const Job* job;
+    Signature signature;
+    Compiled compiled;
+    /// Where the program's state lies, once it has been about to run.
+    std::optional<Binding> binding;
+    /// The state's generation at binding; a mismatch means that the addresses are stale.
+    int64_t generation = 0;
+    std::vector<DeviceMemory> prepared;
+  };
+
+  /// Returns null unless a program suits the signature, and the values that decided its shapes.
+  Entry* find(const Job& job, const Signature& signature, const ValueSource& values);
+  Entry& add(const Job& job, const Signature& signature, Compiled compiled);
+  /// Returns the one that was last found or added.
+  Entry& latest() { return entries_.front(); }
+  void forget(const Job& job);
+
+  /// Cached programs hold folded constants and prepared weights, which the plan of the latest does
+  /// not count. So this drops old ones until all fit its budget, those of other jobs first.
+  void make_room(const PreparedWeights& prepared);
+
+ private:
+  /// The most recently used comes first.
+  std::list<Entry> entries_;
+};
+
+}  // namespace taut

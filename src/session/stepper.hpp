@@ -1,0 +1,131 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "data/feed.hpp"
+#include "ranks/ranks.hpp"
+#include "session/checkpoint_lock.hpp"
+#include "session/copied_labels.hpp"
+#include "session/host_optimizer.hpp"
+#include "session/session.hpp"
+#include "session/weight_files.hpp"
+
+namespace taut {
+
+/// What `fit` leaves with a trainer, for its checkpoints and for the next call.
+struct FitProgress {
+  FitPosition position;
+  std::optional<BestEpoch> best_epoch;
+  FitRun run;
+  /// Whether `run` is still that of the checkpoint which was opened.
+  bool follows_checkpoint = false;
+};
+
+struct StepOptions {
+  int64_t micro_batches = 1;
+  /// A filler counts for nothing: it is run only so that this rank takes part.
+  bool is_filler = false;
+  /// The steps that the run has left, this one among them, if that is known.
+  std::optional<int64_t> steps_left;
+  /// If it is set, it gets the plan of the step.
+  Plan* plan = nullptr;
+  /// Is given the results, and moves the progress on before another thread can save it.
+  std::function<void(const Tensors& results, bool is_skipped, FitProgress&)> advance;
+};
+
+/// Makes the steps of training, and holds all that they change. Threads may share it. With several
+/// ranks, all must make the same calls. Most of its methods are those of Trainer.
+class Stepper {
+ public:
+  static std::unique_ptr<Stepper> open(const Model& model, TrainerOptions options);
+  Stepper(const Model& model, const TrainerOptions& options, std::shared_ptr<const Ranks> ranks);
+
+  // What these return never changes.
+
+  const PreparedModel& source() const { return session_.source(); }
+  const TrainerOptions& options() const { return options_; }
+  const std::vector<std::string>& parameters() const { return parameters_; }
+  const BatchConsumer& consumer() const { return consumer_; }
+  const Ranks& ranks() const { return *ranks_; }
+  uint64_t seed() const { return seed_; }
+  std::vector<std::string> weight_names() const { return session_.weights().names(); }
+  std::vector<std::string> adapter_names() const;
+  /// Returns the keys of what `step` returns.
+  std::vector<std::string> result_names() const;
+
+  Tensors step(const Tensors& batch, const StepOptions& how);
+  /// Its results include the loss's weight and the counts of labels.
+  Tensors evaluate(const Tensors& batch, int64_t micro_batches, bool is_filler = false);
+  /// Plans on this rank alone. It takes a batch or shapes.
+  template <class Given>
+  Plan plan(Purpose purpose, const Given& given, int64_t micro_batches) {
+    const std::scoped_lock lock(mutex_);
+    return session_.plan(purpose == Purpose::train ? training_ : evaluation_, given,
+                         {.micro_batches = micro_batches});
+  }
+  /// Chooses a pipeline's cuts with the other ranks, unless it has them. `batch` may be empty.
+  void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
+  std::vector<std::string> pipeline_cuts() const;
+  Profile profile() const;
+
+  int64_t step_count() const;
+  void set_hyperparameters(const Hyperparameters& values, const std::optional<std::string>& group);
+  Hyperparameters hyperparameters(const std::string& weight) const;
+  /// Whether a skipped step still lowers the loss scale to some purpose.
+  bool may_lower_scale() const;
+  /// Returns the recipe as it stands now, in JSON.
+  std::string recipe() const;
+  FitProgress progress() const;
+  void set_progress(const FitProgress& progress);
+
+  Tensor weight(const std::string& name) const;
+  void set_weight(const std::string& name, const Tensor& value);
+  /// Throws InputError, on all ranks, if training has made a weight infinite or NaN.
+  void require_finite_weights() const;
+  void save_weights(const std::string& path, const std::vector<std::string>& names);
+  void load_weights(const std::string& path, const std::vector<std::string>& names, Match match);
+  void export_model(const std::string& path);
+  void save(const std::string& path);
+  /// Keeps other jobs off a checkpoint for as long as the result is held. Throws InputError if the
+  /// file holds anything but this trainer's own past. Only rank 0 makes this call.
+  std::shared_ptr<CheckpointLock> claim_checkpoint(const std::string& path);
+
+ private:
+  // Their callers hold the mutex.
+
+  void resume(const Model& model);
+  void warn_of_findings() const;
+  void choose_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
+  Tensors run(const Job& job, const Tensors& batch, RunOptions options, bool is_filler);
+  std::string current_recipe() const;
+  void require_finite_here(std::string_view consequence) const;
+  /// Runs `writer` on the first rank, unless a weight is not finite.
+  void write(const std::string& path, const UpdatePlan* update,
+             const std::function<void()>& writer);
+
+  mutable std::mutex mutex_;
+  const TrainerOptions options_;
+  const std::shared_ptr<const Ranks> ranks_;
+  Session session_;
+  const std::vector<std::string> parameters_;
+  HostOptimizer optimizer_;
+  Job evaluation_, training_;
+  BatchConsumer consumer_;
+  BatchCheck check_labels_;
+  std::unique_ptr<Profiler> profiler_;
+  uint64_t seed_ = 0;
+  FitProgress progress_;
+  /// See Manifest.
+  std::string origin_;
+  /// The marks of the checkpoints that this trainer has opened or written.
+  std::set<std::string> own_checkpoints_;
+  std::weak_ptr<CheckpointLock> claim_;
+};
+
+}  // namespace taut
