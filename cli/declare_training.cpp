@@ -118,7 +118,7 @@ void add_schedule(CLI::App& command, ScheduleFlags& schedule) {
   command.add_option("--warmup-steps", schedule.warmup_steps, "Default: 0")->check(at_least(0));
   command
       .add_option("--total-steps", schedule.total_steps,
-                  "Of one curve over all runs (default: each run has its own)")
+                  "Of one curve over all runs (default, or 0: each run has its own)")
       ->check(at_least(0));
   command.add_option("--final-factor", schedule.final_factor, "linear, cosine (default: 0)");
   command.add_option("--step-size", schedule.step_size, "step: the steps between two cuts")

@@ -85,7 +85,7 @@ void add_files(CLI::App& command, TrainFlags& train) {
   add_file("--save-weights", train.save_weights, "Also write the weights: safetensors or npz");
   add_file("--load-adapters", train.load_adapters, "Start from these adapters");
   add_file("--save-adapters", train.save_adapters, "Write what LoRA trained: safetensors or npz");
-  add_file("--best", train.best, "Write the model of the best epoch")->needs("--patience");
+  add_file("--best", train.best, "Write the model of the best epoch");
   add_file("--log", train.log, "Add a line of JSON for each step and each epoch");
   add_file("--report", train.report, "Write a page with the memory, the loss and the slowest ops");
   add_file("--results", train.results, "Write the steps' results: npz or safetensors");
@@ -185,11 +185,11 @@ class CommandLine {
         "--no-shuffle,!--shuffle", [this](int64_t votes) { train_.shuffle = votes <= 0; },
         "Take the samples in their own order");
     command
-        .add_option("--patience", train_.patience, "End after so many epochs with no better loss")
-        ->check(at_least(1));
-    command
-        .add_option("--min-delta", train_.min_delta, "By how much it must be better (default: 0)")
-        ->needs("--patience");
+        .add_option("--patience", train_.patience,
+                    "End after so many epochs with no better loss; 0 for never")
+        ->check(at_least(0));
+    command.add_option("--min-delta", train_.min_delta,
+                       "By how much it must be better (default: 0)");
     command.add_option("--buckets", train_.buckets, "Pad samples to so many lengths (default: 4)")
         ->check(at_least(1));
     add_repeated(command, "--pad", train_.padding, "NAME=VALUE",

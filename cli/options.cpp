@@ -109,10 +109,12 @@ LRSchedule make_schedule(const ScheduleFlags& flags, const LRSchedule& saved) {
     refuse(flags.gamma, "--gamma", choice);
   }
   const int64_t warmup_steps = flags.warmup_steps.value_or(saved.warmup_steps);
+  const std::optional<int64_t> total_steps =
+      flags.total_steps ? flags.total_steps : saved.total_steps;
   if (decay == constant && warmup_steps == 0) refuse(flags.total_steps, "--total-steps", choice);
   return {decay,
           warmup_steps,
-          flags.total_steps ? flags.total_steps : saved.total_steps,
+          total_steps == 0 ? std::nullopt : total_steps,
           flags.final_factor.value_or(saved.final_factor),
           flags.step_size.value_or(saved.step_size),
           flags.gamma.value_or(saved.gamma)};
@@ -253,9 +255,13 @@ FitOptions fit_options(const TrainFlags& flags, const Trainer& trainer) {
   options.buckets = flags.buckets.value_or(options.buckets);
   options.log = flags.log;
   options.report = flags.report;
-  if (flags.patience) {
-    const double min_delta = options.early_stopping.value_or(EarlyStopping()).min_delta;
-    options.early_stopping = {*flags.patience, flags.min_delta.value_or(min_delta), flags.best};
+  std::optional<EarlyStopping>& rule = options.early_stopping;
+  if (flags.patience == 0) rule.reset();
+  if (flags.patience > 0) (rule ? *rule : rule.emplace()).patience = *flags.patience;
+  if (rule) {
+    rule = {rule->patience, flags.min_delta.value_or(rule->min_delta), flags.best};
+  } else if (flags.best || flags.min_delta) {
+    throw UsageError(fmt::format("{} requires --patience", flags.best ? "--best" : "--min-delta"));
   }
   for (const std::string& argument : flags.padding) {
     const auto [name, text] = cut_at_last(argument, '=');

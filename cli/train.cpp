@@ -40,7 +40,13 @@ struct CheckpointFile {
 Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint,
                      const WarningHandler& warn) {
   const Model model(checkpoint.is_resumed ? checkpoint.path : flags.job.model);
-  if (checkpoint.is_resumed && !checkpoint.is_the_model) check_origin(model, flags.job.model);
+  if (checkpoint.is_resumed && !checkpoint.is_the_model) {
+    std::vector<std::string> weight_files;
+    for (const auto& path : {flags.load_weights, flags.load_adapters}) {
+      if (path) weight_files.push_back(*path);
+    }
+    check_origin(model, flags.job.model, weight_files);
+  }
   TrainerOptions options = trainer_options(flags.job, flags.training, model);
   options.on_warning = warn;
   options.profile = flags.profile.is_wanted() || flags.report;
@@ -106,7 +112,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
 
   const int64_t steps_before = trainer.step_count();
   if (leads && steps_before > 0) fmt::print(stderr, "resuming after step {}\n", steps_before);
-  if (flags.resume && !checkpoint.is_resumed) {
+  if (flags.resume && !checkpoint.is_resumed && steps_before == 0) {
     warn(fmt::format(R"(there is no checkpoint "{}" yet, so this run starts afresh)",
                      checkpoint.path));
   }
@@ -138,7 +144,9 @@ void train_command(const TrainFlags& flags, const Report& report) {
       if (leads) fmt::print(stderr, "without -o, the trained model is saved in \"{}\"\n", path);
     }
   } catch (std::exception& error) {
-    if (trainer.step_count() == steps_before) throw;
+    // A run that has diverged is neither finished nor to be resumed.
+    if (trainer.step_count() == steps_before || (history.empty() && !trainer.has_unfinished_fit()))
+      throw;
     const std::string footer = rescue(trainer, checkpoint);
     if (auto* own = dynamic_cast<Error*>(&error)) *own = Error(own->what() + footer);
     if (leads && flags.results) results.save(*flags.results);

@@ -38,12 +38,13 @@ struct PredictorOptions {
   /// Times each kernel, for `profile`.
   bool profile = false;
   experimental::CompilerOptions experimental;
-  /// It must not call the object that warns, whose turn it may be.
+  /// The handler may be called while the predictor holds its mutex, so it must not call the
+  /// predictor.
   WarningHandler on_warning;
 };
 
 /// Runs a model. It compiles a program for each set of input shapes it meets.
-/// Calls from several threads take turns.
+/// Calls from several threads run one at a time.
 class Predictor {
  public:
   explicit Predictor(const Model& model, const PredictorOptions& options = {});
@@ -62,7 +63,7 @@ class Predictor {
   Plan plan(const Tensors& inputs);
   /// An input whose declared shape is fixed may be left out.
   Plan plan(const Shapes& shapes);
-  /// Of the runs so far. It needs the option of that name.
+  /// Returns kernel timings for the runs so far. Throws unless options.profile is set.
   Profile profile() const;
 
  private:

@@ -53,7 +53,7 @@ struct TrainerOptions {
   /// Whether to undo what an exporter did to the parameters, such as splitting a tied weight.
   bool repair = true;
 
-  /// Where several match a weight, a later one overrides an earlier one.
+  /// Other optimizer settings by glob. Where several groups match a weight, the later one wins.
   std::vector<ParameterGroup> groups;
   LRSchedule lr_schedule;
   /// `step` cuts its batch into this many micro-batches, and makes one update from them all.
@@ -98,7 +98,7 @@ struct TrainerOptions {
   /// Times each kernel, for `profile`.
   bool profile = false;
   experimental::CompilerOptions experimental;
-  /// It must not call the object that warns, whose turn it may be.
+  /// The handler may be called while the trainer holds its mutex, so it must not call the trainer.
   WarningHandler on_warning;
   /// When a checkpoint is resumed, each option of its recipe that is left at the default here takes
   /// the checkpoint's value. To choose a default on purpose, start from `resumed_options`.
@@ -109,11 +109,11 @@ struct TrainerOptions {
 struct Progress {
   int64_t epoch = 0;
   int64_t step = 0;
-  /// 0 if a BatchStream does not say.
+  /// It is 0 for a BatchStream with no count.
   int64_t steps_per_epoch = 0;
-  /// The mean over this epoch so far.
+  /// The mean loss of this epoch so far.
   double loss = 0;
-  /// Those of the step that has just been made.
+  /// The results of the step that has just been made.
   Tensors results;
 };
 
@@ -122,7 +122,7 @@ struct EpochReport {
   /// The mean of the steps' losses, weighted by the size of each batch.
   double loss = 0;
   std::optional<double> validation_loss;
-  /// From 0 to 1; only for a cross-entropy loss.
+  /// The share of right labels, from 0 to 1. Only a cross-entropy loss has it.
   std::optional<double> validation_accuracy;
   double seconds = 0;
   /// The steps whose gradients overflowed.
@@ -148,7 +148,7 @@ struct FitOptions {
   bool epochs_are_total = false;
   bool shuffle = true;
   std::optional<Dataset> validation;
-  /// In place of `validation`.
+  /// Batches to evaluate after each epoch, in place of `validation`.
   std::optional<BatchStream> validation_stream;
   /// Where to save after every checkpoint_every steps, unless that is 0, and when `fit` returns or
   /// fails. A file that another run has written or is writing is an InputError.
@@ -176,7 +176,7 @@ struct FitOptions {
 };
 
 /// Trains a model. It compiles a program for each set of input shapes it meets; all of them share
-/// the weights, the optimizer state and one arena. Calls from several threads take turns.
+/// the weights, the optimizer state and one arena. Calls from several threads run one at a time.
 ///
 /// Weights that training has made infinite or NaN are never written: that is an InputError.
 class Trainer {
@@ -200,13 +200,13 @@ class Trainer {
   /// batch of its own in `step`, so the stages of one pipeline get the same.
   int replica() const;
   int replicas() const;
-  /// Those that are chosen by cost are known after the first plan or step.
+  /// Returns the tensors at which stages end. Cuts by cost are known after the first plan or step.
   std::vector<std::string> pipeline_cuts() const;
 
   Plan plan(const Tensors& batch);
   /// An input may be left out if its declared shape is fixed or the loss adds it.
   Plan plan(const Shapes& shapes);
-  /// Of the steps so far. It needs the option of that name.
+  /// Returns kernel timings for the steps so far. Throws unless options.profile is set.
   Profile profile() const;
 
   /// One update. Returns "loss" and each fetched tensor, as they were before it. An index out of
@@ -220,22 +220,23 @@ class Trainer {
   /// them by throwing.
   Tensors steps(const std::vector<Tensors>& batches, const std::map<std::string, Keep>& keep = {},
                 const std::function<void()>& after_each = {});
-  /// Skipped ones too, and those before a checkpoint.
+  /// Returns the number of steps so far, with skipped ones and those before a checkpoint.
   int64_t step_count() const;
 
   /// Changes numbers for the steps to come: the optimizer's own, or those of the group with this
   /// glob. "loss_scale" sets that. Only a momentum that becomes or stops being 0 costs compiling.
   void set_hyperparameters(const Hyperparameters& values,
                            const std::optional<std::string>& group = std::nullopt);
-  /// Those of one trained weight, before the schedule's factor.
+  /// Returns the optimizer's settings for one trained weight, before the schedule's factor.
   Hyperparameters hyperparameters(const std::string& weight) const;
 
   /// Runs in evaluation mode and changes nothing. Returns "loss", each fetched tensor that is not
   /// a gradient, and "accuracy" for a cross-entropy loss.
   Tensors evaluate(const Tensors& batch);
 
-  /// The batch size, shuffling, buckets, padding and early stopping of the run that the next `fit`
-  /// follows, if that run was cut short or is a checkpoint's. For the former, also its epochs.
+  /// Until the first `fit`, returns the batch size, shuffling, buckets, padding and early stopping
+  /// of the checkpoint's run, and its epochs too if it was cut short. Otherwise returns the
+  /// defaults.
   FitOptions fit_options() const;
   /// Whether the last `fit` was cut short, here or before a checkpoint, so that the next resumes
   /// it.
@@ -255,12 +256,12 @@ class Trainer {
 
   /// Writes all weights to a safetensors or npz file.
   void save_weights(const std::string& path) const;
-  /// Reads them from one. A name that only the file has is a warning, and one that only the model
-  /// has is an error if `strict`.
+  /// Reads weights from such a file. A name that only the file has is a warning, and one that only
+  /// the model has is an error if `strict`.
   void load_weights(const std::string& path, bool strict = true);
   /// What LoRA trains: the adapters, a new head, and any running statistics. None without LoRA.
   std::vector<std::string> adapter_names() const;
-  /// As for all weights, but only for these. The file must hold just the same names.
+  /// These two write and read only the adapter_names. The file must hold just the same names.
   void save_adapters(const std::string& path) const;
   void load_adapters(const std::string& path);
 
@@ -280,7 +281,9 @@ class Trainer {
 /// and all else that shapes an update. A Trainer takes the result as it stands.
 TrainerOptions resumed_options(const Model& model);
 
-/// Throws InputError unless `checkpoint` comes from training `model`.
-void check_origin(const Model& checkpoint, const Model& model);
+/// Throws InputError unless `checkpoint` comes from training `model`, after these files of weights
+/// or adapters had been loaded into it.
+void check_origin(const Model& checkpoint, const Model& model,
+                  const std::vector<std::string>& weight_files = {});
 
 }  // namespace taut

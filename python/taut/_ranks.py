@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from . import _native
 from ._errors import Error
+from ._signals import exit_now
 
 
 @contextmanager
@@ -27,10 +28,12 @@ def stopping_together(
     """Makes Ctrl-C on any rank end `fit` on all after one step, with a KeyboardInterrupt.
 
     If another rank's callback may have been the cause, only the interrupted rank raises it. It
-    yields a function that does the same for another signal.
+    yields a function for a signal that is to end the process, after which `fit` fails on all ranks.
     """
     is_asked = is_in_epoch = False
-    on_epoch, wants_stop = options.on_epoch, options.should_stop
+    deadly: list[int] = []
+    on_epoch = options.on_epoch
+    wants_stop: Callable[[], bool] | None = options.should_stop
 
     def ask(*_: object) -> None:
         nonlocal is_asked
@@ -39,7 +42,9 @@ def stopping_together(
     def should_stop() -> bool:
         nonlocal is_in_epoch
         is_in_epoch = True
-        return is_asked or bool(wants_stop and wants_stop())
+        if deadly:
+            exit_now(deadly[0])
+        return is_asked or (wants_stop is not None and wants_stop())
 
     def end_epoch(report: _native.EpochReport) -> None:
         nonlocal is_in_epoch
@@ -54,7 +59,7 @@ def stopping_together(
     if is_ours:
         signal.signal(signal.SIGINT, ask)
     try:
-        yield ask
+        yield deadly.append
     finally:
         if is_ours:
             signal.signal(signal.SIGINT, signal.default_int_handler)

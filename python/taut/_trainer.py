@@ -317,8 +317,7 @@ class Trainer:
     ) -> list[_native.EpochReport]:
         """Trains on a data set and reports on each epoch. Ctrl-C ends it between two steps.
 
-        An argument whose default is `...` comes, if it is not given, from a run that was cut short
-        or from the checkpoint's.
+        An argument whose default is `...` comes, if it is not given, from the checkpoint's run.
 
         Args:
             data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0, and a list of
@@ -385,7 +384,7 @@ class Trainer:
 
         leads = self._is_alone or _native.world().rank == 0
         with ExitStack() as stack:
-            stop = exit_now
+            stop: Callable[[int], None] = exit_now
             if checkpoint is not None:
                 stack.enter_context(postponing_death(lambda number: stop(number)))
             bars = stack.enter_context(closing(EpochBars(options.epochs, progress and leads)))

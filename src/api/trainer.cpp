@@ -5,6 +5,7 @@
 
 #include "data/inputs.hpp"
 #include "fit/fit.hpp"
+#include "fit/runs.hpp"
 #include "session/stepper.hpp"
 
 namespace taut {

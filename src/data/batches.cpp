@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
@@ -58,7 +59,7 @@ int64_t Batches::usable_from(int64_t first) const {
 
 int64_t Batches::size_at(int64_t first) const { return std::min(sizes_.batch, usable_from(first)); }
 
-std::optional<std::string> Batches::mismatch(const FitPosition& at) const {
+std::optional<std::string> Batches::mismatch(const FitPosition& at, int64_t steps) const {
   if (at.batches_done > 0) return "the unfinished epoch read a stream of batches, not a data set";
   if (at.samples != samples_) {
     return fmt::format("the data has {} samples, not the {} of the unfinished epoch", samples_,
@@ -66,6 +67,13 @@ std::optional<std::string> Batches::mismatch(const FitPosition& at) const {
   }
   if (at.order && at.order->buckets != buckets_.fingerprint(at.order->bucket_lengths))
     return "the samples do not have the lengths that they had in the unfinished epoch";
+  // The order of samples in buckets follows from the batch size, and so does the count of steps.
+  if (!at.order && buckets_.count() > 1 &&
+      (at.samples_done != samples_ &&
+       (at.samples_done % sizes_.batch != 0 ||
+        static_cast<double>(steps - at.samples_done / sizes_.batch) !=
+            static_cast<double>(at.epochs) * static_cast<double>(*count_from({})))))
+    return "the checkpoint does not say in which order its unfinished epoch took the samples";
   return std::nullopt;
 }
 
@@ -107,16 +115,24 @@ Feed::Batch Batches::repeated(std::span<const int64_t> samples, const Batch& lik
   return read(all, like.bucket);
 }
 
-std::string Batches::fingerprint() const {
-  constexpr int64_t most = 8;
-  Fingerprint hash;
-  hash.add(samples_);
-  for (const auto& [name, array] : data_.shared) hash.add(name).add_sample(array);
-  for (int64_t i = 0; i < std::min(most, samples_); ++i) {
-    const int64_t sample = samples_ <= most ? i : (samples_ - 1) * i / (most - 1);
-    for (const auto& [name, row] : data_.samples.rows({&sample, 1})) hash.add(name).add_sample(row);
+DataPrint Batches::fingerprint() const {
+  // Of a large array only the start of each part is read. Labels are small, and so are read whole.
+  constexpr int64_t parts = 16, most_elements = 1 << 17;
+  std::vector<Fingerprint> hashes(std::min(parts, samples_));
+  for (const auto& [name, array] : data_.shared) hashes[0].add(name).add(array);
+  for (const auto& [name, shape] : data_.samples.shapes()) {
+    const Dataset array = data_.samples.selected({name});
+    const int64_t row = std::max<int64_t>(element_count(shape) / samples_, 1);
+    for (int64_t part = 0, count = std::ssize(hashes); part < count; ++part) {
+      const int64_t first = samples_ * part / count, end = samples_ * (part + 1) / count;
+      Ints samples(std::clamp<int64_t>(most_elements / row, 1, end - first));
+      std::iota(samples.begin(), samples.end(), first);
+      hashes[part].add(name).add(array.rows(samples).at(name));
+    }
   }
-  return hash.text();
+  DataPrint print = {samples_};
+  for (const Fingerprint& hash : hashes) print.parts.push_back(hash.text());
+  return print;
 }
 
 std::optional<int64_t> Batches::count_from(const FitPosition& at) const {

@@ -26,14 +26,14 @@ class Batches final : public Feed {
   Batches(const BatchConsumer& consumer, const Dataset& data, Sizes sizes,
           const FitOptions& options, std::string_view role);
 
-  std::optional<std::string> mismatch(const FitPosition& at) const override;
+  std::optional<std::string> mismatch(const FitPosition& at, int64_t steps) const override;
   int64_t start(FitPosition& at, std::optional<uint64_t> key) override;
   std::optional<Batch> next(FitPosition& at) override;
   std::optional<int64_t> count_from(const FitPosition& at) const override;
   int64_t example_count() const override { return std::ssize(shapes_); }
   Batch example(int64_t index) const override;
   Batch repeated(std::span<const int64_t> samples, const Batch& like) const override;
-  std::string fingerprint() const override;
+  DataPrint fingerprint() const override;
   bool pads() const override { return !buckets_.padding(0).empty(); }
   std::string description() const override;
 

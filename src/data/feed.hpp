@@ -53,8 +53,9 @@ class Feed {
 
   virtual ~Feed() = default;
 
-  /// Why an epoch that has got this far cannot go on with this data, if it cannot.
-  virtual std::optional<std::string> mismatch(const FitPosition& at) const = 0;
+  /// Why an epoch that has got this far cannot go on with this data, if it cannot. `steps` is the
+  /// trainer's count.
+  virtual std::optional<std::string> mismatch(const FitPosition& at, int64_t steps) const = 0;
   /// Starts an epoch, or goes on with one, and returns the steps that are behind it. With a key,
   /// the samples of a new epoch are shuffled if they can be. It notes their order in `at`.
   virtual int64_t start(FitPosition& at, std::optional<uint64_t> key) = 0;
@@ -71,8 +72,7 @@ class Feed {
   virtual Batch repeated(std::span<const int64_t> samples, const Batch& like) const = 0;
   /// Whether its samples differ in length.
   virtual bool pads() const { return false; }
-  /// Tells other data from this, without reading much of it. It is "" if nothing can be read ahead.
-  virtual std::string fingerprint() const { return ""; }
+  virtual DataPrint fingerprint() const = 0;
   /// What the ranks must agree on.
   virtual std::string description() const = 0;
 };

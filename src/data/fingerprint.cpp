@@ -6,10 +6,13 @@
 #include <cstring>
 
 #include "base/elements.hpp"
+#include "base/file.hpp"
 #include "base/mapped_file.hpp"
 
 namespace taut {
 namespace {
+
+constexpr size_t piece_bytes = 1 << 20;
 
 using AddValue = std::function<void(const std::string&, const Tensor&, Fingerprint&)>;
 
@@ -63,26 +66,23 @@ Fingerprint& Fingerprint::add(int64_t number) {
 }
 
 Fingerprint& Fingerprint::add(std::string_view bytes) {
-  for (size_t at = 0; at < bytes.size(); at += sizeof(int64_t)) {
-    int64_t word = 0;
-    std::memcpy(&word, bytes.data() + at, std::min(sizeof word, bytes.size() - at));
+  size_t at = 0;
+  for (int64_t word = 0; at + sizeof word <= bytes.size(); at += sizeof word) {
+    std::memcpy(&word, bytes.data() + at, sizeof word);
     add(word);
   }
+  for (const unsigned char byte : bytes.substr(at)) add(byte);
   return add(std::ssize(bytes));
 }
 
-Fingerprint& Fingerprint::add_sample(const Tensor& tensor) {
-  constexpr size_t parts = 8, part_bytes = 2048;
+Fingerprint& Fingerprint::add(const Tensor& tensor) {
   add(onnx::code_of(tensor.dtype()));
   for (const int64_t size : tensor.shape()) add(size);
   const std::string_view bytes = bytes_of(tensor);
-  if (bytes.size() <= parts * part_bytes) {
-    add(bytes);
-  } else {
-    for (size_t part = 0; part < parts; ++part)
-      add(bytes.substr((bytes.size() - part_bytes) * part / (parts - 1), part_bytes));
+  for (size_t at = 0; at < bytes.size(); at += piece_bytes) {
+    add(bytes.substr(at, piece_bytes));
+    release_pages(bytes.substr(at, piece_bytes));
   }
-  release_pages(bytes);
   return *this;
 }
 
@@ -92,9 +92,27 @@ std::string fingerprint_of(const onnx::Model& model, const AddValue& add_value) 
   return ModelWalk(model, add_value).text();
 }
 
-std::string fingerprint_of(const onnx::Model& model) {
-  return fingerprint_of(model, [](const std::string& /*name*/, const Tensor& value,
-                                  Fingerprint& hash) { hash.add_sample(value); });
+ModelPrint::ModelPrint(const onnx::Model& model)
+    : graph_(fingerprint_of(model, [this](const std::string& /*name*/, const Tensor& value,
+                                          Fingerprint& /*hash*/) { tensors_.push_back(value); })) {}
+
+std::string ModelPrint::text() const {
+  Fingerprint hash;
+  hash.add(graph_);
+  for (const Tensor& tensor : tensors_) hash.add(tensor);
+  return hash.text();
+}
+
+std::string fingerprint_of_file(const std::string& path) {
+  const File file = File::open(path);
+  Fingerprint hash;
+  std::string piece;
+  for (int64_t at = 0, size = file.size(); at < size; at += std::ssize(piece)) {
+    piece.resize(std::min<size_t>(piece_bytes, size - at));
+    file.read(at, piece);
+    hash.add(piece);
+  }
+  return hash.text();
 }
 
 }  // namespace taut

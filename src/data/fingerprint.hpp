@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "formats/onnx.hpp"
 
@@ -15,8 +16,8 @@ class Fingerprint {
  public:
   Fingerprint& add(std::string_view bytes);
   Fingerprint& add(int64_t number);
-  /// Adds the shape and all of a small tensor, but only evenly spread parts of a large one.
-  Fingerprint& add_sample(const Tensor& tensor);
+  /// Adds the type and the elements, without keeping those of a mapped file in memory.
+  Fingerprint& add(const Tensor& tensor);
   /// Sixteen hexadecimal digits.
   std::string text() const;
 
@@ -30,7 +31,17 @@ std::string fingerprint_of(
     const onnx::Model& model,
     const std::function<void(const std::string&, const Tensor&, Fingerprint&)>& add_value);
 
-/// Identifies a model by its graph and a sample of each weight, so that a large one is not read.
-std::string fingerprint_of(const onnx::Model& model);
+/// Identifies a model by its graph and all its tensors. Those are read only when it is asked for.
+class ModelPrint {
+ public:
+  explicit ModelPrint(const onnx::Model& model);
+  std::string text() const;
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::string graph_;
+};
+
+std::string fingerprint_of_file(const std::string& path);
 
 }  // namespace taut

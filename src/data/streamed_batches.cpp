@@ -45,7 +45,8 @@ StreamedBatches::StreamedBatches(const BatchConsumer& consumer, const BatchStrea
   require<InputError>(stream.count.value_or(1) > 0, "the {} data has no batches", role);
 }
 
-std::optional<std::string> StreamedBatches::mismatch(const FitPosition& at) const {
+std::optional<std::string> StreamedBatches::mismatch(const FitPosition& at,
+                                                     int64_t /*steps*/) const {
   if (at.batches_done == 0) return "the unfinished epoch read a data set, not a stream of batches";
   if (at.batches == stream_.count.value_or(0)) return std::nullopt;
   return "the data does not have as many batches as the unfinished epoch";

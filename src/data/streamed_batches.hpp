@@ -14,13 +14,14 @@ class StreamedBatches final : public Feed {
   StreamedBatches(const BatchConsumer& consumer, const BatchStream& stream, bool may_cut_finer,
                   std::string_view role);
 
-  std::optional<std::string> mismatch(const FitPosition& at) const override;
+  std::optional<std::string> mismatch(const FitPosition& at, int64_t steps) const override;
   int64_t start(FitPosition& at, std::optional<uint64_t> key) override;
   std::optional<Batch> next(FitPosition& at) override;
   std::optional<int64_t> count_from(const FitPosition& at) const override;
   int64_t example_count() const override { return 0; }
   Batch example(int64_t index) const override;
   Batch repeated(std::span<const int64_t> samples, const Batch& like) const override;
+  DataPrint fingerprint() const override { return {stream_.count.value_or(0)}; }
   std::string description() const override;
 
  private:

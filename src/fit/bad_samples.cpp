@@ -9,42 +9,57 @@
 namespace taut {
 namespace {
 
+enum class Verdict : uint8_t { sound, not_finite, refused };
+
+struct Blame {
+  std::optional<int64_t> sample;
+  bool is_the_models = false;
+};
+
 /// Halves the batch until one sample is left. Each trial has the batch's own shapes and is only
 /// evaluated, so that it needs one program, changes nothing, and lets no sample affect another.
-std::optional<int64_t> first_bad_sample(Stepper& trainer, const Feed& feed,
-                                        const Feed::Batch& batch) try {
-  const auto is_bad = [&](std::span<const int64_t> samples) {
+Blame find_blame(Stepper& trainer, const Feed& feed, const Feed::Batch& batch) try {
+  const auto judge = [&](std::span<const int64_t> samples) {
     const Feed::Batch trial = feed.repeated(samples, batch);
     try {
-      return !std::isfinite(
-          trainer.evaluate(trial.tensors, trial.micro_batches, trial.is_filler).at("loss").item());
+      const Tensors results = trainer.evaluate(trial.tensors, trial.micro_batches, trial.is_filler);
+      return std::isfinite(results.at("loss").item()) ? Verdict::sound : Verdict::not_finite;
     } catch (const InputError&) {
-      return true;
+      return Verdict::refused;
     }
   };
   std::span<const int64_t> suspects = batch.samples;
   // A fault that all samples have, such as labels that need a shift, is none of any one of them.
-  const size_t count = suspects.size();
-  const auto is_bad_at = [&](size_t index) { return is_bad(suspects.subspan(index, 1)); };
-  if (count > 2 && is_bad_at(0) && is_bad_at(count / 2) && is_bad_at(count - 1))
-    return std::nullopt;
+  if (const size_t count = suspects.size(); count > 2) {
+    const Verdict first = judge(suspects.first(1));
+    if (first != Verdict::sound && judge(suspects.subspan(count / 2, 1)) == first &&
+        judge(suspects.last(1)) == first)
+      return {.is_the_models = first == Verdict::not_finite};
+  }
   while (suspects.size() > 1) {
     const auto half = suspects.first(suspects.size() / 2);
-    suspects = is_bad(half) ? half : suspects.subspan(half.size());
+    suspects = judge(half) != Verdict::sound ? half : suspects.subspan(half.size());
   }
-  if (suspects.empty() || !is_bad(suspects)) return std::nullopt;
-  return suspects[0];
+  if (suspects.empty() || judge(suspects) == Verdict::sound) return {};
+  return {suspects[0]};
 } catch (const Error&) {
   // The search may pass the budget, and the user needs the first error more than that one.
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace
+
+Divergence::Divergence(const Error& cause) : InputError(cause.what()) {
+  add_context(*this,
+              "the fault lies with the weights and not with a sample, so they are not saved");
+}
 
 Tensors naming_bad_samples(Stepper& trainer, const Feed& feed, const Feed::Batch& batch,
                            std::string_view role, const std::function<Tensors()>& run) {
   try {
     return run();
+  } catch (const Divergence&) {
+    throw;
   } catch (InputError& error) {
     // Only one rank gets the kernel's own error, but all ranks must take part in a search.
     const auto* known = dynamic_cast<const SampleError*>(&error);
@@ -54,10 +69,12 @@ Tensors naming_bad_samples(Stepper& trainer, const Feed& feed, const Feed::Batch
     }
     // Weights that are not finite would make every sample look bad.
     trainer.require_finite_weights();
-    if (const std::optional<int64_t> sample = first_bad_sample(trainer, feed, batch)) {
+    const Blame blame = find_blame(trainer, feed, batch);
+    if (blame.is_the_models && trainer.has_unsaved_steps()) throw Divergence(error);
+    if (blame.sample) {
       add_context(error, fmt::format("the first bad sample of the batch is sample {} of the {} "
                                      "data, counting from 0",
-                                     *sample, role));
+                                     *blame.sample, role));
     }
     throw;
   }

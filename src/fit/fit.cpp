@@ -7,18 +7,17 @@
 
 #include "base/paths.hpp"
 #include "data/batches.hpp"
-#include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
 #include "data/streamed_batches.hpp"
 #include "fit/bad_samples.hpp"
 #include "fit/checks.hpp"
 #include "fit/journal.hpp"
+#include "fit/runs.hpp"
 #include "fit/saver.hpp"
 #include "fit/validation.hpp"
 #include "options/json.hpp"
 #include "options/warnings.hpp"
 #include "runtime/interruption.hpp"
-#include "session/resuming.hpp"
 #include "train/lr_schedule.hpp"
 
 namespace taut {
@@ -68,13 +67,13 @@ class Fit {
     if (team_.rank == 0) check_paths(options, trainer.source().model.path);
     saver_.emplace(trainer, options.checkpoint);
     find_position(continues);
-    if (team_.stages > 1 && training_->example_count() > 0) {
-      const Feed::Batch first = training_->example(0);
-      trainer.settle_cuts({}, first.tensors, first.micro_batches);
+    try {
+      look_ahead();
+    } catch (std::exception& error) {
+      // Other ranks would not come to save.
+      if (team_.is_alone()) saver_->rescue(error);
+      throw;
     }
-    open_validation();
-    plan_ahead();
-    try_longest(training_.get(), "training"), try_longest(validation_.get(), "validation");
     if (team_.rank == 0) journal_ = Journal(options);
   }
 
@@ -104,6 +103,7 @@ class Fit {
       if (!options_.checkpoint) trainer_.require_finite_weights();
       saver_->save();
     } catch (std::exception& error) {
+      if (dynamic_cast<Divergence*>(&error)) abandon();
       saver_->rescue(error);
       try {
         finish_journal();
@@ -126,30 +126,36 @@ class Fit {
   /// Works out where this call starts, and whether it begins a run or goes on with one.
   void find_position(bool continues) {
     const FitRun last = progress_.run;
-    const std::string recipe = trainer_.recipe();
-    FitRun& run = progress_.run;
-    run = {last.first_step, last.has_updated, recipe_of(options_), training_->fingerprint(),
-           Fingerprint().add(recipe).text()};
-    const bool has_other_data = !last.data.empty() && !run.data.empty() && last.data != run.data;
+    FitRun& run = progress_.run = describe_run(trainer_, options_, training_->fingerprint());
+    const Kinship data = compare(last.data, run.data);
     const bool adds_epochs = options_.epochs_are_total && at_.epochs > 0;
-    const bool is_new = !at_.is_within_fit() && !continues && (!adds_epochs || has_other_data);
-    if (const auto why = at_.samples_done > 0 ? training_->mismatch(at_) : std::nullopt) {
+    const bool goes_on =
+        continues || (data != Kinship::other && (at_.is_within_fit() || adds_epochs));
+    const int64_t steps = trainer_.step_count();
+    if (const auto why = at_.samples_done > 0 ? training_->mismatch(at_, steps) : std::nullopt) {
       warn(trainer_.options().on_warning, *why + ", so that starts again");
       at_ = {at_.epochs, at_.epochs_of_call};
     }
-    if (is_new || (epoch() == 1 && at_.samples_done == 0)) best_.reset();
-    if (is_new) run.first_step = trainer_.step_count(), run.has_updated = false;
-    if (has_work() || !adds_epochs) return;
+    if (!goes_on) at_ = {at_.epochs};
+    if (!goes_on || (epoch() == 1 && at_.samples_done == 0)) best_.reset();
+    run.first_step = goes_on ? last.first_step : steps;
+    run.has_updated = goes_on && last.has_updated;
+    if (!has_work()) {
+      if (at_.epochs > 0) require_same_job(trainer_, progress_, last);
+    } else if (best_ && options_.early_stopping) {
+      require_same_judging(last, run);
+    }
+  }
 
-    // Making a finished job again does nothing, but that must not pass for doing another job.
-    const std::optional<Manifest>& manifest = trainer_.source().checkpoint.manifest;
-    const bool has_other_recipe = progress_.follows_checkpoint && !last.recipe.empty() &&
-                                  last.recipe != run.recipe && manifest->recipe != recipe;
-    require<InputError>(!has_other_data && !has_other_recipe,
-                        "nothing would be trained, since the run has already had {} epoch(s), but "
-                        "with {}\n  hint: ask for more epochs than that, or start a new run from "
-                        "its weights with resume=False or --weights-only.",
-                        at_.epochs, has_other_data ? "other data" : "another recipe");
+  /// Finds the faults that would otherwise end the run when it is under way.
+  void look_ahead() {
+    if (team_.stages > 1 && training_->example_count() > 0) {
+      const Feed::Batch first = training_->example(0);
+      trainer_.settle_cuts({}, first.tensors, first.micro_batches);
+    }
+    open_validation();
+    plan_ahead();
+    try_longest(training_.get(), "training"), try_longest(validation_.get(), "validation");
   }
 
   bool has_work() const { return !is_out_of_patience() && epoch() <= options_.epochs; }
@@ -196,6 +202,13 @@ class Fit {
     return reports;
   }
 
+  /// A checkpoint of weights that have diverged would replace the last good one.
+  void abandon() {
+    saver_->abandon();
+    at_ = {at_.epochs};
+    trainer_.set_progress(progress_);
+  }
+
   void finish_journal() {
     const bool has_profile = trainer_.options().profile && options_.report;
     journal_.finish(file_name_of(trainer_.source().model.path),
@@ -206,6 +219,8 @@ class Fit {
     // The epoch is to be made again, once its cause has been mended.
     at_ = {at_.epochs, at_.epochs_of_call};
     trainer_.set_progress(progress_);
+    // A checkpoint of a run that has learnt nothing would only be in the way of the next.
+    if (!progress_.run.has_updated) saver_->abandon();
     fail<InputError>(
         "every step of epoch {} was skipped, since its gradients were not finite\n  hint: lower "
         "the loss scale, or look for a root, a logarithm or a division of 0 in the model.",
@@ -341,8 +356,18 @@ class Fit {
       progress.position = at_ = after;
       progress.run.has_updated = progress_.run.has_updated |= !is_skipped;
     };
-    now.results = naming_bad_samples(trainer_, *training_, *own, "training",
-                                     [&] { return trainer_.step(own->tensors, how); });
+    now.results = naming_bad_samples(trainer_, *training_, *own, "training", [&] {
+      try {
+        return trainer_.step(own->tensors, how);
+      } catch (const InputError& error) {
+        if (has_exploded_) throw Divergence(error);
+        throw;
+      }
+    });
+    // A loss that has grown so much will overflow next, at whichever sample happens to be first.
+    const double loss = std::abs(now.results.at("loss").item());
+    if (!first_loss_) first_loss_ = loss;
+    has_exploded_ = loss > 1e6 * (*first_loss_ + 1);
     steps_ = trainer_.step_count();
     ++now.step;
     now.loss = mean_loss();
@@ -360,7 +385,12 @@ class Fit {
       totals.add(*own, [&](const Tensors& tensors) {
         return during("validation", report.epoch, step, [&] {
           return naming_bad_samples(trainer_, *validation_, *own, "validation", [&] {
-            return trainer_.evaluate(tensors, own->micro_batches, own->is_filler);
+            Tensors results = trainer_.evaluate(tensors, own->micro_batches, own->is_filler);
+            // CTC's loss is infinite for a sample with too few frames, which a report can show.
+            const double loss = results.at("loss").item();
+            require<InputError>(options_.early_stopping ? std::isfinite(loss) : !std::isnan(loss),
+                                "the validation loss is {}", std::isnan(loss) ? "NaN" : "infinite");
+            return results;
           });
         });
       });
@@ -383,7 +413,8 @@ class Fit {
   /// The count of steps and the plan, as they were after the last step.
   int64_t steps_ = 0;
   Plan plan_;
-  bool is_stopped_ = false;
+  std::optional<double> first_loss_;
+  bool has_exploded_ = false, is_stopped_ = false;
 };
 
 template <class Data>
@@ -429,15 +460,6 @@ int64_t choose_batch_size(const Stepper& trainer, std::optional<int64_t> request
   require<InputError>(size % accumulate == 0, "a batch of {} does not make {} equal micro-batches",
                       size, accumulate);
   return size;
-}
-
-FitOptions resumed_fit_options(const FitProgress& progress) {
-  const std::string& saved = progress.run.options;
-  if (progress.position.is_within_fit()) return saved_options<FitOptions>(saved);
-  FitOptions options = saved_options<FitOptions>(progress.follows_checkpoint ? saved : "");
-  options.epochs = FitOptions().epochs;
-  options.epochs_are_total = false;
-  return options;
 }
 
 std::vector<EpochReport> run_epochs(Stepper& trainer, const Dataset& data,

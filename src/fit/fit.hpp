@@ -11,9 +11,6 @@ namespace taut {
 /// The requested size, if the inputs' declared shapes and the number of micro-batches allow it.
 int64_t choose_batch_size(const Stepper& trainer, std::optional<int64_t> requested);
 
-/// See Trainer::fit_options.
-FitOptions resumed_fit_options(const FitProgress& progress);
-
 /// Callbacks and other threads may use the trainer between two steps, but not for a second fit.
 std::vector<EpochReport> run_epochs(Stepper& trainer, const Dataset& data,
                                     const FitOptions& options);

@@ -13,7 +13,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, steps, tracked, large)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitPosition, epochs, epochs_of_call, samples, samples_done,
                                    loss_sum, skipped_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SampleOrder, is_shuffled, key, batch, bucket_lengths, buckets)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitRun, first_step, has_updated, options, data, recipe)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataPrint, size, parts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunOrigin, model, checkpoint, weights)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitRun, first_step, has_updated, validates, keeps_best, options,
+                                   data, recipe, settings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BestEpoch, loss, epochs_since)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Adapter, weight, a, b, is_transposed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NarrowWeight, weight, values, scale)
@@ -57,7 +60,8 @@ void require_sense(const Manifest& manifest) {
   const SampleOrder order = at.order.value_or(SampleOrder());
   require(std::ranges::all_of(
               std::array{manifest.steps, scale.steps, at.epochs, at.samples, at.skipped_steps,
-                         at.batches_done, manifest.best_epoch.value_or(BestEpoch()).epochs_since},
+                         at.batches_done, manifest.best_epoch.value_or(BestEpoch()).epochs_since,
+                         manifest.run.data.size},
               is_count) &&
               0 <= at.epochs_of_call && at.epochs_of_call <= at.epochs && 0 <= at.samples_done &&
               at.samples_done <= at.samples && 0 <= manifest.run.first_step &&
@@ -119,7 +123,7 @@ Manifest decode(const Json& json) {
   if (json.contains("order")) manifest.position.order = json.at("order").get<SampleOrder>();
   manifest.tuning = decode_tuning(json);
   manifest.recipe = json.value("recipe", "");
-  manifest.origin = json.value("origin", "");
+  manifest.origin = json.value("origin", RunOrigin());
   manifest.run = json.value("run", FitRun());
   require_sense(manifest);
   return manifest;

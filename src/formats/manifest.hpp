@@ -54,16 +54,40 @@ struct FitPosition {
   bool is_within_fit() const { return epochs_of_call > 0 || samples_done > 0; }
 };
 
+/// Tells one set of training data from another.
+struct DataPrint {
+  /// The samples, or the batches of a stream. It is 0 if that is not known.
+  int64_t size = 0;
+  /// Fingerprints of equal parts of the samples, of which a stream has none.
+  std::vector<std::string> parts;
+
+  bool operator==(const DataPrint&) const = default;
+};
+
+/// What a run was started from. Each is a fingerprint.
+struct RunOrigin {
+  /// That of the model from which training started; "" if the file does not say.
+  std::string model;
+  /// That of the checkpoint at another path which the run went on from, if it did.
+  std::string checkpoint;
+  /// Those of the files of weights that were loaded before the first step.
+  std::vector<std::string> weights;
+};
+
 /// The latest run: a call of `fit`, together with the calls that resumed it.
 struct FitRun {
   /// The trainer's count of steps when the run began, which is where its schedule starts.
   int64_t first_step = 0;
   /// Whether any of its steps was not skipped.
   bool has_updated = true;
+  /// Whether its early stopping has gone by validation data, and has written the best model.
+  bool validates = false, keeps_best = false;
   /// Its batch size, epochs and the like, as JSON. This and the fingerprints are "" if unknown.
   std::string options;
-  /// Fingerprints of the training data, and of the recipe with which its last call began.
-  std::string data, recipe;
+  DataPrint data;
+  /// Fingerprints of the recipe with which its last call began, and of all else that decided its
+  /// steps, such as the batch size and the seed.
+  std::string recipe, settings;
 };
 
 /// What early stopping remembers.
@@ -113,8 +137,7 @@ struct Manifest {
   Tuning tuning;
   /// The options that shape an update, as the C API's JSON; "" if the file does not say.
   std::string recipe;
-  /// The fingerprint of the model from which training started; "" if the file does not say.
-  std::string origin;
+  RunOrigin origin;
   FitRun run;
 };
 

@@ -37,13 +37,17 @@ class Reader {
     require<InputError>(json_.is_object(), "an object is needed, not {}", json_.dump());
   }
 
-  /// Null counts as not given.
+  /// Null clears an option that may be absent, and otherwise counts as not given.
   template <class T>
   Reader& operator()(const std::string& key, T&& out) {
     known_.push_back(key);
     if (!json_.contains(key)) return *this;
     try {
-      if (!json_[key].is_null() || std::is_same_v<T, OptionalInput>) read(json_[key], out);
+      if (!json_[key].is_null() || std::is_same_v<T, OptionalInput>) {
+        read(json_[key], out);
+      } else if constexpr (requires { out.reset(); }) {
+        out.reset();
+      }
     } catch (const Json::exception& error) {
       fail<InputError>("\"{}\" cannot be {}: {}", key, json_[key].dump(), error.what());
     } catch (Error& error) {
@@ -240,7 +244,14 @@ class Writer {
 
 template <class Options>
 void read_text(std::string_view text, Options& options) try {
-  Reader(Json::parse(text)).read_all(options);
+  const Json json = Json::parse(text);
+  Reader reader(json);
+  if constexpr (std::is_same_v<Options, TrainerOptions>) {
+    // Gradients are clipped in one of the two ways, so either replaces the other.
+    if (json.contains("clip_norm") || json.contains("clip_groups"))
+      options.clip_norm.reset(), options.clip_groups.clear();
+  }
+  reader.read_all(options);
 } catch (const Json::exception& error) {
   fail<InputError>("the options are not JSON: {}", error.what());
 }

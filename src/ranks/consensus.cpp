@@ -25,7 +25,7 @@ struct Run {
   bool has_passed = false;
 };
 thread_local Run* current_run = nullptr;
-/// Whether all ranks are throwing what came of the last meeting, which then calls for no further
+/// Whether all ranks are throwing what came of the last barrier, which then calls for no further
 /// one.
 thread_local bool is_failure_shared = false;
 
@@ -90,13 +90,13 @@ void require_agreement(const std::vector<Json>& all) {
   }
 }
 
-std::vector<Json> share(std::string_view purpose, const RankReport& statement,
+std::vector<Json> share(std::string_view purpose, const RankReport& report,
                         const std::exception_ptr& failure) {
   // Not as text, which would refuse a name that is no UTF-8.
   std::string message;
   Json::to_cbor({{"purpose", purpose},
-                 {"claims", statement.claims},
-                 {"notes", statement.notes},
+                 {"claims", report.claims},
+                 {"notes", report.notes},
                  {"failure", failure ? describe(failure) : Json()}},
                 message);
   std::vector<Json> all;
@@ -105,9 +105,9 @@ std::vector<Json> share(std::string_view purpose, const RankReport& statement,
   return all;
 }
 
-std::vector<RankReport> conclude(std::string_view purpose, const RankReport& statement,
+std::vector<RankReport> conclude(std::string_view purpose, const RankReport& report,
                                  const std::exception_ptr& failure) {
-  const std::vector<Json> all = share(purpose, statement, failure);
+  const std::vector<Json> all = share(purpose, report, failure);
   try {
     require_no_failure(all, failure);
     require_agreement(all);
@@ -115,9 +115,9 @@ std::vector<RankReport> conclude(std::string_view purpose, const RankReport& sta
     is_failure_shared = true;
     throw;
   }
-  std::vector<RankReport> statements(all.size());
-  for (size_t i = 0; i < all.size(); ++i) all[i]["notes"].get_to(statements[i].notes);
-  return statements;
+  std::vector<RankReport> reports(all.size());
+  for (size_t i = 0; i < all.size(); ++i) all[i]["notes"].get_to(reports[i].notes);
+  return reports;
 }
 
 void give_verdict(const Ints& peers, const std::exception_ptr& failure) {
@@ -145,16 +145,16 @@ Network& join_network() {
 }
 
 std::vector<RankReport> agree(std::string_view purpose, const std::function<RankReport()>& work) {
-  RankReport statement;
+  RankReport report;
   std::exception_ptr failure;
   is_failure_shared = false;
   try {
-    statement = work();
+    report = work();
   } catch (const std::exception&) {
     if (is_failure_shared) throw;
     failure = std::current_exception();
   }
-  return conclude(purpose, statement, failure);
+  return conclude(purpose, report, failure);
 }
 
 void run_on_all_ranks(const Ints& peers, const std::function<void()>& work) {

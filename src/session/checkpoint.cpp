@@ -57,16 +57,6 @@ void restore_state(Session& session, const TrainerOptions& options,
   const Checkpoint& checkpoint = session.source().checkpoint;
   const bool is_taken = takes_state(checkpoint, options);
   if (is_taken && checkpoint.manifest) require_all_stored(checkpoint);
-  // The default optimizer is then most likely an oversight, which would cost the state.
-  if (options.resume && !is_taken && checkpoint.manifest->recipe.empty()) {
-    const Settings own(options.optimizer), usual(TrainerOptions().optimizer);
-    require<InputError>(
-        own.name != usual.name || own.values != usual.values,
-        "the checkpoint was trained with {}, but does not hold its settings\n  hint: "
-        "give the optimizer and the other options again. To take only the weights, "
-        "pass resume=False or --weights-only.",
-        checkpoint.manifest->optimizer);
-  }
 
   Tensors left = options.resume ? checkpoint.optimizer_state : Tensors();
   for (const auto& entry : optimizer.plan().weights) {
@@ -91,6 +81,13 @@ void restore_state(Session& session, const TrainerOptions& options,
                                                  Settings(options.optimizer).kind_of_state());
   session.warn(fmt::format("optimizer state of the checkpoint is dropped, since {}: {}", why,
                            quoted_list(keys_of(left))));
+}
+
+bool has_forgotten_optimizer(const Checkpoint& checkpoint, const TrainerOptions& options) {
+  if (!options.resume || takes_state(checkpoint, options) || !checkpoint.manifest->recipe.empty())
+    return false;
+  const Settings own(options.optimizer), usual(TrainerOptions().optimizer);
+  return own.name == usual.name && own.values == usual.values;
 }
 
 std::string write_checkpoint(const Session& session, const HostOptimizer& optimizer,

@@ -19,6 +19,10 @@ std::map<std::string, int64_t> stored_updates(const Checkpoint& checkpoint,
 /// if the model uses a name that the state needs.
 void restore_state(Session& session, const TrainerOptions& options, const HostOptimizer& optimizer);
 
+/// Whether a checkpoint that has no recipe, but another optimizer's state, was given the default
+/// optimizer. That is most likely an oversight, which would cost the state.
+bool has_forgotten_optimizer(const Checkpoint& checkpoint, const TrainerOptions& options);
+
 /// Streams the weights and the state from where they lie. `manifest` has the seed and the position.
 /// Returns the file's checkpoint_mark.
 std::string write_checkpoint(const Session& session, const HostOptimizer& optimizer,

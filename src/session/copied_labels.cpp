@@ -16,7 +16,9 @@ enum class Likeness : uint8_t { differs, unclear, repeats };
 
 /// Labels of one or two classes may match a mask or a few tokens by chance.
 Likeness compare(const Tensor& labels, const Tensor& input, int64_t ignore_index) {
-  if (!is_integer(input.dtype()) || input.shape() != labels.shape()) return Likeness::differs;
+  if (!is_integer(input.dtype()) || input.size() != labels.size() || input.shape().size() < 2 ||
+      input.shape().back() < 2)
+    return Likeness::differs;
   std::set<int64_t> classes;
   int64_t changes = 0, previous = ignore_index;
   for (int64_t i = 0; i < labels.size(); ++i) {
@@ -26,16 +28,18 @@ Likeness compare(const Tensor& labels, const Tensor& input, int64_t ignore_index
     if (classes.size() < 3) classes.insert(label);
     changes += std::exchange(previous, label) != label;
   }
-  const int64_t rows = labels.size() / labels.shape().back();
+  const int64_t rows = input.size() / input.shape().back();
   return classes.size() > 2 || changes > 2 * rows + 4 ? Likeness::repeats : Likeness::unclear;
 }
 
 /// The last position of the first sequence whose token differs from both of its neighbours, or 0.
 /// So none of the three is likely to be padding that the model ignores.
-int64_t telling_position(const Tensor& tokens) {
+/// The sequence has `length` positions, which lie `stride` apart.
+int64_t telling_position(const Tensor& tokens, int64_t length, int64_t stride) {
   const Elements token(tokens);
-  for (int64_t i = tokens.shape().back() - 2; i > 0; --i) {
-    if (token.integer(i) != token.integer(i - 1) && token.integer(i) != token.integer(i + 1))
+  for (int64_t i = (length - 2) * stride; i > 0; i -= stride) {
+    if (token.integer(i) != token.integer(i - stride) &&
+        token.integer(i) != token.integer(i + stride))
       return i;
   }
   return 0;
@@ -80,25 +84,29 @@ class CopyCheck {
     const Tensors values = is_fed ? batch : first_samples(batch);
     const Tensor labels = is_fed ? batch.at(loss_.labels) : computed_labels(values);
     if (labels.size() == 0) return;
+    // Labels may have been flattened, along with the scores.
     const bool are_sequences =
-        is_integer(labels.dtype()) && labels.shape().size() >= 2 && labels.shape().back() > 1;
+        is_integer(labels.dtype()) && !labels.shape().empty() && labels.shape().back() > 1;
     // A later batch that happens to repeat its input must not end a run that is well under way.
     int64_t to_skip = INT64_MAX;
     for (const std::string& input : are_sequences ? sources_ : std::vector<std::string>()) {
       const bool is_same = input == loss_.labels;
+      if (is_same && labels.shape().size() < 2) continue;
       const Likeness likeness =
           is_same ? Likeness::repeats : compare(labels, values.at(input), loss_.ignore_index);
       if (likeness == Likeness::unclear && is_fed) to_skip = 0;
       if (likeness != Likeness::repeats) continue;
-      const Sight sight = find_sight(input, first_samples(batch), labels);
+      Sight sight = find_sight(input, first_samples(batch), labels, false);
+      if (sight == Sight::own_token_alone && is_causal_along_axis_0(input, batch, labels))
+        sight = Sight::causal;
       if (sight == Sight::own_token_alone && !is_same) {
         // It is no sequence model, unless its context only starts out with weights of 0.
         to_skip = std::min(to_skip, std::exchange(pause_, 8 * pause_));
       } else if (sight != Sight::not_own_token && sight != Sight::later_tokens) {
         fail<InputError>(
             "the labels \"{}\" {} the model's input \"{}\", so each position would learn to copy "
-            "its "
-            "own token\n  hint: to predict the next token, pass shift=True or --shift; if copying "
+            "its own token\n  hint: to predict the next token, pass shift=True or --shift; if "
+            "copying "
             "is meant, shift=False or --no-shift.",
             loss_.labels, is_same ? "are" : "repeat", input);
       }
@@ -131,18 +139,29 @@ class CopyCheck {
     return run(values).at(loss_.labels);
   }
 
+  /// PyTorch's recurrent layers put time first by default.
+  bool is_causal_along_axis_0(const std::string& input, const Tensors& batch,
+                              const Tensor& labels) try {
+    return find_sight(input, batch, labels, true) == Sight::causal;
+  } catch (const Error&) {
+    return false;  // The whole batch may be more than the model, or the budget, takes at once.
+  }
+
   /// Changes one token of the input, and sees at which positions the loss changes. That needs no
   /// more memory than an evaluation does, unlike a look at the scores.
-  Sight find_sight(const std::string& input, Tensors values, const Tensor& labels) {
+  Sight find_sight(const std::string& input, Tensors values, const Tensor& labels,
+                   bool is_time_major) {
     const Tensor tokens = values.at(input);
-    const int64_t position = telling_position(tokens);
+    const int64_t length = is_time_major ? tokens.shape().front() : tokens.shape().back();
+    const int64_t stride = is_time_major ? tokens.size() / length : 1;
+    const int64_t position = telling_position(tokens, length, stride);
     // No stage runs the whole model, and a scale that is taken from all positions reaches them all.
     const std::vector<onnx::Node>& nodes = session_.source().model.graph.nodes;
     if (position == 0 || is_pipelined_ ||
         std::ranges::count(nodes, "DynamicQuantizeLinear", &onnx::Node::op_type) > 0)
       return Sight::unknown;
     Tensor other_tokens = tokens;
-    MutableElements(other_tokens).set(position, Elements(tokens), position - 1);
+    MutableElements(other_tokens).set(position, Elements(tokens), position - stride);
 
     const CrossEntropy trial = {
         .logits = loss_.logits, .labels = loss_.labels + "___trial", .axis = loss_.axis};
@@ -157,14 +176,15 @@ class CopyCheck {
     const auto change_at = [&](int64_t place) {
       Ints one_label(tokens.size(), trial.ignore_index);
       one_label[place] = counted == classes.end() ? 0 : *counted;
-      values[trial.labels] = Tensor(tokens.shape(), one_label);
+      values[trial.labels] =
+          Tensor(labels.shape().size() == 1 ? Shape{tokens.size()} : tokens.shape(), one_label);
       values[input] = tokens;
       const double loss = run(values).at("loss").item();
       values[input] = other_tokens;
       return std::abs(run(values).at("loss").item() - loss);
     };
-    const double before = change_at(position - 1), own = change_at(position),
-                 after = change_at(position + 1);
+    const double before = change_at(position - stride), own = change_at(position),
+                 after = change_at(position + stride);
     session_.forget(forward_);
     // Rounding may differ a little, as it does when a token goes to another expert.
     if (before > std::max(1e-5, 1e-4 * std::max(own, after))) return Sight::later_tokens;

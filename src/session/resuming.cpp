@@ -7,13 +7,14 @@
 #include "base/errors.hpp"
 #include "data/fingerprint.hpp"
 #include "options/json.hpp"
+#include "session/checkpoint.hpp"
 
 namespace taut {
 namespace {
 
 /// For a checkpoint that does not name its origin. Repairs and tuning add, rename and drop weights,
 /// but they change the shape of none that they keep.
-bool has_weights_of(const onnx::Model& checkpoint, const onnx::Model& model) {
+bool has_weights_of(const onnx::Model& checkpoint, const Tuning& tuning, const onnx::Model& model) {
   std::map<std::string, Shape> shapes;
   for (const onnx::Initializer& each : checkpoint.graph.initializers) {
     if (const auto* tensor = std::get_if<Tensor>(&each.content))
@@ -22,6 +23,7 @@ bool has_weights_of(const onnx::Model& checkpoint, const onnx::Model& model) {
   bool shares_one = false;
   for (const onnx::Initializer& each : model.graph.initializers) {
     const auto* tensor = std::get_if<Tensor>(&each.content);
+    shares_one |= std::ranges::count(tuning.narrow_weights, each.name, &NarrowWeight::weight) > 0;
     // A new head takes these names for its own.
     if (!tensor || !shapes.contains(each.name) || each.name.starts_with("head.")) continue;
     if (shapes.at(each.name) != tensor->shape()) return false;
@@ -50,7 +52,8 @@ TrainerOptions resumed_options(const Model& model) {
       manifest ? recipe_of(saved_options<TrainerOptions>(manifest->recipe)) : "");
 }
 
-void check_origin(const Model& checkpoint, const Model& model) {
+void check_origin(const Model& checkpoint, const Model& model,
+                  const std::vector<std::string>& weight_files) {
   const onnx::Model &saved = ModelAccess::proto(checkpoint), &named = ModelAccess::proto(model);
   const std::optional<Manifest> manifest = read_manifest(saved);
   require<InputError>(
@@ -58,18 +61,23 @@ void check_origin(const Model& checkpoint, const Model& model) {
       "\"{}\" is a model, but no checkpoint, so there is nothing to resume\n  hint: "
       "give the checkpoint another path.",
       saved.path);
-  const std::string& origin = manifest->origin;
-  // A run that goes on from another checkpoint inherits that one's origin.
-  const bool matches = origin.empty()
-                           ? has_weights_of(saved, named)
-                           : origin == fingerprint_of(named) ||
-                                 origin == read_manifest(named).value_or(Manifest()).origin;
+  const RunOrigin& origin = manifest->origin;
+  const bool matches = origin.checkpoint == checkpoint_mark(named) ||
+                       (origin.model.empty() ? has_weights_of(saved, manifest->tuning, named)
+                                             : origin.model == ModelPrint(named).text());
   require<InputError>(
       matches,
       "the checkpoint \"{0}\" was not trained from \"{1}\", but from a model with "
       "another graph or other weights\n  hint: to train \"{1}\", give it a "
       "checkpoint of its own. To go on with the old run, name \"{0}\" as the model.",
       saved.path, named.path);
+  for (const std::string& path : weight_files) {
+    require<InputError>(
+        origin.model.empty() || std::ranges::count(origin.weights, fingerprint_of_file(path)) > 0,
+        "the checkpoint \"{}\" did not start from the weights in \"{}\"\n  hint: to train those, "
+        "give them a checkpoint of their own. To go on with the old run, leave them out.",
+        saved.path, path);
+  }
 }
 
 }  // namespace taut

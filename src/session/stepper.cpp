@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "compile/training_job.hpp"
-#include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
 #include "ir/names.hpp"
 #include "options/json.hpp"
@@ -96,10 +95,18 @@ void Stepper::resume(const Model& model) {
     seed_ = manifest->seed;
     progress_ = {manifest->position, manifest->best_epoch, manifest->run, true};
     origin_ = manifest->origin;
+    resumed_mark_ = *own_checkpoints_.begin();
+    saved_steps_ = manifest->steps;
   } else {
-    origin_ = fingerprint_of(ModelAccess::proto(model));
+    model_print_.emplace(ModelAccess::proto(model));
   }
   seed_ = options_.seed.value_or(seed_);
+  if (!has_forgotten_optimizer(source().checkpoint, options_)) return;
+  refusal_ = fmt::format(
+      "the checkpoint was trained with {}, but does not hold its settings\n  hint: give the "
+      "optimizer and the other options again. To take only the weights, pass resume=False or "
+      "--weights-only.",
+      manifest->optimizer);
 }
 
 std::vector<std::string> Stepper::result_names() const {
@@ -175,6 +182,7 @@ Tensors Stepper::run(const Job& job, const Tensors& batch, RunOptions options, b
 
 Tensors Stepper::step(const Tensors& batch, const StepOptions& how) {
   const std::scoped_lock lock(mutex_);
+  require<InputError>(refusal_.empty(), "{}", refusal_);
   const int64_t steps = optimizer_.steps();
   const auto last_step = how.steps_left ? std::optional(steps + *how.steps_left) : std::nullopt;
   Tensors results = run(training_, batch,

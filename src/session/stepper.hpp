@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "data/feed.hpp"
+#include "data/fingerprint.hpp"
 #include "ranks/ranks.hpp"
 #include "session/checkpoint_lock.hpp"
 #include "session/copied_labels.hpp"
@@ -92,6 +93,7 @@ class Stepper {
   void load_weights(const std::string& path, const std::vector<std::string>& names, Match match);
   void export_model(const std::string& path);
   void save(const std::string& path);
+  bool has_unsaved_steps() const;
   /// Keeps other jobs off a checkpoint for as long as the result is held. Throws InputError if the
   /// file holds anything but this trainer's own past. Only rank 0 makes this call.
   std::shared_ptr<CheckpointLock> claim_checkpoint(const std::string& path);
@@ -121,8 +123,15 @@ class Stepper {
   std::unique_ptr<Profiler> profiler_;
   uint64_t seed_ = 0;
   FitProgress progress_;
-  /// See Manifest.
-  std::string origin_;
+  RunOrigin origin_;
+  /// Until the first save needs it, this stands for origin_.model.
+  std::optional<ModelPrint> model_print_;
+  /// The mark of the checkpoint that was resumed, if one was.
+  std::string resumed_mark_;
+  /// The count of steps at the last save, or else when the model was opened.
+  int64_t saved_steps_ = 0;
+  /// If it is not empty, it says why the trainer may be read, but neither trained nor saved.
+  std::string refusal_;
   /// The marks of the checkpoints that this trainer has opened or written.
   std::set<std::string> own_checkpoints_;
   std::weak_ptr<CheckpointLock> claim_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "base/paths.hpp"
 #include "session/checkpoint.hpp"
@@ -70,6 +71,12 @@ void Stepper::require_finite_weights() const {
 void Stepper::write(const std::string& path, const UpdatePlan* update,
                     const std::function<void()>& writer) {
   write_on_first_rank(*ranks_, session_.weights(), update, path, [&] {
+    const onnx::Model& model = source().model;
+    for (const auto& file : model.files) {
+      require<InputError>(file->path() == model.path || !is_same_file(file->path(), path),
+                          "\"{}\" holds the weights of \"{}\", which writing it would lose", path,
+                          model.path);
+    }
     require_finite_here(fmt::format(", so \"{}\" is left as it was", path));
     writer();
   });
@@ -87,6 +94,7 @@ void Stepper::load_weights(const std::string& path, const std::vector<std::strin
   ranks_->together("load weights",
                    [&] { loaded = read_weight_file(session_, path, names, match); });
   equalize_weights(*ranks_, session_, loaded);
+  if (optimizer_.steps() == saved_steps_) origin_.weights.push_back(fingerprint_of_file(path));
 }
 
 void Stepper::export_model(const std::string& path) {
@@ -102,7 +110,12 @@ void Stepper::export_model(const std::string& path) {
 
 void Stepper::save(const std::string& path) {
   const std::scoped_lock lock(mutex_);
+  require<InputError>(refusal_.empty(), "{}", refusal_);
   write(path, &training_.recipe.update, [&] {
+    if (model_print_) origin_.model = std::exchange(model_print_, {})->text();
+    RunOrigin origin = origin_;
+    if (!resumed_mark_.empty() && !is_same_file(source().model.path, path))
+      origin.checkpoint = resumed_mark_;
     std::shared_ptr<CheckpointLock> claim = claim_.lock();
     if (!claim || !claim->guards(path)) claim = std::make_shared<CheckpointLock>(path);
     Manifest manifest = {.seed = seed_,
@@ -111,10 +124,16 @@ void Stepper::save(const std::string& path) {
                          .best_epoch = progress_.best_epoch,
                          .tuning = source().tuning,
                          .recipe = current_recipe(),
-                         .origin = origin_,
+                         .origin = origin,
                          .run = progress_.run};
     own_checkpoints_.insert(write_checkpoint(session_, optimizer_, std::move(manifest), path));
   });
+  saved_steps_ = optimizer_.steps();
+}
+
+bool Stepper::has_unsaved_steps() const {
+  const std::scoped_lock lock(mutex_);
+  return optimizer_.steps() > saved_steps_;
 }
 
 std::shared_ptr<CheckpointLock> Stepper::claim_checkpoint(const std::string& path) {

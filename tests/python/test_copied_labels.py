@@ -27,6 +27,19 @@ def trainer_of(model, labels="labels", accumulate=1, **options):
     return taut.Trainer(model, loss, freeze=["sight"], accumulate=accumulate)
 
 
+def test_flattened_labels_and_time_major_sequences_are_refused_too():
+    weights = {"table": noise(9, 4), "sight": f32(CAUSAL), "head": noise(4, 9)}
+    flat = """e = Gather(table, ids) h = MatMul(sight, e) z = MatMul(h, head)
+              logits = Flatten<axis=2>(z)"""
+    time_major = """e = Gather(table, ids) h = Einsum<equation="st,tbf->sbf">(sight, e)
+                    logits = MatMul(h, head)"""
+    for body, ids, labels in [(flat, IDS, IDS.ravel()), (time_major, IDS.T, IDS.T)]:
+        model = build(body, {"ids": ids}, {"logits": noise(*labels.shape, 9)}, weights)
+        with pytest.raises(taut.InputError, match="shift=True"):
+            trainer_of(model).step({"ids": ids, "labels": labels})
+        trainer_of(model).step({"ids": ids, "labels": (labels + 1) % 9})
+
+
 @pytest.mark.parametrize(
     ("name", "labels"),
     [

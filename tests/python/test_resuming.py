@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,29 @@ def test_resume_refuses_the_checkpoint_of_another_model(model):
     assert (Path("run.onnx").read_bytes(), Path("out.onnx").exists()) == (saved, False)
 
 
+def test_one_element_of_a_large_weight_tells_two_models_apart():
+    model = mlp(hidden=50_000)
+    onnx.save(model, "net.onnx")
+    run(f"{TRAIN} --checkpoint run.onnx")
+    data = model.graph.initializer[0].raw_data
+    model.graph.initializer[0].raw_data = data[:100_000] + bytes(4) + data[100_004:]
+    onnx.save(model, "net.onnx")
+    assert "not trained from" in run(f"{TRAIN} --checkpoint run.onnx --resume --epochs 2", 1).stderr
+
+
+def test_resume_refuses_a_run_from_another_checkpoint_or_other_loaded_weights():
+    for name, rate in (("a", 0.1), ("b", 0.01)):
+        run(f"{TRAIN} --lr {rate} --checkpoint {name}.onnx --save-weights {name}.npz")
+    jobs = [
+        "train {}.onnx --data data.npz --epochs 2 --resume --checkpoint next.onnx",
+        TRAIN + " --load-weights {}.npz --resume --checkpoint loaded.onnx",
+    ]
+    for job in jobs:
+        run(job.format("a"))
+        run(job.format("a"))
+        assert '"b.' in run(job.format("b"), 1).stderr
+
+
 def test_the_model_is_recognised_in_another_form_and_through_a_chain_of_checkpoints():
     run(f"{TRAIN} --checkpoint first.onnx")
     onnx.save(noisy_net(), "net.onnx", save_as_external_data=True, size_threshold=0)
@@ -157,8 +181,11 @@ def test_a_checkpoint_without_a_recipe_does_not_lose_its_state_to_the_default_op
     model = onnx.load(FIXTURES / "checkpoint-with-recipe.onnx")
     entry = model.metadata_props[-1]
     entry.value = json.dumps(json.loads(entry.value) | {"recipe": ""})
-    with pytest.raises(taut.InputError, match="trained with sgd"):
-        taut.Trainer(model.SerializeToString(), LOSS)
+    with pytest.warns(UserWarning, match="is dropped"):
+        trainer = taut.Trainer(model.SerializeToString(), LOSS)
+    for work in (lambda: trainer.step(DATA), lambda: trainer.save("run.onnx")):
+        with pytest.raises(taut.InputError, match="trained with sgd"):
+            work()
     assert taut.Trainer(model.SerializeToString(), LOSS, taut.SGD(0.1)).step_count == 3
 
 
@@ -237,6 +264,55 @@ def test_a_bad_validation_sample_is_named_and_loses_no_epoch():
         fit(taut.Trainer("net.onnx", LOSS), validation=bad, checkpoint="run.onnx")
     resumed = taut.Trainer("run.onnx")
     assert (len(fit(resumed, validation=DATA)), resumed.step_count) == (1, 2)
+
+
+def test_a_validation_loss_that_is_nan_is_an_error():
+    np.savez("held_out.npz", **with_bad("x", np.nan, 7))
+    errors = run(f"{TRAIN} --validation held_out.npz --patience 1 --best best.onnx", 1).stderr
+    assert "sample 7 of the validation data" in errors
+    assert taut.Trainer("net.checkpoint.onnx").step_count == 2
+
+
+@pytest.mark.parametrize(("rate", "batch_size"), [(5, 8), (50, 1), (1e12, 8)])
+def test_a_run_that_diverges_leaves_the_last_good_checkpoint(rate, batch_size):
+    onnx.save(mlp(), "net.onnx")
+    job = f"{FILES} --loss mse --optimizer sgd --batch-size {batch_size} --resume -o out.onnx"
+    run(f"{job} --lr 0.01")
+    good = Path("out.checkpoint.onnx").read_bytes()
+    assert "bad sample" not in run(f"{job} --lr {rate} --epochs 20", 1).stderr
+    assert Path("out.checkpoint.onnx").read_bytes() == good
+    run(f"{job} --lr 0.01 --epochs 3")
+
+
+def test_early_stopping_goes_on_only_by_the_same_loss_and_with_its_file():
+    rule = taut.EarlyStopping(3, best="best.onnx")
+    how = {"epochs": 4, "validation": DATA, "early_stopping": rule, "on_step": after(3)}
+    fit(taut.Trainer("net.onnx", LOSS), checkpoint="run.onnx", **how)
+    shutil.copy("run.onnx", "copy.onnx")
+    job = f"{FILES} --resume --checkpoint run.onnx"
+    assert "by the validation loss so far" in run(f"{job} --best best.onnx", 1).stderr
+    assert "fall behind" in run(f"{job} --validation data.npz", 1).stderr
+    assert len(run_json(f"{job} --validation data.npz --best best.onnx")["epochs"]) == 3
+    assert len(run_json(f"{FILES} --resume --checkpoint copy.onnx --patience 0")["epochs"]) == 3
+
+
+def test_steps_before_a_fit_that_is_interrupted_at_once_are_saved():
+    def batches():
+        raise KeyboardInterrupt
+        yield
+
+    trainer = taut.Trainer("net.onnx", LOSS)
+    trainer.steps([DATA] * 3)
+    with pytest.raises(KeyboardInterrupt):
+        fit(trainer, batches(), checkpoint="run.onnx")
+    assert taut.Trainer("run.onnx").step_count == 3
+
+
+def test_no_output_replaces_the_models_external_data():
+    onnx.save(mlp(), "net.onnx", save_as_external_data=True, location="net.data", size_threshold=0)
+    before = Path("net.data").read_bytes()
+    assert "holds the weights" in run(f"{TRAIN} -o net.data", 1).stderr
+    assert Path("net.data").read_bytes() == before
 
 
 def name_a_bad_sample_on_ranks():
@@ -350,6 +426,10 @@ def test_a_finished_checkpoint_passes_only_for_its_own_job():
     assert "another recipe" in run(f"{job} --lr 0.5", 1).stderr
     np.savez("other.npz", **samples(44, seed=2))
     assert "other data" in run(job.replace("data.npz", "other.npz"), 1).stderr
+    np.savez("other.npz", **with_bad("labels", (DATA["labels"][5] + 1) % 3, 5))
+    assert "other data" in run(job.replace("data.npz", "other.npz"), 1).stderr
+    for flags in ("--batch-size 4", "--freeze scale", "--seed 7", "--no-shuffle"):
+        assert "another recipe" in run(f"{job} {flags}", 1).stderr
     assert not Path("out.onnx").exists()
     run(job)
     assert Path("out.onnx").exists()
@@ -379,3 +459,15 @@ def test_an_epoch_that_is_resumed_with_other_options_sees_each_sample_once(chang
     resumed = taut.Trainer("run.onnx", LOSS, fetch=["ids"], seed=how.pop("seed", None))
     fit(resumed, data, on_step=note, **how)
     assert sorted(seen) == list(range(300))
+
+    # A file that does not record the order can keep it only with the same batch size.
+    model = onnx.load("run.onnx")
+    manifest = json.loads(model.metadata_props[-1].value)
+    del manifest["order"]
+    model.metadata_props[-1].value = json.dumps(manifest)
+    del seen[7 * 16 :]
+    size = how["batch_size"]
+    resumed = taut.Trainer(model.SerializeToString(), fetch=["ids"])
+    with pytest.warns(UserWarning, match="starts again") if size != 16 else nullcontext():
+        fit(resumed, data, batch_size=size, on_step=note)
+    assert sorted(seen[7 * 16 if size != 16 else 0 :]) == list(range(300))

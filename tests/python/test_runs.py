@@ -55,6 +55,16 @@ def test_more_epochs_extend_a_curve_unless_the_data_is_new(tmp_path):
     assert factors(taut.Trainer(path), {"x": 2 * ONES["x"]}, **more) == [1, 0.75, 0.5, 0.25]
 
 
+def test_other_data_after_a_stop_starts_a_run_and_mended_data_goes_on():
+    trainer, other = descent(taut.LRSchedule("linear")), {"x": 2 * ONES["x"]}
+    factors(trainer, stop_after=9, epochs=3)
+    assert factors(trainer, other) == [1, 0.75, 0.5, 0.25]
+    mended = {"x": np.float32([[2], [2], [2], [np.nan]])}
+    with pytest.raises(taut.InputError, match="sample 3"):
+        factors(trainer, mended, shuffle=False)
+    assert factors(trainer, other, shuffle=False) == [0.25]
+
+
 def test_total_steps_make_one_curve_and_steps_past_its_end_are_refused():
     trainer = descent(taut.LRSchedule("linear", total_steps=10))
     assert factors(trainer) == [1, 0.9, 0.8, 0.7]

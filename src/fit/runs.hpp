@@ -1,0 +1,27 @@
+#pragma once
+
+#include "session/stepper.hpp"
+
+// How a call of `fit` stands to the run before it.
+
+namespace taut {
+
+/// See Trainer::fit_options.
+FitOptions resumed_fit_options(const FitProgress& progress);
+
+/// Returns the record of a run, but for its steps.
+FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataPrint data);
+
+/// Data is `mended` if only a few samples were changed, added or removed, as after a bad one.
+enum class Kinship : uint8_t { same, mended, other };
+/// Data of which too little is known counts as the same.
+Kinship compare(const DataPrint& before, const DataPrint& now);
+
+/// For a call that has no epoch to make. Making a finished job again does nothing, but that must
+/// not pass for doing another job, so this throws InputError unless `now.run` is the `last` one.
+void require_same_job(const Stepper& trainer, const FitProgress& now, const FitRun& last);
+
+/// Throws InputError unless early stopping can go on from the best epoch of the `last` call.
+void require_same_judging(const FitRun& last, const FitRun& now);
+
+}  // namespace taut
