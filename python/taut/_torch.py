@@ -19,12 +19,15 @@ def from_torch(
     dynamic_axes: Mapping[str, Sequence[int]] | None = None,
     exporter: Literal["dynamo", "torchscript"] | None = None,
 ) -> Model:
-    """Exports a module so that it trains as it does in PyTorch. The module is left as it is.
+    """Exports a module so that it trains as it does in PyTorch.
 
     A trainer's `weights` then has the names of the module's `state_dict`. Tied weights stay tied,
     and parameters that require no gradient are frozen. Steps run in the mode that the module is in
     now, and evaluation and exports as after `module.eval()`. It needs the packages torch, onnx and
     onnxscript.
+
+    The module is run several times. It keeps its parameters, buffers and mode, but a plain
+    attribute that `forward` or `train` sets, such as a counter or a cache, may change.
 
     Args:
         module: The module, on the CPU.

@@ -16,11 +16,11 @@ from ._errors import InputError, UnsupportedError
 from ._model import Model
 from ._torch_gradients import without_checkpoints
 from ._torch_merge import Merger, mark_dropout_of_evaluation
-from ._torch_module import Flat, in_evaluation
+from ._torch_module import Flat
 from ._torch_record import assign_last_outputs, record_module
 from ._torch_trace import Axes, Tracer
-from ._torch_trial import Generators, Trial, evaluation_trial, training_trial
-from ._torch_watch import Refusal, require_no_hooks
+from ._torch_trial import Generators, Trial, evaluation_on_shared_weights, training_trial
+from ._torch_watch import Refusal, in_evaluation, require_no_hooks
 
 
 def chosen_names(argument: str, given: Sequence[str] | None, own: list[str]) -> list[str]:
@@ -101,8 +101,7 @@ class Conversion:
     def __init__(self, flat: Flat, example: dict[str, torch.Tensor]) -> None:
         self.module, tensors = flat.inner, list(example.values())
         is_training = any(each.training for each in self.module.modules())
-        with in_evaluation(self.module):
-            self.evaluation = evaluation_trial(flat, tensors)
+        self.evaluation, self.exempt = evaluation_on_shared_weights(flat, tensors)
         self.training = training_trial(flat, tensors, self.evaluation) if is_training else None
         require_buffers_can_follow(self.module, self.training, self.evaluation)
         self.first = self.training or self.evaluation
@@ -113,13 +112,13 @@ class Conversion:
         """That of training comes first, if the module is in that mode."""
         models = [tracer.trace(self.training, outputs)] if self.training else []
         names = list(self.evaluation.outputs) if self.training else outputs
-        with in_evaluation(self.module):
+        with in_evaluation(self.module, self.exempt) as anew, tracer.flat.inside(anew):
             return [*models, tracer.trace(self.evaluation, names)]
 
     def for_fallback(self, tracer: Tracer) -> Tracer:
         """TorchScript fixes a size that Python uses, but still calls its axis open."""
         fixed = tracer.fixed_axes(self.training) if self.training else set()
-        with in_evaluation(self.module):
+        with in_evaluation(self.module, self.exempt) as anew, tracer.flat.inside(anew):
             fixed |= tracer.fixed_axes(self.evaluation)
         axes = {name: sorted(set(open_axes) - fixed) for name, open_axes in tracer.axes.items()}
         return replace(tracer, axes=axes)

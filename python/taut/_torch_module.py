@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.nn.parameter import is_lazy
 
 from ._arguments import wrong_type
 
@@ -147,29 +146,3 @@ def left_as_it_is(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
             setattr(module.get_submodule(owner), leaf, buffer)
             if is_written or differs:
                 buffer.detach().copy_(value)
-
-
-@contextmanager
-def in_evaluation(module: torch.nn.Module) -> Iterator[None]:
-    """Afterwards, each part of the module is in the mode that it was in."""
-    modes = [(each, each.training) for each in module.modules()]
-
-    def restore() -> None:
-        for each, is_training in modes:
-            if each.training != is_training:
-                each.train(is_training)
-
-    def sums() -> str:
-        return repr([p.detach().sum().item() for p in module.parameters() if not is_lazy(p)])
-
-    before = sums()
-    try:
-        module.eval()
-        if sums() != before:
-            # Some adapters merge into their weights in eval(), but both modes must share weights.
-            restore()
-            for each, _ in modes:
-                each.training = False
-        yield
-    finally:
-        restore()

@@ -1,5 +1,6 @@
 """What running a module shows, and how draws that cannot be traced are left out of it."""
 
+import copy
 import inspect
 import pickle
 import random
@@ -17,7 +18,7 @@ import torch
 from torch.nn.modules import module as all_modules
 
 from ._torch_module import Flat, copies_of, left_as_it_is
-from ._torch_watch import Escapes, Refusal, SideEffects, place
+from ._torch_watch import Escapes, ParameterChange, Refusal, SideEffects, in_evaluation, place
 
 # A line of code that reads a module's `training`. Line 0 stands for all of a function's.
 Site = tuple[CodeType, int]
@@ -102,7 +103,11 @@ class Trial:
         escapes = Escapes([*tensors, *flat.parameters()], on_draw=self.note_torch_draw)
         watching = partial(self.watching_draws, Generators(flat.inner))
         with left_as_it_is(flat.inner) as changed, torch.enable_grad():
-            outputs = flat.outputs(tensors, watching, lambda: effects, lambda: escapes)
+            try:
+                outputs = flat.outputs(tensors, watching, lambda: effects, lambda: escapes)
+            except ParameterChange as change:
+                change.module = self.stack[-1]
+                raise
         self.outputs = {name: y.detach() for name, y in outputs.items()}
         self.updated = sorted(
             name
@@ -217,6 +222,38 @@ def evaluation_trial(flat: Flat, tensors: Sequence[torch.Tensor]) -> Trial:
         raise untraceable(places[0], "in evaluation mode")
     trial.updated = trial.changed
     return trial
+
+
+def evaluation_on_shared_weights(
+    flat: Flat, tensors: Sequence[torch.Tensor]
+) -> tuple[Trial, list[torch.nn.Module]]:
+    """The trial of evaluation, and the modules that must not be told of that mode.
+
+    Some modules, such as RWKV, rewrite their weights in the first run after eval(), to get the same
+    results in another way. Both traces need one set of weights, so such a module goes on as in
+    training, if a copy of it shows that the results are indeed the same.
+    """
+    changes: list[ParameterChange] = []
+    while True:
+        exempt = [change.module for change in changes]
+        try:
+            with in_evaluation(flat.inner, exempt):
+                trial = evaluation_trial(flat, tensors)
+            break
+        except ParameterChange as change:
+            if not change.module.training or change.module in exempt:
+                raise
+            changes.append(change)
+    if changes:
+        try:
+            twin = copy.deepcopy(flat).eval()
+        except (RuntimeError, TypeError) as error:  # Not every module can be copied.
+            raise changes[0] from error
+        with torch.random.fork_rng(devices=[]):
+            twin.outputs(copies_of(tensors))
+        if not Trial(twin, tensors).agrees_with(trial):
+            raise changes[0]
+    return trial, exempt
 
 
 def training_trial(flat: Flat, tensors: Sequence[torch.Tensor], evaluation: Trial) -> Trial:

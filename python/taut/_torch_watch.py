@@ -1,16 +1,18 @@
 """Watches the calls that a module makes to PyTorch, for what no trace can hold."""
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ._errors import UnsupportedError
-from ._torch_module import tensors_in
+from ._torch_module import Context, tensors_in
 
 DRAWS = {
     *("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "randperm"),
@@ -37,6 +39,13 @@ HOW_TO_SCALE = "g * x + (y - g * x).detach() has the value y, and gives x the gr
 
 class Refusal(UnsupportedError):
     """No other exporter would do better."""
+
+
+class ParameterChange(Refusal):
+    """A run was about to write to a parameter."""
+
+    # The innermost one that was running.
+    module: torch.nn.Module
 
 
 def name_of(func: Any) -> str:
@@ -182,10 +191,12 @@ class SideEffects(Interceptor):
 
     def check_write(self, x: torch.Tensor, name: str) -> None:
         if parameter := self.parameters.get(storage_of(x)):
-            raise Refusal(
+            raise ParameterChange(
                 f'{place()} changes the parameter "{parameter}" as the module runs, which an '
                 "export cannot do\n  hint: compute the changed value without storing it, as "
-                "torch.nn.utils.parametrize does, or keep it in a buffer."
+                "torch.nn.utils.parametrize does, or keep it in a buffer. A library may have a "
+                "setting against it, such as RWKV's rescale_every=0. If only the first run after "
+                "eval() does it, call eval(), run the module once, and convert it in that mode."
             )
         is_hidden = not torch.is_grad_enabled() or name == "data="
         if (x.grad_fn and is_hidden) or (not x.requires_grad and storage_of(x) in self.detached):
@@ -208,3 +219,60 @@ class SideEffects(Interceptor):
                 f'an export loses scale_grad_by_freq of the EmbeddingBag "{table}"\n'
                 "  hint: use an Embedding, which keeps it, and reduce its result."
             )
+
+
+class ParameterWrites(Interceptor):
+    """Notes whether a parameter is written to, even with the values that it had."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.storages = {storage_of(x) for x in module.parameters() if not is_lazy(x)} - {None}
+        self.happened = False
+
+    def call(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        self.happened |= any(storage_of(x) in self.storages for x in written_by(name, args, kwargs))
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def in_evaluation(
+    module: torch.nn.Module, exempt: Collection[torch.nn.Module] = ()
+) -> Iterator[Context]:
+    """Afterwards, each part of the module is in the mode that it was in.
+
+    It gives a context that enters evaluation anew. Some modules, such as LeViT, then compute a
+    table from their parameters and keep it, and a trace must see that happen. The `exempt`
+    parts find themselves in training mode, though the parts inside of them do not.
+    """
+    modes = [(each, each.training) for each in module.modules()]
+
+    def restore() -> None:
+        for each, is_training in modes:
+            if each.training != is_training:
+                each.train(is_training)
+
+    def tell_exempt(is_training: bool) -> None:
+        for each in exempt:
+            each.training = is_training
+
+    def anew() -> AbstractContextManager[None]:
+        tell_exempt(False)
+        module.train()
+        module.eval()
+        tell_exempt(True)
+        return nullcontext()
+
+    writes = ParameterWrites(module)
+    try:
+        with writes:
+            module.eval()
+        if writes.happened:
+            # Some adapters merge into their weights in eval(), but both modes must share weights.
+            restore()
+            for each, _ in modes:
+                each.training = False
+        tell_exempt(True)
+        was_training = any(is_training for _, is_training in modes)
+        yield anew if was_training and not writes.happened else nullcontext
+    finally:
+        tell_exempt(False)
+        restore()

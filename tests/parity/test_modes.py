@@ -452,6 +452,80 @@ class Merges(nn.Linear):
         return super().forward(x) + (0 if self.is_merged else x @ self.delta.T)
 
 
+def check_tuned_evaluation(module, x, folder, **options):
+    """After some steps, evaluation gives what the module gives with the new weights."""
+    twin = copy.deepcopy(module)
+    model = taut.from_torch(module, x, input_names=["x"], output_names=["output"], **options)
+    assert all(each.training for each in module.modules())
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+    trainer = taut.Trainer(model, LOSS, taut.SGD(lr=0.5), fetch=["output"])
+    batch = {"x": x, "target": torch.randn_like(x)}
+    trainer.steps([batch] * 3)
+    check_evaluation(trainer, batch, "output", with_weights_of(trainer, twin)(x), folder)
+
+
+def test_an_adapter_that_starts_at_zero_and_merges_in_eval_is_exported(tmp_path):
+    module = Merges()
+    nn.init.zeros_(module.delta)
+    check_tuned_evaluation(module, torch.randn(3, 4), tmp_path)
+
+
+class CachesWhenRun(nn.Linear):
+    cache = None
+
+    def train(self, mode=True):
+        self.cache = None
+        return super().train(mode)
+
+    def forward(self, x):
+        if self.training:
+            return x @ self.weight.tanh()
+        if self.cache is None:
+            self.cache = self.weight.tanh()
+        return x @ self.cache
+
+
+class CachesInEval(CachesWhenRun):
+    @torch.no_grad()
+    def train(self, mode=True):
+        super().train(mode)
+        self.cache = None if mode else self.weight.tanh()
+        return self
+
+
+@EXPORTERS
+@pytest.mark.parametrize("kind", [CachesWhenRun, CachesInEval])
+def test_a_table_that_evaluation_caches_follows_its_parameter(kind, exporter, tmp_path):
+    check_tuned_evaluation(kind(4, 4, bias=False), torch.randn(3, 4), tmp_path, exporter=exporter)
+
+
+class Rescales(nn.Linear):
+    """Like RWKV, it halves its weight in the first run after eval(), and makes up for that."""
+
+    is_halved, amends = False, 2
+
+    def forward(self, x):
+        if self.is_halved == self.training:
+            self.weight.data *= 2 if self.training else 0.5
+            self.is_halved = not self.training
+        return super().forward(self.amends * x if self.is_halved else x)
+
+
+@EXPORTERS
+def test_a_module_may_rewrite_its_weights_for_evaluation(exporter, tmp_path):
+    module = nn.Sequential(Rescales(4, 4), Noise(lambda x: 2 * x), Rescales(4, 4))
+    check_tuned_evaluation(module, 0.1 * torch.randn(3, 4), tmp_path, exporter=exporter)
+
+
+def test_weights_that_are_rewritten_for_other_results_are_refused():
+    module, x = Rescales(4, 4), torch.randn(3, 4)
+    module.amends = 1
+    with pytest.raises(taut.UnsupportedError, match=r"changes the parameter(.|\n)*run the module"):
+        taut.from_torch(module, x)
+    expected = module.eval()(x)
+    assert_near(taut.Predictor(taut.from_torch(module, x)).run({"x": x})["output"], expected)
+
+
 class Scales(nn.Linear):
     """It has a mode of its own, and changes its input in place."""
 
