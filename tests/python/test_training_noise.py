@@ -18,11 +18,12 @@ TRAINING = "on = Constant<value=bool {1}>() unused = Dropout(x, rate, on)"
 EVALUATING = "off = Constant<value=bool {0}>() unused = Dropout(x, rate, off)"
 
 
-def model_of(body, producer="pytorch"):
+def model_of(body, producer="pytorch", graph="main"):
     """The body makes y of h, which is x with a weight."""
     numbers = " ".join(f"{k} = Constant<value=float {{{x}}}>()" for k, x in NUMBERS.items())
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18]>
-        main (float[64,3,4] x) => (float[64,3,4] y) <float[4] w = {{1, 1, 1, 1}}> {{
+        {graph} (float[64,3,4] x) => (float[64,3,4] y)
+            <float[4] w = {{1, 1, 1, 1}}, float[1] sigma = {{0.5}}, float[1] exp = {{0.5}}> {{
             {numbers} h = Mul(x, w) {body}
         }}""")
     model.producer_name = producer
@@ -31,6 +32,8 @@ def model_of(body, producer="pytorch"):
 
 ADDED = "n = RandomNormalLike(h) small = Mul(n, tenth) y = Add(h, small)"
 IN_PROPORTION = "n = RandomNormalLike(h) a = Abs(h) small = Mul(n, a) y = Add(h, small)"
+UNIFORM = "u = RandomUniformLike(h) n = Sub(u, half) y = Sub(h, n)"
+FACTOR = "n = RandomNormalLike<scale=0.2>(h) f = Add(one, n) y = Mul(h, f)"
 UNSCALED = f"{PER_SAMPLE} {KEPT} y = Mul(h, kept)"
 SAMPLED = "std = Exp(h) n = RandomNormalLike(std) spread = Mul(n, std) y = Add(h, spread)"
 
@@ -47,9 +50,9 @@ REGULARISERS = {
         left = Sub(one, rate) mask = Div(kept, left) y = Mul(h, mask)""",
     "alpha dropout": f"""u = RandomUniformLike(h) {KEPT} a = Sub(kept, one) b = Mul(a, span)
         c = Add(b, shift) d = Mul(kept, gain) e = Mul(h, d) y = Add(e, c)""",
-    "added noise": ADDED,
-    "uniform noise": "u = RandomUniformLike(h) n = Sub(u, half) y = Sub(h, n)",
-    "noisy factor": "n = RandomNormalLike<scale=0.2>(h) f = Add(one, n) y = Mul(h, f)",
+    "added noise, while training": f"{TRAINING} {ADDED}",
+    "uniform noise, while training": f"{TRAINING} {UNIFORM}",
+    "a noisy factor, while training": f"{TRAINING} {FACTOR}",
     "noise in proportion, while training": f"{TRAINING} {IN_PROPORTION}",
     "an unscaled mask, while training": f"{TRAINING} {UNSCALED}",
 }
@@ -57,6 +60,11 @@ OWN_RANDOMNESS = {
     "a VAE": SAMPLED,
     "a VAE, while training": f"{TRAINING} {SAMPLED}",
     "noise in proportion": IN_PROPORTION,
+    "added noise": ADDED,
+    "uniform noise": UNIFORM,
+    "a noisy factor": FACTOR,
+    "noise of a learned size": ADDED.replace("tenth", "sigma"),
+    "a policy whose exp was folded, while training": f"{TRAINING} {ADDED.replace('tenth', 'exp')}",
     "added noise, while evaluating": f"{EVALUATING} {ADDED}",
     "an unscaled mask": UNSCALED,
     "spikes": "p = Sigmoid(h) spikes = Bernoulli(p) y = Mul(h, spikes)",
@@ -101,8 +109,13 @@ def test_what_a_model_draws_in_evaluation_stays(name, tmp_path):
 
 
 def test_a_file_of_another_writer_is_taken_as_it_is():
-    predictor = taut.Predictor(model_of(ADDED, producer="by hand"))
+    predictor = taut.Predictor(model_of(REGULARISERS["scaled last"], producer="by hand"))
     assert (predictor.run(BATCH)["y"] != X).any()
+
+
+def test_a_quantiser_does_not_hide_that_pytorch_wrote_the_file():
+    model = model_of(REGULARISERS["scaled last"], "onnx.quantize", "main_graph")
+    assert_close(taut.Predictor(model).run(BATCH)["y"], X)
 
 
 def test_a_statistic_that_each_sample_has_a_copy_of_follows_their_mean():

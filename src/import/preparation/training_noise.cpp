@@ -11,6 +11,8 @@
 #include "base/elements.hpp"
 #include "formats/onnx_metadata.hpp"
 #include "import/lowering.hpp"
+#include "import/preparation/exporters/exporter.hpp"
+#include "import/preparation/name_parts.hpp"
 #include "import/preparation/pytorch.hpp"
 
 namespace taut {
@@ -42,9 +44,6 @@ struct Noise {
   double mean = 0;
   /// Only uniform noise has one.
   std::optional<double> width;
-  /// The tensor whose shape it was given, if it was given a computed one's.
-  std::string like;
-  bool has_fixed_scale = true;
   /// Whether anything else reads it, as when it is a sampler's start or a loss's target.
   bool is_shared = false;
 };
@@ -60,13 +59,9 @@ struct Choice {
 
 using Fact = std::variant<std::monostate, Number, Multiple, Spread, Noise, Choice>;
 
-bool is_any(const onnx::Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::any_of(ops, [&](std::string_view op) { return is_op(node, op); });
-}
-
 bool is_draw(const onnx::Node& node) {
-  return is_any(node, {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform",
-                       "RandomUniformLike"});
+  return is_any_of(node, {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform",
+                          "RandomUniformLike"});
 }
 
 bool is_near(double x, double y) { return std::abs(x - y) < 1e-4; }
@@ -122,6 +117,9 @@ class NoiseFinder {
       // A single number with a name from the module may be learned.
       const bool is_of_a_layer = initializer.name.find('.') != std::string::npos;
       if (!is_of_a_layer) facts_[initializer.name] = number_in(initializer);
+      // Dynamo names what it computed ahead after the last op.
+      const std::string_view op = without_number(initializer.name).value_or(initializer.name);
+      if (op == "exp" || op == "softplus") facts_[initializer.name] = Spread{};
       shows_evaluation_ |= initializer.name.starts_with("onnx::Conv_");
     }
     for (const onnx::ValueInfo& output : graph.outputs) ++reads_[output.name];
@@ -187,20 +185,22 @@ class NoiseFinder {
   }
 
   Fact follow(const onnx::Node& node) {
-    if (is_any(node, {"Constant", "ConstantOfShape"})) return number_in(node);
+    if (is_any_of(node, {"Constant", "ConstantOfShape"})) return number_in(node);
     if (is_draw(node)) return drawn(node);
     if (node.inputs.empty()) return {};
-    if (is_any(node, {"Cast", "CastLike", "Expand", "Identity", "Reshape", "Squeeze", "Unsqueeze"}))
+    if (is_any_of(node,
+                  {"Cast", "CastLike", "Expand", "Identity", "Reshape", "Squeeze", "Unsqueeze"}))
       return rearranged(node);
-    if (is_any(node, {"Exp", "Softplus"}) || (is_op(node, "Sqrt") && input<Spread>(node, 0)))
+    if (is_any_of(node, {"Exp", "Softplus"}) || (is_op(node, "Sqrt") && input<Spread>(node, 0)))
       return Spread{};
     if (is_op(node, "Neg")) return mapped(node.inputs[0], {-1, 0});
     if (is_op(node, "Not") && input<Choice>(node, 0)) return mapped(node.inputs[0], {-1, 1});
     if (is_op(node, "Floor")) return floored(node);
     if (is_op(node, "Where") && node.inputs.size() == 3) return selected(node);
     if (node.inputs.size() != 2) return {};
-    if (is_any(node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) return compared(node);
-    if (is_any(node, {"Add", "Div", "Mul", "Sub"})) return combined(node);
+    if (is_any_of(node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}))
+      return compared(node);
+    if (is_any_of(node, {"Add", "Div", "Mul", "Sub"})) return combined(node);
     if (const auto* slope = is_op(node, "PRelu") ? input<Noise>(node, 1) : nullptr;
         slope && slope->width) {
       bypass(certain_, node, node.inputs[0]);
@@ -213,11 +213,10 @@ class NoiseFinder {
   Fact drawn(const onnx::Node& node) const {
     const auto* filling = input<Number>(node, 0);
     if (is_op(node, "Bernoulli")) return filling ? Fact(Choice{&node, filling->value}) : Fact();
-    const std::string like = node.inputs.empty() || filling ? "" : node.inputs[0];
     if (node.op_type.starts_with("RandomNormal"))
-      return Noise{.mean = node.attribute_or("mean", 0.0f), .like = like};
+      return Noise{.mean = node.attribute_or("mean", 0.0f)};
     const double low = node.attribute_or("low", 0.0f), high = node.attribute_or("high", 1.0f);
-    return Noise{(low + high) / 2, high - low, like};
+    return Noise{(low + high) / 2, high - low};
   }
 
   Fact rearranged(const onnx::Node& node) {
@@ -315,15 +314,11 @@ class NoiseFinder {
 
   /// The node adds noise to the input in `slot`, subtracts it, or multiplies by it.
   Fact disturbed(const onnx::Node& node, const Noise& noise, size_t slot) {
-    const std::string& x = node.inputs[slot];
     const bool multiplies = is_op(node, "Mul");
     if (noise.is_shared || input<Noise>(node, slot)) return {};
-    if (multiplies && is_near(noise.mean, 0) && !input<Spread>(node, slot))
-      return Noise{.like = noise.like, .has_fixed_scale = false};
-    if (is_near(noise.mean, multiplies ? 1 : 0)) {
-      const bool is_plain = noise.has_fixed_scale && (noise.like.empty() || noise.like == x);
-      bypass(is_plain ? likely_ : doubtful_, node, x);
-    }
+    if (multiplies && is_near(noise.mean, 0) && !input<Spread>(node, slot)) return Noise{};
+    // A policy, a sampler or a model of a channel does just the same in evaluation.
+    if (is_near(noise.mean, multiplies ? 1 : 0)) bypass(doubtful_, node, node.inputs[slot]);
     return {};
   }
 
@@ -338,8 +333,7 @@ class NoiseFinder {
 }  // namespace
 
 Replacements without_training_noise(const onnx::Model& model) {
-  if (model.producer_name != "pytorch" || std::ranges::none_of(model.graph.nodes, is_draw))
-    return {};
+  if (std::ranges::none_of(model.graph.nodes, is_draw) || !is_from_pytorch(model)) return {};
   return NoiseFinder(model.graph).take();
 }
 

@@ -17,12 +17,6 @@ bool has_node_named(const onnx::Model& model, std::string_view start) {
                              [&](const onnx::Node& node) { return node.name.starts_with(start); });
 }
 
-bool is_from_pytorch(const onnx::Model& model) {
-  const std::string& graph = model.graph.name;
-  return model.producer_name == "pytorch" || graph == "torch_jit" || graph == "torch-jit-export" ||
-         (graph == "main_graph" && model.producer_name == "onnx.quantize");
-}
-
 /// Dynamo calls its nodes "node_Conv_1" and the like, also in a file stripped of its metadata.
 bool is_from_torchscript(const onnx::Model& model) {
   return is_from_pytorch(model) && !has_node_named(model, "node_");
@@ -51,6 +45,12 @@ bool is_quantised(const onnx::Model& model) {
 }
 
 }  // namespace
+
+bool is_from_pytorch(const onnx::Model& model) {
+  const std::string& graph = model.graph.name;
+  return model.producer_name == "pytorch" || graph == "torch_jit" || graph == "torch-jit-export" ||
+         (graph == "main_graph" && model.producer_name == "onnx.quantize");
+}
 
 Evidence find_evidence(const onnx::Model& model) {
   Evidence evidence = {.is_deliberate = model.producer_name == "taut" || is_from_popart(model)};

@@ -65,6 +65,9 @@ struct Evidence {
   bool is_deliberate = false;
 };
 
+/// By either exporter, even if a quantiser has run since.
+bool is_from_pytorch(const onnx::Model& model);
+
 /// Goes by the marks that each tool leaves, among them those that outlast another tool's run.
 Evidence find_evidence(const onnx::Model& model);
 
