@@ -78,8 +78,20 @@ def attention(k):
 
 def batch_norms(k):
     n = k.layers
-    hidden = [n.Dense(8, "relu"), n.BatchNormalization(), n.Dense(8), n.BatchNormalization()]
+    hidden = [n.Dense(8, "relu"), n.BatchNormalization()]
+    hidden += [n.Dense(8, use_bias=False), n.BatchNormalization()]
     return stack(k, (8,), *hidden, n.ReLU(), n.Dense(2))
+
+
+def positions(k):
+    class Positions(k.layers.Layer):
+        def build(self, shape):
+            self.table = self.add_weight(name="table", shape=shape[1:], initializer="zeros")
+
+        def call(self, x):
+            return x + self.table
+
+    return stack(k, (5, 8), k.layers.Dense(8), Positions(), k.layers.Dense(2))
 
 
 def convert(model, path):
@@ -147,7 +159,7 @@ def check_follows(k, model, path, convert=convert):
 MODELS = [dense, convolutions, recurrent, called_twice, one_seed, attention]
 
 
-@pytest.mark.parametrize("make", [*MODELS, batch_norms])
+@pytest.mark.parametrize("make", [*MODELS, batch_norms, positions])
 def test_a_new_model_trains_as_in_keras(k, make, tmp_path, request):
     if k is tf_keras and make is attention:
         reason = "the kernel of the output projection is reshaped at run time, and gets no bias"
@@ -172,6 +184,15 @@ def test_a_new_head_gets_its_bias_and_a_trained_layer_that_had_none_does_not(k, 
     disturb(base, np.random.default_rng(1))
     model = k.Sequential([k.Input((8,)), base, k.layers.Dense(3)])
     check_follows(k, model, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("name", [None, "units"])
+def test_a_scaler_of_the_output_stays_fixed(name, tmp_path):
+    tf_keras.utils.set_random_seed(0)
+    n = tf_keras.layers
+    scaler = n.Normalization(invert=True, name=name)
+    scaler.adapt(np.float32(np.random.default_rng(0).normal(3, 2, (50, 8))))
+    check_follows(tf_keras, stack(tf_keras, (8,), n.Dense(8), scaler), tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("scaler", ["Normalization", "BatchNormalization"])

@@ -338,6 +338,26 @@ def test_layers_that_are_deep_copies_of_one_train_apart(tmp_path):
     check_follows(export(module, x, tmp_path / "m.onnx", dynamo=False), module, x)
 
 
+class Standardised(nn.Conv2d):
+    """As timm's StdConv2d is."""
+
+    def forward(self, x):
+        rows = self.weight.reshape(1, self.out_channels, -1)
+        kernel = nn.functional.batch_norm(rows, None, None, training=True, momentum=0.0)
+        return nn.functional.conv2d(x, kernel.reshape_as(self.weight), self.bias)
+
+
+@pytest.mark.filterwarnings("ignore:ONNX export mode")
+def test_a_standardised_kernel_is_evaluated_as_it_was_trained(tmp_path):
+    module, x = Standardised(3, 4, 2).eval(), torch.randn(2, 3, 4, 4)
+    trainer = check_follows(export(module, x, tmp_path / "m.onnx", dynamo=False), module, x)
+    batch = {"x": x, "target": module(x).detach()}
+    assert trainer.evaluate(batch)["loss"] < 1e-6
+    trainer.export(tmp_path / "tuned.onnx")
+    output = run_onnxruntime(tmp_path / "tuned.onnx", {"x": x.numpy()})["output"]
+    np.testing.assert_allclose(output, batch["target"], atol=1e-3)
+
+
 class Translates(nn.Transformer):
     def forward(self, x):
         return super().forward(x, 2 * x)

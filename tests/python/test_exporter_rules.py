@@ -96,14 +96,37 @@ def test_a_weight_that_a_mask_of_bytes_prunes_is_trained():
 
 
 @pytest.mark.parametrize("producer", ["", "pytorch"])
-@pytest.mark.parametrize("op", ["Div", "Mul"])
-def test_the_standardisation_of_an_input_is_not_trained(op, producer):
-    nodes = [node("Sub", "x a", "c"), node(op, "c b", "h"), node("MatMul", "h w", "y")]
-    weights = {"a": noise(4), "b": noise(1, 4) + 2, "w": noise(4, 2)}
-    assert trained(exported(producer, nodes, weights)) == ["w"]
-    assert trained(exported("taut", nodes, weights)) == ["a", "b", "w"]
-    affine = [node("Mul", "x b", "c"), node("Add", "c a", "h"), nodes[-1]]
-    assert trained(exported(producer, affine, weights)) == ["a", "b", "w"]
+@pytest.mark.parametrize(
+    ("ops", "shift", "scale", "is_fitted"),
+    [
+        ("Sub Div", "a", "b", True),
+        ("Sub Mul", "onnx::Sub_1", "onnx::Mul_2", True),
+        ("Sub Mul", "pixel_mean", "factor", True),
+        ("Sub Mul", "loc", "scale", False),
+        ("Sub Mul", "mean_net.centers", "mean_net.gamma", False),
+        ("Mul Add", "min_", "scale_", True),
+        ("Mul Add", "a", "b", False),
+    ],
+)
+def test_a_scaler_of_the_input_is_not_trained(ops, shift, scale, is_fitted, producer):
+    first, second = ops.split()
+    a, b = (shift, scale) if first == "Sub" else (scale, shift)
+    nodes = [node(first, f"x {a}", "c"), node(second, f"c {b}", "h"), node("MatMul", "h w", "y")]
+    weights = {shift: noise(4), scale: noise(1, 4) + 2, "w": noise(4, 2)}
+    assert trained(exported(producer, nodes, weights)) == (["w"] if is_fitted else list(weights))
+    assert trained(exported("taut", nodes, weights)) == list(weights)
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "is_fitted"),
+    [("y_std", "y_mean", True), ("y_range", "y_min", True), ("scale", "bias_mean", False)],
+)
+def test_a_scaler_of_the_output_is_not_trained(scale, shift, is_fitted):
+    nodes = [node("MatMul", "x w", "a"), node("Add", "a mean_head.bias", "b")]
+    nodes += [node("Mul", f"b {scale}", "c"), node("Add", f"c {shift}", "y")]
+    layer = {"w": noise(4, 2), "mean_head.bias": noise(2)}
+    weights = layer | {scale: noise(2) + 2, shift: -noise(2)}
+    assert trained(exported("pytorch", nodes, weights)) == list(layer if is_fitted else weights)
 
 
 ANGLES = np.outer(np.arange(6), 100 ** -np.linspace(0, 1, 4))
@@ -121,6 +144,15 @@ def test_a_fixed_table_is_not_trained_and_one_that_has_learnt_is(table):
     assert trained(exported("", nodes, {"w": noise(4, 8), "t": table})) == ["w"]
     learnt = table + 0.02 * noise(6, 8)
     assert trained(exported("", nodes, {"w": noise(4, 8), "t": learnt})) == ["w", "t"]
+
+
+def test_sines_are_trained_as_a_stated_parameter_or_as_the_kernel_of_a_layer():
+    nodes, table = [node("Add", "x pos", "y", "node_1")], TABLES["cosines"]
+    assert trained(exported("pytorch", nodes, {"pos": table}, (6, 8), ["pos"])) == ["pos"]
+    for name, expected in {"bank.weight": ["b", "bank.weight"], "stft.basis": ["b"]}.items():
+        nodes = [node("Conv", f"x {name} b", "y")]
+        weights = {"b": noise(8), name: table.T[:, None]}
+        assert trained(exported("pytorch", nodes, weights, (2, 1, 9))) == expected
 
 
 def test_a_model_in_bf16_exports_to_a_file_that_onnxruntime_runs(tmp_path):
@@ -174,6 +206,18 @@ def test_the_biases_show_whether_equal_kernels_were_tied():
     assert "a Trainer refuses" in taut.inspect(unclear).warnings[0]
     assert kernels(unclear, repair=False) == 1
     assert trained(unclear, freeze=["onnx::*"]) == ["a.bias"]
+
+
+def test_equal_tables_are_apart_if_a_rule_made_them_and_else_one():
+    def count(table):
+        nodes = [node("Identity", "onnx::Mul_1", "onnx::Mul_2")]
+        nodes.append(node("Mul", "x onnx::Mul_1", "h", "/a/Mul"))
+        nodes.append(node("Mul", "h onnx::Mul_2", "y", "/b/Mul"))
+        return len(trained(exported("pytorch", nodes, {"onnx::Mul_1": table}, (6, 4))))
+
+    assert count(np.log(np.tile(np.arange(1.0, 5), (6, 1)))) == 2
+    assert count(np.linspace(1, 2, 24).reshape(6, 4)) == 2
+    assert count(noise(6, 4)) == 1
 
 
 def test_globs_find_folded_weights_by_their_names_in_the_module(tmp_path):

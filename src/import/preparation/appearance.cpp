@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "base/elements.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/name_parts.hpp"
+#include "import/preparation/pytorch.hpp"
 
 namespace taut {
 namespace {
@@ -79,12 +81,78 @@ bool is_positive(const Tensor& tensor) {
   return std::ranges::all_of(first_values(tensor), [](double x) { return x > 0; });
 }
 
+/// Only the tensor's own name counts, and not those of the modules around it.
+bool has_word(std::string_view name, std::initializer_list<std::string_view> words) {
+  const auto own = pieces_of(name.substr(name.find_last_of("./") + 1), "_");
+  return std::ranges::find_first_of(own, words) != own.end();
+}
+
+/// Such as "pixel_mean", but not "mean_net.pos_embed", "bias_mean" or "log_std".
+bool is_named_as_statistic(std::string_view name) {
+  return has_word(name,
+                  {"max", "mean", "means", "median", "min", "std", "stddev", "stdev", "stds"}) &&
+         !has_word(name, {"bias", "log", "weight", "weights"});
+}
+
+/// From each tensor that is an initializer, perhaps reshaped or cast, to that initializer.
+std::unordered_map<std::string_view, std::string> find_stored(const ModelEditor& graph) {
+  std::unordered_map<std::string_view, std::string> stored;
+  for (const onnx::Initializer* each : graph.floats()) stored[each->name] = each->name;
+  for (const onnx::Node& node : graph.model().graph.nodes) {
+    if (node.outputs.size() != 1 || node.inputs.empty() || !only_rearranges(node)) continue;
+    if (stored.contains(node.inputs[0]))
+      stored.emplace(node.outputs[0], std::string(stored.at(node.inputs[0])));
+  }
+  return stored;
+}
+
+bool is_arithmetic(const onnx::Node& node) {
+  return node.inputs.size() == 2 && is_any_of(node, {"Add", "Div", "Mul", "Sub"});
+}
+
+/// A scale is often learned, but not one that goes with a statistic.
+void add_named_scalers(const std::vector<Operand>& operands, std::vector<std::string>& names) {
+  const auto add_partner = [&](const std::string& scale, const std::string& shift) {
+    if (has_word(scale, {"range", "scale"}) && is_named_as_statistic(shift)) names.push_back(scale);
+  };
+  for (const Operand& operand : operands) {
+    if (is_named_as_statistic(operand.name)) names.push_back(operand.name);
+    if (operand.outer < 0) continue;
+    add_partner(operand.name, operands[operand.outer].name);
+    add_partner(operands[operand.outer].name, operand.name);
+  }
+}
+
+/// Whether the two compute (x - shift) / scale, or the same with a product.
+bool standardise(const Operand& shift, const Operand& scale, const ModelEditor& graph) {
+  const auto is = [&](const Operand& operand, std::string_view op) {
+    return is_op(*operand.reader.node, op) && (op == "Mul" || operand.reader.slot == 1) &&
+           is_per_feature(*graph.find_float(operand.name));
+  };
+  // Learned layers, such as ActNorm and radial basis functions, are written as a product too.
+  const bool may_be_fitted = (is_made_up(shift.name) && is_made_up(scale.name)) ||
+                             is_named_as_statistic(shift.name) || is_named_as_statistic(scale.name);
+  return is(shift, "Sub") && (is(scale, "Div") || (is(scale, "Mul") && may_be_fitted)) &&
+         is_positive(*graph.find_float(scale.name));
+}
+
 }  // namespace
 
 std::vector<double> first_values(const Tensor& tensor) {
   std::vector<double> values(std::min(tensor.size(), 4096 / size_of(tensor.dtype())));
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = Elements(tensor).real(i);
   return values;
+}
+
+bool are_irregular(std::vector<double> values) {
+  // Among more, the values of a draw in 16 bits would repeat as well.
+  values.resize(std::min<size_t>(values.size(), 64));
+  size_t turns = 0;
+  for (size_t i = 2; i < values.size(); ++i)
+    turns += (values[i] - values[i - 1]) * (values[i - 1] - values[i - 2]) < 0 ? 1 : 0;
+  std::erase_if(values, [](double x) { return std::isnan(x); });
+  return 3 * turns > values.size() &&
+         2 * std::set(values.begin(), values.end()).size() > values.size();
 }
 
 bool is_two_valued(const std::vector<double>& values) {
@@ -125,18 +193,16 @@ bool is_per_feature(const Tensor& tensor) {
   return std::ranges::count_if(tensor.shape(), [](int64_t size) { return size > 1; }) <= 1;
 }
 
-std::vector<InputOperand> find_input_operands(const ModelEditor& graph) {
+std::vector<Operand> find_input_operands(const ModelEditor& graph) {
   onnx::Graph& main = graph.model().graph;
   // The tensors that still show an input element by element, each with the last operand on the way.
   std::unordered_map<std::string_view, int64_t> raw;
   for (const onnx::ValueInfo& input : main.inputs) raw[input.name] = -1;
   for (const onnx::Initializer& initializer : main.initializers) raw.erase(initializer.name);
 
-  std::vector<InputOperand> operands;
+  std::vector<Operand> operands;
   std::unordered_set<std::string_view> literals;
-  // An operand may be reshaped or cast on its way.
-  std::unordered_map<std::string_view, std::string> stored;
-  for (const onnx::Initializer* each : graph.floats()) stored[each->name] = each->name;
+  const auto stored = find_stored(graph);
   for (onnx::Node& node : main.nodes) {
     if (node.outputs.size() != 1) continue;
     const std::string& result = node.outputs[0];
@@ -146,10 +212,8 @@ std::vector<InputOperand> find_input_operands(const ModelEditor& graph) {
       const std::string& x = node.inputs[0];
       if (raw.contains(x)) raw.emplace(result, int64_t{raw.at(x)});
       if (literals.contains(x)) literals.insert(result);
-      if (stored.contains(x) && only_rearranges(node))
-        stored.emplace(result, std::string(stored.at(x)));
     }
-    if (node.inputs.size() != 2 || !is_any_of(node, {"Add", "Div", "Mul", "Sub"})) continue;
+    if (!is_arithmetic(node)) continue;
     for (const size_t slot : {0, 1}) {
       const std::string &operand = node.inputs[slot], &x = node.inputs[1 - slot];
       if (!raw.contains(x)) continue;
@@ -163,25 +227,42 @@ std::vector<InputOperand> find_input_operands(const ModelEditor& graph) {
   return operands;
 }
 
+std::vector<Operand> find_output_operands(const ModelEditor& graph) {
+  onnx::Graph& main = graph.model().graph;
+  // The tensors that an output shows element by element, each with the first operand on the way.
+  std::unordered_map<std::string_view, int64_t> shown;
+  for (const onnx::ValueInfo& output : main.outputs) shown[output.name] = -1;
+
+  std::vector<Operand> operands;
+  const auto stored = find_stored(graph);
+  for (onnx::Node& node : main.nodes | std::views::reverse) {
+    if (node.outputs.size() != 1 || node.inputs.empty() || !shown.contains(node.outputs[0]))
+      continue;
+    const int64_t outer = shown.at(node.outputs[0]);
+    if (only_rearranges(node) || is_op(node, "Exp")) shown.emplace(node.inputs[0], outer);
+    if (!is_arithmetic(node)) continue;
+    for (const size_t slot : {0, 1}) {
+      if (!stored.contains(node.inputs[slot])) continue;
+      shown.emplace(node.inputs[1 - slot], std::ssize(operands));
+      operands.push_back({stored.at(node.inputs[slot]), {&node, slot}, outer});
+    }
+  }
+  return operands;
+}
+
 std::vector<std::string> find_standardisers(const ModelEditor& graph) {
-  const std::vector<InputOperand> operands = find_input_operands(graph);
-  const auto is = [&](const InputOperand& operand, std::string_view op) {
-    return is_op(*operand.reader.node, op) && (op == "Mul" || operand.reader.slot == 1) &&
-           is_per_feature(*graph.find_float(operand.name));
-  };
   // Where the shift and the scale are all that the model has, they are what it learns.
   const bool has_layer = std::ranges::any_of(graph.model().graph.nodes, [](onnx::Node& node) {
     return is_kernel({&node, 1}) || is_any_of(node, {"ConvInteger", "Einsum", "MatMulInteger"});
   });
+  if (!has_layer) return {};
   std::vector<std::string> names;
-  for (const InputOperand& operand : operands) {
-    if (!has_layer) break;
-    if (has_part(operand.name, "mean") || has_part(operand.name, "std"))
-      names.push_back(operand.name);
-    const bool scales = is(operand, "Div") || is(operand, "Mul");
-    if (scales && operand.previous >= 0 && is(operands[operand.previous], "Sub") &&
-        is_positive(*graph.find_float(operand.name)))
-      names.insert(names.end(), {operands[operand.previous].name, operand.name});
+  const std::vector<Operand> operands = find_input_operands(graph);
+  add_named_scalers(operands, names);
+  add_named_scalers(find_output_operands(graph), names);
+  for (const Operand& operand : operands) {
+    if (operand.outer >= 0 && standardise(operands[operand.outer], operand, graph))
+      names.insert(names.end(), {operands[operand.outer].name, operand.name});
   }
   return names;
 }

@@ -12,6 +12,9 @@ namespace taut {
 /// One page only, since reading a whole weight would bring the file into memory.
 std::vector<double> first_values(const Tensor& tensor);
 
+/// Whether they look drawn at random, and not made by a rule such as a ramp that repeats.
+bool are_irregular(std::vector<double> values);
+
 bool is_two_valued(const std::vector<double>& values);
 
 /// As those of rotary positions are, and learned ones are not.
@@ -28,16 +31,18 @@ bool is_mask(const std::string& name, const Tensor& tensor, const ModelEditor& g
 /// Whether at most one of its axes is longer than 1.
 bool is_per_feature(const Tensor& tensor);
 
-/// An initializer that is added to an input or multiplies it, or the like, before any layer does.
-struct InputOperand {
+/// An initializer that is added to a tensor or multiplies it, or the like, with no layer between
+/// that tensor and an input or output of the model.
+struct Operand {
   std::string name;
   Reader reader;
-  /// The one before it on the way from the input, or -1.
-  int64_t previous = -1;
+  /// The next one towards that input or output, or -1.
+  int64_t outer = -1;
 };
-std::vector<InputOperand> find_input_operands(const ModelEditor& graph);
+std::vector<Operand> find_input_operands(const ModelEditor& graph);
+std::vector<Operand> find_output_operands(const ModelEditor& graph);
 
-/// Those of them that standardise the input, as in (x - mean) / deviation.
+/// Those of them that were fitted to the data, as in (x - mean) / deviation.
 std::vector<std::string> find_standardisers(const ModelEditor& graph);
 
 }  // namespace taut

@@ -29,6 +29,12 @@ bool is_setting_of_its_op(const Candidate& tensor) {
          (is_any_of(*use.reader, {"GRU", "LSTM", "RNN"}) && use.slot >= 5);
 }
 
+/// A filter bank that is learned may start out as a Fourier basis.
+bool is_kernel_of_a_layer(const Candidate& tensor) {
+  return leaf_of(tensor.name) == "weight" &&
+         std::ranges::any_of(tensor.graph.final_readers(tensor.name), is_kernel);
+}
+
 /// What follows from the tensor's type and its readers alone.
 std::optional<Decision> by_use(const Tensor& value, const Use& use) {
   if (use.kind == Use::statistic && is_assignment(*use.reader))
@@ -71,7 +77,7 @@ std::optional<Decision> Judge::ask_exporters(Rule rule, const Candidate& tensor)
 
 std::optional<Decision> Judge::by_purpose(const Candidate& tensor) const {
   if (evidence_.is_deliberate || tensor.value.shape().empty()) return std::nullopt;
-  if (standardisers_.contains(tensor.name)) return Decision{buffer, "standardises an input"};
+  if (standardisers_.contains(tensor.name)) return Decision{buffer, "scales an input or an output"};
   if (is_mask(tensor.name, tensor.value, graph_)) return Decision{buffer, "a mask"};
   return std::nullopt;
 }
@@ -80,10 +86,10 @@ Decision Judge::decide(const std::string& name, const Tensor& value) {
   const Candidate tensor = {name, value, uses_[name], graph_};
   const Use& use = tensor.use;
   if (const auto decision = by_use(value, use)) return *decision;
-  // Some models hold such a table as a frozen parameter, and no exporter records that it is frozen.
-  if (use.kind != Use::fixed && !evidence_.is_deliberate && is_sinusoid_table(value))
-    return {buffer, "a table of sines and cosines"};
   if (const auto decision = ask_exporters(&Exporter::stated_role, tensor)) return *decision;
+  if (use.kind != Use::fixed && !evidence_.is_deliberate && !is_kernel_of_a_layer(tensor) &&
+      is_sinusoid_table(value))
+    return {buffer, "a table of sines and cosines"};
   if (use.kind == Use::fixed) {
     return {constant,
             fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};

@@ -32,7 +32,7 @@ std::string fingerprint(const Tensor& matrix, bool transposed) {
 /// themselves would hold both in memory, whatever the budget.
 uint64_t digest(const Tensor& weight, bool transposed = false) {
   const int64_t size = size_of(weight.dtype());
-  const int64_t columns = transposed ? weight.shape()[1] : 1, rows = weight.size() / columns;
+  const int64_t columns = transposed ? weight.shape().back() : 1, rows = weight.size() / columns;
   uint64_t total = 0, row = 0, column = 0;
   read_in_pieces(bytes_of(weight), [&](std::string_view piece, int64_t) {
     for (size_t at = 0; at < piece.size(); at += size) {
@@ -69,7 +69,9 @@ class Ties {
       const Tensor& value = weight->tensor();
       if (value.size() == 0 || editor_.readers(weight->name).empty()) continue;
       const Source source = source_of(*weight);
-      if (tie_to_equal(*weight, source) || tie_to_transposed(*weight, source)) continue;
+      if (tie_to_equal(*weight, source) || tie_to_transposed(*weight, source) ||
+          tie_to_normalised(*weight))
+        continue;
       if (value.shape().size() == 2) matrices_[fingerprint(value, true)].push_back(weight);
       if (source.kind != Source::Kind::unknown) by_source_.emplace(source.name, weight);
     }
@@ -104,7 +106,7 @@ class Ties {
     for (auto [entry, end] = by_source_.equal_range(source.name); entry != end; ++entry) {
       if (is_equal(copy.tensor(), entry->second->tensor()) &&
           !may_differ_in_layout(copy, *entry->second)) {
-        return replace(copy, *entry->second, "Identity");
+        return replace(copy, entry->second->name, "Identity");
       }
     }
     return false;
@@ -128,19 +130,42 @@ class Ties {
       return false;
     for (const onnx::Initializer* original : alike->second) {
       if (source.kind != Source::Kind::unknown && source != source_of(*original)) continue;
-      if (is_transpose_of(value, original->tensor())) return replace(copy, *original, "Transpose");
+      if (is_transpose_of(value, original->tensor()))
+        return replace(copy, original->name, "Transpose");
     }
     return false;
   }
 
-  bool replace(const onnx::Initializer& copy, const onnx::Initializer& original,
-               const std::string& op) {
+  /// A kernel is standardised by a batch norm without running statistics. In their place
+  /// TorchScript computes the moments of a transposed copy, which evaluation then reads.
+  bool tie_to_normalised(const onnx::Initializer& copy) {
+    const Shape& shape = copy.tensor().shape();
+    if (!is_made_up(copy.name) || shape.size() != 3 || shape[0] != 1) return false;
+    for (const Reader& mean : editor_.readers(copy.name)) {
+      if (!is_op(*mean.node, "ReduceMean") || mean.node->outputs.empty()) continue;
+      for (const auto& [norm, slot] : editor_.readers(mean.node->outputs[0])) {
+        const Tensor* kernel = editor_.find_float(norm->inputs[0]);
+        if (is_op(*norm, "BatchNormalization") && slot == 3 && kernel &&
+            norm->inputs[0] != copy.name && kernel->shape() == Shape{1, shape[2], shape[1]} &&
+            is_transpose_of(copy.tensor(), *kernel))
+          return replace(copy, norm->inputs[0], "Transpose",
+                         {{"perm", std::vector<int64_t>{0, 2, 1}}});
+      }
+    }
+    return false;
+  }
+
+  bool replace(const onnx::Initializer& copy, const std::string& original, const std::string& op,
+               std::vector<onnx::Attribute> attributes = {}) {
     const std::string_view what = op == "Transpose" ? "transposed copy" : "copy";
     editor_.remove_initializer(copy.name);
-    editor_.add_node({.op_type = op, .inputs = {original.name}, .outputs = {copy.name}});
-    findings_.remarks[original.name] = fmt::format("tied to its {} \"{}\"", what, copy.name);
+    editor_.add_node({.op_type = op,
+                      .inputs = {original},
+                      .outputs = {copy.name},
+                      .attributes = std::move(attributes)});
+    findings_.remarks[original] = fmt::format("tied to its {} \"{}\"", what, copy.name);
     findings_.repairs.push_back(fmt::format("\"{}\" was a {} of \"{}\", and is tied to it again",
-                                            copy.name, what, original.name));
+                                            copy.name, what, original));
     return true;
   }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "import/onnx_node.hpp"
+#include "import/preparation/appearance.hpp"
 #include "import/preparation/exporters/exporter.hpp"
 #include "import/preparation/name_parts.hpp"
 #include "import/preparation/pytorch.hpp"
@@ -103,7 +104,11 @@ class Unmerging {
       if (bias.empty() || other_bias.empty()) continue;
       if (bias == other_bias || stored_name(bias) != stored_name(other_bias)) return one_weight;
     }
-    return has_copied_layers_ ? two_weights : unknown;
+    if (has_copied_layers_) return two_weights;
+    if (std::ranges::any_of(editor_.final_readers(name), is_kernel)) return unknown;
+    // A copied layer would show in its kernels. So this is one tensor that several layers read,
+    // unless a rule gave each layer the same start, as in a state space model.
+    return are_irregular(first_values(*editor_.find_float(kept))) ? one_weight : two_weights;
   }
 
   /// The bias of the Linear layer that has this weight, or "".

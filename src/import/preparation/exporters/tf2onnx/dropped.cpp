@@ -94,7 +94,7 @@ class Restorer {
       if (node.inputs.size() < 2 || node.outputs.size() != 1 || has_bias(node)) continue;
       const Tensor* kernel = kernel_of(node);
       const auto width = kernel ? output_width(node, kernel->shape()) : std::nullopt;
-      if (!width) continue;
+      if (!width || is_shifted(node.outputs[0], *width)) continue;
       if (settled.contains(node.outputs[0]) || !is_untrained(node, *kernel, *width)) {
         without_bias.push_back(label_of(node));
       } else {
@@ -125,12 +125,11 @@ class Restorer {
     return is_literal(node.inputs[1]) ? nullptr : editor_.find_float(node.inputs[1]);
   }
 
-  bool has_bias(const onnx::Node& node) const {
+  static bool has_bias(const onnx::Node& node) {
     if (!is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}) || has_bias_input(node))
       return true;
     // The first half of a separable convolution never has one.
-    if (has_part(node.name, "separable_conv") && last_part(node.name) == "depthwise") return true;
-    return is_shifted(node.outputs[0]);
+    return has_part(node.name, "separable_conv") && last_part(node.name) == "depthwise";
   }
 
   /// A short run may leave a kernel looking new. But new layers come after the trained ones.
@@ -148,9 +147,18 @@ class Restorer {
     return tensors;
   }
 
-  bool is_shifted(const std::string& tensor) const {
+  /// By a bias, or by a BatchNormalization, before which layers are made without one. A table of
+  /// positions is no bias, and has more values than the layer has features.
+  bool is_shifted(const std::string& tensor, int64_t width) const {
     return std::ranges::any_of(editor_.final_readers(tensor), [&](const Reader& reader) {
-      return is_op(*reader.node, "Add") && editor_.find_float(other_operand(reader));
+      const onnx::Node& node = *reader.node;
+      // The ops of a LayerNormalization are the same, but compute their statistics.
+      if (is_op(node, "BatchNormalization"))
+        return node.inputs.size() == 5 && editor_.find_float(node.inputs[3]) != nullptr;
+      const Tensor* operand = editor_.find_float(other_operand(reader));
+      if (!operand) return false;
+      if (is_op(node, "Mul")) return has_part(node.name, "/batchnorm");
+      return is_op(node, "Add") && (is_per_feature(*operand) || operand->size() == width);
     });
   }
 

@@ -67,15 +67,20 @@ class Tf2onnx : public Exporter {
   /// folded into each other, and then have the name of an op.
   void survey(const ModelEditor& graph) override {
     std::vector<bool> is_fixed;
-    for (const auto& [name, reader, previous] : find_input_operands(graph)) {
+    for (const auto& [name, reader, outer] : find_input_operands(graph)) {
       const Tensor& value = *graph.find_float(name);
       const auto known = decisions_.find(name);
       const bool is_learned =
           known != decisions_.end() ? known->second.role == parameter : is_variable(name);
       const bool scales = is_per_feature(value) || has_part(reader.node->name, "normalization");
-      is_fixed.push_back(!is_learned && scales && (previous < 0 || is_fixed[previous]));
+      is_fixed.push_back(!is_learned && scales && (outer < 0 || is_fixed[outer]));
       if (is_fixed.back() && !value.shape().empty())
         decisions_.emplace(name, Decision{buffer, "scales an input"});
+    }
+    // This is the last op in the deviation of an inverted Normalization, whatever the layer's name.
+    for (const Operand& operand : find_output_operands(graph)) {
+      if (last_part(operand.name) == "Maximum" && !graph.find_float(operand.name)->shape().empty())
+        decisions_.emplace(operand.name, Decision{buffer, "scales an output"});
     }
   }
 
@@ -89,6 +94,10 @@ class Tf2onnx : public Exporter {
   std::optional<Decision> likely_role(const Candidate& tensor) const override {
     if (tensor.value.shape().empty()) return std::nullopt;
     if (is_literal(tensor.name)) return Decision{buffer, "an array in the model's code"};
+    // Keras numbers its layers, and Keras 3 their calls as well.
+    const std::string_view layer = stem_of(stem_of(last_part(scope_of(tensor.name))));
+    if (layer == "normalization" || layer == "rescaling")
+      return Decision{buffer, "belongs to a Normalization or a Rescaling"};
     const Use& use = tensor.use;
     if (use.reader && is_any_of(*use.reader, {"GRU", "LSTM", "RNN"}) && use.slot >= 5 &&
         use.slot <= 6 && is_uniform(tensor.value))
