@@ -12,10 +12,6 @@ namespace {
 enum class Part : uint8_t { stack, input, output };
 using Parts = std::vector<Part>;
 
-bool is_one_of(const onnx::Node& node, std::initializer_list<std::string_view> types) {
-  return std::ranges::any_of(types, [&](std::string_view type) { return is_op(node, type); });
-}
-
 /// A letter that the result lacks is summed over, and one that another operand has too numbers the
 /// matrices. Axes in front of the letters, for which "..." stands, do so as well.
 Parts einsum_parts(const onnx::Node& node, size_t slot) {
@@ -37,11 +33,11 @@ Parts einsum_parts(const onnx::Node& node, size_t slot) {
 std::optional<Parts> parts_for(const Reader& reader, size_t rank) {
   const auto& [node, slot] = reader;
   const Parts rows_are_outputs = {Part::output, Part::input};
-  if (is_one_of(*node, {"MatMul", "Gemm"}) && slot < 2) {
+  if (is_any_of(*node, {"MatMul", "Gemm"}) && slot < 2) {
     const bool is_flipped = node->attribute_or<int64_t>(slot == 0 ? "transA" : "transB", 0) != 0;
     return (slot == 0) != is_flipped ? rows_are_outputs : Parts{Part::input, Part::output};
   }
-  if (is_one_of(*node, {"LSTM", "GRU", "RNN"}) && (slot == 1 || slot == 2)) return rows_are_outputs;
+  if (is_any_of(*node, {"LSTM", "GRU", "RNN"}) && (slot == 1 || slot == 2)) return rows_are_outputs;
   if (is_op(*node, "Einsum")) return einsum_parts(*node, slot);
   if (!(node->op_type.starts_with("Conv") || is_op(*node, "DeformConv")) || slot != 1)
     return std::nullopt;
@@ -128,7 +124,7 @@ bool ProductFinder::is_function(const onnx::Node& node) const {
 std::optional<ProductFinder::View> ProductFinder::pass_through(const Reader& reader,
                                                                View view) const {
   const onnx::Node& node = *reader.node;
-  if (is_one_of(node, {"Identity", "Cast"})) return view;
+  if (is_any_of(node, {"Identity", "Cast"})) return view;
   if (is_op(node, "Transpose")) {
     Ints order = indices_up_to(std::ssize(view.axes));
     std::ranges::reverse(order);
@@ -140,12 +136,12 @@ std::optional<ProductFinder::View> ProductFinder::pass_through(const Reader& rea
   }
   // A vector that is scaled or reshaped on its way is a gain or a bias.
   if (std::ranges::max(view.shape) == element_count(view.shape)) return std::nullopt;
-  if (is_one_of(node, {"Concat", "Mul", "Div"})) {
+  if (is_any_of(node, {"Concat", "Mul", "Div"})) {
     view.is_whole &= !is_op(node, "Concat");
     return fixed_.contains(node.outputs[0]) ? std::optional(view) : std::nullopt;
   }
   if (reader.slot != 0) return std::nullopt;
-  if (is_one_of(node, {"CastLike", "QuantizeLinear", "DequantizeLinear"})) return view;
+  if (is_any_of(node, {"CastLike", "QuantizeLinear", "DequantizeLinear"})) return view;
   if (is_op(node, "Reshape") && view.is_whole && values_.contains(node.inputs.back())) {
     if (const auto shape = reshaped(view.shape, *values_.at(node.inputs.back())))
       return View{"", *shape, indices_up_to(std::ssize(*shape))};
@@ -155,7 +151,7 @@ std::optional<ProductFinder::View> ProductFinder::pass_through(const Reader& rea
   // Rows that are gathered from a matrix are embeddings, but from a stack they are matrices.
   const bool picks = is_op(node, "Gather") && view.shape.size() > 2;
   view.is_whole = false;
-  return picks || is_one_of(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split",
+  return picks || is_any_of(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split",
                                    "SplitToSequence", "SequenceAt"})
              ? std::optional(view)
              : std::nullopt;
