@@ -244,6 +244,19 @@ def test_the_modes_may_have_no_output_in_common(tmp_path):
     assert_near(results["found"], twin.eval()(batch["x"])["found"])
 
 
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_added_noise_is_off_even_if_nothing_else_shows_training(dynamo, tmp_path):
+    noise = Noise(lambda x: x + 0.1 * torch.randn_like(x))
+    module, x = nn.Sequential(nn.Linear(4, 4), noise, nn.Linear(4, 2)), torch.randn(3, 4)
+    mode = {} if dynamo else {"training": torch.onnx.TrainingMode.TRAINING}
+    path = tmp_path / "model.onnx"
+    torch.onnx.export(
+        module, (x,), path, input_names=["x"], output_names=["y"], dynamo=dynamo, **mode
+    )
+    expected = module.eval()(x).detach()
+    np.testing.assert_allclose(taut.Predictor(path).run({"x": x})["y"], expected, atol=1e-5)
+
+
 class Noise(nn.Module):
     def __init__(self, disturb):
         super().__init__()

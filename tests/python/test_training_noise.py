@@ -34,6 +34,9 @@ ADDED = "n = RandomNormalLike(h) small = Mul(n, tenth) y = Add(h, small)"
 IN_PROPORTION = "n = RandomNormalLike(h) a = Abs(h) small = Mul(n, a) y = Add(h, small)"
 UNIFORM = "u = RandomUniformLike(h) n = Sub(u, half) y = Sub(h, n)"
 FACTOR = "n = RandomNormalLike<scale=0.2>(h) f = Add(one, n) y = Mul(h, f)"
+LAYER = """eye = Constant<value=float[4,4] {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}>()
+    y = MatMul(noisy, eye)"""
+BEFORE_A_LAYER = f"{ADDED.replace('y =', 'noisy =')} {LAYER}"
 UNSCALED = f"{PER_SAMPLE} {KEPT} y = Mul(h, kept)"
 SAMPLED = "std = Exp(h) n = RandomNormalLike(std) spread = Mul(n, std) y = Add(h, spread)"
 
@@ -50,6 +53,7 @@ REGULARISERS = {
         left = Sub(one, rate) mask = Div(kept, left) y = Mul(h, mask)""",
     "alpha dropout": f"""u = RandomUniformLike(h) {KEPT} a = Sub(kept, one) b = Mul(a, span)
         c = Add(b, shift) d = Mul(kept, gain) e = Mul(h, d) y = Add(e, c)""",
+    "noise before a layer": BEFORE_A_LAYER,
     "added noise, while training": f"{TRAINING} {ADDED}",
     "uniform noise, while training": f"{TRAINING} {UNIFORM}",
     "a noisy factor, while training": f"{TRAINING} {FACTOR}",
@@ -63,6 +67,8 @@ OWN_RANDOMNESS = {
     "added noise": ADDED,
     "uniform noise": UNIFORM,
     "a noisy factor": FACTOR,
+    "noise of a learned size before a layer": BEFORE_A_LAYER.replace("tenth", "sigma"),
+    "noise before a layer, while evaluating": f"{EVALUATING} {BEFORE_A_LAYER}",
     "noise of a learned size": ADDED.replace("tenth", "sigma"),
     "a policy whose exp was folded, while training": f"{TRAINING} {ADDED.replace('tenth', 'exp')}",
     "added noise, while evaluating": f"{EVALUATING} {ADDED}",

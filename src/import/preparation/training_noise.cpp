@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <ranges>
+#include <unordered_set>
 #include <variant>
 
 #include "base/elements.hpp"
@@ -29,6 +31,8 @@ struct Line {
 /// A tensor whose elements all have this value.
 struct Number {
   double value;
+  /// Whether it has a name from the module, and so may be learned.
+  bool is_named = false;
 };
 
 /// Another tensor times a number.
@@ -46,6 +50,8 @@ struct Noise {
   std::optional<double> width;
   /// Whether anything else reads it, as when it is a sampler's start or a loss's target.
   bool is_shared = false;
+  /// Whether nothing but numbers in the code have scaled it.
+  bool has_literal_scale = true;
 };
 
 /// A tensor that is one of two functions of x, as a draw decides. Without an x it is a mask.
@@ -117,6 +123,8 @@ class NoiseFinder {
       // A single number with a name from the module may be learned.
       const bool is_of_a_layer = initializer.name.find('.') != std::string::npos;
       if (!is_of_a_layer) facts_[initializer.name] = number_in(initializer);
+      if (auto* number = std::get_if<Number>(&facts_[initializer.name]))
+        number->is_named = !is_made_up(initializer.name);
       // Dynamo names what it computed ahead after the last op.
       const std::string_view op = without_number(initializer.name).value_or(initializer.name);
       if (op == "exp" || op == "softplus") facts_[initializer.name] = Spread{};
@@ -128,11 +136,23 @@ class NoiseFinder {
       for (size_t i = 0; i < node.inputs.size(); ++i)
         reads_[node.inputs[i]] += i == 0 || !is_op(node, "CastLike") ? 1 : 0;
     }
+    for (const onnx::Node& node : graph.nodes | std::views::reverse) {
+      const auto feeds_a_layer = [&](const std::string& y) { return feeds_layers_.contains(y); };
+      if (is_any_of(node, {"Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MatMul", "RNN"}) ||
+          std::ranges::any_of(node.outputs, feeds_a_layer))
+        feeds_layers_.insert(node.inputs.begin(), node.inputs.end());
+    }
     for (const onnx::Node& node : graph.nodes) {
       note_mode(node);
       if (node.outputs.size() != 1) continue;
       Fact fact = follow(node);
-      if (auto* noise = std::get_if<Noise>(&fact)) noise->is_shared |= reads_[node.outputs[0]] > 1;
+      if (auto* noise = std::get_if<Noise>(&fact)) {
+        noise->is_shared |= reads_[node.outputs[0]] > 1;
+        for (const size_t slot : {0, 1}) {
+          const auto* number = input<Number>(node, slot);
+          noise->has_literal_scale &= !number || !number->is_named;
+        }
+      }
       const auto* choice = std::get_if<Choice>(&fact);
       if (choice && !choice->x.empty() && completes_dropout(node, kept_first(*choice))) continue;
       facts_[node.outputs[0]] = std::move(fact);
@@ -316,13 +336,18 @@ class NoiseFinder {
   Fact disturbed(const onnx::Node& node, const Noise& noise, size_t slot) {
     const bool multiplies = is_op(node, "Mul");
     if (noise.is_shared || input<Noise>(node, slot)) return {};
-    if (multiplies && is_near(noise.mean, 0) && !input<Spread>(node, slot)) return Noise{};
-    // A policy, a sampler or a model of a channel does just the same in evaluation.
-    if (is_near(noise.mean, multiplies ? 1 : 0)) bypass(doubtful_, node, node.inputs[slot]);
+    if (multiplies && is_near(noise.mean, 0) && !input<Spread>(node, slot))
+      return Noise{.has_literal_scale = false};
+    // A regulariser disturbs what a later layer reads. A policy or a sampler disturbs its result,
+    // and does so in evaluation too.
+    const bool regularises = noise.has_literal_scale && feeds_layers_.contains(node.outputs[0]);
+    if (is_near(noise.mean, multiplies ? 1 : 0))
+      bypass(regularises ? likely_ : doubtful_, node, node.inputs[slot]);
     return {};
   }
 
   std::unordered_map<std::string, Fact> facts_;
+  std::unordered_set<std::string> feeds_layers_;
   std::unordered_map<std::string, int> reads_;
   /// The likely ones hold unless the file shows evaluation mode, and the doubtful ones only if it
   /// shows training mode.
