@@ -103,16 +103,24 @@ std::optional<ClassScores> behind_softmax(Value x, int axis, const std::string& 
                                           std::string_view other_way) {
   const std::optional<Probabilities> found = find_probabilities(x);
   if (!found) return std::nullopt;
-  if (found->axis == axis) {
-    if (found->logits) return ClassScores{found->logits};
-    return ClassScores{found->are_logarithms ? x : floored_log(x), true};
+  if (found->are_proven && found->add_up_to_one && found->axis == axis) {
+    if (!found->logits) return ClassScores{found->are_logarithms ? x : floored_log(x), true};
+    // The sigmoids of -z and z are the softmax of their halves.
+    return ClassScores{found->are_independent ? found->logits / 2 : found->logits};
   }
   // Logarithms of any kind will do as logits, but probabilities would be squashed a second time.
   if (found->are_logarithms) return std::nullopt;
   require<InputError>(
-      !found->are_independent,
+      !found->are_independent || found->add_up_to_one,
       "\"{}\" comes from a sigmoid, but the loss needs logits or a softmax\n  hint: "
       "name the tensor before the sigmoid, or use the binary cross-entropy.",
+      name);
+  require<InputError>(
+      found->are_proven && found->add_up_to_one,
+      "\"{}\" is made of probabilities, but the graph does not show that they still lie from 0 to "
+      "1 "
+      "and add up to 1 over the classes\n  hint: name another tensor, such as the logits or the "
+      "softmax itself, or compute the loss in the model and name that.",
       name);
   fail<InputError>(
       "the loss takes axis {} of \"{}\" for the classes, but that tensor is {} and comes from a "
@@ -178,6 +186,13 @@ Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource&
   require_smoothing(loss.label_smoothing);
   bool are_logits = loss.from_logits;
   if (const auto found = find_probabilities(x); found && !found->are_logarithms) {
+    require<InputError>(
+        found->are_proven || !loss.from_logits,
+        "\"{}\" is made of probabilities, but the graph does not show that it stays from 0 to 1\n  "
+        "hint: if it does, set from_logits to false or give --probabilities. Otherwise name "
+        "another tensor, or compute the "
+        "loss in the model and name that.",
+        loss.logits);
     are_logits = found->are_independent && found->logits;
     if (are_logits) x = found->logits;
   }

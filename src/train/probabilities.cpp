@@ -2,13 +2,22 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <set>
+#include <unordered_map>
 
+#include "base/elements.hpp"
+#include "ir/evaluate.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
+#include "ops/checks.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
 #include "ops/markers.hpp"
+#include "ops/matmul.hpp"
+#include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
@@ -19,6 +28,9 @@ namespace {
 
 // A model's last few ops are all that matters, and a bound keeps the search's stack small.
 constexpr int most_visits = 512;
+/// For rounded constants, and for the small number that some models add before a logarithm.
+constexpr double slack = 1e-3;
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The elements that one softmax spans. Unlike the number of an axis, this outlasts reshapes.
 struct Line {
@@ -37,22 +49,191 @@ std::optional<int> axis_of(const std::optional<Line>& line, const Shape& shape) 
   return std::nullopt;
 }
 
-/// A tensor that holds scale * p + offset for probabilities p, or else log(p).
-struct Trace {
-  Value logits;
-  bool is_sigmoid = false;
-  std::optional<Line> line;
-  bool is_log = false;
-  /// Whether something has made p differ from what `logits` give.
-  bool is_altered = false;
-  double scale = 1, offset = 0;
+/// A number for each element of a tensor, to whose shape it broadcasts. One number for all would
+/// not do, since the weights of an interpolation add up to 1 only place by place.
+struct Grid {
+  Shape shape;
+  std::vector<double> values;
 
-  /// The slack is for the small number that some models add before a logarithm.
-  bool is_plain() const { return std::abs(scale - 1) < 1e-3 && std::abs(offset) < 1e-3; }
+  Grid(double number) : values{number} {}  // NOLINT(google-explicit-constructor)
+  Grid(Shape sizes, std::vector<double> numbers)
+      : shape(std::move(sizes)), values(std::move(numbers)) {
+    if (most() - least() < 1e-6) *this = Grid(most());
+  }
+
+  double least() const { return std::ranges::min(values); }
+  double most() const { return std::ranges::max(values); }
+  bool is_near(double number) const { return least() > number - slack && most() < number + slack; }
+  bool varies_along(int axis, int rank) const {
+    const int own = axis - rank + static_cast<int>(shape.size());
+    return own >= 0 && shape[own] > 1;
+  }
+  /// Where the element `index` of a tensor of the shape `whole` lies in `values`.
+  size_t place(int64_t index, const Shape& whole) const {
+    int64_t at = 0, stride = 1;
+    for (size_t back = 1; back <= shape.size(); ++back) {
+      const int64_t size = whole[whole.size() - back], own = shape[shape.size() - back];
+      at += index % size % own * stride;
+      index /= size, stride *= own;
+    }
+    return at;
+  }
 };
-using Found = std::optional<Trace>;
 
-std::optional<double> number_of(Value x) { return uniform_value(underlying(x)); }
+Grid zip(const Grid& a, const Grid& b, double (*combine)(double, double)) {
+  const Shape shape = broadcast_shapes(a.shape, b.shape);
+  std::vector<double> values(element_count(shape));
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    values[i] = combine(a.values[a.place(i, shape)], b.values[b.place(i, shape)]);
+  return {shape, std::move(values)};
+}
+
+Grid plus(const Grid& a, const Grid& b) {
+  return zip(a, b, [](double x, double y) { return x + y; });
+}
+Grid times(const Grid& a, const Grid& b) {
+  return zip(a, b, [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; });
+}
+Grid lesser(const Grid& a, const Grid& b) {
+  return zip(a, b, [](double x, double y) { return std::min(x, y); });
+}
+Grid greater(const Grid& a, const Grid& b) {
+  return zip(a, b, [](double x, double y) { return std::max(x, y); });
+}
+
+/// The sums along these axes of a tensor of the shape `whole`.
+Grid summed(const Grid& grid, const Ints& axes, const Shape& whole) {
+  const int rank = static_cast<int>(whole.size());
+  Grid sums = 0;
+  sums.shape = grid.shape;
+  double copies = 1;
+  for (const int64_t axis : axes) {
+    if (grid.varies_along(static_cast<int>(axis), rank)) {
+      sums.shape[axis - rank + grid.shape.size()] = 1;
+    } else {
+      copies *= static_cast<double>(whole[axis]);
+    }
+  }
+  sums.values.assign(element_count(sums.shape), 0);
+  for (int64_t i = 0; i < std::ssize(grid.values); ++i)
+    sums.values[sums.place(i, grid.shape)] += grid.values[i];
+  return times(sums, copies);
+}
+
+/// x must depend on no input.
+Grid evaluated(Value x) {
+  const Tensor tensor = cast(Evaluator(nullptr)(x), DType::f64);
+  const auto values = tensor.values<double>();
+  return {x.shape(), {values.begin(), values.end()}};
+}
+
+bool is_constant(Value x, int& visits_left) {
+  if (--visits_left < 0 || x.size() == 0 || x.size() > 1 << 20) return false;
+  if (x.defined_by<Constant>()) return true;
+  return (is_view(x.node().op) || x.defined_by<Cast>() || x.defined_by<Elementwise>()) &&
+         std::ranges::all_of(x.node().operands,
+                             [&](Value operand) { return is_constant(operand, visits_left); });
+}
+
+Value unspread(Value x) {
+  while (x.defined_by<Broadcast>()) x = x.operand(0);
+  return x;
+}
+
+std::optional<Grid> constant_of(Value x) {
+  if (const std::optional<double> number = uniform_value(underlying(x))) return Grid(*number);
+  int visits_left = 64;
+  x = unspread(x);
+  return is_constant(x, visits_left) ? std::optional(evaluated(x)) : std::nullopt;
+}
+
+std::optional<double> number_of(Value x) {
+  const std::optional<Grid> grid = constant_of(x);
+  return grid && grid->values.size() == 1 ? std::optional(grid->values[0]) : std::nullopt;
+}
+
+bool is_same_along(Value x, int axis) {
+  const Value source = unspread(x);
+  const int own = axis - x.rank() + source.rank();
+  return own < 0 || source.shape()[own] == 1;
+}
+
+/// Whether a and b hold the same elements in the same places, even if each has views of its own.
+bool are_same(Value a, Value b) {
+  if (a == b) return true;
+  if (a.shape() != b.shape()) return false;
+  const auto source = [](Value x) {
+    x = unspread(x);
+    const Shape shape = x.shape();
+    while (x.defined_by<Reshape>() || x.defined_by<Cast>() || x.defined_by<Marker>())
+      x = x.operand(0);
+    return std::pair(x, shape);
+  };
+  return source(a) == source(b);
+}
+
+/// Whether b is 1 - a.
+bool is_complement(Value a, Value b) {
+  Values views;
+  for (; b.defined_by<Broadcast>() || b.defined_by<Reshape>(); b = b.operand(0)) views.push_back(b);
+  if (!applies(b, Function::sub) || number_of(b.operand(0)) != 1) return false;
+  Value rest = b.operand(1);
+  for (; !views.empty(); views.pop_back())
+    rest = rest.graph().add(views.back().node().op, {rest}).result();
+  return are_same(a, rest);
+}
+
+bool are_complements(Value a, Value b) { return is_complement(a, b) || is_complement(b, a); }
+
+struct Clip {
+  Value x;
+  double bound;
+  bool is_floor;
+};
+
+std::optional<Clip> as_clip(Value y) {
+  using enum Function;
+  if (applies(y, relu)) return Clip{y.operand(0), 0, true};
+  for (const size_t side : {0, 1}) {
+    if (applies(y, max) || applies(y, min)) {
+      if (const auto bound = number_of(y.operand(side)))
+        return Clip{y.operand(1 - side), *bound, applies(y, max)};
+    }
+    if (!applies(y, select)) continue;
+    const Value test = y.operand(0), x = y.operand(2);
+    const std::optional<double> bound = number_of(y.operand(1));
+    if (!bound || !(applies(test, less) || applies(test, less_equal))) return std::nullopt;
+    const Value tested = test.operand(1 - side);
+    if (number_of(test.operand(side)) != bound) continue;
+    // A hard sigmoid tests the unclipped value against both of its bounds.
+    const std::optional<Clip> inner = tested == x ? std::nullopt : as_clip(x);
+    if (tested == x || (inner && inner->x == tested)) return Clip{x, *bound, side == 1};
+  }
+  return std::nullopt;
+}
+
+/// Whether x is a line that is clipped to [0, high], and lies between those bounds at 0.
+bool is_hard_sigmoid(Value x, double high) {
+  while (const std::optional<Clip> clip = as_clip(x)) x = clip->x;
+  return applies(x, Function::add) && std::ranges::any_of(x.node().operands, [&](Value term) {
+           const double middle = number_of(term).value_or(0);
+           return 0 < middle && middle < high;
+         });
+}
+
+/// Looks through what keeps a divisor from being 0.
+Value unguarded(Value x) {
+  const Value inner = underlying(x);
+  if (inner.size() != unspread(x).size()) return x;
+  if (const auto clip = as_clip(inner); clip && clip->is_floor && clip->bound <= slack)
+    return broadcast_to(reshape(clip->x, unspread(x).shape()), x.shape());
+  for (const size_t side : {0, 1}) {
+    if (applies(inner, Function::add) &&
+        std::abs(number_of(inner.operand(side)).value_or(1)) < slack)
+      return broadcast_to(reshape(inner.operand(1 - side), unspread(x).shape()), x.shape());
+  }
+  return x;
+}
 
 /// The axis along which `total` is a reduction of this kind of `x`, spread over x's shape again.
 std::optional<int> reduced_axis(Value total, Reduction kind, Value x) {
@@ -68,29 +249,6 @@ std::optional<int> reduced_axis(Value total, Reduction kind, Value x) {
   return static_cast<int>(op->axes[0]);
 }
 
-/// If y is a softmax, a sigmoid or a log-softmax, as one op or spelled out.
-Found as_source(Value y) {
-  const auto along = [&](int axis) { return line_along(y.shape(), axis); };
-  if (const Softmax* op = y.defined_by<Softmax>())
-    return Trace{.logits = y.operand(0), .line = along(op->axis)};
-  if (applies(y, Function::sigmoid)) return Trace{.logits = y.operand(0), .is_sigmoid = true};
-  if (applies(y, Function::sub)) {
-    if (const auto axis = reduced_axis(y.operand(1), Reduction::log_sum_exp, y.operand(0)))
-      return Trace{.logits = y.operand(0), .line = along(*axis), .is_log = true};
-  }
-  if (!applies(y, Function::div)) return std::nullopt;
-  const Value top = y.operand(0), bottom = y.operand(1);
-  if (const auto axis = reduced_axis(bottom, Reduction::sum, top);
-      axis && applies(top, Function::exp))
-    return Trace{.logits = top.operand(0), .line = along(*axis)};
-  if (!applies(bottom, Function::add) || number_of(top) != 1) return std::nullopt;
-  for (const size_t side : {0, 1}) {
-    if (applies(bottom.operand(side), Function::exp) && number_of(bottom.operand(1 - side)) == 1)
-      return Trace{.logits = -bottom.operand(side).operand(0), .is_sigmoid = true};
-  }
-  return std::nullopt;
-}
-
 /// Where an axis of y's first operand lies in y, if it still is one.
 std::optional<int> axis_after(Value y, int axis) {
   const int added = y.rank() - y.operand(0).rank();
@@ -104,42 +262,210 @@ std::optional<int> axis_after(Value y, int axis) {
   return axis + added;
 }
 
-void move_line(Trace& trace, Value y) {
-  if (y.defined_by<Reshape>()) return;
-  std::optional<int> axis = axis_of(trace.line, y.operand(0).shape());
-  if (axis) axis = axis_after(y, *axis);
-  trace.line = axis ? std::optional(line_along(y.shape(), *axis)) : std::nullopt;
+/// What the graph proves of a tensor, or if `is_log` of its exponential. By default that is
+/// nothing.
+struct Trace {
+  Grid low = -infinity, high = infinity;
+  /// Whether a softmax or a sigmoid went into it.
+  bool is_squashed = false;
+  bool is_sigmoid = false;
+  bool is_log = false;
+  /// Whether it joins probabilities in a way that may keep them so, though the bounds do not show
+  /// it.
+  bool is_doubtful = false;
+
+  /// Along this, the elements add up to `total`, or unless `is_whole` to no more than that.
+  std::optional<Line> line;
+  Grid total = 1;
+  bool is_whole = true;
+
+  /// If set, the tensor is scale * p + offset for the probabilities p of these logits.
+  Value logits;
+  double scale = 1, offset = 0;
+  /// Whether it was clipped after that, and whether by so much that `total` no longer holds.
+  bool is_clipped = false, is_cut = false;
+
+  bool lies_in(double least, double most) const {
+    return low.least() > least - slack && high.most() < most + slack;
+  }
+  bool is_bounded() const { return std::isfinite(low.least()) && std::isfinite(high.most()); }
+  bool is_unknown() const { return !is_bounded() && !is_doubtful; }
+  bool is_probability() const { return is_squashed && lies_in(0, 1); }
+  bool has_total() const { return line && !is_cut; }
+  bool adds_up_to_one() const { return has_total() && is_whole && total.is_near(1); }
+  Value exact_logits() const {
+    const bool is_plain = std::abs(scale - 1) < slack && std::abs(offset) < slack;
+    return is_plain && !is_clipped ? logits : Value();
+  }
+  /// For an op after which the grids would no longer lie over their elements.
+  void forget_places() {
+    low = low.least(), high = high.most();
+    is_whole &= total.is_near(total.most());
+    total = total.most();
+  }
+};
+
+Trace between(Grid low, Grid high) { return {.low = std::move(low), .high = std::move(high)}; }
+
+/// With new bounds, for something that is made of a and b.
+Trace made_of(const Trace& a, const Trace& b, Grid low, Grid high) {
+  Trace made = between(std::move(low), std::move(high));
+  made.is_squashed = a.is_squashed || b.is_squashed;
+  made.is_sigmoid = (a.is_sigmoid || !a.is_squashed) && (b.is_sigmoid || !b.is_squashed);
+  made.is_doubtful = (a.is_doubtful || b.is_doubtful) && !made.lies_in(0, 1);
+  return made;
 }
 
-bool are_alike(const Trace& a, const Trace& b) {
-  return a.is_sigmoid == b.is_sigmoid && a.is_log == b.is_log;
+/// Of a tensor whose lines are each a's or b's, or lie between the two.
+Trace either(const Trace& a, const Trace& b) {
+  if (a.is_log != b.is_log || a.is_unknown() || b.is_unknown()) return {};
+  Trace both = made_of(a, b, lesser(a.low, b.low), greater(a.high, b.high));
+  both.is_log = a.is_log;
+  if (a.has_total() && b.has_total() && a.line == b.line) {
+    both.line = a.line, both.total = greater(a.total, b.total);
+    both.is_whole = a.is_whole && b.is_whole && plus(a.total, times(b.total, -1)).is_near(0);
+  }
+  return both;
+}
+
+Trace squashed(Value logits, std::optional<Line> line) {
+  return {.low = 0,
+          .high = 1,
+          .is_squashed = true,
+          .is_sigmoid = !line,
+          .line = line,
+          .logits = logits};
+}
+
+/// If y is a softmax, a sigmoid or a log-softmax, as one op or spelled out.
+std::optional<Trace> as_source(Value y) {
+  const auto along = [&](int axis) { return line_along(y.shape(), axis); };
+  if (const Softmax* op = y.defined_by<Softmax>()) return squashed(y.operand(0), along(op->axis));
+  if (applies(y, Function::sigmoid)) return squashed(y.operand(0), {});
+  if (applies(y, Function::sub)) {
+    if (const auto axis = reduced_axis(y.operand(1), Reduction::log_sum_exp, y.operand(0))) {
+      Trace logarithms = squashed(y.operand(0), along(*axis));
+      logarithms.is_log = true;
+      return logarithms;
+    }
+  }
+  if (!applies(y, Function::div)) return std::nullopt;
+  const Value top = y.operand(0), bottom = y.operand(1);
+  if (const auto axis = reduced_axis(bottom, Reduction::sum, top);
+      axis && applies(top, Function::exp))
+    return squashed(top.operand(0), along(*axis));
+  if (!applies(bottom, Function::add) || number_of(top) != 1) return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    if (applies(bottom.operand(side), Function::exp) && number_of(bottom.operand(1 - side)) == 1)
+      return squashed(-bottom.operand(side).operand(0), {});
+  }
+  return std::nullopt;
+}
+
+/// Whether these indices into an axis of this size are known, and pick no entry twice.
+bool are_distinct(Value indices, int64_t size) {
+  const std::optional<Grid> picks =
+      constant_of(indices.defined_by<CheckIndex>() ? indices.operand(0) : indices);
+  if (!picks) return false;
+  std::set<double> entries;
+  for (const double pick : picks->values)
+    entries.insert(pick < 0 ? pick + static_cast<double>(size) : pick);
+  return std::ssize(entries) == indices.size();
+}
+
+/// For y, which is a view of its first operand or gathers from it.
+void move_line(Trace& trace, Value y) {
+  if (y.defined_by<Reshape>()) return;
+  const std::optional<int> from = axis_of(trace.line, y.operand(0).shape());
+  const std::optional<int> to = from ? axis_after(y, *from) : std::nullopt;
+  trace.line.reset();
+  if (!from || !to) return;
+  const int64_t before = y.operand(0).shape()[*from], after = y.shape()[*to];
+  const Gather* op = y.defined_by<Gather>();
+  if (op && op->axis == *from && !are_distinct(y.operand(1), before)) return;
+  if (after <= before) trace.line = line_along(y.shape(), *to);
+  trace.is_whole &= after == before;
+}
+
+Trace product_of(const Trace& a, const Trace& b) {
+  const Grid first = times(a.low, b.low), second = times(a.low, b.high);
+  const Grid third = times(a.high, b.low), fourth = times(a.high, b.high);
+  return made_of(a, b, lesser(lesser(first, second), lesser(third, fourth)),
+                 greater(greater(first, second), greater(third, fourth)));
+}
+
+Trace scaled(const Trace& x, const Grid& factor, const Shape& shape) {
+  Trace y = product_of(x, between(factor, factor));
+  // To stretch something beyond [0, 1] is to make logits of it.
+  y.is_doubtful &= factor.most() < 1 + slack;
+  const std::optional<int> axis = axis_of(x.line, shape);
+  const bool is_even = factor.values.size() == 1 ||
+                       (axis && !factor.varies_along(*axis, static_cast<int>(shape.size())));
+  if (is_even && (x.is_whole || factor.least() >= 0))
+    y.line = x.line, y.total = times(x.total, factor), y.is_whole = x.is_whole;
+  y.is_clipped = x.is_clipped, y.is_cut = x.is_cut;
+  if (factor.values.size() == 1)
+    y.logits = x.logits, y.scale = x.scale * factor.most(), y.offset = x.offset * factor.most();
+  return y;
+}
+
+Trace shifted(Trace x, double number) {
+  x.low = plus(x.low, number), x.high = plus(x.high, number), x.offset += number;
+  const bool is_guard = std::abs(number) < slack && x.total.is_near(1);
+  if (x.line && !is_guard) x.total = plus(x.total, number * static_cast<double>(x.line->size));
+  // 1 - sigmoid(z) is sigmoid(-z).
+  if (x.logits && x.is_sigmoid && x.scale < 0)
+    x.logits = -x.logits, x.offset += x.scale, x.scale = -x.scale;
+  return x;
+}
+
+/// Whether x is an input or a stored tensor that may be a mask for p. One that p is computed from
+/// is gated by p instead.
+bool may_be_mask(Value x, Value p) {
+  x = underlying(x);
+  const Input* input = x.defined_by<Input>();
+  if (!input) return false;
+  if (input->role != Role::data) return x.size() > 1;
+  return !is_float(x.dtype()) ||
+         !dependents_of(x.graph(), [&](Value other) { return other == x; })[p.node().position];
 }
 
 class Tracer {
  public:
-  Found trace(Value y) {
-    if (++visits_ > most_visits || !is_float(y.dtype())) return std::nullopt;
-    if (Found source = as_source(y)) return source;
-    if (y.defined_by<Call>()) return trace(inlined(y, *y.defined_by<Call>()->body, 0));
-    if (y.defined_by<If>()) return through_branches(y);
-    if (y.defined_by<Concat>()) return through_concat(y);
-    if (y.defined_by<Elementwise>()) return through_formula(y);
-    if (y.defined_by<Reduce>()) return through_sum(y);
-    if (y.defined_by<StraightThrough>()) {
-      // A probability that was rounded to 0 would have no gradient, but its logit has one.
-      Found found = trace(y.operand(1));
-      if (found) found->is_altered = false;
-      return found;
-    }
-    const bool moves = is_view(y.node().op) || y.defined_by<Gather>();
-    if (!moves && !y.defined_by<Cast>() && !y.defined_by<Marker>()) return std::nullopt;
-    Found found = trace(y.operand(0));
-    if (found && moves) move_line(*found, y);
-    if (found && found->logits) found->logits = repeated_on(found->logits, y);
-    return found;
+  const Trace& trace(Value y) {
+    if (const auto known = traces_.find(y); known != traces_.end()) return known->second;
+    Trace found = ++visits_ > most_visits || y.size() == 0 ? Trace() : derive(y);
+    return traces_[y] = std::move(found);
   }
 
  private:
+  Trace derive(Value y) {
+    if (y.dtype() == DType::boolean) return between(0, 1);
+    if (const std::optional<Grid> grid = constant_of(y)) return between(*grid, *grid);
+    if (std::optional<Trace> source = as_source(y)) return *source;
+    if (y.defined_by<Call>()) return trace(inlined(y, *y.defined_by<Call>()->body, 0));
+    if (const If* op = y.defined_by<If>())
+      return either(trace(inlined(y, *op->then_body, 1)), trace(inlined(y, *op->else_body, 1)));
+    if (y.defined_by<Concat>()) return through_concat(y);
+    if (y.defined_by<Elementwise>()) return through_formula(y);
+    if (y.defined_by<Reduce>()) return through_reduction(y);
+    if (y.defined_by<SumPool>()) return through_sum_pool(y);
+    if (y.defined_by<MatMul>()) return through_matmul(y);
+    if (y.defined_by<Pad>()) return either(bounds_of(y.operand(0)), between(0, 0));
+    if (y.defined_by<MaxPool>() || y.defined_by<GatherElements>()) return bounds_of(y.operand(0));
+    if (y.defined_by<StraightThrough>()) {
+      // A probability that was rounded to 0 would have no gradient, but its logit has one.
+      // The choice of 0 only keeps the gradient from what is out of the integers' range.
+      const Value stand_in = y.operand(1);
+      const bool chooses =
+          applies(stand_in, Function::select) && number_of(stand_in.operand(2)) == 0;
+      Trace found = trace(chooses ? stand_in.operand(1) : stand_in);
+      found.is_clipped = found.is_cut;
+      return found;
+    }
+    return through_move(y);
+  }
+
   static Value inlined(Value y, const Graph& body, size_t first_argument) {
     const Values& operands = y.node().operands;
     return inline_region(y.graph(), body,
@@ -155,109 +481,296 @@ class Tracer {
     return y.graph().add(y.node().op, operands).result();
   }
 
-  /// The traces of all these values, or none unless they are of one kind and not scaled.
-  std::vector<Trace> trace_all(const Values& values) {
-    std::vector<Trace> all;
-    for (const Value x : values) {
-      const Found found = trace(x);
-      if (!found || !found->is_plain() || (!all.empty() && !are_alike(all[0], *found))) return {};
-      all.push_back(*found);
-    }
-    return all;
+  /// Sums and products of logarithms are not followed.
+  const Trace& linear(Value x) {
+    const Trace& found = trace(x);
+    return found.is_log ? unknown_ : found;
   }
 
-  Found through_branches(Value y) {
-    const If& op = *y.defined_by<If>();
-    std::vector<Trace> both =
-        trace_all({inlined(y, *op.then_body, 1), inlined(y, *op.else_body, 1)});
-    if (both.empty()) return std::nullopt;
-    if (both[0].line != both[1].line) both[0].line.reset();
-    both[0].logits = {};
-    return both[0];
+  Trace bounds_of(Value x) {
+    const Trace& found = linear(x);
+    return made_of(found, found, found.low.least(), found.high.most());
   }
 
-  Found through_concat(Value y) {
-    const std::vector<Trace> parts = trace_all(y.node().operands);
-    if (parts.empty()) return std::nullopt;
-    Trace whole = parts[0];
-    const std::optional<int> axis = axis_of(whole.line, y.operand(0).shape());
+  Trace through_move(Value y) {
+    const bool moves = is_view(y.node().op) || y.defined_by<Gather>();
+    if (!moves && !y.defined_by<Cast>() && !y.defined_by<Marker>()) return {};
+    if (!is_float(y.dtype()) && is_float(y.operand(0).dtype())) return {};
+    Trace found = trace(y.operand(0));
+    if (moves) found.forget_places(), move_line(found, y);
+    if (found.logits) found.logits = repeated_on(found.logits, y);
+    return found;
+  }
+
+  Trace through_concat(Value y) {
+    const Values parts = y.node().operands;
+    const int axis = y.defined_by<Concat>()->axis;
+    std::optional<Trace> whole;
     Values logits;
-    for (size_t i = 0; i < parts.size(); ++i) {
-      if (axis_of(parts[i].line, y.operand(i).shape()) != axis) whole.line.reset();
-      if (parts[i].logits && !parts[i].is_altered)
-        logits.push_back(cast(parts[i].logits, y.dtype()));
+    for (const Value x : parts) {
+      if (x.size() == 0) continue;
+      Trace part = trace(x);
+      if (part.is_unknown()) return {};
+      part.forget_places();
+      const std::optional<int> own = axis_of(part.line, x.shape());
+      part.line = own && own != axis ? std::optional(line_along(y.shape(), *own)) : std::nullopt;
+      if (part.exact_logits() && part.is_sigmoid == trace(parts[0]).is_sigmoid)
+        logits.push_back(cast(part.logits, y.dtype()));
+      whole = either(whole.value_or(part), part);
     }
-    move_line(whole, y);
-    whole.logits =
-        logits.size() == parts.size() ? concat(logits, y.defined_by<Concat>()->axis) : Value();
-    return whole;
+    if (!whole || whole->is_unknown()) return {};
+    if (logits.size() == parts.size()) whole->logits = concat(logits, axis);
+    if (parts.size() == 2 && y.shape()[axis] == 2 && are_complements(parts[0], parts[1]))
+      whole->line = line_along(y.shape(), axis), whole->total = 1, whole->is_whole = true;
+    return *whole;
   }
 
-  Found through_sum(Value y) {
+  Trace through_reduction(Value y) {
     const Reduce& op = *y.defined_by<Reduce>();
-    Found found = op.kind == Reduction::sum ? trace(y.operand(0)) : std::nullopt;
-    if (!found || found->is_log || y.size() == 0) return std::nullopt;
-    const std::optional<int> axis = axis_of(found->line, y.operand(0).shape());
-    if (axis && std::ranges::count(op.axes, *axis) > 0) return std::nullopt;
-    move_line(*found, y);
-    const int64_t terms = y.operand(0).size() / y.size();
-    found->scale *= static_cast<double>(terms), found->offset *= static_cast<double>(terms);
-    found->logits = {};
-    return found;
+    const Value x = y.operand(0);
+    if (op.kind == Reduction::max || op.kind == Reduction::min) return bounds_of(x);
+    const Trace& terms = linear(x);
+    if (terms.is_unknown()) return {};
+    if (op.kind == Reduction::product && terms.lies_in(0, 1)) return made_of(terms, terms, 0, 1);
+    if (op.kind != Reduction::sum) return {};
+
+    const auto spans = [&](const Trace& each) {
+      const std::optional<int> axis = axis_of(each.line, x.shape());
+      return axis && each.has_total() && each.low.least() >= 0 &&
+             std::ranges::count(op.axes, *axis) > 0;
+    };
+    const auto mass_of = [&](const Trace& each) {
+      const int64_t lines = x.size() / y.size() / each.line->size;
+      return each.total.most() * static_cast<double>(lines);
+    };
+    for (const size_t side : {0, 1}) {
+      if (!applies(x, Function::mul) || !spans(linear(x.operand(side)))) continue;
+      const Trace& weights = linear(x.operand(side));
+      const bool is_whole = weights.is_whole && weights.total.is_near(weights.total.most());
+      return scaled(weighted_mean(y, side, is_whole), mass_of(weights), y.shape());
+    }
+    Trace sum = made_of(terms, terms, summed(terms.low, op.axes, x.shape()),
+                        summed(terms.high, op.axes, x.shape()));
+    if (spans(terms)) sum.high = lesser(sum.high, mass_of(terms));
+    keep_total(sum, terms, y, summed(terms.total, op.axes, x.shape()));
+    return sum;
   }
 
-  Found through_formula(Value y) {
+  /// Gives `sum`, which is y's trace, the line of its terms if y leaves that axis alone.
+  static void keep_total(Trace& sum, const Trace& terms, Value y, Grid total) {
+    const std::optional<int> axis = axis_of(terms.line, y.operand(0).shape());
+    if (!axis || !terms.has_total() || y.shape()[*axis] != y.operand(0).shape()[*axis]) return;
+    sum.line = line_along(y.shape(), *axis), sum.total = std::move(total);
+    sum.is_whole = terms.is_whole;
+  }
+
+  /// Of `sum`, which adds up products, if their factors on this side added up to 1, or unless
+  /// `is_whole` to at most 1.
+  Trace weighted_mean(Value sum, size_t side, bool is_whole) {
+    const Value weights = sum.operand(0).operand(side);
+    Trace values = linear(sum.operand(0).operand(1 - side));
+    if (values.is_unknown()) return {};
+    values.forget_places();
+    Trace mean = made_of(values, linear(weights), is_whole ? values.low : lesser(values.low, 0),
+                         is_whole ? values.high : greater(values.high, 0));
+    const std::optional<int> axis = axis_of(values.line, weights.shape());
+    if (is_whole && axis && is_same_along(weights, *axis))
+      keep_total(mean, values, sum, values.total);
+    return mean;
+  }
+
+  Trace through_sum_pool(Value y) {
+    const Value x = y.operand(0);
+    Trace terms = linear(x);
+    if (terms.is_unknown()) return {};
+    terms.forget_places();
+    const Value ones = full(y.graph(), {DType::f32, joined({1, 1}, spatial_axes(x.shape()))}, 1);
+    const Grid counts = evaluated(sum_pool(ones, y.defined_by<SumPool>()->window));
+    Trace sum = made_of(terms, terms, times(terms.low, counts), times(terms.high, counts));
+    if (axis_of(terms.line, x.shape()) < 2) keep_total(sum, terms, y, times(terms.total, counts));
+    return sum;
+  }
+
+  Trace through_matmul(Value y) {
+    const Value a = y.operand(0), b = y.operand(1);
+    if (linear(b).is_unknown() || linear(a).is_unknown()) return {};
+    if (!linear(a).is_squashed && !linear(b).is_squashed) return {};
+    const int inner = y.rank() - 1;
+    return trace(
+        reshape(sum(unsqueeze(a, inner + 1) * unsqueeze(b, inner - 1), {inner}), y.shape()));
+  }
+
+  Trace through_formula(Value y) {
     using enum Function;
+    if (const std::optional<Clip> clip = as_clip(y)) return through_clip(y, *clip);
     const Function function = y.defined_by<Elementwise>()->function;
-    if (function == log || function == exp) {
-      Found found = trace(y.operand(0));
-      if (!found || !found->is_plain() || found->is_log != (function == exp)) return std::nullopt;
-      found->is_log = function == log;
-      return found;
+    const Value first = y.operand(0);
+    switch (function) {
+      case log:
+      case exp: {
+        Trace found = trace(first);
+        if (!found.is_probability() || found.is_log != (function == exp)) return {};
+        found.is_log = function == log;
+        return found;
+      }
+      case abs: return linear(first).low.least() >= 0 ? linear(first) : Trace();
+      case sqrt:
+      case pow: {
+        const bool is_positive = function == sqrt || number_of(y.operand(1)) > 0;
+        if (!is_positive || !linear(first).lies_in(0, 1)) return {};
+        return made_of(linear(first), linear(first), 0, 1);
+      }
+      case max:
+      case min: return either(bounds_of(first), bounds_of(y.operand(1)));
+      case select: return through_choice(y);
+      case neg: return scaled(linear(first), -1, y.shape());
+      case add:
+      case sub: return through_sum(y, function == add ? 1 : -1);
+      case mul: return through_product(y);
+      case div: return through_quotient(y);
+      default: return {};
     }
-    const bool clips = function == select || function == max || function == min;
-    if (!clips && function != add && function != sub && function != mul && function != div)
-      return std::nullopt;
-    const Value left = y.operand(function == select), right = y.operand((function == select) + 1);
-    const std::optional<double> first = number_of(left), second = number_of(right);
-    if (!first && !second) return function == add ? sum_of(left, right) : std::nullopt;
-    if (!second && (function == sub || function == div)) return std::nullopt;
+  }
 
-    Found found = trace(second ? left : right);
-    if (!found || found->is_log) return std::nullopt;
-    const double number = second ? *second : *first;
-    if (clips) {
-      found->is_altered = true;
-      if (found->is_plain() && !(0 <= number && number <= 1)) return std::nullopt;
-    } else if (function == add || function == sub) {
-      found->offset += function == add ? number : -number;
-    } else {
-      const double factor = function == mul ? number : 1 / number;
-      found->scale *= factor, found->offset *= factor;
-    }
+  Trace through_clip(Value y, const Clip& clip) {
+    Trace found = linear(clip.x);
+    const double low = found.low.least(), high = found.high.most();
+    found.is_clipped = true;
+    found.is_cut |= (clip.is_floor ? clip.bound - low : high - clip.bound) > slack;
+    const auto limit = clip.is_floor ? greater : lesser;
+    found.low = limit(found.low, clip.bound), found.high = limit(found.high, clip.bound);
+    if (!found.is_squashed && found.is_bounded() && found.low.is_near(0) &&
+        is_hard_sigmoid(y, found.high.most()))
+      found.is_squashed = found.is_sigmoid = true;
     return found;
   }
 
-  Found sum_of(Value left, Value right) {
-    Found a = trace(left);
-    const Found b = a && !a->is_log ? trace(right) : std::nullopt;
-    if (!b || !are_alike(*a, *b) || a->scale < 0 || b->scale < 0) return std::nullopt;
-    if (a->line != b->line) a->line.reset();
-    a->scale += b->scale, a->offset += b->offset;
-    a->logits = {};
-    return a;
+  Trace through_choice(Value y) {
+    const Trace& then = linear(y.operand(1));
+    if (then.is_unknown()) return {};
+    Trace found = either(then, linear(y.operand(2)));
+    const std::optional<int> axis = axis_of(found.line, y.shape());
+    if (!axis || !is_same_along(y.operand(0), *axis)) found.line.reset();
+    return found;
   }
 
+  Trace through_sum(Value y, double sign) {
+    const Value left = y.operand(0), right = y.operand(1);
+    const Trace& a = linear(left);
+    if (a.is_unknown()) return {};
+    if (const auto number = number_of(right)) return shifted(a, sign * *number);
+    const Trace b = scaled(linear(right), sign, y.shape());
+    if (b.is_unknown()) return {};
+    if (const auto number = number_of(left)) return shifted(b, *number);
+    if (sign > 0) {
+      if (std::optional<Trace> blend = as_blend(left, right)) return *blend;
+      if (std::optional<Trace> blend = as_blend(right, left)) return *blend;
+    }
+    Trace sum = made_of(a, b, plus(a.low, b.low), plus(a.high, b.high));
+    sum.is_doubtful |=
+        sign > 0 && a.is_squashed && b.is_squashed && a.lies_in(-1, 1) && b.lies_in(-1, 1);
+    if (a.has_total() && b.has_total() && a.line == b.line)
+      sum.line = a.line, sum.total = plus(a.total, b.total),
+      sum.is_whole = a.is_whole && b.is_whole;
+    return sum;
+  }
+
+  /// If left + right is g a + (1 - g) b, or g (a - b) + b, for a gate g from 0 to 1.
+  std::optional<Trace> as_blend(Value left, Value right) {
+    if (!applies(left, Function::mul)) return std::nullopt;
+    for (const size_t side : {0, 1}) {
+      const Value gate = left.operand(side);
+      Value a = left.operand(1 - side), b;
+      if (applies(a, Function::sub) && are_same(a.operand(1), right)) b = right, a = a.operand(0);
+      for (const size_t other : {0, 1}) {
+        if (!b && applies(right, Function::mul) && is_complement(gate, right.operand(other)))
+          b = right.operand(1 - other);
+      }
+      if (!b || !linear(gate).lies_in(0, 1)) continue;
+      Trace blend = either(linear(a), linear(b));
+      const std::optional<int> axis = axis_of(blend.line, gate.shape());
+      if (!axis || !is_same_along(gate, *axis)) blend.line.reset();
+      return blend;
+    }
+    return std::nullopt;
+  }
+
+  Trace through_product(Value y) {
+    for (const size_t side : {0, 1}) {
+      const Value x = y.operand(side), factor = y.operand(1 - side);
+      if (const auto grid = constant_of(factor)) return scaled(linear(x), *grid, y.shape());
+      if (underlying(factor).defined_by<Input>() && linear(factor).is_unknown()) {
+        if (!linear(x).is_probability() || !may_be_mask(factor, x)) continue;
+        return {.is_squashed = true, .is_doubtful = true};
+      }
+    }
+    const Trace& a = linear(y.operand(0));
+    if (a.is_unknown() || linear(y.operand(1)).is_unknown()) return {};
+    const Trace& b = linear(y.operand(1));
+    Trace product = product_of(a, b);
+    const Trace& spread = a.has_total() ? a : b;
+    if (spread.has_total() && a.lies_in(0, 1) && b.lies_in(0, 1))
+      product.line = spread.line, product.total = spread.total, product.is_whole = false;
+    return product;
+  }
+
+  Trace through_quotient(Value y) {
+    const Value top = y.operand(0);
+    const Trace& a = linear(top);
+    if (a.is_unknown()) return {};
+    if (const std::optional<Grid> divisor = constant_of(y.operand(1)))
+      return scaled(a, zip(1, *divisor, [](double u, double v) { return u / v; }), y.shape());
+    const Value bottom = unguarded(y.operand(1));
+    // An L1 norm adds up absolute values.
+    const Value sum = underlying(bottom);
+    const bool is_norm = sum.defined_by<Reduce>() && applies(sum.operand(0), Function::abs) &&
+                         sum.operand(0).operand(0) == top;
+    const auto axis = reduced_axis(bottom, Reduction::sum, is_norm ? sum.operand(0) : top);
+    if (axis && a.low.least() >= 0) {
+      Trace shares = made_of(a, a, 0, 1);
+      shares.line = line_along(y.shape(), *axis);
+      return shares;
+    }
+    if (std::optional<Trace> mean = as_weighted_mean(top, bottom)) return *mean;
+    if (!a.is_squashed || (!a.is_doubtful && linear(bottom).is_unknown())) return {};
+    return {.is_squashed = true, .is_doubtful = true};
+  }
+
+  /// If top / bottom is sum(w x) / sum(w), for weights w that are not negative.
+  std::optional<Trace> as_weighted_mean(Value top, Value bottom) {
+    const auto sum_behind = [](Value x) {
+      while (x.defined_by<Reshape>() || x.defined_by<Cast>()) x = x.operand(0);
+      const Reduce* op = x.defined_by<Reduce>();
+      return op && op->kind == Reduction::sum ? x : Value();
+    };
+    const Value sum = sum_behind(top), count = sum_behind(unspread(bottom));
+    if (!sum || !count || !applies(sum.operand(0), Function::mul)) return std::nullopt;
+    for (const size_t side : {0, 1}) {
+      const Value weights = sum.operand(0).operand(side);
+      if (underlying(weights) != underlying(count.operand(0)) || linear(weights).low.least() < 0 ||
+          weights.size() / sum.size() != count.operand(0).size() / count.size())
+        continue;
+      return weighted_mean(sum, side, true);
+    }
+    return std::nullopt;
+  }
+
+  const Trace unknown_;
+  std::unordered_map<Value, Trace> traces_;
   int visits_ = 0;
 };
 
 }  // namespace
 
 std::optional<Probabilities> find_probabilities(Value x) {
-  const Found found = Tracer().trace(x);
-  if (!found || !found->is_plain()) return std::nullopt;
-  return Probabilities{found->is_sigmoid, found->is_log, axis_of(found->line, x.shape()),
-                       found->is_altered ? Value() : found->logits};
+  const Trace found = Tracer().trace(x);
+  if (!found.is_probability() && !found.is_doubtful) return std::nullopt;
+  return Probabilities{.are_proven = found.is_probability(),
+                       .are_independent = found.is_sigmoid,
+                       .are_logarithms = found.is_log,
+                       .add_up_to_one = found.adds_up_to_one(),
+                       .axis = axis_of(found.line, x.shape()),
+                       .logits = found.exact_logits()};
 }
 
 Value underlying(Value x) {

@@ -1,5 +1,7 @@
 """A loss on a model that ends in a softmax or a sigmoid is that of the probabilities it gives."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -21,7 +23,15 @@ CONSTANTS = {
     "low": f32(1e-7),
     "step": f32(1 / 255),
     "zero": np.uint8(0),
+    "begin": np.int64([0]),
+    "scales": f32([1, 1, 2.5]),
+    "backwards": np.arange(6)[::-1].copy(),
+    "thirty": f32(30),
 }
+FIRST = "c = Slice(z, begin, axis1, axis2) g = Sigmoid(c)"
+CHANNELS = "t = Transpose<perm=[0,2,1]>(z) p = Softmax<axis=1>(t)"
+TWO = "p = Softmax(z) n = Neg(z) q = Softmax(n)"
+MASK = "r = ReduceMax(x, axis2) b = Less(r, half) m = Cast<to=1>(b)"
 SOFTMAX = "p = Softmax<axis=-1>(z)"
 # The nodes from the logits z to y, the axis of the classes in y, and the opset.
 ENDINGS = {
@@ -44,11 +54,37 @@ ENDINGS = {
     "clipped": (f"{SOFTMAX} y = Clip(p, low, one)", -1, 18),
     "ensemble": (f"{SOFTMAX} n = Neg(z) q = Softmax(n) s = Add(p, q) y = Mul(s, half)", -1, 18),
     "mean over time": (f"{SOFTMAX} y = ReduceMean<keepdims=0>(p, axis1)", -1, 18),
+    "two columns": (f"{FIRST} h = Sub(one, g) y = Concat<axis=2>(h, g)", -1, 18),
+    "reordered": (f"{SOFTMAX} y = Gather<axis=2>(p, backwards)", -1, 18),
+    "resized": (f'{CHANNELS} y = Resize<mode="linear">(p, "", scales)', 1, 18),
+    "pooled": (f"{CHANNELS} y = AveragePool<kernel_shape=[3], pads=[1,1]>(p)", 1, 18),
+    "gated": (f"{FIRST} {TWO} h = Sub(one, g) a = Mul(g, p) b = Mul(q, h) y = Add(a, b)", -1, 18),
+    "blended": (f"{FIRST} {TWO} d = Sub(p, q) a = Mul(g, d) y = Add(q, a)", -1, 18),
+    "experts": (
+        f"{FIRST} {SOFTMAX} a = Softmax<axis=1>(c) m = Mul(a, p) y = ReduceSum(m, axis1)",
+        -1,
+        18,
+    ),
+    "attention": (
+        f"{SOFTMAX} t = Transpose<perm=[0,2,1]>(z) a = Softmax(t) y = MatMul(a, p)",
+        -1,
+        18,
+    ),
+    "weighted mean": (
+        f"""{FIRST} {SOFTMAX} m = Mul(p, g) s = ReduceSum<keepdims=0>(m, axis1)
+            n = ReduceSum<keepdims=0>(g, axis1) d = Clip(n, low) y = Div(s, d)""",
+        -1,
+        18,
+    ),
+    "L1 norm": ("p = Sigmoid(z) s = ReduceL1(p, axis2) d = Clip(s, low) y = Div(p, d)", -1, 18),
+    "renormalised": (f"{SOFTMAX} a = Add(p, half) s = ReduceSum(a, axis2) y = Div(a, s)", -1, 18),
 }
 
 
 def model_of(ending, opset=18, weight=W, x=X):
-    used = {name: value for name, value in CONSTANTS.items() if f" {name}" in ending}
+    used = {
+        name: value for name, value in CONSTANTS.items() if re.search(rf"[ (]{name}[,)]", ending)
+    }
     body = f"z = MatMul(x, w) {ending}"
     model = onnx.load_from_string(build(body, {"x": x}, {"y": x}, {"w": weight, **used}, opset))
     model.graph.output[0].type.tensor_type.ClearField("shape")
@@ -97,6 +133,15 @@ def test_cross_entropy_is_minus_the_log_of_the_labels_probability(ending):
         f"{SOFTMAX} y = Mul(p, z)",
         f"{SOFTMAX} y = Add(p, z)",
         "y = Tanh(z)",
+        "g = Sigmoid(z) y = Mul(z, g)",
+        "y = HardSwish(z)",
+        "g = Sigmoid(z) t = Tanh(z) y = Mul(g, t)",
+        "g = Sigmoid(z) y = Mul(g, thirty)",
+        "s = ReduceMean(z, axis1) g = Sigmoid(s) y = Mul(g, z)",
+        f"{FIRST} y = Mul(g, x)",
+        "t = Transpose<perm=[0,2,1]>(z) a = Softmax(t) y = MatMul(a, z)",
+        f"{FIRST} n = Neg(z) h = Sub(one, g) a = Mul(g, z) b = Mul(h, n) y = Add(a, b)",
+        "a = Softmax<axis=1>(z) m = Mul(a, z) y = ReduceSum(m, axis1)",
     ],
 )
 def test_other_scores_are_logits(nodes):
@@ -146,6 +191,17 @@ def test_the_gradient_of_the_probabilities_can_be_fetched():
         ("y = Softmax<axis=1>(z)", 18, "softmax along axis 1"),
         ("y = Softmax(z)", 11, "softmax over other elements"),
         ("y = Sigmoid(z)", 18, "binary cross-entropy"),
+        ("y = HardSigmoid(z)", 18, "binary cross-entropy"),
+        (f"{SOFTMAX} y = ReduceMax(p, axis1)", 18, "name another tensor"),
+        (f"{SOFTMAX} y = Slice(p, begin, axis2, axis2)", 18, "name another tensor"),
+        (f"{SOFTMAX} {MASK} y = Mul(p, m)", 18, "name another tensor"),
+        (f"{SOFTMAX} y = Clip(p, low, half)", 18, "name another tensor"),
+        (f'{CHANNELS} y = Resize<mode="cubic">(p, "", scales)', 18, "name another tensor"),
+        (
+            f"{TWO} g = Sigmoid(z) h = Sub(one, g) a = Mul(g, p) b = Mul(h, q) y = Add(a, b)",
+            18,
+            "name another tensor",
+        ),
     ],
 )
 def test_probabilities_that_are_not_over_the_classes_are_refused(nodes, opset, message):
@@ -171,10 +227,23 @@ def test_a_new_head_on_probabilities_gives_logits():
         "n = Neg(z) e = Exp(n) s = Add(e, one) y = Div(one, s)",
         "p = Sigmoid(z) y = ReduceMean(p, axis1)",
         f"{SOFTMAX} y = Gather<axis=2>(p, last)",
+        f"{SOFTMAX} s = Slice(p, begin, axis2, axis2) y = ReduceSum(s, axis2)",
+        "p = Sigmoid(z) y = Sub(one, p)",
+        f"{FIRST} h = Sub(one, g) y = Concat<axis=2>(h, g)",
+        "y = HardSigmoid<alpha=0.05>(z)",
+        "p = Sigmoid(z) y = ReduceMax(p, axis2)",
+        "p = Sigmoid(z) y = MaxPool<kernel_shape=[6]>(p)",
+        "p = Sigmoid(z) y = AveragePool<kernel_shape=[3], pads=[1,1]>(p)",
+        'p = Sigmoid(z) y = Resize<mode="linear">(p, "", scales)',
+        f"{FIRST} p = Sigmoid(z) y = Mul(p, g)",
+        "p = Sigmoid(z) q = Sub(one, p) a = ReduceProd(q, axis1) y = Sub(one, a)",
+        "p = Sigmoid(z) a = Softmax<axis=1>(z) m = Mul(p, a) y = ReduceSum(m, axis1)",
+        f"p = Sigmoid(z) {MASK} y = Mul(p, m)",
+        f"p = Sigmoid(z) {MASK} y = Where(b, p, low)",
     ],
 )
 def test_the_binary_loss_is_that_of_the_probabilities(nodes, from_logits):
-    target = f32(noise(*output_of(nodes).shape) > 0)
+    target = f32((noise(*output_of(nodes).shape) > 0) & (output_of(nodes) > 1e-6))
 
     def loss_at(w):
         p = output_of(nodes, 18, w)
@@ -182,6 +251,20 @@ def test_the_binary_loss_is_that_of_the_probabilities(nodes, from_logits):
 
     loss = taut.BinaryCrossEntropy("y", from_logits=from_logits)
     assert_follows(step(model_of(nodes), loss, {"target": target}), loss_at)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "is_stored"), [(np.float32, False), (np.int64, False), (np.float32, True)]
+)
+def test_numbers_may_or_may_not_be_a_mask_so_the_user_has_to_say(dtype, is_stored):
+    inputs, weights, mask = {"x": X}, {"w": W}, noise(4, 5, 6) > 0
+    (weights if is_stored else inputs)["mask"] = mask.astype(dtype)
+    body = "z = MatMul(x, w) p = Sigmoid(z) m = Cast<to=1>(mask) y = Mul(p, m)"
+    model, batch = build(body, inputs, {"y": X @ W}, weights), inputs | {"target": 0 * X @ W}
+    with pytest.raises(taut.InputError, match="from_logits"):
+        step(model, taut.BinaryCrossEntropy("y"), batch)
+    result = step(model, taut.BinaryCrossEntropy("y", from_logits=False), batch)
+    assert result["loss"] == pytest.approx((np.logaddexp(0, X @ W) * mask).mean(), 1e-5)
 
 
 def test_a_saturated_sigmoid_still_learns():
