@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_map>
 
 #include "base/errors.hpp"
 #include "base/globs.hpp"
@@ -20,69 +21,155 @@ bool is_named_by(const Layer& layer, const std::string& target) {
          matches("*." + target, layer.path);
 }
 
-/// All tensors on which the nodes that read these weights depend.
-Names upstream_of(const onnx::Graph& graph, const Names& weights) {
-  // A weight may be transposed or split before it meets an activation.
-  Names derived = weights, activations, upstream;
-  for (const onnx::ValueInfo& input : graph.inputs) activations.insert(input.name);
-  for (const onnx::Initializer& initializer : graph.initializers)
-    activations.erase(initializer.name);
-  std::vector<bool> applies_weight;
+/// A set of small numbers.
+class Bits {
+ public:
+  bool has(size_t i) const { return i / 64 < words_.size() && (words_[i / 64] >> i % 64 & 1) != 0; }
+  bool empty() const { return words_.empty(); }
+  void add(size_t i) {
+    words_.resize(std::max(words_.size(), i / 64 + 1));
+    words_[i / 64] |= uint64_t{1} << i % 64;
+  }
+  void add(const Bits& other) {
+    words_.resize(std::max(words_.size(), other.words_.size()));
+    for (size_t i = 0; i < other.words_.size(); ++i) words_[i] |= other.words_[i];
+  }
+  bool meets(const Bits& other) const {
+    for (size_t i = 0; i < std::min(words_.size(), other.words_.size()); ++i) {
+      if ((words_[i] & other.words_[i]) != 0) return true;
+    }
+    return false;
+  }
+
+ private:
+  std::vector<uint64_t> words_;
+};
+
+/// The graph's inputs and the layers on which something depends, by their places in their lists.
+struct Sources {
+  Bits inputs, layers;
+
+  void add(const Sources& other) { inputs.add(other.inputs), layers.add(other.layers); }
+};
+
+/// For each layer, those of the nodes in which its weight meets the data. It is among them itself.
+std::vector<Sources> sources_of(const onnx::Graph& graph, const std::vector<Layer>& layers) {
+  std::unordered_map<std::string, Sources> tensors;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) tensors[graph.inputs[i].name].inputs.add(i);
+  for (const onnx::Initializer& initializer : graph.initializers) tensors.erase(initializer.name);
+  for (size_t i = 0; i < layers.size(); ++i) tensors[layers[i].weight].layers.add(i);
+  std::vector<Sources> found(layers.size());
   for (const onnx::Node& node : graph.nodes) {
-    bool reads_weight = false, reads_data = false;
-    for_each_read(node, [&](const std::string& x) {
-      reads_weight |= derived.contains(x), reads_data |= activations.contains(x);
+    if (node.op_type == "Shape" || node.op_type == "Size") continue;
+    // A weight may be transposed or split before it meets the data.
+    Sources all;
+    Bits weights;
+    for_each_read(node, [&](const std::string& name) {
+      const auto x = tensors.find(name);
+      if (name.empty() || x == tensors.end()) return;
+      all.add(x->second);
+      if (x->second.inputs.empty()) weights.add(x->second.layers);
     });
-    if (reads_data || reads_weight)
-      (reads_data ? activations : derived).insert(node.outputs.begin(), node.outputs.end());
-    applies_weight.push_back(reads_weight && reads_data);
+    for (size_t i = 0; i < layers.size() && !all.inputs.empty() && !weights.empty(); ++i) {
+      if (weights.has(i)) found[i].add(all);
+    }
+    for (const std::string& y : node.outputs) tensors[y].add(all);
   }
-  for (int64_t i = std::ssize(graph.nodes) - 1; i >= 0; --i) {
-    const auto is_upstream = [&](const std::string& y) {
-      return !y.empty() && upstream.contains(y);
-    };
-    if (applies_weight[i] || std::ranges::any_of(graph.nodes[i].outputs, is_upstream))
-      for_each_read(graph.nodes[i], [&](const std::string& x) { upstream.insert(x); });
-  }
-  return upstream;
+  return found;
 }
 
-/// The weights that the module has frozen, but for a base under a head. That is several layers
-/// which lead to the trained ones, and hold over ten times as many numbers.
-Names kept_frozen(const onnx::Model& model, const std::vector<Layer>& layers) {
-  Names frozen, trained;
-  const ModuleRecord module = read_module_record(model).value_or(ModuleRecord());
-  for (const auto& [name, role] : module.roles) {
-    if (role == InitializerInfo::Role::frozen) frozen.insert(name);
+enum class Verdict : uint8_t { adapt, keep, unclear };
+
+/// What the graph's structure says of the layers that a module has frozen.
+class Structure {
+ public:
+  Structure(const onnx::Model& model, const std::vector<Layer>& layers)
+      : is_frozen_(layers.size()), towers_(layers.size()) {
+    Names frozen;
+    const ModuleRecord module = read_module_record(model).value_or(ModuleRecord());
+    for (const auto& [name, role] : module.roles) {
+      if (role == InitializerInfo::Role::frozen) frozen.insert(name);
+    }
+    if (frozen.empty()) return;
+    sources_ = sources_of(model.graph, layers);
+    for (size_t i = 0; i < layers.size(); ++i) {
+      is_frozen_[i] = frozen.contains(layers[i].weight), towers_[i] = i;
+      if (!is_default(layers[i])) continue;
+      defaults_.push_back(i);
+      is_frozen_[i] ? frozen_.add(i) : trained_.push_back(i);
+    }
+    for (const size_t a : defaults_) {
+      for (const size_t b : defaults_) {
+        const size_t from = towers_[a], to = towers_[b];
+        if (from != to && leads_to(a, b)) std::ranges::replace(towers_, from, to);
+      }
+    }
   }
-  if (frozen.empty()) return frozen;
-  int64_t head_size = 0, base_size = 0, base_layers = 0;
-  for (const Layer& layer : layers | std::views::filter(is_default)) {
-    if (frozen.contains(layer.weight)) continue;
-    trained.insert(layer.weight);
-    head_size += element_count(layer.shape);
+
+  /// Layers of which one leads to the other have the same number.
+  size_t tower_of(size_t layer) const { return towers_[layer]; }
+
+  Verdict verdict_on(size_t layer) const {
+    if (!is_frozen_[layer]) return Verdict::adapt;
+    if (sources_[layer].inputs.empty()) return Verdict::keep;
+    const auto is_beside = [&](size_t other) {
+      return !leads_to(layer, other) && sources_[layer].inputs.meets(sources_[other].inputs);
+    };
+    if (trained_.empty()) {
+      // Of two frozen models with one input, either may be the other's reference.
+      const auto is_rival = [&](size_t other) {
+        return towers_[other] != towers_[layer] && is_beside(other);
+      };
+      return frozen_.has(layer) && std::ranges::any_of(defaults_, is_rival) ? Verdict::unclear
+                                                                            : Verdict::adapt;
+    }
+    bool has_head = false, has_rival = false, has_student = false;
+    for (const size_t trained : trained_) {
+      // Behind a trained layer it may be the rest of the model, or a judge of the model's results.
+      if (leads_to(trained, layer)) return Verdict::unclear;
+      has_head |= leads_to(layer, trained);
+      has_rival |= is_beside(trained);
+      has_student |= is_beside(trained) && !sources_[trained].layers.meets(frozen_);
+    }
+    if (has_student || (has_rival && !has_head)) return Verdict::keep;
+    return has_head && !has_rival ? Verdict::adapt : Verdict::unclear;
   }
-  const Names base = upstream_of(model.graph, trained);
-  for (const Layer& layer : layers | std::views::filter(is_default)) {
-    if (frozen.contains(layer.weight) && base.contains(layer.weight))
-      base_size += element_count(layer.shape), ++base_layers;
-  }
-  if (base_layers > 1 && base_size > 10 * head_size)
-    std::erase_if(frozen, [&](const std::string& name) { return base.contains(name); });
-  return frozen;
-}
+
+ private:
+  bool leads_to(size_t from, size_t to) const { return sources_[to].layers.has(from); }
+
+  std::vector<bool> is_frozen_;
+  std::vector<size_t> towers_;
+  std::vector<Sources> sources_;
+  /// The default targets, and which of them are trained and frozen.
+  std::vector<size_t> defaults_, trained_;
+  Bits frozen_;
+};
 
 }  // namespace
 
 std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> layers,
                                   const std::vector<std::string>& targets) {
-  const Names frozen = kept_frozen(model, layers);
+  const Structure structure(model, layers);
   Names chosen;
   const auto choose = [&](const auto& is_wanted) {
     Names wanted, thawed;
-    for (const Layer& layer : layers) {
-      if (is_wanted(layer)) (frozen.contains(layer.weight) ? thawed : wanted).insert(layer.weight);
+    std::vector<std::string> unclear;
+    std::set<size_t> towers;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      if (!is_wanted(layers[i])) continue;
+      const Verdict verdict = structure.verdict_on(i);
+      (verdict == Verdict::keep ? thawed : wanted).insert(layers[i].weight);
+      if (verdict == Verdict::unclear) unclear.push_back(layers[i].path);
+      if (verdict != Verdict::keep && is_default(layers[i])) towers.insert(structure.tower_of(i));
     }
+    require<InputError>(
+        unclear.empty() || (!targets.empty() && towers.size() <= 1),
+        "the module has frozen the layers {}, and the graph does not show whether they are a base, "
+        "which LoRA adapts, or a teacher or reference, which it must not\n  hint: name the layers "
+        "to "
+        "adapt in targets or --lora-target, with a separate glob for each branch of the model.",
+        quoted_list(unclear));
     if (wanted.empty()) wanted = thawed;
     chosen.insert(wanted.begin(), wanted.end());
     return !wanted.empty();

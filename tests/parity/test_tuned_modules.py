@@ -50,7 +50,16 @@ class Distillation(nn.Module):
         return self.student(x) - self.teacher(x)
 
 
-@pytest.mark.parametrize("make", [Experts, CrossAttention, Recurrent, Distillation])
+class Projected(Distillation):
+    def __init__(self):
+        super().__init__()
+        self.projector = nn.Linear(8, 8)
+
+    def forward(self, x):
+        return self.student(x) - self.projector(self.teacher(x))
+
+
+@pytest.mark.parametrize("make", [Experts, CrossAttention, Recurrent, Distillation, Projected])
 def test_each_matrix_that_the_module_trains_changes_by_low_rank(make, tmp_path):
     torch.manual_seed(0)
     module, x = make(), torch.randn(3, 5, 8)
@@ -70,6 +79,20 @@ def test_each_matrix_that_the_module_trains_changes_by_low_rank(make, tmp_path):
 
 
 SIZES = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+
+@pytest.mark.parametrize("trains_head", [True, False])
+def test_a_frozen_transformer_gets_the_adapters_of_one_that_is_not(trains_head):
+    config = transformers.BertConfig(**SIZES, intermediate_size=8, num_labels=100)
+    module, ids = transformers.BertForSequenceClassification(config), torch.ones(2, 5).long()
+
+    def adapters():
+        model = taut.from_torch(module, {"input_ids": ids, "attention_mask": ids.clone()})
+        return taut.Trainer(model, taut.CrossEntropy("logits"), lora=taut.LoRA(2)).parameters
+
+    expected = adapters()
+    module.requires_grad_(False).classifier.requires_grad_(trains_head)
+    assert adapters() == expected
 
 
 @pytest.mark.parametrize("is_causal", [True, False])

@@ -143,18 +143,37 @@ def adapted(trainer):
         (TEACHER, [], STUDENT),
         (TEACHER, ["up"], STUDENT[:1]),
         (TEACHER, ["up", "teacher.down"], [STUDENT[0], TEACHER[1]]),
-        (TEACHER + STUDENT[:1], [], STUDENT[1:]),
-        (TEACHER + STUDENT, [], STUDENT + TEACHER),
+        (TEACHER + STUDENT[:1], [], STUDENT),
+        (TEACHER[:1], [], STUDENT + TEACHER[1:]),
+        (TEACHER + STUDENT, ["student.*"], STUDENT),
+        (TEACHER + STUDENT, ["student.*", "teacher.*"], STUDENT + TEACHER),
+        (TEACHER + STUDENT[1:], ["student.*"], STUDENT),
     ],
 )
 def test_what_a_module_has_frozen_stays_so_unless_nothing_else_is_meant(frozen, targets, expected):
     assert adapted(trainer_of(distillation(frozen)[0], targets=targets)) == expected
 
 
-def test_a_frozen_base_under_a_trained_head_gets_adapters():
-    weights = {"a": noise(6, 40), "b": noise(40, 40), "head": noise(2, 40)}
+@pytest.mark.parametrize(
+    ("frozen", "targets"),
+    [
+        (TEACHER + STUDENT, []),
+        (TEACHER + STUDENT, ["up"]),
+        (TEACHER[:1] + STUDENT[:1], []),
+        (TEACHER + STUDENT[1:], []),
+    ],
+)
+def test_frozen_layers_that_may_be_a_base_or_a_teacher_must_be_named(frozen, targets):
+    with pytest.raises(taut.InputError, match="in targets"):
+        trainer_of(distillation(frozen)[0], targets=targets)
+
+
+@pytest.mark.parametrize("frozen", [["a", "b"], ["a", "b", "head"]])
+@pytest.mark.parametrize(("width", "classes"), [(40, 2), (3, 100)])
+def test_a_frozen_base_gets_adapters_whatever_its_size(width, classes, frozen):
+    weights = {"a": noise(6, width), "b": noise(width, width), "head": noise(classes, width)}
     body = "g = MatMul(x, a) h = MatMul(g, b) t = Transpose(head) y = MatMul(h, t)"
-    model, _ = model_of(body, weights, frozen=["a", "b"])
+    model, _ = model_of(body, weights, frozen=frozen)
     assert adapted(trainer_of(model)) == ["a.weight", "b.weight", "head.weight"]
 
 
