@@ -96,6 +96,20 @@ std::string text_of(std::string token, Scheme scheme) {
   return token;
 }
 
+/// For each place between bytes, whether a word may end there although there is no space.
+std::vector<bool> gaps_of(const std::string& text) {
+  std::vector<bool> is_gap(text.size() + 1);
+  Utf8Reader reader;
+  size_t start = 0;
+  for (size_t end = 1; end <= text.size(); ++end) {
+    reader.read(std::string_view(text).substr(end - 1, 1), [&](char32_t character) {
+      if (!is_space(character) && stands_alone(character)) is_gap[start] = is_gap[end] = true;
+      start = end;
+    });
+  }
+  return is_gap;
+}
+
 }  // namespace
 
 bool is_blank(std::string_view token) { return std::ranges::count(blanks, token) > 0; }
@@ -125,6 +139,8 @@ std::string with_single_spaces(const std::string& text) {
 }
 
 Speller::Speller(const Tokens& tokens, const Tokens& texts) {
+  const Scheme scheme = scheme_of(tokens);
+  implies_spaces_ = scheme != Scheme::spaces && scheme != Scheme::byte_level;
   for (int64_t label = 0; label < std::ssize(texts); ++label) {
     const std::string& text = texts[label];
     int64_t& chosen = labels_.emplace(text, label).first->second;
@@ -135,10 +151,19 @@ Speller::Speller(const Tokens& tokens, const Tokens& texts) {
   }
 }
 
-Speller::Attempt Speller::attempt(const std::string& words) const {
+Speller::Attempt Speller::attempt(const std::string& words, bool splits) const {
   std::string text = with_single_spaces(words);
   if (!text.empty() && starts_words_) text.insert(0, " ");
   if (!text.empty() && ends_words_ && !starts_words_) text += ' ';
+
+  const std::vector<bool> is_gap = splits ? gaps_of(text) : std::vector<bool>(text.size() + 1);
+  const auto find = [&](size_t at, size_t size) {
+    const std::string piece = text.substr(at, size);
+    auto token = labels_.find(piece);
+    if (token == labels_.end() && is_gap[at]) token = labels_.find(" " + piece);
+    if (token == labels_.end() && is_gap[at + size]) token = labels_.find(piece + " ");
+    return token;
+  };
 
   // For each length, the best spelling of so much of the text. A tie goes to the shorter last
   // token.
@@ -149,7 +174,7 @@ Speller::Attempt Speller::attempt(const std::string& words) const {
   std::map<size_t, Prefix> best = {{0, {}}};
   for (const auto& [at, prefix] : best) {
     for (size_t size = 1; size <= std::min(longest_, text.size() - at); ++size) {
-      const auto token = labels_.find(text.substr(at, size));
+      const auto token = find(at, size);
       if (token == labels_.end()) continue;
       const Prefix longer = {prefix.tokens + 1, at, token->second};
       Prefix& known = best.emplace(at + size, longer).first->second;
@@ -165,11 +190,13 @@ Speller::Attempt Speller::attempt(const std::string& words) const {
 }
 
 bool Speller::can_spell(const std::string& words) const {
-  return attempt(words).labels.has_value();
+  return attempt(words, true).labels.has_value();
 }
 
 Labels Speller::spell(const std::string& words, std::string_view shown) const {
-  const auto [labels, rest] = attempt(words);
+  Attempt found = attempt(words, false);
+  if (!found.labels && implies_spaces_) found = attempt(words, true);
+  const auto& [labels, rest] = found;
   require<InputError>(labels.has_value(),
                       "the vocabulary cannot spell \"{}\": no token fits at \"{}\"", shown, rest);
   return *labels;

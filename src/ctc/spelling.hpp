@@ -28,8 +28,10 @@ class Speller {
   Speller(const std::vector<std::string>& tokens, const std::vector<std::string>& texts);
 
   /// A spelling with the fewest tokens, with the spaces at either end that the tokens bring along.
+  /// Where the spaces only follow from marks, as in WordPiece, punctuation may begin a new word.
   /// If there is none, it throws an InputError that shows the words as `shown`.
   Labels spell(const std::string& words, std::string_view shown) const;
+  /// Whether some tokens give the words, with or without spaces beside punctuation.
   bool can_spell(const std::string& words) const;
 
  private:
@@ -38,11 +40,12 @@ class Speller {
     /// What the spelling that got furthest left over.
     std::string rest;
   };
-  Attempt attempt(const std::string& words) const;
+  /// If it `splits`, a token may bring a space that the words lack beside what stands alone.
+  Attempt attempt(const std::string& words, bool splits) const;
 
   std::unordered_map<std::string, int64_t> labels_;
   size_t longest_ = 0;
-  bool starts_words_ = false, ends_words_ = false;
+  bool starts_words_ = false, ends_words_ = false, implies_spaces_ = false;
 };
 
 }  // namespace taut::ctc

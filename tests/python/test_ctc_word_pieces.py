@@ -94,6 +94,23 @@ def test_every_spelling_of_a_whole_word_earns_its_boost(tokens, boosts):
     assert {tuple(path.labels): path.score for path in paths} == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("word", ["o'neil", "O'Neil"])
+@pytest.mark.parametrize(
+    "tokens",
+    [["o", "'", "neil", "##s"], ["o", "'", "neil", "s@@"], ["o</w>", "'</w>", "neil</w>", "s"]],
+)
+def test_punctuation_splits_a_hotword_as_it_splits_the_tokens(tokens, word):
+    vocabulary = ctc.Vocabulary(["<blank>", *tokens])
+    x = log_softmax(np.random.default_rng(0).normal(size=(3, 5)))
+    expected = {key: total_of(own) for key, own in paths_by_labels(x, 0).items()}
+    expected[1, 2, 3] += 2
+    paths = ctc.beam_search(x, None, 0, 200, 200, hotwords={word: 2}, vocabulary=vocabulary)
+    assert {tuple(path.labels): path.score for path in paths} == pytest.approx(expected)
+    assert vocabulary.encode("o'neil") == [1, 2, 3]
+    with pytest.raises(taut.InputError, match="cannot spell"):
+        ctc.beam_search(x, hotwords=["oneil"], vocabulary=vocabulary)
+
+
 def test_words_without_spaces_between_them_are_found():
     vocabulary = ctc.Vocabulary(["<blank>", "▁", "在", "東", "京", "経"])
     x = log_softmax(np.float32([[0, 0, 9, 0, 0, 0], [0, 0, 0, 9, 0, 0], [0, 0, 0, 0, 8, 9]]))
