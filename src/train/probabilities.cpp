@@ -26,8 +26,9 @@
 namespace taut {
 namespace {
 
-// A model's last few ops are all that matters, and a bound keeps the search's stack small.
-constexpr int most_visits = 512;
+// A model's last few ops are all that matters, and bounds keep the search short and its stack
+// small.
+constexpr int most_visits = 4096, most_depth = 96;
 /// For rounded constants, and for the small number that some models add before a logarithm.
 constexpr double slack = 1e-3;
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -191,7 +192,7 @@ struct Clip {
   bool is_floor;
 };
 
-std::optional<Clip> as_clip(Value y) {
+std::optional<Clip> as_clip(Value y, bool is_inner = false) {
   using enum Function;
   if (applies(y, relu)) return Clip{y.operand(0), 0, true};
   for (const size_t side : {0, 1}) {
@@ -206,7 +207,7 @@ std::optional<Clip> as_clip(Value y) {
     const Value tested = test.operand(1 - side);
     if (number_of(test.operand(side)) != bound) continue;
     // A hard sigmoid tests the unclipped value against both of its bounds.
-    const std::optional<Clip> inner = tested == x ? std::nullopt : as_clip(x);
+    const std::optional<Clip> inner = tested == x || is_inner ? std::nullopt : as_clip(x, true);
     if (tested == x || (inner && inner->x == tested)) return Clip{x, *bound, side == 1};
   }
   return std::nullopt;
@@ -434,7 +435,10 @@ class Tracer {
  public:
   const Trace& trace(Value y) {
     if (const auto known = traces_.find(y); known != traces_.end()) return known->second;
-    Trace found = ++visits_ > most_visits || y.size() == 0 ? Trace() : derive(y);
+    if (++visits_ > most_visits || depth_ == most_depth || y.size() == 0) return unknown_;
+    ++depth_;
+    Trace found = derive(y);
+    --depth_;
     return traces_[y] = std::move(found);
   }
 
@@ -757,7 +761,7 @@ class Tracer {
 
   const Trace unknown_;
   std::unordered_map<Value, Trace> traces_;
-  int visits_ = 0;
+  int visits_ = 0, depth_ = 0;
 };
 
 }  // namespace
