@@ -11,6 +11,7 @@
 #include "ops/reduce.hpp"
 #include "ops/shape.hpp"
 #include "train/probabilities.hpp"
+#include "train/spellings.hpp"
 
 namespace taut {
 namespace {

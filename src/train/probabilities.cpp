@@ -7,7 +7,6 @@
 #include <unordered_map>
 
 #include "base/elements.hpp"
-#include "ir/evaluate.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/checks.hpp"
@@ -22,15 +21,16 @@
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "ops/softmax.hpp"
+#include "train/spellings.hpp"
 
 namespace taut {
 namespace {
 
+using namespace bounds;
+
 // A model's last few ops are all that matters, and bounds keep the search short and its stack
 // small.
 constexpr int most_visits = 4096, most_depth = 96;
-/// For rounded constants, and for the small number that some models add before a logarithm.
-constexpr double slack = 1e-3;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The elements that one softmax spans. Unlike the number of an axis, this outlasts reshapes.
@@ -48,206 +48,6 @@ std::optional<int> axis_of(const std::optional<Line>& line, const Shape& shape) 
     if (line == line_along(shape, axis)) return axis;
   }
   return std::nullopt;
-}
-
-/// A number for each element of a tensor, to whose shape it broadcasts. One number for all would
-/// not do, since the weights of an interpolation add up to 1 only place by place.
-struct Grid {
-  Shape shape;
-  std::vector<double> values;
-
-  Grid(double number) : values{number} {}  // NOLINT(google-explicit-constructor)
-  Grid(Shape sizes, std::vector<double> numbers)
-      : shape(std::move(sizes)), values(std::move(numbers)) {
-    if (most() - least() < 1e-6) *this = Grid(most());
-  }
-
-  double least() const { return std::ranges::min(values); }
-  double most() const { return std::ranges::max(values); }
-  bool is_near(double number) const { return least() > number - slack && most() < number + slack; }
-  bool varies_along(int axis, int rank) const {
-    const int own = axis - rank + static_cast<int>(shape.size());
-    return own >= 0 && shape[own] > 1;
-  }
-  /// Where the element `index` of a tensor of the shape `whole` lies in `values`.
-  size_t place(int64_t index, const Shape& whole) const {
-    int64_t at = 0, stride = 1;
-    for (size_t back = 1; back <= shape.size(); ++back) {
-      const int64_t size = whole[whole.size() - back], own = shape[shape.size() - back];
-      at += index % size % own * stride;
-      index /= size, stride *= own;
-    }
-    return at;
-  }
-};
-
-Grid zip(const Grid& a, const Grid& b, double (*combine)(double, double)) {
-  const Shape shape = broadcast_shapes(a.shape, b.shape);
-  std::vector<double> values(element_count(shape));
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    values[i] = combine(a.values[a.place(i, shape)], b.values[b.place(i, shape)]);
-  return {shape, std::move(values)};
-}
-
-Grid plus(const Grid& a, const Grid& b) {
-  return zip(a, b, [](double x, double y) { return x + y; });
-}
-Grid times(const Grid& a, const Grid& b) {
-  return zip(a, b, [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; });
-}
-Grid lesser(const Grid& a, const Grid& b) {
-  return zip(a, b, [](double x, double y) { return std::min(x, y); });
-}
-Grid greater(const Grid& a, const Grid& b) {
-  return zip(a, b, [](double x, double y) { return std::max(x, y); });
-}
-
-/// The sums along these axes of a tensor of the shape `whole`.
-Grid summed(const Grid& grid, const Ints& axes, const Shape& whole) {
-  const int rank = static_cast<int>(whole.size());
-  Grid sums = 0;
-  sums.shape = grid.shape;
-  double copies = 1;
-  for (const int64_t axis : axes) {
-    if (grid.varies_along(static_cast<int>(axis), rank)) {
-      sums.shape[axis - rank + grid.shape.size()] = 1;
-    } else {
-      copies *= static_cast<double>(whole[axis]);
-    }
-  }
-  sums.values.assign(element_count(sums.shape), 0);
-  for (int64_t i = 0; i < std::ssize(grid.values); ++i)
-    sums.values[sums.place(i, grid.shape)] += grid.values[i];
-  return times(sums, copies);
-}
-
-/// x must depend on no input.
-Grid evaluated(Value x) {
-  const Tensor tensor = cast(Evaluator(nullptr)(x), DType::f64);
-  const auto values = tensor.values<double>();
-  return {x.shape(), {values.begin(), values.end()}};
-}
-
-bool is_constant(Value x, int& visits_left) {
-  if (--visits_left < 0 || x.size() == 0 || x.size() > 1 << 20) return false;
-  if (x.defined_by<Constant>()) return true;
-  return (is_view(x.node().op) || x.defined_by<Cast>() || x.defined_by<Elementwise>()) &&
-         std::ranges::all_of(x.node().operands,
-                             [&](Value operand) { return is_constant(operand, visits_left); });
-}
-
-Value unspread(Value x) {
-  while (x.defined_by<Broadcast>()) x = x.operand(0);
-  return x;
-}
-
-std::optional<Grid> constant_of(Value x) {
-  if (const std::optional<double> number = uniform_value(underlying(x))) return Grid(*number);
-  int visits_left = 64;
-  x = unspread(x);
-  return is_constant(x, visits_left) ? std::optional(evaluated(x)) : std::nullopt;
-}
-
-std::optional<double> number_of(Value x) {
-  const std::optional<Grid> grid = constant_of(x);
-  return grid && grid->values.size() == 1 ? std::optional(grid->values[0]) : std::nullopt;
-}
-
-bool is_same_along(Value x, int axis) {
-  const Value source = unspread(x);
-  const int own = axis - x.rank() + source.rank();
-  return own < 0 || source.shape()[own] == 1;
-}
-
-/// Whether a and b hold the same elements in the same places, even if each has views of its own.
-bool are_same(Value a, Value b) {
-  if (a == b) return true;
-  if (a.shape() != b.shape()) return false;
-  const auto source = [](Value x) {
-    x = unspread(x);
-    const Shape shape = x.shape();
-    while (x.defined_by<Reshape>() || x.defined_by<Cast>() || x.defined_by<Marker>())
-      x = x.operand(0);
-    return std::pair(x, shape);
-  };
-  return source(a) == source(b);
-}
-
-/// Whether b is 1 - a.
-bool is_complement(Value a, Value b) {
-  Values views;
-  for (; b.defined_by<Broadcast>() || b.defined_by<Reshape>(); b = b.operand(0)) views.push_back(b);
-  if (!applies(b, Function::sub) || number_of(b.operand(0)) != 1) return false;
-  Value rest = b.operand(1);
-  for (; !views.empty(); views.pop_back())
-    rest = rest.graph().add(views.back().node().op, {rest}).result();
-  return are_same(a, rest);
-}
-
-bool are_complements(Value a, Value b) { return is_complement(a, b) || is_complement(b, a); }
-
-struct Clip {
-  Value x;
-  double bound;
-  bool is_floor;
-};
-
-std::optional<Clip> as_clip(Value y, bool is_inner = false) {
-  using enum Function;
-  if (applies(y, relu)) return Clip{y.operand(0), 0, true};
-  for (const size_t side : {0, 1}) {
-    if (applies(y, max) || applies(y, min)) {
-      if (const auto bound = number_of(y.operand(side)))
-        return Clip{y.operand(1 - side), *bound, applies(y, max)};
-    }
-    if (!applies(y, select)) continue;
-    const Value test = y.operand(0), x = y.operand(2);
-    const std::optional<double> bound = number_of(y.operand(1));
-    if (!bound || !(applies(test, less) || applies(test, less_equal))) return std::nullopt;
-    const Value tested = test.operand(1 - side);
-    if (number_of(test.operand(side)) != bound) continue;
-    // A hard sigmoid tests the unclipped value against both of its bounds.
-    const std::optional<Clip> inner = tested == x || is_inner ? std::nullopt : as_clip(x, true);
-    if (tested == x || (inner && inner->x == tested)) return Clip{x, *bound, side == 1};
-  }
-  return std::nullopt;
-}
-
-/// Whether x is a line that is clipped to [0, high], and lies between those bounds at 0.
-bool is_hard_sigmoid(Value x, double high) {
-  while (const std::optional<Clip> clip = as_clip(x)) x = clip->x;
-  return applies(x, Function::add) && std::ranges::any_of(x.node().operands, [&](Value term) {
-           const double middle = number_of(term).value_or(0);
-           return 0 < middle && middle < high;
-         });
-}
-
-/// Looks through what keeps a divisor from being 0.
-Value unguarded(Value x) {
-  const Value inner = underlying(x);
-  if (inner.size() != unspread(x).size()) return x;
-  if (const auto clip = as_clip(inner); clip && clip->is_floor && clip->bound <= slack)
-    return broadcast_to(reshape(clip->x, unspread(x).shape()), x.shape());
-  for (const size_t side : {0, 1}) {
-    if (applies(inner, Function::add) &&
-        std::abs(number_of(inner.operand(side)).value_or(1)) < slack)
-      return broadcast_to(reshape(inner.operand(1 - side), unspread(x).shape()), x.shape());
-  }
-  return x;
-}
-
-/// The axis along which `total` is a reduction of this kind of `x`, spread over x's shape again.
-std::optional<int> reduced_axis(Value total, Reduction kind, Value x) {
-  while (total.defined_by<Broadcast>() || total.defined_by<Reshape>()) {
-    const Value source = total.operand(0);
-    const Reduce* op = underlying(source).defined_by<Reduce>();
-    if (op && total.defined_by<Broadcast>() && source.shape() != underlying(source).shape())
-      return std::nullopt;
-    total = source;
-  }
-  const Reduce* op = total.defined_by<Reduce>();
-  if (!op || op->kind != kind || op->axes.size() != 1 || total.operand(0) != x) return std::nullopt;
-  return static_cast<int>(op->axes[0]);
 }
 
 /// Where an axis of y's first operand lies in y, if it still is one.
@@ -775,18 +575,6 @@ std::optional<Probabilities> find_probabilities(Value x) {
                        .add_up_to_one = found.adds_up_to_one(),
                        .axis = axis_of(found.line, x.shape()),
                        .logits = found.exact_logits()};
-}
-
-Value underlying(Value x) {
-  while (true) {
-    if (is_view(x.node().op) || x.defined_by<Cast>() || x.defined_by<Marker>()) {
-      x = x.operand(0);
-    } else if (const Call* call = x.defined_by<Call>()) {
-      x = inline_region(x.graph(), *call->body, x.node().operands)[x.index()];
-    } else {
-      return x;
-    }
-  }
 }
 
 }  // namespace taut

@@ -30,7 +30,4 @@ struct Probabilities {
 /// unused nodes.
 std::optional<Probabilities> find_probabilities(Value x);
 
-/// Looks through what does not change a number, into calls too.
-Value underlying(Value x);
-
 }  // namespace taut
