@@ -160,7 +160,10 @@ struct Rule {
 
 Rule rule_for(const Settings& s) {
   if (s.name == "sgd") return {sgd_formula, sgd_factors};
-  if (s.has("beta1")) return {adam_formula, adam_factors};
+  if (s.name == "adam" || s.name == "adamw" || s.name == "adamax" || s.name == "lamb")
+    return {adam_formula, adam_factors};
+  ensure(s.name == "adagrad" || s.name == "rmsprop" || s.name == "adadelta",
+         "the optimizer {} has no update rule", s.name);
   return {adaptive_formula, adaptive_factors};
 }
 
