@@ -133,8 +133,13 @@ class CommandLine {
   }
 
  private:
-  CLI::App& add_command(const std::string& name, const std::string& help) {
+  /// The command's own help starts with the examples, which the list of commands leaves out.
+  CLI::App& add_command(const std::string& name, const std::string& help,
+                        const std::vector<std::string>& examples) {
     CLI::App& command = *app_.add_subcommand(name, help);
+    std::string text = help + "\n\nExamples:\n";
+    for (const std::string& example : examples) text += "  taut " + name + " " + example + "\n";
+    command.preparse_callback([&command, text](size_t) { command.description(text); });
     command.add_flag("--json", json_, "Write the result as JSON");
     return command;
   }
@@ -142,7 +147,8 @@ class CommandLine {
   const Report& report() const { return json_ ? json_report : text_report; }
 
   void add_inspect() {
-    CLI::App& command = add_command("inspect", "List inputs, outputs, parameters and ops");
+    CLI::App& command =
+        add_command("inspect", "List inputs, outputs, parameters and ops", {"model.onnx"});
     add_model(command, inspect_.model);
     command
         .add_option("--tensor", inspect_.tensor,
@@ -156,7 +162,9 @@ class CommandLine {
 
   void add_plan() {
     CLI::App& command =
-        add_command("plan", "Show the memory for inference or, with any training flag, a step");
+        add_command("plan", "Show the memory for inference or, with any training flag, a step",
+                    {"model.onnx --shape input_ids=8,512",
+                     "model.onnx --data train.npz --batch-size 8 --loss cross-entropy"});
     add_job(command, plan_.job, "Default: as for train or run");
     add_repeated(command, "--shape", plan_.shapes, "NAME=2,3", "An input's shape")
         ->excludes("--data");
@@ -174,7 +182,11 @@ class CommandLine {
   }
 
   void add_train() {
-    CLI::App& command = add_command("train", "Train a model and write the result");
+    CLI::App& command = add_command(
+        "train", "Train a model and write the result",
+        {"model.onnx --data train.npz --loss cross-entropy --lr 1e-4 --epochs 3 -o tuned.onnx",
+         "gpt2.onnx --data text.npz --loss cross-entropy --shift --lora-rank 8 --memory 512MiB "
+         "--resume -o tuned.onnx"});
     add_job(command, train_.job, "Default: what the model fixes, or 32, times --accumulate");
     command.get_option("--data")->required();
     add_repeated(command, "--validation", train_.validation, "[NAME=]FILE",
@@ -200,7 +212,8 @@ class CommandLine {
   }
 
   void add_run() {
-    CLI::App& command = add_command("run", "Run a model in evaluation mode");
+    CLI::App& command = add_command("run", "Run a model in evaluation mode",
+                                    {"tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
     add_job(command, run_.job, "Default: all the data at once");
     command.add_option("-o,--output", run_.output, "Where to write: npz, npy or safetensors")
         ->type_name("FILE");
@@ -209,7 +222,8 @@ class CommandLine {
   }
 
   void add_decode() {
-    CLI::App& command = add_command("decode", "Turn a CTC model's scores into text");
+    CLI::App& command = add_command("decode", "Turn a CTC model's scores into text",
+                                    {"scores.npy --vocab vocab.json --hotword Dashwood"});
     command
         .add_option("scores", decode_.scores,
                     "Log-probabilities or logits: npy, npz or safetensors")

@@ -109,6 +109,12 @@ def test_wrong_usage(flags, message):
     assert message in error_of(f"{TRAIN} {ENTROPY} {flags}", status=2)
 
 
+def test_help_starts_with_examples_that_the_list_of_commands_leaves_out():
+    for command in ("inspect", "plan", "train", "run", "decode"):
+        assert run(f"{command} --help").stdout.splitlines()[3].startswith(f"  taut {command} ")
+    assert "Examples" not in run("--help").stdout
+
+
 CONFIG = {
     "loss": "cross-entropy",
     "optimizer": "lamb",
