@@ -112,7 +112,7 @@ struct Node {
   const Attribute* find_attribute(std::string_view attribute) const;
   /// `fallback` if it has none of that name and type.
   template <class T>
-  T attribute_or(std::string_view attribute, T fallback) const {
+  T attribute_or(std::string_view attribute, const T& fallback) const {
     const Attribute* found = find_attribute(attribute);
     const T* value = found ? std::get_if<T>(&found->value) : nullptr;
     return value ? *value : fallback;

@@ -32,7 +32,7 @@ Parts einsum_parts(const onnx::Node& node, size_t slot) {
 /// The parts of the last axes of a weight, if the node multiplies by it.
 std::optional<Parts> parts_for(const Reader& reader, size_t rank) {
   const auto& [node, slot] = reader;
-  const Parts rows_are_outputs = {Part::output, Part::input};
+  Parts rows_are_outputs = {Part::output, Part::input};
   if (is_any_of(*node, {"MatMul", "Gemm"}) && slot < 2) {
     const bool is_flipped = node->attribute_or<int64_t>(slot == 0 ? "transA" : "transB", 0) != 0;
     return (slot == 0) != is_flipped ? rows_are_outputs : Parts{Part::input, Part::output};

@@ -81,7 +81,7 @@ class Unmerging {
  private:
   enum class Kinship : uint8_t { one_weight, two_weights, unknown };
 
-  const std::string& stored_name(const std::string& name) const {
+  std::string stored_name(const std::string& name) const {
     return stored_.contains(name) ? stored_.at(name) : name;
   }
 

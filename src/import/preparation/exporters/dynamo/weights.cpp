@@ -80,7 +80,7 @@ Source source_of(const Reader& reader, const onnx::Initializer& merged, const Mo
 /// The source whose readers go on reading the tensor under its name, if any do.
 std::optional<Source> owner_of_name(const std::string& name, const std::vector<Source>& sources,
                                     const Signature& signature) {
-  const Source named = {signature.kind_of(name), name};
+  Source named = {signature.kind_of(name), name};
   if (named.kind == Kind::unknown) {
     const auto same = std::ranges::find(sources, name, &Source::name);
     if (same != sources.end()) return *same;
