@@ -179,6 +179,26 @@ TEST(Trainer, ExportsItsCurrentWeights) {
   EXPECT_EQ(Trainer(folder / "tuned.onnx", {squared_error}).weight_names(), trainer.weight_names());
 }
 
+TEST(Trainer, TakesFromACheckpointWhatIsLeftAtItsDefault) {
+  const TempFolder folder;
+  const std::string path = folder / "run.onnx";
+  const Tensors data = samples({1, 2, 3, 4});
+  Trainer(line(), {.loss = squared_error, .optimizer = SGD{0.01}, .clip_norm = 1})
+      .fit(data, {.batch_size = 1, .checkpoint = path});
+
+  Trainer resumed(path, {.optimizer = SGD{0.02}});
+  EXPECT_EQ(resumed.hyperparameters("gain").at("lr"), 0.02);
+  EXPECT_TRUE(resumed.step(data).contains("gradient_norm"));
+  resumed.fit(data);
+  EXPECT_EQ(resumed.step_count(), 4 + 1 + 4);
+
+  TrainerOptions unclipped = resumed_options(path);
+  unclipped.clip_norm.reset();
+  Trainer other(path, unclipped);
+  EXPECT_EQ(other.hyperparameters("gain").at("lr"), 0.01);
+  EXPECT_FALSE(other.step(data).contains("gradient_norm"));
+}
+
 TEST(Fit, WeighsAShortLastBatchByItsSize) {
   Trainer trainer(line(), {squared_error, SGD{0}});
   const Tensors data = samples({0, 0, 0, 0, 2});

@@ -9,6 +9,7 @@ from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_int64, c_size_
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 
@@ -25,7 +26,7 @@ from text_models import noise
 
 ROOT = Path(__file__).parents[2]
 LIBRARY = Path(shutil.which("taut")).parents[1] / "lib/libtaut.so"
-DTYPES = {0: np.bool_, 4: np.int64, 11: np.float32}
+DTYPES = {0: np.bool_, 4: np.int64, 11: np.float32, 12: np.float64}
 SYSTEM, MODEL, INPUT, UNSUPPORTED, BUDGET = range(1, 6)
 LOSS = {"loss": {"type": "cross_entropy", "logits": "logits"}}
 BATCH = samples(8)
@@ -171,6 +172,21 @@ def test_it_trains_as_python_does(tmp_path):
         call(f"trainer_{name}", ours, bytes(tmp_path / "größe.onnx"))
         getattr(theirs, name)(tmp_path / "python.onnx")
         assert (tmp_path / "größe.onnx").read_bytes() == (tmp_path / "python.onnx").read_bytes()
+    c.taut_trainer_free(ours)
+
+
+def test_a_key_changes_only_its_own_part_of_a_checkpoints_recipe(tmp_path):
+    loss, rule = taut.CrossEntropy("logits", label_smoothing=0.1), taut.HistogramLossScale(4)
+    first = taut.Trainer(
+        mlp().SerializeToString(), loss, taut.SGD(0.1, 0.9), clip_norm=0.01, loss_scale=rule
+    )
+    first.step(BATCH)
+    first.save(tmp_path / "run.onnx")
+    changes = {"optimizer": {"lr": 0.5}, "clip_norm": None}
+    ours = open_one("trainer", changes, onnx.load(tmp_path / "run.onnx"))
+    theirs = taut.Trainer(tmp_path / "run.onnx", loss, taut.SGD(0.5, 0.9), clip_norm=None)
+    for _ in range(2):
+        assert_same_arrays(take(make("trainer_step", ours, *tensors(BATCH))), theirs.step(BATCH))
     c.taut_trainer_free(ours)
 
 
