@@ -67,12 +67,10 @@ std::optional<std::string> Batches::mismatch(const FitPosition& at, int64_t step
   }
   if (at.order && at.order->buckets != buckets_.fingerprint(at.order->bucket_lengths))
     return "the samples do not have the lengths that they had in the unfinished epoch";
+  if (at.order || buckets_.count() == 1 || at.samples_done == samples_) return std::nullopt;
   // The order of samples in buckets follows from the batch size, and so does the count of steps.
-  if (!at.order && buckets_.count() > 1 &&
-      (at.samples_done != samples_ &&
-       (at.samples_done % sizes_.batch != 0 ||
-        static_cast<double>(steps - at.samples_done / sizes_.batch) !=
-            static_cast<double>(at.epochs) * static_cast<double>(*count_from({})))))
+  const int64_t earlier = steps - at.samples_done / sizes_.batch, each = *count_from({});
+  if (at.samples_done % sizes_.batch != 0 || earlier % each != 0 || earlier / each != at.epochs)
     return "the checkpoint does not say in which order its unfinished epoch took the samples";
   return std::nullopt;
 }
