@@ -1,9 +1,11 @@
 #include "fit/bad_samples.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <span>
 
+#include "base/finite.hpp"
 #include "base/sample_error.hpp"
 
 namespace taut {
@@ -15,6 +17,11 @@ struct Blame {
   std::optional<int64_t> sample;
   bool is_the_models = false;
 };
+
+bool are_finite(const Tensors& arrays) {
+  return std::ranges::all_of(arrays,
+                             [](const auto& entry) { return count_not_finite(entry.second) == 0; });
+}
 
 /// Halves the batch until one sample is left. Each trial has the batch's own shapes and is only
 /// evaluated, so that it needs one program, changes nothing, and lets no sample affect another.
@@ -29,12 +36,18 @@ Blame find_blame(Stepper& trainer, const Feed& feed, const Feed::Batch& batch) t
     }
   };
   std::span<const int64_t> suspects = batch.samples;
-  // A fault that all samples have, such as labels that need a shift, is none of any one of them.
   if (const size_t count = suspects.size(); count > 2) {
     const Verdict first = judge(suspects.first(1));
-    if (first != Verdict::sound && judge(suspects.subspan(count / 2, 1)) == first &&
-        judge(suspects.last(1)) == first)
-      return {.is_the_models = first == Verdict::not_finite};
+    const bool is_common = first != Verdict::sound &&
+                           judge(suspects.subspan(count / 2, 1)) == first &&
+                           judge(suspects.last(1)) == first;
+    // What refuses every sample from the start, such as labels that need a shift, is no one's
+    // fault.
+    if (is_common && first == Verdict::refused && trainer.step_count() == 0) return {};
+    // A stretch of the data may be damaged, and then the weights are not to blame.
+    if (is_common && first == Verdict::not_finite &&
+        are_finite(feed.repeated(suspects.first(1), batch).tensors))
+      return {.is_the_models = true};
   }
   while (suspects.size() > 1) {
     const auto half = suspects.first(suspects.size() / 2);
@@ -70,7 +83,8 @@ Tensors naming_bad_samples(Stepper& trainer, const Feed& feed, const Feed::Batch
     // Weights that are not finite would make every sample look bad.
     trainer.require_finite_weights();
     const Blame blame = find_blame(trainer, feed, batch);
-    if (blame.is_the_models && trainer.has_unsaved_steps()) throw Divergence(error);
+    if (blame.is_the_models && role == "training" && trainer.has_unsaved_steps())
+      throw Divergence(error);
     if (blame.sample) {
       add_context(error, fmt::format("the first bad sample of the batch is sample {} of the {} "
                                      "data, counting from 0",

@@ -16,8 +16,8 @@ class Divergence : public InputError {
 };
 
 /// Returns what `run` does, which is a step or an evaluation of `batch`. If the batch is refused
-/// because of a sample, the error gives that sample's number in the `role` data. If no sample has a
-/// finite loss, it is a Divergence.
+/// because of a sample, the error gives that sample's number in the `role` data. If sound training
+/// samples have no finite loss, it is a Divergence.
 Tensors naming_bad_samples(Stepper& trainer, const Feed& feed, const Feed::Batch& batch,
                            std::string_view role, const std::function<Tensors()>& run);
 

@@ -1,36 +1,8 @@
 #include "session/weights.hpp"
 
-#include <cmath>
-#include <cstring>
-
-#include "base/mapped_file.hpp"
+#include "base/finite.hpp"
 
 namespace taut {
-namespace {
-
-/// A NaN counts twice, so that one in the place of an infinity shows.
-template <class Real>
-int64_t count_not_finite(std::string_view bytes) {
-  int64_t count = 0;
-  read_in_pieces(bytes, [&](std::string_view piece, int64_t /*offset*/) {
-    int64_t found = 0;
-    for (size_t at = 0; at < piece.size(); at += sizeof(Real)) {
-      Real x = 0;
-      std::memcpy(&x, piece.data() + at, sizeof x);  // A view of a file may be unaligned.
-      found += int{!std::isfinite(x)} + int{std::isnan(x)};
-    }
-    count += found;
-  });
-  return count;
-}
-
-/// Narrower weights are not trained.
-int64_t count_not_finite(const Tensor& weight) {
-  return weight.dtype() == DType::f64 ? count_not_finite<double>(bytes_of(weight))
-                                      : count_not_finite<float>(bytes_of(weight));
-}
-
-}  // namespace
 
 Weights::Weights(const onnx::Model& model, const std::map<std::string, std::string>& aliases,
                  StateStore& store)

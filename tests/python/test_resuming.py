@@ -258,6 +258,14 @@ def test_a_bad_sample_is_named_and_the_steps_before_it_are_saved(name, value, op
             assert_same_arrays(dict(taut.Trainer(f"{row}.onnx").weights), dict(trainer.weights))
 
 
+@pytest.mark.parametrize(("name", "value"), [("labels", 3), ("x", np.nan)])
+def test_a_whole_batch_of_bad_samples_is_not_taken_for_divergence(name, value):
+    trainer, data = taut.Trainer("net.onnx", LOSS), with_bad(name, value, slice(16, None))
+    with pytest.raises(taut.InputError, match="sample 16 of the training data"):
+        fit(trainer, data, batch_size=8, shuffle=False, checkpoint="run.onnx")
+    assert taut.Trainer("run.onnx").step_count == 2
+
+
 def test_a_bad_validation_sample_is_named_and_loses_no_epoch():
     bad = with_bad("labels", 9, 40)
     with pytest.raises(taut.InputError, match="sample 40 of the validation data"):

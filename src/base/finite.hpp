@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "taut/tensor.hpp"
+
+namespace taut {
+
+/// Returns how many elements are infinite or NaN. A NaN counts twice, so that one in the place of
+/// an infinity shows.
+int64_t count_not_finite(const Tensor& tensor);
+
+}  // namespace taut
