@@ -199,7 +199,7 @@ std::vector<std::string> folded_from(const onnx::ValueInfo& value) {
 }
 
 // Each line is such as "p_fc_weight: PARAMETER target='fc.weight'".
-Signature::Signature(const onnx::Model& model) {
+GraphSignature::GraphSignature(const onnx::Model& model) {
   const std::string_view text =
       onnx::metadata(model.graph, "pkg.torch.export.ExportedProgram.graph_signature");
   for (const std::string_view line : pieces_of(text.substr(0, text.find("# outputs")), "\n")) {
@@ -213,11 +213,11 @@ Signature::Signature(const onnx::Model& model) {
   }
 }
 
-Source::Kind Signature::kind_of(const std::string& name) const {
+Source::Kind GraphSignature::kind_of(const std::string& name) const {
   return tensors_.contains(name) ? tensors_.at(name) : Source::Kind::unknown;
 }
 
-std::vector<std::string> Signature::names_of(Source::Kind kind) const {
+std::vector<std::string> GraphSignature::names_of(Source::Kind kind) const {
   std::vector<std::string> names;
   for (const auto& [name, its_kind] : tensors_) {
     if (its_kind == kind) names.push_back(name);
@@ -225,7 +225,7 @@ std::vector<std::string> Signature::names_of(Source::Kind kind) const {
   return names;
 }
 
-Source Signature::resolve(std::string_view argument) const {
+Source GraphSignature::resolve(std::string_view argument) const {
   const std::string_view traced = traced_name(argument);
   if (traced.empty()) return {Source::Kind::constant};
   const auto found = names_.find(traced);
@@ -233,7 +233,7 @@ Source Signature::resolve(std::string_view argument) const {
   return {tensors_.at(found->second), found->second};
 }
 
-Source Signature::source_of(const onnx::Node& reader, size_t slot) const {
+Source GraphSignature::source_of(const onnx::Node& reader, size_t slot) const {
   const TorchCall call(reader);
   const std::string_view op = family_of(call.op), type = reader.op_type;
   const auto argument = [&](size_t index) {
@@ -257,7 +257,7 @@ Source Signature::source_of(const onnx::Node& reader, size_t slot) const {
   return {is_folded ? Source::Kind::folded_norm : Source::Kind::packed, parts};
 }
 
-std::vector<std::string> Signature::parameters_of(const onnx::Node& node) const {
+std::vector<std::string> GraphSignature::parameters_of(const onnx::Node& node) const {
   std::vector<std::string> names;
   const TorchCall call(node);
   for (const std::string_view argument : call.arguments) {
@@ -267,7 +267,7 @@ std::vector<std::string> Signature::parameters_of(const onnx::Node& node) const 
   return names;
 }
 
-std::vector<std::string> Signature::lost_parameters(const onnx::Graph& graph) const {
+std::vector<std::string> GraphSignature::lost_parameters(const onnx::Graph& graph) const {
   std::set<std::string> traced;
   for (const onnx::Initializer& initializer : graph.initializers) traced.insert(initializer.name);
   for (const onnx::Node& node : graph.nodes) {

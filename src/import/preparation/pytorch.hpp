@@ -94,9 +94,9 @@ struct Source {
 };
 
 /// The parameters and buffers that the module had. It is empty unless dynamo wrote the file.
-class Signature {
+class GraphSignature {
  public:
-  explicit Signature(const onnx::Model& model);
+  explicit GraphSignature(const onnx::Model& model);
 
   bool empty() const { return tensors_.empty(); }
   /// By the name in the module.

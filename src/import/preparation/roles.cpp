@@ -22,7 +22,7 @@ bool is_named_as_buffer(std::string_view name) {
 
 /// The place of a mask, of a norm's missing scale or bias, or of a recurrent layer's first state.
 bool is_setting_of_its_op(const Candidate& tensor) {
-  const Use& use = tensor.use;
+  const Usage& use = tensor.use;
   if (use.reader && is_op(*use.reader, "Attention")) return use.slot == 3;
   if (!use.reader || !is_made_up(tensor.name)) return false;
   return is_op(*use.reader, "InstanceNormalization") ||
@@ -36,24 +36,24 @@ bool is_kernel_of_a_layer(const Candidate& tensor) {
 }
 
 /// What follows from the tensor's type and its readers alone.
-std::optional<Decision> by_use(const Tensor& value, const Use& use) {
-  if (use.kind == Use::statistic && is_assignment(*use.reader))
+std::optional<Decision> by_use(const Tensor& value, const Usage& use) {
+  if (use.kind == Usage::statistic && is_assignment(*use.reader))
     return Decision{statistic, "assigned by " + describe(*use.reader)};
   if (!is_float(value.dtype())) return Decision{constant, "not floating point"};
-  if (use.kind == Use::none) return Decision{constant, "unused"};
-  if (use.kind != Use::statistic) return std::nullopt;
+  if (use.kind == Usage::none) return Decision{constant, "unused"};
+  if (use.kind != Usage::statistic) return std::nullopt;
   return Decision{statistic,
                   fmt::format("the running {} of {}", use.slot == 3 ? "mean" : "variance",
                               describe(*use.reader))};
 }
 
 Decision by_appearance(const Candidate& tensor, const std::vector<double>& values) {
-  const Use& use = tensor.use;
+  const Usage& use = tensor.use;
   if (tensor.value.shape().empty()) return {constant, "a scalar"};
   if (tensor.name.find("Constant_output_") != std::string::npos)
     return {constant, "was a Constant node"};
   if (is_named_as_buffer(tensor.name)) return {buffer, "has the name of a buffer"};
-  if (use.kind == Use::angle && are_falling_frequencies(values))
+  if (use.kind == Usage::angle && are_falling_frequencies(values))
     return {buffer, "frequencies that only Sin and Cos read"};
   if (is_setting_of_its_op(tensor) && is_two_valued(values))
     return {constant, "a mask or a default"};
@@ -84,13 +84,13 @@ std::optional<Decision> Judge::by_purpose(const Candidate& tensor) const {
 
 Decision Judge::decide(const std::string& name, const Tensor& value) {
   const Candidate tensor = {name, value, uses_[name], graph_};
-  const Use& use = tensor.use;
+  const Usage& use = tensor.use;
   if (const auto decision = by_use(value, use)) return *decision;
   if (const auto decision = ask_exporters(&Exporter::stated_role, tensor)) return *decision;
-  if (use.kind != Use::fixed && !evidence_.is_deliberate && !is_kernel_of_a_layer(tensor) &&
+  if (use.kind != Usage::fixed && !evidence_.is_deliberate && !is_kernel_of_a_layer(tensor) &&
       is_sinusoid_table(value))
     return {buffer, "a table of sines and cosines"};
-  if (use.kind == Use::fixed) {
+  if (use.kind == Usage::fixed) {
     return {constant,
             fmt::format("input {} of {} is not learned", use.slot, describe(*use.reader))};
   }

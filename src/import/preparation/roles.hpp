@@ -13,7 +13,7 @@ class Judge {
   Judge(const ModelEditor& graph, const Evidence& evidence);
 
   Decision decide(const std::string& name, const Tensor& value);
-  bool is_unused(const std::string& name) { return uses_[name].kind == Use::none; }
+  bool is_unused(const std::string& name) { return uses_[name].kind == Usage::none; }
 
  private:
   using Rule = std::optional<Decision> (Exporter::*)(const Candidate&) const;

@@ -9,20 +9,20 @@
 namespace taut {
 namespace {
 
-Use::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lowering) {
-  if (is_op(node, "BatchNormalization") && slot >= 3) return Use::statistic;
-  if (is_assignment(node) && slot == 0) return Use::statistic;
-  if (is_op(node, "Sin") || is_op(node, "Cos")) return Use::angle;
-  return !lowering || slot < lowering->learnable_inputs ? Use::learnable : Use::fixed;
+Usage::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lowering) {
+  if (is_op(node, "BatchNormalization") && slot >= 3) return Usage::statistic;
+  if (is_assignment(node) && slot == 0) return Usage::statistic;
+  if (is_op(node, "Sin") || is_op(node, "Cos")) return Usage::angle;
+  return !lowering || slot < lowering->learnable_inputs ? Usage::learnable : Usage::fixed;
 }
 
 /// `own` is how the node reads a tensor, and `result` how its only output is read.
-Use looked_through(const Use& own, const Use& result) {
+Usage looked_through(const Usage& own, const Usage& result) {
   if (is_op(*own.reader, "Identity")) return result;
-  if (own.kind != Use::learnable) return own;
-  if (result.kind == Use::angle) return result;
+  if (own.kind != Usage::learnable) return own;
+  if (result.kind == Usage::angle) return result;
   // Only so far: a result that merely goes on to ArgMax may still be what the loss reads.
-  const bool is_setting = result.kind == Use::fixed || result.kind == Use::statistic;
+  const bool is_setting = result.kind == Usage::fixed || result.kind == Usage::statistic;
   return is_setting && own.slot == 0 && only_rearranges(*own.reader) ? result : own;
 }
 
@@ -38,7 +38,7 @@ class UseFinder {
 
  private:
   void add_graph(const onnx::Graph& graph, int64_t opset, Uses& uses) {
-    for (const onnx::ValueInfo& output : graph.outputs) add(output.name, {Use::learnable}, uses);
+    for (const onnx::ValueInfo& output : graph.outputs) add(output.name, {Usage::learnable}, uses);
     add_nodes(graph.nodes, opset, uses);
   }
 
@@ -47,7 +47,7 @@ class UseFinder {
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       const auto [lowering, function] = find_definition(model_, *node, opset);
       for (size_t slot = 0; slot < node->inputs.size(); ++slot) {
-        Use use = {kind_of_slot(*node, slot, lowering), &*node, slot};
+        Usage use = {kind_of_slot(*node, slot, lowering), &*node, slot};
         if (node->outputs.size() == 1) use = looked_through(use, uses[node->outputs[0]]);
         if (function && slot < function->inputs.size() && depth_ < max_call_depth) {
           use = in_function(*function)[function->inputs[slot]];
@@ -62,7 +62,7 @@ class UseFinder {
     const auto [entry, is_new] = functions_.try_emplace(&function);
     Uses& uses = entry->second;
     if (is_new) {
-      for (const std::string& output : function.outputs) add(output, {Use::learnable}, uses);
+      for (const std::string& output : function.outputs) add(output, {Usage::learnable}, uses);
       ++depth_;
       add_nodes(function.nodes, opset_of(model_, &function), uses);
       --depth_;
@@ -70,8 +70,8 @@ class UseFinder {
     return uses;
   }
 
-  static void add(std::string_view name, const Use& use, Uses& uses) {
-    Use& strongest = uses[name];
+  static void add(std::string_view name, const Usage& use, Uses& uses) {
+    Usage& strongest = uses[name];
     if (use.kind >= strongest.kind) strongest = use;
   }
 

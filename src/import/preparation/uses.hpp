@@ -8,14 +8,14 @@
 namespace taut {
 
 /// How a tensor is read. Of several uses, the last in this order decides.
-struct Use {
+struct Usage {
   /// An angle reaches the outputs only through Sin and Cos.
   enum Kind : uint8_t { none, fixed, angle, learnable, statistic };
   Kind kind = none;
   const onnx::Node* reader = nullptr;
   size_t slot = 0;
 };
-using Uses = DenseMap<std::string_view, Use>;
+using Uses = DenseMap<std::string_view, Usage>;
 
 /// For the tensors of the main graph. It looks through Identity, casts and views, and into
 /// functions and subgraphs.

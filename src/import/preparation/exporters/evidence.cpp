@@ -57,7 +57,7 @@ Evidence find_evidence(const onnx::Model& model) {
   auto& exporters = evidence.exporters;
   if (is_from_popart(model)) return evidence;
   if (is_quantised(model)) exporters.push_back(quantiser_rules());
-  const bool is_from_dynamo = !Signature(model).empty();
+  const bool is_from_dynamo = !GraphSignature(model).empty();
   if (is_from_dynamo) {
     exporters.push_back(dynamo_rules(model));
   } else if (is_from_torchscript(model)) {

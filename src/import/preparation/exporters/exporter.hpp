@@ -28,7 +28,7 @@ struct Decision {
 struct Candidate {
   const std::string& name;
   const Tensor& value;
-  Use use;
+  Usage use;
   const ModelEditor& graph;
 };
 

@@ -90,7 +90,7 @@ class Quantiser : public Exporter {
   }
 
   std::optional<Decision> stated_role(const Candidate& tensor) const override {
-    if (!scales_.contains(tensor.name) || tensor.use.kind == Use::fixed) return std::nullopt;
+    if (!scales_.contains(tensor.name) || tensor.use.kind == Usage::fixed) return std::nullopt;
     return Decision{InitializerInfo::Role::buffer, std::string(scales_.at(tensor.name))};
   }
 

@@ -170,7 +170,7 @@ class Ties {
   }
 
   ModelEditor editor_;
-  Signature signature_;
+  GraphSignature signature_;
   Findings& findings_;
   /// By the fingerprint of their transposes.
   std::unordered_map<std::string, std::vector<const onnx::Initializer*>> matrices_;

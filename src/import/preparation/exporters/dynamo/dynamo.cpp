@@ -115,7 +115,7 @@ class Dynamo : public Exporter {
   std::optional<Decision> stated_role(const Candidate& tensor) const override {
     const auto& [name, value, use, graph] = tensor;
     if (auto decision = by_source({signature_.kind_of(name), name}, name)) return decision;
-    if (use.kind == Use::fixed) return std::nullopt;
+    if (use.kind == Usage::fixed) return std::nullopt;
     if (use.reader) {
       if (auto decision = by_source(signature_.source_of(*use.reader, use.slot), name))
         return decision;
@@ -291,7 +291,7 @@ class Dynamo : public Exporter {
   }
 
   Module module_;
-  const Signature& signature_;
+  const GraphSignature& signature_;
 };
 
 }  // namespace

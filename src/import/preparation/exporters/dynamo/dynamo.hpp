@@ -29,7 +29,7 @@ struct Module {
   /// Takes those that `folded` names out of `lost`.
   void drop_found_from_lost();
 
-  Signature signature;
+  GraphSignature signature;
   /// For each initializer that was computed ahead, the parameters that went into it. Older versions
   /// of the exporter do not say.
   std::map<std::string, Names> folded;

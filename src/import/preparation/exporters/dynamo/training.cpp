@@ -30,7 +30,7 @@ bool is_detached(std::string_view traced) { return traced.starts_with("detach");
 
 /// Where a call reads a detached tensor that could have a gradient. Nothing if that does not show.
 std::optional<std::vector<Reader>> detached_inputs(Call call, const NameSet& varying,
-                                                   const Signature& signature) {
+                                                   const GraphSignature& signature) {
   Names arguments = traced_arguments(call.front());
   int64_t unplaced = std::ranges::count_if(arguments, is_detached);
   std::ranges::copy(signature.parameters_of(call.front()), std::back_inserter(arguments));

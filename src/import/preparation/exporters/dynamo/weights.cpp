@@ -79,7 +79,7 @@ Source source_of(const Reader& reader, const onnx::Initializer& merged, const Mo
 
 /// The source whose readers go on reading the tensor under its name, if any do.
 std::optional<Source> owner_of_name(const std::string& name, const std::vector<Source>& sources,
-                                    const Signature& signature) {
+                                    const GraphSignature& signature) {
   Source named = {signature.kind_of(name), name};
   if (named.kind == Kind::unknown) {
     const auto same = std::ranges::find(sources, name, &Source::name);
@@ -94,7 +94,7 @@ std::optional<Source> owner_of_name(const std::string& name, const std::vector<S
 
 /// Returns the names of the new tensors.
 Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& module) {
-  const Signature& signature = module.signature;
+  const GraphSignature& signature = module.signature;
   const ReaderList& all = editor.readers(merged.name);
   std::vector<Reader> readers;
   std::vector<Source> sources;
@@ -136,7 +136,7 @@ Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& mo
 }
 
 /// The name that the bias of a convolution or a Gemm had, if it had one.
-std::optional<std::string> dropped_bias(const onnx::Node& node, const Signature& signature) {
+std::optional<std::string> dropped_bias(const onnx::Node& node, const GraphSignature& signature) {
   const Source bias = signature.source_of(node, 2);
   if (bias.kind == Kind::parameter) return bias.name;
   // This is what the exporter calls the shift of a folded BatchNorm, unless that is zero.

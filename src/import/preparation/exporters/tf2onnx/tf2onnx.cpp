@@ -85,7 +85,7 @@ class Tf2onnx : public Exporter {
   }
 
   std::optional<Decision> stated_role(const Candidate& tensor) const override {
-    if (tensor.use.kind == Use::fixed) return std::nullopt;
+    if (tensor.use.kind == Usage::fixed) return std::nullopt;
     if (decisions_.contains(tensor.name)) return decisions_.at(tensor.name);
     if (is_variable(tensor.name)) return Decision{parameter, "a variable of the model"};
     return std::nullopt;
@@ -98,7 +98,7 @@ class Tf2onnx : public Exporter {
     const std::string_view layer = stem_of(stem_of(last_part(scope_of(tensor.name))));
     if (layer == "normalization" || layer == "rescaling")
       return Decision{buffer, "belongs to a Normalization or a Rescaling"};
-    const Use& use = tensor.use;
+    const Usage& use = tensor.use;
     if (use.reader && is_any_of(*use.reader, {"GRU", "LSTM", "RNN"}) && use.slot >= 5 &&
         use.slot <= 6 && is_uniform(tensor.value))
       return Decision{constant, "the first state of a recurrent layer"};
