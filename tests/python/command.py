@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,12 @@ def run(arguments, status=0):
     result = subprocess.run(["taut", *shlex.split(arguments)], capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result
+
+
+def default_signals():
+    """For `preexec_fn`. A child would inherit what nohup, or a shell's background job, ignores."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def run_json(arguments):

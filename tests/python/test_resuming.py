@@ -15,7 +15,7 @@ import onnx
 import pytest
 
 import taut
-from command import run, run_json
+from command import default_signals, run, run_json
 from ranks import passes_on_ranks
 from small_models import (
     assert_same_arrays,
@@ -367,7 +367,8 @@ trainer.fit("data.npz", epochs=10**9, checkpoint="run.onnx", on_step=show, progr
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_python_saves_before_a_signal_ends_it(number):
-    with subprocess.Popen([sys.executable, "-c", SCRIPT], stdout=subprocess.PIPE) as job:
+    command = [sys.executable, "-c", SCRIPT]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=default_signals) as job:
         first = job.stdout.readline()
         job.send_signal(number)
         last = int((first + job.stdout.read()).split()[-1])
@@ -394,7 +395,8 @@ def test_a_signal_ends_the_search_for_a_plan(monkeypatch):
         x = builder.op("Tanh", [builder.op("MatMul", [x, weight])])
     builder.output(builder.op("Identity", [x], name="logits"), "float32", ["batch", 6])
     builder.build().save("net.onnx")
-    monkeypatch.setenv("TAUT_TRACE", "time")
+    # The trace is more than a pipe holds, so the search cannot end before the signal is sent.
+    monkeypatch.setenv("TAUT_TRACE", "ir")
     flags = f"{TRAIN} --batch-size 44 --memory 1KiB"
     whole = len(run(flags, 3).stderr.splitlines())
     with subprocess.Popen(["taut", *shlex.split(flags)], stderr=subprocess.PIPE, text=True) as job:
@@ -402,7 +404,7 @@ def test_a_signal_ends_the_search_for_a_plan(monkeypatch):
         job.terminate()
         lines = job.stderr.readlines()
     assert (job.returncode, lines[-1]) == (1, "error: interrupted by a signal\n")
-    assert len(lines) < whole
+    assert len(lines) < whole / 2
 
 
 def test_a_model_that_is_not_finite_is_never_a_success():

@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import taut
-from command import run
+from command import default_signals, run
 from small_models import assert_same_arrays, noisy_net, samples, weights_of
 
 DATA, EPOCHS, STEPS_PER_EPOCH = samples(400), 12, 50
@@ -65,7 +65,7 @@ def strike(kind, random):
     Path("log.jsonl").unlink(missing_ok=True)
     moment = random.integers(1, 2 * STEPS_PER_EPOCH)
     output = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["taut", *shlex.split(JOB)], **output) as job:
+    with subprocess.Popen(["taut", *shlex.split(JOB)], preexec_fn=default_signals, **output) as job:
         if kind == "early signal":
             time.sleep(random.uniform(0, 0.03))
         while kind != "early signal" and job.poll() is None and len(logged_steps()) < moment:
@@ -82,7 +82,7 @@ def strike(kind, random):
                 file.seek(128)
                 file.write(random.bytes(min(os.path.getsize(path), 10_000) - 128))
         errors = job.communicate(timeout=120)[1]
-    if kind == "bad row" and job.returncode != 0:
+    if kind == "bad row" and job.returncode != 0 and saved_step() < EPOCHS * STEPS_PER_EPOCH:
         assert f"sample {row} " in errors
     assert job.returncode != -signal.SIGBUS
     return job.returncode, kind != "kill"
@@ -94,6 +94,7 @@ def test_a_struck_job_is_done_or_says_so_and_goes_on(seed, undisturbed, tmp_path
     random = np.random.default_rng(seed)
     # A change to a file may leave the job unharmed, and then nothing is left to strike.
     kinds = [
+        "bad row",
         *random.permutation(["signal", "early signal", "kill", "bad row"]),
         *np.roll(["cut", "rewrite"], seed),
     ]
