@@ -10,7 +10,8 @@
 #include <set>
 
 #include "flags.hpp"
-#include "taut/error.hpp"
+#include "taut/options.hpp"
+#include "words.hpp"
 
 namespace taut::cli {
 namespace {
@@ -20,7 +21,7 @@ using Words = std::vector<std::string>;
 
 constexpr int max_depth = 8;
 
-/// The name of a flag without its value, or of the flag that it negates.
+/// Returns the name of a flag without its value, or of the flag that it negates.
 std::string subject_of(const std::string& word) {
   if (word.starts_with("-o")) return "output";
   if (!word.starts_with("--")) return "";
@@ -30,7 +31,7 @@ std::string subject_of(const std::string& word) {
 
 std::string spell(const Json& value) {
   if (value.is_string()) return value.get<std::string>();
-  // So that 1e2 serves as a count.
+  // This prints 1e2 as 100, so that it serves as a count.
   if (value.is_number_float()) return fmt::format("{}", value.get<double>());
   if (value.is_primitive()) return value.dump();
   Words parts;
@@ -39,7 +40,7 @@ std::string spell(const Json& value) {
   return fmt::format("{}", fmt::join(parts, ","));
 }
 
-/// One for each time that the flag would be typed.
+/// Returns one value for each time that the flag would be typed.
 Words values_of(const Json& value) {
   if (value.is_null()) return {};
   const auto is_number = [](const Json& item) { return item.is_number(); };
@@ -71,14 +72,20 @@ Json read_config(const std::string& path) try {
   throw Error(fmt::format(R"(cannot read "{}": {})", path, error.code().message()));
 }
 
+template <class Options>
+bool is_option(const std::string& key) {
+  static const Json all = Json::parse(options_to_json(Options()));
+  return all.contains(key);
+}
+
 }  // namespace
 
-Arguments with_config(Words words) {
+Config take_config(Words& words, const std::function<bool(const std::string&)>& is_flag) {
   const auto is_config = [](const std::string& word) {
     return word == "--config" || word.starts_with("--config=");
   };
   const auto flag = std::ranges::find_if(words, is_config);
-  if (flag == words.end()) return {words};
+  if (flag == words.end()) return {};
   const bool is_joined = *flag != "--config";
   if (std::ranges::count_if(words, is_config) > 1 || (!is_joined && flag + 1 == words.end())) {
     throw UsageError("--config takes one file");
@@ -89,9 +96,22 @@ Arguments with_config(Words words) {
   std::set<std::string> typed;
   for (const std::string& word : words) typed.insert(subject_of(word));
   const Json config = read_config(path);
+  const std::string command = words.empty() ? "" : words.front();
+  Json options, fit_options;
+  bool is_for_training = false;
   for (const auto& [key, value] : config.items()) {
-    std::string name = "--" + key;
-    std::ranges::replace(name, '_', '-');
+    const std::string name = "--" + with_dashes(key);
+    // A key that names both a flag and an option is the flag, unless only JSON can say its value.
+    if (!is_flag(name) || value.is_object() || value.is_null()) {
+      const bool is_of_job = command == "run"
+                                 ? is_option<PredictorOptions>(key)
+                                 : is_flag("--memory") && is_option<TrainerOptions>(key);
+      if (is_of_job || (command == "train" && is_option<FitOptions>(key))) {
+        (is_of_job ? options : fit_options)[key] = value;
+        is_for_training |= !value.is_null() && !is_option<PredictorOptions>(key);
+        continue;
+      }
+    }
     if (name == "--config")
       throw UsageError(fmt::format(R"("{}" cannot name another config)", path));
     if (typed.contains(subject_of(name))) continue;
@@ -101,7 +121,8 @@ Arguments with_config(Words words) {
       if (each.empty()) words.emplace_back();
     }
   }
-  return {words, path};
+  const auto text_of = [](const Json& json) { return json.is_null() ? "" : json.dump(); };
+  return {path, text_of(options), text_of(fit_options), is_for_training};
 }
 
 }  // namespace taut::cli

@@ -178,7 +178,7 @@ void print_with_profile(Json document, const std::optional<Profile>& profile) {
   print_document(document);
 }
 
-void print_history(const std::vector<EpochReport>& history, const std::optional<Profile>& profile) {
+void print_history(const History& history, const std::optional<Profile>& profile) {
   Json epochs = Json::array();
   for (const EpochReport& epoch : history) {
     epochs.push_back({{"epoch", epoch.epoch},
@@ -188,7 +188,9 @@ void print_history(const std::vector<EpochReport>& history, const std::optional<
                       {"seconds", epoch.seconds},
                       {"skipped_steps", epoch.skipped_steps}});
   }
-  print_with_profile({{"epochs", epochs}}, profile);
+  const std::string reason =
+      table::choices(StopReason()).at(static_cast<size_t>(history.stop_reason));
+  print_with_profile({{"epochs", epochs}, {"stop_reason", reason}}, profile);
 }
 
 void print_transcripts(const Transcripts& samples, bool /*is_ranked*/) {

@@ -1,12 +1,13 @@
 // The commands of `taut`, and its exit status.
 
+#include <CLI/CLI.hpp>
 #include <cstdio>
 #include <iostream>
 
 #include "commands.hpp"
-#include "config.hpp"
-#include "declare.hpp"
+#include "option_flags.hpp"
 #include "taut/taut.hpp"
+#include "words.hpp"
 
 namespace taut::cli {
 namespace {
@@ -17,52 +18,86 @@ void add_model(CLI::App& command, std::string& path) {
   command.add_option("model", path, "An ONNX file")->required()->type_name("FILE");
 }
 
-void add_compiler_options(CLI::App& command, JobFlags& job) {
-  experimental::CompilerOptions& options = job.experimental;
-  using experimental::CopyStrategy;
-  const auto set_copies = [&options](const std::string& name) {
-    options.copies =
-        name == "just-in-time" ? CopyStrategy::just_in_time : CopyStrategy::on_enter_and_exit;
+CLI::Validator at_least(uint64_t minimum) {
+  const auto check = [minimum](const std::string& text) -> std::string {
+    if (parse_number<uint64_t>(text) >= minimum) return "";
+    return "needs a whole number of at least " + std::to_string(minimum) + ", not " + text;
   };
-  for (CLI::Option* option : {
-           command.add_flag("!--no-inline", options.inline_calls, "Keep the model's own calls"),
-           command.add_flag("!--no-outline", options.outline, "Do not turn repeats into calls"),
-           command.add_option("--outline-threshold", options.outline_threshold,
-                              "What outlining must save; a product counts 1000 (default: 1)"),
-           command
-               .add_option_function<std::string>("--copies", set_copies, "Default: just-in-time")
-               ->check(CLI::IsMember({"just-in-time", "on-enter-and-exit"})),
-           command.add_flag("!--no-share", options.share_buffers, "Make every copy move bytes"),
-           add_repeated(command, "--serialize", job.serialize, "WEIGHT=[MODE,]FACTOR",
-                        "Cut its products along output-channels (the default), input-channels or "
-                        "reducing-dim"),
-       }) {
-    option->group("Experimental");
+  return {check, ""};
+}
+
+/// Such a flag takes one value each time it is given, so that it never swallows the model's path.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag,
+                          std::vector<std::string>& values, const std::string& type,
+                          const std::string& help) {
+  return command.add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
+}
+
+/// Declares the flags of a table. The parser stores their values in `given`.
+template <class Options>
+void add_table(CLI::App& command, GivenFlags& given) {
+  for (const OptionFlag& flag : list_flags<Options>()) {
+    const std::string& name = flag.name;
+    const auto set = [&given, name](int64_t votes) {
+      given[name] = {votes > 0 ? "true" : "false"};
+    };
+    const auto add = [&given, name](const CLI::results_t& texts) {
+      return given[name] = texts, true;
+    };
+    CLI::Option* option =
+        flag.value.empty()
+            ? command.add_flag_function("--" + name + ",!--no-" + name, set, flag.help)
+            : command.add_option("--" + name, add, flag.help)->type_name(flag.value);
+    option->group(flag.section);
+    if (flag.is_repeatable) option->take_all();
   }
 }
 
-void add_job(CLI::App& command, JobFlags& job, const std::string& batch_size_help) {
+/// Shows a switch and its negation as one, and moves the common flags to the top.
+class HelpFormat : public CLI::Formatter {
+ public:
+  static inline const std::string top = "Common flags";
+
+  std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
+    const std::vector<std::string>& names = option->get_lnames();
+    const bool is_negatable = names.size() == 2 && names[1] == "no-" + names[0];
+    return is_negatable ? "--[no-]" + names[0] : Formatter::make_option_name(option, is_positional);
+  }
+
+  static void put_on_top(CLI::App& command) {
+    for (const char* name : {"--help", "--data", "--validation", "--output", "--loss", "--lr",
+                             "--optimizer", "--epochs", "--batch-size", "--lora-rank", "--memory",
+                             "--offload", "--precision", "--resume", "--config", "--shape"}) {
+      if (CLI::Option* option = command.get_option_no_throw(name)) option->group(top);
+    }
+  }
+};
+
+template <class Options>
+void add_job(CLI::App& command, JobFlags& job) {
   add_model(command, job.model);
   add_repeated(command, "--data", job.data, "[NAME=]FILE",
                "Arrays named as the inputs are: npz, npy or safetensors");
-  command.add_option("--batch-size", job.batch_size, batch_size_help)->check(at_least(1));
-  command.add_option("--memory", job.memory, "Fit the job into this, such as 512MiB, or refuse it")
-      ->type_name("SIZE");
-  command.add_option("--offload", job.offload, "Keep what does not fit in this folder")
-      ->type_name("DIR");
-  command.add_option("--threads", job.threads, "Default: all cores")->check(at_least(0));
-  command.add_option("--precision", job.precision, "Of products and convolutions (default: f32)")
-      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
-  command.add_option("--seed", job.seed, "Keys random ops and the order of samples (default: 0)")
-      ->check(at_least(0));
-  add_repeated(command, "--fetch", job.fetch, "TENSOR", "Also return this tensor");
-  // Only for the help, since with_config has taken it out.
+  // This is only for the help, since take_config has taken it out.
   command.add_option("--config")
-      ->description("Flags as a JSON object; typed ones override it")
+      ->description("Flags or the C API's options as a JSON object; typed flags override it")
       ->type_name("FILE");
-  command.add_option("--max-trips", job.max_trips, "A bound for loops whose trips are not fixed")
-      ->check(at_least(0));
-  add_compiler_options(command, job);
+  add_table<Options>(command, job.given);
+}
+
+void add_training(CLI::App& command, JobFlags& job) {
+  add_job<TrainerOptions>(command, job);
+  command.get_option("--clip-group")->excludes("--clip-norm");
+  command.add_flag("--weights-only", job.weights_only, "Start afresh from a checkpoint's weights")
+      ->group("What is trained");
+  command
+      .add_flag("--probabilities", job.probabilities,
+                "The scores are probabilities, though not from a sigmoid\nFor binary-cross-entropy")
+      ->group("Loss");
+  command.add_option("--log-probs", job.log_probs, "Scores that need no log-softmax\nFor ctc")
+      ->type_name("TENSOR")
+      ->excludes("--logits")
+      ->group("Loss");
 }
 
 void add_files(CLI::App& command, TrainFlags& train) {
@@ -71,13 +106,9 @@ void add_files(CLI::App& command, TrainFlags& train) {
     return command.add_option(flag, path, help)->type_name("FILE");
   };
   add_file("-o,--output", train.output, "Where to write the trained model");
-  add_file("--checkpoint", train.checkpoint,
-           "Where to save the run (default: NAME.checkpoint.onnx)");
-  command.add_option("--checkpoint-every", train.checkpoint_every, "Save after this many steps")
-      ->check(at_least(1));
   command
       .add_flag("--resume", train.resume,
-                "Go on from the checkpoint and its recipe, if there is one")
+                "Go on from --checkpoint or NAME.checkpoint.onnx, if it exists")
       ->excludes("--weights-only");
   add_file("--load-weights", train.load_weights, "Start from these: safetensors or npz");
   command.add_flag("--partial-weights", train.partial_weights, "Let that file lack some")
@@ -85,9 +116,6 @@ void add_files(CLI::App& command, TrainFlags& train) {
   add_file("--save-weights", train.save_weights, "Also write the weights: safetensors or npz");
   add_file("--load-adapters", train.load_adapters, "Start from these adapters");
   add_file("--save-adapters", train.save_adapters, "Write what LoRA trained: safetensors or npz");
-  add_file("--best", train.best, "Write the model of the best epoch");
-  add_file("--log", train.log, "Add a line of JSON for each step and each epoch");
-  add_file("--report", train.report, "Write a page with the memory, the loss and the slowest ops");
   add_file("--results", train.results, "Write the steps' results: npz or safetensors");
   add_repeated(command, "--keep", train.keep, "NAME=HOW",
                "all (the default), final, sum, or every Nth")
@@ -104,28 +132,26 @@ void add_profile(CLI::App& command, ProfileFlags& flags) {
 /// Declares the commands, each of which runs as soon as its flags have been parsed.
 class CommandLine {
  public:
-  CommandLine() {
+  void execute(std::vector<std::string> words) {
+    app_.formatter(std::make_shared<HelpFormat>());
     app_.set_version_flag("--version", "taut " + std::string(version()));
     app_.require_subcommand(0, 1);
-    add_inspect();
-    add_plan();
-    add_train();
-    add_run();
-    add_decode();
-  }
-
-  void execute(int argc, char** argv) {
-    Arguments arguments = with_config({argv + 1, argv + argc});
-    plan_.job.config = train_.job.config = run_.job.config = arguments.config;
-    std::ranges::reverse(arguments.words);  // CLI11 takes them from the back.
+    add_commands(words.empty() ? "" : words.front());
+    const Config config = take_config(words, [&](const std::string& name) {
+      return command_ && command_->get_option_no_throw(name);
+    });
+    plan_.job.config = train_.job.config = run_.job.config = config;
+    const std::string source = config.path ? "\n  Some flags come from " + *config.path + "." : "";
+    std::ranges::reverse(words);  // CLI11 takes them from the back.
     try {
-      app_.parse(arguments.words);
+      app_.parse(words);
     } catch (const CLI::Success& help_or_version) {
       app_.exit(help_or_version);
       return;
     } catch (const CLI::ParseError& error) {
-      if (!arguments.config) throw UsageError(error.what());
-      throw UsageError(error.what() + ("\n  Some flags come from " + *arguments.config + "."));
+      throw UsageError(error.what() + source);
+    } catch (const UsageError& error) {
+      throw UsageError(error.what() + source);
     }
     if (app_.get_subcommands().empty()) {
       throw UsageError("a command is needed: inspect, plan, train, run or decode");
@@ -133,22 +159,39 @@ class CommandLine {
   }
 
  private:
-  /// The command's own help starts with the examples, which the list of commands leaves out.
-  CLI::App& add_command(const std::string& name, const std::string& help,
-                        const std::vector<std::string>& examples) {
-    CLI::App& command = *app_.add_subcommand(name, help);
-    std::string text = help + "\n\nExamples:\n";
-    for (const std::string& example : examples) text += "  taut " + name + " " + example + "\n";
-    command.preparse_callback([&command, text](size_t) { command.description(text); });
-    command.add_flag("--json", json_, "Write the result as JSON");
-    return command;
+  /// Only the chosen command gets its flags, and the examples with which its help starts.
+  void add_commands(const std::string& chosen) {
+    const auto add = [&](const std::string& name, std::string help,
+                         void (CommandLine::*declare)(CLI::App&),
+                         const std::vector<std::string>& examples) {
+      CLI::App& command = *app_.add_subcommand(name, help);
+      if (name != chosen) return;
+      help += "\n\nExamples:\n";
+      for (const std::string& example : examples) help += "  taut " + name + " " + example + "\n";
+      command_ = command.description(help);
+      command.add_flag("--json", json_, "Write the result as JSON")->group(HelpFormat::top);
+      (this->*declare)(command);
+      HelpFormat::put_on_top(command);
+    };
+    add("inspect", "List inputs, outputs, parameters and ops", &CommandLine::add_inspect,
+        {"model.onnx"});
+    add("plan", "Show the memory for inference or, with any training flag, a step",
+        &CommandLine::add_plan,
+        {"model.onnx --shape input_ids=8,512",
+         "model.onnx --data train.npz --batch-size 8 --loss cross-entropy"});
+    add("train", "Train a model and write the result", &CommandLine::add_train,
+        {"model.onnx --data train.npz --loss cross-entropy --lr 1e-4 --epochs 3 -o tuned.onnx",
+         "gpt2.onnx --data text.npz --loss cross-entropy --shift --lora-rank 8 --memory 512MiB "
+         "--resume -o tuned.onnx"});
+    add("run", "Run a model in evaluation mode", &CommandLine::add_run,
+        {"tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
+    add("decode", "Turn a CTC model's scores into text", &CommandLine::add_decode,
+        {"scores.npy --vocab vocab.json --hotword Dashwood"});
   }
 
   const Report& report() const { return json_ ? json_report : text_report; }
 
-  void add_inspect() {
-    CLI::App& command =
-        add_command("inspect", "List inputs, outputs, parameters and ops", {"model.onnx"});
+  void add_inspect(CLI::App& command) {
     add_model(command, inspect_.model);
     command
         .add_option("--tensor", inspect_.tensor,
@@ -160,70 +203,44 @@ class CommandLine {
     command.callback([this] { inspect_command(inspect_, report()); });
   }
 
-  void add_plan() {
-    CLI::App& command =
-        add_command("plan", "Show the memory for inference or, with any training flag, a step",
-                    {"model.onnx --shape input_ids=8,512",
-                     "model.onnx --data train.npz --batch-size 8 --loss cross-entropy"});
-    add_job(command, plan_.job, "Default: as for train or run");
+  void add_plan(CLI::App& command) {
+    add_training(command, plan_.job);
+    command.add_option("--batch-size", plan_.batch_size, "By default as for train or run")
+        ->check(at_least(1))
+        ->needs("--data");
     add_repeated(command, "--shape", plan_.shapes, "NAME=2,3", "An input's shape")
         ->excludes("--data");
-    command.get_option("--batch-size")->needs("--data");
     command
         .add_option("--report", plan_.report, "Also write a page that shows where the memory goes")
         ->type_name("FILE");
     command.add_flag("--schedule", plan_.schedule, "Also show the global schedule and the parts");
     add_repeated(command, "--tensor", plan_.tensors, "TENSOR",
                  "Also show who uses this tensor, and when it is live");
-    command.callback([this, flags = add_training(command, plan_.training.emplace())] {
-      if (std::ranges::all_of(flags, &CLI::Option::empty)) plan_.training.reset();
-      plan_command(plan_, report());
-    });
+    command.callback([this] { plan_command(plan_, report()); });
   }
 
-  void add_train() {
-    CLI::App& command = add_command(
-        "train", "Train a model and write the result",
-        {"model.onnx --data train.npz --loss cross-entropy --lr 1e-4 --epochs 3 -o tuned.onnx",
-         "gpt2.onnx --data text.npz --loss cross-entropy --shift --lora-rank 8 --memory 512MiB "
-         "--resume -o tuned.onnx"});
-    add_job(command, train_.job, "Default: what the model fixes, or 32, times --accumulate");
+  void add_train(CLI::App& command) {
+    add_training(command, train_.job);
+    add_table<FitOptions>(command, train_.job.given);
     command.get_option("--data")->required();
     add_repeated(command, "--validation", train_.validation, "[NAME=]FILE",
                  "Data to evaluate after each epoch");
-    add_training(command, train_.training);
-    command.add_option("--epochs", train_.epochs, "Default: 1")->check(at_least(1));
-    command.add_flag_function(
-        "--no-shuffle,!--shuffle", [this](int64_t votes) { train_.shuffle = votes <= 0; },
-        "Take the samples in their own order");
-    command
-        .add_option("--patience", train_.patience,
-                    "End after so many epochs with no better loss; 0 for never")
-        ->check(at_least(0));
-    command.add_option("--min-delta", train_.min_delta,
-                       "By how much it must be better (default: 0)");
-    command.add_option("--buckets", train_.buckets, "Pad samples to so many lengths (default: 4)")
-        ->check(at_least(1));
-    add_repeated(command, "--pad", train_.padding, "NAME=VALUE",
-                 "What to pad an array with (default: 0, or an ignored label)");
-    add_profile(command, train_.profile);
     add_files(command, train_);
+    add_profile(command, train_.profile);
     command.callback([this] { train_command(train_, report()); });
   }
 
-  void add_run() {
-    CLI::App& command = add_command("run", "Run a model in evaluation mode",
-                                    {"tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
-    add_job(command, run_.job, "Default: all the data at once");
+  void add_run(CLI::App& command) {
+    add_job<PredictorOptions>(command, run_.job);
+    command.add_option("--batch-size", run_.batch_size, "By default all the data at once")
+        ->check(at_least(1));
     command.add_option("-o,--output", run_.output, "Where to write: npz, npy or safetensors")
         ->type_name("FILE");
     add_profile(command, run_.profile);
     command.callback([this] { run_command(run_, report()); });
   }
 
-  void add_decode() {
-    CLI::App& command = add_command("decode", "Turn a CTC model's scores into text",
-                                    {"scores.npy --vocab vocab.json --hotword Dashwood"});
+  void add_decode(CLI::App& command) {
     command
         .add_option("scores", decode_.scores,
                     "Log-probabilities or logits: npy, npz or safetensors")
@@ -266,6 +283,7 @@ class CommandLine {
   }
 
   CLI::App app_{"Trains ONNX models on the CPU.", "taut"};
+  CLI::App* command_ = nullptr;
   bool json_ = false;
   InspectFlags inspect_;
   PlanFlags plan_;
@@ -280,7 +298,7 @@ class CommandLine {
 int main(int argc, char** argv) {
   using namespace taut::cli;
   try {
-    CommandLine().execute(argc, argv);
+    CommandLine().execute({argv + 1, argv + argc});
     if (std::fflush(stdout) != 0) throw taut::Error("cannot write to standard output");
     return done;
   } catch (const UsageError& error) {

@@ -22,10 +22,10 @@ using Paths = std::vector<std::optional<std::string>>;
 /// The files that a command uses, by where their names lead. They need not exist.
 class UsedFiles {
  public:
-  /// Without its model.
+  /// The caller adds the model.
   explicit UsedFiles(const JobFlags& job) {
     read_data(job.data);
-    read({job.config});
+    read({job.config.path});
   }
 
   void read(const Paths& paths) {
@@ -60,15 +60,15 @@ class UsedFiles {
 
 }  // namespace
 
-std::string checkpoint_path(const TrainFlags& flags) {
-  if (flags.checkpoint) return *flags.checkpoint;
+std::string checkpoint_path(const TrainFlags& flags, const FitOptions& named) {
+  if (named.checkpoint) return *named.checkpoint;
   std::filesystem::path path = flags.output ? std::filesystem::path(*flags.output)
                                             : std::filesystem::path(flags.job.model).filename();
   if (!flags.output && path.string().ends_with(".checkpoint.onnx")) return path;
   return path.replace_extension(".checkpoint.onnx");
 }
 
-void check_outputs(const TrainFlags& flags) {
+void check_outputs(const TrainFlags& flags, const FitOptions& named) {
   if (flags.output) check_writable(*flags.output);
   for (const auto& path : {flags.save_weights, flags.save_adapters, flags.results}) {
     if (path) check_file(*path, {".safetensors", ".npz"});
@@ -77,11 +77,11 @@ void check_outputs(const TrainFlags& flags) {
   UsedFiles files(flags.job);
   files.read_data(flags.validation);
   files.read({flags.load_weights, flags.load_adapters});
-  // Before the model, which a checkpoint may be.
-  files.write({checkpoint_path(flags)});
+  // The checkpoint is noted before the model, since it may be the same file.
+  files.write({checkpoint_path(flags, named)});
   files.read({flags.job.model});
-  files.write({flags.output, flags.best, flags.save_weights, flags.save_adapters, flags.results,
-               flags.profile.trace, flags.report, flags.log});
+  files.write({flags.output, named.early_stopping->best, flags.save_weights, flags.save_adapters,
+               flags.results, flags.profile.trace, named.report, named.log});
 }
 
 void check_outputs(const PlanFlags& flags) {

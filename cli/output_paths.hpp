@@ -4,18 +4,20 @@
 #include <string>
 
 #include "flags.hpp"
+#include "taut/fit.hpp"
 
-// Where the commands write. Faults are found before the work, not after it.
+// The paths that a command writes are checked before its work, not after it. `named` is the result
+// of named_files.
 
 namespace taut::cli {
 
-void check_outputs(const TrainFlags& flags);
+void check_outputs(const TrainFlags& flags, const FitOptions& named);
 void check_outputs(const RunFlags& flags);
 void check_outputs(const PlanFlags& flags);
 
-/// Beside the output, or else here under the model's name.
-std::string checkpoint_path(const TrainFlags& flags);
-/// For the checkpoint of an interrupted run that asked for none, which must not replace another's.
+/// By default the checkpoint lies beside the output, or else here under the model's name.
+std::string checkpoint_path(const TrainFlags& flags, const FitOptions& named);
+/// Numbers the path until it is free, so that a checkpoint that nobody asked for replaces no file.
 std::string unused_path(std::filesystem::path path);
 
 }  // namespace taut::cli

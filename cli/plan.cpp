@@ -4,6 +4,7 @@
 
 #include "commands.hpp"
 #include "data.hpp"
+#include "option_flags.hpp"
 #include "options.hpp"
 #include "output_paths.hpp"
 #include "taut/world.hpp"
@@ -22,21 +23,31 @@ Plan plan_for(Compiler& compiler, const PlanFlags& flags, std::optional<int64_t>
                                   : read_all(data, paddings));
 }
 
+/// A plan is for training as soon as anything is given that inference does not take.
+bool asks_for_training(const JobFlags& job) {
+  GivenFlags others = job.given;
+  for (const OptionFlag& flag : list_flags<PredictorOptions>()) {
+    if (flag.name != "mode") others.erase(flag.name);
+  }
+  return !others.empty() || job.config.is_for_training || job.weights_only || job.probabilities ||
+         job.log_probs;
+}
+
 }  // namespace
 
 void plan_command(const PlanFlags& flags, const Report& report) {
   if (world().rank == 0) check_outputs(flags);
   const Model model(flags.job.model);
-  PlanReport result = {.is_training = flags.training.has_value(),
+  PlanReport result = {.is_training = asks_for_training(flags.job),
                        .shows_schedule = flags.schedule,
                        .tensors = flags.tensors};
-  if (flags.training) {
-    const TrainerOptions options = trainer_options(flags.job, *flags.training, model);
+  if (result.is_training) {
+    const TrainerOptions options = trainer_options(flags.job, model);
     Trainer trainer(model, options);
-    // The first replica's share, which is the largest.
+    // The plan is for the first replica's share, which is the largest.
     const int64_t count = options.accumulate, replicas = trainer.replicas();
     const std::optional<int64_t> size =
-        flags.job.batch_size ? flags.job.batch_size : trainer.fit_options().batch_size;
+        flags.batch_size ? flags.batch_size : trainer.fit_options().batch_size;
     const int64_t micro = trainer.batch_size(size) / count;
     result.plan = plan_for(trainer, flags, count * ((micro + replicas - 1) / replicas));
     if (const auto cuts = trainer.pipeline_cuts(); !cuts.empty() && world().rank == 0)
@@ -47,7 +58,7 @@ void plan_command(const PlanFlags& flags, const Report& report) {
     if (world().rank > 0) return;
   } else {
     Predictor predictor(model, predictor_options(flags.job));
-    result.plan = plan_for(predictor, flags, flags.job.batch_size);
+    result.plan = plan_for(predictor, flags, flags.batch_size);
   }
   if (flags.report)
     result.plan.save_report(*flags.report, std::filesystem::path(flags.job.model).filename());

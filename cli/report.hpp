@@ -38,7 +38,7 @@ struct Report {
   /// Called as each epoch ends.
   void (*epoch)(const EpochReport& epoch, int64_t epochs);
   /// Called once training has ended and the model is written.
-  void (*history)(const std::vector<EpochReport>& history, const std::optional<Profile>& profile);
+  void (*history)(const History& history, const std::optional<Profile>& profile);
   void (*outputs)(const Tensors& outputs, const std::optional<Profile>& profile);
   void (*transcripts)(const Transcripts& samples, bool is_ranked);
 };

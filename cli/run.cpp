@@ -84,7 +84,7 @@ void run_command(const RunFlags& flags, const Report& report) {
   Predictor predictor(model, options);
   const Feeding data =
       choose_arrays(open_data(flags.job.data), predictor.inputs(), predictor.optional_inputs());
-  const Tensors outputs = run_all(predictor, model, data, flags.job.batch_size);
+  const Tensors outputs = run_all(predictor, model, data, flags.batch_size);
   if (flags.output && flags.output->ends_with(".npy") && outputs.size() > 1) {
     const auto ragged = Dataset(outputs).lengths();
     if (!ragged.empty()) {

@@ -171,7 +171,7 @@ const Report text_report = {
     .lineage = print_lineage,
     .plan = print_plan,
     .epoch = print_epoch,
-    .history = [](const std::vector<EpochReport>& /*already_printed*/,
+    .history = [](const History& /*already_printed*/,
                   const std::optional<Profile>& profile) { print_profile(profile); },
     .outputs = print_outputs,
     .transcripts = print_transcripts,

@@ -16,9 +16,9 @@ namespace {
 
 /// Where a run is saved.
 struct CheckpointFile {
-  explicit CheckpointFile(const TrainFlags& flags)
-      : path(checkpoint_path(flags)),
-        is_wanted(flags.checkpoint || flags.checkpoint_every > 0 || flags.resume) {
+  CheckpointFile(const TrainFlags& flags, const FitOptions& named)
+      : path(checkpoint_path(flags, named)),
+        is_wanted(named.checkpoint || named.checkpoint_every > 0 || flags.resume) {
     const bool exists = std::filesystem::exists(path);
     std::error_code missing;
     is_the_model = std::filesystem::equivalent(path, flags.job.model, missing);
@@ -31,13 +31,13 @@ struct CheckpointFile {
   }
 
   std::string path;
-  /// If it is not wanted, it is written only when the run is cut short.
+  /// A checkpoint that is not wanted is written only if the run would otherwise be lost.
   bool is_wanted;
   bool is_the_model = false, is_resumed = false;
 };
 
 /// The trainer has its own copy of the graph, so the model's is not kept.
-Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint,
+Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint, bool has_report,
                      const WarningHandler& warn) {
   const Model model(checkpoint.is_resumed ? checkpoint.path : flags.job.model);
   if (checkpoint.is_resumed && !checkpoint.is_the_model) {
@@ -47,9 +47,9 @@ Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint,
     }
     check_origin(model, flags.job.model, weight_files);
   }
-  TrainerOptions options = trainer_options(flags.job, flags.training, model);
+  TrainerOptions options = trainer_options(flags.job, model);
   options.on_warning = warn;
-  options.profile = flags.profile.is_wanted() || flags.report;
+  options.profile = flags.profile.is_wanted() || has_report;
   Trainer trainer(model, options);
   if (checkpoint.is_resumed) return trainer;
   if (flags.load_weights) trainer.load_weights(*flags.load_weights, !flags.partial_weights);
@@ -71,12 +71,6 @@ std::string rescue(const Trainer& trainer, const CheckpointFile& checkpoint) try
   return fmt::format("\n  The run could not be saved: {}", failure.what());
 }
 
-/// Whether the user has said what the run is for. Otherwise it would be lost.
-bool names_a_product(const TrainFlags& flags) {
-  return flags.output || flags.save_weights || flags.save_adapters || flags.best || flags.results ||
-         flags.report || flags.profile.is_wanted();
-}
-
 void write_outputs(const TrainFlags& flags, const Trainer& trainer) {
   if (flags.output) trainer.export_model(*flags.output);
   if (flags.save_weights) trainer.save_weights(*flags.save_weights);
@@ -88,7 +82,12 @@ void write_outputs(const TrainFlags& flags, const Trainer& trainer) {
 void train_command(const TrainFlags& flags, const Report& report) {
   // The other ranks neither print nor write.
   const bool leads = world().rank == 0;
-  if (leads) check_outputs(flags);
+  const FitOptions named = named_files(flags.job);
+  if (leads) check_outputs(flags, named);
+  // A run that names no product would be lost.
+  const bool names_a_product = flags.output || flags.save_weights || flags.save_adapters ||
+                               named.early_stopping->best || flags.results || named.report ||
+                               flags.profile.is_wanted();
   ProgressBar bar;
   const auto warn_here = [&](const std::string& message) {
     bar.clear();
@@ -98,8 +97,8 @@ void train_command(const TrainFlags& flags, const Report& report) {
     if (leads) warn_here(message);
   };
 
-  const CheckpointFile checkpoint(flags);
-  Trainer trainer = open_trainer(flags, checkpoint, warn_here);
+  const CheckpointFile checkpoint(flags, named);
+  Trainer trainer = open_trainer(flags, checkpoint, named.report.has_value(), warn_here);
   if (flags.save_adapters && trainer.adapter_names().empty())
     throw UsageError("--save-adapters needs --lora-rank, or a checkpoint that was made with it");
   const Dataset data = open_data(flags.job.data);
@@ -107,7 +106,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   trainer.steps({}, keep);  // Checks the names.
   Results results(keep);
 
-  if (!flags.job.fetch.empty() && trainer.replicas() > 1)
+  if (flags.job.given.contains("fetch") && trainer.replicas() > 1)
     warn("of each fetched tensor, --results gets only the first replica's samples");
 
   const int64_t steps_before = trainer.step_count();
@@ -117,9 +116,9 @@ void train_command(const TrainFlags& flags, const Report& report) {
                      checkpoint.path));
   }
 
-  FitOptions fit = fit_options(flags, trainer);
+  FitOptions fit = fit_options(flags.job, trainer);
   if (checkpoint.is_wanted) fit.checkpoint = checkpoint.path;
-  if (leads && !names_a_product(flags)) check_writable(checkpoint.path);
+  if (leads && !names_a_product) check_writable(checkpoint.path);
   if (!flags.validation.empty()) fit.validation = open_data(flags.validation);
   fit.on_step = [&](const Progress& now) {
     if (!leads) return;
@@ -133,12 +132,12 @@ void train_command(const TrainFlags& flags, const Report& report) {
   };
 
   catch_interruptions();
-  std::vector<EpochReport> history;
+  History history;
   try {
     history = trainer.fit(data, fit);
     bar.clear();
     write_outputs(flags, trainer);
-    if (!names_a_product(flags) && !checkpoint.is_wanted && !history.empty()) {
+    if (!names_a_product && !checkpoint.is_wanted && !history.empty()) {
       const std::string path = unused_path(checkpoint.path);
       trainer.save(path);
       if (leads) fmt::print(stderr, "without -o, the trained model is saved in \"{}\"\n", path);
@@ -152,12 +151,18 @@ void train_command(const TrainFlags& flags, const Report& report) {
     if (leads && flags.results) results.save(*flags.results);
     throw;
   }
+  const bool is_out_of_patience = history.stop_reason == StopReason::early_stopping;
   if (history.empty()) {
     warn(fmt::format(
-        "nothing was left to train: the checkpoint has {}already had {} epoch(s) or more, and "
-        "--epochs counts those. To start a new run from its weights, pass it as the "
-        "model with --weights-only.",
-        fit.early_stopping ? "run out of patience or " : "", fit.epochs));
+        "nothing was left to train: the checkpoint has {}. To start a new run from its weights, "
+        "pass it as the model with --weights-only.",
+        is_out_of_patience
+            ? "run out of patience"
+            : fmt::format("already had {} epoch(s) or more, and --epochs counts those",
+                          fit.epochs)));
+  } else if (leads && is_out_of_patience) {
+    fmt::print(stderr, "stopped early, since the loss has not fallen for {} epoch(s)\n",
+               fit.early_stopping->patience);
   }
   if (!leads) return;
   if (flags.results) results.save(*flags.results);

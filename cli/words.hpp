@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <sstream>
@@ -7,11 +8,21 @@
 #include <utility>
 #include <vector>
 
-// Taking the values of flags apart.
+// These functions take the values of flags apart.
 
 namespace taut::cli {
 
-/// Nothing unless all of the text is a number.
+inline std::string with_dashes(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+inline std::string with_underscores(std::string flag) {
+  std::ranges::replace(flag, '-', '_');
+  return flag;
+}
+
+/// Returns nothing unless all of the text is a number.
 template <class Number>
 std::optional<Number> parse_number(const std::string& text) {
   Number number = 0;
@@ -20,7 +31,7 @@ std::optional<Number> parse_number(const std::string& text) {
   return error == std::errc() && rest == end ? std::optional(number) : std::nullopt;
 }
 
-/// Around the last mark, since a tensor's name may hold one too. Without it, the second is "".
+/// The last mark counts, since a tensor's name may hold one too. Without it, the second part is "".
 inline std::pair<std::string, std::string> cut_at_last(const std::string& text, char mark) {
   const size_t at = text.rfind(mark);
   return {text.substr(0, at), at == std::string::npos ? "" : text.substr(at + 1)};

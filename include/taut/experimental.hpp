@@ -12,6 +12,7 @@
 
 #include "taut/model.hpp"
 #include "taut/plan.hpp"
+#include "taut/table.hpp"
 
 namespace taut::experimental {
 
@@ -30,22 +31,20 @@ enum class SerializeMode : uint8_t { input_channels, reducing_dim, output_channe
 struct Serialization {
   SerializeMode mode = SerializeMode::output_channels;
   int64_t factor = 1;
+  bool operator==(const Serialization&) const = default;
 };
 
-/// None of these changes a result, beyond rounding.
+/// None of these changes a result, beyond rounding. Their table is at the end of this file.
 struct CompilerOptions {
-  /// Optimise across the model's own functions. Otherwise each stays a called graph.
   bool inline_calls = true;
-  /// Turn repeated sequences of kernels into called graphs.
   bool outline = true;
-  /// What outlining must save, where a product or convolution counts 1000 and another kernel 0.1.
   double outline_threshold = 1;
   CopyStrategy copies = CopyStrategy::just_in_time;
-  /// Let a called graph work on its caller's memory, so that a copy moves no bytes.
   bool share_buffers = true;
-  /// By the name of a weight, for the products whose right operand is a view of it. Where the
-  /// weight is cut, each slice has its own gradient, accumulator and update.
+  /// The key names a weight, and stands for the products whose right operand is a view of it. Where
+  /// the weight is cut, each slice has its own gradient, accumulator and update.
   std::map<std::string, Serialization> serialize;
+  bool operator==(const CompilerOptions&) const = default;
 };
 
 /// An ONNX op that Taut imports.
@@ -261,3 +260,30 @@ std::vector<TensorInfo> tensor_types(const Model& model);
 void set_interruption_check(void (*check)());
 
 }  // namespace taut::experimental
+
+namespace taut::table {
+
+inline Choices choices(experimental::CopyStrategy) { return {"just_in_time", "on_enter_and_exit"}; }
+inline Choices choices(experimental::SerializeMode) {
+  return {"input_channels", "reducing_dim", "output_channels"};
+}
+
+void list_fields(experimental::Serialization& x, auto field) {
+  field(x.mode, "mode", "The axis to cut");
+  field(x.factor, "factor", "The number of pieces", {.minimum = 1});
+}
+
+void list_fields(experimental::CompilerOptions& x, auto field) {
+  field(x.inline_calls, "inline_calls", "Optimise across the model's calls", {.flag = "inline"});
+  field(x.outline, "outline", "Turn repeated sequences of kernels into called graphs");
+  field(x.outline_threshold, "outline_threshold",
+        "What outlining must save; a product counts 1000 and another kernel 0.1");
+  field(x.copies, "copies", "When operands and results cross into and out of a called graph");
+  field(x.share_buffers, "share_buffers", "Let a called graph work on its caller's memory",
+        {.flag = "share"});
+  field(x.serialize, "serialize",
+        "Cut its products along output-channels (the default), input-channels or reducing-dim",
+        {.value = "WEIGHT=[MODE,]FACTOR"});
+}
+
+}  // namespace taut::table

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
+
+#include "taut/table.hpp"
 
 namespace taut {
 
@@ -20,11 +23,8 @@ struct SGD {
   double weight_decay = 0;
   bool nesterov = false;
   bool maximize = false;
-  /// The velocity is stored times this.
   double velocity_scaling = 1;
-  /// Dampens the first step too, and also without momentum.
   bool always_dampen = false;
-  /// Stores the velocity as prepared for the next step, ready to take its gradient.
   bool combined_accumulator = false;
 };
 
@@ -38,7 +38,6 @@ struct Adam {
   bool maximize = false;
   bool decoupled_weight_decay = false;
   bool bias_correction = true;
-  /// The moments keep the loss scale as a factor.
   bool scaled_state = false;
 };
 
@@ -61,7 +60,6 @@ struct Adamax {
   double weight_decay = 0;
   bool maximize = false;
   bool decoupled_weight_decay = false;
-  /// Adds eps to the largest gradient so far, rather than to each gradient.
   bool eps_outside_max = false;
   bool scaled_state = false;
 };
@@ -76,7 +74,6 @@ struct Lamb {
   bool decoupled_weight_decay = true;
   bool bias_correction = true;
   bool scaled_state = false;
-  /// The most that a weight's norm counts for. 0 leaves the step unscaled.
   double max_weight_norm = 10;
 };
 
@@ -100,7 +97,6 @@ struct RMSprop {
   bool centered = false;
   bool maximize = false;
   bool decoupled_weight_decay = false;
-  /// The mean square starts at 1, eps goes under the root, and the momentum holds the rate.
   bool tensorflow = false;
 };
 
@@ -119,13 +115,8 @@ using Optimizer = std::variant<SGD, Adam, AdamW, Adamax, Lamb, Adagrad, RMSprop,
 /// An optimizer's fields by name. The betas are "beta1" and "beta2", and a bool is 0 or 1.
 using Hyperparameters = std::map<std::string, double>;
 
-/// `name` is the struct's, in lower case. Throws InputError for a name or a field that there is
-/// not.
+/// `name` is the struct's, in lower case. Throws InputError for an unknown name or field.
 Optimizer make_optimizer(std::string_view name, const Hyperparameters& values = {});
-
-/// These two return the arguments with which make_optimizer gives this optimizer.
-std::string_view name_of(const Optimizer& optimizer);
-Hyperparameters hyperparameters_of(const Optimizer& optimizer);
 
 /// Other values for the trained weights that a glob matches.
 struct ParameterGroup {
@@ -137,17 +128,63 @@ struct ParameterGroup {
 struct LRSchedule {
   enum class Decay : uint8_t { constant, linear, cosine, step };
 
-  /// What follows the warm-up.
   Decay decay = Decay::constant;
-  /// The factor rises evenly, from 1 / warmup_steps to 1.
   int64_t warmup_steps = 0;
-  /// Linear and cosine decay reach final_factor after this many steps, the warm-up among them. If
-  /// it is set, one curve spans all of a trainer's steps. Otherwise each run of `fit` has its own.
+  /// If this is set, one curve spans all of a trainer's steps, the warm-up among them. Otherwise
+  /// each run of `fit` has its own.
   std::optional<int64_t> total_steps;
   double final_factor = 0;
-  /// Step decay multiplies by gamma after every step_size steps.
   int64_t step_size = 0;
   double gamma = 0.1;
 };
 
+namespace table {
+
+inline Choices choices(const Optimizer&) {
+  return {"sgd", "adam", "adamw", "adamax", "lamb", "adagrad", "rmsprop", "adadelta"};
+}
+inline Choices choices(LRSchedule::Decay) { return {"constant", "linear", "cosine", "step"}; }
+
+/// A setting means the same in every optimizer that has it, so they share one table.
+template <std::convertible_to<Optimizer> Kind>
+void list_fields(Kind& x, auto field) requires(!std::same_as<Kind, Optimizer>) {
+#define TAUT_SETTING(name, help) \
+  if constexpr (requires { x.name; }) field(x.name, #name, help)
+  TAUT_SETTING(lr, "The learning rate");
+  TAUT_SETTING(weight_decay, "How strongly the weights are pulled towards 0");
+  TAUT_SETTING(momentum, "How much of the last step's direction is kept");
+  TAUT_SETTING(betas, "The decay rates of the first and the second moment");
+  TAUT_SETTING(eps, "What is added to the denominator");
+  TAUT_SETTING(dampening, "The share of each gradient that the momentum leaves out");
+  TAUT_SETTING(nesterov, "Use Nesterov's momentum");
+  TAUT_SETTING(amsgrad, "Divide by the largest second moment so far");
+  TAUT_SETTING(alpha, "The decay rate of the mean square");
+  TAUT_SETTING(centered, "Divide by the gradient's deviation");
+  TAUT_SETTING(rho, "The decay rate of both mean squares");
+  TAUT_SETTING(lr_decay, "Divide the rate by 1 plus this times the steps so far");
+  TAUT_SETTING(initial_accumulator_value, "Where the sum of squares starts");
+  TAUT_SETTING(maximize, "Climb rather than descend");
+  TAUT_SETTING(decoupled_weight_decay, "Shrink the weight directly, not through the gradient");
+  TAUT_SETTING(bias_correction, "Correct the moments for their start at 0");
+  TAUT_SETTING(max_weight_norm, "The most that a weight's norm counts for; 0 for no scaling");
+  TAUT_SETTING(scaled_state, "Keep the loss scale as a factor of the moments");
+  TAUT_SETTING(eps_outside_max, "Add eps to the largest gradient so far, not to each");
+  TAUT_SETTING(tensorflow, "Use TensorFlow's formula, with eps under the root");
+  TAUT_SETTING(velocity_scaling, "Store the velocity times this");
+  TAUT_SETTING(always_dampen, "Dampen the first step too, and also without momentum");
+  TAUT_SETTING(combined_accumulator, "Store the velocity as prepared for the next gradient");
+#undef TAUT_SETTING
+}
+
+void list_fields(LRSchedule& x, auto field) {
+  field(x.decay, "decay", "What follows the warm-up", {.flag = "lr-schedule"});
+  field(x.warmup_steps, "warmup_steps", "Raise the rate evenly over so many steps", {.minimum = 0});
+  field(x.total_steps, "total_steps",
+        "Where a linear or cosine decay ends; by default with the run", {.minimum = 0});
+  field(x.final_factor, "final_factor", "The share of the rate at which such a decay ends");
+  field(x.step_size, "step_size", "The steps between two cuts of a step decay", {.minimum = 0});
+  field(x.gamma, "gamma", "The factor of each cut");
+}
+
+}  // namespace table
 }  // namespace taut

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "taut/table.hpp"
+
 namespace taut {
 
 /// Values of the forward pass that the backward pass computes again, whether or not a budget asks
@@ -21,9 +23,20 @@ struct Recompute {
   };
 
   Mode mode = Mode::marked;
-  /// Globs of tensors that are computed again in any mode, and of those that never are.
   std::vector<std::string> tensors;
   std::vector<std::string> keep;
 };
 
+namespace table {
+
+inline Choices choices(Recompute::Mode) { return {"marked", "norms", "standard", "all"}; }
+
+void list_fields(Recompute& x, auto field) {
+  field(x.mode, "mode", "What the backward pass computes again", {.flag = "recompute"});
+  field(x.tensors, "tensors", "Compute these tensors again in any mode",
+        {.flag = "recompute-tensor", .value = "GLOB"});
+  field(x.keep, "keep", "Never compute these again", {.flag = "keep-tensor", .value = "GLOB"});
+}
+
+}  // namespace table
 }  // namespace taut

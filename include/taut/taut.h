@@ -4,8 +4,8 @@
  * crosses this interface. Text is UTF-8. Whatever a function hands out through its last argument
  * belongs to the caller, and is NULL after a failure. Each taut_*_free accepts NULL.
  *
- * Any thread may use any object, and calls on one trainer or predictor take turns. Later releases
- * may add kinds of errors and element types. */
+ * Any thread may use any object, and calls on one trainer or predictor run one at a time. Later
+ * releases may add kinds of errors and element types. */
 
 #ifndef TAUT_TAUT_H
 #define TAUT_TAUT_H
@@ -19,7 +19,7 @@
 extern "C" {
 #endif
 
-/* Such as "0.1.0". */
+/* Returns the version, such as "0.1.0". */
 const char* taut_version(void);
 
 /* Errors and warnings */
@@ -39,11 +39,11 @@ typedef enum taut_error_kind {
 
 taut_error_kind taut_error_kind_of(const taut_error* error);
 const char* taut_error_message(const taut_error* error);
-/* For TAUT_BUDGET_ERROR, a budget that works. Otherwise 0. */
+/* Returns a budget that works for a TAUT_BUDGET_ERROR, and otherwise 0. */
 int64_t taut_error_minimum_bytes(const taut_error* error);
 void taut_error_free(taut_error* error);
 
-/* For the trainers and predictors that are opened from now on. With NULL, which is the default,
+/* Applies to the trainers and predictors that are opened from now on. With NULL, the default,
  * warnings go to standard error. The handler must not call the object that warns. */
 void taut_set_warning_handler(void (*handler)(const char* message, void* context), void* context);
 
@@ -79,7 +79,7 @@ typedef struct taut_tensor {
 typedef struct taut_tensors taut_tensors;
 
 size_t taut_tensors_count(const taut_tensors* list);
-/* These two return NULL if there is no such tensor. */
+/* Both return NULL if there is no such tensor. */
 const taut_tensor* taut_tensors_at(const taut_tensors* list, size_t index);
 const taut_tensor* taut_tensors_find(const taut_tensors* list, const char* name);
 void taut_tensors_free(taut_tensors* list);
@@ -128,12 +128,12 @@ taut_error* taut_trainer_step(taut_trainer* trainer, const taut_tensor* batch, s
                               taut_tensors** results);
 taut_error* taut_trainer_evaluate(taut_trainer* trainer, const taut_tensor* batch, size_t count,
                                   taut_tensors** results);
-/* One of the optimizer's numbers, such as "lr". */
+/* Sets one of the optimizer's numbers, such as "lr". */
 taut_error* taut_trainer_set_hyperparameter(taut_trainer* trainer, const char* name, double value);
 
 /* The tensors have only names. */
 taut_error* taut_trainer_weight_names(const taut_trainer* trainer, taut_tensors** names);
-/* A list that holds a copy of that one weight. */
+/* Makes a list that holds a copy of that one weight. */
 taut_error* taut_trainer_weight(const taut_trainer* trainer, const char* name,
                                 taut_tensors** weight);
 taut_error* taut_trainer_set_weight(taut_trainer* trainer, const taut_tensor* weight);
@@ -142,6 +142,8 @@ taut_error* taut_trainer_save(const taut_trainer* trainer, const char* path);
 taut_error* taut_trainer_save_adapters(const taut_trainer* trainer, const char* path);
 taut_error* taut_trainer_load_adapters(taut_trainer* trainer, const char* path);
 taut_error* taut_trainer_export(const taut_trainer* trainer, const char* path);
+/* Writes the last step's kernel timings in Chrome's trace format. It needs "profile": true. */
+taut_error* taut_trainer_save_trace(const taut_trainer* trainer, const char* path);
 
 /* Inference. The arguments are as for a trainer. */
 
@@ -156,6 +158,7 @@ taut_error* taut_predictor_plan(taut_predictor* predictor, const taut_tensor* in
                                 taut_plan* plan);
 taut_error* taut_predictor_run(taut_predictor* predictor, const taut_tensor* inputs, size_t count,
                                taut_tensors** outputs);
+taut_error* taut_predictor_save_trace(const taut_predictor* predictor, const char* path);
 
 #ifdef __cplusplus
 }

@@ -4,8 +4,8 @@
 // of a struct, enumerators, and alternatives of a variant. So name the fields that you set, as in
 // `{.batch_size = 8, .epochs = 3}`, and do not take a struct apart by a structured binding.
 //
-// Not promised are taut::experimental, and what the headers declare but do not define, such as the
-// type of Plan::internals.
+// The promise leaves out taut::experimental, taut::table, and what the headers declare but do not
+// define, such as the type of Plan::internals.
 //
 // Threads may share a Trainer or a Predictor, and any other object while none of them changes it.
 
@@ -19,10 +19,12 @@
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/feeding.hpp"
+#include "taut/fit.hpp"
 #include "taut/loss.hpp"
 #include "taut/mode.hpp"
 #include "taut/model.hpp"
 #include "taut/optimizer.hpp"
+#include "taut/options.hpp"
 #include "taut/plan.hpp"
 #include "taut/precision.hpp"
 #include "taut/predictor.hpp"

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "taut/table.hpp"
+
 namespace taut {
 
 /// A new linear classifier on one tensor. It becomes the model's only output, and whatever it does
@@ -29,7 +31,6 @@ struct LinearHead {
   /// [batch, positions], with 0 where a position does not count. It implies the mean. A name that
   /// the model lacks becomes a new input.
   std::string mask;
-  /// The name of the scores.
   std::string output = "logits";
 
   bool operator==(const LinearHead&) const = default;
@@ -41,16 +42,38 @@ struct LoRA {
   enum class Storage : uint8_t { f32, bf16, int8 };
 
   int64_t rank = 8;
-  /// By default the rank.
   std::optional<double> alpha;
   /// Globs for the names of weights or of their layers, or the end of a layer's name, such as
   /// "q_proj". By default the weights of all products and convolutions, but for embeddings
   /// and the frozen parts of a PyTorch module that is otherwise trained.
   std::vector<std::string> targets;
-  /// How the frozen weights of products are held.
   Storage frozen = Storage::f32;
 
   bool operator==(const LoRA&) const = default;
 };
 
+namespace table {
+
+inline Choices choices(LinearHead::Pooling) { return {"none", "mean", "first"}; }
+inline Choices choices(LoRA::Storage) { return {"f32", "bf16", "int8"}; }
+
+void list_fields(LinearHead& x, auto field) {
+  field(x.tensor, "tensor", "Put a new classifier on this", {.flag = "head", .value = "TENSOR"});
+  field(x.classes, "classes", "The number of the head's classes");
+  field(x.pooling, "pooling", "How the head sums up the positions or the image");
+  field(x.mask, "mask", "Average over the positions where this is not 0", {.value = "TENSOR"});
+  field(x.output, "output", "The name of the head's scores", {.flag = "head-output"});
+}
+
+void list_fields(LoRA& x, auto field) {
+  field(x.rank, "rank", "Train adapters of this rank, and not the weights",
+        {.flag = "lora-rank", .minimum = 1});
+  field(x.alpha, "alpha", "Scale the adapters by this over the rank; by default by 1",
+        {.flag = "lora-alpha"});
+  field(x.targets, "targets", "Adapt these layers, such as q_proj; by default all",
+        {.flag = "lora-target", .value = "GLOB"});
+  field(x.frozen, "frozen", "How the frozen weights of products are held");
+}
+
+}  // namespace table
 }  // namespace taut

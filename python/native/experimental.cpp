@@ -14,20 +14,6 @@ namespace {
 
 using namespace experimental;
 
-void bind_options(nb::module_& module) {
-  nb::enum_<CopyStrategy>(module, "CopyStrategy")
-      .value("just_in_time", CopyStrategy::just_in_time)
-      .value("on_enter_and_exit", CopyStrategy::on_enter_and_exit);
-  nb::enum_<SerializeMode>(module, "SerializeMode")
-      .value("input_channels", SerializeMode::input_channels)
-      .value("reducing_dim", SerializeMode::reducing_dim)
-      .value("output_channels", SerializeMode::output_channels);
-  nb::class_<Serialization>(module, "Serialization").def(nb::init<SerializeMode, int64_t>());
-  nb::class_<CompilerOptions>(module, "CompilerOptions")
-      .def(
-          nb::init<bool, bool, double, CopyStrategy, bool, std::map<std::string, Serialization>>());
-}
-
 void bind_lineage(nb::module_& module) {
   record<Lineage>(module, "Lineage", "What one tensor has to do with a model's weights.")
       .def_ro("tensor", &Lineage::tensor)
@@ -164,7 +150,6 @@ void bind_experimental(nb::module_& module) {
       .def_ro("since_opset", &SupportedOp::since_opset);
   module.def("supported_ops", supported_ops);
   module.def("tensor_types", tensor_types, without_gil());
-  bind_options(module);
   bind_lineage(module);
   bind_records(module);
   bind_schedule(module);

@@ -193,29 +193,8 @@ void bind_plan(nb::module_& module) {
 }
 
 void bind_predictor(nb::module_& module) {
-  nb::enum_<Precision>(module, "Precision")
-      .value("f32", Precision::f32)
-      .value("bf16", Precision::bf16)
-      .value("f16", Precision::f16);
-
-  nb::enum_<Mode>(module, "Mode")
-      .value("as_exported", Mode::as_exported)
-      .value("train", Mode::train)
-      .value("eval", Mode::eval);
-
-  nb::class_<PredictorOptions>(module, "PredictorOptions")
-      .def(nb::init<>())
-      .def_rw("mode", &PredictorOptions::mode)
-      .def_rw("profile", &PredictorOptions::profile)
-      .def_rw("fetch", &PredictorOptions::fetch)
-      .def_rw("memory", &PredictorOptions::memory)
-      .def_rw("offload", &PredictorOptions::offload)
-      .def_rw("threads", &PredictorOptions::threads)
-      .def_rw("precision", &PredictorOptions::precision)
-      .def_rw("seed", &PredictorOptions::seed)
-      .def_rw("on_warning", &PredictorOptions::on_warning)
-      .def_rw("max_trips", &PredictorOptions::max_trips)
-      .def_rw("experimental", &PredictorOptions::experimental);
+  bind_options<PredictorOptions>(module, "PredictorOptions")
+      .def_rw("on_warning", &PredictorOptions::on_warning);
 
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const Model&, const PredictorOptions&>(), without_gil())

@@ -4,6 +4,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -14,149 +15,35 @@
 namespace taut::python {
 namespace {
 
-using Text = std::string;
-using Texts = std::vector<std::string>;
-
-void bind_losses(nb::module_& module) {
-  using Weights = std::vector<double>;
-  nb::class_<CrossEntropy>(module, "CrossEntropy")
-      .def(nb::init<Text, Text, int64_t, int, Weights, double, std::optional<bool>>(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  nb::class_<MeanSquaredError>(module, "MeanSquaredError").def(nb::init<Text, Text>());
-  nb::class_<L1>(module, "L1").def(nb::init<Text, Text>());
-  nb::class_<BinaryCrossEntropy>(module, "BinaryCrossEntropy")
-      .def(nb::init<Text, Text, Weights, double, bool>());
-  nb::enum_<CTC::Reduction>(module, "LossReduction")
-      .value("mean", CTC::Reduction::mean)
-      .value("sum", CTC::Reduction::sum);
-  nb::class_<CTC>(module, "CTC")
-      .def(nb::init<Text, Text, Text, Text, int64_t, CTC::Reduction, bool, std::optional<bool>,
-                    bool>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg())
-      .def_rw("memory", &CTC::memory);
-}
-
-void bind_recipe(nb::module_& module) {
-  nb::enum_<Accumulation>(module, "Accumulation")
-      .value("mean", Accumulation::mean)
-      .value("sum", Accumulation::sum)
-      .value("running_mean", Accumulation::running_mean);
-  nb::enum_<LRSchedule::Decay>(module, "Decay")
-      .value("constant", LRSchedule::Decay::constant)
-      .value("linear", LRSchedule::Decay::linear)
-      .value("cosine", LRSchedule::Decay::cosine)
-      .value("step", LRSchedule::Decay::step);
+void bind_arguments(nb::module_& module) {
   nb::enum_<Keep::Kind>(module, "KeepKind")
       .value("all", Keep::Kind::all)
       .value("final", Keep::Kind::final)
       .value("every", Keep::Kind::every)
       .value("sum", Keep::Kind::sum);
-
   nb::class_<Keep>(module, "Keep").def(nb::init<Keep::Kind, int64_t>());
-  nb::class_<LRSchedule>(module, "LRSchedule")
-      .def(nb::init<LRSchedule::Decay, int64_t, std::optional<int64_t>, double, int64_t, double>(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
-  nb::class_<ParameterGroup>(module, "ParameterGroup").def(nb::init<Text, Hyperparameters>());
-  nb::class_<ClipGroup>(module, "ClipGroup").def(nb::init<Texts, double>());
-  nb::class_<AutomaticLossScale>(module, "AutomaticLossScale").def(nb::init<double, int64_t>());
-  nb::class_<HistogramLossScale>(module, "HistogramLossScale")
-      .def(nb::init<double, int64_t, double, double, Texts>());
-}
-
-void bind_tuning(nb::module_& module) {
-  nb::enum_<LinearHead::Pooling>(module, "Pooling")
-      .value("none", LinearHead::Pooling::none)
-      .value("mean", LinearHead::Pooling::mean)
-      .value("first", LinearHead::Pooling::first);
-  nb::enum_<LoRA::Storage>(module, "Storage")
-      .value("f32", LoRA::Storage::f32)
-      .value("bf16", LoRA::Storage::bf16)
-      .value("int8", LoRA::Storage::int8);
-  nb::class_<LinearHead>(module, "LinearHead")
-      .def(nb::init<Text, int64_t, LinearHead::Pooling, Text, Text>());
-  nb::class_<LoRA>(module, "LoRA")
-      .def(nb::init<int64_t, std::optional<double>, Texts, LoRA::Storage>(), nb::arg(),
-           nb::arg().none(), nb::arg(), nb::arg());
-}
-
-void bind_options(nb::module_& module) {
-  nb::enum_<Recompute::Mode>(module, "RecomputeMode")
-      .value("marked", Recompute::Mode::marked)
-      .value("norms", Recompute::Mode::norms)
-      .value("standard", Recompute::Mode::standard)
-      .value("all", Recompute::Mode::all);
-  nb::class_<Recompute>(module, "Recompute")
-      .def(nb::init<Recompute::Mode, std::vector<std::string>, std::vector<std::string>>());
-
-  nb::class_<TrainerOptions>(module, "TrainerOptions")
-      .def(nb::init<>())
-      .def("set_optimizer",
-           [](TrainerOptions& options, const Text& name, const Hyperparameters& values) {
-             options.optimizer = make_optimizer(name, values);
-           })
-      .def_prop_ro("optimizer_name",
-                   [](const TrainerOptions& options) { return Text(name_of(options.optimizer)); })
-      .def_rw("loss", &TrainerOptions::loss)
-      .def_rw("fetch", &TrainerOptions::fetch)
-      .def_rw("train", &TrainerOptions::train)
-      .def_rw("freeze", &TrainerOptions::freeze)
-      .def_rw("stop_gradient", &TrainerOptions::stop_gradient)
-      .def_rw("repair", &TrainerOptions::repair)
-      .def_rw("profile", &TrainerOptions::profile)
-      .def_rw("groups", &TrainerOptions::groups)
-      .def_rw("lr_schedule", &TrainerOptions::lr_schedule)
-      .def_rw("accumulate", &TrainerOptions::accumulate)
-      .def_rw("accumulation", &TrainerOptions::accumulation)
-      .def_rw("clip_norm", &TrainerOptions::clip_norm)
-      .def_rw("clip_groups", &TrainerOptions::clip_groups)
-      .def_rw("clip_as_popart", &TrainerOptions::clip_as_popart)
-      .def_rw("precision", &TrainerOptions::precision)
-      .def_rw("loss_scale", &TrainerOptions::loss_scale)
-      .def_rw("mode", &TrainerOptions::mode)
-      .def_rw("memory", &TrainerOptions::memory)
-      .def_rw("offload", &TrainerOptions::offload)
-      .def_rw("recompute", &TrainerOptions::recompute)
-      .def_rw("distributed", &TrainerOptions::distributed)
-      .def_rw("shard_optimizer", &TrainerOptions::shard_optimizer)
-      .def_rw("pipeline_stages", &TrainerOptions::pipeline_stages)
-      .def_rw("pipeline_cuts", &TrainerOptions::pipeline_cuts)
-      .def_rw("head", &TrainerOptions::head)
-      .def_rw("lora", &TrainerOptions::lora)
-      .def_rw("threads", &TrainerOptions::threads)
-      .def_rw("seed", &TrainerOptions::seed)
-      .def_rw("resume", &TrainerOptions::resume)
-      .def_rw("max_trips", &TrainerOptions::max_trips)
-      .def_rw("experimental", &TrainerOptions::experimental)
-      .def_rw("on_warning", &TrainerOptions::on_warning);
-
-  nb::class_<EarlyStopping>(module, "EarlyStopping")
-      .def(nb::init<int64_t, double, std::optional<Text>>(), nb::arg(), nb::arg(),
-           nb::arg().none());
   nb::class_<BatchStream>(module, "BatchStream")
       .def_rw("continues", &BatchStream::continues)
       .def(nb::init<std::function<BatchStream::Next()>, std::optional<int64_t>>(), nb::arg(),
            nb::arg().none());
 
-  nb::class_<FitOptions>(module, "FitOptions")
-      .def(nb::init<>())
-      .def_rw("batch_size", &FitOptions::batch_size)
-      .def_rw("epochs", &FitOptions::epochs)
-      .def_rw("epochs_are_total", &FitOptions::epochs_are_total)
-      .def_rw("shuffle", &FitOptions::shuffle)
+  bind_options<TrainerOptions>(module, "TrainerOptions")
+      .def_rw("on_warning", &TrainerOptions::on_warning);
+  bind_options<FitOptions>(module, "FitOptions")
+      .def_ro("epochs", &FitOptions::epochs)
       .def_rw("validation", &FitOptions::validation)
-      .def_rw("checkpoint", &FitOptions::checkpoint)
-      .def_rw("checkpoint_every", &FitOptions::checkpoint_every)
+      .def_rw("validation_stream", &FitOptions::validation_stream)
       .def_rw("on_step", &FitOptions::on_step)
       .def_rw("on_epoch", &FitOptions::on_epoch)
       .def_rw("should_end", &FitOptions::should_end)
-      .def_rw("early_stopping", &FitOptions::early_stopping)
-      .def_rw("validation_stream", &FitOptions::validation_stream)
-      .def_rw("buckets", &FitOptions::buckets)
-      .def_rw("padding", &FitOptions::padding)
-      .def_rw("log", &FitOptions::log)
-      .def_rw("report", &FitOptions::report)
       .def_rw("should_stop", &FitOptions::should_stop);
+}
+
+template <class Data>
+std::pair<std::vector<EpochReport>, std::string> fit(Trainer& trainer, const Data& data,
+                                                     const FitOptions& options) {
+  const History history = trainer.fit(data, options);
+  return {history, table::choices(StopReason()).at(static_cast<size_t>(history.stop_reason))};
 }
 
 void bind_reports(nb::module_& module) {
@@ -171,7 +58,7 @@ void bind_reports(nb::module_& module) {
   nb::class_<Profile>(module, "Profile", "Where the time of a program goes. It prints as tables.")
       .def_ro("runs", &Profile::runs)
       .def_ro("kernels", &Profile::kernels, "The slowest first.")
-      .def_prop_ro("seconds", &Profile::seconds, "Of one run.")
+      .def_prop_ro("seconds", &Profile::seconds, "The mean time of one run.")
       .def(
           "save_trace",
           [](const Profile& profile, const std::filesystem::path& path) {
@@ -200,11 +87,8 @@ void bind_reports(nb::module_& module) {
 }  // namespace
 
 void bind_trainer(nb::module_& module) {
-  bind_losses(module);
-  bind_recipe(module);
+  bind_arguments(module);
   bind_reports(module);
-  bind_tuning(module);
-  bind_options(module);
 
   record<World>(module, "World", "The processes that mpirun or srun started together.")
       .def_ro("rank", &World::rank, "This one's number, from 0.")
@@ -232,12 +116,9 @@ void bind_trainer(nb::module_& module) {
       .def("step_count", &Trainer::step_count, without_gil())
       .def("hyperparameters", &Trainer::hyperparameters, without_gil())
       .def("evaluate", &Trainer::evaluate, without_gil())
-      .def("fit", nb::overload_cast<const Dataset&, const FitOptions&>(&Trainer::fit),
-           without_gil())
-      .def("fit", nb::overload_cast<const BatchStream&, const FitOptions&>(&Trainer::fit),
-           without_gil())
+      .def("fit", fit<Dataset>, without_gil())
+      .def("fit", fit<BatchStream>, without_gil())
       .def("fit_options", &Trainer::fit_options, without_gil())
-      .def("has_unfinished_fit", &Trainer::has_unfinished_fit, without_gil())
       .def("weight_names", &Trainer::weight_names, without_gil())
       .def("weight", &Trainer::weight, without_gil())
       .def("set_weight", &Trainer::set_weight, without_gil())

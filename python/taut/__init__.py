@@ -1,77 +1,39 @@
 """Taut trains ONNX models on the CPU."""
 
-from . import _native, backend, ctc, experimental
-from ._builder import Builder
-from ._data import Dataset, load_tensors, save_tensors
-from ._errors import BudgetError, Error, InputError, ModelError, UnsupportedError
-from ._fit import EarlyStopping
-from ._losses import CTC, L1, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
-from ._model import Model, inspect
-from ._native import (
-    EpochReport,
-    InitializerInfo,
-    Inspection,
-    Plan,
-    Profile,
-    Progress,
-    TensorInfo,
-    World,
-    world,
-)
-from ._optimizers import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lamb, RMSprop
-from ._predictor import Predictor
-from ._recipe import AutomaticLossScale, HistogramLossScale, LRSchedule, Recompute
-from ._torch import from_torch
-from ._trainer import Trainer
-from ._tuning import LinearHead, LoRA
+import typing as _typing
+
+from . import _native
+from . import backend as backend
+from . import ctc as ctc
+from . import experimental as experimental
+from ._builder import Builder as Builder
+from ._data import Dataset as Dataset
+from ._data import load_tensors as load_tensors
+from ._data import save_tensors as save_tensors
+from ._errors import *  # noqa: F403
+from ._fit import EarlyStopping as EarlyStopping
+from ._fit import History as History
+from ._losses import *  # noqa: F403
+from ._model import Model as Model
+from ._model import inspect as inspect
+from ._native import EpochReport as EpochReport
+from ._native import InitializerInfo as InitializerInfo
+from ._native import Inspection as Inspection
+from ._native import Plan as Plan
+from ._native import Profile as Profile
+from ._native import Progress as Progress
+from ._native import TensorInfo as TensorInfo
+from ._native import World as World
+from ._native import world as world
+from ._optimizers import *  # noqa: F403
+from ._predictor import Predictor as Predictor
+from ._recipe import *  # noqa: F403
+from ._torch import from_torch as from_torch
+from ._trainer import Trainer as Trainer
+from ._tuning import *  # noqa: F403
 
 __version__ = _native.version()
 
-__all__ = [
-    "CTC",
-    "L1",
-    "SGD",
-    "Adadelta",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Adamax",
-    "AutomaticLossScale",
-    "BinaryCrossEntropy",
-    "BudgetError",
-    "Builder",
-    "CrossEntropy",
-    "Dataset",
-    "EarlyStopping",
-    "EpochReport",
-    "Error",
-    "HistogramLossScale",
-    "InitializerInfo",
-    "InputError",
-    "Inspection",
-    "LRSchedule",
-    "Lamb",
-    "LinearHead",
-    "LoRA",
-    "MeanSquaredError",
-    "Model",
-    "ModelError",
-    "Plan",
-    "Predictor",
-    "Profile",
-    "Progress",
-    "RMSprop",
-    "Recompute",
-    "TensorInfo",
-    "Trainer",
-    "UnsupportedError",
-    "World",
-    "backend",
-    "ctc",
-    "experimental",
-    "from_torch",
-    "inspect",
-    "load_tensors",
-    "save_tensors",
-    "world",
-]
+# Type checkers follow the imports, but would take a computed list for an empty one.
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if not name.startswith("_")]

@@ -14,7 +14,6 @@ Path = str | os.PathLike[str]
 
 _Choice = TypeVar("_Choice", bound=Enum)
 
-_INT32_MAX = 2**31 - 1
 _INT64_MAX = 2**63 - 1
 
 
@@ -36,24 +35,14 @@ def integer(
     return number
 
 
-def int32(argument: str, value: object, minimum: int = -_INT32_MAX - 1) -> int:
-    return integer(argument, value, minimum, _INT32_MAX)
-
-
 def real(argument: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise wrong_type(argument, "a number", value)
     return float(value)
 
 
-def reals(argument: str, values: object) -> list[float]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise wrong_type(argument, "a list of numbers", values)
-    return [real(f"each item of {argument}", value) for value in values]
-
-
 def flag(argument: str, value: object) -> bool:
-    """Strict, since any text but "" would pass for True."""
+    """This is strict, since any text but "" would pass for True."""
     if value not in (True, False):
         raise wrong_type(argument, "True or False", value)
     return bool(value)
@@ -99,5 +88,5 @@ def budget(memory: object) -> int | None:
 
 
 def warn_caller(message: str) -> None:
-    """For the library's warnings, which then name the line that called Taut."""
+    """Shows one of the library's warnings, with the line that called Taut."""
     warnings.warn(message, stacklevel=3)

@@ -101,7 +101,7 @@ class Dataset:
     ) -> dict[str, Array]:
         """These samples of every array, in this order. `padding` names other values to pad with."""
         at = [integer("each index", index) for index in indices]
-        return self._native.rows(at, native_padding(padding))
+        return self._native.rows(at, {name: real(name, x) for name, x in (padding or {}).items()})
 
     def load(self) -> dict[str, Array]:
         """Every array, whole."""
@@ -116,13 +116,6 @@ class Dataset:
 
 
 DataSource = Dataset | Batch | Path
-
-
-def native_padding(padding: Mapping[str, float] | None) -> dict[str, float]:
-    return {
-        text("each key of padding", name): real("each value of padding", value)
-        for name, value in dict(padding or {}).items()
-    }
 
 
 def native_dataset(argument: str, data: DataSource) -> _native.Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arguments import Path, file_path, integer, real, wrong_type
+from ._arguments import Path, wrong_type
 from ._arrays import Array, Batch, as_arrays
 from ._data import Dataset, DataSource, native_dataset
 from ._errors import InputError
@@ -35,16 +35,15 @@ class EarlyStopping:
     best: Path | None = None
 
 
-def native_early_stopping(rule: EarlyStopping | None) -> _native.EarlyStopping | None:
-    if rule is None:
-        return None
-    if not isinstance(rule, EarlyStopping):
-        raise wrong_type("early_stopping", "a taut.EarlyStopping", rule)
-    return _native.EarlyStopping(
-        integer("patience", rule.patience),
-        real("min_delta", rule.min_delta),
-        None if rule.best is None else file_path("best", rule.best),
-    )
+class History(list[_native.EpochReport]):
+    """The reports of the epochs that one call of `fit` has completed.
+
+    Attributes:
+        stop_reason: "finished" after the last epoch, "early_stopping" if the patience ran out,
+            "ended" if `on_epoch` returned True, and "stopped" if `on_step` did.
+    """
+
+    stop_reason = "finished"
 
 
 def native_source(

@@ -8,13 +8,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from . import _native
-from ._arguments import budget, flag, int32, integer, real, reals, text, wrong_type
-from ._errors import InputError
-
-
-def _optional_flag(name: str, value: bool | None) -> bool | None:
-    return None if value is None else flag(name, value)
+__all__ = ["CTC", "L1", "BinaryCrossEntropy", "CrossEntropy", "MeanSquaredError"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +27,7 @@ class CrossEntropy:
             nothing is shifted, but a causal model whose labels repeat its input is refused.
     """
 
+    _type = "cross_entropy"
     logits: str
     labels: str = "labels"
     ignore_index: int = -100
@@ -42,27 +37,14 @@ class CrossEntropy:
     label_smoothing: float = 0.0
     shift: bool | None = None
 
-    def _to_native(self) -> _native.CrossEntropy:
-        return _native.CrossEntropy(
-            text("logits", self.logits),
-            text("labels", self.labels),
-            integer("ignore_index", self.ignore_index),
-            int32("axis", self.axis),
-            reals("class_weights", self.class_weights),
-            real("label_smoothing", self.label_smoothing),
-            _optional_flag("shift", self.shift),
-        )
-
 
 @dataclass(frozen=True)
 class MeanSquaredError:
     """The mean of (output - target)^2 over all elements. The two shapes must be equal."""
 
+    _type = "mse"
     output: str
     target: str = "target"
-
-    def _to_native(self) -> _native.MeanSquaredError:
-        return _native.MeanSquaredError(text("output", self.output), text("target", self.target))
 
 
 @dataclass(frozen=True)
@@ -71,9 +53,6 @@ class L1:
 
     output: str
     target: str = "target"
-
-    def _to_native(self) -> _native.L1:
-        return _native.L1(text("output", self.output), text("target", self.target))
 
 
 @dataclass(frozen=True)
@@ -86,21 +65,13 @@ class BinaryCrossEntropy:
         from_logits: False for probabilities. Those of a final sigmoid are recognised in any case.
     """
 
+    _type = "binary_cross_entropy"
     logits: str
     target: str = "target"
     _: KW_ONLY
     class_weights: Sequence[float] = ()
     label_smoothing: float = 0.0
     from_logits: bool = True
-
-    def _to_native(self) -> _native.BinaryCrossEntropy:
-        return _native.BinaryCrossEntropy(
-            text("logits", self.logits),
-            text("target", self.target),
-            reals("class_weights", self.class_weights),
-            real("label_smoothing", self.label_smoothing),
-            flag("from_logits", self.from_logits),
-        )
 
 
 @dataclass(frozen=True)
@@ -133,35 +104,5 @@ class CTC:
     batch_major: bool = False
     memory: int | str | None = None
 
-    def _to_native(self) -> _native.CTC:
-        if self.reduction not in ("mean", "sum"):
-            raise InputError(f'reduction must be "mean" or "sum", but is {self.reduction!r}')
-        native = _native.CTC(
-            text("log_probs", self.log_probs),
-            text("targets", self.targets),
-            text("input_lengths", self.input_lengths or ""),
-            text("target_lengths", self.target_lengths or ""),
-            integer("blank", self.blank),
-            _native.LossReduction[self.reduction],
-            flag("zero_infinity", self.zero_infinity),
-            _optional_flag("from_logits", self.from_logits),
-            flag("batch_major", self.batch_major),
-        )
-        native.memory = budget(self.memory)
-        return native
-
 
 Loss = str | CrossEntropy | MeanSquaredError | L1 | BinaryCrossEntropy | CTC
-NativeLoss = (
-    _native.CrossEntropy
-    | _native.MeanSquaredError
-    | _native.L1
-    | _native.BinaryCrossEntropy
-    | _native.CTC
-)
-
-
-def native_loss(loss: Loss) -> str | NativeLoss:
-    if not isinstance(loss, Loss):
-        raise wrong_type("loss", 'a tensor name or a loss such as CrossEntropy("logits")', loss)
-    return loss if isinstance(loss, str) else loss._to_native()

@@ -5,9 +5,8 @@ The arguments that PyTorch lacks select PopART's variants; docs/optimizers.md ha
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import get_args
 
-from ._arguments import real, text, wrong_type
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lamb", "RMSprop"]
 
 
 @dataclass(frozen=True)
@@ -135,32 +134,3 @@ class Adadelta:
 
 Optimizer = SGD | Adam | AdamW | Adamax | Lamb | Adagrad | RMSprop | Adadelta
 Hyperparameters = Mapping[str, float | bool | tuple[float, float]]
-
-
-def native_values(values: Hyperparameters) -> dict[str, float]:
-    if not isinstance(values, Mapping):
-        raise wrong_type("a group's settings", 'a dict such as {"lr": 1e-4}', values)
-    numbers = {}
-    for name, value in values.items():
-        if name != "betas":
-            is_switch = isinstance(value, bool)
-            numbers[text("a setting's name", name)] = (
-                float(value is True) if is_switch else real(name, value)
-            )
-        elif isinstance(value, tuple | list) and len(value) == 2:
-            numbers["beta1"], numbers["beta2"] = (real("each of betas", beta) for beta in value)
-        else:
-            raise TypeError(f"betas must be a pair of numbers, not {value!r}")
-    return numbers
-
-
-def optimizer_class(name: str) -> type:
-    kinds: tuple[type, ...] = get_args(Optimizer)
-    return next(kind for kind in kinds if kind.__name__.lower() == name)
-
-
-def native_optimizer(optimizer: Optimizer) -> tuple[str, dict[str, float]]:
-    for kind in get_args(Optimizer):
-        if isinstance(optimizer, kind):
-            return kind.__name__.lower(), native_values(vars(optimizer))
-    raise wrong_type("optimizer", "one of Taut's, such as taut.AdamW(lr=1e-4)", optimizer)

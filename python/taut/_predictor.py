@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from typing import Literal
 
 from . import _native
-from ._arguments import Path
+from ._arguments import Path, warn_caller
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._model import ModelSource, native_model, signature
-from ._options import set_common_options
+from ._options import options_json
 from .experimental import CompilerOptions
 
 
 class Predictor:
     """Runs a model, compiling a program for each set of input shapes it meets.
 
-    Calls release the GIL, and calls from several threads take turns.
+    Calls release the GIL, and calls from several threads run one at a time.
 
     Args:
         model: A path, the bytes of an ONNX file or a `Model`.
@@ -27,7 +27,7 @@ class Predictor:
         mode: How BatchNormalization and Dropout run; None for as the file states.
         seed: Keys the random ops, together with the number of runs so far.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
-        profile: Times each kernel, for the method of that name.
+        profile: Times each kernel, so that `profile()` can report on them.
         experimental: Options of the compiler, which are open to change.
     """
 
@@ -47,19 +47,8 @@ class Predictor:
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         options = _native.PredictorOptions()
-        set_common_options(
-            options,
-            fetch=fetch,
-            precision=precision,
-            mode=mode,
-            memory=memory,
-            offload=offload,
-            threads=threads,
-            seed=seed,
-            max_trips=max_trips,
-            profile=profile,
-            experimental=experimental,
-        )
+        options.read(options_json(Predictor.__init__, locals(), "model"))
+        options.on_warning = warn_caller
         self._native = _native.Predictor(native_model(model), options)
 
     def __repr__(self) -> str:

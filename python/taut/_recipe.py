@@ -5,9 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from . import _native
-from ._arguments import choice, integer, real, text, texts, wrong_type
-from ._errors import InputError
-from ._optimizers import Hyperparameters, native_values
+from ._optimizers import Hyperparameters
+from ._options import convert
+
+__all__ = ["AutomaticLossScale", "HistogramLossScale", "LRSchedule", "Recompute"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class LRSchedule:
 class AutomaticLossScale:
     """Halved at each step that overflows, and doubled after `growth_interval` that do not."""
 
+    _type = "auto"
     initial: float = 65536.0
     growth_interval: int = 2000
 
@@ -49,6 +51,7 @@ class HistogramLossScale:
     and convolutions.
     """
 
+    _type = "histogram"
     initial: float = 1.0
     update_period: int = 1
     bin_edge: float = 0.125
@@ -78,79 +81,19 @@ ClipGroups = Mapping[str | tuple[str, ...], float]
 Keep = Literal["all", "final", "sum"] | int
 
 
-def native_schedule(schedule: LRSchedule) -> _native.LRSchedule:
-    if not isinstance(schedule, LRSchedule):
-        raise wrong_type("lr_schedule", 'a schedule such as taut.LRSchedule("cosine")', schedule)
-    return _native.LRSchedule(
-        choice("decay", schedule.decay, _native.Decay),
-        integer("warmup_steps", schedule.warmup_steps),
-        None if schedule.total_steps is None else integer("total_steps", schedule.total_steps),
-        real("final_factor", schedule.final_factor),
-        integer("step_size", schedule.step_size),
-        real("gamma", schedule.gamma),
-    )
-
-
-def native_loss_scale(
-    rule: LossScale,
-) -> float | _native.AutomaticLossScale | _native.HistogramLossScale:
-    match rule:
-        case "auto":
-            return native_loss_scale(AutomaticLossScale())
-        case str():
-            raise InputError(f'the only loss_scale with a name is "auto", not {rule!r}')
-        case AutomaticLossScale():
-            return _native.AutomaticLossScale(
-                real("initial", rule.initial), integer("growth_interval", rule.growth_interval)
-            )
-        case HistogramLossScale():
-            return _native.HistogramLossScale(
-                real("initial", rule.initial),
-                integer("update_period", rule.update_period),
-                real("bin_edge", rule.bin_edge),
-                real("threshold", rule.threshold),
-                texts("track", rule.track),
-            )
-    return real("loss_scale", rule)
-
-
-def native_groups(groups: Mapping[str, Hyperparameters]) -> list[_native.ParameterGroup]:
-    if not isinstance(groups, Mapping):
-        raise wrong_type("groups", 'a dict such as {"*.bias": {"weight_decay": 0}}', groups)
-    return [
-        _native.ParameterGroup(text("a group's glob", glob), native_values(values))
-        for glob, values in groups.items()
-    ]
-
-
-def native_clip_groups(groups: ClipGroups) -> list[_native.ClipGroup]:
-    return [
-        _native.ClipGroup(
-            [globs] if isinstance(globs, str) else texts("a clip group", globs),
-            real("a group's clip_norm", norm),
-        )
-        for globs, norm in groups.items()
-    ]
+def native_values(values: Hyperparameters) -> dict[str, float]:
+    settings = convert("the settings", values, Hyperparameters)
+    if "betas" in settings:
+        betas = convert("betas", settings.pop("betas"), tuple[float, float])
+        settings["beta1"], settings["beta2"] = betas
+    return {name: float(value) for name, value in settings.items()}
 
 
 def native_keep(keep: Mapping[str, Keep]) -> dict[str, _native.Keep]:
-    def rule(how: Keep) -> _native.Keep:
-        if not isinstance(how, str):
-            return _native.Keep(_native.KeepKind.every, integer("a period in keep", how))
-        if how not in ("all", "final", "sum"):
-            raise InputError(f'keep takes "all", "final", "sum" or a period, not {how!r}')
-        return _native.Keep(_native.KeepKind[how], 1)
-
-    if not isinstance(keep, Mapping):
-        raise wrong_type("keep", 'a dict such as {"loss": "final"}', keep)
-    return {text("a result's name", name): rule(how) for name, how in keep.items()}
-
-
-def native_recompute(recompute: Recompute) -> _native.Recompute:
-    if not isinstance(recompute, Recompute):
-        raise wrong_type("recompute", "a taut.Recompute", recompute)
-    return _native.Recompute(
-        choice("mode", recompute.mode, _native.RecomputeMode),
-        texts("tensors", recompute.tensors),
-        texts("keep", recompute.keep),
-    )
+    kinds = _native.KeepKind
+    return {
+        name: _native.Keep(kinds[how], 1)
+        if isinstance(how, str)
+        else _native.Keep(kinds.every, how)
+        for name, how in convert("keep", keep, Mapping[str, Keep]).items()
+    }

@@ -1,50 +1,25 @@
 """Training a model."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from types import EllipsisType
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from . import _native
-from ._arguments import Path, choice, file_path, flag, int32, integer, real, text, texts, wrong_type
+from ._arguments import Path, file_path, flag, text, warn_caller, wrong_type
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._data import DataSource, native_padding
-from ._fit import (
-    Batches,
-    Callbacks,
-    EarlyStopping,
-    OnEpoch,
-    OnStep,
-    native_early_stopping,
-    native_source,
-)
-from ._losses import Loss, native_loss
+from ._data import DataSource
+from ._fit import Batches, Callbacks, EarlyStopping, History, OnEpoch, OnStep, native_source
+from ._losses import Loss
 from ._model import ModelSource, native_model, signature
-from ._optimizers import (
-    Hyperparameters,
-    Optimizer,
-    native_optimizer,
-    native_values,
-    optimizer_class,
-)
-from ._options import set_common_options
+from ._optimizers import Hyperparameters, Optimizer
+from ._options import options_json, type_name
 from ._progress import EpochBars
 from ._ranks import refusing_together, stopping_together
-from ._recipe import (
-    ClipGroups,
-    Keep,
-    LossScale,
-    LRSchedule,
-    Recompute,
-    native_clip_groups,
-    native_groups,
-    native_keep,
-    native_loss_scale,
-    native_recompute,
-    native_schedule,
-)
+from ._recipe import ClipGroups, Keep, LossScale, LRSchedule, Recompute, native_keep, native_values
 from ._signals import exit_now, postponing_death
-from ._tuning import LinearHead, LoRA, native_head, native_lora
+from ._tuning import LinearHead, LoRA
 from ._weights import Weights
 from .experimental import CompilerOptions
 
@@ -53,8 +28,8 @@ class Trainer:
     """Trains a model, compiling a program for each set of input shapes it meets.
 
     All programs share the weights, the optimizer state and one arena. Calls release the GIL, and
-    calls from several threads take turns; but a second `fit` at the same time is an `InputError`.
-    So is writing weights that training has made infinite or NaN.
+    calls from several threads run one at a time; but a second `fit` at the same time is an
+    `InputError`. So is writing weights that training has made infinite or NaN.
 
     The arguments whose default is `...` are the recipe. Those that are not given come from the
     checkpoint, if one is resumed.
@@ -94,7 +69,7 @@ class Trainer:
         seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
         resume: If False, only the weights of a checkpoint are taken.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
-        profile: Times each kernel, for the method of that name.
+        profile: Times each kernel, so that `profile()` can report on them.
         experimental: Options of the compiler, which are open to change.
     """
 
@@ -135,71 +110,27 @@ class Trainer:
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         source = native_model(model)
-        resumes = flag("resume", resume)
-        options = _native.resumed_options(source) if resumes else _native.TrainerOptions()
-        options.resume = resumes
-        if loss is not ...:
-            options.loss = native_loss(loss)
-        if optimizer is not ...:
-            options.set_optimizer(*native_optimizer(optimizer))
-        set_common_options(
-            options,
-            fetch=fetch,
-            precision=precision,
-            mode=mode,
-            memory=memory,
-            offload=offload,
-            threads=threads,
-            seed=seed,
-            max_trips=max_trips,
-            profile=profile,
-            experimental=experimental,
-        )
-        if head is not None:
-            options.head = native_head(head)
-        if lora is not None:
-            options.lora = native_lora(lora)
-        options.train = texts("train", train)
-        options.freeze = texts("freeze", freeze)
-        options.stop_gradient = texts("stop_gradient", stop_gradient)
-        if repair is not ...:
-            options.repair = flag("repair", repair)
-        if groups is not ...:
-            options.groups = native_groups(groups or {})
-        if lr_schedule is not ...:
-            options.lr_schedule = native_schedule(lr_schedule)
-        if accumulate is not ...:
-            options.accumulate = int32("accumulate", accumulate, minimum=1)
-        if accumulation is not ...:
-            options.accumulation = choice("accumulation", accumulation, _native.Accumulation)
-        if isinstance(clip_norm, Mapping):
-            options.clip_norm, options.clip_groups = None, native_clip_groups(clip_norm)
-        elif clip_norm is not ...:
-            options.clip_norm = None if clip_norm is None else real("clip_norm", clip_norm)
-            options.clip_groups = []
-        if clip_as_popart is not ...:
-            options.clip_as_popart = flag("clip_as_popart", clip_as_popart)
-        if loss_scale is not ...:
-            options.loss_scale = None if loss_scale is None else native_loss_scale(loss_scale)
-        options.recompute = native_recompute(recompute)
-        options.distributed = flag("distributed", distributed)
-        options.shard_optimizer = flag("shard_optimizer", shard_optimizer)
-        options.pipeline_stages = int32("pipeline_stages", pipeline_stages, minimum=1)
-        options.pipeline_cuts = texts("pipeline_cuts", pipeline_cuts)
-        self._native = _native.Trainer(source, options)
+        given = options_json(Trainer.__init__, locals(), "model")
+        self._options = _native.resumed_options(source) if resume else _native.TrainerOptions()
+        self._options.read(given)
+        self._options.on_warning = warn_caller
+        self._native = _native.Trainer(source, self._options)
         self._weights = Weights(self._native)
-        self._is_alone = self.replicas == pipeline_stages == 1 and not options.pipeline_cuts
+        self._is_alone = self.replicas == pipeline_stages == 1 and not self.pipeline_cuts
         self._iterator: object = None
-        saved = options.loss
-        loss_name = repr(saved) if isinstance(saved, str) else type(saved).__name__
-        self._recipe = (
-            f"loss={loss_name if loss is ... else repr(loss)}, "
-            f"optimizer={optimizer_class(options.optimizer_name).__name__}"
-        )
+        self._loss = loss
 
     def __repr__(self) -> str:
+        def name(option: str, kinds: Any) -> str:
+            value = json.loads(self._options.to_json())[option]
+            if isinstance(value, str):
+                return repr(value)
+            return str(next(x for x in get_args(kinds) if type_name(x) == value["type"]).__name__)
+
+        loss = name("loss", Loss) if self._loss is ... else repr(self._loss)
         return (
-            f"<Trainer of {signature(self.inputs)}: {self._recipe}, "
+            f"<Trainer of {signature(self.inputs)}: loss={loss}, "
+            f"optimizer={name('optimizer', Optimizer)}, "
             f"{len(self.parameters)} of {len(self.weights)} weights trained, "
             f"step_count={self.step_count}>"
         )
@@ -236,7 +167,7 @@ class Trainer:
 
     @property
     def pipeline_cuts(self) -> list[str]:
-        """Those that are chosen by cost are known after the first plan or step."""
+        """The tensors at which stages end. Cuts by cost are known after the first plan or step."""
         return self._native.pipeline_cuts()
 
     def hyperparameters(self, weight: str) -> dict[str, float]:
@@ -314,7 +245,7 @@ class Trainer:
         log: Path | None = None,
         report: Path | None = None,
         progress: bool = True,
-    ) -> list[_native.EpochReport]:
+    ) -> History:
         """Trains on a data set and reports on each epoch. Ctrl-C ends it between two steps.
 
         An argument whose default is `...` comes, if it is not given, from the checkpoint's run.
@@ -344,21 +275,15 @@ class Trainer:
             progress: Whether to draw a progress bar on standard error.
         """
         options = self._native.fit_options()
-        if batch_size is not ...:
-            options.batch_size = (
-                None if batch_size is None else integer("batch_size", batch_size, minimum=1)
-            )
-        if epochs is not ...:
-            options.epochs = integer("epochs", epochs, minimum=1)
-        if shuffle is not ...:
-            options.shuffle = flag("shuffle", shuffle)
+        own = ("data", "validation", "on_step", "on_epoch", "progress")
+        options.read(options_json(Trainer.fit, locals(), *own))
         inputs = [info.name for info in self.inputs]
         optional = [info.name for info in self._native.optional_inputs()]
         source = native_source("data", data, inputs, optional, options.epochs)
         if isinstance(source, _native.BatchStream):
             source.continues = data is self._iterator
             if batch_size is ...:
-                options.batch_size = None
+                options.read('{"batch_size": null}')
         self._iterator = data if isinstance(data, Iterator) else None
         if validation is not None:
             held_out = native_source("validation", validation, inputs, optional, options.epochs)
@@ -366,21 +291,6 @@ class Trainer:
                 options.validation = held_out
             else:
                 options.validation_stream = held_out
-        if epochs_are_total is not ...:
-            options.epochs_are_total = flag("epochs_are_total", epochs_are_total)
-        if checkpoint is not None:
-            options.checkpoint = file_path("checkpoint", checkpoint)
-        options.checkpoint_every = integer("checkpoint_every", checkpoint_every, minimum=0)
-        if buckets is not ...:
-            options.buckets = integer("buckets", buckets)
-        if padding is not ...:
-            options.padding = native_padding(padding)
-        if early_stopping is not ...:
-            options.early_stopping = native_early_stopping(early_stopping)
-        if log is not None:
-            options.log = file_path("log", log)
-        if report is not None:
-            options.report = file_path("report", report)
 
         leads = self._is_alone or _native.world().rank == 0
         with ExitStack() as stack:
@@ -389,9 +299,11 @@ class Trainer:
                 stack.enter_context(postponing_death(lambda number: stop(number)))
             bars = stack.enter_context(closing(EpochBars(options.epochs, progress and leads)))
             Callbacks(bars, on_step, on_epoch).connect(options)
+            history = History()
             if not self._is_alone:
-                stop = stack.enter_context(stopping_together(options, on_step is not None))
-            return self._native.fit(source, options)
+                stop = stack.enter_context(stopping_together(options, history, on_step is not None))
+            history[:], history.stop_reason = self._native.fit(source, options)
+            return history
 
     def save(self, path: Path) -> None:
         """Writes a checkpoint: an ONNX model from which a `Trainer` goes on exactly."""

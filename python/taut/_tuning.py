@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from . import _native
-from ._arguments import choice, integer, real, text, texts, wrong_type
+__all__ = ["LinearHead", "LoRA"]
 
 
 @dataclass(frozen=True)
@@ -48,26 +47,3 @@ class LoRA:
     targets: Sequence[str] = ()
     _: KW_ONLY
     frozen: Literal["f32", "bf16", "int8"] = "f32"
-
-
-def native_head(head: LinearHead) -> _native.LinearHead:
-    if not isinstance(head, LinearHead):
-        raise wrong_type("head", "a taut.LinearHead", head)
-    return _native.LinearHead(
-        text("tensor", head.tensor),
-        integer("classes", head.classes),
-        choice("pooling", head.pooling, _native.Pooling),
-        "" if head.mask is None else text("mask", head.mask),
-        text("output", head.output),
-    )
-
-
-def native_lora(lora: LoRA) -> _native.LoRA:
-    if not isinstance(lora, LoRA):
-        raise wrong_type("lora", "a taut.LoRA", lora)
-    return _native.LoRA(
-        integer("rank", lora.rank),
-        None if lora.alpha is None else real("alpha", lora.alpha),
-        texts("targets", lora.targets),
-        choice("frozen", lora.frozen, _native.Storage),
-    )

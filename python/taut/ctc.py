@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _native
 from ._arguments import Path as FilePath
-from ._arguments import budget, choice, flag, int32, integer, real, text, texts, wrong_type
+from ._arguments import budget, choice, flag, integer, real, text, texts, wrong_type
 from ._arrays import Array, as_array
 from ._native import CtcPath as Path
 from ._native import CtcPlan as Plan
@@ -86,7 +86,9 @@ def _plan_options(
     threads: int, memory: int | str | None, constraints: Constraints | None
 ) -> _native.CtcPlanOptions:
     return _native.CtcPlanOptions(
-        int32("threads", threads, 0), budget(memory), dict(_flattened(constraints or {}))
+        integer("threads", threads, 0, 2**31 - 1),
+        budget(memory),
+        dict(_flattened(constraints or {})),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from . import _native
-from ._arguments import choice, flag, integer, real, text, wrong_type
+from ._arguments import integer, text
 from ._model import ModelSource, native_model
 from ._native import (
     Context,
@@ -99,29 +99,3 @@ def lineage(
         for name, shape in (shapes or {}).items()
     }
     return _native.lineage(native_model(model), text("tensor", tensor), sizes)
-
-
-def _native_serializations(by_weight: object) -> dict[str, _native.Serialization]:
-    if not isinstance(by_weight, Mapping):
-        raise wrong_type("serialize", "a dict by the names of weights", by_weight)
-    native = {}
-    for name, how in by_weight.items():
-        if not isinstance(how, Serialization):
-            raise wrong_type(f"serialize[{name!r}]", "a taut.experimental.Serialization", how)
-        native[text("a weight's name", name)] = _native.Serialization(
-            choice("mode", how.mode, _native.SerializeMode), integer("factor", how.factor, 1)
-        )
-    return native
-
-
-def _native_options(options: CompilerOptions) -> _native.CompilerOptions:
-    if not isinstance(options, CompilerOptions):
-        raise wrong_type("experimental", "a taut.experimental.CompilerOptions", options)
-    return _native.CompilerOptions(
-        flag("inline_calls", options.inline_calls),
-        flag("outline", options.outline),
-        real("outline_threshold", options.outline_threshold),
-        choice("copies", options.copies, _native.CopyStrategy),
-        flag("share_buffers", options.share_buffers),
-        _native_serializations(options.serialize),
-    )

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "import/preparation/evaluation_mode.hpp"
+#include "options/json.hpp"
 #include "session/session.hpp"
 
 namespace taut {
@@ -39,7 +40,7 @@ struct Predictor::Impl {
 };
 
 Predictor::Predictor(const Model& model, const PredictorOptions& options)
-    : impl_(std::make_unique<Impl>(as_called_in(options.mode, model), options)) {}
+    : impl_(std::make_unique<Impl>(as_called_in(options.mode, model), validated(options))) {}
 Predictor::Predictor(Predictor&&) noexcept = default;
 Predictor& Predictor::operator=(Predictor&&) noexcept = default;
 Predictor::~Predictor() = default;

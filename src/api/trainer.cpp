@@ -34,7 +34,7 @@ std::vector<std::string> required_adapters(const Trainer& trainer) {
 struct Trainer::Impl {
   /// Two calls at once would each move the one position in the data.
   template <class Data>
-  std::vector<EpochReport> fit(const Data& data, const FitOptions& options) {
+  History fit(const Data& data, const FitOptions& options) {
     require<InputError>(!is_fitting.exchange(true),
                         "this trainer is already in a call of fit\n  hint: give each thread a "
                         "trainer of its own.");
@@ -138,11 +138,11 @@ bool Trainer::has_unfinished_fit() const {
   return impl_->stepper->progress().position.is_within_fit();
 }
 
-std::vector<EpochReport> Trainer::fit(const Dataset& data, const FitOptions& options) {
+History Trainer::fit(const Dataset& data, const FitOptions& options) {
   return impl_->fit(data, options);
 }
 
-std::vector<EpochReport> Trainer::fit(const BatchStream& batches, const FitOptions& options) {
+History Trainer::fit(const BatchStream& batches, const FitOptions& options) {
   return impl_->fit(batches, options);
 }
 

@@ -7,7 +7,6 @@
 #include "base/errors.hpp"
 #include "base/types.hpp"
 #include "formats/limits.hpp"
-#include "options/json.hpp"
 #include "taut/taut.hpp"
 
 static_assert(TAUT_BOOL == static_cast<int>(taut::DType::boolean) &&
@@ -311,6 +310,9 @@ taut_error* taut_trainer_load_adapters(taut_trainer* trainer, const char* path) 
 taut_error* taut_trainer_export(const taut_trainer* trainer, const char* path) {
   return with_path(&Trainer::export_model, trainer, path);
 }
+taut_error* taut_trainer_save_trace(const taut_trainer* trainer, const char* path) {
+  return guarded([&] { given(trainer, "trainer")->profile().save_trace(given(path, "path")); });
+}
 
 taut_error* taut_predictor_open(const taut_model* model, const char* options,
                                 taut_predictor** predictor) {
@@ -332,4 +334,7 @@ taut_error* taut_predictor_run(taut_predictor* predictor, const taut_tensor* inp
   return hand_out(outputs, [&] {
     return entries_of(given(predictor, "predictor")->run(by_name(inputs, count, borrowed)));
   });
+}
+taut_error* taut_predictor_save_trace(const taut_predictor* predictor, const char* path) {
+  return guarded([&] { given(predictor, "predictor")->profile().save_trace(given(path, "path")); });
 }

@@ -1,5 +1,7 @@
 #include "compile/training_job.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -18,17 +20,19 @@ std::vector<TensorInfo> inputs_with_truth(const PreparedModel& source, const Los
   try {
     source.require_tensor(prediction, "for the loss");
   } catch (const InputError& error) {
-    if (prediction != "loss") throw;
-    fail<InputError>("{}\n  hint: name a loss to add, such as CrossEntropy on one of them.",
-                     error.what());
+    if (loss.index() > 0) throw;
+    std::string kinds = fmt::format("{}", fmt::join(table::choices(loss), "|")).substr(1);
+    std::ranges::replace(kinds, '_', '-');
+    fail<InputError>(
+        "{}\n  hint: name a loss to add, such as CrossEntropy on one of them, or --loss {}.",
+        error.what(), kinds);
   }
   std::vector<TensorInfo> inputs = onnx::fed_inputs(source.model);
   const bool is_f64 = source.declaration(prediction).value_or(TensorInfo{}).dtype == DType::f64;
   const DType real = is_f64 ? DType::f64 : DType::f32;
-  const bool has_classes =
-      std::holds_alternative<CrossEntropy>(loss) || std::holds_alternative<CTC>(loss);
   for (const std::string& truth : truth_names(loss)) {
-    if (!source.has_tensor(truth)) inputs.push_back({truth, has_classes ? DType::i64 : real});
+    if (source.has_tensor(truth)) continue;
+    inputs.push_back({truth, has_real_target(loss) ? real : DType::i64});
   }
   return inputs;
 }
@@ -90,8 +94,6 @@ std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& 
 
 Recipe make_recipe(const PreparedModel& source, const TrainerOptions& options, UpdatePlan update,
                    Team team) {
-  require<InputError>(options.accumulate > 0, "accumulate must be at least 1, but is {}",
-                      options.accumulate);
   Recipe recipe = {.loss = options.loss,
                    .accumulation = options.accumulation,
                    .update = std::move(update),

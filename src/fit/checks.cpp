@@ -6,6 +6,7 @@
 #include "base/file.hpp"
 #include "base/paths.hpp"
 #include "formats/file_kind.hpp"
+#include "options/json.hpp"
 
 namespace taut {
 namespace {
@@ -20,16 +21,13 @@ bool holds_arrays(const std::string& path) {
 }  // namespace
 
 void check_options(const FitOptions& options) {
-  require<InputError>(options.epochs >= 0, "epochs must be 0 or more, but is {}", options.epochs);
-  require<InputError>(options.checkpoint_every >= 0, "checkpoint_every must not be negative");
+  validated(options);
   require<InputError>(options.checkpoint || options.checkpoint_every == 0,
                       "checkpoint_every needs the path of a checkpoint");
   require<InputError>(!options.validation || !options.validation_stream,
                       "give either validation or validation_stream");
   const EarlyStopping rule = options.early_stopping.value_or(EarlyStopping());
   require<InputError>(rule.patience >= 1, "patience must be at least 1, but is {}", rule.patience);
-  require<InputError>(rule.min_delta >= 0, "min_delta must be 0 or more, but is {}",
-                      rule.min_delta);
 }
 
 void check_paths(const FitOptions& options, const std::string& model) {

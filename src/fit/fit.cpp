@@ -1,5 +1,7 @@
 #include "fit/fit.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -79,24 +81,20 @@ class Fit {
 
   /// What all ranks must have in common.
   RankReport describe() const {
-    const auto text = [](const auto& value) { return fmt::format("{}", value); };
-    const std::optional<EarlyStopping>& rule = options_.early_stopping;
-    return {
-        {{"the shapes of the training data", training_->description()},
-         {"the shapes of the validation data", validation_ ? validation_->description() : "none"},
-         {"batch_size", text(choose_batch_size(trainer_, options_.batch_size))},
-         {"buckets", text(options_.buckets)},
-         {"early stopping",
-          rule ? fmt::format("{} {} {}", rule->patience, rule->min_delta, rule->best.has_value())
-               : "none"},
-         {"checkpoint_every",
-          options_.checkpoint ? text(options_.checkpoint_every) : "no checkpoint"},
-         {"epochs", fmt::format("{} to {}", epoch(), options_.epochs)},
-         {"shuffle", text(options_.shuffle)}}};
+    RankReport report = {shared_options(options_)};
+    report.claims.insert({
+        {"the shapes of the training data", training_->description()},
+        {"the shapes of the validation data", validation_ ? validation_->description() : "none"},
+        {"the epoch to start with", fmt::to_string(epoch())},
+        // Each rank may have its own paths, but all take part in saving.
+        {"whether to save a checkpoint and the best model",
+         fmt::format("{} and {}", options_.checkpoint.has_value(), progress_.run.keeps_best)},
+    });
+    return report;
   }
 
-  std::vector<EpochReport> run() && {
-    std::vector<EpochReport> reports;
+  History run() && {
+    History reports;
     try {
       reports = run_epochs();
       // Otherwise only a later step, or saving, would show that the last update ruined a weight.
@@ -169,9 +167,10 @@ class Fit {
     trainer_.set_progress(progress_);
   }
 
-  std::vector<EpochReport> run_epochs() {
-    std::vector<EpochReport> reports;
+  History run_epochs() {
+    History reports;
     const bool has_epochs = has_work();
+    bool has_made_last_epoch = epoch() > options_.epochs;
     // A call with nothing to do leaves the record of the last run as it is.
     has_epochs ? begin_run() : void(progress_ = trainer_.progress());
     for (bool ends = !has_epochs; !ends;) {
@@ -182,11 +181,15 @@ class Fit {
       EpochReport report = {
           .epoch = epoch(), .loss = mean_loss(), .skipped_steps = at_.skipped_steps};
       if (validation_ && !is_stopped_) validate(report);
-      if (is_stopped_) return reports;
+      if (is_stopped_) {
+        reports.stop_reason = StopReason::stopped;
+        return reports;
+      }
       report.seconds =
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
       compare_with_best(report);
-      ends = epoch() == options_.epochs || is_out_of_patience();
+      has_made_last_epoch = epoch() == options_.epochs;
+      ends = has_made_last_epoch || is_out_of_patience();
       if (ends && was_all_skipped && !progress_.run.has_updated) refuse_skipped_epoch();
       at_ = {at_.epochs + 1, ends ? 0 : at_.epochs_of_call + 1};
       trainer_.set_progress(progress_);
@@ -197,6 +200,8 @@ class Fit {
         return options_.should_end && options_.should_end(report);
       });
     }
+    if (!has_made_last_epoch)
+      reports.stop_reason = is_out_of_patience() ? StopReason::early_stopping : StopReason::ended;
     at_.epochs_of_call = 0;
     trainer_.set_progress(progress_);
     return reports;
@@ -418,7 +423,7 @@ class Fit {
 };
 
 template <class Data>
-std::vector<EpochReport> run_fit(Stepper& trainer, const Data& data, FitOptions options) {
+History run_fit(Stepper& trainer, const Data& data, FitOptions options) {
   if (options.takes_recipe) {
     FitOptions saved = resumed_fit_options(trainer.progress());
     // The last run's batch size is no reason to refuse batches that are already made.
@@ -462,13 +467,11 @@ int64_t choose_batch_size(const Stepper& trainer, std::optional<int64_t> request
   return size;
 }
 
-std::vector<EpochReport> run_epochs(Stepper& trainer, const Dataset& data,
-                                    const FitOptions& options) {
+History run_epochs(Stepper& trainer, const Dataset& data, const FitOptions& options) {
   return run_fit(trainer, data, options);
 }
 
-std::vector<EpochReport> run_epochs(Stepper& trainer, const BatchStream& batches,
-                                    const FitOptions& options) {
+History run_epochs(Stepper& trainer, const BatchStream& batches, const FitOptions& options) {
   return run_fit(trainer, batches, options);
 }
 

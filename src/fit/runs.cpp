@@ -4,12 +4,11 @@
 
 #include "data/fingerprint.hpp"
 #include "options/json.hpp"
-#include "session/resuming.hpp"
 
 namespace taut {
 
 FitOptions resumed_fit_options(const FitProgress& progress) {
-  auto options = saved_options<FitOptions>(progress.follows_checkpoint ? progress.run.options : "");
+  auto options = from_recipe<FitOptions>(progress.follows_checkpoint ? progress.run.options : "");
   if (progress.position.is_within_fit()) return options;
   options.epochs = FitOptions().epochs;
   options.epochs_are_total = false;

@@ -1,316 +1,318 @@
 #include "options/json.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cfloat>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/errors.hpp"
-#include "options/fields.hpp"
 #include "train/settings.hpp"
 
 namespace taut {
-namespace options {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using table::Option;
 
-/// Makes the variant hold its alternative of this index, unless it does.
-template <size_t candidate = 0, class Variant>
-void select(Variant& variant, size_t index) {
-  if constexpr (candidate < std::variant_size_v<Variant>) {
-    if (candidate != index) return select<candidate + 1>(variant, index);
-    if (variant.index() != index) variant.template emplace<candidate>();
-  }
-}
-
-size_t index_among(const Names& names, const Json& name) {
-  const auto found = std::ranges::find(names, name.get<std::string>());
-  require<InputError>(found != names.end(), "{} is none of {}", name.dump(), quoted_list(names));
-  return found - names.begin();
-}
-
-/// Reads the fields of a JSON object, and takes each key out of it.
-class Reader {
- public:
-  explicit Reader(Json json) : json_(std::move(json)) {
-    require<InputError>(json_.is_object(), "an object is needed, not {}", json_.dump());
-  }
-
-  /// Null clears an option that may be absent, and otherwise counts as not given.
-  template <class T>
-  Reader& operator()(const std::string& key, T&& out) {
-    known_.push_back(key);
-    if (!json_.contains(key)) return *this;
-    try {
-      if (!json_[key].is_null() || std::is_same_v<T, OptionalInput>) {
-        read(json_[key], out);
-      } else if constexpr (requires { out.reset(); }) {
-        out.reset();
-      }
-    } catch (const Json::exception& error) {
-      fail<InputError>("\"{}\" cannot be {}: {}", key, json_[key].dump(), error.what());
-    } catch (Error& error) {
-      add_context(error, fmt::format("cannot use the option \"{}\"", key));
-      throw;
-    }
-    json_.erase(key);
-    return *this;
-  }
-
-  /// Reads the remaining keys, which must all be fields of `out`.
-  template <class T>
-  void read_all(T& out) {
-    list_fields(*this, out);
-    if (json_.empty()) return;
-    fail<InputError>("there is no option \"{}\"; there are {}", json_.begin().key(),
-                     quoted_list(known_));
-  }
-
- private:
-  template <class T>
-  static void read(const Json& json, T& out) {
-    if constexpr (std::is_enum_v<T>) {
-      out = static_cast<T>(index_among(names_of(out), json));
-    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-      // The library would round a fraction and wrap what is out of range.
-      const bool fits = json.is_number_unsigned()
-                            ? std::in_range<T>(json.get<uint64_t>())
-                            : json.is_number_integer() && std::in_range<T>(json.get<int64_t>());
-      require<InputError>(fits, "{} is not a whole number in its range", json.dump());
-      out = json;
-    } else if constexpr (requires(Reader & reader) { list_fields(reader, out); }) {
-      Reader(json).read_all(out);
-    } else {
-      out = json.get<T>();
-    }
-  }
-
-  template <class T>
-  static void read(const Json& json, std::optional<T>& out) {
-    read(json, out ? *out : out.emplace());
-  }
-
-  static void read(const Json& json, Bytes& out) {
-    if (json.is_string()) {
-      out.value = parse_bytes(json.get<std::string>());
-    } else {
-      read(json, out.value);
-    }
-  }
-
-  static void read(const Json& json, OptionalInput& out) {
-    out.name = json.is_null() ? "" : json.get<std::string>();
-  }
-
-  /// Reads an object whose "type" names an alternative, or else the first alternative.
-  template <class Plain, class... Typed>
-  static void read_variant(const Json& json, std::variant<Plain, Typed...>& out) {
-    if (!json.is_object()) {
-      out = json.get<Plain>();
-      return;
-    }
-    const Names names = names_of(out);
-    require<InputError>(json.contains("type"), "it needs a \"type\", such as \"{}\"", names[0]);
-    Json type;
-    Reader reader(json);
-    reader("type", type);
-    select(out, 1 + index_among(names, type));
-    std::visit(
-        [&]<class T>(T& alternative) {
-          if constexpr (!std::is_same_v<T, Plain>) reader.read_all(alternative);
-        },
-        out);
-  }
-
-  static void read(const Json& json, Loss& out) { read_variant(json, out); }
-
-  static void read(const Json& json, LossScale& out) {
-    read_variant(json.is_string() ? Json{{"type", json}} : json, out);
-  }
-
-  Hyperparameters remaining_numbers() {
-    std::optional<std::vector<double>> betas;
-    (*this)("betas", betas);
-    require<InputError>(!betas || betas->size() == 2, "for \"betas\", two numbers are needed");
-    Hyperparameters values;
-    if (betas) values = {{"beta1", betas->front()}, {"beta2", betas->back()}};
-    for (const auto& [name, value] : json_.items())
-      values[name] = value.is_boolean() ? value.get<bool>() : value.get<double>();
-    return values;
-  }
-
-  static void read(const Json& json, Optimizer& out) {
-    const Settings old(out);
-    std::string type(old.name);
-    Hyperparameters values = Reader(json)("type", type).remaining_numbers();
-    if (type == old.name) values.insert(old.values.begin(), old.values.end());
-    out = make_optimizer(type, values);
-  }
-
-  /// A list of objects can name one glob twice, which a single object cannot.
-  static void read(const Json& json, std::vector<ParameterGroup>& out) {
-    out.clear();
-    for (const Json& part : json.is_array() ? json : Json::array({json})) {
-      const Reader groups(part);
-      for (const auto& [glob, values] : groups.json_.items())
-        out.push_back({glob, Reader(values).remaining_numbers()});
-    }
-  }
-
-  static void read(const Json& json, std::vector<ClipGroup>& out) {
-    out.clear();
-    for (const Json& group : json.get<std::vector<Json>>()) read(group, out.emplace_back());
-  }
-
-  Json json_;
-  Names known_;
+template <class T>
+concept Map = requires {
+  typename T::mapped_type;
 };
-
-/// Makes a JSON object of fields.
-class Writer {
- public:
-  template <class T>
-  Writer& operator()(const std::string& key, T&& value) {
-    json[key] = write(value);
-    return *this;
-  }
-
-  Json json = Json::object();
-
- private:
-  template <class T>
-  static Json write(T& value) {
-    if constexpr (std::is_enum_v<T>) {
-      return names_of(value).at(static_cast<size_t>(value));
-    } else if constexpr (requires(Writer & writer) { list_fields(writer, value); }) {
-      Writer writer;
-      list_fields(writer, value);
-      return writer.json;
-    } else {
-      return value;
-    }
-  }
-
-  /// JSON has no infinity, and the null that the library writes for it would mean "not given".
-  static Json write(double& value) { return std::clamp(value, -DBL_MAX, DBL_MAX); }
-
-  template <class T>
-  static Json write(std::optional<T>& value) {
-    return value ? write(*value) : Json();
-  }
-
-  static Json write(Bytes& bytes) { return write(bytes.value); }
-  static Json write(OptionalInput& input) { return input.name; }
-
-  template <class... Alternatives>
-  static Json write(std::variant<Alternatives...>& value) {
-    Json fields = std::visit([](auto& alternative) { return write(alternative); }, value);
-    if (value.index() == 0) return fields;
-    Json typed = {{"type", names_of(value)[value.index() - 1]}};
-    typed.update(fields);
-    return typed;
-  }
-
-  static Json write(Optimizer& optimizer) {
-    const Settings settings(optimizer);
-    Json fields = {{"type", settings.name}};
-    for (const auto& [name, value] : settings.values)
-      fields[name] = is_switch(settings, name) ? Json(value != 0) : Json(value);
-    return fields;
-  }
-
-  static Json write(std::vector<ParameterGroup>& groups) {
-    Json parts = Json::array({Json::object()});
-    for (const auto& [glob, values] : groups) {
-      if (parts.back().contains(glob)) parts.push_back(Json::object());
-      parts.back()[glob] = values;
-    }
-    return parts.size() == 1 ? parts[0] : parts;
-  }
-
-  static Json write(std::vector<ClipGroup>& groups) {
-    Json list = Json::array();
-    for (ClipGroup& group : groups) list.push_back(write(group));
-    return list;
-  }
-
-  static Json write(std::map<std::string, double>& numbers) {
-    Json fields = Json::object();
-    for (auto& [name, value] : numbers) fields[name] = write(value);
-    return fields;
-  }
-};
-
-template <class Options>
-void read_text(std::string_view text, Options& options) try {
-  const Json json = Json::parse(text);
-  Reader reader(json);
-  if constexpr (std::is_same_v<Options, TrainerOptions>) {
-    // Gradients are clipped in one of the two ways, so either replaces the other.
-    if (json.contains("clip_norm") || json.contains("clip_groups"))
-      options.clip_norm.reset(), options.clip_groups.clear();
-  }
-  reader.read_all(options);
-} catch (const Json::exception& error) {
-  fail<InputError>("the options are not JSON: {}", error.what());
-}
-
-template <class Options>
-Json recipe(Options options) {
-  Writer writer;
-  list_recipe(writer, options);
-  return writer.json;
-}
+template <class T>
+concept List = std::same_as<T, std::vector<typename T::value_type>>;
+template <class T>
+concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
+template <class T>
+concept Marked = std::same_as<T, table::Bytes> || std::same_as<T, table::OptionalInput>;
 
 // The names in a model need not be valid UTF-8.
 std::string text_of(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-template <class Options>
-void fill(Options& options, const Options& saved) {
-  const Json given = recipe(options), defaults = recipe(Options());
-  Json taken = recipe(saved);
-  for (const auto& [key, value] : given.items()) {
-    if (value != defaults[key]) taken.erase(key);
+/// Sets options from JSON, and leaves those alone that it does not name.
+struct Reader {
+  /// Rows of a looser scope are skipped.
+  table::Scope scope;
+
+  template <class T>
+  void read(const Json& json, T& out) const {
+    if constexpr (table::HasTable<T>) {
+      read_fields(json, out);
+    } else if constexpr (Optional<T>) {
+      read(json, out ? *out : out.emplace());
+    } else if constexpr (List<T>) {
+      out.clear();
+      for (const Json& item : json.get<std::vector<Json>>()) read(item, out.emplace_back());
+    } else if constexpr (Map<T>) {
+      out.clear();
+      for (const auto& [key, item] : as_object(json).items()) read(item, out[key]);
+    } else if constexpr (std::is_enum_v<T>) {
+      out = static_cast<T>(index_among(table::choices(out), json));
+    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      // The library would round a fraction and wrap what is out of range.
+      const bool fits = json.is_number_unsigned()
+                            ? std::in_range<T>(json.get<uint64_t>())
+                            : json.is_number_integer() && std::in_range<T>(json.get<int64_t>());
+      require<InputError>(fits, "{} is not a whole number in its range", text_of(json));
+      out = json;
+    } else {
+      out = json.get<T>();
+    }
   }
-  Reader(taken).read_all(options);
+
+  /// JSON has no numbers that are not finite, so those are texts.
+  void read(const Json& json, double& out) const {
+    const bool is_special = json == "inf" || json == "-inf" || json == "nan";
+    out = is_special ? std::stod(json.get<std::string>()) : json.get<double>();
+  }
+
+  void read(const Json& json, table::Bytes& out) const {
+    read(json.is_string() ? Json(parse_bytes(json.get<std::string>())) : json, out.value);
+  }
+
+  void read(const Json& json, table::OptionalInput& out) const { read(json, out.value); }
+
+  /// Reads an object whose "type" names an alternative, or else the plain first alternative.
+  template <class Plain, class... Typed>
+  void read(Json json, std::variant<Plain, Typed...>& out) const {
+    if (json.is_string() && !std::is_same_v<Plain, std::string>) json = {{"type", json}};
+    if (!json.is_object()) return read(json, out.template emplace<Plain>());
+    const table::Choices names = table::choices(out);
+    const size_t index = json.contains("type") ? index_among(names, json["type"]) : out.index();
+    require<InputError>(index > 0, "it needs a \"type\", such as \"{}\"", names[1]);
+    if (index != out.index()) out = table::alternatives(out)[index];
+    json.erase("type");
+    std::visit([&](auto& alternative) { this->read(json, alternative); }, out);
+  }
+
+  void read(const Json& json, Optimizer& out) const {
+    Json settings = as_object(json);
+    const Settings old(out);
+    const std::string type = settings.value("type", old.name);
+    settings.erase("type");
+    Hyperparameters values = read_settings(settings);
+    if (type == old.name) values.insert(old.values.begin(), old.values.end());
+    out = make_optimizer(type, values);
+  }
+
+  /// A list of objects can name one glob twice, which a single object cannot.
+  void read(const Json& json, std::vector<ParameterGroup>& out) const {
+    out.clear();
+    for (const Json& part : json.is_array() ? json : Json::array({json})) {
+      for (const auto& [glob, values] : as_object(part).items())
+        out.push_back({glob, read_settings(values)});
+    }
+  }
+
+  Hyperparameters read_settings(const Json& json) const {
+    Hyperparameters values;
+    for (const auto& [name, value] : as_object(json).items()) {
+      if (name != "betas") {
+        read(value.is_boolean() ? Json(value ? 1 : 0) : value, values[name]);
+      } else if (!value.is_null()) {
+        require<InputError>(value.size() == 2, "for \"betas\", two numbers are needed");
+        read(value.at(0), values["beta1"]), read(value.at(1), values["beta2"]);
+      }
+    }
+    return values;
+  }
+
+  void read_fields(const Json& json, auto& out) const {
+    Json unread = as_object(json);
+    std::vector<std::string> known;
+    table::for_each_option(out, [&](auto& member, const Option& option) {
+      const std::string& key = known.emplace_back(option.name);
+      if (unread.erase(key) > 0 && option.scope <= scope) this->read_field(key, json[key], member);
+    });
+    if (unread.empty()) return;
+    fail<InputError>("there is no option \"{}\"; there are \"{}\"", unread.begin().key(),
+                     fmt::join(known, "\", \""));
+  }
+
+  /// Null clears an option that may be absent or empty, and otherwise counts as not given.
+  template <class T>
+  void read_field(const std::string& key, const Json& json, T& out) const try {
+    if (!json.is_null()) return read(json, out);
+    if constexpr (Optional<T> || List<T> || Map<T>) out = T();
+    if constexpr (Marked<T>) out.value = {};
+  } catch (const Json::exception& error) {
+    fail<InputError>("\"{}\" cannot be {}: {}", key, text_of(json), error.what());
+  } catch (Error& error) {
+    add_context(error, fmt::format("cannot use the option \"{}\"", key));
+    throw;
+  }
+
+  static const Json& as_object(const Json& json) {
+    if (!json.is_object()) fail<InputError>("an object is needed, not {}", text_of(json));
+    return json;
+  }
+
+  static size_t index_among(table::Choices names, const Json& name) {
+    const auto index = std::ranges::find(names, name.get<std::string>()) - names.begin();
+    if (index < std::ssize(names)) return index;
+    std::erase(names, "");
+    fail<InputError>("{} is none of {}", text_of(name), quoted_list(names));
+  }
+};
+
+/// Writes options as the JSON that a Reader takes.
+struct Writer {
+  /// Rows of a looser scope are left out.
+  table::Scope scope;
+
+  template <class T>
+  Json write(T& value) const {
+    Json json = List<T> ? Json::array() : Json::object();
+    if constexpr (table::HasTable<T>) {
+      table::for_each_option(value, [&](auto& member, const Option& option) {
+        if (option.scope <= scope) json[std::string(option.name)] = this->write(member);
+      });
+    } else if constexpr (Optional<T>) {
+      json = value ? write(*value) : Json();
+    } else if constexpr (List<T>) {
+      for (auto& item : value) json.push_back(write(item));
+    } else if constexpr (Map<T>) {
+      for (auto& [key, item] : value) json[key] = write(item);
+    } else if constexpr (Marked<T>) {
+      json = write(value.value);
+    } else if constexpr (std::is_enum_v<T>) {
+      json = table::choices(value).at(static_cast<size_t>(value));
+    } else {
+      json = value;
+    }
+    return json;
+  }
+
+  Json write(double& value) const {
+    if (std::isfinite(value)) return value;
+    return std::isnan(value) ? "nan" : fmt::to_string(value);
+  }
+
+  template <class... Alternatives>
+  Json write(std::variant<Alternatives...>& value) const {
+    Json fields = std::visit([&](auto& alternative) { return this->write(alternative); }, value);
+    if (!fields.is_object()) return fields;
+    Json typed = {{"type", table::choices(value).at(value.index())}};
+    typed.update(fields);
+    return typed;
+  }
+
+  Json write(std::vector<ParameterGroup>& groups) const {
+    Json parts = Json::array({Json::object()});
+    for (auto& [glob, values] : groups) {
+      if (parts.back().contains(glob)) parts.push_back(Json::object());
+      parts.back()[glob] = write(values);
+    }
+    return parts.size() == 1 ? parts[0] : parts;
+  }
+};
+
+Json json_of(auto options, table::Scope scope) { return Writer{scope}.write(options); }
+
+template <class Options>
+void read_json(const Json& json, Options& options, table::Scope scope) {
+  if constexpr (std::is_same_v<Options, TrainerOptions>) {
+    // Gradients are clipped in one of the two ways, so either replaces the other.
+    if (json.contains("clip_norm") || json.contains("clip_groups"))
+      options.clip_norm.reset(), options.clip_groups.clear();
+  }
+  Reader{scope}.read(json, options);
+}
+
+Json parse(std::string_view text) try {
+  // Copying and printing JSON recurse.
+  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    require<InputError>(depth <= 8, "the options are nested too deeply");
+    return true;
+  });
+} catch (const Json::exception& error) {
+  fail<InputError>("the options are not JSON: {}", error.what());
+}
+
+template <class T>
+void validate(T& value, const Option& row = {}) {
+  if constexpr (table::HasTable<T>) {
+    table::for_each_option(value, [](auto& member, const Option& own) { validate(member, own); });
+  } else if constexpr (Optional<T>) {
+    if (value) validate(*value, row);
+  } else if constexpr (Map<T>) {
+    for (auto& entry : value) validate(entry.second);
+  } else if constexpr (Marked<T>) {
+    validate(value.value, row);
+  } else if constexpr (requires { value.index(); }) {
+    std::visit([](auto& alternative) { validate(alternative); }, value);
+  } else if constexpr (std::is_signed_v<T>) {
+    require<InputError>(!row.minimum || value >= static_cast<T>(*row.minimum),
+                        "{} must be at least {}, but is {}", row.name, row.minimum.value_or(0),
+                        value);
+  }
 }
 
 }  // namespace
-}  // namespace options
 
-void read_options(std::string_view json, TrainerOptions& options) {
-  options::read_text(json, options);
+template <class Options>
+std::string recipe_of(const Options& options) {
+  return text_of(json_of(options, table::recipe));
 }
 
-void read_options(std::string_view json, PredictorOptions& options) {
-  options::read_text(json, options);
+template <class Options>
+Options from_recipe(std::string_view recipe) try {
+  Options options = {.takes_recipe = false};
+  if (!recipe.empty()) read_json(parse(recipe), options, table::recipe);
+  return options;
+} catch (const InputError& error) {
+  fail("the checkpoint's recipe is damaged: {}", error.what());
 }
 
-void read_options(std::string_view json, FitOptions& options) { options::read_text(json, options); }
-
-std::string recipe_of(const TrainerOptions& options) {
-  return options::text_of(options::recipe(options));
+template <class Options>
+void fill_defaults(Options& options, const Options& saved) {
+  const Json given = json_of(options, table::recipe), defaults = json_of(Options(), table::recipe);
+  Json taken = json_of(saved, table::recipe);
+  for (const auto& [key, value] : given.items()) {
+    if (value == defaults[key]) continue;
+    taken.erase(key);
+    if (key == "clip_norm" || key == "clip_groups")
+      taken.erase("clip_norm"), taken.erase("clip_groups");
+  }
+  read_json(taken, options, table::recipe);
 }
 
-std::string recipe_of(const FitOptions& options) {
-  return options::text_of(options::recipe(options));
+template <class Options>
+std::map<std::string, std::string> shared_options(const Options& options) {
+  const Json json = json_of(options, table::job);
+  std::map<std::string, std::string> texts;
+  for (const auto& [key, value] : json.items())
+    texts[key == "loss" || key == "optimizer" ? "the " + key : key] = text_of(value);
+  return texts;
 }
 
-void fill_defaults(TrainerOptions& options, const TrainerOptions& saved) {
-  // Gradients are clipped in one of the two ways, so either replaces the other.
-  const bool clips = options.clip_norm || !options.clip_groups.empty();
-  const auto clipping = std::pair(options.clip_norm, options.clip_groups);
-  options::fill(options, saved);
-  if (clips) std::tie(options.clip_norm, options.clip_groups) = clipping;
+template <class Options>
+Options validated(Options options) {
+  validate(options);
+  return options;
 }
 
-void fill_defaults(FitOptions& options, const FitOptions& saved) { options::fill(options, saved); }
-
-std::string to_json(const Loss& loss) {
-  return options::text_of(options::recipe(TrainerOptions{.loss = loss})["loss"]);
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define TAUT_INSTANTIATE(Options)                              \
+  void read_options(std::string_view json, Options& options) { \
+    read_json(parse(json), options, table::process);           \
+  }                                                            \
+  std::string options_to_json(const Options& options) {        \
+    return text_of(json_of(options, table::process));          \
+  }                                                            \
+  template Options validated(Options)
+#define TAUT_INSTANTIATE_WITH_RECIPE(Options)            \
+  TAUT_INSTANTIATE(Options);                             \
+  template std::string recipe_of(const Options&);        \
+  template Options from_recipe(std::string_view);        \
+  template void fill_defaults(Options&, const Options&); \
+  template std::map<std::string, std::string> shared_options(const Options&)
+// NOLINTEND(bugprone-macro-parentheses)
+TAUT_INSTANTIATE(PredictorOptions);
+TAUT_INSTANTIATE_WITH_RECIPE(TrainerOptions);
+TAUT_INSTANTIATE_WITH_RECIPE(FitOptions);
 
 }  // namespace taut

@@ -1,29 +1,35 @@
 #pragma once
 
-// Options as JSON: the C API's form of them, and a checkpoint's. Reading changes only the options
-// that the text names. An unknown key or a value of the wrong kind is an InputError.
+// What the library does with the tables of options, beside the public read_options and
+// options_to_json. `Options` is TrainerOptions, PredictorOptions or FitOptions.
 
+#include <map>
 #include <string>
 #include <string_view>
 
-#include "taut/predictor.hpp"
-#include "taut/trainer.hpp"
+#include "taut/options.hpp"
 
 namespace taut {
 
-void read_options(std::string_view json, TrainerOptions& options);
-void read_options(std::string_view json, PredictorOptions& options);
-void read_options(std::string_view json, FitOptions& options);
+/// Returns the options that a checkpoint stores, as JSON.
+template <class Options>
+std::string recipe_of(const Options& options);
 
-/// Returns the options that shape an update, and not those that only suit a job to a machine.
-std::string recipe_of(const TrainerOptions& options);
-/// Returns the options that decide which batches `fit` makes and when it ends, without any paths.
-std::string recipe_of(const FitOptions& options);
+/// Returns the defaults, changed by a checkpoint's recipe, which may be "". A file may come from
+/// anywhere, so whatever it says of other options, such as a folder, is ignored.
+template <class Options>
+Options from_recipe(std::string_view recipe);
 
 /// Gives each option of the recipe that still has its default the value that it has in `saved`.
-void fill_defaults(TrainerOptions& options, const TrainerOptions& saved);
-void fill_defaults(FitOptions& options, const FitOptions& saved);
+template <class Options>
+void fill_defaults(Options& options, const Options& saved);
 
-std::string to_json(const Loss& loss);
+/// Returns the options on which all ranks must agree, as texts by their subjects.
+template <class Options>
+std::map<std::string, std::string> shared_options(const Options& options);
+
+/// Returns the options, or throws InputError if one is below the minimum of its row.
+template <class Options>
+Options validated(Options options);
 
 }  // namespace taut

@@ -28,36 +28,20 @@ std::string describe_model(const onnx::Model& model, const Job& job) {
 
 RankReport describe_job(const PreparedModel& source, const Job& job, const TrainerOptions& options,
                         int64_t steps, uint64_t seed) {
-  const auto text = [](const auto& value) { return fmt::format("{}", value); };
-  const auto choice = [&](auto value, const std::vector<std::string>& names) {
-    return names.at(static_cast<size_t>(value));
-  };
   const UpdatePlan& plan = job.recipe.update;
-  const Settings optimizer(options.optimizer);
   Digest trained;
   for (const auto& [name, how] : plan.weights)
     trained.add(fmt::format("{} {} {}", name, how.cohort, how.clip_group));
-  return {{
+  RankReport report = {shared_options(options)};
+  report.claims.insert({
       {"the model", describe_model(source.model, job)},
-      {"the loss", to_json(options.loss)},
-      {"the optimizer", fmt::format("{} {}", optimizer.name, optimizer.values)},
       {"the trained weights and their groups",
        fmt::format("{} weights, {}", plan.weights.size(), describe_digest(trained.value()))},
-      {"the steps that are behind them", text(steps)},
-      {"accumulate", text(options.accumulate)},
-      {"accumulation", choice(options.accumulation, {"mean", "sum", "running mean"})},
-      {"clipping", fmt::format("{}{}", plan.max_norms, plan.clips_as_popart ? " as PopART" : "")},
-      {"fetch", text(options.fetch)},
-      {"loss_scale", choice(options.loss_scale ? options.loss_scale->index() + 1 : 0,
-                            {"none", "fixed", "auto", "histogram"})},
-      {"mode", choice(options.mode, {"as exported", "train", "eval"})},
-      {"pipeline_cuts", text(options.pipeline_cuts)},
-      {"pipeline_stages", text(job.recipe.team.stages)},
-      {"precision", choice(options.precision, {"f32", "bf16", "f16"})},
-      {"seed", text(seed)},
-      {"shard_optimizer", text(options.shard_optimizer)},
-      {"stop_gradient", text(job.stopped)},
-  }};
+      {"the steps that are behind them", fmt::to_string(steps)},
+      {"seed", fmt::to_string(seed)},
+      {"stop_gradient", fmt::format("{}", job.stopped)},
+  });
+  return report;
 }
 
 std::string describe_arrays(const Tensors& arrays) {

@@ -1,13 +1,12 @@
 // What a checkpoint says of its run, for those who are about to open it.
 
-#include "session/resuming.hpp"
-
 #include <algorithm>
 
 #include "base/errors.hpp"
 #include "data/fingerprint.hpp"
 #include "options/json.hpp"
 #include "session/checkpoint.hpp"
+#include "taut/trainer.hpp"
 
 namespace taut {
 namespace {
@@ -34,22 +33,9 @@ bool has_weights_of(const onnx::Model& checkpoint, const Tuning& tuning, const o
 
 }  // namespace
 
-template <class Options>
-Options saved_options(const std::string& recipe) try {
-  Options options;
-  if (!recipe.empty()) read_options(recipe, options);
-  options.takes_recipe = false;
-  return options;
-} catch (const InputError& error) {
-  fail("the checkpoint's recipe is damaged: {}", error.what());
-}
-template FitOptions saved_options(const std::string& recipe);
-
 TrainerOptions resumed_options(const Model& model) {
   const std::optional<Manifest> manifest = read_manifest(ModelAccess::proto(model));
-  // A file may come from anywhere, and must not choose more than a recipe, such as a folder.
-  return saved_options<TrainerOptions>(
-      manifest ? recipe_of(saved_options<TrainerOptions>(manifest->recipe)) : "");
+  return from_recipe<TrainerOptions>(manifest ? manifest->recipe : "");
 }
 
 void check_origin(const Model& checkpoint, const Model& model,

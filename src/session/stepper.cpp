@@ -45,7 +45,7 @@ std::unique_ptr<Stepper> Stepper::open(const Model& model, TrainerOptions option
 
 Stepper::Stepper(const Model& model, const TrainerOptions& options,
                  std::shared_ptr<const Ranks> ranks)
-    : options_(options),
+    : options_(validated(options)),
       ranks_(std::move(ranks)),
       session_(model, preparation_for(options), {options.threads, options.memory, options.offload},
                options.on_warning),

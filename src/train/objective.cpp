@@ -214,7 +214,6 @@ Objective objective(const BinaryCrossEntropy& loss, Value x, const TensorSource&
 }
 
 Objective objective(const CTC& loss, Value scores, const TensorSource& tensors) {
-  require<InputError>(loss.memory.value_or(0) >= 0, "the memory for CTC must not be negative");
   bool from_logits = loss.from_logits.value_or(true);
   const ctc::Frames frames =
       ctc::frames_of(scores.type(), nullptr, {loss.blank, from_logits, loss.batch_major});
@@ -252,33 +251,31 @@ Objective add_objective(const Loss& loss, const TensorSource& tensors) {
   return std::visit([&](const auto& kind) { return objective(kind, prediction, tensors); }, loss);
 }
 
-std::string prediction_name(const Loss& loss) {
-  const auto name = [](const auto& kind) -> std::string {
-    if constexpr (requires { kind.logits; }) {
-      return kind.logits;
-    } else if constexpr (requires { kind.output; }) {
-      return kind.output;
-    } else if constexpr (requires { kind.log_probs; }) {
-      return kind.log_probs;
-    } else {
-      return kind;
-    }
-  };
-  return std::visit(name, loss);
-}
+std::string prediction_name(Loss loss) { return prediction_of(loss); }
 
 std::vector<std::string> truth_names(const Loss& loss) {
-  const auto names = [](const auto& kind) -> std::vector<std::string> {
-    if constexpr (requires { kind.labels; }) return {kind.labels};
-    if constexpr (requires { kind.target; }) return {kind.target};
-    if constexpr (requires { kind.targets; }) {
+  const auto names = []<class Kind>(const Kind& kind) -> std::vector<std::string> {
+    if constexpr (std::is_same_v<Kind, std::string>) {
+      return {};
+    } else if constexpr (std::is_same_v<Kind, CTC>) {
       std::vector<std::string> all = {kind.targets, kind.input_lengths, kind.target_lengths};
       std::erase(all, "");
       return all;
+    } else if constexpr (requires { kind.labels; }) {
+      return {kind.labels};
+    } else {
+      return {kind.target};
     }
-    return {};
   };
   return std::visit(names, loss);
+}
+
+bool has_real_target(const Loss& loss) {
+  return std::visit(
+      [](const auto& kind) {
+        return requires { kind.target; };
+      },
+      loss);
 }
 
 }  // namespace taut

@@ -37,9 +37,11 @@ struct Objective {
 
 Objective add_objective(const Loss& loss, const TensorSource& tensors);
 
-/// The tensor of the model that the loss judges, or that is the loss.
-std::string prediction_name(const Loss& loss);
-/// The labels or the target, and any lengths.
+/// Returns the tensor of the model that the loss judges, or that is the loss.
+std::string prediction_name(Loss loss);
+/// Returns the labels or the target, and any lengths.
 std::vector<std::string> truth_names(const Loss& loss);
+/// Returns whether those are real numbers, rather than classes and lengths.
+bool has_real_target(const Loss& loss);
 
 }  // namespace taut

@@ -1,63 +1,40 @@
 #include "train/settings.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
-#include <utility>
-#include <vector>
+#include <ranges>
+#include <set>
 
 #include "base/errors.hpp"
 
 namespace taut {
 namespace {
 
-/// In the order of Optimizer's alternatives.
-const std::vector<std::pair<std::string_view, Optimizer>> defaults = {
-    {"sgd", SGD{}},   {"adam", Adam{}},       {"adamw", AdamW{}},     {"adamax", Adamax{}},
-    {"lamb", Lamb{}}, {"adagrad", Adagrad{}}, {"rmsprop", RMSprop{}}, {"adadelta", Adadelta{}}};
-
 using Fields = std::map<std::string, std::variant<double*, bool*>>;
 
 Fields fields_of(Optimizer& optimizer) {
-  const auto list = [](auto& x) {
-    Fields fields;
-#define TAUT_FIELD(name) \
-  if constexpr (requires { x.name; }) fields[#name] = &x.name
-    TAUT_FIELD(alpha);
-    TAUT_FIELD(always_dampen);
-    TAUT_FIELD(amsgrad);
-    TAUT_FIELD(bias_correction);
-    TAUT_FIELD(centered);
-    TAUT_FIELD(combined_accumulator);
-    TAUT_FIELD(dampening);
-    TAUT_FIELD(decoupled_weight_decay);
-    TAUT_FIELD(eps);
-    TAUT_FIELD(eps_outside_max);
-    TAUT_FIELD(initial_accumulator_value);
-    TAUT_FIELD(lr);
-    TAUT_FIELD(lr_decay);
-    TAUT_FIELD(max_weight_norm);
-    TAUT_FIELD(maximize);
-    TAUT_FIELD(momentum);
-    TAUT_FIELD(nesterov);
-    TAUT_FIELD(rho);
-    TAUT_FIELD(scaled_state);
-    TAUT_FIELD(tensorflow);
-    TAUT_FIELD(velocity_scaling);
-    TAUT_FIELD(weight_decay);
-#undef TAUT_FIELD
-    if constexpr (requires { x.betas; }) {
-      fields.insert({{"beta1", &x.betas.front()}, {"beta2", &x.betas.back()}});
+  Fields fields;
+  const auto add = [&](auto& member, const table::Option& option) {
+    if constexpr (requires { member.size(); }) {
+      fields.insert({{"beta1", &member.front()}, {"beta2", &member.back()}});
+    } else {
+      fields.emplace(option.name, &member);
     }
-    return fields;
   };
-  return std::visit(list, optimizer);
+  std::visit([&](auto& kind) { table::for_each_option(kind, add); }, optimizer);
+  return fields;
 }
 
-template <class Pairs>
-std::string list_keys(const Pairs& pairs) {
-  std::string text;
-  for (const auto& pair : pairs) text += (text.empty() ? "" : ", ") + std::string(pair.first);
-  return text;
+bool is_any_optimizers(const std::string& field) {
+  static const std::set<std::string> all = [] {
+    std::set<std::string> names;
+    for (Optimizer& each : table::alternatives(Optimizer()))
+      for (const auto& entry : fields_of(each)) names.insert(entry.first);
+    return names;
+  }();
+  return all.contains(field);
 }
 
 void validate(const Settings& settings) {
@@ -81,15 +58,15 @@ void validate(const Settings& settings) {
 }  // namespace
 
 Optimizer make_optimizer(std::string_view name, const Hyperparameters& values) {
-  const auto is_named = [&](const auto& each) { return each.first == name; };
-  const auto found = std::ranges::find_if(defaults, is_named);
-  require<InputError>(found != defaults.end(), "there is no optimizer \"{}\"; there are {}", name,
-                      list_keys(defaults));
-  Optimizer optimizer = found->second;
+  const table::Choices names = table::choices(Optimizer());
+  const auto found = std::ranges::find(names, name);
+  require<InputError>(found != names.end(), "there is no optimizer \"{}\"; there are {}", name,
+                      fmt::join(names, ", "));
+  Optimizer optimizer = table::alternatives(Optimizer()).at(found - names.begin());
   const Fields fields = fields_of(optimizer);
   for (const auto& [field, value] : values) {
     require<InputError>(fields.contains(field), "{} has no setting \"{}\"; it has {}", name, field,
-                        list_keys(fields));
+                        fmt::join(std::views::keys(fields), ", "));
     if (bool* const* flag = std::get_if<bool*>(&fields.at(field))) {
       require<InputError>(value == 0 || value == 1, "{} must be true or false", field);
       **flag = value != 0;
@@ -100,18 +77,19 @@ Optimizer make_optimizer(std::string_view name, const Hyperparameters& values) {
   return optimizer;
 }
 
-std::string_view name_of(const Optimizer& optimizer) { return defaults[optimizer.index()].first; }
-
-Hyperparameters hyperparameters_of(const Optimizer& optimizer) {
-  return Settings(optimizer).values;
-}
-
-Settings::Settings(const Optimizer& optimizer) : name(name_of(optimizer)) {
+Settings::Settings(const Optimizer& optimizer)
+    : name(table::choices(optimizer).at(optimizer.index())) {
   Optimizer copy = optimizer;
   for (const auto& [field, address] : fields_of(copy)) {
     values[field] = std::visit([](const auto* value) -> double { return *value; }, address);
   }
   validate(*this);
+}
+
+double Settings::operator[](const std::string& field) const {
+  if (const auto found = values.find(field); found != values.end()) return found->second;
+  ensure(is_any_optimizers(field), "no optimizer has the setting {}", field);
+  return 0;
 }
 
 Settings Settings::with(const Hyperparameters& changes) const {
@@ -121,7 +99,7 @@ Settings Settings::with(const Hyperparameters& changes) const {
 }
 
 std::string Settings::kind_of_state() const {
-  return std::string(name) + (is_set("scaled_state") ? " with scaled_state" : "");
+  return name + (is_set("scaled_state") ? " with scaled_state" : "");
 }
 
 bool is_switch(const Settings& settings, const std::string& field) {

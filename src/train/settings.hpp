@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "taut/optimizer.hpp"
 
@@ -12,18 +11,20 @@ struct Settings {
   explicit Settings(const Optimizer& optimizer);
 
   bool has(const std::string& field) const { return values.contains(field); }
-  /// 0 for a field that this optimizer lacks.
-  double operator[](const std::string& field) const { return has(field) ? values.at(field) : 0; }
+  /// Returns 0 for a setting that only other optimizers have. A name that none has is our bug.
+  double operator[](const std::string& field) const;
   bool is_set(const std::string& field) const { return (*this)[field] != 0; }
 
-  /// Throws InputError for a field that there is not, or a value that is out of range.
+  /// Throws InputError for an unknown setting, or a value that is out of range.
   Settings with(const Hyperparameters& changes) const;
 
-  /// The name, and what else gives its state another meaning.
+  /// Returns the name, with any setting that gives the stored state another meaning.
   std::string kind_of_state() const;
 
-  /// As for make_optimizer.
-  std::string_view name;
+  bool operator==(const Settings&) const = default;
+
+  /// These are the arguments of make_optimizer.
+  std::string name;
   Hyperparameters values;
 };
 

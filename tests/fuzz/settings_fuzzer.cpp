@@ -1,10 +1,11 @@
-// Reads the same text as a vocabulary of either kind, and as the command's config.
+// Reads the same text as a vocabulary of either kind, as options, and as the command's config.
 
 #include "cli/config.hpp"
 #include "cli/flags.hpp"
 #include "fuzz/fuzzer.hpp"
 #include "support/files.hpp"
 #include "taut/ctc.hpp"
+#include "taut/options.hpp"
 
 namespace taut {
 namespace {
@@ -24,8 +25,11 @@ void fuzz(std::string_view bytes) {
   is_accepted([&] { use_vocabulary(folder.write("tokens.txt", bytes)); });
   const std::string json = folder.write("settings.json", bytes);
   is_accepted([&] { use_vocabulary(json); });
+  TrainerOptions options;
+  is_accepted([&] { read_options(bytes, options); });
   try {
-    cli::with_config({"train", "--config", json});
+    std::vector<std::string> words = {"train", "--config", json};
+    cli::take_config(words, [](const std::string& name) { return name == "--memory"; });
   } catch (const cli::UsageError&) {
     return;
   }

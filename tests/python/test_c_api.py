@@ -243,6 +243,26 @@ def test_recomputation_and_popart_clipping_are_as_in_python():
     assert '"nothing"' in failure_of(open_one, "trainer", unknown)[1]
 
 
+@pytest.mark.parametrize(("kind", "work"), [("trainer", "step"), ("predictor", "run")])
+def test_it_profiles_and_takes_the_compilers_options(kind, work, tmp_path):
+    def kernels(**options):
+        own = open_one(kind, (LOSS if kind == "trainer" else {}) | {"profile": True} | options)
+        take(make(f"{kind}_{work}", own, *tensors(BATCH)))
+        call(f"{kind}_save_trace", own, bytes(tmp_path / "trace.json"))
+        return len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"])
+
+    assert kernels(experimental={"serialize": {"fc1.weight": {"factor": 2}}}) > kernels() > 0
+    assert (
+        "profile"
+        in failure_of(
+            call,
+            f"{kind}_save_trace",
+            open_one(kind, None if kind == "predictor" else LOSS),
+            b"t.json",
+        )[1]
+    )
+
+
 def test_each_failure_has_its_kind():
     assert (c.taut_error_kind_of(None), c.taut_error_message(None)) == (0, b"")
     assert failure_of(make, "model_open", b"missing.onnx")[0] == SYSTEM
