@@ -25,13 +25,11 @@ ArrayFile open_array_file(const std::string& path) {
   }
 }
 
-Tensors load_arrays(const StoredArrays& arrays) {
+Tensors load_tensors(const std::string& path) {
   Tensors tensors;
-  for (const auto& [name, array] : arrays) tensors.emplace(name, array->load());
+  for (const auto& [name, array] : open_arrays(path)) tensors.emplace(name, array->load());
   return tensors;
 }
-
-Tensors load_tensors(const std::string& path) { return load_arrays(open_arrays(path)); }
 
 void save_tensors(const std::string& path, const Tensors& tensors) {
   write_array_file(path, tensors, {});

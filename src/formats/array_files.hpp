@@ -13,6 +13,4 @@ inline StoredArrays open_arrays(const std::string& path) { return open_array_fil
 /// Like save_tensors. An npy file has no place for the metadata.
 void write_array_file(const std::string& path, const Tensors& tensors, const Metadata& metadata);
 
-Tensors load_arrays(const StoredArrays& arrays);
-
 }  // namespace taut

@@ -11,9 +11,7 @@ namespace taut {
 
 Tensor trimmed(const Tensor& tensor, int axis, int64_t count) {
   const AroundAxis whole(tensor.shape(), axis);
-  Shape shape = tensor.shape();
-  shape[axis] = count;
-  Tensor result(tensor.dtype(), shape);
+  Tensor result(tensor.dtype(), with_size(tensor.shape(), axis, count));
   const MutableElements to(result);
   for (int64_t outer = 0, run = count * whole.inner; outer < whole.outer; ++outer) {
     std::copy_n(Elements(tensor).address(whole.at(outer, 0, 0)), run * size_of(tensor.dtype()),

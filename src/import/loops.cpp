@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "import/sequence.hpp"
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
@@ -52,8 +53,6 @@ Bound choose_bound(Body& body, const Iteration& loop, bool never_breaks) {
 Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& trip, Bound bound) {
   const size_t carried = loop.initial.size();
   const bool counts = !trip.rows.empty() && !bound.is_exact;
-  Values operands = {loop.trips, loop.condition};
-  operands.insert(operands.end(), loop.initial.begin(), loop.initial.end());
   Values added;
   for (const Value row : trip.rows) {
     const Shape shape = with_axis(row.shape(), 0, bound.trips);
@@ -61,31 +60,25 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
   }
   if (counts) added.push_back(index_constant(outer.graph, 0));
 
-  Values outputs = {trip.goes_on};
-  for (const Values& part : {trip.carried, trip.rows}) {
-    outputs.insert(outputs.end(), part.begin(), part.end());
-  }
-  const Region plain = body.finish(outputs);
-  const auto first_captured = plain->inputs().begin() + std::ssize(operands);
+  const Region plain = body.finish(joined({{trip.goes_on}, trip.carried, trip.rows}));
+  const auto first_captured = plain->inputs().begin() + first_carried + carried;
 
   Graph stacking;
   stacking.name = plain->name;
   stacking.origin = outer.graph.origin;
-  Values inputs = add_inputs_like(stacking, {plain->inputs().begin(), first_captured});
+  const Values own = add_inputs_like(stacking, {plain->inputs().begin(), first_captured});
   const Values stacks = add_inputs_like(stacking, added);
-  for (const Value input : add_inputs_like(stacking, {first_captured, plain->inputs().end()})) {
-    inputs.push_back(input);
-  }
-  outputs = inline_region(stacking, *plain, inputs);
+  const Values inputs =
+      joined({own, add_inputs_like(stacking, {first_captured, plain->inputs().end()})});
+  Values outputs = inline_region(stacking, *plain, inputs);
   for (size_t i = 0; i < trip.rows.size(); ++i) {
     Value& row = outputs[1 + carried + i];
     row = emit(SetRow{}, stacks[i], inputs[0], row);
   }
   if (counts) outputs.push_back(inputs[0] + 1);
 
-  for (const Values& part : {added, body.arguments()}) {
-    operands.insert(operands.end(), part.begin(), part.end());
-  }
+  const Values operands =
+      joined({{loop.trips, loop.condition}, loop.initial, added, body.arguments()});
   Values results =
       emit_all(Loop{finish_region(std::move(stacking), outputs), bound.trips}, operands);
   for (size_t i = 0; counts && i < trip.rows.size(); ++i) {
@@ -117,8 +110,7 @@ std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
       !body.observations.empty())
     return std::nullopt;
 
-  Value goes_on = trip.goes_on;
-  while (goes_on.defined_by<Reshape>()) goes_on = goes_on.operand(0);
+  const Value goes_on = skip_all<Reshape>(trip.goes_on);
   const bool never_breaks =
       outer.is_constant(loop.condition) && outer.holds(loop.condition) &&
       (goes_on == condition || (body.is_constant(goes_on) && body.holds(goes_on)));

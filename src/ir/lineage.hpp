@@ -21,6 +21,13 @@ Value skip(Value x, size_t index = 0) {
   return x.defined_by<Primitive>() ? x.operand(index) : x;
 }
 
+/// Follows first operands back from x for as long as one of these primitives made the value.
+template <class... Primitives>
+Value skip_all(Value x) {
+  while ((x.defined_by<Primitives>() || ...)) x = x.operand(0);
+  return x;
+}
+
 /// The state or the constant that x is, or rearranges.
 Value root_weight(Value x);
 

@@ -31,15 +31,10 @@ bool is_uniform(const Tensor& tensor) {
   return bytes.empty() || bytes.starts_with(bytes.substr(size_of(tensor.dtype())));
 }
 
-Value uniform_source(Value x) {
-  if (x.defined_by<Broadcast>()) x = x.operand(0);
-  return x.defined_by<Constant>() && x.size() == 1 ? x : Value();
-}
-
 std::optional<double> uniform_value(Value x) {
-  const Value source = uniform_source(x);
-  if (!source) return std::nullopt;
-  return source.defined_by<Constant>()->value.item();
+  if (x.defined_by<Broadcast>()) x = x.operand(0);
+  if (!x.defined_by<Constant>() || x.size() != 1) return std::nullopt;
+  return x.defined_by<Constant>()->value.item();
 }
 
 }  // namespace taut

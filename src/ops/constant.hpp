@@ -26,8 +26,7 @@ Value true_constant(Graph& graph);
 /// Whether all elements have the same bits.
 bool is_uniform(const Tensor& tensor);
 
-/// The scalar constant that `x` is, or is a broadcast of; null if there is none.
-Value uniform_source(Value x);
+/// Returns the number if `x` is a constant with one element, or a broadcast of such a constant.
 std::optional<double> uniform_value(Value x);
 
 }  // namespace taut

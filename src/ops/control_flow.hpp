@@ -40,6 +40,9 @@ struct Loop {
   void evaluate(const Evaluation& op) const;
 };
 
+/// A Loop's operands, and its body's inputs, begin with the trip count and the condition.
+inline constexpr size_t first_carried = 2;
+
 class TripLimitError : public InputError {
  public:
   using InputError::InputError;

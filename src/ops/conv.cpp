@@ -1,6 +1,7 @@
 #include "ops/conv.hpp"
 
 #include "ops/rules.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
@@ -78,8 +79,7 @@ void ConvInputGradient::evaluate(const Evaluation& op) const {
 TensorType ConvWeightGradient::infer(const TensorType& x, const TensorType& y) const {
   require(x.rank() > 2 && y.rank() > 2 && conv.groups > 0, "{} and {} are not a convolution's", x,
           y);
-  TensorType w = {x.dtype, {y.shape[1], x.shape[1] / conv.groups}};
-  w.shape.insert(w.shape.end(), conv.window.size.begin(), conv.window.size.end());
+  TensorType w = {x.dtype, joined({y.shape[1], x.shape[1] / conv.groups}, conv.window.size)};
   require_type(y, conv.infer(x, w), "the output's gradient");
   return w;
 }

@@ -17,9 +17,8 @@ LabelLosses below(Term baseline, Value scores, Value labels, const LabelOptions&
   require_axis(scores.type(), options.axis);
   const std::string name = user_name(labels);
   const int64_t classes = scores.shape()[options.axis];
-  Shape column = scores.shape(), shape = scores.shape();
-  column[options.axis] = 1;
-  shape.erase(shape.begin() + options.axis);
+  const Shape column = with_size(scores.shape(), options.axis, 1);
+  const Shape shape = without_axis(scores.shape(), options.axis);
   require<InputError>(is_integer(labels.dtype()) && labels.shape() == shape,
                       "the labels \"{}\" must be integers of shape {}, one for each row of {} "
                       "scores in {}, but are {}",
@@ -27,10 +26,9 @@ LabelLosses below(Term baseline, Value scores, Value labels, const LabelOptions&
 
   Graph& graph = scores.graph();
   labels = cast(labels, DType::i64);
-  const Value ignored =
-      options.ignore_index
-          ? equal(labels, constant(graph, Tensor(Shape(), Ints{*options.ignore_index})))
-          : full(graph, {DType::boolean, shape}, 0);
+  const Value ignored = options.ignore_index
+                            ? equal(labels, index_constant(graph, *options.ignore_index))
+                            : full(graph, {DType::boolean, shape}, 0);
   const Value indices = check_labels(select(ignored, 0, labels), classes, name);
 
   Value weights = full(graph, {scores.dtype(), shape}, 1);

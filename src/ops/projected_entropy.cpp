@@ -35,8 +35,7 @@ Value losses_of(Value logits, Value labels) {
 }
 
 Gradients gradients_for(const Backward& op, Value dlosses) {
-  Values operands = op.inputs();
-  operands.push_back(dlosses);
+  const Values operands = joined({op.inputs(), {dlosses}});
   const Values results = emit_all(ProjectedEntropyGradient{op.needs(1)}, operands);
   return {results[1], op.needs(1) ? results[3] : Value(), results[2]};
 }

@@ -117,9 +117,7 @@ void Reduce::evaluate(const Evaluation& op) const {
 TensorType ArgMax::infer(const TensorType& x) const {
   require_axis(x, axis);
   require(x.shape[axis] > 0, "axis {} of {} is empty", axis, x);
-  TensorType result = {DType::i64, x.shape};
-  result.shape[axis] = 1;
-  return result;
+  return {DType::i64, with_size(x.shape, axis, 1)};
 }
 
 void ArgMax::evaluate(const Evaluation& op) const {

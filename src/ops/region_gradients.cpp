@@ -23,9 +23,6 @@ namespace {
 
 using Kind = Split::Source::Kind;
 
-/// A loop's operands, and its body's inputs, begin with a count and a condition.
-constexpr size_t first_carried = 2;
-
 std::vector<bool> are_present(const Values& values) {
   std::vector<bool> present;
   for (const Value value : values) present.push_back(static_cast<bool>(value));
@@ -148,9 +145,8 @@ Tape record_trips(const Backward& op, const Split& split, int64_t max_trips) {
   std::vector<size_t> stacked;
   for (size_t i = 0; i < split.sources.size(); ++i) {
     if (!is_stacked(split.sources[i], first_captured)) continue;
-    TensorType type = split.backward->inputs()[i].type();
-    type.shape.insert(type.shape.begin(), max_trips);
-    blank.push_back(full(graph, type, 0));
+    const Value row = split.backward->inputs()[i];
+    blank.push_back(full(graph, {row.dtype(), with_axis(row.shape(), 0, max_trips)}, 0));
     stacked.push_back(i);
   }
 

@@ -140,11 +140,8 @@ void Fused::evaluate(const Evaluation& op) const {
   evaluate_as(op, [&](const Values& operands) {
     const auto rest = operands.begin() + std::ssize(head->inputs());
     const Values of_head = inline_region(operands[0].graph(), *head, {operands.begin(), rest});
-    Values mapped = {reshape(of_head[0], shape)};
-    mapped.insert(mapped.end(), rest, operands.end());
-    Values results = Map{body}.expand(mapped);
-    results.insert(results.end(), of_head.begin() + 1, of_head.end());
-    return results;
+    const Values mapped = joined({{reshape(of_head[0], shape)}, {rest, operands.end()}});
+    return joined({Map{body}.expand(mapped), part_of(of_head, 1, of_head.size())});
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/rules.hpp"
+#include "ops/shape.hpp"
 
 namespace taut {
 namespace {
@@ -35,9 +36,7 @@ double intersection_over_union(const In& boxes, int64_t a, int64_t b) {
 TensorType TopIndices::infer(const TensorType& x) const {
   require_axis(x, axis);
   require(0 <= k && k <= x.shape[axis], "k must be from 0 to {}, but is {}", x.shape[axis], k);
-  TensorType result = {DType::i64, x.shape};
-  result.shape[axis] = k;
-  return result;
+  return {DType::i64, with_size(x.shape, axis, k)};
 }
 
 void TopIndices::evaluate(const Evaluation& op) const {

@@ -204,10 +204,8 @@ Value slice(Value x, const Box& box, const Shape& shape) {
 Value slice_axis(Value x, int axis, int64_t start, int64_t count) {
   require_axis(x.type(), axis);
   Box box = Box::from_origin(x.rank());
-  Shape shape = x.shape();
   box.starts[axis] = start;
-  shape[axis] = count;
-  return slice(x, box, shape);
+  return slice(x, box, with_size(x.shape(), axis, count));
 }
 
 Value pick(Value x, int axis, int64_t index) {
@@ -227,9 +225,8 @@ Value unsqueeze(Value x, int axis) { return reshape(x, with_axis(x.shape(), axis
 
 Value fit_axis(Value x, int axis, int64_t size, int64_t before) {
   Box box = Box::from_origin(x.rank());
-  Shape shape = x.shape();
   box.starts[axis] = before;
-  shape[axis] = size;
+  const Shape shape = with_size(x.shape(), axis, size);
   return pad(slice_axis(x, axis, 0, std::min(x.shape()[axis], size - before)), box, shape);
 }
 
@@ -253,6 +250,11 @@ Shape with_axis(Shape shape, int axis, int64_t size) {
 
 Shape without_axis(Shape shape, int axis) {
   shape.erase(shape.begin() + axis);
+  return shape;
+}
+
+Shape with_size(Shape shape, int axis, int64_t size) {
+  shape[axis] = size;
   return shape;
 }
 

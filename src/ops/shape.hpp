@@ -119,6 +119,8 @@ Value stack(Values parts, int axis = 0);
 
 Shape with_axis(Shape shape, int axis, int64_t size);
 Shape without_axis(Shape shape, int axis);
+/// Returns the shape with another size along an axis that it has.
+Shape with_size(Shape shape, int axis, int64_t size);
 /// The axes from `first` up to `end`.
 Shape part_of(const Shape& shape, int first, int end = INT32_MAX);
 Shape joined(Shape head, const Shape& tail);

@@ -15,9 +15,6 @@
 namespace taut {
 namespace {
 
-/// A loop's operands, and its body's inputs, begin with a count and a condition.
-constexpr size_t first_carried = 2;
-
 /// Integers of 8 bits are pixels or quantised numbers, which every precision holds.
 bool is_index_type(DType dtype) { return is_integer(dtype) && size_of(dtype) > 1; }
 
@@ -98,7 +95,7 @@ void ExactValues::add_operands(Node& node, Set& exact) {
 }
 
 bool holds_positions(Value x) {
-  while (is_view(x.node().op)) x = x.operand(0);
+  x = under_views(x);
   if (x.defined_by<Cast>()) return is_index_type(x.operand(0).dtype());
   const Constant* constant = x.defined_by<Constant>();
   if (!constant) return false;

@@ -22,8 +22,7 @@ bool only_picks_rows(Value y) {
 /// What was done to the rows of the logits is done to those of the features.
 Value with_views(Value x, const Values& views) {
   for (auto view = views.rbegin(); view != views.rend(); ++view) {
-    Shape shape = view->shape();
-    shape.back() = x.shape().back();
+    const Shape shape = with_size(view->shape(), view->rank() - 1, x.shape().back());
     const Slice* op = view->defined_by<Slice>();
     x = op ? slice(x, op->box, shape) : reshape(x, shape);
   }

@@ -20,11 +20,6 @@ namespace {
 constexpr int64_t negligible_size = 1024;
 constexpr size_t max_members = 4;
 
-Value under_reshapes(Value x) {
-  while (x.defined_by<Reshape>()) x = x.operand(0);
-  return x;
-}
-
 struct Group {
   Node* head = nullptr;
   SmallVector<Node*, max_members> members;
@@ -66,7 +61,7 @@ class Grouping {
  private:
   /// The group in whose Map x is, under any reshapes.
   Group* owner(Value x) const {
-    x = under_reshapes(x);
+    x = skip_all<Reshape>(x);
     Group* group = group_of_[x.node().position];
     return group && (&x.node() != group->head || x.index() == 0) ? group : nullptr;
   }
@@ -111,8 +106,8 @@ class Grouping {
   void find_results() {
     const auto read = [&](Value x, const Group* reader) {
       Group* const group = owner(x);
-      if (group && group != reader && std::ranges::count(group->results, under_reshapes(x)) == 0)
-        group->results.push_back(under_reshapes(x));
+      if (group && group != reader && std::ranges::count(group->results, skip_all<Reshape>(x)) == 0)
+        group->results.push_back(skip_all<Reshape>(x));
     };
     for (const auto& node : graph_.nodes()) {
       prefetch_ahead(graph_.nodes(), node->position);
@@ -139,8 +134,8 @@ Values emit_fused(const Group& group, std::unordered_set<Op>& known) {
   SmallVector<const Node*, max_members + 1> inside = {&head};
   for (Node* member : group.members) {
     for (const Value x : member->operands) {
-      if (std::ranges::count(inside, &under_reshapes(x).node()) > 0)
-        map.alias(x, under_reshapes(x));
+      if (std::ranges::count(inside, &skip_all<Reshape>(x).node()) > 0)
+        map.alias(x, skip_all<Reshape>(x));
     }
     map.add(*member);
     inside.push_back(member);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/lineage.hpp"
 #include "ir/prefetch.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
@@ -48,7 +49,7 @@ class RegionEditor {
 using Bindings = std::vector<std::optional<Op>>;
 
 std::optional<Op> small_constant(Value x) {
-  if (x.defined_by<Broadcast>()) x = x.operand(0);
+  x = skip<Broadcast>(x);
   if (!x.defined_by<Constant>() || x.type().byte_size() > max_folded_bytes) return std::nullopt;
   return x.node().op;
 }

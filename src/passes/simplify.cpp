@@ -135,8 +135,7 @@ Value join_adjacent_pads(Value y) {
   for (int axis = 0; axis < y.rank(); ++axis) {
     Ints end = low->box.starts;
     end[axis] += first.shape()[axis];
-    Shape matching = first.shape();
-    matching[axis] = second.shape()[axis];
+    const Shape matching = with_size(first.shape(), axis, second.shape()[axis]);
     if (end == high->box.starts && matching == second.shape()) {
       return pad(concat({first, second}, axis), low->box, y.shape());
     }

@@ -24,11 +24,6 @@ struct Window {
   Window operator/(int64_t n) const { return {period / n, first / n, width / n}; }
 };
 
-Shape resized(Shape shape, int axis, int64_t size) {
-  shape[axis] = size;
-  return shape;
-}
-
 /// A window, counted in the entries of one axis.
 struct Rows {
   int axis;
@@ -36,7 +31,7 @@ struct Rows {
 
   Window in_elements(Value x) const { return window * row_major_strides(x.shape())[axis]; }
   Shape shape_in(Value x) const {
-    return resized(x.shape(), axis, x.shape()[axis] / window.period * window.width);
+    return with_size(x.shape(), axis, x.shape()[axis] / window.period * window.width);
   }
 };
 
@@ -68,7 +63,7 @@ std::optional<Window> window_taken_by(const Node& node) {
   const Value x = node.operands[0];
   for (int axis = 0; axis + 1 < x.rank(); ++axis) {
     const int64_t size = x.shape()[axis], kept = slice->shape[axis];
-    if (2 * kept <= size && slice->shape == resized(x.shape(), axis, kept))
+    if (2 * kept <= size && slice->shape == with_size(x.shape(), axis, kept))
       return Rows{axis, {size, slice->box.starts[axis], kept}}.in_elements(x);
   }
   return std::nullopt;

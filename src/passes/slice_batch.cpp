@@ -128,9 +128,7 @@ class Slicer {
   }
 
   Shape sliced_shape(Value x, Cut cut) const {
-    Shape shape = x.shape();
-    shape[cut.axis] /= count_;
-    return shape;
+    return with_size(x.shape(), cut.axis, x.shape()[cut.axis] / count_);
   }
 
   void rebuild(Value x, Cut cut, const Values& operands) {

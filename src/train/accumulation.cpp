@@ -92,8 +92,7 @@ class Repetition {
 
   /// Returns its weight, its outputs and its new statistics.
   Values run_micro_batch(Value weight) {
-    Values wanted = micro_.output_values();
-    wanted.insert(wanted.begin(), weight);
+    Values wanted = joined({{weight}, micro_.output_values()});
     std::unordered_map<Value, Value> statistics;
     for (const auto& [state, value] : micro_.updates) {
       statistics[state] = pass_in(outer_.at(state), state.name());

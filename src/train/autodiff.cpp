@@ -18,9 +18,10 @@ namespace {
 /// The regions that have been split so far, at any depth.
 class Splits {
  public:
+  explicit Splits(bool checkpoints_loops) : checkpoints_loops(checkpoints_loops) {}
   const Split& get(const Region& region, const SplitRequest& request);
 
-  bool checkpoints_loops = false;
+  bool checkpoints_loops;
   /// Whether a loop's body, or a region inside one, is being split.
   bool is_in_loop = false;
 
@@ -269,16 +270,14 @@ const Split& Splits::get(const Region& region, const SplitRequest& request) {
 }  // namespace
 
 Gradients differentiate(Value loss, const Values& variables, bool checkpoints_loops) {
-  Splits splits;
-  splits.checkpoints_loops = checkpoints_loops;
+  Splits splits(checkpoints_loops);
   Sweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
   return std::move(sweep).finish(variables);
 }
 
 Split split_region(const Graph& region, const SplitRequest& request, bool checkpoints_loops) {
-  Splits splits;
-  splits.checkpoints_loops = checkpoints_loops;
+  Splits splits(checkpoints_loops);
   return split_with(region, request, splits);
 }
 

@@ -45,9 +45,7 @@ std::vector<Bucket> fill_buckets(const std::vector<CollectiveBuilder::Message>& 
 }  // namespace
 
 Value CollectiveBuilder::verdict(const Values& checks) {
-  Values operands = checks;
-  operands.insert(operands.begin(), token_);
-  return token_ = emit_all(Verdict{}, operands)[0];
+  return token_ = emit_all(Verdict{}, joined({{token_}, checks}))[0];
 }
 
 Values CollectiveBuilder::in_bulk(Collective kind, const std::vector<Message>& messages) {

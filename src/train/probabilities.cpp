@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/elements.hpp"
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/checks.hpp"
@@ -324,7 +325,8 @@ class Tracer {
     }
     if (!whole || whole->is_unknown()) return {};
     if (logits.size() == parts.size()) whole->logits = concat(logits, axis);
-    if (parts.size() == 2 && y.shape()[axis] == 2 && are_complements(parts[0], parts[1]))
+    if (parts.size() == 2 && y.shape()[axis] == 2 &&
+        (is_complement(parts[0], parts[1]) || is_complement(parts[1], parts[0])))
       whole->line = line_along(y.shape(), axis), whole->total = 1, whole->is_whole = true;
     return *whole;
   }
@@ -543,11 +545,11 @@ class Tracer {
   /// If top / bottom is sum(w x) / sum(w), for weights w that are not negative.
   std::optional<Trace> as_weighted_mean(Value top, Value bottom) {
     const auto sum_behind = [](Value x) {
-      while (x.defined_by<Reshape>() || x.defined_by<Cast>()) x = x.operand(0);
+      x = skip_all<Reshape, Cast>(x);
       const Reduce* op = x.defined_by<Reduce>();
       return op && op->kind == Reduction::sum ? x : Value();
     };
-    const Value sum = sum_behind(top), count = sum_behind(unspread(bottom));
+    const Value sum = sum_behind(top), count = sum_behind(skip_all<Broadcast>(bottom));
     if (!sum || !count || !applies(sum.operand(0), Function::mul)) return std::nullopt;
     for (const size_t side : {0, 1}) {
       const Value weights = sum.operand(0).operand(side);

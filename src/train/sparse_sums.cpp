@@ -25,10 +25,6 @@ bool SparseSums::suits(Value gradient) {
   return has_part(gradient, [](Value x) { return x.defined_by<ScatterAdd>() || is_projection(x); });
 }
 
-Value SparseSums::add(Value total, Value gradient, Value factor) {
-  return add(total, gradient, factor, true);
-}
-
 Value SparseSums::add(Value total, Value x, Value factor, bool is_early) {
   const auto scaled = [&](Value y) { return times(y, factor); };
   Graph& graph = x.graph();
@@ -49,10 +45,8 @@ Value SparseSums::add(Value total, Value x, Value factor, bool is_early) {
                 scaled(x.operand(2)));
   if (!is_early || replacements_.contains(node.result())) return total + scaled(x);
 
-  Values operands = node.operands;
-  operands.insert(operands.end(), {total, factor});
   const OriginScope scope(graph, node.origin);
-  const Values results = graph.add(node.op, operands).results();
+  const Values results = graph.add(node.op, joined({node.operands, {total, factor}})).results();
   for (size_t i = 0; i < 3; ++i) replacements_[node.result(i)] = results[i];
   return results[3];
 }

@@ -11,16 +11,14 @@ class SparseSums {
   /// Whether a gradient has such a part.
   static bool suits(Value gradient);
 
-  /// total + factor * gradient. The factor is a scalar, and where it is 0 even a NaN adds nothing.
-  Value add(Value total, Value gradient, Value factor);
+  /// Returns total + factor * x. The factor is a scalar; where it is 0, even a NaN adds nothing.
+  /// `is_early` is false if the total may depend on the backward pass.
+  Value add(Value total, Value x, Value factor, bool is_early = true);
 
   /// Called when the graph has its outputs. It leaves each projection with one node.
   void finish(Graph& graph) const;
 
  private:
-  /// `is_early` unless the total may depend on the backward pass.
-  Value add(Value total, Value x, Value factor, bool is_early);
-
   Replacements replacements_;
 };
 

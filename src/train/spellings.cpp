@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "ir/evaluate.hpp"
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
@@ -43,15 +44,10 @@ static bool is_constant(Value x, int& visits_left) {
                              [&](Value operand) { return is_constant(operand, visits_left); });
 }
 
-Value unspread(Value x) {
-  while (x.defined_by<Broadcast>()) x = x.operand(0);
-  return x;
-}
-
 std::optional<Grid> constant_of(Value x) {
   if (const std::optional<double> number = uniform_value(underlying(x))) return Grid(*number);
   int visits_left = 64;
-  x = unspread(x);
+  x = skip_all<Broadcast>(x);
   return is_constant(x, visits_left) ? std::optional(evaluated(x)) : std::nullopt;
 }
 
@@ -61,7 +57,7 @@ std::optional<double> number_of(Value x) {
 }
 
 bool is_same_along(Value x, int axis) {
-  const Value source = unspread(x);
+  const Value source = skip_all<Broadcast>(x);
   const int own = axis - x.rank() + source.rank();
   return own < 0 || source.shape()[own] == 1;
 }
@@ -70,11 +66,8 @@ bool are_same(Value a, Value b) {
   if (a == b) return true;
   if (a.shape() != b.shape()) return false;
   const auto source = [](Value x) {
-    x = unspread(x);
-    const Shape shape = x.shape();
-    while (x.defined_by<Reshape>() || x.defined_by<Cast>() || x.defined_by<Marker>())
-      x = x.operand(0);
-    return std::pair(x, shape);
+    x = skip_all<Broadcast>(x);
+    return std::pair(skip_all<Reshape, Cast, Marker>(x), x.shape());
   };
   return source(a) == source(b);
 }
@@ -88,8 +81,6 @@ bool is_complement(Value a, Value b) {
     rest = rest.graph().add(views.back().node().op, {rest}).result();
   return are_same(a, rest);
 }
-
-bool are_complements(Value a, Value b) { return is_complement(a, b) || is_complement(b, a); }
 
 std::optional<Clip> as_clip(Value y, bool is_inner) {
   using enum Function;
@@ -122,13 +113,14 @@ bool is_hard_sigmoid(Value x, double high) {
 
 Value unguarded(Value x) {
   const Value inner = underlying(x);
-  if (inner.size() != unspread(x).size()) return x;
+  if (inner.size() != skip_all<Broadcast>(x).size()) return x;
   if (const auto clip = as_clip(inner); clip && clip->is_floor && clip->bound <= slack)
-    return broadcast_to(reshape(clip->x, unspread(x).shape()), x.shape());
+    return broadcast_to(reshape(clip->x, skip_all<Broadcast>(x).shape()), x.shape());
   for (const size_t side : {0, 1}) {
     if (applies(inner, Function::add) &&
         std::abs(number_of(inner.operand(side)).value_or(1)) < slack)
-      return broadcast_to(reshape(inner.operand(1 - side), unspread(x).shape()), x.shape());
+      return broadcast_to(reshape(inner.operand(1 - side), skip_all<Broadcast>(x).shape()),
+                          x.shape());
   }
   return x;
 }

@@ -23,7 +23,6 @@ struct Clip {
 
 /// x must depend on no input.
 Grid evaluated(Value x);
-Value unspread(Value x);
 std::optional<Grid> constant_of(Value x);
 std::optional<double> number_of(Value x);
 bool is_same_along(Value x, int axis);
@@ -31,7 +30,6 @@ bool is_same_along(Value x, int axis);
 bool are_same(Value a, Value b);
 /// Whether b is 1 - a.
 bool is_complement(Value a, Value b);
-bool are_complements(Value a, Value b);
 std::optional<Clip> as_clip(Value y, bool is_inner = false);
 /// Whether x is a line that is clipped to [0, high], and lies between those bounds at 0.
 bool is_hard_sigmoid(Value x, double high);

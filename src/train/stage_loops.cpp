@@ -241,8 +241,7 @@ class StageLoops {
 
   Values exchange(int peer, Value sends, const Values& sent, const Values& likes) {
     if (sent.empty() && likes.empty()) return {};
-    Values operands = {now_.token, sends};
-    operands.insert(operands.end(), sent.begin(), sent.end());
+    Values operands = joined({{now_.token, sends}, sent});
     for (const Value x : likes) operands.push_back(full(sends.graph(), x.type(), 0));
     const Values results = emit_all(Exchange{peer, static_cast<int>(sent.size())}, operands);
     now_.token = results[0];

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/digest.hpp"
-#include "import/lowering.hpp"
 #include "ops/random.hpp"
 
 namespace taut {
@@ -55,14 +54,6 @@ void remove_initializers(onnx::Graph& graph, const std::set<std::string>& names)
   const auto is_removed = [&](const auto& x) { return names.contains(x.name); };
   std::erase_if(graph.initializers, is_removed);
   std::erase_if(graph.inputs, is_removed);
-}
-
-void for_each_read(const onnx::Node& node, const std::function<void(const std::string&)>& visit) {
-  for (const std::string& name : node.inputs) visit(name);
-  for (const onnx::Graph* graph : subgraphs_of(node)) {
-    for (const onnx::Node& inner : graph->nodes) for_each_read(inner, visit);
-    for (const onnx::ValueInfo& output : graph->outputs) visit(output.name);
-  }
 }
 
 onnx::Initializer& recorded_initializer(onnx::Model& model, const std::string& name) {

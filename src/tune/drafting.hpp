@@ -44,9 +44,6 @@ void add_weight(const Tunable& tunable, const std::string& name, const Tensor& v
 /// From the main graph, along with their declarations.
 void remove_initializers(onnx::Graph& graph, const std::set<std::string>& names);
 
-/// Visits each name that the node reads, also from inside its subgraphs.
-void for_each_read(const onnx::Node& node, const std::function<void(const std::string&)>& visit);
-
 /// The initializer of this name that a checkpoint's manifest speaks of.
 onnx::Initializer& recorded_initializer(onnx::Model& model, const std::string& name);
 

@@ -28,23 +28,7 @@ std::string path_of(const std::string& weight) {
              : weight;
 }
 
-bool swaps_axes(const onnx::Node& transpose) {
-  const onnx::Attribute* perm = transpose.find_attribute("perm");
-  const Ints* order = perm ? std::get_if<Ints>(&perm->value) : nullptr;
-  return !order || *order == Ints{1, 0};
-}
-
-/// Two branches may each have a tensor of the same name.
-void count_definitions(const onnx::Graph& graph, std::unordered_map<std::string, int>& counts) {
-  for (const onnx::ValueInfo& input : graph.inputs) ++counts[input.name];
-  for (const onnx::Node& node : graph.nodes) {
-    for (const std::string& output : node.outputs) ++counts[output];
-    for (const onnx::Graph* inner : subgraphs_of(node)) count_definitions(*inner, counts);
-  }
-}
-
-void follow_readers(const ModelEditor& editor,
-                    const std::unordered_map<std::string, int>& definitions, Layer& layer) {
+void follow_readers(const ModelEditor& editor, const NameCounts& definitions, Layer& layer) {
   // The tensors that show the weight, and how.
   std::vector<std::pair<std::string, Layer::Reader>> views = {
       {layer.weight, {nullptr, false, layer.dtype}}};
@@ -57,7 +41,8 @@ void follow_readers(const ModelEditor& editor,
       Layer::Reader next = {node, view.is_transposed, view.dtype};
       if (is_op(*node, "Identity") || is_op(*node, "Cast") ||
           (is_op(*node, "Transpose") && is_matrix)) {
-        next.is_transposed ^= is_op(*node, "Transpose") && swaps_axes(*node);
+        next.is_transposed ^=
+            is_op(*node, "Transpose") && node->attribute_or("perm", Ints{1, 0}) == Ints{1, 0};
         next.dtype =
             onnx::dtype_from_code(node->attribute_or<int64_t>("to", 0)).value_or(view.dtype);
         const std::string& output = node->outputs[0];
@@ -104,8 +89,8 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
                         info.shape, path_of(info.name)});
     }
   }
-  std::unordered_map<std::string, int> definitions;
-  count_definitions(tunable.model.graph, definitions);
+  // Two branches may each have a tensor of the same name.
+  const NameCounts definitions = count_names(tunable.model.graph);
   const ProductFinder products(editor);
   for (Layer& layer : layers) {
     follow_readers(editor, definitions, layer);

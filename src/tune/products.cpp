@@ -110,10 +110,7 @@ void ProductFinder::note_fixed_tensors(const onnx::Graph& graph) {
     const auto is_fixed = [&](const std::string& name) { return fixed_.contains(name); };
     if (is_op(node, "Shape") || (inner.empty() && std::ranges::all_of(node.inputs, is_fixed)))
       fixed_.insert(node.outputs.begin(), node.outputs.end());
-    const onnx::Attribute* value = is_op(node, "Constant") ? node.find_attribute("value") : nullptr;
-    const auto* stored = value ? std::get_if<onnx::Initializer>(&value->value) : nullptr;
-    if (stored && !node.outputs.empty() && std::holds_alternative<Tensor>(stored->content))
-      values_[node.outputs[0]] = &stored->tensor();
+    if (const Tensor* value = constant_tensor(node)) values_[node.outputs[0]] = value;
   }
 }
 

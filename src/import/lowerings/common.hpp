@@ -48,8 +48,7 @@ inline DType counting_type(int64_t most) { return most <= (1 << 24) ? DType::f32
 /// Each entry of an axis `times` times in a row.
 inline Value repeat_each(Value x, int axis, int64_t times) {
   if (times == 1) return x;
-  Shape shape = x.shape();
-  shape[axis] = element_count({shape[axis], times});
+  const Shape shape = with_size(x.shape(), axis, element_count({x.shape()[axis], times}));
   return reshape(broadcast_to(unsqueeze(x, axis + 1), with_axis(x.shape(), axis + 1, times)),
                  shape);
 }

@@ -26,8 +26,7 @@ Values lower_gather_elements(const OnnxNode& node) {
   const Value x = node.input(0), indices = node.input(1, {.rank = x.rank()});
   const int axis = node.axis(x, 0);
   // Along the other axes, the indices may cover only the start of x.
-  Shape covered = indices.shape();
-  covered[axis] = x.shape()[axis];
+  const Shape covered = with_size(indices.shape(), axis, x.shape()[axis]);
   const Value part = slice(x, {Ints(x.rank(), 0), Ints(x.rank(), 1)}, covered);
   return {gather_elements(part, check_index(indices, covered[axis]), axis)};
 }

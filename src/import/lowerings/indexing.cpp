@@ -124,9 +124,7 @@ Value pad_with_value(Value x, const Margins& margins, Value value) {
   }
   for (int axis = 0; axis < x.rank(); ++axis) {
     const auto margin = [&](int64_t size) {
-      Shape shape = x.shape();
-      shape[axis] = size;
-      return broadcast_to(value, shape);
+      return broadcast_to(value, with_size(x.shape(), axis, size));
     };
     Values parts = {x};
     if (margins.before[axis] > 0) parts.insert(parts.begin(), margin(margins.before[axis]));

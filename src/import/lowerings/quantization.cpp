@@ -22,8 +22,7 @@ Value spread(const OnnxNode& node, Value numbers, Value x) {
   const int axis = node.axis(x, 1);
   if (block <= 0) return broadcast_to(along_axis(numbers, x, axis), x.shape());
   const int64_t size = x.shape()[axis];
-  Shape blocks = x.shape();
-  blocks[axis] = ceil_div(size, std::min(block, size + 1));
+  const Shape blocks = with_size(x.shape(), axis, ceil_div(size, std::min(block, size + 1)));
   require_type(numbers.type(), {numbers.dtype(), blocks}, "each scale and zero point");
   return slice_axis(repeat_each(numbers, axis, std::min(block, size)), axis, 0, size);
 }
@@ -164,8 +163,8 @@ struct Digits {
   }
 
   Value split(Value numbers) const {
-    Shape shape = numbers.shape();
-    shape.back() *= count;
+    const Shape shape =
+        with_size(numbers.shape(), numbers.rank() - 1, numbers.shape().back() * count);
     return reshape(unsqueeze(numbers, numbers.rank()) / powers(numbers.graph()) % real(base),
                    shape);
   }

@@ -200,9 +200,7 @@ class Direction {
                sequences = states + std::ssize(states_);
     const Values results = step({body.inputs().begin(), states}, {states, sequences},
                                 {sequences, body.inputs().end()});
-    Values operands = {addends_, weights_};
-    for (const Values* some : {&states_, &sequences_})
-      operands.insert(operands.end(), some->begin(), some->end());
+    const Values operands = joined({{addends_, weights_}, states_, sequences_});
     return emit_all(Recurrence{finish_region(std::move(body), results), is_reversed_}, operands);
   }
 

@@ -85,7 +85,7 @@ Values lower_shape(const OnnxNode& node) {
 }
 
 Values lower_size(const OnnxNode& node) {
-  return {constant(node.graph(), Tensor(Shape(), Ints{node.input(0).size()}))};
+  return {index_constant(node.graph(), node.input(0).size())};
 }
 
 Values lower_eye_like(const OnnxNode& node) {

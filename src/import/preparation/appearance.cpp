@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/elements.hpp"
+#include "base/strides.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/name_parts.hpp"
 #include "import/preparation/pytorch.hpp"
@@ -38,8 +39,7 @@ bool has_waves_along(const Tensor& tensor, size_t axis) {
   const int64_t first = length >= 8 ? 2 : 0, count = std::min<int64_t>(length - first, 8);
   // With fewer equations to spare than this, chance would do.
   if ((count - 3) * lines < 8) return false;
-  int64_t stride = 1;
-  for (size_t later = axis + 1; later < shape.size(); ++later) stride *= shape[later];
+  const int64_t stride = row_major_strides(shape)[axis];
 
   // The values may have been through 16 bits.
   const double tolerance = tensor.dtype() == DType::bf16 ? 2e-2 : 3e-3;

@@ -8,6 +8,7 @@
 #include "import/import.hpp"
 #include "import/lowering.hpp"
 #include "import/popart.hpp"
+#include "import/preparation/model_editor.hpp"
 
 namespace taut {
 namespace {
@@ -16,21 +17,14 @@ using Names = std::unordered_set<std::string>;
 
 constexpr std::string_view mode_key = "taut.mode";
 
-void collect_reads(const onnx::Node& node, Names& read);
-
-void collect_reads(const onnx::Graph& graph, Names& read) {
-  for (const onnx::ValueInfo& output : graph.outputs) read.insert(output.name);
-  for (const onnx::Node& node : graph.nodes) collect_reads(node, read);
-}
-
 void collect_reads(const onnx::Node& node, Names& read) {
-  read.insert(node.inputs.begin(), node.inputs.end());
-  for (const onnx::Graph* graph : subgraphs_of(node)) collect_reads(*graph, read);
+  for_each_read(node, [&](const std::string& name) { read.insert(name); });
 }
 
 Names reads_of(const onnx::Graph& graph) {
   Names read;
-  collect_reads(graph, read);
+  for (const onnx::ValueInfo& output : graph.outputs) read.insert(output.name);
+  for (const onnx::Node& node : graph.nodes) collect_reads(node, read);
   return read;
 }
 

@@ -29,8 +29,22 @@ void for_each_graph(onnx::Graph& graph, const std::function<void(onnx::Graph&)>&
   }
 }
 
+void for_each_read(const onnx::Node& node, const std::function<void(const std::string&)>& visit) {
+  for (const std::string& name : node.inputs) visit(name);
+  for (const onnx::Graph* graph : subgraphs_of(node)) {
+    for (const onnx::Node& inner : graph->nodes) for_each_read(inner, visit);
+    for (const onnx::ValueInfo& output : graph->outputs) visit(output.name);
+  }
+}
+
 bool is_any_of(const onnx::Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::any_of(ops, [&](std::string_view op) { return is_op(node, op); });
+}
+
+const Tensor* constant_tensor(const onnx::Node& node) {
+  const onnx::Attribute* value = is_op(node, "Constant") ? node.find_attribute("value") : nullptr;
+  const auto* stored = value ? std::get_if<onnx::Initializer>(&value->value) : nullptr;
+  return stored && node.outputs.size() == 1 ? std::get_if<Tensor>(&stored->content) : nullptr;
 }
 
 bool only_rearranges(const onnx::Node& node) {

@@ -27,7 +27,13 @@ using ReadersByName = DenseMap<std::string, ReaderList>;
 /// Visits the graph, and then those inside its nodes.
 void for_each_graph(onnx::Graph& graph, const std::function<void(onnx::Graph&)>& visit);
 
+/// Visits each name that the node reads, also from inside its subgraphs.
+void for_each_read(const onnx::Node& node, const std::function<void(const std::string&)>& visit);
+
 bool is_any_of(const onnx::Node& node, std::initializer_list<std::string_view> ops);
+/// Returns the tensor in the attribute "value" of a Constant node, or null for any other node.
+const Tensor* constant_tensor(const onnx::Node& node);
+
 /// Whether the result holds elements of the first input, perhaps moved or in another type.
 bool only_rearranges(const onnx::Node& node);
 /// Whether this input is the kernel of a convolution, or a matrix of a product or recurrent layer.

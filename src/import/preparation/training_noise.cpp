@@ -112,8 +112,8 @@ bool is_alpha_dropout(const Choice& choice) {
 
 /// Both exporters give a node the path of its module, which may be such as "blocks.0.drop_path".
 bool is_named_for_dropping(const onnx::Node& node) {
-  return node.name.find("drop") != std::string::npos ||
-         onnx::metadata(node, "pkg.torch.onnx.class_hierarchy").find("Drop") != std::string::npos;
+  return has_part(node.name, "drop") ||
+         has_part(onnx::metadata(node, "pkg.torch.onnx.class_hierarchy"), "Drop");
 }
 
 class NoiseFinder {

@@ -11,10 +11,7 @@
 namespace taut {
 
 inline Tensor filled(const TensorType& type, double value) {
-  Tensor tensor(type.dtype, type.shape);
-  const MutableElements elements(tensor);
-  for (int64_t i = 0; i < tensor.size(); ++i) elements.set_real(i, value);
-  return tensor;
+  return cast(Tensor(type.shape, std::vector(type.size(), value)), type.dtype);
 }
 
 inline bool has_bias_input(const onnx::Node& node) {

@@ -39,13 +39,10 @@ class Paddle : public Exporter {
     ModelEditor editor(model);
     Names lifted;
     for (const onnx::Node& node : model.graph.nodes) {
-      const onnx::Attribute* attribute = node.find_attribute("value");
-      if (!is_op(node, "Constant") || !attribute || node.outputs.size() != 1) continue;
-      const auto* held = std::get_if<onnx::Initializer>(&attribute->value);
-      const auto* value = held ? std::get_if<Tensor>(&held->content) : nullptr;
+      const Tensor* value = constant_tensor(node);
+      if (!value || !is_float(value->dtype())) continue;
       const std::string& name = node.outputs[0];
-      if (!value || !is_float(value->dtype()) || is_made_by_exporter(name) || is_plain_tensor(name))
-        continue;
+      if (is_made_by_exporter(name) || is_plain_tensor(name)) continue;
       editor.remove_node(name);
       editor.add_initializer(name, *value);
       lifted.push_back(name);

@@ -91,11 +91,6 @@ std::optional<Decision> by_source(const Source& source, const std::string& name)
   }
 }
 
-bool has_node(const ModelEditor& graph, std::string_view op) {
-  return std::ranges::any_of(graph.model().graph.nodes,
-                             [&](const onnx::Node& node) { return is_op(node, op); });
-}
-
 class Dynamo : public Exporter {
  public:
   explicit Dynamo(const onnx::Model& model) : module_(model), signature_(module_.signature) {}
@@ -265,7 +260,9 @@ class Dynamo : public Exporter {
 
   /// Without the nodes' metadata, only the statistics that have gone show a fold.
   Names folded_norms(const ModelEditor& graph, Names found) const {
-    if (!found.empty() || has_node(graph, "BatchNormalization") || module_.lost.empty())
+    const auto is_norm = [](const onnx::Node& node) { return is_op(node, "BatchNormalization"); };
+    if (!found.empty() || module_.lost.empty() ||
+        std::ranges::any_of(graph.model().graph.nodes, is_norm))
       return found;
     for (const std::string& name : signature_.names_of(Kind::buffer)) {
       if (leaf_of(name) == "running_mean" && graph.readers(name).empty()) found.push_back(name);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/elements.hpp"
+#include "base/strides.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/exporters/dynamo/dynamo.hpp"
 #include "import/preparation/exporters/layers.hpp"
@@ -150,8 +151,7 @@ std::optional<Tensor> repeated_slice(const Tensor& tensor, size_t axis) {
   Shape shape = tensor.shape();
   const int64_t count = std::exchange(shape[axis], 1);
   if (count < 2) return std::nullopt;
-  size_t run = size_of(tensor.dtype());
-  for (size_t later = axis + 1; later < shape.size(); ++later) run *= shape[later];
+  const size_t run = size_of(tensor.dtype()) * AroundAxis(shape, static_cast<int>(axis)).inner;
   const std::string_view bytes = bytes_of(tensor);
   Tensor slice(tensor.dtype(), shape);
   for (size_t at = 0; at < static_cast<size_t>(slice.byte_size()); at += run) {
