@@ -44,11 +44,11 @@ Normalizer softmax(const double* x, int64_t count, double scale, double* y) {
 
 /// One direction of one sample. Label i lies in slot i + 1.
 template <class Real>
-class Worker {
+class CtcWorker {
  public:
   /// `index` counts the workers of the whole plan.
-  Worker(const CtcJob& job, const ctc::LossPlan& plan, std::byte* scratch, int64_t index,
-         int64_t sample)
+  CtcWorker(const CtcJob& job, const ctc::LossPlan& plan, std::byte* scratch, int64_t index,
+            int64_t sample)
       : job_(job),
         memory_(plan, scratch + index * ctc::LossScratch(plan, nullptr).bytes),
         sample_(sample),
@@ -222,13 +222,13 @@ void run_plan(const CtcJob& job, const ctc::LossPlan& plan, const Threads& threa
               std::byte* scratch) {
   const int64_t batch = job.frames.batch, block = ceil_div(batch, plan.parallel_batch);
   const auto worker = [&](int64_t index, int64_t sample) {
-    return Worker<Real>(job, plan, scratch, index, sample);
+    return CtcWorker<Real>(job, plan, scratch, index, sample);
   };
   if (plan.parallel_time == 1) {
     return threads.each_alone(plan.parallel_batch, [&](int64_t index) {
       for (int64_t sample = index * block; sample < std::min((index + 1) * block, batch);
            ++sample) {
-        Worker<Real> alone = worker(index, sample);
+        CtcWorker<Real> alone = worker(index, sample);
         alone.run_own_frames();
         alone.finish(nullptr);
       }

@@ -13,9 +13,9 @@ using onednn::Call;
 using onednn::Descriptor;
 
 /// One convolution in oneDNN's terms.
-class Geometry {
+class DirectGeometry {
  public:
-  Geometry(const Conv& conv, const TensorType& x, TensorType weights, const TensorType& y)
+  DirectGeometry(const Conv& conv, const TensorType& x, TensorType weights, const TensorType& y)
       : window_(conv.window),
         x_(onednn::strided(x.dtype, x.shape, channels_last_strides(x.shape))),
         y_(onednn::strided(y.dtype, y.shape, channels_last_strides(y.shape))) {
@@ -38,7 +38,7 @@ class Geometry {
 
   /// `hint` has the types of the forward pass, which differ from these in a lower precision.
   template <class Primitive>
-  auto backward(const Geometry& hint) const {
+  auto backward(const DirectGeometry& hint) const {
     return onednn::describe<Primitive>(arguments(), hint.forward());
   }
 
@@ -67,7 +67,7 @@ int64_t reserve_scratch(Kernel& kernel, const Descriptor& blocked, const Call& a
 }
 
 /// (activation, weights) -> activation
-void read_weights(const Site& site, const Geometry& geometry, const Descriptor& blocked,
+void read_weights(const Site& site, const DirectGeometry& geometry, const Descriptor& blocked,
                   const Call& conv, Kernel& kernel) {
   const Call pack = onednn::reorder(geometry.stored_weights(), blocked);
   if (site.may_pack && pack.scratch_bytes() == 0) {
@@ -96,9 +96,9 @@ bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
     const auto dtype = [&](Convolution::Result of) {
       return of == result ? DType::f32 : site.operand_dtype;
     };
-    return Geometry(conv.op, {dtype(x), conv.x}, {dtype(w), conv.w}, {dtype(y), conv.y});
+    return DirectGeometry(conv.op, {dtype(x), conv.x}, {dtype(w), conv.w}, {dtype(y), conv.y});
   };
-  const Geometry geometry = geometry_for(conv.result);
+  const DirectGeometry geometry = geometry_for(conv.result);
   if (conv.result == y) {
     const auto forward = geometry.forward();
     if (is_scalar_code(forward)) return false;

@@ -10,11 +10,11 @@ namespace {
 
 /// A norm's input as rows of features: the last axis, or the channels of a channels-last tensor.
 /// The rows are cut into pieces, each with its own partial sums of the features.
-struct Matrix {
+struct NormMatrix {
   /// In one piece. The rounding error of an f32 sum can grow in proportion to its length.
   static constexpr int64_t most_rows = 256;
 
-  Matrix(const Site& site, const Norm& norm)
+  NormMatrix(const Site& site, const Norm& norm)
       : columns(site.shape(1)[0]),
         rows(element_count(site.shape(0)) / columns),
         pieces(std::min(round_up(ceil_div(rows, most_rows), site.threads.parts(rows, 2 * columns)),
@@ -74,14 +74,14 @@ struct Matrix {
   EpilogueWriter output;
 };
 
-void layer_norm(const Matrix& m, bool centered, const Addresses& at) {
+void layer_norm(const NormMatrix& m, bool centered, const Addresses& at) {
   m.write_bands(at, [&](int64_t row, simd::NormRows in, float* y) {
     simd::layer_norm(in, {at.in(1), m.epsilon, centered}, at.in(2), y,
                      m.output.other_result(at, 1) + row, m.output.other_result(at, 2) + row);
   });
 }
 
-void layer_norm_gradient(const Matrix& m, bool centered, const Addresses& at) {
+void layer_norm_gradient(const NormMatrix& m, bool centered, const Addresses& at) {
   m.for_each_piece(at.in(0), at.in(4), [&](int64_t piece, int64_t row, simd::NormRows in) {
     float *const dscale = m.partial(at, 0, piece), *const dbias = m.partial(at, 1, piece);
     simd::fill(dscale, m.columns, 0);
@@ -93,7 +93,7 @@ void layer_norm_gradient(const Matrix& m, bool centered, const Addresses& at) {
   m.add_up(at, 1, at.out(2));
 }
 
-void batch_norm(const Matrix& m, const Addresses& at) {
+void batch_norm(const NormMatrix& m, const Addresses& at) {
   const float *const scale = at.in(1), *const bias = at.in(2);
   float *const mean = m.output.other_result(at, 1), *const variance = m.output.other_result(at, 2);
   m.for_each_piece(at.in(0), nullptr, [&](int64_t piece, int64_t, simd::NormRows in) {
@@ -110,7 +110,7 @@ void batch_norm(const Matrix& m, const Addresses& at) {
 }
 
 // With r = 1 / deviation: dx = scale r (dy - mean(dy) - (x - mean) r^2 mean(dy (x - mean))).
-void batch_norm_gradient(const Matrix& m, const Addresses& at) {
+void batch_norm_gradient(const NormMatrix& m, const Addresses& at) {
   const float *const scale = at.in(1), *const mean = at.in(2), *const variance = at.in(3);
   float *const dscale = at.out(1), *const dbias = at.out(2);
   m.for_each_piece(at.in(0), at.in(4), [&](int64_t piece, int64_t, simd::NormRows in) {
@@ -141,7 +141,7 @@ MaybeKernel norm_kernel(const Site& site) {
   const Norm* norm = gradient ? &gradient->norm : site.node.op.as<Norm>();
   if (!norm || !site.is_f32()) return std::nullopt;
 
-  const Matrix m(site, *norm);
+  const NormMatrix m(site, *norm);
   Kernel kernel = site.row_major();
   kernel.in_place = {{0, 0}};
   if (gradient) kernel.in_place.push_back({0, 4});

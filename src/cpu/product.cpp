@@ -27,7 +27,7 @@ int64_t share_of(int64_t size, int64_t count, int64_t multiple) {
 }
 
 /// A block of the result, summed over some of the depth.
-struct Piece {
+struct ResultBlock {
   int64_t row = 0, column = 0, first = 0;
   simd::ProductSizes sizes = {};
 };
@@ -79,9 +79,9 @@ class Product::Worker {
   const Scratch& memory() const { return memory_; }
 
   /// c = the piece. `next` is the one that will probably follow.
-  void compute(const Piece& piece, const Piece& next, Target c) const {
+  void compute(const ResultBlock& piece, const ResultBlock& next, Target c) const {
     const int64_t step = product_.block_.depth;
-    const auto step_of = [&](Piece whole, int64_t done) {
+    const auto step_of = [&](ResultBlock whole, int64_t done) {
       whole.first += done;
       whole.sizes.depth = std::min(step, whole.sizes.depth - done);
       return whole;
@@ -94,7 +94,7 @@ class Product::Worker {
   }
 
  private:
-  void add_step(const Piece& now, const Piece& next, Target c, bool accumulates) const {
+  void add_step(const ResultBlock& now, const ResultBlock& next, Target c, bool accumulates) const {
     const Product& p = product_;
     const auto multiply = p.is_narrow_ ? simd::bf16::multiply : simd::multiply;
     const auto [rows, columns, depth] = now.sizes;
@@ -159,7 +159,7 @@ class Product::Worker {
     return memory_.a.transposed();
   }
 
-  const float* packed(const Piece& step) const {
+  const float* packed(const ResultBlock& step) const {
     const Product& p = product_;
     const float* all =
         p.strips_ == Strips::packed_once ? reinterpret_cast<const float*>(b_) : memory_.b;
@@ -303,17 +303,18 @@ void Product::run(const Addresses& at) const {
                 count = ceil_div(rows, block_.rows) * across;
   const auto piece = [&](int64_t i) {
     const int64_t row = i / across * block_.rows, column = i % across * block_.columns;
-    return Piece{row,
-                 column,
-                 0,
-                 {std::min(block_.rows, sizes_.rows - row),
-                  std::min(block_.columns, sizes_.columns - column), sizes_.depth}};
+    return ResultBlock{row,
+                       column,
+                       0,
+                       {std::min(block_.rows, sizes_.rows - row),
+                        std::min(block_.columns, sizes_.columns - column), sizes_.depth}};
   };
   threads_.deal(count, workers_, [&](Threads::Queue& queue) {
     const Worker worker(*this, at, queue.worker());
     const EpilogueWriter::PerThread writer(output_, at, worker.memory().output);
     for (int64_t i = 0; queue.take(i);) {
-      const Piece now = piece(i), next = i + 1 < count && count > workers_ ? piece(i + 1) : Piece();
+      const ResultBlock now = piece(i),
+                        next = i + 1 < count && count > workers_ ? piece(i + 1) : ResultBlock();
       writer.write({now.row * sizes_.columns + now.column, now.sizes.rows, now.sizes.columns,
                     sizes_.columns},
                    [&](Target c) { worker.compute(now, next, c); });

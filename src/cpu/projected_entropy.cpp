@@ -27,7 +27,7 @@ constexpr int64_t vector_tile_classes = 96, split_tile_classes = 192;
 // power of two, the rows of a tile would evict each other.
 constexpr int64_t most_chunk_rows = 192;
 
-struct Problem {
+struct EntropyProblem {
   int64_t rows, features, classes;
   bool is_gradient, with_weights;
   Ints x_strides, w_strides;
@@ -43,8 +43,8 @@ struct Problem {
   bool has_a_row_for_each_class() const { return w_strides[0] == 1; }
 };
 
-struct Scratch {
-  Scratch(const Problem& problem, std::byte* block) {
+struct EntropyScratch {
+  EntropyScratch(const EntropyProblem& problem, std::byte* block) {
     BumpAllocator allocator(block);
     const int64_t chunk = problem.chunk, back = problem.is_gradient ? 1 : 0;
     const int64_t kept_tiles = problem.is_gradient ? problem.tiles() : problem.workers;
@@ -89,7 +89,7 @@ struct Scratch {
 
 class Chunk {
  public:
-  Chunk(const Problem& problem, const Addresses& at, int64_t first)
+  Chunk(const EntropyProblem& problem, const Addresses& at, int64_t first)
       : problem_(problem),
         at_(at),
         memory_(problem, at.scratch),
@@ -275,9 +275,9 @@ class Chunk {
                       adds, ahead);
   }
 
-  const Problem& problem_;
+  const EntropyProblem& problem_;
   const Addresses& at_;
-  Scratch memory_;
+  EntropyScratch memory_;
   int64_t first_, rows_;
   Source w_;
   const int64_t* labels_;
@@ -293,17 +293,17 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
   Kernel kernel = site.row_major();
   kernel.operand_strides[0] = site.strides[0];
   if (std::ranges::count(site.strides[1], 1) > 0) kernel.operand_strides[1] = site.strides[1];
-  Problem problem = {site.shape(0)[0],
-                     site.shape(0)[1],
-                     site.shape(1)[1],
-                     gradient != nullptr,
-                     gradient && gradient->with_weights,
-                     site.strides[0],
-                     kernel.operand_strides[1],
-                     multiply_for(gradient  ? gradient->rounds
-                                  : entropy ? entropy->rounds
-                                            : summary->rounds),
-                     site.strides.size() > 5};
+  EntropyProblem problem = {site.shape(0)[0],
+                            site.shape(0)[1],
+                            site.shape(1)[1],
+                            gradient != nullptr,
+                            gradient && gradient->with_weights,
+                            site.strides[0],
+                            kernel.operand_strides[1],
+                            multiply_for(gradient  ? gradient->rounds
+                                         : entropy ? entropy->rounds
+                                                   : summary->rounds),
+                            site.strides.size() > 5};
   problem.is_summary = summary != nullptr;
   if (gradient && site.shape(4).size() == 2) problem.to_label_weight = problem.rows;
   if (problem.with_weights && problem.has_a_row_for_each_class())
@@ -327,7 +327,7 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
                  (problem.with_weights ? 3
                   : gradient           ? 2
                                        : 1);
-  kernel.scratch_bytes = Scratch(problem, nullptr).bytes;
+  kernel.scratch_bytes = EntropyScratch(problem, nullptr).bytes;
   kernel.run = [problem, threads = site.threads](const Addresses& at) {
     if (problem.accumulates && at.in(5) != at.out(3))
       std::copy_n(at.in(5), problem.features * problem.classes, at.out(3));

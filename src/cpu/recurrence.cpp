@@ -17,7 +17,7 @@ using simd::Target;
 
 constexpr int64_t strip = 64, most_rows = 48;
 
-struct Problem {
+struct RecurrenceProblem {
   RecurrenceSizes n;
   bool is_gradient, runs_backwards, keeps;
   std::vector<Ints> strides;
@@ -31,8 +31,8 @@ struct Problem {
   int64_t time(int64_t step) const { return runs_backwards ? n.steps - 1 - step : step; }
 };
 
-struct Scratch {
-  Scratch(const Problem& problem, std::byte* block, int64_t worker) {
+struct RecurrenceScratch {
+  RecurrenceScratch(const RecurrenceProblem& problem, std::byte* block, int64_t worker) {
     BumpAllocator allocator(block);
     const RecurrenceSizes& n = problem.n;
     weights = allocator.take<float>({problem.is_packed ? 0 : problem.strips, problem.strip_size()});
@@ -59,7 +59,7 @@ struct Scratch {
 };
 
 /// Forwards a strip is a matrix for each gate, and backwards it is one.
-void pack_strip(const Problem& problem, const float* weights, int64_t index, float* all) {
+void pack_strip(const RecurrenceProblem& problem, const float* weights, int64_t index, float* all) {
   const int64_t units = problem.n.units, first = index * strip,
                 columns = std::min(strip, units - first);
   const Source from = {weights, problem.strides[1][0], problem.strides[1][1]};
@@ -70,9 +70,10 @@ void pack_strip(const Problem& problem, const float* weights, int64_t index, flo
 }
 
 /// One strip of one band of the batch.
-class Piece {
+class BatchStrip {
  public:
-  Piece(const Problem& problem, const Addresses& at, const Scratch& memory, int64_t item)
+  BatchStrip(const RecurrenceProblem& problem, const Addresses& at, const RecurrenceScratch& memory,
+             int64_t item)
       : problem_(problem),
         n_(problem.n),
         at_(at),
@@ -154,22 +155,22 @@ class Piece {
   }
   Target output(int64_t index) const { return tile(problem_.cell_inputs + index); }
 
-  const Problem& problem_;
+  const RecurrenceProblem& problem_;
   const RecurrenceSizes& n_;
   const Addresses& at_;
-  const Scratch& memory_;
+  const RecurrenceScratch& memory_;
   int64_t row_, unit_, rows_, columns_;
   Source weights_;
 };
 
-void run(const Problem& problem, const Threads& threads, const Addresses& at) {
+void run(const RecurrenceProblem& problem, const Threads& threads, const Addresses& at) {
   const int64_t items = problem.strips * problem.bands;
   threads.in_rounds(problem.workers, 1 + problem.n.steps + problem.is_gradient,
                     [&](int64_t worker, int64_t round) {
-                      const Scratch memory(problem, at.scratch, worker);
+                      const RecurrenceScratch memory(problem, at.scratch, worker);
                       for (int64_t i = items * worker / problem.workers;
                            i < items * (worker + 1) / problem.workers; ++i) {
-                        const Piece piece(problem, at, memory, i);
+                        const BatchStrip piece(problem, at, memory, i);
                         if (round > 0) {
                           problem.is_gradient ? piece.backward(round - 1)
                                               : piece.forward(round - 1);
@@ -193,15 +194,15 @@ MaybeKernel recurrence_kernel(const Site& site) {
 
   const RecurrenceSizes n(types_of(site.node.operands));
   const std::vector walks(cell.inputs().size(), Walk({most_rows * strip}, {1}));
-  Problem problem = {n,
-                     gradient != nullptr,
-                     forward ? forward->is_reversed : !gradient->is_reversed,
-                     forward && forward->keeps,
-                     site.strides,
-                     {cell, walks},
-                     std::ssize(cell.inputs()),
-                     std::ssize(cell.outputs),
-                     forward && site.may_pack};
+  RecurrenceProblem problem = {n,
+                               gradient != nullptr,
+                               forward ? forward->is_reversed : !gradient->is_reversed,
+                               forward && forward->keeps,
+                               site.strides,
+                               {cell, walks},
+                               std::ssize(cell.inputs()),
+                               std::ssize(cell.outputs),
+                               forward && site.may_pack};
   problem.workers =
       site.threads.parts(problem.strips * problem.bands,
                          std::clamp<int64_t>(n.batch, 4, most_rows) * problem.strip_size() / 32);
@@ -211,7 +212,7 @@ MaybeKernel recurrence_kernel(const Site& site) {
   if (gradient || problem.keeps)
     kernel.in_place = {{gradient ? 0 : 1 + static_cast<size_t>(n.states), 0}};
   kernel.flops = 2 * n.steps * n.batch * problem.width() * n.units;
-  kernel.scratch_bytes = Scratch(problem, nullptr, 0).bytes;
+  kernel.scratch_bytes = RecurrenceScratch(problem, nullptr, 0).bytes;
   kernel.run = std::bind_front(run, problem, site.threads);
   if (!problem.is_packed) return kernel;
   kernel.packing = {"gates " + to_string(joined(site.shape(1), site.strides[1])),

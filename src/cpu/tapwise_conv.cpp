@@ -17,14 +17,14 @@ using simd::Source;
 using simd::Target;
 
 /// Cuts the positions of x or of y into runs along one axis.
-class Runs {
+class TapRuns {
  public:
   /// Evenly spaced positions of x and of y, which one tap connects. Offsets count elements.
   struct Pairs {
     int64_t x = 0, y = 0, count = 0;
   };
 
-  explicit Runs(const Convolution& conv) : cuts_x_(conv.result == Result::x) {
+  explicit TapRuns(const Convolution& conv) : cuts_x_(conv.result == Result::x) {
     const Window& window = conv.op.window;
     const Ints x = channels_last_strides(conv.x), y = channels_last_strides(conv.y);
     axes_.push_back({conv.x[0], conv.y[0], x[0], y[0]});
@@ -105,8 +105,8 @@ class Runs {
 
 /// The weights in a layout in which those of one tap and one group are a matrix [out, in], whose
 /// rows or whose columns have no gaps.
-struct Weights {
-  Weights(const Convolution& conv, bool has_out_innermost)
+struct TapWeights {
+  TapWeights(const Convolution& conv, bool has_out_innermost)
       : groups(conv.op.groups),
         in(conv.w[1]),
         out(conv.w[0] / groups),
@@ -132,8 +132,8 @@ int64_t cost_of(const Convolution& conv) {
 
 void install_for_activations(const Convolution& conv, const Site& site, Kernel& kernel) {
   const bool is_forward = conv.result == Result::y;
-  const Runs runs(conv);
-  const Weights w(conv, is_forward);
+  const TapRuns runs(conv);
+  const TapWeights w(conv, is_forward);
   const StridedCopy pack(w.type, row_major_strides(w.type.shape), w.strides, site.threads);
   const auto compute = [=](const float* operand, const float* weights, float* result, int64_t run) {
     runs.clear(run, result, w.groups * (is_forward ? w.out : w.in));
@@ -166,8 +166,8 @@ void install_for_activations(const Convolution& conv, const Site& site, Kernel& 
 
 void install_for_weights(const Convolution& conv, const Site& site, Kernel& kernel) {
   const bool has_out_innermost = conv.w[0] / conv.op.groups > conv.w[1];
-  const Runs runs(conv);
-  const Weights w(conv, has_out_innermost);
+  const TapRuns runs(conv);
+  const TapWeights w(conv, has_out_innermost);
   const StridedCopy unpack(w.type, w.strides, row_major_strides(w.type.shape), site.threads);
   // Threads share out the matrices. If those are too few, each part of the runs has its own sums.
   const int64_t matrices = w.groups * w.taps, size = w.type.size();

@@ -41,10 +41,10 @@ struct Image {
 };
 
 /// A matrix for each point.
-struct Stack {
-  Stack() = default;
+struct MatrixStack {
+  MatrixStack() = default;
   /// The extra cache line keeps the matrices from evicting each other.
-  Stack(BumpAllocator& allocator, int64_t rows, int64_t row_stride)
+  MatrixStack(BumpAllocator& allocator, int64_t rows, int64_t row_stride)
       : pitch(row_stride),
         stride(round_up(rows * pitch, 32) + 16),
         data(allocator.take<float>({points, stride})) {}
@@ -60,8 +60,8 @@ struct Stack {
 };
 
 /// The gradient of the input is itself a convolution, with the weights turned around.
-struct Geometry {
-  explicit Geometry(const Convolution& conv) : is_turned(conv.result == Result::x) {
+struct WinogradGeometry {
+  explicit WinogradGeometry(const Convolution& conv) : is_turned(conv.result == Result::x) {
     const Shape &from = is_turned ? conv.y : conv.x, &to = is_turned ? conv.x : conv.y;
     const Ints& pads = conv.op.window.pads_before;
     in = {from[2], from[3], from[1], is_turned ? 2 - pads[0] : pads[0],
@@ -78,7 +78,7 @@ struct Geometry {
 
   /// Transforms some channels of `count` tiles of an image into the rows of `to`.
   void spread(Transform kind, const Image& image, const float* x, int64_t first, int64_t count,
-              int64_t channels, const Stack& to) const {
+              int64_t channels, const MatrixStack& to) const {
     for (int64_t i = 0, band = first / across, column = first % across; i < count; ++i) {
       const float* const sample = x + band / down * image.pixels() * image.channels;
       simd::transform(kind, image.patch(sample, band % down, column, image.channels), to.patch(i),
@@ -139,7 +139,7 @@ class Activations {
       bytes = allocator.bytes();
     }
 
-    Stack x, y, w;
+    MatrixStack x, y, w;
     std::byte* output;
     int64_t bytes;
   };
@@ -147,15 +147,15 @@ class Activations {
   int64_t block_tiles() const { return ceil_div(of_.bands, blocks_) * of_.across; }
   int64_t shared_bytes() const { return keeps_weights_ && !is_packed_ ? kept_bytes() : 0; }
   int64_t kept_bytes() const { return 4 * of_.strips() * points * kept_strip(nullptr, 0).stride; }
-  Stack kept_strip(std::byte* kept, int64_t index) const {
+  MatrixStack kept_strip(std::byte* kept, int64_t index) const {
     BumpAllocator allocator(kept);
-    Stack stack(allocator, of_.in.channels, strip);
+    MatrixStack stack(allocator, of_.in.channels, strip);
     if (kept) stack.data += index * points * stack.stride;
     return stack;
   }
 
   /// One step of the input channels, for one strip of the output's.
-  void transform_weights(const float* w, int64_t first_in, int64_t first_out, const Stack& to,
+  void transform_weights(const float* w, int64_t first_in, int64_t first_out, const MatrixStack& to,
                          int64_t to_row) const {
     const int64_t ins = std::min(step, of_.in.channels - first_in),
                   outs = std::min(strip, of_.out.channels - first_out);
@@ -199,7 +199,7 @@ class Activations {
     const int64_t channels = of_.in.channels,
                   outs = std::min(strip, of_.out.channels - index * strip);
     if (keeps_weights_) {
-      const Stack w = kept_strip(is_packed_ ? at.operands[1] : at.scratch, index);
+      const MatrixStack w = kept_strip(is_packed_ ? at.operands[1] : at.scratch, index);
       for (int64_t i = 0; i < points; ++i)
         simd::multiply({tiles, outs, channels}, memory.x.at(i), w.at(i), memory.y.at(i), false,
                        {simd::rows_of(w.at(i + 1).data, 1, channels * strip, 0)});
@@ -250,7 +250,7 @@ class Activations {
     });
   }
 
-  Geometry of_;
+  WinogradGeometry of_;
   Threads threads_;
   EpilogueWriter output_;
   bool keeps_weights_, is_packed_;
@@ -293,7 +293,7 @@ class WeightGradient {
       bytes = allocator.bytes();
     }
 
-    Stack x, dy, dw;
+    MatrixStack x, dy, dw;
     std::byte* output;
     int64_t bytes;
   };
@@ -367,7 +367,7 @@ class WeightGradient {
     });
   }
 
-  Geometry of_;
+  WinogradGeometry of_;
   Threads threads_;
   EpilogueWriter output_;
   int64_t pairs_, parts_, workers_;
@@ -385,7 +385,7 @@ bool suits_winograd(const Convolution& conv) {
   }
   // Otherwise the transforms, or the unused parts of tiles, cost what the products save.
   constexpr int64_t fewest_channels = 32, fewest_tiles = 16;
-  const Geometry of(conv);
+  const WinogradGeometry of(conv);
   return std::min(of.in.channels, of.out.channels) >= fewest_channels &&
          of.tiles() >= fewest_tiles && 2 * points * of.down * of.across <= taps * of.out.pixels();
 }

@@ -66,7 +66,7 @@ void write_with_data(const Model& model, const std::string& path) {
 
   // Saves to one path take turns, or one's graph could end up with the other's data.
   const auto key = static_cast<uint64_t>(Digest().add(file_name_of(target)).value());
-  const TemporaryFile turn(target, fmt::format("{:012x}", key >> 16), 0666);
+  const TemporaryFile lock(target, fmt::format("{:012x}", key >> 16), 0666);
   if (!may_take_fixed_name(path, target)) return write_pair(model, path, fresh, permissions);
   // Two files cannot be replaced at once, so a first pair frees the fixed name. A hard link would
   // spare writing the data twice, but the onnx package refuses a data file that has two names.

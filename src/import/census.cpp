@@ -10,9 +10,9 @@ namespace taut {
 namespace {
 
 /// Counts the nodes that there would be with each call spelled out, without doing so.
-class Expansion {
+class InlinedNodeCounter {
  public:
-  explicit Expansion(const onnx::Model& model) : model_(model) {}
+  explicit InlinedNodeCounter(const onnx::Model& model) : model_(model) {}
 
   int64_t size_of(const std::vector<onnx::Node>& nodes, int64_t opset, int depth) {
     require<UnsupportedError>(depth <= max_call_depth + 1, "calls nest more than {} deep",
@@ -42,13 +42,13 @@ class Expansion {
 }  // namespace
 
 Census take_census(const onnx::Model& model) {
-  struct Body {
+  struct NodeList {
     const std::vector<onnx::Node>* nodes;
     int64_t opset;
   };
   Census census;
   std::set<const onnx::Function*> reached;
-  std::vector<Body> bodies = {{&model.graph.nodes, opset_of(model)}};
+  std::vector<NodeList> bodies = {{&model.graph.nodes, opset_of(model)}};
   for (size_t i = 0; i < bodies.size(); ++i) {
     const auto [nodes, opset] = bodies[i];
     for (const onnx::Node& node : *nodes) {
@@ -66,7 +66,8 @@ Census take_census(const onnx::Model& model) {
 }
 
 void require_supported(const onnx::Model& model) {
-  if (!model.functions.empty()) Expansion(model).size_of(model.graph.nodes, opset_of(model), 0);
+  if (!model.functions.empty())
+    InlinedNodeCounter(model).size_of(model.graph.nodes, opset_of(model), 0);
   const Census census = take_census(model);
   if (census.unsupported.empty()) return;
   std::string message =

@@ -74,9 +74,9 @@ std::string settings_of(const OnnxNode& node) {
   return onnx::serialize_model({.graph = {.nodes = {{.attributes = node.proto().attributes}}}});
 }
 
-class Context final : public experimental::LoweringContext {
+class NodeContext final : public experimental::LoweringContext {
  public:
-  explicit Context(const OnnxNode& node) : node_(node), attributes_(attributes_of(node)) {
+  explicit NodeContext(const OnnxNode& node) : node_(node), attributes_(attributes_of(node)) {
     for (const Value x : node.inputs_from(0)) inputs_.push_back(symbol_for(x));
   }
 
@@ -132,7 +132,7 @@ Values lower_custom(const OnnxNode& node) {
   const std::string op = qualified_op(node.proto());
   const Registry::Entry& entry = *Registry::instance().find(op);
   if (const auto* lowering = std::get_if<experimental::CustomLowering>(&entry)) {
-    Context context(node);
+    NodeContext context(node);
     return context.values_of((*lowering)(context));
   }
   CustomCall::Definition definition = {std::get<experimental::CustomKernel>(entry),

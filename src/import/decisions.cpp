@@ -44,7 +44,7 @@ void Decisions::take_for(Value value) {
     if (!evaluator_.knows(x)) unknown.push_back(x);
   }
   if (!unknown.empty() && is_worth_a_probe(unknown)) {
-    if (probed_->empty()) throw Undecided(unknown);
+    if (probed_->empty()) throw NeedsProbe(unknown);
     for (const Value x : unknown) {
       ensure(!probed_->empty() && type_of(probed_->front()) == x.type(),
              "the probe did not compute \"{}\"", x.name());

@@ -13,8 +13,8 @@
 namespace taut {
 
 /// Ends an import that cannot go on until a *probe*, a program of its own, has computed these.
-struct Undecided : std::exception {
-  explicit Undecided(Values values) : values(std::move(values)) {}
+struct NeedsProbe : std::exception {
+  explicit NeedsProbe(Values values) : values(std::move(values)) {}
 
   Values values;
 };

@@ -94,7 +94,7 @@ Imported import_model(const onnx::Model& model, const ImportOptions& options) {
     if (options.choose_outputs) options.choose_outputs(body, tensors);
     body.settle_with({});
     return {std::move(body.graph), std::move(tensors), std::move(body.extents)};
-  } catch (const Undecided& undecided) {
+  } catch (const NeedsProbe& undecided) {
     return {.graph = probe_for(undecided.values, body), .is_probe = true};
   }
 }

@@ -27,7 +27,7 @@ struct Bound {
   bool is_exact = false;
 };
 
-Bound choose_bound(Body& body, const Iteration& loop, bool never_breaks) {
+Bound choose_bound(Body& body, const LoopDescription& loop, bool never_breaks) {
   const ImportOptions& options = body.options;
   if (loop.rows.empty() && !options.is_for_training && !options.max_trips) return {};
   // A count that is an input decides the shape of the scan outputs, like any other.
@@ -50,7 +50,8 @@ Bound choose_bound(Body& body, const Iteration& loop, bool never_breaks) {
 }
 
 /// Makes each scan output a carried stack, and if need be carries a count of the trips.
-Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& trip, Bound bound) {
+Values emit_loop(Body& outer, const LoopDescription& loop, Body& body, const Trip& trip,
+                 Bound bound) {
   const size_t carried = loop.initial.size();
   const bool counts = !trip.rows.empty() && !bound.is_exact;
   Values added;
@@ -90,7 +91,7 @@ Values emit_loop(Body& outer, const Iteration& loop, Body& body, const Trip& tri
 
 /// Nothing if a shape changes from trip to trip, a sequence is carried, or the body updates
 /// running statistics.
-std::optional<Values> loop_with_region(Body& outer, const Iteration& loop) {
+std::optional<Values> loop_with_region(Body& outer, const LoopDescription& loop) {
   if (!all_tensors(loop.initial)) return std::nullopt;
   Body body(outer, loop.name, outer.opset);
   const Value number = body.trip = body.graph.add_input("", loop.trips.type());
@@ -127,7 +128,7 @@ Value empty_stack(Graph& graph, const onnx::ValueInfo& row) {
   return full(graph, {declared.dtype, shape}, 0);
 }
 
-Values unroll(Body& body, const Iteration& loop) {
+Values unroll(Body& body, const LoopDescription& loop) {
   const int64_t trips = to_ints(body.evaluate(loop.trips))[0];
   const bool is_counted = body.is_constant(loop.trips) && trips < endless_trips;
   Trip trip = {loop.condition, loop.initial};
@@ -156,7 +157,7 @@ Values unroll(Body& body, const Iteration& loop) {
 
 }  // namespace
 
-Values iterate(Body& body, const Iteration& loop) {
+Values iterate(Body& body, const LoopDescription& loop) {
   std::optional<Values> results = loop_with_region(body, loop);
   return results ? *std::move(results) : unroll(body, loop);
 }

@@ -17,7 +17,7 @@ struct Trip {
 };
 
 /// A Loop, or a Scan in those terms.
-struct Iteration {
+struct LoopDescription {
   std::string name;
   Value trips;
   Value condition;
@@ -30,7 +30,7 @@ struct Iteration {
 
 /// Returns the final carried values, then the scan outputs. The loop becomes one node if every trip
 /// has the same shapes; otherwise its decisions are taken now, and its trips are spelled out.
-Values iterate(Body& body, const Iteration& loop);
+Values iterate(Body& body, const LoopDescription& loop);
 
 /// A loop along axis 0 of some tensors.
 struct Scan {

@@ -11,11 +11,11 @@
 namespace taut {
 namespace {
 
-struct Entry {
+struct TableRow {
   const Lowering* row;
   std::string_view family;
 };
-using Table = std::unordered_multimap<std::string_view, Entry>;
+using Table = std::unordered_multimap<std::string_view, TableRow>;
 
 Table make_table() {
   const std::pair<Lowerings, std::string_view> families[] = {
@@ -45,7 +45,7 @@ Table make_table() {
   };
   Table table;
   for (const auto& [rows, family] : families) {
-    for (const Lowering& row : rows) table.emplace(row.op, Entry{&row, family});
+    for (const Lowering& row : rows) table.emplace(row.op, TableRow{&row, family});
   }
   return table;
 }
@@ -93,7 +93,7 @@ std::vector<experimental::SupportedOp> experimental::supported_ops() {
   return ops;
 }
 
-Definition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset) {
+OpDefinition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset) {
   if (const Lowering* lowering = find_lowering(qualified_op(node), opset)) return {lowering};
   const bool is_standard = onnx::is_default_domain(node.domain);
   for (const onnx::Function& function : model.functions) {

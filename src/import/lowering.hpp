@@ -66,13 +66,13 @@ const Lowering* find_lowering(std::string_view op, int64_t opset);
 inline constexpr int max_call_depth = 200;
 
 /// How a node is imported. At most one is set, and neither if Taut lacks the op.
-struct Definition {
+struct OpDefinition {
   const Lowering* lowering = nullptr;
   const onnx::Function* function = nullptr;
 };
 
 /// `opset` is the version of the default domain where the node stands.
-Definition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset);
+OpDefinition find_definition(const onnx::Model& model, const onnx::Node& node, int64_t opset);
 
 /// The version of the default domain in the main graph, or in the body of a function.
 int64_t opset_of(const onnx::Model& model, const onnx::Function* function = nullptr);

@@ -145,7 +145,7 @@ Values Scope::import_graph(const onnx::Graph& graph, const Values& inputs) && {
 }
 
 Values Scope::lower(const onnx::Node& node, const Values& inputs) const {
-  const Definition definition = find_definition(body_.model, node, body_.opset);
+  const OpDefinition definition = find_definition(body_.model, node, body_.opset);
   if (definition.function) return import_call(*this, *definition.function, node, inputs);
   // require_supported cannot see into a graph that reaches a function's body as an attribute.
   require<UnsupportedError>(definition.lowering != nullptr, "the op is not supported");

@@ -15,12 +15,12 @@ std::string within(std::string_view scope, std::string_view name) {
 }
 
 /// Each stem is followed by "___".
-struct Group {
+struct PrefixGroup {
   std::string_view name;
   std::string_view stems;
 };
 
-constexpr Group groups[] = {
+constexpr PrefixGroup groups[] = {
     {"optimizer state",
      "Accl Accl1 Accl2 Accl3 Step AcclIntoReduce AcclIntoUpdate AcclOutOfAcclUpdate"},
     {"accumulators", "Accum Counter"},

@@ -12,9 +12,9 @@ namespace taut::memory {
 namespace {
 
 /// Which value lies where in one area. A write destroys the whole of whatever it touches.
-class Bytes {
+class AreaContents {
  public:
-  explicit Bytes(std::pmr::memory_resource& memory) : by_end_(&memory) {}
+  explicit AreaContents(std::pmr::memory_resource& memory) : by_end_(&memory) {}
 
   void write(int64_t begin, int64_t size, int64_t value) {
     auto other = by_end_.upper_bound(begin);
@@ -38,9 +38,9 @@ struct Id {
   int tensor;
 };
 
-class Player {
+class LayoutChecker {
  public:
-  Player(const Module& module, const std::vector<Parts>& parts, const Layout& layout)
+  LayoutChecker(const Module& module, const std::vector<Parts>& parts, const Layout& layout)
       : module_(module), parts_(parts), layout_(layout) {
     for (size_t g = 0; g < module.graphs.size(); ++g) {
       bases_.emplace_back(layout.graphs[g].areas.size());
@@ -244,7 +244,7 @@ class Player {
   /// So that the maps' entries lie together, whatever the state of the heap.
   std::pmr::unsynchronized_pool_resource memory_;
   /// By area of the main graph.
-  std::vector<Bytes> bytes_;
+  std::vector<AreaContents> bytes_;
   int64_t values_ = 0;
   bool in_second_trip_ = false;
 };
@@ -252,7 +252,7 @@ class Player {
 }  // namespace
 
 void check(const Module& module, const std::vector<Parts>& parts, const Layout& layout) {
-  Player(module, parts, layout).play();
+  LayoutChecker(module, parts, layout).play();
 }
 
 }  // namespace taut::memory

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t negligible_bytes = alignment;
 
 /// A set of tasks that can name its member when it has only one.
-struct Readers {
+struct ReaderSet {
   int count = 0;
   int exclusive_or = 0;
 
@@ -95,7 +95,7 @@ class Scheduler {
 
   const Problem& problem_;
   /// By buffer: the tasks that have yet to read it.
-  std::vector<Readers> readers_;
+  std::vector<ReaderSet> readers_;
   std::vector<SmallVector<int, 4>> reads_;
   std::vector<SmallVector<int, 4>> successors_;
   std::vector<int> waiting_for_;

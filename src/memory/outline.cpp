@@ -22,7 +22,7 @@ namespace {
 using Kind = Operation::Kind;
 
 /// Equal windows of ops, which start at `starts`.
-struct Match {
+struct Repeat {
   std::vector<int> starts;
   int length = 0;
   double gain = 0;
@@ -42,7 +42,7 @@ Spans open_spans(const Procedure& graph) {
 
 /// One operand or result, among those of all the ops in a row. Two windows have the same wiring if
 /// each slot is equally far from the last or the next one of its tensor inside the window.
-struct Slot {
+struct TensorUse {
   int previous = -1;
   int next = INT_MAX;
   int64_t bytes = 0;
@@ -58,9 +58,10 @@ struct Head {
   bool operator==(const Head&) const = default;
 };
 
-class Matcher {
+class RepeatFinder {
  public:
-  Matcher(const Procedure& graph, const Spans& spans) : graph_(graph), taken_(graph.ops.size()) {
+  RepeatFinder(const Procedure& graph, const Spans& spans)
+      : graph_(graph), taken_(graph.ops.size()) {
     std::vector<int> latest(graph.tensors.size(), -1);
     for (int i = 0; i < std::ssize(graph.ops); ++i) {
       for (const int tensor : tensors_of(graph.ops[i])) {
@@ -76,7 +77,7 @@ class Matcher {
     }
   }
 
-  std::vector<Match> find(double threshold) {
+  std::vector<Repeat> find(double threshold) {
     std::map<int, std::vector<int>> occurrences;
     for (int i = 0; i < std::ssize(graph_.ops); ++i) {
       if (graph_.ops[i].kind == Kind::kernel) occurrences[graph_.ops[i].code].push_back(i);
@@ -86,8 +87,8 @@ class Matcher {
     std::vector<size_t> answered_for(graph_.ops.size());
     for (const auto& [code, positions] : occurrences) {
       if (positions.size() < 2) continue;
-      const Match match =
-          answered_for[positions[0]] == positions.size() ? Match{} : grow(positions);
+      const Repeat match =
+          answered_for[positions[0]] == positions.size() ? Repeat{} : grow(positions);
       for (const int start : match.starts) {
         std::fill_n(answered_for.begin() + start, match.length, match.starts.size());
       }
@@ -95,13 +96,13 @@ class Matcher {
     }
 
     // A window can only shrink when others are taken, so a stale gain is an upper bound.
-    std::vector<Match> matches;
+    std::vector<Repeat> matches;
     while (!anchors.empty()) {
       const auto [promised, code] = anchors.top();
       anchors.pop();
       std::vector<int>& positions = occurrences[-code];
       std::erase_if(positions, [&](int i) { return taken_[i]; });
-      Match match = grow(positions);
+      Repeat match = grow(positions);
       if (match.gain < promised) {
         anchors.emplace(match.gain, code);
       } else if (match.gain >= threshold && match.length >= (threshold < 0 ? 1 : 2)) {
@@ -114,7 +115,7 @@ class Matcher {
   }
 
  private:
-  Match grow(const std::vector<int>& anchors) const {
+  Repeat grow(const std::vector<int>& anchors) const {
     if (anchors.size() < 2) return {};
     int room = INT_MAX;
     for (size_t i = 1; i < anchors.size(); ++i) room = std::min(room, anchors[i] - anchors[i - 1]);
@@ -124,7 +125,7 @@ class Matcher {
     if (after == 0) return {};
     while (before + after < room && agree(anchors, -before - 1, -before - 1, after)) ++before;
 
-    Match match = {anchors, before + after};
+    Repeat match = {anchors, before + after};
     for (int& start : match.starts) start -= before;
     for (int i = 0; i < match.length; ++i) match.gain += graph_.ops[match.starts[0] + i].value;
     match.gain *= static_cast<double>(anchors.size() - 1);
@@ -138,7 +139,7 @@ class Matcher {
     }
     const auto describe_slot = [&](int anchor, int index) {
       const int at = first_slots_[anchor + offset] + index;
-      const Slot& slot = slots_[at];
+      const TensorUse& slot = slots_[at];
       return std::tuple(slot.previous >= first_slots_[anchor + begin] ? at - slot.previous : 0,
                         slot.next < first_slots_[anchor + end] ? slot.next - at : 0, slot.bytes,
                         slot.is_new);
@@ -157,7 +158,7 @@ class Matcher {
 
   const Procedure& graph_;
   std::vector<Head> heads_;
-  std::vector<Slot> slots_;
+  std::vector<TensorUse> slots_;
   /// By op, and one more for the end.
   std::vector<int> first_slots_ = {0};
   std::vector<bool> taken_;
@@ -177,7 +178,7 @@ std::vector<int> tensors_in(const Procedure& graph, int start, int length) {
 
 /// Makes the graph for a match, and puts a call of it in `calls` under each start. The caller
 /// loses the names of the tensors that it no longer has a use for.
-Procedure extract(Procedure& caller, const Spans& spans, const Match& match, int index,
+Procedure extract(Procedure& caller, const Spans& spans, const Repeat& match, int index,
                   std::map<int, std::pair<Operation, int>>& calls) {
   std::vector<std::vector<int>> sites;
   for (const int start : match.starts) sites.push_back(tensors_in(caller, start, match.length));
@@ -239,7 +240,7 @@ void outline(Module& module, double threshold) {
     const Spans spans = open_spans(graph);
     // By the position of the first op that it replaces: a call, and how many it replaces.
     std::map<int, std::pair<Operation, int>> calls;
-    for (const Match& match : Matcher(graph, spans).find(threshold)) {
+    for (const Repeat& match : RepeatFinder(graph, spans).find(threshold)) {
       const auto index = static_cast<int>(module.graphs.size());
       module.graphs.push_back(extract(graph, spans, match, index, calls));
     }

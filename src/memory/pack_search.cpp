@@ -45,9 +45,9 @@ std::vector<Open> after_placing(const std::vector<Open>& group, const Item& item
   return rest;
 }
 
-class Search {
+class PackingSearch {
  public:
-  Search(const std::vector<Block>& blocks, int64_t capacity)
+  PackingSearch(const std::vector<Block>& blocks, int64_t capacity)
       : capacity_(capacity), offsets_(blocks.size()) {
     std::vector<int> starts;
     for (const Block& block : blocks) starts.push_back(block.first);
@@ -198,7 +198,7 @@ class Search {
 
 std::optional<Packing> search_packing(const std::vector<Block>& blocks, int64_t capacity,
                                       int64_t effort) {
-  Search search(blocks, capacity);
+  PackingSearch search(blocks, capacity);
   if (!search.run(effort)) return std::nullopt;
   Packing packing = {search.offsets()};
   for (size_t i = 0; i < blocks.size(); ++i)

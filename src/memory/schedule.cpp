@@ -47,9 +47,9 @@ int64_t count_nodes(const memory::PlannedModule& planned) {
 }
 
 /// Writes the nodes, their links and their brackets.
-class Expansion {
+class ScheduleExpander {
  public:
-  explicit Expansion(Schedule::Data& data) : data_(data), planned_(*data.planned) {}
+  explicit ScheduleExpander(Schedule::Data& data) : data_(data), planned_(*data.planned) {}
 
   void expand_main() {
     data_.brackets.emplace_back();
@@ -250,7 +250,7 @@ Schedule::Data::Data(std::shared_ptr<const memory::PlannedModule> planned_module
                             most_nodes);
   nodes.reserve(count);
   links.reserve(count);
-  Expansion(*this).expand_main();
+  ScheduleExpander(*this).expand_main();
   ensure(std::ssize(nodes) == count, "the schedule has {} nodes, not {}", nodes.size(), count);
   index_nodes(*this);
   index_names(*this);

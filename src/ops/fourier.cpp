@@ -13,9 +13,9 @@ using Complex = std::complex<double>;
 using Signal = std::vector<Complex>;
 
 /// The forward transform for a power of two, in place.
-class Butterflies {
+class PowerOfTwoFft {
  public:
-  explicit Butterflies(size_t size) : roots_(size / 2) {
+  explicit PowerOfTwoFft(size_t size) : roots_(size / 2) {
     for (size_t i = 0; i < roots_.size(); ++i) {
       roots_[i] = std::polar(
           1.0, -std::numbers::pi * static_cast<double>(i) / static_cast<double>(roots_.size()));
@@ -45,9 +45,9 @@ class Butterflies {
 
 /// The forward transform for any size. Since 2jk = j^2 + k^2 - (k - j)^2, it is a convolution with
 /// a chirp, which can be padded to a power of two (Bluestein's method).
-class Transform {
+class AnySizeFft {
  public:
-  explicit Transform(size_t size)
+  explicit AnySizeFft(size_t size)
       : padded_(std::has_single_bit(size) ? size : std::bit_ceil(2 * size)), butterflies_(padded_) {
     if (padded_ == size) return;
     filter_.resize(padded_);
@@ -73,7 +73,7 @@ class Transform {
 
  private:
   size_t padded_;
-  Butterflies butterflies_;
+  PowerOfTwoFft butterflies_;
   Signal chirp_, filter_;
 };
 
@@ -92,7 +92,7 @@ Gradients Fourier::gradient(const Backward& op) const {
 void Fourier::evaluate(const Evaluation& op) const {
   const int64_t size = op.in[0].shape().end()[-2], total = op.in[0].size();
   if (total == 0) return;
-  const Transform transform(size);
+  const AnySizeFft transform(size);
   // The inverse is the forward transform between two conjugations.
   const double sign = is_inverse ? -1 : 1;
   Signal line(size);

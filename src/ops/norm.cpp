@@ -10,9 +10,9 @@ namespace taut {
 namespace {
 
 /// Which statistics (its group) and which scale and bias (its feature) an element uses.
-class Grouping {
+class NormGrouping {
  public:
-  Grouping(NormKind kind, const Shape& x)
+  NormGrouping(NormKind kind, const Shape& x)
       : by_feature_(kind == NormKind::batch),
         view_(x, by_feature_ ? 1 : static_cast<int>(x.size()) - 1) {}
 
@@ -47,7 +47,7 @@ std::string_view Norm::name() const {
 Types Norm::infer(const TensorType& x, const TensorType& scale, const TensorType& bias) const {
   require_float(x);
   require_axis(x, kind == NormKind::batch ? 1 : 0);
-  const Grouping grouping(kind, x.shape);
+  const NormGrouping grouping(kind, x.shape);
   require_type(scale, {x.dtype, {grouping.features()}}, "the scale");
   require_type(bias, scale, "the bias");
   // The variance of 16-bit values can overflow their type.
@@ -64,7 +64,7 @@ Gradients Norm::gradient(const Backward& op) const {
 
 void Norm::evaluate(const Evaluation& op) const {
   const In &x = op.in[0], &scale = op.in[1], &bias = op.in[2];
-  const Grouping of(kind, x.shape());
+  const NormGrouping of(kind, x.shape());
   const auto mean = of.means([&](int64_t i) { return kind == NormKind::rms ? 0 : x.real(i); });
   const auto centered = [&](int64_t i) { return x.real(i) - mean[of.group(i)]; };
   const auto variance = of.means([&](int64_t i) { return centered(i) * centered(i); });
@@ -92,7 +92,7 @@ Types NormGradient::infer(const TensorType& x, const TensorType& scale, const Te
 // deviation. The second term comes from the mean, so an RMS norm lacks it.
 void NormGradient::evaluate(const Evaluation& op) const {
   const In &x = op.in[0], &scale = op.in[1], &mean = op.in[2], &variance = op.in[3], &dy = op.in[4];
-  const Grouping of(norm.kind, x.shape());
+  const NormGrouping of(norm.kind, x.shape());
   const auto deviation = [&](int64_t i) {
     return std::sqrt(variance.real(of.group(i)) + norm.epsilon);
   };

@@ -176,12 +176,12 @@ Tape record_trips(const Backward& op, const Split& split, int64_t max_trips) {
 struct ThinProduct {
   /// Null for any other gradient.
   Value product;
-  bool is_turned = false;
+  bool is_transposed = false;
 
   explicit ThinProduct(Value x) {
     for (; x.defined_by<Transpose>() && x.defined_by<Transpose>()->perm == Ints{1, 0};
          x = x.operand(0))
-      is_turned = !is_turned;
+      is_transposed = !is_transposed;
     if (x.defined_by<MatMul>() && x.rank() == 2 &&
         x.operand(0).size() + x.operand(1).size() <= x.size() / 2)
       product = x;
@@ -261,7 +261,7 @@ Gradients replay_trips(const Backward& op, const Split& split, const Tape& tape,
       return reshape(x, {x.shape()[0] * x.shape()[1], x.shape()[2]});
     };
     Value a = rows(found[i]), b = rows(*result++);
-    if (ThinProduct(models[i]).is_turned) std::swap(a, b);
+    if (ThinProduct(models[i]).is_transposed) std::swap(a, b);
     found[i] = matmul(transpose_matrices(a), b);
   }
   return found;
@@ -273,10 +273,10 @@ Gradients replay_trips(const Backward& op, const Split& split, const Tape& tape,
 // The exception is a body with an unbounded loop, which may only be differentiated if it must be.
 Gradients Call::gradient(const Backward& op) const {
   SplitRequest request = {.seeded = are_present(op.output_gradients())};
-  const bool is_choosy = any_within(
+  const bool has_unbounded_loop = any_within(
       Op(*this), [](const Op& each) { return each.as<Loop>() && each.as<Loop>()->max_trips < 0; });
   for (size_t i = 0; i < op.inputs().size(); ++i) {
-    request.wanted.push_back(is_choosy ? op.needs(i) : is_float(op.input(i).dtype()));
+    request.wanted.push_back(has_unbounded_loop ? op.needs(i) : is_float(op.input(i).dtype()));
   }
   const Split& split = op.split(body, request);
   if (split.targets.empty()) return {};

@@ -8,11 +8,11 @@
 namespace taut {
 namespace {
 
-struct Tap {
+struct PixelTap {
   int64_t pixel;
   double weight;
 };
-using Taps = std::vector<Tap>;
+using Taps = std::vector<PixelTap>;
 
 /// One axis of one bin. Its ends come from the user's data, and may be anything.
 struct Bin {
@@ -76,7 +76,7 @@ template <class Visit>
 void for_each_term(const RegionPool& pool, const Evaluation& op, Visit visit) {
   const In& x = op.in[0];
   const int64_t channels = x.shape()[1], width = x.shape()[3], area = x.shape()[2] * width;
-  const auto value_of = [&](const Tap& tap) { return tap.weight * x.real(tap.pixel); };
+  const auto value_of = [&](const PixelTap& tap) { return tap.weight * x.real(tap.pixel); };
   Taps terms;
   for (int64_t box = 0, y_index = 0; box < op.in[2].size(); ++box) {
     const std::vector<Taps> rows = taps_along(pool, op, box, 0),
@@ -84,14 +84,14 @@ void for_each_term(const RegionPool& pool, const Evaluation& op, Visit visit) {
     for (int64_t bin = 0; bin < channels * pool.size[0] * pool.size[1]; ++bin, ++y_index) {
       const int64_t plane = op.in[2].integer(box) * channels + bin / pool.size[1] / pool.size[0];
       terms.clear();
-      for (const Tap& row : rows[bin / pool.size[1] % pool.size[0]]) {
-        for (const Tap& column : columns[bin % pool.size[1]]) {
+      for (const PixelTap& row : rows[bin / pool.size[1] % pool.size[0]]) {
+        for (const PixelTap& column : columns[bin % pool.size[1]]) {
           terms.push_back(
               {plane * area + row.pixel * width + column.pixel, row.weight * column.weight});
         }
       }
       if (pool.takes_max && !terms.empty()) terms = {std::ranges::max(terms, {}, value_of)};
-      for (const Tap& term : terms) visit(y_index, term);
+      for (const PixelTap& term : terms) visit(y_index, term);
     }
   }
 }
@@ -122,7 +122,7 @@ Gradients RegionPool::gradient(const Backward& op) const {
 void RegionPool::evaluate(const Evaluation& op) const {
   std::vector<double> y(op.out[0].size());
   for_each_term(*this, op,
-                [&](int64_t i, Tap tap) { y[i] += tap.weight * op.in[0].real(tap.pixel); });
+                [&](int64_t i, PixelTap tap) { y[i] += tap.weight * op.in[0].real(tap.pixel); });
   store(y, op.out[0]);
 }
 
@@ -135,7 +135,7 @@ TensorType RegionPoolGradient::infer(const TensorType& x, const TensorType& boxe
 void RegionPoolGradient::evaluate(const Evaluation& op) const {
   std::vector<double> dx(op.out[0].size());
   for_each_term(pool, op,
-                [&](int64_t i, Tap tap) { dx[tap.pixel] += tap.weight * op.in[3].real(i); });
+                [&](int64_t i, PixelTap tap) { dx[tap.pixel] += tap.weight * op.in[3].real(i); });
   store(dx, op.out[0]);
 }
 

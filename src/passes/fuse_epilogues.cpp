@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t negligible_size = 1024;
 constexpr size_t max_members = 4;
 
-struct Group {
+struct EpilogueGroup {
   Node* head = nullptr;
   SmallVector<Node*, max_members> members;
   /// That of the members which read more than the group's own values.
@@ -30,9 +30,9 @@ struct Group {
   Values results;
 };
 
-class Grouping {
+class EpilogueGrouping {
  public:
-  Grouping(const Graph& graph, const std::function<bool(const Node&)>& can_be_head)
+  EpilogueGrouping(const Graph& graph, const std::function<bool(const Node&)>& can_be_head)
       : graph_(graph),
         uses_(use_counts(graph)),
         waits_for_(graph.nodes().size(), -1),
@@ -50,23 +50,23 @@ class Grouping {
           (is_elementwise && node->types[0].size() <= negligible_size))
         continue;
       last = static_cast<int64_t>(node->position);
-      if (can_be_head(*node)) group_of_[last] = &groups.emplace_back(Group{node.get()});
+      if (can_be_head(*node)) group_of_[last] = &groups.emplace_back(EpilogueGroup{node.get()});
     }
     find_results();
   }
 
   /// In the order of their heads.
-  std::deque<Group> groups;
+  std::deque<EpilogueGroup> groups;
 
  private:
   /// The group in whose Map x is, under any reshapes.
-  Group* owner(Value x) const {
+  EpilogueGroup* owner(Value x) const {
     x = skip_all<Reshape>(x);
-    Group* group = group_of_[x.node().position];
+    EpilogueGroup* group = group_of_[x.node().position];
     return group && (&x.node() != group->head || x.index() == 0) ? group : nullptr;
   }
 
-  bool join(Node& node, Group& group) {
+  bool join(Node& node, EpilogueGroup& group) {
     if (group.is_closed || group.members.size() == max_members || !is_fusible(node)) return false;
     bool reads_more = false;
     for (const Value x : node.operands) {
@@ -88,7 +88,7 @@ class Grouping {
   }
 
   /// State is written in place only by a node that gives nothing else, and reads no other state.
-  bool can_update(const Node& node, const Group& group) const {
+  bool can_update(const Node& node, const EpilogueGroup& group) const {
     const auto is_state = [](Value x) {
       x = under_views(x);
       return x.defined_by<Input>() && root_weight(x);
@@ -104,8 +104,8 @@ class Grouping {
   }
 
   void find_results() {
-    const auto read = [&](Value x, const Group* reader) {
-      Group* const group = owner(x);
+    const auto read = [&](Value x, const EpilogueGroup* reader) {
+      EpilogueGroup* const group = owner(x);
       if (group && group != reader && std::ranges::count(group->results, skip_all<Reshape>(x)) == 0)
         group->results.push_back(skip_all<Reshape>(x));
     };
@@ -121,13 +121,13 @@ class Grouping {
   std::vector<int> uses_;
   /// By position: that of the last kernel that must run first, which for a kernel is itself.
   std::vector<int64_t> waits_for_;
-  std::vector<Group*> group_of_;
+  std::vector<EpilogueGroup*> group_of_;
   std::vector<bool> is_update_;
 };
 
 /// Returns the values that the new node's results stand for. Equal groups share one op from
 /// `known`.
-Values emit_fused(const Group& group, std::unordered_set<Op>& known) {
+Values emit_fused(const EpilogueGroup& group, std::unordered_set<Op>& known) {
   Node& head = *group.head;
   MapBuilder map;
   map.scalar_for(head.result());
@@ -152,8 +152,8 @@ Values emit_fused(const Group& group, std::unordered_set<Op>& known) {
 }  // namespace
 
 bool fuse_epilogues(Graph& graph, const std::function<bool(const Node&)>& can_be_head) {
-  std::deque<Group> groups = Grouping(graph, can_be_head).groups;
-  std::erase_if(groups, [](const Group& group) { return group.members.empty(); });
+  std::deque<EpilogueGroup> groups = EpilogueGrouping(graph, can_be_head).groups;
+  std::erase_if(groups, [](const EpilogueGroup& group) { return group.members.empty(); });
   if (groups.empty()) return false;
 
   Replacements replacements(2 * groups.size());

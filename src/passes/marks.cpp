@@ -32,22 +32,22 @@ Values norms_and_followers(const Values& forward) {
 
 /// Cuts the forward pass into stretches that save about equally much for the backward pass, each
 /// time where least crosses. What crosses is kept, and so is all of the last stretch.
-MarkedValues square_root_rule(const Graph& graph, const Values& forward, size_t turn) {
-  struct Readers {
+MarkedValues square_root_rule(const Graph& graph, const Values& forward, size_t forward_end) {
+  struct ReadSummary {
     size_t last_forward = 0;
     bool has_backward = false;
   };
-  ValueTable<Readers> readers(graph);
+  ValueTable<ReadSummary> readers(graph);
   for (const auto& node : graph.nodes()) {
     if (is_view(node->op)) continue;
     for (const Value x : node->operands) {
-      Readers& own = readers[under_views(x)];
-      node->position <= turn ? void(own.last_forward = node->position)
-                             : void(own.has_backward = true);
+      ReadSummary& own = readers[under_views(x)];
+      node->position <= forward_end ? void(own.last_forward = node->position)
+                                    : void(own.has_backward = true);
     }
   }
   // By position: the bytes saved up to it, and those that the forward pass carries past it.
-  Ints saved(turn + 1), crossing(turn + 1);
+  Ints saved(forward_end + 1), crossing(forward_end + 1);
   int64_t count = 0;
   for (const Value x : forward) {
     const int64_t bytes = x.type().byte_size();
@@ -91,17 +91,18 @@ void mark_under_views(const Graph& graph, Marks& marks) {
   }
 }
 
-MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t turn) {
+MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t forward_end) {
   Values forward;
   for (const auto& node : graph.nodes()) {
     if (node->operands.empty() || is_view(node->op)) continue;
-    if (node->position > turn || node->names[0].starts_with(prefix::gradient)) break;
+    if (node->position > forward_end || node->names[0].starts_with(prefix::gradient)) break;
     for (const Value x : node->results()) forward.push_back(x);
   }
   MarkedValues values;
   if (marks.mode == Recompute::Mode::all) values.dropped = forward;
   if (marks.mode == Recompute::Mode::norms) values.dropped = norms_and_followers(forward);
-  if (marks.mode == Recompute::Mode::standard) values = square_root_rule(graph, forward, turn);
+  if (marks.mode == Recompute::Mode::standard)
+    values = square_root_rule(graph, forward, forward_end);
   for (const auto& node : graph.nodes()) {
     for (const Value x : node->results()) {
       if (!marks.dropped.contains(x.name())) continue;

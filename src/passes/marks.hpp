@@ -9,7 +9,7 @@ struct MarkedValues {
   Values dropped, kept;
 };
 
-/// The forward pass is taken to end at the node at `turn`.
-MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t turn);
+/// The forward pass is taken to end at the node at `forward_end`.
+MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t forward_end);
 
 }  // namespace taut

@@ -47,8 +47,8 @@ Value view_of_view(Value y) {
 /// Dynamo transposes keys as one long stack of matrices, and joining their axes would be a copy.
 Value transpose_between_reshapes(Value y) {
   if (!y.defined_by<Reshape>()) return {};
-  const Transpose* turn = y.operand(0).defined_by<Transpose>();
-  if (!turn || turn->perm != Ints{0, 2, 1}) return {};
+  const Transpose* transposition = y.operand(0).defined_by<Transpose>();
+  if (!transposition || transposition->perm != Ints{0, 2, 1}) return {};
   const Value stack = y.operand(0).operand(0);
   if (!stack.defined_by<Reshape>()) return {};
   const Value x = stack.operand(0);
@@ -61,11 +61,11 @@ Value transpose_between_reshapes(Value y) {
 /// Picking from a transposed table would copy all of it, and so would its gradient.
 Value gather_before_transpose(Value y) {
   const Gather* op = y.defined_by<Gather>();
-  const Transpose* turn = op ? y.operand(0).defined_by<Transpose>() : nullptr;
-  if (!turn || (y.size() >= y.operand(0).size() && !root_weight(y.operand(0)))) return {};
-  const int64_t axis = turn->perm[op->axis], added = y.operand(1).rank();
+  const Transpose* transposition = op ? y.operand(0).defined_by<Transpose>() : nullptr;
+  if (!transposition || (y.size() >= y.operand(0).size() && !root_weight(y.operand(0)))) return {};
+  const int64_t axis = transposition->perm[op->axis], added = y.operand(1).rank();
   Ints perm;
-  for (const int64_t source : turn->perm) {
+  for (const int64_t source : transposition->perm) {
     for (int64_t i = 0; i < (source == axis ? added : 1); ++i)
       perm.push_back(source + i + (source > axis ? added - 1 : 0));
   }

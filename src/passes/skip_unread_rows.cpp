@@ -16,44 +16,44 @@ namespace {
 
 /// The places i with first <= i % period < first + width. Counted in row-major elements, it is the
 /// same on both sides of a reshape.
-struct Window {
+struct PeriodicRange {
   int64_t period = 0, first = 0, width = 0;
 
-  bool operator==(const Window&) const = default;
-  Window operator*(int64_t n) const { return {period * n, first * n, width * n}; }
-  Window operator/(int64_t n) const { return {period / n, first / n, width / n}; }
+  bool operator==(const PeriodicRange&) const = default;
+  PeriodicRange operator*(int64_t n) const { return {period * n, first * n, width * n}; }
+  PeriodicRange operator/(int64_t n) const { return {period / n, first / n, width / n}; }
 };
 
 /// A window, counted in the entries of one axis.
-struct Rows {
+struct AxisRange {
   int axis;
-  Window window;
+  PeriodicRange window;
 
-  Window in_elements(Value x) const { return window * row_major_strides(x.shape())[axis]; }
+  PeriodicRange in_elements(Value x) const { return window * row_major_strides(x.shape())[axis]; }
   Shape shape_in(Value x) const {
     return with_size(x.shape(), axis, x.shape()[axis] / window.period * window.width);
   }
 };
 
-std::optional<Rows> rows_of(Value x, Window window) {
+std::optional<AxisRange> rows_of(Value x, PeriodicRange window) {
   const Ints strides = row_major_strides(x.shape());
   for (int axis = 0; axis < x.rank() && x.size() > 0; ++axis) {
     const int64_t stride = strides[axis];
     if (window / stride * stride == window && stride * x.shape()[axis] % window.period == 0)
-      return Rows{axis, window / stride};
+      return AxisRange{axis, window / stride};
   }
   return std::nullopt;
 }
 
 /// What the node takes of its operand, if it is one fixed entry or at most half of one axis. A
 /// slice of the last would cut a weight, not the work on the samples.
-std::optional<Window> window_taken_by(const Node& node) {
+std::optional<PeriodicRange> window_taken_by(const Node& node) {
   if (const Gather* gather = node.op.as<Gather>()) {
     const Value x = node.operands[0], index = node.operands[1];
     const std::optional<double> place = index.size() == 1 ? uniform_value(index) : std::nullopt;
     if (!place || gather->axis + 1 == x.rank() || x.shape()[gather->axis] < 2 || x.size() == 0)
       return std::nullopt;
-    return Rows{gather->axis, {x.shape()[gather->axis], static_cast<int64_t>(*place), 1}}
+    return AxisRange{gather->axis, {x.shape()[gather->axis], static_cast<int64_t>(*place), 1}}
         .in_elements(x);
   }
   const Slice* slice = node.op.as<Slice>();
@@ -64,16 +64,16 @@ std::optional<Window> window_taken_by(const Node& node) {
   for (int axis = 0; axis + 1 < x.rank(); ++axis) {
     const int64_t size = x.shape()[axis], kept = slice->shape[axis];
     if (2 * kept <= size && slice->shape == with_size(x.shape(), axis, kept))
-      return Rows{axis, {size, slice->box.starts[axis], kept}}.in_elements(x);
+      return AxisRange{axis, {size, slice->box.starts[axis], kept}}.in_elements(x);
   }
   return std::nullopt;
 }
 
 /// For each operand: what is needed of it to make this window of y, or nothing for all of it.
-using Needs = std::vector<std::optional<Window>>;
+using Needs = std::vector<std::optional<PeriodicRange>>;
 
-std::optional<Needs> needs_for(Value y, Window window) {
-  const std::optional<Rows> rows = rows_of(y, window);
+std::optional<Needs> needs_for(Value y, PeriodicRange window) {
+  const std::optional<AxisRange> rows = rows_of(y, window);
   // The gradient at a marker may be asked for, whole.
   if (!rows || y.node().operands.empty() || y.defined_by<Marker>()) return std::nullopt;
   if (y.defined_by<Reshape>())
@@ -85,13 +85,13 @@ std::optional<Needs> needs_for(Value y, Window window) {
     const Value x = y.operand(needs.size());
     if (axis != whole && x.size() == 0) return std::nullopt;
     needs.push_back(axis == whole ? std::nullopt
-                                  : std::optional(Rows{axis, rows->window}.in_elements(x)));
+                                  : std::optional(AxisRange{axis, rows->window}.in_elements(x)));
   }
   return needs;
 }
 
-Value cut_from_whole(Value x, Window window) {
-  const Rows rows = *rows_of(x, window);
+Value cut_from_whole(Value x, PeriodicRange window) {
+  const AxisRange rows = *rows_of(x, window);
   const Shape periods = {x.shape()[rows.axis] / rows.window.period, rows.window.period};
   const Shape shape =
       joined(joined(part_of(x.shape(), 0, rows.axis), periods), part_of(x.shape(), rows.axis + 1));
@@ -101,7 +101,7 @@ Value cut_from_whole(Value x, Window window) {
 
 /// What all readers of a node need of its first result.
 struct Demand {
-  std::optional<Window> window;
+  std::optional<PeriodicRange> window;
   bool is_whole = false;
   /// Set if the node can make just that window.
   std::optional<Needs> needs;
@@ -110,7 +110,7 @@ struct Demand {
 /// By position.
 std::vector<Demand> find_demands(const Graph& graph) {
   std::vector<Demand> demands(graph.nodes().size());
-  const auto ask = [&](Value x, std::optional<Window> window) {
+  const auto ask = [&](Value x, std::optional<PeriodicRange> window) {
     Demand& demand = demands[x.node().position];
     demand.is_whole |= !window || x.index() > 0 || (demand.window && demand.window != window);
     demand.window = window;
@@ -119,7 +119,7 @@ std::vector<Demand> find_demands(const Graph& graph) {
   for (size_t position = demands.size(); position-- > 0;) {
     Node& node = *graph.nodes()[position];
     Demand& demand = demands[position];
-    if (const std::optional<Window> taken = window_taken_by(node)) {
+    if (const std::optional<PeriodicRange> taken = window_taken_by(node)) {
       for (size_t i = 0; i < node.operands.size(); ++i)
         ask(node.operands[i], i == 0 ? taken : std::nullopt);
       continue;
@@ -151,7 +151,7 @@ bool skip_unread_rows(Graph& graph) {
       return {};
     Values operands = node.operands;
     for (size_t i = 0; Value & x : operands) {
-      if (const std::optional<Window> need = (*needs)[i++])
+      if (const std::optional<PeriodicRange> need = (*needs)[i++])
         x = has_window(x) ? windows.at(x) : cut_from_whole(x, *need);
     }
     const Value y = node.result();

@@ -25,14 +25,14 @@ constexpr std::array<Paint, kind_count> paints = {{{"batch", "#8c6d46"},
                                                    {"loaded from disk", "#9467bd"},
                                                    {"scratch", "#d9b926"}}};
 
-const Paint& paint_of(const Stay& stay) { return paints[static_cast<size_t>(stay.kind)]; }
+const Paint& paint_of(const Residency& stay) { return paints[static_cast<size_t>(stay.kind)]; }
 
 using Live = std::array<int64_t, kind_count>;
 int64_t sum_of(const Live& live) { return std::reduce(live.begin(), live.end()); }
 
 std::vector<Live> live_over_time(const Occupancy& occupancy) {
   std::vector<Live> live(occupancy.duration + 1);
-  for (const Stay& stay : occupancy.stays) {
+  for (const Residency& stay : occupancy.stays) {
     live[stay.first][static_cast<size_t>(stay.kind)] += stay.bytes;
     live[stay.last + 1][static_cast<size_t>(stay.kind)] -= stay.bytes;
   }
@@ -106,7 +106,7 @@ std::string live_memory(const Plan& plan, const std::vector<Live>& live, int64_t
 /// The stays come with the largest first.
 std::string arena_map(const Plan& plan, const Occupancy& occupancy, int64_t peak) {
   Chart chart(time_axis(occupancy.duration), byte_axis(plan.arena_bytes));
-  for (const Stay& stay : occupancy.stays | std::views::take(most_boxes)) {
+  for (const Residency& stay : occupancy.stays | std::views::take(most_boxes)) {
     chart.box(static_cast<double>(stay.first), static_cast<double>(stay.last + 1),
               static_cast<double>(stay.offset), static_cast<double>(stay.offset + stay.bytes),
               paint_of(stay).colour,
@@ -131,7 +131,7 @@ std::string peak_holders(const Occupancy& occupancy, int64_t peak, int64_t total
          fmt::format("{:.1f}%", 100 * static_cast<double>(bytes) / static_cast<double>(total))});
   };
   Live counts = {}, rest = {};
-  for (const Stay& stay : occupancy.stays) {
+  for (const Residency& stay : occupancy.stays) {
     if (peak < stay.first || stay.last < peak) continue;
     if (rows.size() < most_rows) {
       add(stay.name, paint_of(stay).label, stay.bytes);
@@ -164,7 +164,7 @@ std::string budget_effects(const Plan& plan) {
 
 std::string memory_sections(const Plan& plan) {
   Occupancy occupancy = trace_occupancy(*plan.internals);
-  std::ranges::stable_sort(occupancy.stays, std::greater(), &Stay::bytes);
+  std::ranges::stable_sort(occupancy.stays, std::greater(), &Residency::bytes);
   const std::vector<Live> live = live_over_time(occupancy);
   const int64_t peak = std::ranges::max_element(live, {}, sum_of) - live.begin();
   return totals(plan) + live_memory(plan, live, peak) + arena_map(plan, occupancy, peak) +

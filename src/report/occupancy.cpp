@@ -14,9 +14,9 @@ using memory::Item;
 using memory::Operation;
 using memory::Variable;
 
-class Tracer {
+class OccupancyTracer {
  public:
-  explicit Tracer(const memory::PlannedModule& planned) : planned_(planned) {
+  explicit OccupancyTracer(const memory::PlannedModule& planned) : planned_(planned) {
     for (const Variable& tensor : planned.module.graphs[0].tensors) {
       if (tensor.external >= 0 && !tensor.names.empty()) state_.insert(tensor.names[0]);
     }
@@ -26,7 +26,7 @@ class Tracer {
     Instance main = {0, std::vector<int64_t>(planned_.layout.graphs[0].areas.size(), -1)};
     main.areas[0] = 0;
     for (const int input : planned_.module.graphs[0].inputs) {
-      if (Stay* stay = touch(main, input, {.name = "the caller"})) stay->kind = Kind::batch;
+      if (Residency* stay = touch(main, input, {.name = "the caller"})) stay->kind = Kind::batch;
     }
     run_whole(main);
     out_.duration = std::max<int64_t>(now_, 1);
@@ -71,7 +71,7 @@ class Tracer {
   }
 
   /// Null outside the arena.
-  Stay* touch(const Instance& instance, int tensor, const Operation& op) {
+  Residency* touch(const Instance& instance, int tensor, const Operation& op) {
     const Variable& variable = planned_.module.graphs[instance.graph].tensors[tensor];
     const int64_t offset =
         instance.locate(planned_.layout.graphs[instance.graph].addresses[tensor]);
@@ -94,7 +94,7 @@ class Tracer {
   void run_kernel(const Instance& instance, const Operation& op) {
     for (const int tensor : op.operands) touch(instance, tensor, op);
     for (const int tensor : op.results) {
-      const Stay* stay = touch(instance, tensor, op);
+      const Residency* stay = touch(instance, tensor, op);
       // A gradient that is computed in place of a forward value is another thing to the reader.
       const memory::Names& names = planned_.module.graphs[instance.graph].tensors[tensor].names;
       const auto gradient = std::ranges::find_if(
@@ -103,7 +103,7 @@ class Tracer {
           gradient == names.end())
         continue;
       release(stay->offset, 1);
-      Stay* next = touch(instance, tensor, op);
+      Residency* next = touch(instance, tensor, op);
       next->kind = Kind::backward, next->name = *gradient;
     }
     ++now_;
@@ -117,7 +117,7 @@ class Tracer {
     if (item.kind != Item::Kind::copy_output) return;
     // All sites share the callee's names, so the caller's are better.
     const Variable& result = planned_.module.graphs[caller.graph].tensors[op.results[item.index]];
-    Stay* stay = touch(caller, op.results[item.index], op);
+    Residency* stay = touch(caller, op.results[item.index], op);
     if (stay && !result.names.empty() && stay->kind == kind_of(result, op))
       stay->name = result.names[0];
   }
@@ -176,9 +176,9 @@ class Tracer {
 }  // namespace
 
 Occupancy trace_occupancy(const memory::PlannedModule& planned) {
-  Occupancy occupancy = Tracer(planned).trace();
+  Occupancy occupancy = OccupancyTracer(planned).trace();
   // Copies that no kernel has seen.
-  std::erase_if(occupancy.stays, [](const Stay& stay) { return stay.last < stay.first; });
+  std::erase_if(occupancy.stays, [](const Residency& stay) { return stay.last < stay.first; });
   return occupancy;
 }
 

@@ -20,7 +20,7 @@ enum class Kind : uint8_t {
 inline constexpr size_t kind_count = 7;
 
 /// A tensor's time at one place in the arena. Time counts kernel calls, and both ends are inside.
-struct Stay {
+struct Residency {
   int64_t offset = 0, bytes = 0;
   int64_t first = 0, last = 0;
   Kind kind = Kind::forward;
@@ -28,7 +28,7 @@ struct Stay {
 };
 
 struct Occupancy {
-  std::vector<Stay> stays;
+  std::vector<Residency> stays;
   int64_t duration = 0;
 };
 

@@ -31,10 +31,10 @@ Shape unstacked(Shape shape, int64_t count) {
 
 /// Builds the loop. Its carried values are the sum of the weights, then one for each output, then
 /// the running statistics.
-class Repetition {
+class MicroBatchLoop {
  public:
-  Repetition(const Graph& micro, const MicroBatches& batches, Accumulation how,
-             const std::vector<Merge>& merges)
+  MicroBatchLoop(const Graph& micro, const MicroBatches& batches, Accumulation how,
+                 const std::vector<Merge>& merges)
       : micro_(micro),
         batches_(batches),
         how_(batches.are_slices ? Accumulation::sum : how),
@@ -181,7 +181,7 @@ Value times(Value x, Value share) {
 
 void repeat_over(Graph& graph, const MicroBatches& batches, Accumulation how, Value weight,
                  const std::vector<Merge>& merges) {
-  graph = Repetition(graph, batches, how, merges).build(weight);
+  graph = MicroBatchLoop(graph, batches, how, merges).build(weight);
 }
 
 }  // namespace taut

@@ -30,9 +30,9 @@ class Splits {
 };
 
 /// One reverse sweep over the nodes from position `first` to the graph's present end.
-class Sweep {
+class ReverseSweep {
  public:
-  Sweep(Graph& graph, size_t first, const Values& variables, Splits& splits)
+  ReverseSweep(Graph& graph, size_t first, const Values& variables, Splits& splits)
       : graph_(graph),
         splits_(splits),
         first_(first),
@@ -153,7 +153,7 @@ class Sweep {
 
 class NodeBackward final : public Backward {
  public:
-  NodeBackward(const Sweep& sweep, Splits& splits, Node& node)
+  NodeBackward(const ReverseSweep& sweep, Splits& splits, Node& node)
       : sweep_(sweep),
         splits_(splits),
         node_(node),
@@ -172,7 +172,7 @@ class NodeBackward final : public Backward {
     for (const Value input : inputs_) {
       if (sweep_.is_varied(input)) variables.push_back(input);
     }
-    Sweep inner(output().graph(), first, variables, splits_);
+    ReverseSweep inner(output().graph(), first, variables, splits_);
     for (size_t i = 0; i < results.size(); ++i) inner.contribute(results[i], gradients_[i]);
     inner.run();
 
@@ -196,7 +196,7 @@ class NodeBackward final : public Backward {
   }
 
  private:
-  const Sweep& sweep_;
+  const ReverseSweep& sweep_;
   Splits& splits_;
   Node& node_;
   Values inputs_, outputs_, gradients_;
@@ -210,7 +210,7 @@ bool has_poles(const Op& op) {
   return each && std::ranges::count(steep, each->function) > 0;
 }
 
-void Sweep::visit(Node& node) {
+void ReverseSweep::visit(Node& node) {
   if (!reads_varied(node)) return;
   const NodeBackward backward(*this, splits_, node);
   const Values& given = backward.output_gradients();
@@ -244,7 +244,7 @@ Split split_with(const Graph& region, const SplitRequest& request, Splits& split
     if (request.wanted[i]) variables.push_back(inputs[i]);
   }
 
-  Sweep sweep(joint, 0, variables, splits);
+  ReverseSweep sweep(joint, 0, variables, splits);
   Values seeds(joint.outputs.size());
   for (size_t i = 0; i < seeds.size(); ++i) {
     if (!request.seeded[i]) continue;
@@ -271,7 +271,7 @@ const Split& Splits::get(const Region& region, const SplitRequest& request) {
 
 Gradients differentiate(Value loss, const Values& variables, bool checkpoints_loops) {
   Splits splits(checkpoints_loops);
-  Sweep sweep(loss.graph(), 0, variables, splits);
+  ReverseSweep sweep(loss.graph(), 0, variables, splits);
   sweep.contribute(loss, full_like(loss, 1));
   return std::move(sweep).finish(variables);
 }

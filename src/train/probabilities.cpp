@@ -35,16 +35,16 @@ constexpr int most_visits = 4096, most_depth = 96;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The elements that one softmax spans. Unlike the number of an axis, this outlasts reshapes.
-struct Line {
+struct SoftmaxLine {
   int64_t size, stride;
-  bool operator==(const Line&) const = default;
+  bool operator==(const SoftmaxLine&) const = default;
 };
 
-Line line_along(const Shape& shape, int axis) {
+SoftmaxLine line_along(const Shape& shape, int axis) {
   return {shape[axis], element_count(part_of(shape, axis + 1))};
 }
 
-std::optional<int> axis_of(const std::optional<Line>& line, const Shape& shape) {
+std::optional<int> axis_of(const std::optional<SoftmaxLine>& line, const Shape& shape) {
   for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
     if (line == line_along(shape, axis)) return axis;
   }
@@ -66,7 +66,7 @@ std::optional<int> axis_after(Value y, int axis) {
 
 /// What the graph proves of a tensor, or if `is_log` of its exponential. By default that is
 /// nothing.
-struct Trace {
+struct ValueBounds {
   Grid low = -infinity, high = infinity;
   /// Whether a softmax or a sigmoid went into it.
   bool is_squashed = false;
@@ -77,7 +77,7 @@ struct Trace {
   bool is_doubtful = false;
 
   /// Along this, the elements add up to `total`, or unless `is_whole` to no more than that.
-  std::optional<Line> line;
+  std::optional<SoftmaxLine> line;
   Grid total = 1;
   bool is_whole = true;
 
@@ -107,11 +107,13 @@ struct Trace {
   }
 };
 
-Trace between(Grid low, Grid high) { return {.low = std::move(low), .high = std::move(high)}; }
+ValueBounds between(Grid low, Grid high) {
+  return {.low = std::move(low), .high = std::move(high)};
+}
 
 /// With new bounds, for something that is made of a and b.
-Trace made_of(const Trace& a, const Trace& b, Grid low, Grid high) {
-  Trace made = between(std::move(low), std::move(high));
+ValueBounds made_of(const ValueBounds& a, const ValueBounds& b, Grid low, Grid high) {
+  ValueBounds made = between(std::move(low), std::move(high));
   made.is_squashed = a.is_squashed || b.is_squashed;
   made.is_sigmoid = (a.is_sigmoid || !a.is_squashed) && (b.is_sigmoid || !b.is_squashed);
   made.is_doubtful = (a.is_doubtful || b.is_doubtful) && !made.lies_in(0, 1);
@@ -119,9 +121,9 @@ Trace made_of(const Trace& a, const Trace& b, Grid low, Grid high) {
 }
 
 /// Of a tensor whose lines are each a's or b's, or lie between the two.
-Trace either(const Trace& a, const Trace& b) {
+ValueBounds either(const ValueBounds& a, const ValueBounds& b) {
   if (a.is_log != b.is_log || a.is_unknown() || b.is_unknown()) return {};
-  Trace both = made_of(a, b, lesser(a.low, b.low), greater(a.high, b.high));
+  ValueBounds both = made_of(a, b, lesser(a.low, b.low), greater(a.high, b.high));
   both.is_log = a.is_log;
   if (a.has_total() && b.has_total() && a.line == b.line) {
     both.line = a.line, both.total = greater(a.total, b.total);
@@ -130,7 +132,7 @@ Trace either(const Trace& a, const Trace& b) {
   return both;
 }
 
-Trace squashed(Value logits, std::optional<Line> line) {
+ValueBounds squashed(Value logits, std::optional<SoftmaxLine> line) {
   return {.low = 0,
           .high = 1,
           .is_squashed = true,
@@ -140,13 +142,13 @@ Trace squashed(Value logits, std::optional<Line> line) {
 }
 
 /// If y is a softmax, a sigmoid or a log-softmax, as one op or spelled out.
-std::optional<Trace> as_source(Value y) {
+std::optional<ValueBounds> as_source(Value y) {
   const auto along = [&](int axis) { return line_along(y.shape(), axis); };
   if (const Softmax* op = y.defined_by<Softmax>()) return squashed(y.operand(0), along(op->axis));
   if (applies(y, Function::sigmoid)) return squashed(y.operand(0), {});
   if (applies(y, Function::sub)) {
     if (const auto axis = reduced_axis(y.operand(1), Reduction::log_sum_exp, y.operand(0))) {
-      Trace logarithms = squashed(y.operand(0), along(*axis));
+      ValueBounds logarithms = squashed(y.operand(0), along(*axis));
       logarithms.is_log = true;
       return logarithms;
     }
@@ -176,7 +178,7 @@ bool are_distinct(Value indices, int64_t size) {
 }
 
 /// For y, which is a view of its first operand or gathers from it.
-void move_line(Trace& trace, Value y) {
+void move_line(ValueBounds& trace, Value y) {
   if (y.defined_by<Reshape>()) return;
   const std::optional<int> from = axis_of(trace.line, y.operand(0).shape());
   const std::optional<int> to = from ? axis_after(y, *from) : std::nullopt;
@@ -189,15 +191,15 @@ void move_line(Trace& trace, Value y) {
   trace.is_whole &= after == before;
 }
 
-Trace product_of(const Trace& a, const Trace& b) {
+ValueBounds product_of(const ValueBounds& a, const ValueBounds& b) {
   const Grid first = times(a.low, b.low), second = times(a.low, b.high);
   const Grid third = times(a.high, b.low), fourth = times(a.high, b.high);
   return made_of(a, b, lesser(lesser(first, second), lesser(third, fourth)),
                  greater(greater(first, second), greater(third, fourth)));
 }
 
-Trace scaled(const Trace& x, const Grid& factor, const Shape& shape) {
-  Trace y = product_of(x, between(factor, factor));
+ValueBounds scaled(const ValueBounds& x, const Grid& factor, const Shape& shape) {
+  ValueBounds y = product_of(x, between(factor, factor));
   // To stretch something beyond [0, 1] is to make logits of it.
   y.is_doubtful &= factor.most() < 1 + slack;
   const std::optional<int> axis = axis_of(x.line, shape);
@@ -211,7 +213,7 @@ Trace scaled(const Trace& x, const Grid& factor, const Shape& shape) {
   return y;
 }
 
-Trace shifted(Trace x, double number) {
+ValueBounds shifted(ValueBounds x, double number) {
   x.low = plus(x.low, number), x.high = plus(x.high, number), x.offset += number;
   const bool is_guard = std::abs(number) < slack && x.total.is_near(1);
   if (x.line && !is_guard) x.total = plus(x.total, number * static_cast<double>(x.line->size));
@@ -232,22 +234,22 @@ bool may_be_mask(Value x, Value p) {
          !dependents_of(x.graph(), [&](Value other) { return other == x; })[p.node().position];
 }
 
-class Tracer {
+class BoundsAnalysis {
  public:
-  const Trace& trace(Value y) {
+  const ValueBounds& trace(Value y) {
     if (const auto known = traces_.find(y); known != traces_.end()) return known->second;
     if (++visits_ > most_visits || depth_ == most_depth || y.size() == 0) return unknown_;
     ++depth_;
-    Trace found = derive(y);
+    ValueBounds found = derive(y);
     --depth_;
     return traces_[y] = std::move(found);
   }
 
  private:
-  Trace derive(Value y) {
+  ValueBounds derive(Value y) {
     if (y.dtype() == DType::boolean) return between(0, 1);
     if (const std::optional<Grid> grid = constant_of(y)) return between(*grid, *grid);
-    if (std::optional<Trace> source = as_source(y)) return *source;
+    if (std::optional<ValueBounds> source = as_source(y)) return *source;
     if (y.defined_by<Call>()) return trace(inlined(y, *y.defined_by<Call>()->body, 0));
     if (const If* op = y.defined_by<If>())
       return either(trace(inlined(y, *op->then_body, 1)), trace(inlined(y, *op->else_body, 1)));
@@ -264,7 +266,7 @@ class Tracer {
       const Value stand_in = y.operand(1);
       const bool chooses =
           applies(stand_in, Function::select) && number_of(stand_in.operand(2)) == 0;
-      Trace found = trace(chooses ? stand_in.operand(1) : stand_in);
+      ValueBounds found = trace(chooses ? stand_in.operand(1) : stand_in);
       found.is_clipped = found.is_cut;
       return found;
     }
@@ -287,34 +289,34 @@ class Tracer {
   }
 
   /// Sums and products of logarithms are not followed.
-  const Trace& linear(Value x) {
-    const Trace& found = trace(x);
+  const ValueBounds& linear(Value x) {
+    const ValueBounds& found = trace(x);
     return found.is_log ? unknown_ : found;
   }
 
-  Trace bounds_of(Value x) {
-    const Trace& found = linear(x);
+  ValueBounds bounds_of(Value x) {
+    const ValueBounds& found = linear(x);
     return made_of(found, found, found.low.least(), found.high.most());
   }
 
-  Trace through_move(Value y) {
+  ValueBounds through_move(Value y) {
     const bool moves = is_view(y.node().op) || y.defined_by<Gather>();
     if (!moves && !y.defined_by<Cast>() && !y.defined_by<Marker>()) return {};
     if (!is_float(y.dtype()) && is_float(y.operand(0).dtype())) return {};
-    Trace found = trace(y.operand(0));
+    ValueBounds found = trace(y.operand(0));
     if (moves) found.forget_places(), move_line(found, y);
     if (found.logits) found.logits = repeated_on(found.logits, y);
     return found;
   }
 
-  Trace through_concat(Value y) {
+  ValueBounds through_concat(Value y) {
     const Values parts = y.node().operands;
     const int axis = y.defined_by<Concat>()->axis;
-    std::optional<Trace> whole;
+    std::optional<ValueBounds> whole;
     Values logits;
     for (const Value x : parts) {
       if (x.size() == 0) continue;
-      Trace part = trace(x);
+      ValueBounds part = trace(x);
       if (part.is_unknown()) return {};
       part.forget_places();
       const std::optional<int> own = axis_of(part.line, x.shape());
@@ -331,39 +333,39 @@ class Tracer {
     return *whole;
   }
 
-  Trace through_reduction(Value y) {
+  ValueBounds through_reduction(Value y) {
     const Reduce& op = *y.defined_by<Reduce>();
     const Value x = y.operand(0);
     if (op.kind == Reduction::max || op.kind == Reduction::min) return bounds_of(x);
-    const Trace& terms = linear(x);
+    const ValueBounds& terms = linear(x);
     if (terms.is_unknown()) return {};
     if (op.kind == Reduction::product && terms.lies_in(0, 1)) return made_of(terms, terms, 0, 1);
     if (op.kind != Reduction::sum) return {};
 
-    const auto spans = [&](const Trace& each) {
+    const auto spans = [&](const ValueBounds& each) {
       const std::optional<int> axis = axis_of(each.line, x.shape());
       return axis && each.has_total() && each.low.least() >= 0 &&
              std::ranges::count(op.axes, *axis) > 0;
     };
-    const auto mass_of = [&](const Trace& each) {
+    const auto mass_of = [&](const ValueBounds& each) {
       const int64_t lines = x.size() / y.size() / each.line->size;
       return each.total.most() * static_cast<double>(lines);
     };
     for (const size_t side : {0, 1}) {
       if (!applies(x, Function::mul) || !spans(linear(x.operand(side)))) continue;
-      const Trace& weights = linear(x.operand(side));
+      const ValueBounds& weights = linear(x.operand(side));
       const bool is_whole = weights.is_whole && weights.total.is_near(weights.total.most());
       return scaled(weighted_mean(y, side, is_whole), mass_of(weights), y.shape());
     }
-    Trace sum = made_of(terms, terms, summed(terms.low, op.axes, x.shape()),
-                        summed(terms.high, op.axes, x.shape()));
+    ValueBounds sum = made_of(terms, terms, summed(terms.low, op.axes, x.shape()),
+                              summed(terms.high, op.axes, x.shape()));
     if (spans(terms)) sum.high = lesser(sum.high, mass_of(terms));
     keep_total(sum, terms, y, summed(terms.total, op.axes, x.shape()));
     return sum;
   }
 
   /// Gives `sum`, which is y's trace, the line of its terms if y leaves that axis alone.
-  static void keep_total(Trace& sum, const Trace& terms, Value y, Grid total) {
+  static void keep_total(ValueBounds& sum, const ValueBounds& terms, Value y, Grid total) {
     const std::optional<int> axis = axis_of(terms.line, y.operand(0).shape());
     if (!axis || !terms.has_total() || y.shape()[*axis] != y.operand(0).shape()[*axis]) return;
     sum.line = line_along(y.shape(), *axis), sum.total = std::move(total);
@@ -372,32 +374,33 @@ class Tracer {
 
   /// Of `sum`, which adds up products, if their factors on this side added up to 1, or unless
   /// `is_whole` to at most 1.
-  Trace weighted_mean(Value sum, size_t side, bool is_whole) {
+  ValueBounds weighted_mean(Value sum, size_t side, bool is_whole) {
     const Value weights = sum.operand(0).operand(side);
-    Trace values = linear(sum.operand(0).operand(1 - side));
+    ValueBounds values = linear(sum.operand(0).operand(1 - side));
     if (values.is_unknown()) return {};
     values.forget_places();
-    Trace mean = made_of(values, linear(weights), is_whole ? values.low : lesser(values.low, 0),
-                         is_whole ? values.high : greater(values.high, 0));
+    ValueBounds mean =
+        made_of(values, linear(weights), is_whole ? values.low : lesser(values.low, 0),
+                is_whole ? values.high : greater(values.high, 0));
     const std::optional<int> axis = axis_of(values.line, weights.shape());
     if (is_whole && axis && is_same_along(weights, *axis))
       keep_total(mean, values, sum, values.total);
     return mean;
   }
 
-  Trace through_sum_pool(Value y) {
+  ValueBounds through_sum_pool(Value y) {
     const Value x = y.operand(0);
-    Trace terms = linear(x);
+    ValueBounds terms = linear(x);
     if (terms.is_unknown()) return {};
     terms.forget_places();
     const Value ones = full(y.graph(), {DType::f32, joined({1, 1}, spatial_axes(x.shape()))}, 1);
     const Grid counts = evaluated(sum_pool(ones, y.defined_by<SumPool>()->window));
-    Trace sum = made_of(terms, terms, times(terms.low, counts), times(terms.high, counts));
+    ValueBounds sum = made_of(terms, terms, times(terms.low, counts), times(terms.high, counts));
     if (axis_of(terms.line, x.shape()) < 2) keep_total(sum, terms, y, times(terms.total, counts));
     return sum;
   }
 
-  Trace through_matmul(Value y) {
+  ValueBounds through_matmul(Value y) {
     const Value a = y.operand(0), b = y.operand(1);
     if (linear(b).is_unknown() || linear(a).is_unknown()) return {};
     if (!linear(a).is_squashed && !linear(b).is_squashed) return {};
@@ -406,7 +409,7 @@ class Tracer {
         reshape(sum(unsqueeze(a, inner + 1) * unsqueeze(b, inner - 1), {inner}), y.shape()));
   }
 
-  Trace through_formula(Value y) {
+  ValueBounds through_formula(Value y) {
     using enum Function;
     if (const std::optional<Clip> clip = as_clip(y)) return through_clip(y, *clip);
     const Function function = y.defined_by<Elementwise>()->function;
@@ -414,12 +417,12 @@ class Tracer {
     switch (function) {
       case log:
       case exp: {
-        Trace found = trace(first);
+        ValueBounds found = trace(first);
         if (!found.is_probability() || found.is_log != (function == exp)) return {};
         found.is_log = function == log;
         return found;
       }
-      case abs: return linear(first).low.least() >= 0 ? linear(first) : Trace();
+      case abs: return linear(first).low.least() >= 0 ? linear(first) : ValueBounds();
       case sqrt:
       case pow: {
         const bool is_positive = function == sqrt || number_of(y.operand(1)) > 0;
@@ -438,8 +441,8 @@ class Tracer {
     }
   }
 
-  Trace through_clip(Value y, const Clip& clip) {
-    Trace found = linear(clip.x);
+  ValueBounds through_clip(Value y, const Clip& clip) {
+    ValueBounds found = linear(clip.x);
     const double low = found.low.least(), high = found.high.most();
     found.is_clipped = true;
     found.is_cut |= (clip.is_floor ? clip.bound - low : high - clip.bound) > slack;
@@ -451,28 +454,28 @@ class Tracer {
     return found;
   }
 
-  Trace through_choice(Value y) {
-    const Trace& then = linear(y.operand(1));
+  ValueBounds through_choice(Value y) {
+    const ValueBounds& then = linear(y.operand(1));
     if (then.is_unknown()) return {};
-    Trace found = either(then, linear(y.operand(2)));
+    ValueBounds found = either(then, linear(y.operand(2)));
     const std::optional<int> axis = axis_of(found.line, y.shape());
     if (!axis || !is_same_along(y.operand(0), *axis)) found.line.reset();
     return found;
   }
 
-  Trace through_sum(Value y, double sign) {
+  ValueBounds through_sum(Value y, double sign) {
     const Value left = y.operand(0), right = y.operand(1);
-    const Trace& a = linear(left);
+    const ValueBounds& a = linear(left);
     if (a.is_unknown()) return {};
     if (const auto number = number_of(right)) return shifted(a, sign * *number);
-    const Trace b = scaled(linear(right), sign, y.shape());
+    const ValueBounds b = scaled(linear(right), sign, y.shape());
     if (b.is_unknown()) return {};
     if (const auto number = number_of(left)) return shifted(b, *number);
     if (sign > 0) {
-      if (std::optional<Trace> blend = as_blend(left, right)) return *blend;
-      if (std::optional<Trace> blend = as_blend(right, left)) return *blend;
+      if (std::optional<ValueBounds> blend = as_blend(left, right)) return *blend;
+      if (std::optional<ValueBounds> blend = as_blend(right, left)) return *blend;
     }
-    Trace sum = made_of(a, b, plus(a.low, b.low), plus(a.high, b.high));
+    ValueBounds sum = made_of(a, b, plus(a.low, b.low), plus(a.high, b.high));
     sum.is_doubtful |=
         sign > 0 && a.is_squashed && b.is_squashed && a.lies_in(-1, 1) && b.lies_in(-1, 1);
     if (a.has_total() && b.has_total() && a.line == b.line)
@@ -482,7 +485,7 @@ class Tracer {
   }
 
   /// If left + right is g a + (1 - g) b, or g (a - b) + b, for a gate g from 0 to 1.
-  std::optional<Trace> as_blend(Value left, Value right) {
+  std::optional<ValueBounds> as_blend(Value left, Value right) {
     if (!applies(left, Function::mul)) return std::nullopt;
     for (const size_t side : {0, 1}) {
       const Value gate = left.operand(side);
@@ -493,7 +496,7 @@ class Tracer {
           b = right.operand(1 - other);
       }
       if (!b || !linear(gate).lies_in(0, 1)) continue;
-      Trace blend = either(linear(a), linear(b));
+      ValueBounds blend = either(linear(a), linear(b));
       const std::optional<int> axis = axis_of(blend.line, gate.shape());
       if (!axis || !is_same_along(gate, *axis)) blend.line.reset();
       return blend;
@@ -501,7 +504,7 @@ class Tracer {
     return std::nullopt;
   }
 
-  Trace through_product(Value y) {
+  ValueBounds through_product(Value y) {
     for (const size_t side : {0, 1}) {
       const Value x = y.operand(side), factor = y.operand(1 - side);
       if (const auto grid = constant_of(factor)) return scaled(linear(x), *grid, y.shape());
@@ -510,19 +513,19 @@ class Tracer {
         return {.is_squashed = true, .is_doubtful = true};
       }
     }
-    const Trace& a = linear(y.operand(0));
+    const ValueBounds& a = linear(y.operand(0));
     if (a.is_unknown() || linear(y.operand(1)).is_unknown()) return {};
-    const Trace& b = linear(y.operand(1));
-    Trace product = product_of(a, b);
-    const Trace& spread = a.has_total() ? a : b;
+    const ValueBounds& b = linear(y.operand(1));
+    ValueBounds product = product_of(a, b);
+    const ValueBounds& spread = a.has_total() ? a : b;
     if (spread.has_total() && a.lies_in(0, 1) && b.lies_in(0, 1))
       product.line = spread.line, product.total = spread.total, product.is_whole = false;
     return product;
   }
 
-  Trace through_quotient(Value y) {
+  ValueBounds through_quotient(Value y) {
     const Value top = y.operand(0);
-    const Trace& a = linear(top);
+    const ValueBounds& a = linear(top);
     if (a.is_unknown()) return {};
     if (const std::optional<Grid> divisor = constant_of(y.operand(1)))
       return scaled(a, zip(1, *divisor, [](double u, double v) { return u / v; }), y.shape());
@@ -533,17 +536,17 @@ class Tracer {
                          sum.operand(0).operand(0) == top;
     const auto axis = reduced_axis(bottom, Reduction::sum, is_norm ? sum.operand(0) : top);
     if (axis && a.low.least() >= 0) {
-      Trace shares = made_of(a, a, 0, 1);
+      ValueBounds shares = made_of(a, a, 0, 1);
       shares.line = line_along(y.shape(), *axis);
       return shares;
     }
-    if (std::optional<Trace> mean = as_weighted_mean(top, bottom)) return *mean;
+    if (std::optional<ValueBounds> mean = as_weighted_mean(top, bottom)) return *mean;
     if (!a.is_squashed || (!a.is_doubtful && linear(bottom).is_unknown())) return {};
     return {.is_squashed = true, .is_doubtful = true};
   }
 
   /// If top / bottom is sum(w x) / sum(w), for weights w that are not negative.
-  std::optional<Trace> as_weighted_mean(Value top, Value bottom) {
+  std::optional<ValueBounds> as_weighted_mean(Value top, Value bottom) {
     const auto sum_behind = [](Value x) {
       x = skip_all<Reshape, Cast>(x);
       const Reduce* op = x.defined_by<Reduce>();
@@ -561,15 +564,15 @@ class Tracer {
     return std::nullopt;
   }
 
-  const Trace unknown_;
-  std::unordered_map<Value, Trace> traces_;
+  const ValueBounds unknown_;
+  std::unordered_map<Value, ValueBounds> traces_;
   int visits_ = 0, depth_ = 0;
 };
 
 }  // namespace
 
 std::optional<Probabilities> find_probabilities(Value x) {
-  const Trace found = Tracer().trace(x);
+  const ValueBounds found = BoundsAnalysis().trace(x);
   if (!found.is_probability() && !found.is_doubtful) return std::nullopt;
   return Probabilities{.are_proven = found.is_probability(),
                        .are_independent = found.is_sigmoid,

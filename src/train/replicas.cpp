@@ -34,7 +34,7 @@ Replicas::Replicas(Graph& graph, const Team& team, Value token, Weighting weight
                    const std::vector<Merge>& merges, bool is_training)
     : graph_(graph),
       team_(team),
-      talk_(team.rank, token ? token : cast(samples_of(graph), DType::i64)) {
+      collectives_(team.rank, token ? token : cast(samples_of(graph), DType::i64)) {
   const OriginScope scope(graph, "the ranks");
   const auto in_f64 = [&](size_t output) { return cast(graph.outputs[output].value, DType::f64); };
   const Value samples = samples_of(graph), counts = minimum(samples, 1);
@@ -48,12 +48,12 @@ Replicas::Replicas(Graph& graph, const Team& team, Value token, Weighting weight
 
   Values checks = checks_in(graph);
   if (is_training) checks.push_back(check_finite(numbers[2], "the loss"));
-  const Value verdict = talk_.verdict(checks);
+  const Value verdict = collectives_.verdict(checks);
   if (is_training) graph.gates = {verdict};
 
   // The last stage speaks for its pipeline.
   const Value totals =
-      talk_.sum({stack(numbers) * (team.is_last_stage() ? 1.0 : 0.0), team.everyone()});
+      collectives_.sum({stack(numbers) * (team.is_last_stage() ? 1.0 : 0.0), team.everyone()});
   const Value whole = weighting == Weighting::summed ? full_like(weight, 1) : pick(totals, 0, 1);
   share_ = mean_or_zero(weight, whole);
   int64_t next_total = 3;
@@ -65,7 +65,7 @@ Replicas::Replicas(Graph& graph, const Team& team, Value token, Weighting weight
       case Merge::loss: x = mean_or_zero(pick(totals, 0, 2), whole); break;
       case Merge::total: x = pick(totals, 0, next_total++); break;
       case Merge::activation_gradient: x = weighted(x); break;
-      case Merge::weight_gradient: x = talk_.sum({weighted(x), team.everyone()});
+      case Merge::weight_gradient: x = collectives_.sum({weighted(x), team.everyone()});
     }
     x = cast(x, dtype);
   }
@@ -79,7 +79,7 @@ void Replicas::average_statistics(Value share) {
   std::vector<CollectiveBuilder::Message> messages;
   for (const Update& update : graph_.updates)
     messages.push_back({times(widen(update.value), share), team_.everyone()});
-  const Values means = talk_.in_bulk(Collective::sum, messages);
+  const Values means = collectives_.in_bulk(Collective::sum, messages);
   for (size_t i = 0; i < means.size(); ++i)
     graph_.updates[i].value = cast(means[i], graph_.updates[i].state.dtype());
 }
@@ -99,7 +99,8 @@ UpdateReport Replicas::add_updates(const UpdatePlan& plan, std::vector<TrainedWe
     messages.push_back(
         {shards ? reshape(fit_axis(flat(x), 0, count * run), {count, run}) : x, each.holders});
   }
-  const Values sums = talk_.in_bulk(shards ? Collective::scatter : Collective::sum, messages);
+  const Values sums =
+      collectives_.in_bulk(shards ? Collective::scatter : Collective::sum, messages);
   for (size_t i = 0; i < sums.size(); ++i) {
     weights[i].gradient = cast(sums[i], weights[i].weight.dtype());
     weights[i].counts_in_norm = shards || team_.stages == 1 || weights[i].holders[0] == team_.rank;
@@ -108,7 +109,7 @@ UpdateReport Replicas::add_updates(const UpdatePlan& plan, std::vector<TrainedWe
   const auto total = [&](const Values& numbers, const Ints& ranks) {
     Values own;
     for (const Value x : numbers) own.push_back(cast(x, DType::f64));
-    const Value totals = talk_.sum({stack(own), ranks});
+    const Value totals = collectives_.sum({stack(own), ranks});
     for (size_t i = 0; i < own.size(); ++i)
       own[i] = cast(pick(totals, 0, static_cast<int64_t>(i)), numbers[i].dtype());
     return own;
@@ -149,7 +150,7 @@ void Replicas::join_shards(const std::vector<TrainedWeight>& wholes,
     const Value shard = widen(updates.at(shards[i].weight)->value);
     messages.push_back({fit_axis(shard, 0, run_of(wholes[i])), wholes[i].holders});
   }
-  const Values joined = talk_.in_bulk(Collective::gather, messages);
+  const Values joined = collectives_.in_bulk(Collective::gather, messages);
   for (size_t i = 0; i < shards.size(); ++i) {
     const Value whole = wholes[i].weight, x = slice_axis(flat(joined[i]), 0, 0, whole.size());
     *updates.at(shards[i].weight) = {whole, cast(reshape(x, whole.shape()), whole.dtype())};

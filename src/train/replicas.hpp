@@ -47,7 +47,7 @@ class Replicas {
 
   Graph& graph_;
   const Team& team_;
-  CollectiveBuilder talk_;
+  CollectiveBuilder collectives_;
   /// Of this replica in the loss.
   Value share_;
   Shards shards_;

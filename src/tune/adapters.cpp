@@ -18,20 +18,20 @@ constexpr std::string_view added_node = "Lora___", stand_in = "LoraTwin___";
 
 double scale_of(const LoRA& lora) { return *lora.alpha / static_cast<double>(lora.rank); }
 
-class Grafter {
+class AdapterInserter {
  public:
-  Grafter(const Tunable& tunable, const LoRA& lora)
+  AdapterInserter(const Tunable& tunable, const LoRA& lora)
       : tunable_(tunable), lora_(lora), names_(tunable.model) {}
 
   Adapter plan(const Layer& layer) {
-    const Graft& graft = grafts_[layer.weight] = {
+    const AdaptedLayer& target = targets_[layer.weight] = {
         layer,
         {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
          names_.fresh_name(layer.path + ".lora_B.weight"), layer.matrices.is_transposed}};
-    for (const Layer::Reader& site : layer.sites) {
-      if (!layer.has_other_readers) sites_[site.node] = {&graft, site};
+    for (const Layer::Use& site : layer.sites) {
+      if (!layer.has_other_readers) sites_[site.node] = {&target, site};
     }
-    return graft.adapter;
+    return target.adapter;
   }
 
   void finish(uint64_t seed, const std::vector<Layer>& order) && {
@@ -39,11 +39,11 @@ class Grafter {
     std::vector<onnx::Node> first;
     for (const onnx::Initializer& initializer : graph.initializers)
       replace_if_needed(initializer.name, first);
-    graft_onto(graph);
+    insert_into(graph);
     graph.nodes.insert(graph.nodes.begin(), first.begin(), first.end());
 
     for (const Layer& layer : order) {
-      const Adapter& adapter = grafts_.at(layer.weight).adapter;
+      const Adapter& adapter = targets_.at(layer.weight).adapter;
       // As PyTorch has them, A meets the layer's input and B makes its output.
       const Matrices& matrices = layer.matrices;
       const auto shape = [&](int64_t rows, int64_t columns) {
@@ -60,7 +60,7 @@ class Grafter {
   }
 
  private:
-  struct Graft {
+  struct AdaptedLayer {
     Layer layer;
     Adapter adapter;
   };
@@ -77,19 +77,19 @@ class Grafter {
   }
 
   /// The two whose product is the change to the weight, or to its transpose.
-  static std::pair<std::string, std::string> factors(Drafter& draft, const Graft& graft,
+  static std::pair<std::string, std::string> factors(Drafter& draft, const AdaptedLayer& target,
                                                      bool is_transposed, DType dtype) {
-    const std::string a = draft.cast(graft.adapter.a, own_dtype(graft.layer), dtype);
-    const std::string b = draft.cast(graft.adapter.b, own_dtype(graft.layer), dtype);
-    if (is_transposed == graft.adapter.is_transposed) return {b, a};
+    const std::string a = draft.cast(target.adapter.a, own_dtype(target.layer), dtype);
+    const std::string b = draft.cast(target.adapter.b, own_dtype(target.layer), dtype);
+    if (is_transposed == target.adapter.is_transposed) return {b, a};
     const onnx::Attribute order = {"perm",
-                                   graft.layer.matrices.count == 1 ? Ints{1, 0} : Ints{0, 2, 1}};
+                                   target.layer.matrices.count == 1 ? Ints{1, 0} : Ints{0, 2, 1}};
     return {draft.op("Transpose", {a}, {order}), draft.op("Transpose", {b}, {order})};
   }
 
   void replace_if_needed(const std::string& name, std::vector<onnx::Node>& nodes) {
-    const auto found = grafts_.find(name);
-    if (found == grafts_.end() || !found->second.layer.has_other_readers) return;
+    const auto found = targets_.find(name);
+    if (found == targets_.end() || !found->second.layer.has_other_readers) return;
     const Layer& layer = found->second.layer;
     Drafter draft = drafter(layer, nodes);
     const auto [left, right] = factors(draft, found->second, false, layer.dtype);
@@ -99,13 +99,13 @@ class Grafter {
   }
 
   /// For the last of the nodes.
-  void add_side_path(const Graft& graft, const Layer::Reader& site,
+  void add_side_path(const AdaptedLayer& target, const Layer::Use& site,
                      std::vector<onnx::Node>& nodes) {
     const std::string output = nodes.back().outputs[0];
-    const std::string base = nodes.back().outputs[0] = twin_of(graft.layer, output);
+    const std::string base = nodes.back().outputs[0] = twin_of(target.layer, output);
     const onnx::Node node = nodes.back();
-    Drafter draft = drafter(graft.layer, nodes);
-    const auto [left, right] = factors(draft, graft, site.is_transposed, site.dtype);
+    Drafter draft = drafter(target.layer, nodes);
+    const auto [left, right] = factors(draft, target, site.is_transposed, site.dtype);
     std::string thin;
     if (is_op(node, "Gather")) {
       thin = draft.op("Gather", {left, node.inputs.at(1)});
@@ -120,12 +120,12 @@ class Grafter {
     draft.name_last(output);
   }
 
-  void graft_onto(onnx::Graph& graph) {
+  void insert_into(onnx::Graph& graph) {
     for (onnx::Node& node : std::exchange(graph.nodes, {})) {
       for (std::string& input : node.inputs) {
         if (replaced_.contains(input)) input = replaced_.at(input);
       }
-      for (onnx::Graph* inner : subgraphs_of(node)) graft_onto(*inner);
+      for (onnx::Graph* inner : subgraphs_of(node)) insert_into(*inner);
       const std::string output = node.outputs.empty() ? "" : node.outputs[0];
       const auto site = sites_.find(&node);
       graph.nodes.push_back(std::move(node));
@@ -138,13 +138,13 @@ class Grafter {
   const Tunable& tunable_;
   const LoRA& lora_;
   ModelEditor names_;
-  std::unordered_map<std::string, Graft> grafts_;
+  std::unordered_map<std::string, AdaptedLayer> targets_;
   /// Moving a list of nodes leaves each where it was.
-  std::unordered_map<const onnx::Node*, std::pair<const Graft*, Layer::Reader>> sites_;
+  std::unordered_map<const onnx::Node*, std::pair<const AdaptedLayer*, Layer::Use>> sites_;
   std::unordered_map<std::string, std::string> replaced_;
 };
 
-void remove_grafts(onnx::Graph& graph) {
+void remove_adapter_nodes(onnx::Graph& graph) {
   std::erase_if(graph.nodes,
                 [](const onnx::Node& node) { return node.name.starts_with(added_node); });
   for (onnx::Node& node : graph.nodes) {
@@ -153,7 +153,7 @@ void remove_grafts(onnx::Graph& graph) {
         if (name.starts_with(stand_in)) name.erase(0, stand_in.size());
       }
     }
-    for (onnx::Graph* inner : subgraphs_of(node)) remove_grafts(*inner);
+    for (onnx::Graph* inner : subgraphs_of(node)) remove_adapter_nodes(*inner);
   }
 }
 
@@ -222,13 +222,13 @@ std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
       info.role = InitializerInfo::Role::frozen;
   }
 
-  Grafter grafter(tunable, lora);
+  AdapterInserter inserter(tunable, lora);
   std::vector<Adapter> adapters;
   for (const Layer& layer : layers) {
-    Adapter& adapter = adapters.emplace_back(grafter.plan(layer));
+    Adapter& adapter = adapters.emplace_back(inserter.plan(layer));
     if (layer.is_quantized) adapter.weight.clear();
   }
-  std::move(grafter).finish(seed, layers);
+  std::move(inserter).finish(seed, layers);
   return adapters;
 }
 
@@ -247,7 +247,7 @@ void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapt
     folded.insert({adapter.a, adapter.b});
   }
   remove_initializers(model.graph, folded);
-  remove_grafts(model.graph);
+  remove_adapter_nodes(model.graph);
 }
 
 }  // namespace taut

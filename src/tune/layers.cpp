@@ -30,7 +30,7 @@ std::string path_of(const std::string& weight) {
 
 void follow_readers(const ModelEditor& editor, const NameCounts& definitions, Layer& layer) {
   // The tensors that show the weight, and how.
-  std::vector<std::pair<std::string, Layer::Reader>> views = {
+  std::vector<std::pair<std::string, Layer::Use>> views = {
       {layer.weight, {nullptr, false, layer.dtype}}};
   const bool is_matrix = layer.shape.size() == 2;
   for (size_t i = 0; i < views.size(); ++i) {
@@ -38,7 +38,7 @@ void follow_readers(const ModelEditor& editor, const NameCounts& definitions, La
     layer.has_other_readers |= editor.is_output(name) || (i > 0 && definitions.at(name) > 1);
     for (const auto& [node, slot] : editor.readers(name)) {
       if (node->outputs.empty() || is_op(*node, "Shape")) continue;
-      Layer::Reader next = {node, view.is_transposed, view.dtype};
+      Layer::Use next = {node, view.is_transposed, view.dtype};
       if (is_op(*node, "Identity") || is_op(*node, "Cast") ||
           (is_op(*node, "Transpose") && is_matrix)) {
         next.is_transposed ^=

@@ -17,7 +17,7 @@ struct Matrices {
 /// A weight with at least two axes, and how the model uses it.
 struct Layer {
   /// A node that multiplies its input 0 by the weight from the right, or gathers rows of it.
-  struct Reader {
+  struct Use {
     const onnx::Node* node = nullptr;
     bool is_transposed = false;
     /// In which the node reads the weight.
@@ -32,7 +32,7 @@ struct Layer {
   /// Such as "layers.0.q_proj", from the weight's name or else its reader's.
   std::string path;
 
-  std::vector<Reader> sites;
+  std::vector<Use> sites;
   bool has_other_readers = false;
   /// Whether it reaches a product, a convolution, a recurrent layer or a function that may hold
   /// one.

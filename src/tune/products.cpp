@@ -9,58 +9,59 @@ namespace taut {
 namespace {
 
 /// What an axis of a weight is to a product.
-enum class Part : uint8_t { stack, input, output };
-using Parts = std::vector<Part>;
+enum class AxisRole : uint8_t { stack, input, output };
+using AxisRoles = std::vector<AxisRole>;
 
 /// A letter that the result lacks is summed over, and one that another operand has too numbers the
 /// matrices. Axes in front of the letters, for which "..." stands, do so as well.
-Parts einsum_parts(const onnx::Node& node, size_t slot) {
+AxisRoles einsum_parts(const onnx::Node& node, size_t slot) {
   std::string equation = node.attribute_or<std::string>("equation", "");
   std::erase_if(equation, [](char c) { return c == ' ' || c == '.'; });
   const std::string operands = equation.substr(0, equation.find("->"));
   size_t first = 0;
   for (size_t i = 0; i < slot; ++i) first = operands.find(',', first) + 1;
-  Parts parts;
+  AxisRoles parts;
   for (const char letter : operands.substr(first, operands.find(',', first) - first)) {
     const bool is_shared = std::ranges::count(operands, letter) > 1;
     const bool is_kept = equation.find(letter, operands.size()) != std::string::npos;
-    parts.push_back(!is_shared ? Part::output : is_kept ? Part::stack : Part::input);
+    parts.push_back(!is_shared ? AxisRole::output : is_kept ? AxisRole::stack : AxisRole::input);
   }
   return parts;
 }
 
 /// The parts of the last axes of a weight, if the node multiplies by it.
-std::optional<Parts> parts_for(const Reader& reader, size_t rank) {
+std::optional<AxisRoles> parts_for(const Reader& reader, size_t rank) {
   const auto& [node, slot] = reader;
-  Parts rows_are_outputs = {Part::output, Part::input};
+  AxisRoles rows_are_outputs = {AxisRole::output, AxisRole::input};
   if (is_any_of(*node, {"MatMul", "Gemm"}) && slot < 2) {
     const bool is_flipped = node->attribute_or<int64_t>(slot == 0 ? "transA" : "transB", 0) != 0;
-    return (slot == 0) != is_flipped ? rows_are_outputs : Parts{Part::input, Part::output};
+    return (slot == 0) != is_flipped ? rows_are_outputs
+                                     : AxisRoles{AxisRole::input, AxisRole::output};
   }
   if (is_any_of(*node, {"LSTM", "GRU", "RNN"}) && (slot == 1 || slot == 2)) return rows_are_outputs;
   if (is_op(*node, "Einsum")) return einsum_parts(*node, slot);
   if (!(node->op_type.starts_with("Conv") || is_op(*node, "DeformConv")) || slot != 1)
     return std::nullopt;
-  Parts parts(rank, Part::input);
-  parts[0] = Part::output;
+  AxisRoles parts(rank, AxisRole::input);
+  parts[0] = AxisRole::output;
   return parts;
 }
 
 /// The last two runs of axes with the same part are each matrix's rows and columns.
-Matrices matrices_of(const Shape& shape, const Parts& parts) {
-  std::vector<std::pair<Part, int64_t>> runs;
+Matrices matrices_of(const Shape& shape, const AxisRoles& parts) {
+  std::vector<std::pair<AxisRole, int64_t>> runs;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (parts[axis] == Part::stack && shape[axis] == 1) continue;
+    if (parts[axis] == AxisRole::stack && shape[axis] == 1) continue;
     if (runs.empty() || runs.back().first != parts[axis]) runs.emplace_back(parts[axis], 1);
     runs.back().second *= shape[axis];
   }
   if (runs.size() < 2) return squarest_matrix(shape);
   const auto [row_part, rows] = runs.end()[-2];
   const auto [column_part, columns] = runs.back();
-  if (row_part == Part::stack || column_part == Part::stack) return squarest_matrix(shape);
+  if (row_part == AxisRole::stack || column_part == AxisRole::stack) return squarest_matrix(shape);
   const int64_t count = element_count(shape) / (rows * columns);
-  return row_part == Part::input ? Matrices{count, rows, columns, true}
-                                 : Matrices{count, columns, rows, false};
+  return row_part == AxisRole::input ? Matrices{count, rows, columns, true}
+                                     : Matrices{count, columns, rows, false};
 }
 
 /// Nothing unless the target is a shape for all of these elements.
@@ -161,8 +162,8 @@ std::optional<Matrices> ProductFinder::find(const std::string& weight, const Sha
     const View view = views[i];
     for (const Reader& reader : editor_.readers(view.name)) {
       if (reader.node->outputs.empty() || view.axes.empty()) continue;
-      if (const std::optional<Parts> last = parts_for(reader, view.axes.size())) {
-        Parts parts(view.shape.size(), Part::stack);
+      if (const std::optional<AxisRoles> last = parts_for(reader, view.axes.size())) {
+        AxisRoles parts(view.shape.size(), AxisRole::stack);
         for (int64_t back = 1; back <= std::min(std::ssize(*last), std::ssize(view.axes)); ++back) {
           if (view.axes.end()[-back] >= 0) parts[view.axes.end()[-back]] = last->end()[-back];
         }

@@ -78,12 +78,12 @@ std::vector<Sources> sources_of(const onnx::Graph& graph, const std::vector<Laye
   return found;
 }
 
-enum class Verdict : uint8_t { adapt, keep, unclear };
+enum class TargetChoice : uint8_t { adapt, keep, unclear };
 
 /// What the graph's structure says of the layers that a module has frozen.
-class Structure {
+class FrozenLayerAnalysis {
  public:
-  Structure(const onnx::Model& model, const std::vector<Layer>& layers)
+  FrozenLayerAnalysis(const onnx::Model& model, const std::vector<Layer>& layers)
       : is_frozen_(layers.size()), towers_(layers.size()) {
     Names frozen;
     const ModuleRecord module = read_module_record(model).value_or(ModuleRecord());
@@ -109,9 +109,9 @@ class Structure {
   /// Layers of which one leads to the other have the same number.
   size_t tower_of(size_t layer) const { return towers_[layer]; }
 
-  Verdict verdict_on(size_t layer) const {
-    if (!is_frozen_[layer]) return Verdict::adapt;
-    if (sources_[layer].inputs.empty()) return Verdict::keep;
+  TargetChoice choice_for(size_t layer) const {
+    if (!is_frozen_[layer]) return TargetChoice::adapt;
+    if (sources_[layer].inputs.empty()) return TargetChoice::keep;
     const auto is_beside = [&](size_t other) {
       return !leads_to(layer, other) && sources_[layer].inputs.meets(sources_[other].inputs);
     };
@@ -120,19 +120,19 @@ class Structure {
       const auto is_rival = [&](size_t other) {
         return towers_[other] != towers_[layer] && is_beside(other);
       };
-      return frozen_.has(layer) && std::ranges::any_of(defaults_, is_rival) ? Verdict::unclear
-                                                                            : Verdict::adapt;
+      return frozen_.has(layer) && std::ranges::any_of(defaults_, is_rival) ? TargetChoice::unclear
+                                                                            : TargetChoice::adapt;
     }
     bool has_head = false, has_rival = false, has_student = false;
     for (const size_t trained : trained_) {
       // Behind a trained layer it may be the rest of the model, or a judge of the model's results.
-      if (leads_to(trained, layer)) return Verdict::unclear;
+      if (leads_to(trained, layer)) return TargetChoice::unclear;
       has_head |= leads_to(layer, trained);
       has_rival |= is_beside(trained);
       has_student |= is_beside(trained) && !sources_[trained].layers.meets(frozen_);
     }
-    if (has_student || (has_rival && !has_head)) return Verdict::keep;
-    return has_head && !has_rival ? Verdict::adapt : Verdict::unclear;
+    if (has_student || (has_rival && !has_head)) return TargetChoice::keep;
+    return has_head && !has_rival ? TargetChoice::adapt : TargetChoice::unclear;
   }
 
  private:
@@ -150,18 +150,19 @@ class Structure {
 
 std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> layers,
                                   const std::vector<std::string>& targets) {
-  const Structure structure(model, layers);
+  const FrozenLayerAnalysis analysis(model, layers);
   Names chosen;
   const auto choose = [&](const auto& is_wanted) {
-    Names wanted, thawed;
+    Names wanted, kept_frozen;
     std::vector<std::string> unclear;
     std::set<size_t> towers;
     for (size_t i = 0; i < layers.size(); ++i) {
       if (!is_wanted(layers[i])) continue;
-      const Verdict verdict = structure.verdict_on(i);
-      (verdict == Verdict::keep ? thawed : wanted).insert(layers[i].weight);
-      if (verdict == Verdict::unclear) unclear.push_back(layers[i].path);
-      if (verdict != Verdict::keep && is_default(layers[i])) towers.insert(structure.tower_of(i));
+      const TargetChoice choice = analysis.choice_for(i);
+      (choice == TargetChoice::keep ? kept_frozen : wanted).insert(layers[i].weight);
+      if (choice == TargetChoice::unclear) unclear.push_back(layers[i].path);
+      if (choice != TargetChoice::keep && is_default(layers[i]))
+        towers.insert(analysis.tower_of(i));
     }
     require<InputError>(
         unclear.empty() || (!targets.empty() && towers.size() <= 1),
@@ -170,7 +171,7 @@ std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> l
         "to "
         "adapt in targets or --lora-target, with a separate glob for each branch of the model.",
         quoted_list(unclear));
-    if (wanted.empty()) wanted = thawed;
+    if (wanted.empty()) wanted = kept_frozen;
     chosen.insert(wanted.begin(), wanted.end());
     return !wanted.empty();
   };

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "cpu/onednn.hpp"
-#include "cpu/simd/fetcher.hpp"
+#include "cpu/simd/prefetcher.hpp"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -82,11 +82,11 @@ TAUT_AMX void multiply_block(int64_t depth, Source a, Source b, Target c, bool a
 // each term, in which element k is paired with k + 16.
 constexpr int64_t panel = 2 * side, tile_words = side * side, step_words = 6 * tile_words;
 
-struct Terms {
+struct Bf16Terms {
   __m512 high, middle, low;
 };
 
-TAUT_AMX inline Terms terms_of(__m512 x) {
+TAUT_AMX inline Bf16Terms terms_of(__m512 x) {
   const __m512 upper = _mm512_castsi512_ps(_mm512_set1_epi32(-0x10000));
   // An infinity or a NaN is its own low term, which meets only the other's high one.
   const __mmask16 is_finite = ~_mm512_fpclass_ps_mask(x, 0x99);
@@ -113,8 +113,8 @@ TAUT_AMX void split_step(Source x, int64_t rows, int64_t columns, float* step) {
   }
   for (int64_t i = 0; i < panel; ++i, step += side) {
     const float* const from = is_left ? x.row(i) : x.row(i % side) + i / side * side;
-    const Terms first = terms_of(_mm512_loadu_ps(from)),
-                second = terms_of(_mm512_loadu_ps(from + side * (is_left ? 1 : x.row_stride)));
+    const Bf16Terms first = terms_of(_mm512_loadu_ps(from)),
+                    second = terms_of(_mm512_loadu_ps(from + side * (is_left ? 1 : x.row_stride)));
     store_pairs(first.high, second.high, step);
     store_pairs(first.middle, second.middle, step + 2 * tile_words);
     store_pairs(first.low, second.low, step + 4 * tile_words);
@@ -140,12 +140,12 @@ TAUT_AMX inline void add_products() {
 
 TAUT_AMX __attribute__((noinline)) void multiply_panels(int64_t steps, const float* a,
                                                         const float* b, Target c, bool accumulates,
-                                                        Fetcher& fetcher) {
+                                                        Prefetcher& prefetcher) {
   // The tile intrinsics do not tell the compiler that they touch memory.
   std::atomic_signal_fence(std::memory_order_seq_cst);
   start_sums<true, true>(c, accumulates);
   for (; steps > 0; --steps, a += step_words, b += step_words) {
-    fetcher.fetch();
+    prefetcher.fetch();
     load_left(a, 2), load_right(b, 0), add_products();
     load_left(a, 1), add_products();
     load_left(a, 0), add_products();
@@ -162,7 +162,7 @@ constexpr int64_t most_depth = 256;
 
 /// For one panel of a. `b` has the panel for a column where a matrix would have that row.
 TAUT_AMX void multiply_band(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-                            Fetcher& fetcher) {
+                            Prefetcher& prefetcher) {
   alignas(64) std::array<float, most_depth / panel * step_words> left;
   const int64_t rows = sizes.rows, steps = ceil_div(sizes.depth, panel);
   for (int64_t i = 0; i < steps; ++i)
@@ -171,13 +171,13 @@ TAUT_AMX void multiply_band(ProductSizes sizes, Source a, Source b, Target c, bo
   for (int64_t at = 0; at < sizes.columns; at += panel) {
     const int64_t columns = std::min(panel, sizes.columns - at);
     if (rows == panel && columns == panel) {
-      multiply_panels(steps, left.data(), b.row(at), c.from(0, at), accumulates, fetcher);
+      multiply_panels(steps, left.data(), b.row(at), c.from(0, at), accumulates, prefetcher);
       continue;
     }
     alignas(64) std::array<float, panel* panel> corner = {};
     const Target sums = {corner.data(), panel};
     if (accumulates) pack(c.from(0, at), rows, columns, sums);
-    multiply_panels(steps, left.data(), b.row(at), sums, true, fetcher);
+    multiply_panels(steps, left.data(), b.row(at), sums, true, prefetcher);
     pack(sums, rows, columns, c.from(0, at));
   }
 }
@@ -195,14 +195,14 @@ void split(Source b, int64_t depth, int64_t columns, float* strips) {
 TAUT_AMX void multiply_split(ProductSizes sizes, Source a, Source strips, Target c,
                              bool accumulates, const Ahead& ahead) {
   const int64_t words = split_words(sizes.depth);
-  Fetcher fetcher(ahead, sizes, {panel, panel, panel});
+  Prefetcher prefetcher(ahead, sizes, {panel, panel, panel});
   _tile_loadconfig(&whole_tiles);
   for (int64_t first = 0; first < sizes.depth; first += most_depth, accumulates = true) {
     for (int64_t row = 0; row < sizes.rows; row += panel) {
       multiply_band({std::min(panel, sizes.rows - row), sizes.columns,
                      std::min(most_depth, sizes.depth - first)},
                     a.from(row, first), {strips.data + first / panel * step_words, words},
-                    c.from(row), accumulates, fetcher);
+                    c.from(row), accumulates, prefetcher);
     }
   }
   _tile_release();
@@ -212,12 +212,12 @@ TAUT_AMX void multiply(ProductSizes sizes, Source a, Source b, Target c, bool ac
                        const Ahead& ahead) {
   constexpr std::array blocks = {multiply_block<false, false>, multiply_block<false, true>,
                                  multiply_block<true, false>, multiply_block<true, true>};
-  Fetcher fetcher(ahead, sizes, {2 * side, 2 * side, sizes.depth});
+  Prefetcher prefetcher(ahead, sizes, {2 * side, 2 * side, sizes.depth});
   // oneDNN may have left another configuration.
   _tile_loadconfig(&whole_tiles);
   for (int64_t row = 0; row < sizes.rows; row += 2 * side) {
     for (int64_t at = 0; at < sizes.columns; at += 2 * side) {
-      fetcher.fetch();
+      prefetcher.fetch();
       blocks[2 * (row + side < sizes.rows) + (at + side < sizes.columns)](
           sizes.depth, a.from(row), b.from(0, at), c.from(row, at), accumulates);
     }

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "cpu/simd/amx.hpp"
-#include "cpu/simd/fetcher.hpp"
+#include "cpu/simd/prefetcher.hpp"
 #include "cpu/simd/simd.hpp"
 
 #ifdef __x86_64__
@@ -27,8 +27,8 @@ __mmask16 first_lanes(int64_t count) { return (1U << std::clamp<int64_t>(count, 
 /// `last` says which lanes of the last vector there are.
 template <int rows, int vectors>
 TAUT_BF16_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool accumulates,
-                                     __mmask16 last, Fetcher& fetcher) {
-  fetcher.fetch();
+                                     __mmask16 last, Prefetcher& prefetcher) {
+  prefetcher.fetch();
   __m512 sums[rows * vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; ++i) {
@@ -58,16 +58,16 @@ TAUT_BF16_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c
 
 template <int vectors>
 TAUT_BF16 void multiply_strip(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-                              Fetcher& fetcher) {
+                              Prefetcher& prefetcher) {
   const auto [rows, columns, depth] = sizes;
   const __mmask16 last = first_lanes(columns - (vectors - 1) * lanes);
   int64_t row = 0;
   for (; row + 6 <= rows && row + 8 != rows; row += 6)
-    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, last, fetcher);
+    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, last, prefetcher);
   for (; row + 4 <= rows; row += 4)
-    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, last, fetcher);
+    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, last, prefetcher);
   for (; row < rows; ++row)
-    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, last, fetcher);
+    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, last, prefetcher);
 }
 
 /// 32 numbers as bf16: some from each address, and zeros after them.
@@ -137,13 +137,13 @@ void multiply_vectors(ProductSizes sizes, Source a, Source b, Target c, bool acc
                       const Ahead& ahead = {}) {
   constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
                                  multiply_strip<4>};
-  Fetcher fetcher(ahead, sizes, {6, strip, most_depth});
+  Prefetcher prefetcher(ahead, sizes, {6, strip, most_depth});
   for (int64_t first = 0; first < sizes.depth; first += most_depth, accumulates = true) {
     for (int64_t at = 0; at < sizes.columns; at += strip) {
       const int64_t columns = std::min(strip, sizes.columns - at);
       strips[(columns - 1) / lanes](
           {sizes.rows, columns, std::min(most_depth, sizes.depth - first)}, a.from(0, first),
-          b.from(first, at), c.from(0, at), accumulates, fetcher);
+          b.from(first, at), c.from(0, at), accumulates, prefetcher);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/simd/fetcher.hpp"
+#include "cpu/simd/prefetcher.hpp"
 #include "cpu/simd/simd.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,7 +23,7 @@ constexpr bool has_32_registers = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3;
 /// put in an array.
 template <int rows, int vectors, class Part>
 HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool accumulates,
-                               Part part, Fetcher& fetcher) {
+                               Part part, Prefetcher& prefetcher) {
   const V zero = hn::Zero(d);
   V a0 = zero, a1 = zero, a2 = zero, a3 = zero, b0 = zero, b1 = zero, b2 = zero, b3 = zero;
   V c0 = zero, c1 = zero, c2 = zero, c3 = zero, d0 = zero, d1 = zero, d2 = zero, d3 = zero;
@@ -41,7 +41,7 @@ HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool
   };
   const auto load = [&](const float* row, int i)
                         TAUT_INLINED { return i < vectors ? part.load(row + i * lanes()) : zero; };
-  fetcher.fetch();
+  prefetcher.fetch();
   for (int i = 0; i < rows * vectors; ++i)
     __builtin_prefetch(c.row(i / vectors) + part.at + i % vectors * lanes(), 1);
   for (; depth > 0; --depth, a.data += a.column_stride, b.data += b.row_stride) {
@@ -69,22 +69,23 @@ HWY_INLINE void multiply_block(int64_t depth, Source a, Source b, Target c, bool
 
 template <int vectors, class Part>
 HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b, Target c,
-                                 bool accumulates, Part part, Fetcher& fetcher) {
+                                 bool accumulates, Part part, Prefetcher& prefetcher) {
   int64_t row = 0;
   for (; row + 6 <= rows && row + 8 != rows; row += 6)
-    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
+    multiply_block<6, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, prefetcher);
   if constexpr (has_32_registers && vectors == 4) {
     // Two blocks of four rows would read b twice, and wait for the second-level cache.
     if (row + 8 == rows) {
       for (const int64_t at : {part.at, part.at + 2 * lanes()})
-        multiply_block<8, 2>(depth, a.from(row), b, c.from(row), accumulates, Whole{at}, fetcher);
+        multiply_block<8, 2>(depth, a.from(row), b, c.from(row), accumulates, Whole{at},
+                             prefetcher);
       return;
     }
   }
   for (; row + 4 <= rows; row += 4)
-    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
+    multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, prefetcher);
   for (; row < rows; ++row)
-    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, fetcher);
+    multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, prefetcher);
 }
 
 }  // namespace
@@ -96,21 +97,21 @@ void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates
   // A strip of b should stay in the cache while the rows of a go by. A few rows take only as long
   // as fetching the next strip, and the two overlap only if that comes in small bursts.
   const int64_t most_depth = sizes.rows <= 24 && ahead[0].bytes >= 1 << 14 ? 16 : 256;
-  Fetcher fetcher(ahead, sizes, {6, (has_32_registers ? 4 : 2) * lanes(), most_depth});
+  Prefetcher prefetcher(ahead, sizes, {6, (has_32_registers ? 4 : 2) * lanes(), most_depth});
   for (int64_t first = 0; first < sizes.depth; first += most_depth, accumulates = true) {
     const int64_t depth = std::min(most_depth, sizes.depth - first);
     const Source left = a.from(0, first), right = b.from(first);
     int64_t at = 0;
     if constexpr (has_32_registers) {
       for (; at + 4 * lanes() <= sizes.columns; at += 4 * lanes())
-        multiply_strip<4>(sizes.rows, depth, left, right, c, accumulates, Whole{at}, fetcher);
+        multiply_strip<4>(sizes.rows, depth, left, right, c, accumulates, Whole{at}, prefetcher);
     }
     for (; at + 2 * lanes() <= sizes.columns; at += 2 * lanes())
-      multiply_strip<2>(sizes.rows, depth, left, right, c, accumulates, Whole{at}, fetcher);
+      multiply_strip<2>(sizes.rows, depth, left, right, c, accumulates, Whole{at}, prefetcher);
     for_each_vector(
         sizes.columns,
         [&](auto part) HWY_ATTR {
-          multiply_strip<1>(sizes.rows, depth, left, right, c, accumulates, part, fetcher);
+          multiply_strip<1>(sizes.rows, depth, left, right, c, accumulates, part, prefetcher);
         },
         at);
   }

@@ -73,7 +73,7 @@ Values lower_loop(const OnnxNode& node) {
   const auto& graph = node.attribute<onnx::Graph>("body");
   const Value trips = node.optional_scalar(0), condition = node.optional_input(1);
   require(!trips || trips.dtype() == DType::i64, "the trip count must be an int64");
-  Iteration loop = {
+  LoopDescription loop = {
       graph.name, trips ? trips : index_constant(node.graph(), INT64_MAX),
       condition ? condition_of(condition, "the condition") : true_constant(node.graph()),
       node.values_from(2)};

@@ -87,17 +87,17 @@ Values lower_dynamic_zero(const OnnxNode& node) {
 }
 
 /// Runs of rows in a tensor.
-struct Runs {
+struct RowRuns {
   Value rows, offsets;
 };
 
 /// The target, with each run replaced by that of the source. The runs have the same `lengths`.
-Value copy_runs(const Runs& source, const Runs& target, Value lengths) {
+Value copy_runs(const RowRuns& source, const RowRuns& target, Value lengths) {
   require(source.rows.rank() > 0 && target.rows.rank() > 0 && source.rows.size() > 0 &&
               part_of(source.rows.shape(), 1) == part_of(target.rows.shape(), 1),
           "rows of {} cannot be copied to {}", source.rows.type(), target.rows.type());
   const Value counts = check_range(lengths, source.rows.shape()[0], "length");
-  const auto ends_of = [&](const Runs& runs) {
+  const auto ends_of = [&](const RowRuns& runs) {
     require(runs.offsets.rank() == 1 && runs.offsets.shape() == lengths.shape(),
             "the offsets and lengths must be vectors of one size, but are {} and {}",
             runs.offsets.type(), lengths.type());

@@ -32,12 +32,12 @@ Values lower_gather_elements(const OnnxNode& node) {
 }
 
 /// x with its first axes joined into one, and for each tuple of indices the row that it names.
-struct Rows {
+struct AddressedRows {
   Value table, indices;
 };
 
 /// The first `batch` axes of x and of the tuples go together.
-Rows address_rows(Value x, Value tuples, int batch) {
+AddressedRows address_rows(Value x, Value tuples, int batch) {
   const int last = tuples.rank() - 1;
   const int64_t length = tuples.shape()[last];
   require(0 <= batch && batch <= last && length <= x.rank() - batch &&
@@ -58,13 +58,13 @@ Rows address_rows(Value x, Value tuples, int batch) {
 
 Values lower_gather_nd(const OnnxNode& node) {
   const int64_t batch = std::clamp<int64_t>(node.attribute("batch_dims", 0), -1, INT32_MAX);
-  const Rows rows =
+  const AddressedRows rows =
       address_rows(node.input(0), node.input(1, {.least_rank = 1}), static_cast<int>(batch));
   return {gather(rows.table, rows.indices, 0)};
 }
 
 /// Of each element and its updates. That of integers is rounded down.
-Value scatter_mean(const Rows& rows, Value updates) {
+Value scatter_mean(const AddressedRows& rows, Value updates) {
   const DType dtype = updates.dtype();
   const DType wide = is_float(dtype)      ? widen(updates).dtype()
                      : is_unsigned(dtype) ? DType::u64
@@ -86,7 +86,7 @@ std::string_view reduction_of(const OnnxNode& node) {
   return node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
 }
 
-Value scatter_rows(std::string_view how, const Rows& rows, Value updates) {
+Value scatter_rows(std::string_view how, const AddressedRows& rows, Value updates) {
   if (how == "add") return scatter_add(rows.table, rows.indices, updates, 0);
   if (how == "mean") return scatter_mean(rows, updates);
   const Combine combine = how == "none"  ? Combine::replace
@@ -98,7 +98,7 @@ Value scatter_rows(std::string_view how, const Rows& rows, Value updates) {
 
 Values lower_scatter_nd(const OnnxNode& node) {
   const Value x = node.input(0);
-  const Rows rows = address_rows(x, node.input(1, {.least_rank = 1}), 0);
+  const AddressedRows rows = address_rows(x, node.input(1, {.least_rank = 1}), 0);
   return {reshape(scatter_rows(reduction_of(node), rows, node.input(2)), x.shape())};
 }
 
@@ -161,7 +161,7 @@ Values lower_reverse_sequence(const OnnxNode& node) {
   const Value lengths = unsqueeze(check_range(node.input(1), steps, "length"), 1),
               time = iota(node.graph(), steps);
   const Value sources = select(less(time, lengths), lengths - 1 - time, time);
-  const Rows rows = address_rows(by_sample, unsqueeze(sources, 2), 1);
+  const AddressedRows rows = address_rows(by_sample, unsqueeze(sources, 2), 1);
   return {move_axis(gather(rows.table, rows.indices, 0), 0, batch)};
 }
 
@@ -180,7 +180,7 @@ Values lower_grouped_gather(const OnnxNode& node) {
   const Value x = node.input(0), indices = node.input(1);
   const int axis = node.axis(x, 0), rank = indices.rank();
   if (!is_grouped(node, axis)) return lower_gather(node);
-  const Rows rows = address_rows(move_axis(x, axis, 1), unsqueeze(indices, rank), 1);
+  const AddressedRows rows = address_rows(move_axis(x, axis, 1), unsqueeze(indices, rank), 1);
   Ints order = indices_up_to(rank + x.rank() - 2);
   std::rotate(order.begin() + 1, order.begin() + rank, order.begin() + rank + axis - 1);
   return {transpose(gather(rows.table, rows.indices, 0), order)};

@@ -41,12 +41,12 @@ Values lower_split(const OnnxNode& node) {
   return split(x, axis, sizes);
 }
 
-struct Run {
+struct SliceRange {
   int64_t start = 0, step = 1, count = 0;
 };
 
 /// What start:end:step picks from an axis. Bounds count from the end if negative, and are clamped.
-Run resolve_run(int64_t start, int64_t end, int64_t step, int64_t size) {
+SliceRange resolve_range(int64_t start, int64_t end, int64_t step, int64_t size) {
   require(step != 0, "a step is 0");
   const auto clamped = [&](int64_t index, int64_t lowest) {
     return std::min(std::max(index < 0 ? index + size : index, lowest), step > 0 ? size : size - 1);
@@ -77,7 +77,7 @@ Values lower_slice(const OnnxNode& node) {
   Shape shape = x.shape();
   for (size_t i = 0; i < count; ++i) {
     const int64_t axis = axes[i];
-    const Run run = resolve_run(starts[i], ends[i], steps[i], shape[axis]);
+    const SliceRange run = resolve_range(starts[i], ends[i], steps[i], shape[axis]);
     box.starts[axis] = run.start;
     box.steps[axis] = run.step;
     shape[axis] = run.count;
@@ -214,7 +214,7 @@ Values lower_subsample(const OnnxNode& node) {
   strides.resize(x.rank(), 1);
   Shape shape = x.shape();
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Run run = resolve_run(0, shape[axis], strides[axis], shape[axis]);
+    const SliceRange run = resolve_range(0, shape[axis], strides[axis], shape[axis]);
     shape[axis] = run.count;
     strides[axis] = run.step;
   }

@@ -51,7 +51,7 @@ std::vector<Activation> read_activations(const OnnxNode& node, const Names& name
 }
 
 /// What a cell knows of one unit, or of all of them, in one time step.
-struct Step {
+struct CellStep {
   /// For each gate: the shares of the input and of the hidden state, with their biases.
   Values sums;
   /// The hidden state, and for an LSTM the cell's.
@@ -66,10 +66,10 @@ struct Step {
   }
 };
 
-Values rnn_step(const OnnxNode&, const Step& step) { return {step.gate(0, step.sums[0])}; }
+Values rnn_step(const OnnxNode&, const CellStep& step) { return {step.gate(0, step.sums[0])}; }
 
 /// The gates are update, reset and candidate. The last sum is only the hidden state's share.
-Values gru_step(const OnnxNode& node, const Step& step) {
+Values gru_step(const OnnxNode& node, const CellStep& step) {
   const bool resets_after = node.attribute("linear_before_reset", false);
   const Value hidden = resets_after ? step.gate(0, step.sums[1]) * step.sums[2] : step.sums[2];
   const Value z = step.gate(0, step.sums[0]);
@@ -77,7 +77,7 @@ Values gru_step(const OnnxNode& node, const Step& step) {
 }
 
 /// The gates are input, output, forget and cell; the first three may peep at the cell.
-Values lstm_step(const OnnxNode& node, const Step& step) {
+Values lstm_step(const OnnxNode& node, const CellStep& step) {
   const auto gate = [&](int i, Value cell) {
     return step.gate(0, step.more.empty() ? step.sums[i] : step.sums[i] + step.more[i] * cell);
   };
@@ -92,13 +92,13 @@ struct Cell {
   size_t states;
   /// For one direction.
   Names default_activations;
-  Values (*step)(const OnnxNode&, const Step&);
+  Values (*step)(const OnnxNode&, const CellStep&);
 
   bool is_gru() const { return step == gru_step; }
 };
 
 /// A node's operands with time or direction first, and with zeros for those that are left out.
-struct Operands {
+struct RecurrentOperands {
   Value x, w, r, bias, peepholes;
   Values states;
   /// [time, batch, 1], or null if no sample is short.
@@ -117,7 +117,7 @@ struct OperandOrZeros {
   }
 };
 
-void apply_lengths(Operands& in, Value lengths) {
+void apply_lengths(RecurrentOperands& in, Value lengths) {
   if (!lengths) return;
   const int64_t steps = in.x.shape()[0];
   require_type(lengths.type(), {lengths.dtype(), {in.x.shape()[1]}}, "sequence_lens");
@@ -127,7 +127,8 @@ void apply_lengths(Operands& in, Value lengths) {
   in.x = select(in.is_running, in.x, 0);
 }
 
-Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t directions, int time_axis) {
+RecurrentOperands read_operands(const OnnxNode& node, const Cell& cell, int64_t directions,
+                                int time_axis) {
   const Value x = move_axis(node.input(0, {.rank = 3}), time_axis, 0);
   const int64_t batch = x.shape()[1];
   const int64_t hidden = node.input(2, {.rank = 3}).shape()[2], width = cell.gates * hidden;
@@ -135,9 +136,9 @@ Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t direction
           "hidden_size does not fit the weights, whose size is {}", hidden);
   const OperandOrZeros operand = {node, x.dtype()};
   node.input(1);  // It has no default.
-  Operands in = {x, operand(1, "W", {directions, width, x.shape()[2]}),
-                 operand(2, "R", {directions, width, hidden}),
-                 operand(3, "B", {directions, 2 * width})};
+  RecurrentOperands in = {x, operand(1, "W", {directions, width, x.shape()[2]}),
+                          operand(2, "R", {directions, width, hidden}),
+                          operand(3, "B", {directions, 2 * width})};
   for (size_t i = 0; i < cell.states; ++i) {
     const Value state =
         operand(5 + i, "the initial state", with_axis({batch, hidden}, time_axis, directions));
@@ -159,10 +160,10 @@ Operands read_operands(const OnnxNode& node, const Cell& cell, int64_t direction
 
 /// One direction, in the terms of a Recurrence. If some samples are short, the last sequence is 1
 /// where a sample is running.
-class Direction {
+class DirectionLowering {
  public:
-  Direction(const OnnxNode& node, const Cell& cell, const Operands& in, int64_t index,
-            bool is_reversed)
+  DirectionLowering(const OnnxNode& node, const Cell& cell, const RecurrentOperands& in,
+                    int64_t index, bool is_reversed)
       : node_(node),
         cell_(cell),
         is_reversed_(is_reversed),
@@ -210,7 +211,8 @@ class Direction {
     return cell_.is_gru() && !node_.attribute("linear_before_reset", false);
   }
 
-  Step context(const Values& sums = {}, const Values& states = {}, const Values& more = {}) const {
+  CellStep context(const Values& sums = {}, const Values& states = {},
+                   const Values& more = {}) const {
     return {sums, states, more, activations_, node_.find_attribute<float>("clip")};
   }
 
@@ -263,11 +265,12 @@ Values recurrent(const OnnxNode& node, const Cell& cell) {
       node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = direction == "bidirectional" ? 2 : 1;
   const int time_axis = resolve_axis(node.attribute("layout", 0), 2);
-  const Operands in = read_operands(node, cell, directions, time_axis);
+  const RecurrentOperands in = read_operands(node, cell, directions, time_axis);
 
   std::vector<Values> by_output(cell.states + 1);
   for (int64_t i = 0; i < directions; ++i) {
-    const Values results = Direction(node, cell, in, i, i == 1 || direction == "reverse").run();
+    const Values results =
+        DirectionLowering(node, cell, in, i, i == 1 || direction == "reverse").run();
     for (size_t k = 0; k < results.size(); ++k) by_output[k].push_back(results[k]);
   }
   Values outputs = {move_axis(stack(by_output[0], 1), 2, time_axis == 0 ? 2 : 0)};
@@ -300,7 +303,7 @@ Values lower_packed_lstm(const OnnxNode& node) {
       in_onnx_order(transpose_matrices(operand(1, "the weights", {4, inputs + units, units}))), 2,
       {inputs, units});
   const Cell cell = lstm_cell();
-  Operands in = {
+  RecurrentOperands in = {
       .x = x,
       .w = weights[0],
       .r = weights[1],
@@ -308,7 +311,7 @@ Values lower_packed_lstm(const OnnxNode& node) {
       .states = split(operand(3, "the initial state", {2, batch, units}), 0, {1, 1}),
       .activations = read_activations(node, cell.default_activations)};
   apply_lengths(in, node.optional_input(4));
-  const Values results = Direction(node, cell, in, 0, false).run();
+  const Values results = DirectionLowering(node, cell, in, 0, false).run();
   return {results[node.attribute("output_full_sequence", true) ? 0 : 1], results[2]};
 }
 

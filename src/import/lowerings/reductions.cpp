@@ -131,7 +131,7 @@ Values lower_l1_loss(const OnnxNode& node) {
 }
 
 /// Probabilities from a softmax are passed by, so that one that rounds to 0 keeps its gradient.
-LabelLosses surprise(Value probabilities, Value labels, const LabelOptions& options) {
+LabelLosses loss_of_probabilities(Value probabilities, Value labels, const LabelOptions& options) {
   const Value source =
       probabilities.defined_by<Reshape>() ? probabilities.operand(0) : probabilities;
   const Softmax* op = source.defined_by<Softmax>();
@@ -152,7 +152,7 @@ Values lower_nll(const OnnxNode& node) {
     options.ignore_index = *label;
   const LabelLosses each = node.attribute("inputIsLogProbability", false)
                                ? negative_log_likelihood(widen(x), labels, options)
-                               : surprise(x, labels, options);
+                               : loss_of_probabilities(x, labels, options);
   if (loss_reduction(node) == "Mean") return {cast(each.mean(), x.dtype())};
   return reduce_losses(node, each.losses);
 }

@@ -10,7 +10,7 @@ namespace taut {
 namespace {
 
 /// What becomes of one axis.
-struct Stretch {
+struct AxisResize {
   int64_t from = 1, to = 1;
   /// Not always to / from, since that is rounded.
   double scale = 1;
@@ -27,7 +27,7 @@ struct Method {
   bool crops() const { return coordinates == "tf_crop_and_resize"; }
 
   /// Where entry i of the result lies in the input.
-  double source_of(int64_t i, const Stretch& axis) const {
+  double source_of(int64_t i, const AxisResize& axis) const {
     const double x = real(i), last = real(axis.from - 1);
     if (coordinates == "asymmetric") return x / axis.scale;
     if (coordinates == "align_corners") return axis.to == 1 ? 0 : x * last / real(axis.to - 1);
@@ -42,7 +42,7 @@ struct Method {
     return centre - 0.5 + (real(axis.from) - real(axis.to) / axis.scale) / 2;
   }
 
-  double nearest(double source, const Stretch& axis) const {
+  double nearest(double source, const AxisResize& axis) const {
     // Scales are f32, so a place that is meant to be whole is so only in that precision.
     const double at = static_cast<float>(source);
     if (rounding == "round_prefer_floor") return std::ceil(at - 0.5);
@@ -62,35 +62,35 @@ struct Method {
 };
 
 /// One entry of the input and its weight, for each entry of the result.
-struct Tap {
+struct ResizeTap {
   Ints sources;
   std::vector<double> weights;
 };
 
-std::vector<Tap> taps_for(const Method& method, const Stretch& axis) {
+std::vector<ResizeTap> taps_for(const Method& method, const AxisResize& axis) {
   const bool picks = method.mode == "nearest";
   const double squeeze = method.antialias ? std::min(axis.scale, 1.0) : 1,
                last = real(axis.from - 1);
   const double reach = std::ceil(method.radius() / squeeze);
-  std::vector<Tap> taps(part_count(picks ? 1 : static_cast<int64_t>(2 * reach)));
+  std::vector<ResizeTap> taps(part_count(picks ? 1 : static_cast<int64_t>(2 * reach)));
   table_size({std::ssize(taps), axis.to});
   for (int64_t i = 0; i < axis.to; ++i) {
     const double source = method.source_of(i, axis);
     require(std::isfinite(source), "the region of interest is not finite");
     double at = picks ? method.nearest(source, axis) : std::floor(source) + 1 - reach, total = 0;
-    for (Tap& tap : taps) {
+    for (ResizeTap& tap : taps) {
       const bool is_excluded = method.excludes_outside && (at < 0 || at > last);
       tap.sources.push_back(static_cast<int64_t>(std::clamp(at, 0.0, last)));
       total +=
           tap.weights.emplace_back(is_excluded ? 0 : method.weight_at((at - source) * squeeze));
       ++at;
     }
-    for (Tap& tap : taps) tap.weights.back() = total == 0 ? 0 : tap.weights.back() / total;
+    for (ResizeTap& tap : taps) tap.weights.back() = total == 0 ? 0 : tap.weights.back() / total;
   }
   return taps;
 }
 
-Value by_gathers(Value x, int axis, const std::vector<Tap>& taps) {
+Value by_gathers(Value x, int axis, const std::vector<ResizeTap>& taps) {
   Value y;
   for (const auto& [sources, weights] : taps) {
     Value term = gather(x, constant_list(x.graph(), sources), axis);
@@ -104,7 +104,7 @@ Value by_gathers(Value x, int axis, const std::vector<Tap>& taps) {
   return y;
 }
 
-Value by_product(Value x, int axis, const std::vector<Tap>& taps, const Stretch& stretch) {
+Value by_product(Value x, int axis, const std::vector<ResizeTap>& taps, const AxisResize& stretch) {
   std::vector<double> matrix(stretch.from * stretch.to);
   for (const auto& [sources, weights] : taps) {
     for (int64_t i = 0; i < stretch.to; ++i) matrix[sources[i] * stretch.to + i] += weights[i];
@@ -113,10 +113,10 @@ Value by_product(Value x, int axis, const std::vector<Tap>& taps, const Stretch&
   return move_axis(matmul(move_axis(x, axis, x.rank() - 1), factor), x.rank() - 1, axis);
 }
 
-Value resize_axis(Value x, int axis, const Method& method, const Stretch& stretch) {
+Value resize_axis(Value x, int axis, const Method& method, const AxisResize& stretch) {
   if (stretch.to == 0) return slice_axis(x, axis, 0, 0);
   require(stretch.from > 0, "an empty axis cannot be resized to {}", stretch.to);
-  const std::vector<Tap> taps = taps_for(method, stretch);
+  const std::vector<ResizeTap> taps = taps_for(method, stretch);
   // With antialiasing, the taps are so many that a dense matrix is faster.
   const bool is_dense = taps.size() > 4 && stretch.from * stretch.to <= 1 << 22;
   const Value y = is_dense ? by_product(x, axis, taps, stretch) : by_gathers(x, axis, taps);
@@ -130,9 +130,9 @@ Value resize_axis(Value x, int axis, const Method& method, const Stretch& stretc
   return select(along_axis(mask, x, axis), y, method.extrapolation);
 }
 
-Value resize(Value input, const Method& method, const std::vector<Stretch>& stretches) {
+Value resize(Value input, const Method& method, const std::vector<AxisResize>& stretches) {
   const auto stays = [&](int64_t axis) {
-    const Stretch& s = stretches[axis];
+    const AxisResize& s = stretches[axis];
     return s.from == s.to && s.scale == 1 && s.start == 0 && s.end == 1 &&
            method.coordinates != "tf_half_pixel_for_nn";
   };
@@ -150,18 +150,18 @@ Value resize(Value input, const Method& method, const std::vector<Stretch>& stre
   return transpose(x, inverse_permutation(order));
 }
 
-std::vector<Stretch> unchanged(Value x) {
-  std::vector<Stretch> stretches;
+std::vector<AxisResize> unchanged(Value x) {
+  std::vector<AxisResize> stretches;
   for (const int64_t size : x.shape()) stretches.push_back({size, size});
   return stretches;
 }
 
-std::vector<Stretch> by_scales(Value x, const Ints& axes, const std::vector<double>& scales) {
+std::vector<AxisResize> by_scales(Value x, const Ints& axes, const std::vector<double>& scales) {
   require(scales.size() == axes.size(), "{} axes need as many scales or sizes, not {}", axes.size(),
           scales.size());
-  std::vector<Stretch> stretches = unchanged(x);
+  std::vector<AxisResize> stretches = unchanged(x);
   for (size_t i = 0; i < axes.size(); ++i) {
-    Stretch& axis = stretches[axes[i]];
+    AxisResize& axis = stretches[axes[i]];
     const double size = static_cast<float>(real(axis.from) * scales[i]);
     require(scales[i] > 0 && size <= INT32_MAX, "the scale {} is out of range", scales[i]);
     axis = {axis.from, static_cast<int64_t>(size), scales[i]};
@@ -169,14 +169,14 @@ std::vector<Stretch> by_scales(Value x, const Ints& axes, const std::vector<doub
   return stretches;
 }
 
-std::vector<Stretch> by_sizes(Value x, const Ints& axes, const Ints& sizes,
-                              std::string_view policy) {
+std::vector<AxisResize> by_sizes(Value x, const Ints& axes, const Ints& sizes,
+                                 std::string_view policy) {
   require(sizes.size() == axes.size(), "{} axes need as many sizes, not {}", axes.size(),
           to_string(sizes));
-  std::vector<Stretch> stretches = unchanged(x);
+  std::vector<AxisResize> stretches = unchanged(x);
   std::vector<double> scales;
   for (size_t i = 0; i < axes.size(); ++i) {
-    Stretch& axis = stretches[axes[i]];
+    AxisResize& axis = stretches[axes[i]];
     require(0 <= sizes[i] && sizes[i] <= INT32_MAX, "the sizes {} are out of range",
             to_string(sizes));
     axis = {
@@ -205,9 +205,9 @@ Values lower_resize(const OnnxNode& node) {
   const Ints axes = resolve_axes(node.attribute("axes", indices_up_to(x.rank())), x.rank());
   const std::string_view policy =
       node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  std::vector<Stretch> stretches = sizes && sizes.size() > 0
-                                       ? by_sizes(x, axes, node.ints(3), policy)
-                                       : by_scales(x, axes, node.reals(2));
+  std::vector<AxisResize> stretches = sizes && sizes.size() > 0
+                                          ? by_sizes(x, axes, node.ints(3), policy)
+                                          : by_scales(x, axes, node.reals(2));
   if (method.crops()) {
     const std::vector<double> region = node.reals(1);
     require(region.size() == 2 * axes.size(), "{} axes need a region of {} numbers", axes.size(),

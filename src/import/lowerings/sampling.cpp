@@ -17,12 +17,12 @@ struct Interpolation {
 };
 
 /// For each sample, a pixel and its weight. Pixels are counted in floating point.
-struct Tap {
+struct SampleTap {
   Value pixel, weight;
   /// False in padding of zeros.
   Value counts;
 };
-using Taps = std::vector<Tap>;
+using Taps = std::vector<SampleTap>;
 
 Taps taps_around(Value place, std::string_view mode) {
   if (mode == "nearest") return {{round(place), full_like(place, 1)}};
@@ -52,7 +52,7 @@ Taps taps_inside(Value place, int64_t size, const Interpolation& how) {
   Taps taps = taps_around(
       how.mode.ends_with("linear") && !has_zeros ? moved_inside(place, size, how) : place,
       how.mode);
-  for (Tap& tap : taps) {
+  for (SampleTap& tap : taps) {
     const Value pixel = moved_inside(tap.pixel, size, how);
     tap = {pixel, tap.weight, has_zeros ? equal(pixel, tap.pixel) : true_constant(place.graph())};
   }
@@ -76,8 +76,8 @@ Value interpolate(Value x, const Values& places, const Interpolation& how) {
   for (size_t i = 0; i < places.size(); ++i) {
     const int64_t size = x.shape()[i + 2];
     Taps combined;
-    for (const Tap& along : along_axes[i]) {
-      for (const Tap& tap : taps)
+    for (const SampleTap& along : along_axes[i]) {
+      for (const SampleTap& tap : taps)
         combined.push_back({tap.pixel * real(size) + along.pixel, tap.weight * along.weight,
                             logical_and(tap.counts, along.counts)});
     }

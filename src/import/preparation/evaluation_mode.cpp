@@ -46,10 +46,10 @@ const onnx::Node* chosen_branch(const onnx::Node& node, Mode mode) {
   return graph && graph->nodes.size() == 1 ? graph->nodes.data() : nullptr;
 }
 
-Replacements replacements_for(const onnx::Model& model, Mode mode) {
+NodeReplacements replacements_for(const onnx::Model& model, Mode mode) {
   if (!was_traced_in_evaluation(model))
-    return mode == Mode::eval ? without_training_noise(model) : Replacements();
-  Replacements replacements;
+    return mode == Mode::eval ? without_training_noise(model) : NodeReplacements();
+  NodeReplacements replacements;
   for (const onnx::Node& node : model.graph.nodes) {
     const onnx::Node* branch = chosen_branch(node, mode);
     if (branch) (replacements[&node] = *branch).outputs = node.outputs;
@@ -60,7 +60,7 @@ Replacements replacements_for(const onnx::Model& model, Mode mode) {
 /// The nodes that were read, but are not with these replacements and without these outputs.
 std::unordered_set<const onnx::Node*> orphans(const onnx::Model& model, Mode mode,
                                               const Names& was_read,
-                                              const Replacements& replacements = {},
+                                              const NodeReplacements& replacements = {},
                                               const Names& lacking = {}) {
   const bool skips_updates = mode == Mode::eval && was_traced_in_evaluation(model);
   Names is_read;
@@ -85,7 +85,7 @@ std::unordered_set<const onnx::Node*> orphans(const onnx::Model& model, Mode mod
 
 /// Makes the replacements, and takes out the outputs that only the other mode has.
 void choose_mode(onnx::Model& model, Mode mode) {
-  const Replacements replacements = replacements_for(model, mode);
+  const NodeReplacements replacements = replacements_for(model, mode);
   for (onnx::Node& node : model.graph.nodes) {
     if (replacements.contains(&node)) node = replacements.at(&node);
   }

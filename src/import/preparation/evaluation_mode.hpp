@@ -25,7 +25,7 @@ class NodesInMode {
   bool lacks(const onnx::ValueInfo& output) const { return lacking_.contains(output.name); }
 
  private:
-  Replacements replacements_;
+  NodeReplacements replacements_;
   std::unordered_set<const onnx::Node*> skipped_;
   std::unordered_set<std::string> lacking_;
 };

@@ -38,7 +38,7 @@ struct Records {
 };
 
 InitializerInfo describe_initializer(const onnx::Initializer& initializer, const Records& records,
-                                     Judge& judge, const Findings& findings) {
+                                     RoleClassifier& classifier, const Findings& findings) {
   const std::string& name = initializer.name;
   if (const auto* foreign = std::get_if<onnx::ForeignTensor>(&initializer.content)) {
     return {name, DType::u8, foreign->shape, constant,
@@ -47,16 +47,16 @@ InitializerInfo describe_initializer(const onnx::Initializer& initializer, const
   }
   const Tensor& value = initializer.tensor();
   const std::optional<Decision> recorded = records.role_of(name);
-  Decision decision = recorded ? *recorded : judge.decide(name, value);
+  Decision decision = recorded ? *recorded : classifier.decide(name, value);
   if (findings.remarks.contains(name)) decision.reason += "; " + findings.remarks.at(name);
   return {name, value.dtype(), value.shape(), decision.role, decision.reason};
 }
 
 /// PopART's checkpoints have no manifest. Their state is unused, and is named after a parameter.
-void find_unlisted_state(std::vector<InitializerInfo>& infos, Judge& judge) {
+void find_unlisted_state(std::vector<InitializerInfo>& infos, RoleClassifier& classifier) {
   std::unordered_map<std::string_view, InitializerInfo*> unused;
   for (InitializerInfo& info : infos) {
-    if (judge.is_unused(info.name)) unused.emplace(info.name, &info);
+    if (classifier.is_unused(info.name)) unused.emplace(info.name, &info);
   }
   for (const InitializerInfo& weight : infos) {
     if (unused.empty() || weight.role != parameter) continue;
@@ -69,11 +69,11 @@ void find_unlisted_state(std::vector<InitializerInfo>& infos, Judge& judge) {
   }
 }
 
-void find_former_names(const ModelEditor& graph, const Evidence& evidence, Parameters& result) {
+void find_former_names(const ModelEditor& graph, const Provenance& provenance, Parameters& result) {
   Names lost;
   for (const InitializerInfo& info : result.initializers) {
     if (info.role != parameter && info.role != frozen) continue;
-    for (const auto& exporter : evidence.exporters) {
+    for (const auto& exporter : provenance.exporters) {
       const std::optional<Names> names = exporter->former_names(graph, info.name);
       if (!names) continue;
       if (names->empty()) lost.push_back(info.name);
@@ -86,20 +86,20 @@ void find_former_names(const ModelEditor& graph, const Evidence& evidence, Param
       quoted_list(lost));
 }
 
-void decide_roles(onnx::Model& model, const Records& records, const Evidence& evidence,
+void decide_roles(onnx::Model& model, const Records& records, const Provenance& provenance,
                   bool examines, Parameters& result) {
   const ModelEditor graph(model);
-  Judge judge(graph, evidence);
+  RoleClassifier classifier(graph, provenance);
   NameSet parameters;
   for (const onnx::Initializer& initializer : model.graph.initializers) {
     const InitializerInfo& info = result.initializers.emplace_back(
-        describe_initializer(initializer, records, judge, result.findings));
+        describe_initializer(initializer, records, classifier, result.findings));
     if (info.role == parameter) parameters.insert(info.name);
   }
-  if (!records.checkpoint) find_unlisted_state(result.initializers, judge);
-  if (!records.module) find_former_names(graph, evidence, result);
+  if (!records.checkpoint) find_unlisted_state(result.initializers, classifier);
+  if (!records.module) find_former_names(graph, provenance, result);
   if (!examines) return;
-  for (const auto& exporter : evidence.exporters)
+  for (const auto& exporter : provenance.exporters)
     exporter->examine(graph, parameters, result.findings);
   const auto is_parameter = [&](const std::string& name) { return parameters.contains(name); };
   std::erase_if(result.findings.faults, [&](const Findings::Fault& fault) {
@@ -113,17 +113,17 @@ Parameters prepare_parameters(onnx::Model& model, bool repair,
                               const std::optional<std::string>& folder) {
   const Records records(model);
   hoist_initializers(model);
-  const Evidence evidence = find_evidence(model);
+  const Provenance provenance = find_provenance(model);
   const bool is_new = !records.checkpoint && !records.exported;
   // from_torch has kept the module's weights as they were.
   const bool mistrusts_weights = repair && is_new && !records.module;
 
   Parameters result;
-  for (const auto& exporter : evidence.exporters) {
+  for (const auto& exporter : provenance.exporters) {
     if (mistrusts_weights) exporter->restore_weights(model, result.findings);
     if (repair && is_new) exporter->restore_training(model, result.findings);
   }
-  decide_roles(model, records, evidence, mistrusts_weights, result);
+  decide_roles(model, records, provenance, mistrusts_weights, result);
   // This comes last, since its casts would stand between the weights and what tells their roles.
   if (repair && !records.checkpoint) widen_half_weights(model, result.findings, folder);
   for (size_t i = 0; i < result.initializers.size(); ++i) {

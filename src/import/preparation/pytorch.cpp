@@ -206,18 +206,18 @@ GraphSignature::GraphSignature(const onnx::Model& model) {
     const std::string name(between(line, "target='", "'"));
     if (name.empty()) continue;
     const std::string_view kind = between(line, ": ", " ");
-    tensors_[name] = kind == "PARAMETER" ? Source::Kind::parameter
-                     : kind == "BUFFER"  ? Source::Kind::buffer
-                                         : Source::Kind::constant;
+    tensors_[name] = kind == "PARAMETER" ? TorchSource::Kind::parameter
+                     : kind == "BUFFER"  ? TorchSource::Kind::buffer
+                                         : TorchSource::Kind::constant;
     names_.emplace(line.substr(0, line.find(':')), name);
   }
 }
 
-Source::Kind GraphSignature::kind_of(const std::string& name) const {
-  return tensors_.contains(name) ? tensors_.at(name) : Source::Kind::unknown;
+TorchSource::Kind GraphSignature::kind_of(const std::string& name) const {
+  return tensors_.contains(name) ? tensors_.at(name) : TorchSource::Kind::unknown;
 }
 
-std::vector<std::string> GraphSignature::names_of(Source::Kind kind) const {
+std::vector<std::string> GraphSignature::names_of(TorchSource::Kind kind) const {
   std::vector<std::string> names;
   for (const auto& [name, its_kind] : tensors_) {
     if (its_kind == kind) names.push_back(name);
@@ -225,20 +225,20 @@ std::vector<std::string> GraphSignature::names_of(Source::Kind kind) const {
   return names;
 }
 
-Source GraphSignature::resolve(std::string_view argument) const {
+TorchSource GraphSignature::resolve(std::string_view argument) const {
   const std::string_view traced = traced_name(argument);
-  if (traced.empty()) return {Source::Kind::constant};
+  if (traced.empty()) return {TorchSource::Kind::constant};
   const auto found = names_.find(traced);
-  if (found == names_.end()) return {Source::Kind::computed, std::string(traced)};
+  if (found == names_.end()) return {TorchSource::Kind::computed, std::string(traced)};
   return {tensors_.at(found->second), found->second};
 }
 
-Source GraphSignature::source_of(const onnx::Node& reader, size_t slot) const {
+TorchSource GraphSignature::source_of(const onnx::Node& reader, size_t slot) const {
   const TorchCall call(reader);
   const std::string_view op = family_of(call.op), type = reader.op_type;
   const auto argument = [&](size_t index) {
     return index < call.arguments.size() ? resolve(call.arguments[index])
-                                         : Source{Source::Kind::constant};
+                                         : TorchSource{TorchSource::Kind::constant};
   };
   for (const Route& route : routes) {
     if (route.torch_op == op && route.onnx_op == type && route.slot == slot)
@@ -254,14 +254,14 @@ Source GraphSignature::source_of(const onnx::Node& reader, size_t slot) const {
   if (op.empty() || slot == 0 || (!is_folded && !is_packed)) return {};
   std::string parts = std::to_string(slot);
   for (const std::string& name : parameters_of(reader)) parts += ' ' + name;
-  return {is_folded ? Source::Kind::folded_norm : Source::Kind::packed, parts};
+  return {is_folded ? TorchSource::Kind::folded_norm : TorchSource::Kind::packed, parts};
 }
 
 std::vector<std::string> GraphSignature::parameters_of(const onnx::Node& node) const {
   std::vector<std::string> names;
   const TorchCall call(node);
   for (const std::string_view argument : call.arguments) {
-    if (const Source source = resolve(argument); source.kind == Source::Kind::parameter)
+    if (const TorchSource source = resolve(argument); source.kind == TorchSource::Kind::parameter)
       names.push_back(source.name);
   }
   return names;
@@ -276,7 +276,7 @@ std::vector<std::string> GraphSignature::lost_parameters(const onnx::Graph& grap
       traced.insert(std::string(module_of(node)).append(".").append(leaf_of(name)));
     }
   }
-  std::vector<std::string> lost = names_of(Source::Kind::parameter);
+  std::vector<std::string> lost = names_of(TorchSource::Kind::parameter);
   std::erase_if(lost, [&](const std::string& name) { return traced.contains(name); });
   return lost;
 }

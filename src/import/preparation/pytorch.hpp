@@ -72,7 +72,7 @@ double attention_dropout(const onnx::Node& node);
 std::vector<std::string> folded_from(const onnx::ValueInfo& value);
 
 /// What one input of a node was in the module.
-struct Source {
+struct TorchSource {
   enum class Kind : uint8_t {
     unknown,
     /// A number in the code, or a constant that the op's decomposition needs.
@@ -90,7 +90,7 @@ struct Source {
   /// That of the parameter or buffer. For the other kinds it only tells sources apart.
   std::string name;
 
-  bool operator==(const Source&) const = default;
+  bool operator==(const TorchSource&) const = default;
 };
 
 /// The parameters and buffers that the module had. It is empty unless dynamo wrote the file.
@@ -100,19 +100,19 @@ class GraphSignature {
 
   bool empty() const { return tensors_.empty(); }
   /// By the name in the module.
-  Source::Kind kind_of(const std::string& name) const;
-  Source source_of(const onnx::Node& reader, size_t slot) const;
+  TorchSource::Kind kind_of(const std::string& name) const;
+  TorchSource source_of(const onnx::Node& reader, size_t slot) const;
   /// The parameters among the arguments of the node's call.
   std::vector<std::string> parameters_of(const onnx::Node& node) const;
-  std::vector<std::string> names_of(Source::Kind kind) const;
+  std::vector<std::string> names_of(TorchSource::Kind kind) const;
   /// The parameters of which the graph shows no trace, not even as another name for a tied one.
   /// They were unused, or are part of something that the exporter computed.
   std::vector<std::string> lost_parameters(const onnx::Graph& graph) const;
 
  private:
-  Source resolve(std::string_view argument) const;
+  TorchSource resolve(std::string_view argument) const;
 
-  std::map<std::string, Source::Kind> tensors_;
+  std::map<std::string, TorchSource::Kind> tensors_;
   /// From the name in the traced graph.
   std::map<std::string, std::string, std::less<>> names_;
 };

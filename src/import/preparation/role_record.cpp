@@ -35,7 +35,7 @@ std::optional<Roles> read_role_record(const onnx::Model& model) try {
 
 void add_role_record(onnx::Model& model, const std::vector<InitializerInfo>& initializers) {
   std::erase_if(model.metadata, [](const onnx::Property& each) { return each.key == key; });
-  if (find_evidence(model).exporters.empty()) return;
+  if (find_provenance(model).exporters.empty()) return;
   const ModelEditor graph(model);
   Json json = Json::object();
   for (const InitializerInfo& info : initializers) {

@@ -62,32 +62,32 @@ Decision by_appearance(const Candidate& tensor, const std::vector<double>& value
 
 }  // namespace
 
-Judge::Judge(const ModelEditor& graph, const Evidence& evidence)
-    : graph_(graph), evidence_(evidence), uses_(find_uses(graph.model())) {
-  for (const auto& exporter : evidence.exporters) exporter->survey(graph);
+RoleClassifier::RoleClassifier(const ModelEditor& graph, const Provenance& provenance)
+    : graph_(graph), provenance_(provenance), uses_(find_uses(graph.model())) {
+  for (const auto& exporter : provenance.exporters) exporter->survey(graph);
   for (const std::string& name : find_standardisers(graph)) standardisers_.insert(name);
 }
 
-std::optional<Decision> Judge::ask_exporters(Rule rule, const Candidate& tensor) const {
-  for (const auto& exporter : evidence_.exporters) {
+std::optional<Decision> RoleClassifier::ask_exporters(Rule rule, const Candidate& tensor) const {
+  for (const auto& exporter : provenance_.exporters) {
     if (std::optional<Decision> decision = (*exporter.*rule)(tensor)) return decision;
   }
   return std::nullopt;
 }
 
-std::optional<Decision> Judge::by_purpose(const Candidate& tensor) const {
-  if (evidence_.is_deliberate || tensor.value.shape().empty()) return std::nullopt;
+std::optional<Decision> RoleClassifier::by_purpose(const Candidate& tensor) const {
+  if (provenance_.is_deliberate || tensor.value.shape().empty()) return std::nullopt;
   if (standardisers_.contains(tensor.name)) return Decision{buffer, "scales an input or an output"};
   if (is_mask(tensor.name, tensor.value, graph_)) return Decision{buffer, "a mask"};
   return std::nullopt;
 }
 
-Decision Judge::decide(const std::string& name, const Tensor& value) {
+Decision RoleClassifier::decide(const std::string& name, const Tensor& value) {
   const Candidate tensor = {name, value, uses_[name], graph_};
   const Usage& use = tensor.use;
   if (const auto decision = by_use(value, use)) return *decision;
   if (const auto decision = ask_exporters(&Exporter::stated_role, tensor)) return *decision;
-  if (use.kind != Usage::fixed && !evidence_.is_deliberate && !is_kernel_of_a_layer(tensor) &&
+  if (use.kind != Usage::fixed && !provenance_.is_deliberate && !is_kernel_of_a_layer(tensor) &&
       is_sinusoid_table(value))
     return {buffer, "a table of sines and cosines"};
   if (use.kind == Usage::fixed) {

@@ -8,9 +8,9 @@ namespace taut {
 
 /// Decides what an initializer is: by what the file states, else by how it is read, else by its
 /// name and values. docs/exported-models.md lists the rules in their order.
-class Judge {
+class RoleClassifier {
  public:
-  Judge(const ModelEditor& graph, const Evidence& evidence);
+  RoleClassifier(const ModelEditor& graph, const Provenance& provenance);
 
   Decision decide(const std::string& name, const Tensor& value);
   bool is_unused(const std::string& name) { return uses_[name].kind == Usage::none; }
@@ -21,7 +21,7 @@ class Judge {
   std::optional<Decision> by_purpose(const Candidate& tensor) const;
 
   const ModelEditor& graph_;
-  const Evidence& evidence_;
+  const Provenance& provenance_;
   Uses uses_;
   NameSet standardisers_;
 };

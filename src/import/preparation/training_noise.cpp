@@ -21,11 +21,11 @@ namespace taut {
 namespace {
 
 /// gain * x + offset
-struct Line {
+struct Affine {
   double gain = 1, offset = 0;
 
   double at(double x) const { return gain * x + offset; }
-  Line after(const Line& inner) const { return {gain * inner.gain, at(inner.offset)}; }
+  Affine after(const Affine& inner) const { return {gain * inner.gain, at(inner.offset)}; }
 };
 
 /// A tensor whose elements all have this value.
@@ -42,7 +42,7 @@ struct Multiple {
 };
 
 /// A standard deviation that the model computes.
-struct Spread {};
+struct ComputedDeviation {};
 
 struct Noise {
   double mean = 0;
@@ -55,15 +55,16 @@ struct Noise {
 };
 
 /// A tensor that is one of two functions of x, as a draw decides. Without an x it is a mask.
-struct Choice {
+struct RandomChoice {
   const onnx::Node* draw;
   /// The probability of `heads`.
   double odds;
-  Line heads = {0, 1}, tails = {0, 0};
+  Affine heads = {0, 1}, tails = {0, 0};
   std::string x;
 };
 
-using Fact = std::variant<std::monostate, Number, Multiple, Spread, Noise, Choice>;
+using NoiseFact =
+    std::variant<std::monostate, Number, Multiple, ComputedDeviation, Noise, RandomChoice>;
 
 bool is_draw(const onnx::Node& node) {
   return is_any_of(node, {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform",
@@ -72,13 +73,13 @@ bool is_draw(const onnx::Node& node) {
 
 bool is_near(double x, double y) { return std::abs(x - y) < 1e-4; }
 
-Fact number_in(const onnx::Initializer& initializer) {
+NoiseFact number_in(const onnx::Initializer& initializer) {
   const auto* tensor = std::get_if<Tensor>(&initializer.content);
-  return tensor && tensor->size() == 1 ? Fact(Number{Elements(*tensor).real(0)}) : Fact();
+  return tensor && tensor->size() == 1 ? NoiseFact(Number{Elements(*tensor).real(0)}) : NoiseFact();
 }
 
 /// Of a Constant or a ConstantOfShape.
-Fact number_in(const onnx::Node& node) {
+NoiseFact number_in(const onnx::Node& node) {
   if (node.attributes.empty()) return Number{0};
   const onnx::Attribute::Value& value = node.attributes[0].value;
   if (const auto* tensor = std::get_if<onnx::Initializer>(&value)) return number_in(*tensor);
@@ -89,19 +90,19 @@ Fact number_in(const onnx::Node& node) {
 }
 
 /// With the case in which x is kept as `heads`.
-Choice kept_first(Choice choice) {
+RandomChoice kept_first(RandomChoice choice) {
   if (choice.heads.gain != 0) return choice;
   std::swap(choice.heads, choice.tails);
   choice.odds = 1 - choice.odds;
   return choice;
 }
 
-bool only_zeroes(const Choice& choice) {
+bool only_zeroes(const RandomChoice& choice) {
   return choice.tails.gain == 0 && choice.tails.offset == 0 && choice.heads.offset == 0;
 }
 
 /// Alpha dropout sets what it drops to SELU's lower limit, and then restores mean and variance.
-bool is_alpha_dropout(const Choice& choice) {
+bool is_alpha_dropout(const RandomChoice& choice) {
   constexpr double limit = 1.7580993408473766;
   const double dropped = 1 - choice.odds;
   const double gain = 1 / std::sqrt((limit * limit * dropped + 1) * choice.odds);
@@ -127,7 +128,7 @@ class NoiseFinder {
         number->is_named = !is_made_up(initializer.name);
       // Dynamo names what it computed ahead after the last op.
       const std::string_view op = without_number(initializer.name).value_or(initializer.name);
-      if (op == "exp" || op == "softplus") facts_[initializer.name] = Spread{};
+      if (op == "exp" || op == "softplus") facts_[initializer.name] = ComputedDeviation{};
       shows_evaluation_ |= initializer.name.starts_with("onnx::Conv_");
     }
     for (const onnx::ValueInfo& output : graph.outputs) ++reads_[output.name];
@@ -145,7 +146,7 @@ class NoiseFinder {
     for (const onnx::Node& node : graph.nodes) {
       note_mode(node);
       if (node.outputs.size() != 1) continue;
-      Fact fact = follow(node);
+      NoiseFact fact = follow(node);
       if (auto* noise = std::get_if<Noise>(&fact)) {
         noise->is_shared |= reads_[node.outputs[0]] > 1;
         for (const size_t slot : {0, 1}) {
@@ -153,13 +154,13 @@ class NoiseFinder {
           noise->has_literal_scale &= !number || !number->is_named;
         }
       }
-      const auto* choice = std::get_if<Choice>(&fact);
+      const auto* choice = std::get_if<RandomChoice>(&fact);
       if (choice && !choice->x.empty() && completes_dropout(node, kept_first(*choice))) continue;
       facts_[node.outputs[0]] = std::move(fact);
     }
   }
 
-  Replacements take() && {
+  NodeReplacements take() && {
     const bool shows_training = shows_training_ || !certain_.empty();
     if (shows_training || !shows_evaluation_) certain_.merge(likely_);
     if (shows_training) certain_.merge(doubtful_);
@@ -185,12 +186,12 @@ class NoiseFinder {
     }
   }
 
-  static void bypass(Replacements& replacements, const onnx::Node& node, const std::string& x) {
+  static void bypass(NodeReplacements& replacements, const onnx::Node& node, const std::string& x) {
     replacements[&node] = {
         .name = node.name, .op_type = "Identity", .inputs = {x}, .outputs = node.outputs};
   }
 
-  bool completes_dropout(const onnx::Node& node, const Choice& choice) {
+  bool completes_dropout(const onnx::Node& node, const RandomChoice& choice) {
     const double mean_gain = choice.heads.gain * choice.odds;
     const auto* multiple = std::get_if<Multiple>(&facts_[choice.x]);
     if (is_alpha_dropout(choice) || (only_zeroes(choice) && is_near(mean_gain, 1))) {
@@ -204,17 +205,18 @@ class NoiseFinder {
     return certain_.contains(&node);
   }
 
-  Fact follow(const onnx::Node& node) {
+  NoiseFact follow(const onnx::Node& node) {
     if (is_any_of(node, {"Constant", "ConstantOfShape"})) return number_in(node);
     if (is_draw(node)) return drawn(node);
     if (node.inputs.empty()) return {};
     if (is_any_of(node,
                   {"Cast", "CastLike", "Expand", "Identity", "Reshape", "Squeeze", "Unsqueeze"}))
       return rearranged(node);
-    if (is_any_of(node, {"Exp", "Softplus"}) || (is_op(node, "Sqrt") && input<Spread>(node, 0)))
-      return Spread{};
+    if (is_any_of(node, {"Exp", "Softplus"}) ||
+        (is_op(node, "Sqrt") && input<ComputedDeviation>(node, 0)))
+      return ComputedDeviation{};
     if (is_op(node, "Neg")) return mapped(node.inputs[0], {-1, 0});
-    if (is_op(node, "Not") && input<Choice>(node, 0)) return mapped(node.inputs[0], {-1, 1});
+    if (is_op(node, "Not") && input<RandomChoice>(node, 0)) return mapped(node.inputs[0], {-1, 1});
     if (is_op(node, "Floor")) return floored(node);
     if (is_op(node, "Where") && node.inputs.size() == 3) return selected(node);
     if (node.inputs.size() != 2) return {};
@@ -230,34 +232,35 @@ class NoiseFinder {
     return {};
   }
 
-  Fact drawn(const onnx::Node& node) const {
+  NoiseFact drawn(const onnx::Node& node) const {
     const auto* filling = input<Number>(node, 0);
-    if (is_op(node, "Bernoulli")) return filling ? Fact(Choice{&node, filling->value}) : Fact();
+    if (is_op(node, "Bernoulli"))
+      return filling ? NoiseFact(RandomChoice{&node, filling->value}) : NoiseFact();
     if (node.op_type.starts_with("RandomNormal"))
       return Noise{.mean = node.attribute_or("mean", 0.0f)};
     const double low = node.attribute_or("low", 0.0f), high = node.attribute_or("high", 1.0f);
     return Noise{(low + high) / 2, high - low};
   }
 
-  Fact rearranged(const onnx::Node& node) {
-    const auto* choice = input<Choice>(node, 0);
+  NoiseFact rearranged(const onnx::Node& node) {
+    const auto* choice = input<RandomChoice>(node, 0);
     const bool shows_x = input<Multiple>(node, 0) || (choice && !choice->x.empty());
     const std::optional<DType> to = onnx::dtype_from_code(node.attribute_or<int64_t>("to", 0));
     const bool rounds = to && !is_float(*to) && input<Noise>(node, 0);
-    return rounds || (shows_x && !is_op(node, "Identity")) ? Fact() : facts_[node.inputs[0]];
+    return rounds || (shows_x && !is_op(node, "Identity")) ? NoiseFact() : facts_[node.inputs[0]];
   }
 
-  Fact mapped(const std::string& x, const Line& line) {
-    Fact fact = facts_[x];
+  NoiseFact mapped(const std::string& x, const Affine& line) {
+    NoiseFact fact = facts_[x];
     if (auto* number = std::get_if<Number>(&fact)) {
       number->value = line.at(number->value);
     } else if (auto* noise = std::get_if<Noise>(&fact)) {
       noise->mean = line.at(noise->mean);
       if (noise->width) *noise->width *= std::abs(line.gain);
-    } else if (auto* choice = std::get_if<Choice>(&fact)) {
+    } else if (auto* choice = std::get_if<RandomChoice>(&fact)) {
       choice->heads = line.after(choice->heads), choice->tails = line.after(choice->tails);
-    } else if (!std::holds_alternative<Spread>(fact)) {
-      return line.offset == 0 ? Fact(Multiple{x, line.gain}) : Fact();
+    } else if (!std::holds_alternative<ComputedDeviation>(fact)) {
+      return line.offset == 0 ? NoiseFact(Multiple{x, line.gain}) : NoiseFact();
     }
     return fact;
   }
@@ -267,56 +270,56 @@ class NoiseFinder {
     return std::clamp((bound - noise.mean) / *noise.width + 0.5, 0.0, 1.0);
   }
 
-  Fact floored(const onnx::Node& node) const {
+  NoiseFact floored(const onnx::Node& node) const {
     const auto* noise = input<Noise>(node, 0);
     if (!noise || noise->width != 1.0 || std::abs(noise->mean - 1) > 0.5) return {};
-    return Choice{&node, 1 - share_below(*noise, 1)};
+    return RandomChoice{&node, 1 - share_below(*noise, 1)};
   }
 
-  Fact compared(const onnx::Node& node) const {
+  NoiseFact compared(const onnx::Node& node) const {
     const size_t slot = input<Noise>(node, 0) ? 0 : 1;
     const auto* noise = input<Noise>(node, slot);
     const auto* bound = input<Number>(node, 1 - slot);
     if (!noise || !noise->width || !bound) return {};
     const double below = share_below(*noise, bound->value);
-    return Choice{&node, node.op_type.starts_with("Less") == (slot == 0) ? below : 1 - below};
+    return RandomChoice{&node, node.op_type.starts_with("Less") == (slot == 0) ? below : 1 - below};
   }
 
-  Fact selected(const onnx::Node& node) const {
-    const auto* mask = input<Choice>(node, 0);
+  NoiseFact selected(const onnx::Node& node) const {
+    const auto* mask = input<RandomChoice>(node, 0);
     const auto *first = input<Number>(node, 1), *second = input<Number>(node, 2);
     if (!mask || !mask->x.empty() || (!first && !second)) return {};
-    const auto line_for = [&](const Line& condition) {
+    const auto line_for = [&](const Affine& condition) {
       const Number* number = condition.offset != 0 ? first : second;
-      return number ? Line{0, number->value} : Line();
+      return number ? Affine{0, number->value} : Affine();
     };
-    return Choice{mask->draw, mask->odds, line_for(mask->heads), line_for(mask->tails),
-                  first && second ? "" : node.inputs[first ? 2 : 1]};
+    return RandomChoice{mask->draw, mask->odds, line_for(mask->heads), line_for(mask->tails),
+                        first && second ? "" : node.inputs[first ? 2 : 1]};
   }
 
-  Fact combined(const onnx::Node& node) {
+  NoiseFact combined(const onnx::Node& node) {
     const bool adds = is_op(node, "Add"), subtracts = is_op(node, "Sub"),
                multiplies = is_op(node, "Mul");
     if (const auto* number = input<Number>(node, 1)) {
       const double c = number->value;
-      return mapped(node.inputs[0],
-                    adds || subtracts ? Line{1, adds ? c : -c} : Line{multiplies ? c : 1 / c, 0});
+      return mapped(node.inputs[0], adds || subtracts ? Affine{1, adds ? c : -c}
+                                                      : Affine{multiplies ? c : 1 / c, 0});
     }
     if (is_op(node, "Div")) return {};
     if (const auto* number = input<Number>(node, 0)) {
       const double c = number->value;
-      return mapped(node.inputs[1], multiplies ? Line{c, 0} : Line{adds ? 1.0 : -1.0, c});
+      return mapped(node.inputs[1], multiplies ? Affine{c, 0} : Affine{adds ? 1.0 : -1.0, c});
     }
-    const auto *first = input<Choice>(node, 0), *second = input<Choice>(node, 1);
+    const auto *first = input<RandomChoice>(node, 0), *second = input<RandomChoice>(node, 1);
     if (adds && first && second) return summed(*first, *second);
     for (const size_t slot : {1, 0}) {
-      const auto* mask = input<Choice>(node, slot);
+      const auto* mask = input<RandomChoice>(node, slot);
       if (multiplies && mask && mask->x.empty()) {
-        return Choice{mask->draw,
-                      mask->odds,
-                      {mask->heads.offset, 0},
-                      {mask->tails.offset, 0},
-                      node.inputs[1 - slot]};
+        return RandomChoice{mask->draw,
+                            mask->odds,
+                            {mask->heads.offset, 0},
+                            {mask->tails.offset, 0},
+                            node.inputs[1 - slot]};
       }
       const auto* noise = input<Noise>(node, slot);
       if (noise && (slot == 1 || !subtracts)) return disturbed(node, *noise, 1 - slot);
@@ -324,19 +327,19 @@ class NoiseFinder {
     return {};
   }
 
-  static Fact summed(const Choice& a, const Choice& b) {
+  static NoiseFact summed(const RandomChoice& a, const RandomChoice& b) {
     if (a.draw != b.draw || (!a.x.empty() && !b.x.empty())) return {};
-    const auto sum = [](const Line& p, const Line& q) {
-      return Line{p.gain + q.gain, p.offset + q.offset};
+    const auto sum = [](const Affine& p, const Affine& q) {
+      return Affine{p.gain + q.gain, p.offset + q.offset};
     };
-    return Choice{a.draw, a.odds, sum(a.heads, b.heads), sum(a.tails, b.tails), a.x + b.x};
+    return RandomChoice{a.draw, a.odds, sum(a.heads, b.heads), sum(a.tails, b.tails), a.x + b.x};
   }
 
   /// The node adds noise to the input in `slot`, subtracts it, or multiplies by it.
-  Fact disturbed(const onnx::Node& node, const Noise& noise, size_t slot) {
+  NoiseFact disturbed(const onnx::Node& node, const Noise& noise, size_t slot) {
     const bool multiplies = is_op(node, "Mul");
     if (noise.is_shared || input<Noise>(node, slot)) return {};
-    if (multiplies && is_near(noise.mean, 0) && !input<Spread>(node, slot))
+    if (multiplies && is_near(noise.mean, 0) && !input<ComputedDeviation>(node, slot))
       return Noise{.has_literal_scale = false};
     // A regulariser disturbs what a later layer reads. A policy or a sampler disturbs its result,
     // and does so in evaluation too.
@@ -346,18 +349,18 @@ class NoiseFinder {
     return {};
   }
 
-  std::unordered_map<std::string, Fact> facts_;
+  std::unordered_map<std::string, NoiseFact> facts_;
   std::unordered_set<std::string> feeds_layers_;
   std::unordered_map<std::string, int> reads_;
   /// The likely ones hold unless the file shows evaluation mode, and the doubtful ones only if it
   /// shows training mode.
-  Replacements certain_, likely_, doubtful_;
+  NodeReplacements certain_, likely_, doubtful_;
   bool shows_training_ = false, shows_evaluation_ = false;
 };
 
 }  // namespace
 
-Replacements without_training_noise(const onnx::Model& model) {
+NodeReplacements without_training_noise(const onnx::Model& model) {
   if (std::ranges::none_of(model.graph.nodes, is_draw) || !is_from_pytorch(model)) return {};
   return NoiseFinder(model.graph).take();
 }

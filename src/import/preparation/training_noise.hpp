@@ -7,7 +7,7 @@
 namespace taut {
 
 /// For some nodes of a graph, another node that gives the same tensor.
-using Replacements = std::unordered_map<const onnx::Node*, onnx::Node>;
+using NodeReplacements = std::unordered_map<const onnx::Node*, onnx::Node>;
 
 /// What evaluation runs in the place of the regularisers that PyTorch exports as plain random
 /// numbers: stochastic depth, channel and alpha dropout, RReLU and added noise.
@@ -15,6 +15,6 @@ using Replacements = std::unordered_map<const onnx::Node*, onnx::Node>;
 /// A model may also draw numbers in evaluation, as a VAE or a speech synthesiser does. So a draw is
 /// left alone unless its arithmetic is a regulariser's, and in doubtful cases unless the rest of
 /// the file shows that it was exported while training.
-Replacements without_training_noise(const onnx::Model& model);
+NodeReplacements without_training_noise(const onnx::Model& model);
 
 }  // namespace taut

@@ -52,10 +52,10 @@ bool is_from_pytorch(const onnx::Model& model) {
          (graph == "main_graph" && model.producer_name == "onnx.quantize");
 }
 
-Evidence find_evidence(const onnx::Model& model) {
-  Evidence evidence = {.is_deliberate = model.producer_name == "taut" || is_from_popart(model)};
-  auto& exporters = evidence.exporters;
-  if (is_from_popart(model)) return evidence;
+Provenance find_provenance(const onnx::Model& model) {
+  Provenance provenance = {.is_deliberate = model.producer_name == "taut" || is_from_popart(model)};
+  auto& exporters = provenance.exporters;
+  if (is_from_popart(model)) return provenance;
   if (is_quantised(model)) exporters.push_back(quantiser_rules());
   const bool is_from_dynamo = !GraphSignature(model).empty();
   if (is_from_dynamo) {
@@ -67,7 +67,7 @@ Evidence find_evidence(const onnx::Model& model) {
   if (is_from_tf2onnx(model)) exporters.push_back(tf2onnx_rules());
   if (is_from_skl2onnx(model)) exporters.push_back(skl2onnx_rules());
   if (is_from_paddle(model)) exporters.push_back(paddle_rules());
-  return evidence;
+  return provenance;
 }
 
 }  // namespace taut

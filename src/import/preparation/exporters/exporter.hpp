@@ -58,7 +58,7 @@ class Exporter {
                        Findings& /*findings*/) const {}
 };
 
-struct Evidence {
+struct Provenance {
   /// The tools that had a hand in the file, the last one first.
   std::vector<std::unique_ptr<Exporter>> exporters;
   /// Whether the author chose for each tensor to be a weight or not, as in Builder and PopART.
@@ -69,7 +69,7 @@ struct Evidence {
 bool is_from_pytorch(const onnx::Model& model);
 
 /// Goes by the marks that each tool leaves, among them those that outlast another tool's run.
-Evidence find_evidence(const onnx::Model& model);
+Provenance find_provenance(const onnx::Model& model);
 
 std::unique_ptr<Exporter> dynamo_rules(const onnx::Model& model);
 std::unique_ptr<Exporter> paddle_rules();

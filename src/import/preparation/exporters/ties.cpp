@@ -53,9 +53,9 @@ bool is_equal(const Tensor& a, const Tensor& b) {
 
 bool is_transpose_of(const Tensor& a, const Tensor& b) { return digest(a, true) == digest(b); }
 
-class Ties {
+class WeightTying {
  public:
-  Ties(onnx::Model& model, Findings& findings)
+  WeightTying(onnx::Model& model, Findings& findings)
       : editor_(model), signature_(model), findings_(findings) {}
 
   void run() && {
@@ -68,23 +68,23 @@ class Ties {
     for (const onnx::Initializer* weight : weights) {
       const Tensor& value = weight->tensor();
       if (value.size() == 0 || editor_.readers(weight->name).empty()) continue;
-      const Source source = source_of(*weight);
+      const TorchSource source = source_of(*weight);
       if (tie_to_equal(*weight, source) || tie_to_transposed(*weight, source) ||
           tie_to_normalised(*weight))
         continue;
       if (value.shape().size() == 2) matrices_[fingerprint(value, true)].push_back(weight);
-      if (source.kind != Source::Kind::unknown) by_source_.emplace(source.name, weight);
+      if (source.kind != TorchSource::Kind::unknown) by_source_.emplace(source.name, weight);
     }
     std::move(editor_).finish();
   }
 
  private:
   /// Unknown unless it stands for parameters.
-  Source source_of(const onnx::Initializer& weight) const {
-    using enum Source::Kind;
+  TorchSource source_of(const onnx::Initializer& weight) const {
+    using enum TorchSource::Kind;
     if (signature_.kind_of(weight.name) == parameter) return {parameter, weight.name};
     for (const auto& [node, slot] : editor_.readers(weight.name)) {
-      Source source = signature_.source_of(*node, slot);
+      TorchSource source = signature_.source_of(*node, slot);
       if (source.kind == parameter || source.kind == packed) return source;
     }
     return {};
@@ -102,7 +102,7 @@ class Ties {
            std::ranges::all_of(editor_.readers(weight.name), is_right_factor);
   }
 
-  bool tie_to_equal(const onnx::Initializer& copy, const Source& source) {
+  bool tie_to_equal(const onnx::Initializer& copy, const TorchSource& source) {
     for (auto [entry, end] = by_source_.equal_range(source.name); entry != end; ++entry) {
       if (is_equal(copy.tensor(), entry->second->tensor()) &&
           !may_differ_in_layout(copy, *entry->second)) {
@@ -117,7 +117,7 @@ class Ties {
     return is_made_up(a.name) != is_made_up(b.name) && may_be_transposed(a);
   }
 
-  bool tie_to_transposed(const onnx::Initializer& copy, const Source& source) {
+  bool tie_to_transposed(const onnx::Initializer& copy, const TorchSource& source) {
     if (!may_be_transposed(copy)) return false;
     const Tensor& value = copy.tensor();
     // Where the file does not say so, equal values prove a tie only if they are irregular.
@@ -126,10 +126,10 @@ class Ties {
              (value.shape()[0] == value.shape()[1] && is_transpose_of(value, value));
     };
     const auto alike = matrices_.find(fingerprint(value, false));
-    if (alike == matrices_.end() || (source.kind == Source::Kind::unknown && is_regular()))
+    if (alike == matrices_.end() || (source.kind == TorchSource::Kind::unknown && is_regular()))
       return false;
     for (const onnx::Initializer* original : alike->second) {
-      if (source.kind != Source::Kind::unknown && source != source_of(*original)) continue;
+      if (source.kind != TorchSource::Kind::unknown && source != source_of(*original)) continue;
       if (is_transpose_of(value, original->tensor()))
         return replace(copy, original->name, "Transpose");
     }
@@ -179,6 +179,6 @@ class Ties {
 
 }  // namespace
 
-void tie_copies(onnx::Model& model, Findings& findings) { Ties(model, findings).run(); }
+void tie_copies(onnx::Model& model, Findings& findings) { WeightTying(model, findings).run(); }
 
 }  // namespace taut

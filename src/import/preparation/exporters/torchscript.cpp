@@ -43,9 +43,10 @@ Names usual_leaves(const Reader& reader) {
 }
 
 /// Tensors with equal values are stored once, and the others become an Identity of that one.
-class Unmerging {
+class MergedWeightSplitter {
  public:
-  Unmerging(onnx::Model& model, Findings& findings) : editor_(model), findings_(findings) {
+  MergedWeightSplitter(onnx::Model& model, Findings& findings)
+      : editor_(model), findings_(findings) {
     for (const onnx::Node& node : model.graph.nodes) {
       if (!is_op(node, "Identity") || node.inputs.size() != 1 || node.outputs.size() != 1) continue;
       const std::string &kept = stored_name(node.inputs[0]), &name = node.outputs[0];
@@ -61,9 +62,9 @@ class Unmerging {
     Names split, doubtful;
     for (const std::string& name : merged_) {
       const std::string& kept = stored_.at(name);
-      const Kinship kinship = kinship_of(name, kept);
-      if (kinship == Kinship::one_weight) continue;
-      if (kinship == Kinship::unknown) doubtful.insert(doubtful.end(), {kept, name});
+      const Relation relation = relation_of(name, kept);
+      if (relation == Relation::one_weight) continue;
+      if (relation == Relation::unknown) doubtful.insert(doubtful.end(), {kept, name});
       editor_.remove_node(name);
       editor_.add_initializer(name, *editor_.find_float(kept));
       findings_.remarks[name] = fmt::format("was merged with \"{}\"", kept);
@@ -79,7 +80,7 @@ class Unmerging {
   }
 
  private:
-  enum class Kinship : uint8_t { one_weight, two_weights, unknown };
+  enum class Relation : uint8_t { one_weight, two_weights, unknown };
 
   std::string stored_name(const std::string& name) const {
     return stored_.contains(name) ? stored_.at(name) : name;
@@ -87,8 +88,8 @@ class Unmerging {
 
   /// A tie between named tensors is never written as an Identity. But each use of a folded weight
   /// gets a copy, and those are merged like any equal tensors.
-  Kinship kinship_of(const std::string& name, const std::string& kept) const {
-    using enum Kinship;
+  Relation relation_of(const std::string& name, const std::string& kept) const {
+    using enum Relation;
     const ReaderList &own = editor_.readers(name), &others = editor_.readers(kept);
     if (!is_made_up(kept) || !is_made_up(name) || own.empty()) return two_weights;
     const auto is_twin = [&](const Reader& other) {
@@ -133,7 +134,7 @@ class Unmerging {
 class TorchScript : public Exporter {
  public:
   void restore_weights(onnx::Model& model, Findings& findings) override {
-    Unmerging(model, findings).run();
+    MergedWeightSplitter(model, findings).run();
   }
 
   /// Constants stay in nodes, so a scalar with a name is the module's own. Optimisers that run

@@ -27,24 +27,24 @@ bool owes_no_values(const onnx::ValueInfo& value, const Names& origins) {
 
 }  // namespace
 
-Module::Module(const onnx::Model& model)
+TorchModule::TorchModule(const onnx::Model& model)
     : signature(model), lost(signature.lost_parameters(model.graph)) {
   for (const onnx::ValueInfo& value : model.graph.value_infos) {
     Names origins = folded_from(value);
     if (origins.empty()) continue;
     if (owes_no_values(value, origins)) origins.clear();
     std::erase_if(origins, [&](const std::string& origin) {
-      return signature.kind_of(origin) != Source::Kind::parameter;
+      return signature.kind_of(origin) != TorchSource::Kind::parameter;
     });
     folded[value.name] = std::move(origins);
   }
   drop_found_from_lost();
 }
 
-Names Module::displaced_by(const std::string& merged, const Reader& reader,
-                           const ModelEditor& graph) const {
+Names TorchModule::displaced_by(const std::string& merged, const Reader& reader,
+                                const ModelEditor& graph) const {
   const onnx::Node& node = *reader.node;
-  if (signature.kind_of(merged) != Source::Kind::parameter) return {};
+  if (signature.kind_of(merged) != TorchSource::Kind::parameter) return {};
   Names names = signature.parameters_of(node);
   if (is_op(node, "Shape") || std::ranges::count(names, merged) > 0) return {};
   // The nodes that the optimiser makes have no metadata, but the next ones show their module.
@@ -67,7 +67,7 @@ Names Module::displaced_by(const std::string& merged, const Reader& reader,
   return names;
 }
 
-void Module::drop_found_from_lost() {
+void TorchModule::drop_found_from_lost() {
   NameSet found;
   for (const auto& [name, origins] : folded) found.insert(origins.begin(), origins.end());
   std::erase_if(lost, [&](const std::string& name) { return found.contains(name); });
@@ -76,9 +76,9 @@ void Module::drop_found_from_lost() {
 namespace {
 
 using enum InitializerInfo::Role;
-using Kind = Source::Kind;
+using Kind = TorchSource::Kind;
 
-std::optional<Decision> by_source(const Source& source, const std::string& name) {
+std::optional<Decision> by_source(const TorchSource& source, const std::string& name) {
   const std::string what =
       source.name == name ? "a" : fmt::format("made from \"{}\", a", source.name);
   switch (source.kind) {
@@ -148,7 +148,7 @@ class Dynamo : public Exporter {
     const std::vector<Reader> readers = graph.final_readers(weight);
     Names names;
     for (const auto& [node, slot] : readers) {
-      const Source source = signature_.source_of(*node, slot);
+      const TorchSource source = signature_.source_of(*node, slot);
       if (source.kind == Kind::parameter) names.push_back(source.name);
       if (source.kind != Kind::packed && source.kind != Kind::folded_norm) continue;
       // Of the call's parameters, the matrices went into the kernels and the biases into the bias.
@@ -287,7 +287,7 @@ class Dynamo : public Exporter {
     return lost;
   }
 
-  Module module_;
+  TorchModule module_;
   const GraphSignature& signature_;
 };
 

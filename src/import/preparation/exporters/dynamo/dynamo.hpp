@@ -15,8 +15,8 @@ inline constexpr std::string_view way_forward =
     "export with optimize=False, or use taut.from_torch";
 
 /// What the file says of the module that it came from.
-struct Module {
-  explicit Module(const onnx::Model& model);
+struct TorchModule {
+  explicit TorchModule(const onnx::Model& model);
 
   /// Whether the optimiser computed this tensor ahead from parameters.
   bool is_made_of_parameters(const std::string& name) const {
@@ -38,12 +38,12 @@ struct Module {
 };
 
 /// Gives each reader of a merged tensor its own again.
-void split_merged(onnx::Model& model, Module& module, Findings& findings);
+void split_merged(onnx::Model& model, TorchModule& module, Findings& findings);
 
-void restore_zero_biases(onnx::Model& model, const Module& module, Findings& findings);
+void restore_zero_biases(onnx::Model& model, const TorchModule& module, Findings& findings);
 
 /// With a fixed batch size, a class token is stored once for each sample. It becomes one again.
-void undo_broadcasts(onnx::Model& model, const Module& module, Findings& findings);
+void undo_broadcasts(onnx::Model& model, const TorchModule& module, Findings& findings);
 
 /// A BatchNormalization is written in evaluation mode even if the module was training.
 void restore_batch_statistics(onnx::Model& model, Findings& findings);
@@ -52,6 +52,6 @@ void restore_batch_statistics(onnx::Model& model, Findings& findings);
 void restore_attention_dropout(onnx::Model& model, Findings& findings);
 
 /// The optimiser removes each detach(), which changes no prediction.
-void restore_detaches(onnx::Model& model, const Module& module, Findings& findings);
+void restore_detaches(onnx::Model& model, const TorchModule& module, Findings& findings);
 
 }  // namespace taut::dynamo

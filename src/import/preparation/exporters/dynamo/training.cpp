@@ -35,42 +35,42 @@ std::optional<std::vector<Reader>> detached_inputs(Call call, const NameSet& var
   int64_t unplaced = std::ranges::count_if(arguments, is_detached);
   std::ranges::copy(signature.parameters_of(call.front()), std::back_inserter(arguments));
   // A tensor keeps its traced name, so one that is no argument has taken the place of one that is.
-  NameSet inside, strangers, fixed_strangers;
+  NameSet inside, unlisted, fixed_unlisted;
   std::vector<Reader> found, unsure;
   bool varies = false;
   for (onnx::Node& node : call) {
     for (size_t slot = 0; slot < node.inputs.size(); ++slot) {
       const std::string& input = node.inputs[slot];
       if (inside.contains(input)) continue;
-      const Source source = signature.source_of(node, slot);
-      const bool is_stranger =
-          source.kind == Source::Kind::unknown && std::ranges::count(arguments, input) == 0;
+      const TorchSource source = signature.source_of(node, slot);
+      const bool is_unlisted =
+          source.kind == TorchSource::Kind::unknown && std::ranges::count(arguments, input) == 0;
       varies |= varying.contains(input);
-      if (source.kind == Source::Kind::computed && is_detached(source.name)) {
+      if (source.kind == TorchSource::Kind::computed && is_detached(source.name)) {
         if (varying.contains(input)) found.push_back({&node, slot});
         --unplaced;
-      } else if (is_stranger && varying.contains(input)) {
+      } else if (is_unlisted && varying.contains(input)) {
         unsure.push_back({&node, slot});
-        strangers.insert(input);
-      } else if (is_stranger && !is_made_up(input)) {
-        fixed_strangers.insert(input);
+        unlisted.insert(input);
+      } else if (is_unlisted && !is_made_up(input)) {
+        fixed_unlisted.insert(input);
       }
     }
     inside.insert(node.outputs.begin(), node.outputs.end());
   }
   if (unplaced <= 0 || !varies) return found;
   // There are too few where the call reads a tensor both as it is and detached, under one name.
-  const int64_t count = std::ssize(strangers);
-  if (count > unplaced || count + std::ssize(fixed_strangers) < unplaced) return std::nullopt;
+  const int64_t count = std::ssize(unlisted);
+  if (count > unplaced || count + std::ssize(fixed_unlisted) < unplaced) return std::nullopt;
   found.insert(found.end(), unsure.begin(), unsure.end());
   return found;
 }
 
 /// The tensors that depend on a parameter.
-NameSet varying_tensors(const onnx::Graph& graph, const Module& module) {
+NameSet varying_tensors(const onnx::Graph& graph, const TorchModule& module) {
   NameSet varying;
   for (const onnx::Initializer& each : graph.initializers) {
-    if (module.signature.kind_of(each.name) == Source::Kind::parameter ||
+    if (module.signature.kind_of(each.name) == TorchSource::Kind::parameter ||
         module.is_made_of_parameters(each.name))
       varying.insert(each.name);
   }
@@ -141,7 +141,7 @@ void restore_attention_dropout(onnx::Model& model, Findings& findings) {
                    quoted_list(whole))});
 }
 
-void restore_detaches(onnx::Model& model, const Module& module, Findings& findings) {
+void restore_detaches(onnx::Model& model, const TorchModule& module, Findings& findings) {
   const auto reads_detached = [](const onnx::Node& node) {
     return std::ranges::any_of(traced_arguments(node), is_detached);
   };

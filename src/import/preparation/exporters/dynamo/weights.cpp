@@ -14,13 +14,13 @@
 namespace taut::dynamo {
 namespace {
 
-using Kind = Source::Kind;
+using Kind = TorchSource::Kind;
 
 /// The parameters from which the reader's operand was computed, if it is not the merged tensor
 /// itself after an op that changed nothing. A parameter that has gone without a trace shows that
 /// the results of equal ones were merged, as those of 1 + weight in each new norm are.
-Names origins_of_merged(const onnx::Node& reader, const Source& source,
-                        const onnx::Initializer& merged, const Module& module) {
+Names origins_of_merged(const onnx::Node& reader, const TorchSource& source,
+                        const onnx::Initializer& merged, const TorchModule& module) {
   const bool is_formula = module.is_made_of_parameters(merged.name);
   if (module.lost.empty() || is_filled_by_rule(source.name) || !is_uniform(merged.tensor()) ||
       (!is_formula && module.signature.kind_of(merged.name) != Kind::parameter))
@@ -38,7 +38,7 @@ bool cuts_or_rearranges(const onnx::Node& node) {
 
 /// Once equal tensors are merged, so are the equal nodes that cut them up. Each module that has
 /// lost a parameter gets a node of its own again.
-void copy_shared_views(onnx::Model& model, const Module& module) {
+void copy_shared_views(onnx::Model& model, const TorchModule& module) {
   if (module.lost.empty()) return;
   ModelEditor editor(model);
   for (const onnx::Node& node : model.graph.nodes) {
@@ -67,40 +67,41 @@ void copy_shared_views(onnx::Model& model, const Module& module) {
   std::move(editor).finish();
 }
 
-Source source_of(const Reader& reader, const onnx::Initializer& merged, const ModelEditor& graph,
-                 const Module& module) {
+TorchSource source_of(const Reader& reader, const onnx::Initializer& merged,
+                      const ModelEditor& graph, const TorchModule& module) {
   const onnx::Node& node = *reader.node;
-  Source source = module.signature.source_of(node, reader.slot);
+  TorchSource source = module.signature.source_of(node, reader.slot);
   if (source.kind != Kind::unknown || reader.slot != 0 || graph.readers(merged.name).size() < 2 ||
       !cuts_or_rearranges(node))
     return source;
   const Names displaced = module.displaced_by(merged.name, reader, graph);
-  return displaced.size() == 1 ? Source{Kind::parameter, displaced[0]} : source;
+  return displaced.size() == 1 ? TorchSource{Kind::parameter, displaced[0]} : source;
 }
 
 /// The source whose readers go on reading the tensor under its name, if any do.
-std::optional<Source> owner_of_name(const std::string& name, const std::vector<Source>& sources,
-                                    const GraphSignature& signature) {
-  Source named = {signature.kind_of(name), name};
+std::optional<TorchSource> owner_of_name(const std::string& name,
+                                         const std::vector<TorchSource>& sources,
+                                         const GraphSignature& signature) {
+  TorchSource named = {signature.kind_of(name), name};
   if (named.kind == Kind::unknown) {
-    const auto same = std::ranges::find(sources, name, &Source::name);
+    const auto same = std::ranges::find(sources, name, &TorchSource::name);
     if (same != sources.end()) return *same;
     return sources.empty() ? std::nullopt : std::optional(sources[0]);
   }
   if (std::ranges::count(sources, named) > 0) return named;
   // A kernel keeps its name when a BatchNorm is folded into it, but the reader then names the norm.
-  const auto folded = std::ranges::find(sources, Kind::folded_norm, &Source::kind);
+  const auto folded = std::ranges::find(sources, Kind::folded_norm, &TorchSource::kind);
   return folded == sources.end() ? std::nullopt : std::optional(*folded);
 }
 
 /// Returns the names of the new tensors.
-Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& module) {
+Names split_one(const onnx::Initializer& merged, ModelEditor& editor, TorchModule& module) {
   const GraphSignature& signature = module.signature;
   const ReaderList& all = editor.readers(merged.name);
   std::vector<Reader> readers;
-  std::vector<Source> sources;
+  std::vector<TorchSource> sources;
   for (const Reader& reader : all) {
-    const Source source = source_of(reader, merged, editor, module);
+    const TorchSource source = source_of(reader, merged, editor, module);
     if (source.kind == Kind::unknown ||
         (source.kind == Kind::computed &&
          origins_of_merged(*reader.node, source, merged, module).empty()))
@@ -108,7 +109,7 @@ Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& mo
     readers.push_back(reader);
     sources.push_back(source);
   }
-  std::vector<std::pair<Source, std::string>> homes;
+  std::vector<std::pair<TorchSource, std::string>> homes;
   if (const auto owner = owner_of_name(merged.name, sources, signature)) {
     homes.emplace_back(*owner, merged.name);
   } else if (!all.empty() && readers.size() == all.size() && !editor.is_output(merged.name)) {
@@ -118,8 +119,8 @@ Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& mo
   Names added;
   for (size_t i = 0; i < readers.size(); ++i) {
     const auto& [node, slot] = readers[i];
-    const Source& source = sources[i];
-    auto home = std::ranges::find(homes, source, &std::pair<Source, std::string>::first);
+    const TorchSource& source = sources[i];
+    auto home = std::ranges::find(homes, source, &std::pair<TorchSource, std::string>::first);
     if (home == homes.end()) {
       // Only a tensor in the module's own layout takes the module's name.
       const bool is_as_it_was =
@@ -138,7 +139,7 @@ Names split_one(const onnx::Initializer& merged, ModelEditor& editor, Module& mo
 
 /// The name that the bias of a convolution or a Gemm had, if it had one.
 std::optional<std::string> dropped_bias(const onnx::Node& node, const GraphSignature& signature) {
-  const Source bias = signature.source_of(node, 2);
+  const TorchSource bias = signature.source_of(node, 2);
   if (bias.kind == Kind::parameter) return bias.name;
   // This is what the exporter calls the shift of a folded BatchNorm, unless that is zero.
   if (bias.kind == Kind::folded_norm && !signature.parameters_of(node).empty())
@@ -164,7 +165,7 @@ std::optional<Tensor> repeated_slice(const Tensor& tensor, size_t axis) {
 
 }  // namespace
 
-void split_merged(onnx::Model& model, Module& module, Findings& findings) {
+void split_merged(onnx::Model& model, TorchModule& module, Findings& findings) {
   copy_shared_views(model, module);
   ModelEditor editor(model);
   Names split;
@@ -180,7 +181,7 @@ void split_merged(onnx::Model& model, Module& module, Findings& findings) {
   findings.add_repair(apart_again, split);
 }
 
-void restore_zero_biases(onnx::Model& model, const Module& module, Findings& findings) {
+void restore_zero_biases(onnx::Model& model, const TorchModule& module, Findings& findings) {
   ModelEditor editor(model);
   std::map<std::string, std::string> restored;
   Names names;
@@ -205,7 +206,7 @@ void restore_zero_biases(onnx::Model& model, const Module& module, Findings& fin
   findings.add_repair(biases_back, names);
 }
 
-void undo_broadcasts(onnx::Model& model, const Module& module, Findings& findings) {
+void undo_broadcasts(onnx::Model& model, const TorchModule& module, Findings& findings) {
   ModelEditor editor(model);
   Names names;
   for (onnx::Initializer* each : editor.floats()) {

@@ -22,9 +22,9 @@ namespace {
 constexpr int64_t telling_size = 64;
 
 /// The start of a kernel, as a sample of the distribution that it came from.
-class Sample {
+class KernelSample {
  public:
-  explicit Sample(const Tensor& kernel) {
+  explicit KernelSample(const Tensor& kernel) {
     for (const double x : first_values(kernel)) {
       ++count_;
       largest_ = std::max(largest_, std::abs(x));
@@ -60,7 +60,7 @@ bool is_untrained(const onnx::Node& layer, const Tensor& kernel, int64_t width) 
   const auto taps = static_cast<double>(kernel.size()) / static_cast<double>(shape[0] * shape[1]);
   const double fan_in = static_cast<double>(kernel.size()) / static_cast<double>(width);
   const double fan_out = taps * static_cast<double>(width);
-  const Sample sample(kernel);
+  const KernelSample sample(kernel);
   // Attention's kernels had three axes, and so other fans than they seem to have. Those of Keras 2
   // are read by nodes that the exporter made.
   const std::string_view name = last_part(layer_of(layer));
@@ -76,9 +76,10 @@ bool is_untrained(const onnx::Node& layer, const Tensor& kernel, int64_t width) 
          (groups > 1 && sample.is_drawn_with(2 / (fan_in * groups + fan_out / groups)));
 }
 
-class Restorer {
+class DroppedWeightRestorer {
  public:
-  Restorer(onnx::Model& model, Findings& findings) : editor_(model), findings_(findings) {
+  DroppedWeightRestorer(onnx::Model& model, Findings& findings)
+      : editor_(model), findings_(findings) {
     for (onnx::Node& node : model.graph.nodes) {
       if (node.outputs.size() != 1) continue;
       producers_[node.outputs[0]] = &node;
@@ -104,9 +105,9 @@ class Restorer {
     // Where trained layers have no bias, a small one is more likely to be one of those.
     if (without_bias.empty()) sure.insert(sure.end(), likely.begin(), likely.end());
     // Readers must be looked up while the nodes' outputs still have their names.
-    const std::vector<Norm> norms = find_untrained_norms();
+    const std::vector<UntrainedNorm> norms = find_untrained_norms();
     for (onnx::Node* node : sure) add_bias(*node);
-    for (const Norm& norm : norms) complete(norm);
+    for (const UntrainedNorm& norm : norms) complete(norm);
     std::move(editor_).finish();
     findings_.add_repair(biases_back, restored_);
     findings_.add_note("these layers have no bias, and nothing shows that one was dropped",
@@ -114,7 +115,7 @@ class Restorer {
   }
 
  private:
-  struct Norm {
+  struct UntrainedNorm {
     onnx::Node* last;
     /// Empty if it was dropped too.
     std::string gamma;
@@ -186,8 +187,8 @@ class Restorer {
     std::erase_if(node.attributes, [](const onnx::Attribute& each) { return each.name == "beta"; });
   }
 
-  std::vector<Norm> find_untrained_norms() const {
-    std::vector<Norm> norms;
+  std::vector<UntrainedNorm> find_untrained_norms() const {
+    std::vector<UntrainedNorm> norms;
     for (const auto& [layer, nodes] : layers_) {
       const auto is_mean = [](const onnx::Node* node) { return has_part(node->name, "/moments/"); };
       if (std::ranges::any_of(nodes, is_mean)) find_norm_by_moments(nodes, norms);
@@ -197,8 +198,9 @@ class Restorer {
   }
 
   /// Keras's LayerNormalization and GroupNormalization, whose gamma stays since it is broadcast.
-  void find_norm_by_moments(const std::vector<onnx::Node*>& nodes, std::vector<Norm>& norms) const {
-    Norm norm = {};
+  void find_norm_by_moments(const std::vector<onnx::Node*>& nodes,
+                            std::vector<UntrainedNorm>& norms) const {
+    UntrainedNorm norm = {};
     for (onnx::Node* node : nodes) {
       if (!is_any_of(*node, {"Add", "Mul", "Sub"})) continue;
       norm.last = node;
@@ -215,7 +217,7 @@ class Restorer {
   }
 
   /// Keras 2 computes a LayerNormalization with a batch norm between two reshapes.
-  void find_fused_norm(const onnx::Node& node, std::vector<Norm>& norms) const {
+  void find_fused_norm(const onnx::Node& node, std::vector<UntrainedNorm>& norms) const {
     if (!is_op(node, "BatchNormalization") || node.inputs.size() != 5 ||
         !producers_.contains(node.inputs[3]) || editor_.readers(node.outputs[0]).size() != 1)
       return;
@@ -266,7 +268,7 @@ class Restorer {
     });
   }
 
-  void complete(const Norm& norm) {
+  void complete(const UntrainedNorm& norm) {
     const std::string layer(layer_of(*norm.last));
     const std::string& owner = norm.gamma.empty() ? layer : norm.gamma;
     if (norm.gamma.empty())
@@ -285,7 +287,7 @@ class Restorer {
 }  // namespace
 
 void restore_dropped_weights(onnx::Model& model, Findings& findings) {
-  Restorer(model, findings).run();
+  DroppedWeightRestorer(model, findings).run();
 }
 
 }  // namespace taut::tf2onnx

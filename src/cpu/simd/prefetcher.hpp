@@ -6,9 +6,9 @@
 namespace taut::cpu::simd {
 
 /// Spreads the cache lines of an Ahead over the register blocks of a product.
-class Fetcher {
+class Prefetcher {
  public:
-  Fetcher(const Ahead& ahead, ProductSizes sizes, ProductSizes block) : ahead_(ahead) {
+  Prefetcher(const Ahead& ahead, ProductSizes sizes, ProductSizes block) : ahead_(ahead) {
     int64_t lines = 0;
     for (const Rows& each : ahead) lines += each.rows * ceil_div(each.bytes, 64);
     if (lines == 0) return;
