@@ -25,16 +25,16 @@ class Builder {
   ~Builder();
 
   std::string input(const std::string& name, DType dtype, const std::vector<Dim>& shape);
-  /// An initializer. Those of a floating-point type with at least one axis are trained.
+  /// Adds an initializer. It is trained if it is floating point and has at least one axis.
   std::string parameter(const std::string& name, const Tensor& value);
-  /// A value that is never trained.
+  /// Adds a constant, which is never trained.
   std::string constant(const Tensor& value);
 
-  /// A node with one output, which is called `name` if that is given. An optional input is left out
-  /// with "". Outside the default domain, the type is "domain.Op".
+  /// Adds a node with one output, which is called `name` if that is given. Pass "" to leave out an
+  /// optional input. Outside the default domain, write the type as "domain.Op".
   std::string op(const std::string& type, const std::vector<std::string>& inputs,
                  const Attributes& attributes = {}, const std::string& name = "");
-  /// A node with several outputs. Each "" in `names` is replaced by a fresh name.
+  /// Adds a node with several outputs. Each "" in `names` is replaced by a fresh name.
   std::vector<std::string> multi_op(const std::string& type, const std::vector<std::string>& inputs,
                                     const Attributes& attributes, std::vector<std::string> names);
 

@@ -1,11 +1,11 @@
 #pragma once
 
-// Connectionist temporal classification, on tensors and with no model.
+// This header has connectionist temporal classification (CTC) on plain tensors, with no model.
 //
 // `x` is [time, batch, classes]: log-probabilities, or logits. Sample n has its first
 // input_lengths[n] frames, and the first target_lengths[n] labels of targets [batch, labels]. The
-// targets may also be one vector that holds them all in turn. A label that is the blank or no
-// class, or a length out of range, is an InputError that gives the sample's index.
+// targets may also be concatenated into one vector. A label that is the blank or is out of range,
+// or a length out of range, throws an InputError that gives the sample's index.
 
 #include <cstdint>
 #include <limits>
@@ -21,30 +21,30 @@ namespace taut::ctc {
 
 using Labels = std::vector<int64_t>;
 
-/// How to read x.
+/// Describes the layout and the meaning of the scores `x`.
 struct Scores {
   int64_t blank = 0;
-  /// Takes the log-softmax over the classes first.
+  /// If set, x holds logits, and the log-softmax over the classes is taken first.
   bool from_logits = false;
-  /// x is [batch, time, classes].
+  /// If set, x is [batch, time, classes].
   bool batch_major = false;
 };
 
-/// The mean is over the batch, of each loss divided by its number of labels or by 1.
+/// `mean` divides each loss by its number of labels (at least 1), and averages over the batch.
 enum class Reduction : uint8_t { mean, sum, none };
 
 struct LossOptions {
   Scores scores;
   Reduction reduction = Reduction::mean;
-  /// A sample with no alignment gets a loss and a gradient of 0, rather than infinity and NaN.
+  /// If set, a sample with no alignment gets a loss and a gradient of 0, not infinity and NaN.
   bool zero_infinity = false;
-  /// By default, that of plan_loss.
+  /// The default is the plan that plan_loss chooses.
   std::optional<Plan> plan;
 };
 
 struct LossAndGradient {
   Tensor loss;
-  /// With respect to x as it is given. With Reduction::none, that of the losses' sum.
+  /// The gradient of the loss with respect to x. Reduction::none differentiates the losses' sum.
   Tensor gradient;
 };
 
@@ -58,51 +58,51 @@ struct Path {
   Labels labels;
   /// For each label, its first frame in the likeliest alignment, and the frame after its last.
   std::vector<int64_t> times, ends;
-  /// From beam_search, the sum over the alignments that stayed in the beam. From greedy and align,
-  /// that of the one alignment.
+  /// beam_search sums the probabilities of all alignments that stayed in the beam. greedy and align
+  /// give the probability of their one alignment.
   double log_probability = 0;
-  /// What paths are ranked by: the same, plus the boosts of the hotwords in it.
+  /// Paths are ranked by this score: log_probability plus the boosts of the path's hotwords.
   double score = 0;
 
   bool operator==(const Path&) const = default;
 };
 
-/// The text of each class. "<space>" and SentencePiece's "\u2581" stand for a space, and so does
-/// "|" unless another token does. Tokens may be word pieces, bytes such as "<0xC3>", or those of a
-/// byte-level BPE.
+/// Holds the text of each class. "<space>" and SentencePiece's "\u2581" stand for a space, and so
+/// does "|" unless another token does. Tokens may be word pieces, bytes such as "<0xC3>", or the
+/// tokens of a byte-level BPE.
 class Vocabulary {
  public:
   explicit Vocabulary(std::vector<std::string> tokens);
-  /// From the class of each token. If just one class is left out, that is the blank.
+  /// Builds a vocabulary from (token, class) pairs. If just one class is missing, it is the blank.
   static Vocabulary from_classes(const std::vector<std::pair<std::string, int64_t>>& classes);
   /// Reads a Hugging Face vocab.json, or a UTF-8 file with one token in each line.
   static Vocabulary open(const std::string& path);
 
   const std::vector<std::string>& tokens() const { return tokens_; }
-  /// The bytes that each class adds to a text. They may be only a part of a character.
+  /// Returns the bytes that each class adds to a text. They may be only a part of a character.
   const std::vector<std::string>& texts() const { return texts_; }
-  /// The class of a token such as "<blank>" or "<pad>".
+  /// Returns the class of a token such as "<blank>" or "<pad>", if there is one.
   std::optional<int64_t> blank() const;
-  /// The class that is just a space, unless other tokens hold spaces too.
+  /// Returns the class whose text is just a space, or nothing if other tokens hold spaces too.
   std::optional<int64_t> word_separator() const;
 
-  /// With single spaces between words, and without markers such as "<s>". Bytes that make no
-  /// character become U+FFFD.
+  /// Returns the text of the labels, with single spaces between words and without markers such as
+  /// "<s>". Bytes that are not valid UTF-8 become U+FFFD.
   std::string decode(const Labels& labels) const;
-  /// A spelling with the fewest tokens. Text that has none is an InputError.
+  /// Spells the text with the fewest tokens. Throws InputError if the tokens cannot spell it.
   Labels encode(std::string_view text) const;
 
  private:
   std::vector<std::string> tokens_, texts_;
 };
 
-/// Each occurrence adds `boost` to a path's score.
+/// A phrase that beam search favours. Each occurrence adds `boost` to a path's score.
 struct Hotword {
-  /// Exactly these labels, unless there is a text.
+  /// The exact labels to match. They are used only if `text` is empty.
   Labels labels;
-  /// By default it grows with the word's length, since short words turn up by chance.
+  /// The default grows with the word's length, since short words turn up by chance.
   std::optional<double> boost;
-  /// Whole words, in any of the vocabulary's spellings and in either letter case.
+  /// The words to match. They match whole, in any of the vocabulary's spellings and in any case.
   std::string text;
 };
 
@@ -111,36 +111,36 @@ struct SearchOptions {
   int64_t beam_width = 100;
   int64_t top_paths = 1;
   std::vector<Hotword> hotwords;
-  /// Hotwords that are text need it.
+  /// A vocabulary is required if any hotword is given as text.
   std::optional<Vocabulary> vocabulary;
-  /// The label between words, by default the vocabulary's. With it, a hotword of labels counts only
-  /// as whole words.
+  /// The label between words; the default is the vocabulary's. If there is one, a hotword that is
+  /// given as labels matches only whole words.
   std::optional<int64_t> word_separator;
 
-  // Pruning, which trades exactness for speed.
+  // The next three options prune the search, which trades exactness for speed.
 
-  /// Of each frame, only this many labels extend a prefix, and only those whose log-probability is
-  /// within `label_margin` of the best class's.
+  /// In each frame, at most `max_labels` labels extend a prefix, and only those whose
+  /// log-probability is within `label_margin` of the best class's.
   std::optional<int64_t> max_labels;
   double label_margin = std::numeric_limits<double>::infinity();
   /// Drops a prefix whose score is this far below the best.
   double beam_margin = std::numeric_limits<double>::infinity();
 
-  /// By default, that of plan_inference.
+  /// The default is the plan that plan_inference chooses.
   std::optional<Plan> plan;
 };
 
-// Without input_lengths, each sample has all frames.
+// In these functions, each sample has all frames if input_lengths is left out.
 
-/// Prefix beam search. For each sample, its best paths, or all if there are fewer than top_paths.
-/// Of two with equal scores, the shorter comes first, and then the one with the lower labels.
+/// Runs a prefix beam search, and returns up to top_paths paths for each sample, best first. Of two
+/// paths with equal scores, the shorter comes first, and then the one with the lower labels.
 std::vector<std::vector<Path>> beam_search(const Tensor& x,
                                            const std::optional<Tensor>& input_lengths = {},
                                            const SearchOptions& options = {});
-/// The likeliest class of each frame, without repeats and blanks.
+/// Decodes greedily: takes the likeliest class of each frame, and removes repeats and blanks.
 std::vector<Path> greedy(const Tensor& x, const std::optional<Tensor>& input_lengths = {},
                          const Scores& scores = {});
-/// The likeliest alignment of each target. One that has none is an InputError.
+/// Returns each target's likeliest alignment (forced alignment). Throws InputError if it has none.
 std::vector<Path> align(const Tensor& x, const Tensor& targets, const Tensor& input_lengths,
                         const Tensor& target_lengths, const Scores& scores = {});
 

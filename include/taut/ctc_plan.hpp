@@ -18,14 +18,14 @@ struct LossProblem {
   int64_t batch = 0;
   int64_t max_time = 0;
   int64_t max_label_length = 0;
-  /// With the blank.
+  /// The number of classes, including the blank.
   int64_t classes = 0;
   bool with_gradient = true;
 
   auto operator<=>(const LossProblem&) const = default;
 };
 
-/// The same for beam search.
+/// The largest problem that a plan for beam search serves.
 struct InferenceProblem {
   DType dtype = DType::f32;
   int64_t batch = 0;
@@ -38,12 +38,12 @@ struct InferenceProblem {
 
 struct LossPlan {
   LossProblem problem;
-  /// The samples that are worked on at once.
+  /// The number of samples that are processed in parallel.
   int64_t parallel_batch = 1;
-  /// 2 if each of them has two threads, which start at opposite ends and meet.
+  /// The number of threads for each sample, 1 or 2. Two start at opposite ends of the time axis.
   int64_t parallel_time = 1;
-  /// The segments into which a thread cuts its frames. It keeps a table for one, and computes the
-  /// others again from checkpoints.
+  /// The number of segments into which a thread cuts its frames. It keeps the table of one segment,
+  /// and recomputes the others from checkpoints.
   int64_t serial_time = 1;
 
   auto operator<=>(const LossPlan&) const = default;
@@ -59,7 +59,7 @@ struct InferencePlan {
 struct PlanOptions {
   /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
   int threads = 0;
-  /// The most bytes of scratch. By default 256 MiB, or the least that works if that is more.
+  /// The limit on scratch bytes. The default is 256 MiB, or the least that works if that is more.
   std::optional<int64_t> memory;
   /// Values that the plan must have, under the keys of its profile: "parallel.batch",
   /// "parallel.time", "parallel.label", "serial.batch" and "serial.time".
@@ -68,26 +68,26 @@ struct PlanOptions {
 
 class Plan;
 
-/// The fastest plan by a model of the cost. If memory is short it first takes fewer samples at
-/// once, and then checkpoints. Throws BudgetError if nothing fits, and InputError if no plan meets
-/// the constraints.
+/// Returns the plan that a cost model estimates to be fastest. If memory is short, it first takes
+/// fewer samples at once, and then uses checkpoints. Throws BudgetError if nothing fits, and
+/// InputError if no plan meets the constraints.
 Plan plan_loss(const LossProblem& problem, const PlanOptions& options = {});
 Plan plan_inference(const InferenceProblem& problem, const PlanOptions& options = {});
 
-/// How the loss or a beam search is divided among threads. It changes no result beyond rounding.
-/// Plans for the loss sort before those for inference, and the default one is for an empty loss.
+/// Says how the loss or a beam search is divided among threads. It changes no result beyond
+/// rounding. Loss plans sort before inference plans, and the default plan is for an empty loss.
 class Plan {
  public:
   Plan() = default;
 
   bool is_loss() const { return std::holds_alternative<LossPlan>(held_); }
-  /// Each throws InputError for a plan of the other kind.
+  /// These accessors throw InputError if the plan is of the other kind.
   const LossPlan& loss() const;
   const InferencePlan& inference() const;
 
   int64_t threads() const;
   int64_t scratch_bytes() const;
-  /// A flat JSON object, with keys such as "params.maxTime" and "parallel.batch".
+  /// Returns a flat JSON object, with keys such as "params.maxTime" and "parallel.batch".
   std::string profile() const;
 
   auto operator<=>(const Plan&) const = default;

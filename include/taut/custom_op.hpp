@@ -1,7 +1,7 @@
 #pragma once
 
-// Ops of your own, for models whose nodes lie in a domain of their own. All of it is open to
-// change.
+// This header lets an application define ops in an ONNX domain of its own. It is experimental, and
+// may change.
 
 #include <cstddef>
 #include <cstdint>
@@ -20,12 +20,12 @@ struct TensorSpec {
   Shape shape;
 };
 
-/// A tensor of the model that is being compiled. It is good only inside one call of a lowering.
+/// A tensor of the model that is being compiled. It is valid only inside one call of a lowering.
 struct Symbol : TensorSpec {
   size_t id = 0;
 };
 
-/// One node, which a lowering spells out in standard ops.
+/// Gives a lowering one node's inputs and attributes, and lets it add standard ops.
 class LoweringContext {
  public:
   virtual ~LoweringContext() = default;
@@ -33,13 +33,13 @@ class LoweringContext {
   virtual const std::vector<Symbol>& inputs() const = 0;
   virtual const Attributes& attributes() const = 0;
 
-  /// The first output of an op of the default domain, as opset 20 has it.
+  /// Adds an op of the default domain, as opset 20 defines it, and returns its first output.
   virtual Symbol op(const std::string& type, const std::vector<Symbol>& inputs,
                     const Attributes& attributes = {}) = 0;
   virtual Symbol constant(const Tensor& value) = 0;
 };
 
-/// Returns the node's outputs. The result is fused and differentiated like the rest of the model.
+/// Expresses a custom op in standard ops, which are fused and differentiated like any others.
 using CustomLowering = std::function<std::vector<Symbol>(LoweringContext&)>;
 
 /// Uninitialised row-major memory, all of which a kernel must write.
@@ -52,7 +52,7 @@ struct OutputBuffer : TensorSpec {
   }
 };
 
-/// Its tensors are views of the arena, and good only during the call.
+/// The arguments of a kernel. The tensors are views of the arena, and valid only during the call.
 struct KernelCall {
   const Attributes& attributes;
   std::vector<Tensor> inputs;
@@ -64,23 +64,23 @@ struct GradientCall {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
   std::vector<Tensor> output_gradients;
-  /// One for each input. That of an input that is not floating point has no data.
+  /// There is one buffer for each input. Its data is null if the input is not floating point.
   std::vector<OutputBuffer> input_gradients;
 };
 
-/// Its results must depend on the arguments alone: a call may be left out, made at compile time or
-/// made twice.
+/// Implements a custom op directly. Its results must depend on its arguments alone, since a call
+/// may be skipped, made at compile time or made twice.
 struct CustomKernel {
-  /// The types of the outputs. It should throw a ModelError for inputs that it cannot take.
+  /// Returns the types of the outputs. It should throw ModelError for inputs that it cannot take.
   std::function<std::vector<TensorSpec>(const std::vector<TensorSpec>&, const Attributes&)> infer;
   std::function<void(const KernelCall&)> run;
-  /// Without it, training through the op is refused. It must not throw, since some weights may
-  /// have been updated by then.
+  /// Computes the input gradients; without it, training through the op is refused. It must not
+  /// throw, since some weights may already have been updated when it runs.
   std::function<void(const GradientCall&)> gradient;
 };
 
-/// For all models that this process opens from now on. `op` is "domain.Op". It is an InputError if
-/// that is defined already.
+/// These functions define the op "domain.Op" for all models that this process opens from now on.
+/// They throw InputError if the op is already defined.
 void register_lowering(const std::string& op, CustomLowering lowering);
 void register_kernel(const std::string& op, CustomKernel kernel);
 

@@ -23,56 +23,55 @@ Tensors load_tensors(const std::string& path);
 /// already there is replaced only once the new one is whole.
 void save_tensors(const std::string& path, const Tensors& tensors);
 
-/// Writes any bytes as safely as Taut writes its own files.
+/// Writes bytes to a file, and replaces an existing file only once the new one is whole.
 void save_bytes(const std::string& path, std::string_view bytes);
 
 /// Throws the Error that saving a model or tensors to `path` would, and leaves nothing behind. Call
 /// it before a long job, which would otherwise learn only at its end that it cannot save.
 void check_writable(const std::string& path);
 
-/// Named arrays whose samples lie along axis 0. Files are read as rows are asked for, and never
-/// held in memory. Rows are as they were when the file was opened, or reading is an InputError.
+/// A set of named arrays whose samples lie along axis 0. Files are read as rows are asked for, and
+/// are never held in memory. Reading a row that has changed since opening throws InputError.
 ///
-/// Samples may differ in length. An array "x" then holds them end to end along its axis 0, and
-/// "x.lengths" beside it has the length of each. The set shows the two as one array "x", of the
-/// shape [samples, longest, ...].
+/// Samples may differ in length (ragged data). An array "x" then holds them end to end along its
+/// axis 0, and an array "x.lengths" has the length of each. The data set presents the two as one
+/// array "x" of the shape [samples, longest, ...].
 class Dataset {
  public:
   struct Padding {
-    /// By default that of the array's longest sample.
+    /// The length to pad to. The default is the length of the array's longest sample.
     std::optional<int64_t> length;
-    /// By default 0; but for an array called "labels", the -100 that losses ignore. A negative one
-    /// makes an unsigned array i64.
+    /// The value to pad with. The default is 0, or for an array called "labels" the -100 that
+    /// losses ignore. A negative value turns an unsigned array into i64.
     std::optional<double> value;
   };
 
-  /// Implicit, so that arrays in memory can be passed wherever a data set is expected.
+  /// This is implicit, so that arrays in memory can be passed wherever a data set is expected.
   Dataset(Tensors arrays);  // NOLINT(google-explicit-constructor)
 
   /// Opens an npy, npz or safetensors file, with its arrays named as by load_tensors.
   static Dataset open(const std::string& path);
 
-  /// The arrays of both sets. A name that is in both is an InputError.
+  /// Returns a set with the arrays of both. Throws InputError if a name is in both.
   Dataset merged(const Dataset& other) const;
-  /// Only these arrays. A name that is missing is an InputError that lists the names there are.
+  /// Returns a set with only these arrays. Throws InputError, with the names, if one is missing.
   Dataset selected(const std::vector<std::string>& names) const;
-  /// The same arrays, one of them under a new name.
+  /// Returns the same arrays, with `from` renamed to `to`.
   Dataset renamed(const std::string& from, const std::string& to) const;
 
-  /// The shape of each whole array.
+  /// Returns the shape of each whole array.
   Shapes shapes() const;
-  /// The number of samples. Throws InputError if the arrays disagree or one has no axis.
+  /// Returns the number of samples. Throws InputError if the arrays disagree or one has no axis.
   int64_t size() const;
-  /// Those of each sample, for the arrays whose samples may differ in length.
+  /// Returns the length of each sample, for each ragged array.
   std::map<std::string, std::vector<int64_t>> lengths() const;
-  /// What such arrays must be padded to, since a model with these inputs fixes their length, or
-  /// that of an input whose samples are just as long. That is how an array that a loss adds gets
-  /// one.
+  /// Returns the lengths to which a model with these inputs needs ragged arrays padded. An array
+  /// that is no input, such as labels, takes the length of an input whose samples are as long.
   std::map<std::string, int64_t> fixed_lengths(const std::vector<TensorInfo>& inputs) const;
-  /// These samples of every array, in this order. Those with `lengths` are padded.
+  /// Returns these samples of every array, in this order. Ragged arrays are padded.
   Tensors rows(std::span<const int64_t> indices,
                const std::map<std::string, Padding>& padding = {}) const;
-  /// Every array, whole, with the default padding.
+  /// Reads every array into memory, with the default padding.
   Tensors load() const;
 
  private:
@@ -81,16 +80,16 @@ class Dataset {
   std::shared_ptr<const Arrays> arrays_;
 };
 
-/// Batches that the application makes itself.
+/// A source of batches that the application makes itself.
 struct BatchStream {
-  /// Gives nothing once an epoch's batches are used up.
+  /// Returns the next batch, or nothing at the end of the epoch.
   using Next = std::function<std::optional<Tensors>()>;
 
-  /// Called as each epoch starts.
+  /// Is called at the start of each epoch, and returns the function that yields its batches.
   std::function<Next()> start;
-  /// The batches in an epoch, if that is known. A schedule with no total_steps needs it.
+  /// The number of batches in an epoch, if known. A schedule with no total_steps needs it.
   std::optional<int64_t> count;
-  /// Whether it goes on from where an earlier `fit` left it, so that there is nothing to skip.
+  /// Whether the stream resumes where an earlier `fit` left it, so that no batches are skipped.
   bool continues = false;
 };
 

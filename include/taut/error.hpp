@@ -7,7 +7,7 @@
 
 namespace taut {
 
-/// Every failure. Thrown as it is for faults of the system, such as a file that cannot be opened.
+/// The base of all of Taut's errors. It is thrown itself for system faults, such as a missing file.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -31,20 +31,20 @@ class UnsupportedError : public Error {
   using Error::Error;
 };
 
-/// The job does not fit in the memory that was named.
+/// The job does not fit in its memory budget.
 class BudgetError : public Error {
  public:
   BudgetError(const std::string& message, int64_t minimum_bytes)
       : Error(message), minimum_bytes_(minimum_bytes) {}
 
-  /// A budget that works.
+  /// Returns a budget with which the job fits.
   int64_t minimum_bytes() const { return minimum_bytes_; }
 
  private:
   int64_t minimum_bytes_;
 };
 
-/// Takes a message about something that is no failure. Without one, it goes to standard error.
+/// Receives the text of a warning. If no handler is set, warnings go to standard error.
 using WarningHandler = std::function<void(const std::string&)>;
 
 }  // namespace taut

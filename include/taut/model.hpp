@@ -25,24 +25,24 @@ using Dim = std::variant<int64_t, std::string>;
 struct TensorInfo {
   std::string name;
   DType dtype = DType::f32;
-  /// Absent when even the rank is unknown.
+  /// The shape is absent when even the rank is unknown.
   std::optional<std::vector<Dim>> shape;
 };
 
-/// The type alone, such as "f32[batch,784]".
+/// Formats the element type and the shape, such as "f32[batch,784]".
 std::string describe_type(const TensorInfo& info);
 
 /// An ONNX model. It never changes, and copies are cheap.
 class Model {
  public:
-  /// Maps private copies of the file and its external data, which may then change or go. Implicit,
-  /// so that a path can be passed wherever a model is expected.
+  /// Opens private copies of the file and its external data, so the originals may change later. It
+  /// is implicit, so that a path can be passed wherever a model is expected.
   Model(const std::string& path);                        // NOLINT(google-explicit-constructor)
   Model(const char* path) : Model(std::string(path)) {}  // NOLINT(google-explicit-constructor)
 
   static Model from_bytes(std::string bytes);
 
-  /// The inputs that the caller must feed; initializers are not among them.
+  /// Returns the inputs that the caller must feed. Initializers are not among them.
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
 
@@ -57,7 +57,7 @@ class Model {
   std::shared_ptr<const onnx::Model> proto_;
 };
 
-/// What Taut does with one of the model's initializers, unless told otherwise.
+/// Describes one of the model's initializers, and how Taut treats it by default.
 struct InitializerInfo {
   /// A buffer is state of the model that nothing trains, such as a table of positions. Unlike a
   /// constant, it is among a trainer's weights.
@@ -70,7 +70,7 @@ struct InitializerInfo {
   std::string reason;
 };
 
-/// The enumerator's own name.
+/// Returns the name of the enumerator, such as "parameter".
 std::string_view name_of(InitializerInfo::Role role);
 
 struct Inspection {
@@ -84,9 +84,9 @@ struct Inspection {
   std::map<std::string, int64_t> ops;
   /// The op types that Taut lacks, each with the names of the nodes that use it.
   std::map<std::string, std::vector<std::string>> unsupported_ops;
-  /// What a Trainer undoes of the exporter's changes. `initializers` shows the result.
+  /// The exporter's changes that a Trainer undoes. `initializers` shows the repaired model.
   std::vector<std::string> repairs;
-  /// Why the file may not train like the model it was exported from, and how to avoid that.
+  /// The reasons why the file may not train like its original model, and how to avoid that.
   std::vector<std::string> warnings;
 };
 

@@ -14,9 +14,9 @@ namespace memory {
 struct PlannedModule;
 }
 
-/// What one compiled program needs, known before it runs.
+/// The memory and the work that one compiled program needs, which are known before it runs.
 struct Plan {
-  /// The sum of the next four.
+  /// The sum of weight_bytes, state_bytes, constant_bytes and arena_bytes.
   int64_t total_bytes = 0;
   int64_t weight_bytes = 0;
   /// Optimizer state and running statistics.
@@ -24,15 +24,16 @@ struct Plan {
   int64_t constant_bytes = 0;
   /// The batch, activations, gradients, results and kernel scratch.
   int64_t arena_bytes = 0;
-  /// The arena's live bytes at their peak; no packing of this order can need less.
+  /// The arena's live bytes at their peak. No packing can need less for this order of kernels.
   int64_t lower_bound_bytes = 0;
 
-  /// Kernel calls in one run of the program. Here and below, a loop's body and both branches of an
+  /// The number of kernel calls in one run. In these counts, a loop's body and both branches of an
   /// If count once.
   int64_t steps = 0;
-  /// Those that the program holds. A graph that is called many times is compiled once.
+  /// The number of compiled kernels. A graph that is called many times is compiled once.
   int64_t kernels = 0;
-  /// Those that use the scalar reference evaluation, and the largest tensor any of them touches.
+  /// The number of calls that fall back to slow scalar code, and the largest tensor that they
+  /// touch.
   int64_t reference_steps = 0;
   int64_t largest_reference_bytes = 0;
   /// Floating-point operations in matrix products and convolutions.
@@ -40,11 +41,11 @@ struct Plan {
 
   /// The names and bytes of the largest tensors at the arena's peak.
   std::vector<std::pair<std::string, int64_t>> largest_at_peak;
-  /// For people to read: what is computed again, sliced or offloaded to save memory.
+  /// Describes in words what is recomputed, sliced or offloaded to save memory.
   std::vector<std::string> savings;
-  /// How many times as long those make a run, by a rough estimate.
+  /// A rough estimate of the factor by which the savings slow a run down.
   double estimated_slowdown = 1;
-  /// In files, and so not part of the total.
+  /// The bytes that are kept in files. They are not part of total_bytes.
   int64_t offloaded_bytes = 0;
   /// What total_bytes would be if there were no budget.
   int64_t unconstrained_bytes = 0;
@@ -53,11 +54,11 @@ struct Plan {
   /// fills the peak and what a budget changed.
   void save_report(const std::string& path, const std::string& title = "") const;
 
-  /// For experimental::schedule.
+  /// The planner's own data, which experimental::schedule reads.
   std::shared_ptr<const memory::PlannedModule> internals;
 };
 
-/// The plan as a table.
+/// Formats the plan as a table.
 std::string to_string(const Plan& plan);
 std::ostream& operator<<(std::ostream& out, const Plan& plan);
 

@@ -6,35 +6,35 @@
 
 namespace taut {
 
-/// Where the time of a program goes.
+/// Holds the time that each kernel of a program takes.
 struct Profile {
   struct Kernel {
-    /// Such as `matmul for Gemm node "head/fc"`. Gradients go by the node that they are of.
+    /// For example `matmul for Gemm node "head/fc"`. A gradient is named after its forward node.
     std::string name;
     /// The types of its operands and results.
     std::string types;
-    /// All are means for one run. The bytes are the sizes of its operands and results.
+    /// These are means over the runs. `bytes` adds up the kernel's operands and results.
     double calls = 0, seconds = 0, flops = 0, bytes = 0;
   };
 
   struct Call {
-    /// Its place in `kernels`.
+    /// The kernel's index in `kernels`.
     int64_t kernel = 0;
     double start = 0, seconds = 0;
   };
 
   int64_t runs = 0;
-  /// The slowest first.
+  /// The kernels are sorted with the slowest first.
   std::vector<Kernel> kernels;
   std::vector<Call> last_run;
 
-  /// Of one run.
+  /// Returns the mean time of one run.
   double seconds() const;
   /// Writes the last run in Chrome's trace format, which Perfetto opens.
   void save_trace(const std::string& path) const;
 };
 
-/// A table of the time for each kind of kernel, and one of the slowest kernels.
+/// Formats a table of the time for each kind of kernel, and a table of the slowest kernels.
 std::string to_string(const Profile& profile, int64_t most_rows = 30);
 
 }  // namespace taut

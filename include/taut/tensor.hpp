@@ -16,9 +16,9 @@ namespace taut {
 
 enum class DType : uint8_t { boolean, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 };
 
-/// "f32", "i64", "bool" and so on.
+/// Returns "f32", "i64", "bool" and so on.
 std::string_view name_of(DType dtype);
-/// The bytes in one element.
+/// Returns the number of bytes in one element.
 int64_t size_of(DType dtype);
 
 template <class T>
@@ -38,32 +38,32 @@ using Shape = std::vector<int64_t>;
 /// A row-major array in host memory. Copies are cheap, and writing to one never changes another.
 class Tensor {
  public:
-  /// An f32 tensor with no elements.
+  /// Makes an f32 tensor with no elements.
   Tensor() = default;
-  /// Zeros.
+  /// Makes a tensor of zeros.
   Tensor(DType dtype, Shape shape);
-  /// A copy of `values`, which must fill `shape`.
+  /// Copies `values`, which must fill `shape` exactly.
   template <class T>
   Tensor(Shape shape, const std::vector<T>& values) : Tensor(dtype_of<T>(), std::move(shape)) {
     expect_size(static_cast<int64_t>(values.size()));
     auto* out = static_cast<T*>(mutable_data());
     for (const T value : values) *out++ = value;
   }
-  // Without this, the `{}` of a scalar would be read as a DType, and integer values as a shape.
+  // Without this overload, a scalar's `{}` would be read as a DType, and integers as a shape.
   template <class T>
   Tensor(std::initializer_list<int64_t> shape, const std::vector<T>& values)
       : Tensor(Shape(shape), values) {}
-  // Clang does not look at templates once another constructor matches exactly.
+  // This overload is for Clang, which ignores templates once another constructor matches exactly.
   Tensor(std::initializer_list<int64_t> shape, const std::vector<int64_t>& values);
 
-  /// Reads `data` where it is. It must stay valid and unchanged while the tensor or a copy of it
-  /// lives; `owner`, if given, is kept for that long.
+  /// Wraps `data` without a copy. It must stay valid and unchanged while the tensor or a copy of it
+  /// lives; `owner`, if given, is kept alive for that long.
   static Tensor borrow(DType dtype, Shape shape, const void* data,
                        std::shared_ptr<const void> owner = nullptr);
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
-  /// The number of elements.
+  /// Returns the number of elements.
   int64_t size() const { return size_; }
   int64_t byte_size() const { return size_ * size_of(dtype_); }
 
@@ -71,7 +71,7 @@ class Tensor {
   /// Copies the elements first if they are shared or borrowed.
   void* mutable_data();
 
-  /// The elements. Throws InputError unless they have type T and its alignment.
+  /// Returns the elements. Throws InputError unless they have type T and are aligned for it.
   template <class T>
   std::span<const T> values() const {
     expect_elements(dtype_of<T>());
@@ -84,9 +84,9 @@ class Tensor {
     return {static_cast<T*>(data), static_cast<size_t>(size_)};
   }
 
-  /// The only element, of any type.
+  /// Returns the only element as a double. Throws InputError unless there is exactly one.
   double item() const;
-  /// The same elements under another shape.
+  /// Returns the same elements under another shape, without a copy.
   Tensor reshaped(Shape shape) const;
 
  private:

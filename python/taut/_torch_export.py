@@ -48,7 +48,7 @@ def chosen_axes(given: Axes | None, example: Mapping[str, torch.Tensor]) -> Axes
 
 
 def with_two_samples(example: dict[str, torch.Tensor], axes: Axes) -> dict[str, torch.Tensor]:
-    """Dynamo would take a batch of one for the only size there is, and BatchNorm refuses it."""
+    """Doubles a batch of one, which dynamo would take as a fixed size and BatchNorm refuses."""
     batched = [name for name in example if 0 in axes.get(name, ())]
     if any(len(example[name]) != 1 for name in batched):
         return example
@@ -96,7 +96,7 @@ def require_buffers_can_follow(
 
 
 class Conversion:
-    """The module's trials, from which either exporter makes a model."""
+    """Holds the module's trial runs, from which either exporter makes a model."""
 
     def __init__(self, flat: Flat, example: dict[str, torch.Tensor]) -> None:
         self.module, tensors = flat.inner, list(example.values())
@@ -109,14 +109,14 @@ class Conversion:
             raise InputError("the module returns no tensor")
 
     def traces(self, tracer: Tracer, outputs: list[str]) -> list[onnx.ModelProto]:
-        """That of training comes first, if the module is in that mode."""
+        """Returns the trace of training, if the module is in that mode, and that of evaluation."""
         models = [tracer.trace(self.training, outputs)] if self.training else []
         names = list(self.evaluation.outputs) if self.training else outputs
         with in_evaluation(self.module, self.exempt) as anew, tracer.flat.inside(anew):
             return [*models, tracer.trace(self.evaluation, names)]
 
     def for_fallback(self, tracer: Tracer) -> Tracer:
-        """TorchScript fixes a size that Python uses, but still calls its axis open."""
+        """Marks as fixed the axes whose sizes TorchScript would bake in, yet declare dynamic."""
         fixed = tracer.fixed_axes(self.training) if self.training else set()
         with in_evaluation(self.module, self.exempt) as anew, tracer.flat.inside(anew):
             fixed |= tracer.fixed_axes(self.evaluation)
@@ -126,7 +126,7 @@ class Conversion:
     def first_traces(
         self, tracer: Tracer, outputs: list[str], exporter: str | None
     ) -> list[onnx.ModelProto]:
-        """From the first exporter that succeeds."""
+        """Returns the traces from the first exporter that succeeds."""
         failures: list[str] = []
         for each in [exporter] if exporter else ["dynamo", "torchscript"]:
             tracer = replace(tracer, dynamo=each == "dynamo")

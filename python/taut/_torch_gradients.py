@@ -1,4 +1,4 @@
-"""Spells with detach() what changes only gradients, since that is all that an export can hold."""
+"""Rewrites what changes only gradients in terms of detach(), which an export can hold."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -19,7 +19,7 @@ Way = Literal["factors", "forward"]
 
 
 def with_gradient(y: torch.Tensor, factors: Sequence[tuple[Any, Any]]) -> torch.Tensor:
-    """Has the value of y. Each x among the pairs gets the gradient times its factor."""
+    """Returns the value of y. For each pair (x, factor), x gets the gradient times the factor."""
     y = y.detach()
     for x, factor in factors:
         zeros = ((x - x.detach()) * factor.detach()).to(y.dtype)
@@ -54,7 +54,7 @@ class Call(SimpleNamespace):
     mark_dirty = save_for_forward = set_materialize_grads = _ignore
 
     def _backward(self, *gradients: torch.Tensor) -> list[tuple[torch.Tensor, Any]]:
-        """Each argument that needs a gradient, with what the function gives it."""
+        """Returns each argument that needs a gradient, with the one that the function gives it."""
         given = self._function.backward(self, *gradients)
         given = given if isinstance(given, tuple) else (given,)
         return [
@@ -129,7 +129,7 @@ def ways_for(function: Any, forward: Callable[..., Any], args: Sequence[Any]) ->
 
 @contextmanager
 def replacing_forward(functions: Collection[Any], run: Callable[..., Any]) -> Iterator[None]:
-    """`apply` may have been looked up long ago, but it looks up `forward` at each call."""
+    """Patches `forward`, since callers may hold `apply`, which looks `forward` up at each call."""
 
     def replacement(function: Any, forward: Callable[..., Any]) -> Any:
         first = 1 if takes_context(function) else 0

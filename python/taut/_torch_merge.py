@@ -119,7 +119,7 @@ def pairs_of(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[tuple[int
 def in_order(
     roots: Iterable[onnx.NodeProto], others: Iterable[onnx.NodeProto]
 ) -> list[onnx.NodeProto]:
-    """The roots in their order, each after the nodes that it needs."""
+    """Returns the roots in their order, each after the nodes that it needs."""
     pending = list(roots)
     waiting = {y: node for node in (*pending, *others) for y in node.output if y}
     pending.reverse()
@@ -180,7 +180,7 @@ class Merger:
         self.shared |= zip(theirs.output, ours.output, strict=False)
 
     def either(self, ours: str, theirs: str) -> str:
-        """A tensor that is the one in training, and the other in evaluation."""
+        """Returns a tensor that is `ours` in training, and `theirs` in evaluation."""
         if self.is_same(ours, theirs):
             return ours
         pair = ours, self.in_model(theirs)
@@ -199,7 +199,7 @@ class Merger:
         return str(self.switches[pair].output[0])
 
     def pair_outputs(self, own_names: Sequence[str]) -> dict[int, int]:
-        """For outputs of evaluation, which of the model's they are. Positions count least."""
+        """Maps outputs of evaluation to the model's outputs. Matching by position comes last."""
         ours, theirs = self.model.graph.output[: len(own_names)], self.evaluation.graph.output
         names = [y.name.removesuffix(":eval") for y in theirs]
         tests = (
@@ -291,7 +291,7 @@ def is_positional(name: str) -> bool:
 
 
 def sizes_of(value: onnx.ValueInfoProto) -> list[int]:
-    """With 0 for those that may vary."""
+    """Returns the declared sizes, with 0 for those that may vary."""
     return [dim.dim_value for dim in value.type.tensor_type.shape.dim]
 
 

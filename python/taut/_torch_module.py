@@ -40,7 +40,7 @@ def tensors_in(value: object, name: str = "") -> dict[str, torch.Tensor]:
 
 
 def copies_of(inputs: Iterable[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """Each run gets its own, since a module may mask its inputs in place."""
+    """Each run gets its own copies, since a module may mask its inputs in place."""
     return tuple(x.clone() for x in inputs)
 
 
@@ -61,9 +61,9 @@ class Flat(torch.nn.Module):
             parameters = inspect.signature(inner.forward).parameters.values()
             names = dict(enumerate(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD))
             example = {names.get(i, f"input_{i}"): x for i, x in enumerate(example)}
-        # Out of sight of the exporters, which would take these tensors for the module's own.
+        # The lambda hides these tensors from the exporters, which would take them for state.
         self.arguments: Callable[[], Mapping[str, Any]] = lambda: example
-        # Each run is made inside of these.
+        # Each run happens inside these contexts.
         self.contexts: list[Context] = []
         # The buffers whose new values `forward` returns after the outputs.
         self.updated: Sequence[str] = ()
@@ -123,7 +123,7 @@ def is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 @contextmanager
 def left_as_it_is(module: torch.nn.Module) -> Iterator[dict[str, bool]]:
-    """Undoes what running it does.
+    """Undoes what running the module does to its buffers and to the random state.
 
     Afterwards, the dict has the buffers that it updated, and whether their values changed.
     """

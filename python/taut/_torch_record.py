@@ -43,7 +43,7 @@ def name_open_axes(model: onnx.ModelProto) -> None:
 
 
 def drop_tracebacks(model: onnx.ModelProto) -> None:
-    """They hold paths of this computer, and would go into every checkpoint."""
+    """Removes stack traces, which hold local paths and would go into every checkpoint."""
     for graph in graphs_in(model.graph):
         for node in graph.node:
             for entry in [p for p in node.metadata_props if p.key.endswith("stack_trace")]:

@@ -94,7 +94,7 @@ class Tracer:
             self.flat.outputs(copies_of(self.example.values()), *contexts)
 
     def respellings(self, trial: Trial) -> list[Context]:
-        """Only those that change something, so that dynamo gets an ordinary module as it is."""
+        """Returns only the rewrites that apply, so that dynamo gets an ordinary module as is."""
         gradients = Gradients(choose_ways(trial.functions, self.run), not self.dynamo)
         spellings = Spellings(not self.dynamo)
         self.run(gradients.active, lambda: spellings)
@@ -120,7 +120,7 @@ class Tracer:
         return model
 
     def trace(self, trial: Trial, outputs: list[str]) -> onnx.ModelProto:
-        """It lacks the state_dict, and its last outputs are the buffers that the trial updated."""
+        """Returns a model without the state_dict, whose last outputs are the updated buffers."""
         flat = self.flat
         flat.updated = trial.updated
         outputs = outputs + [f"{name}:new" for name in trial.updated]
@@ -137,7 +137,7 @@ class Tracer:
         return onnx.load_from_string(model.SerializeToString())
 
     def fixed_axes(self, trial: Trial) -> set[int]:
-        """The open axes along which another size gives another trace, as a loop over one does."""
+        """Returns the dynamic axes whose size changes the trace, as a Python loop over one does."""
         names = list(trial.outputs)
         keys = Trace(self.trace(trial, names).graph).keys
         fixed = set()

@@ -30,7 +30,7 @@ Stack = tuple[torch.nn.Module, ...]
 def training_hidden_from(
     hidden: Collection[Site], on_read: Callable[[Site], object] = lambda _: None
 ) -> Iterator[None]:
-    """These lines find their module in evaluation mode. The lines around them do not."""
+    """Makes `module.training` read as False on the `hidden` lines of code, and only there."""
 
     def read(module: torch.nn.Module) -> bool:
         if torch.compiler.is_dynamo_compiling():
@@ -182,7 +182,7 @@ class Trial:
         return {site for each in modules for site in self.sites.get(each, ())}
 
     def all_sites_in(self, module: torch.nn.Module) -> set[Site]:
-        """With those of `forward` that were not reached, as in `draw() < p and self.training`."""
+        """Also includes the reads that were not reached, as in `draw() < p and self.training`."""
         code = getattr(inspect.unwrap(module.forward), "__code__", None)
         unseen = {(code, 0)} if code and "training" in code.co_names else set()
         return self.sites_in([module]) | unseen
@@ -211,7 +211,7 @@ def repeated_trial(run: Callable[[], Trial]) -> Trial:
 
 
 def evaluation_trial(flat: Flat, tensors: Sequence[torch.Tensor]) -> Trial:
-    """Draws are tolerated where they may be there for training alone."""
+    """Runs a trial in evaluation mode, and tolerates draws that only training may use."""
     if any(map(torch.nn.parameter.is_lazy, (*flat.parameters(), *flat.buffers()))):
         flat.outputs(copies_of(tensors))
     trial = repeated_trial(partial(Trial, flat, tensors))

@@ -38,18 +38,18 @@ HOW_TO_SCALE = "g * x + (y - g * x).detach() has the value y, and gives x the gr
 
 
 class Refusal(UnsupportedError):
-    """No other exporter would do better."""
+    """The module cannot be converted, and trying another exporter would not help."""
 
 
 class ParameterChange(Refusal):
     """A run was about to write to a parameter."""
 
-    # The innermost one that was running.
+    # The innermost module that was running.
     module: torch.nn.Module
 
 
 def name_of(func: Any) -> str:
-    """Such as "add_", or for an attribute "data", and "data=" when it is set."""
+    """Returns a name such as "add_". An attribute gives "data", or "data=" when it is set."""
     name: str = getattr(func, "__name__", "")
     if name in ("__get__", "__set__"):
         return getattr(func.__self__, "__name__", "") + ("=" if name == "__set__" else "")
@@ -76,7 +76,7 @@ def written_by(name: str, args: Any, kwargs: Any) -> list[torch.Tensor]:
 
 
 def callers() -> list[traceback.FrameSummary]:
-    """From the innermost on, without the frames that only pass a call to a mode."""
+    """Returns the stack from the innermost frame on, without frames that only forward a call."""
     frames = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
     ours = Path(__file__).parent
     return [
@@ -171,7 +171,7 @@ class SideEffects(Interceptor):
     def __init__(self, module: torch.nn.Module) -> None:
         self.parameters = {storage_of(x): name for name, x in module.named_parameters()}
         self.parameters.pop(None, None)
-        # They are kept, so that no other tensor gets their memory.
+        # The detached tensors are kept alive, so that no other tensor gets their memory.
         self.detached: dict[int | None, torch.Tensor] = {}
         # The ids of the buffers that Taut's BatchNormalization updates.
         self.statistics: set[int] = set()
@@ -237,7 +237,7 @@ class ParameterWrites(Interceptor):
 def in_evaluation(
     module: torch.nn.Module, exempt: Collection[torch.nn.Module] = ()
 ) -> Iterator[Context]:
-    """Afterwards, each part of the module is in the mode that it was in.
+    """Puts the module in evaluation mode, and restores the mode of each part afterwards.
 
     It gives a context that enters evaluation anew. Some modules, such as LeViT, then compute a
     table from their parameters and keep it, and a trace must see that happen. The `exempt`

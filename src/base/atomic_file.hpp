@@ -10,16 +10,16 @@
 
 namespace taut {
 
-/// A file that appears at its path whole or not at all. It grows under a temporary name in the
-/// same folder, and is deleted unless committed. A link at the path is written through, as
-/// written_path says. Opening one removes what killed saves have left in its folder.
+/// A file that appears at its path whole or not at all. It is written under a temporary name in the
+/// same folder, and is deleted unless committed. For a link, written_path says which file is
+/// replaced. The constructor removes the temporary files that killed saves left in the folder.
 class AtomicFile {
  public:
   /// By default it gets the permissions of the file that it replaces, if there is one.
   explicit AtomicFile(const std::string& path, std::optional<Permissions> permissions = {});
 
   void append(std::string_view bytes) { temporary_.file().append(bytes); }
-  /// For a writer that goes back over its bytes, in place of `append`.
+  /// A writer that must seek uses this in place of `append`.
   const File& file() { return temporary_.file(); }
 
   /// Syncs the file and renames it into place. If this throws, the path is as it was.

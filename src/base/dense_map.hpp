@@ -32,7 +32,7 @@ class DenseMap {
     make_room(count);
   }
 
-  /// Null if there is none.
+  /// Returns null if the key is absent.
   const T* find(const Key& key) const {
     const uint32_t number = empty() ? 0 : slots_[slot_of(key, hash_of(key))].number;
     return number == 0 ? nullptr : &entries_[number - 1].second;
@@ -43,7 +43,7 @@ class DenseMap {
     throw std::out_of_range("DenseMap::at");
   }
 
-  /// The key's value, which is `value` unless it had one, and whether it is new.
+  /// Inserts `value` unless the key has one. Returns the stored value, and whether it is new.
   std::pair<T&, bool> insert(const Key& key, T value = T()) {
     make_room(size() + 1);
     const uint32_t hash = hash_of(key);
@@ -60,7 +60,7 @@ class DenseMap {
  private:
   struct Slot {
     uint32_t hash = 0;
-    /// Of its entry, from 1; 0 if it is free.
+    /// The entry's index plus 1, or 0 if the slot is free.
     uint32_t number = 0;
   };
 
@@ -69,7 +69,7 @@ class DenseMap {
     return static_cast<uint32_t>(uint64_t{Hash()(key)} * 0x9e3779b97f4a7c15 >> 32);
   }
 
-  /// The key's own, or else the free one where it belongs.
+  /// Returns the key's slot, or else the free slot where it belongs.
   size_t slot_of(const Key& key, uint32_t hash) const {
     return probe(hash, [&](Slot slot) {
       return slot.hash == hash && Equal()(entries_[slot.number - 1].first, key);

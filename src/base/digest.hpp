@@ -8,7 +8,7 @@
 
 namespace taut {
 
-/// Tells apart bytes that differ by accident. It is the same wherever one build runs.
+/// A quick, non-cryptographic hash of bytes. Its value is stable only within one build.
 class Digest {
  public:
   Digest& add(std::string_view bytes) {

@@ -27,7 +27,7 @@ class Elements {
   const std::byte* data_;
 };
 
-/// Also writes them, converting as a cast does.
+/// Reads and writes elements, and converts written values as a cast does.
 class MutableElements : public Elements {
  public:
   MutableElements(DType dtype, void* data) : Elements(dtype, data) {}
@@ -40,19 +40,16 @@ class MutableElements : public Elements {
 
   void set_real(int64_t index, double value) const;
   void set_integer(int64_t index, int64_t value) const;
-  /// Exact when both have one type.
+  /// Copies one element. The copy is exact if the source has the same type.
   void set(int64_t index, const Elements& source, int64_t source_index) const;
 };
 
 Tensor scalar_tensor(DType dtype, double value);
-/// The elements as integers.
 Ints to_ints(const Tensor& tensor);
-/// Converts as a cast does.
 Tensor cast(const Tensor& tensor, DType dtype);
 /// Converts the user's array `name`. Floating-point values may be rounded; any other loss, such as
 /// a fraction or a value out of the type's range, is an InputError.
 Tensor convert(const Tensor& tensor, DType dtype, std::string_view name);
-/// The elements' bytes.
 std::string_view bytes_of(const Tensor& tensor);
 /// Whether type, shape and bits are all equal.
 bool identical(const Tensor& a, const Tensor& b);

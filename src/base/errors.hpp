@@ -34,7 +34,7 @@ void ensure(bool condition, fmt::format_string<Args...> message, Args&&... args)
 /// keeps its class, so the caller rethrows it with `throw;`.
 void add_context(Error& error, std::string_view heading, std::string_view footer = "");
 
-/// `"a", "b", "c"`, cut short if there are many.
+/// Formats the names as `"a", "b", "c"`, and cuts the list short if there are many.
 std::string quoted_list(const std::vector<std::string>& names);
 
 }  // namespace taut

@@ -10,12 +10,11 @@ namespace taut {
 /// An open regular file. Each failure is an Error that names it.
 class File {
  public:
-  /// For reading.
+  /// Opens a file for reading.
   static File open(const std::string& path);
-  /// TMPDIR, or else the system's.
+  /// Returns TMPDIR, or else the system's temporary folder.
   static std::string temporary_folder();
-  /// An empty file in the folder. It has no name, so it is gone however the process
-  /// ends.
+  /// Creates an empty file in the folder. It has no name, so it is gone however the process ends.
   static File temporary(const std::string& folder = temporary_folder());
 
   /// Takes over `descriptor`. Errors will speak of `path`.
@@ -30,11 +29,11 @@ class File {
 
   /// Fills `out`. Unlike a mapping, this adds nothing to resident memory. Safe on many threads.
   void read(int64_t offset, std::span<char> out) const;
-  /// The first `count` bytes, or all if there are fewer.
+  /// Returns the first `count` bytes, or all if there are fewer.
   std::string head(int64_t count) const;
   void append(std::string_view bytes);
   void write(int64_t offset, std::string_view bytes) const;
-  /// Makes it at least this long, with zeros for which the disk has set space aside.
+  /// Makes the file at least this long, and allocates the disk space for it.
   void reserve(int64_t bytes) const;
 
  private:

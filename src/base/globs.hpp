@@ -15,8 +15,8 @@ inline bool matches(const std::string& glob, const std::string& name) {
   return name == glob || fnmatch(glob.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
 }
 
-/// The candidates that any glob matches. A glob that matches none is almost surely a mistake, and
-/// is an InputError that names the option and calls the candidates `what`.
+/// Returns the candidates that any glob matches. A glob that matches none is almost surely a
+/// mistake, so it throws an InputError that names the option and calls the candidates `what`.
 inline std::set<std::string> matching(const std::vector<std::string>& globs,
                                       const std::vector<std::string>& candidates,
                                       std::string_view option, std::string_view what) {

@@ -13,7 +13,7 @@ namespace taut {
 namespace {
 
 constexpr int64_t block_bytes = 1 << 20;
-// So the digests are complete early in the first epoch.
+// Digests are taken this much faster than data is read, so they are done early in the first epoch.
 constexpr int64_t digested_per_byte_read = 16;
 
 }  // namespace

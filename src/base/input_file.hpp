@@ -33,14 +33,14 @@ class InputFile {
   int64_t size() const { return first_stamp_.size; }
 
   void read(int64_t offset, std::span<char> out) const;
-  /// The first `count` bytes, or all if there are fewer.
+  /// Returns the first `count` bytes, or all if there are fewer.
   std::string head(int64_t count) const;
 
  private:
   InputFile(File source, Limits limits);
   InputFile(File& source, std::optional<File> copy, Limits limits);
 
-  /// Returns whether the stamp has moved since the last call, and if so trusts no block any more.
+  /// Returns whether the stamp has changed since the last call, and if so distrusts every block.
   bool notice_change() const;
   /// Whether the stamp shows that nothing was written since opening.
   bool is_unwritten() const;
@@ -56,7 +56,7 @@ class InputFile {
   FileStamp first_stamp_;
   mutable std::mutex mutex_;
   mutable FileStamp stamp_;
-  /// Those of the first blocks, and how many bytes they are meant to cover by now.
+  /// The digests of the first blocks, and the number of bytes that they should cover by now.
   mutable std::vector<int64_t> digests_;
   mutable int64_t bytes_to_digest_ = 0;
   /// For each block, whether it is known to be as it was at opening while `stamp_` holds.

@@ -13,9 +13,9 @@
 
 namespace taut {
 
-/// 12 random hexadecimal digits, for a file name that no other writer will choose.
+/// Returns 12 random hexadecimal digits, for a file name that no other writer will choose.
 std::string unique_suffix();
-/// Whether `name` is such digits between `start` and `end`.
+/// Whether `name` is `start`, then a result of unique_suffix, and then `end`.
 bool has_unique_suffix(std::string_view name, std::string_view start, std::string_view end);
 
 /// A hidden file that is locked while this lives, and is deleted afterwards if it is still there.
@@ -36,10 +36,10 @@ class TemporaryFile {
   File file_;
 };
 
-/// Whether the path has the name of such a file.
+/// Whether the path has the name of a TemporaryFile.
 bool is_temporary(const std::string& path);
 
-/// Deletes the file unless a save holds it or `is_needed` says so, which is asked once none can.
+/// Deletes the file unless a save has locked it or `is_needed`, which is asked under the lock.
 void remove_if_abandoned(const std::string& path, const std::function<bool()>& is_needed);
 
 /// Deletes the temporary files that killed saves have left in the folder that holds `path`.

@@ -18,12 +18,12 @@ namespace {
 
 constexpr size_t piece_bytes = 4 << 20;
 
-/// A tensor does not know what it borrows from, and the advice that frees a file's pages would
-/// erase any other memory.
+/// The registry of mapped files. A tensor does not know what it borrows from, and the advice that
+/// frees a file's pages would erase any other memory.
 class Mappings {
  public:
   static Mappings& all() {
-    // Never destroyed, since a model may outlive other statics.
+    // The registry is never destroyed, since a model may outlive other statics.
     static Mappings& mappings = *new Mappings;
     return mappings;
   }
@@ -49,7 +49,7 @@ class Mappings {
   std::map<const char*, const MappedFile*> by_end_;
 };
 
-/// For the part and `margin` bytes on either side. Returns whether the advice was taken.
+/// Calls madvise for the part and `margin` bytes on either side. Returns whether it succeeded.
 bool advise(const MappedFile& file, std::string_view part, size_t margin, int advice) {
   constexpr size_t largest_page = 64 << 10;
   const size_t offset = part.data() - file.bytes().data();
@@ -128,7 +128,7 @@ void read_in_pieces(std::string_view bytes,
   const MappedFile* file = Mappings::all().holding(bytes);
   for (size_t offset = 0; offset < bytes.size(); offset += piece_bytes) {
     const std::string_view piece = bytes.substr(offset, piece_bytes);
-    // Reading it unasked would end the process with SIGBUS.
+    // Touching a page that cannot be read would end the process with SIGBUS, so it is loaded first.
     if (file && !advise(*file, piece, 0, MADV_POPULATE_READ) && errno == EFAULT)
       fail<Error>("cannot read \"{}\": the disk that holds its bytes has failed", file->path());
     visit(piece, static_cast<int64_t>(offset));

@@ -12,7 +12,7 @@ bool exists(const std::string& path) {
 }
 
 std::string link_target(const std::string& path) {
-  // The system gives up after as many, so whoever opens the result learns of a loop.
+  // Linux also gives up after 40 links, so whoever opens the result learns of a loop.
   constexpr int max_links = 40;
   fs::path target = path;
   for (int links = 0; links < max_links; ++links) {

@@ -14,7 +14,7 @@ struct Permissions {
   /// Returns nothing if there is no such file.
   static std::optional<Permissions> of(const std::string& path);
 
-  /// Gives the file as much of them as this user may give, and never opens it to anybody else.
+  /// Applies these permissions as far as this user may, and never gives anybody more access.
   void apply_to(const File& file) const;
 
   mode_t mode = 0;

@@ -32,15 +32,15 @@ bool is_allowed_size(int64_t bytes) {
   return ::getrlimit(RLIMIT_FSIZE, &limit) != 0 || static_cast<rlim_t>(bytes) <= limit.rlim_cur;
 }
 
-/// A reflink, which must lie on the source's own file system.
+/// Makes a reflink copy, which must lie on the source's own file system.
 std::optional<File> clone(const File& source, const std::string& folder) {
   File copy(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), source.path());
   if (::ioctl(copy.descriptor(), FICLONE, source.descriptor()) != 0) return std::nullopt;
   return copy;
 }
 
-/// Those on a disk that has room, the best first. The temporary ones come first, since they are
-/// usually local, unless the copy would take the room that a checkpoint needs.
+/// Returns the folders on a disk that has room, best first. Temporary folders come first, since
+/// they are usually local, unless the copy would take the room that a checkpoint needs.
 std::vector<std::string> folders_for(int64_t bytes, const std::string& own_folder) {
   constexpr int64_t ample_multiple = 8;
   std::vector<std::string> ample, tight;

@@ -24,7 +24,7 @@ struct FileStamp {
   }
 
   int64_t size = 0;
-  /// Both are in nanoseconds. The second also moves when the file is renamed or deleted.
+  /// The mtime and ctime in nanoseconds. The ctime also changes on a rename or a deletion.
   uint64_t written_at = 0, changed_at = 0;
   /// Whether the change was so recent that a coarse clock may give the next one the same dates.
   bool is_recent = false;

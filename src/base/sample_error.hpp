@@ -9,7 +9,7 @@
 
 namespace taut {
 
-/// A fault in one sample. Whoever has cut up or shuffled the data gives it the user's number.
+/// An error in one sample. Code that has cut or shuffled the data renumbers it for the user.
 class SampleError : public InputError {
  public:
   SampleError(const std::string& before, int64_t sample, const std::string& after, int64_t batch)
@@ -22,7 +22,7 @@ class SampleError : public InputError {
   SampleError renumbered(int64_t number) const { return {before_, number, after_, batch}; }
 
   int64_t sample, batch;
-  /// Of the outermost loop that it has left.
+  /// The iteration of the outermost loop through which the error has passed.
   int64_t trip = 0;
 
  private:

@@ -21,7 +21,7 @@ class SmallVector {
   using iterator = T*;
   using const_iterator = const T*;
 
-  // Not defaulted, which would make `{}` clear the storage.
+  // This is not defaulted, since `{}` would then clear the storage.
   SmallVector() {}  // NOLINT(modernize-use-equals-default)
   explicit SmallVector(size_t count) : SmallVector() { resize(count); }
   SmallVector(size_t count, const T& value) : SmallVector() { resize(count, value); }
@@ -130,7 +130,7 @@ class SmallVector {
     for (; first != last; ++first) push_back(*first);
   }
 
-  // Out of line, or every function that builds a list would carry a copy.
+  // This is not inlined, or every function that builds a list would carry a copy.
   [[gnu::noinline]] void grow(size_t least) {
     const size_t capacity = std::max(least, 2 * size_t{capacity_}), count = size_;
     T* const larger = std::allocator<T>().allocate(capacity);
@@ -139,7 +139,7 @@ class SmallVector {
     data_ = larger, size_ = count, capacity_ = capacity;
   }
 
-  /// Overwrites this one, which must own nothing.
+  /// Moves `other` into this vector, which must own nothing.
   [[gnu::noinline]] void take(SmallVector& other) {
     if (other.data_ == other.within()) {
       data_ = within(), size_ = other.size_, capacity_ = N;

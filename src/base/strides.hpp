@@ -6,7 +6,7 @@
 
 namespace taut {
 
-/// In elements.
+/// The strides are counted in elements.
 Ints row_major_strides(const Shape& shape);
 
 /// A shape seen as [outer, size, inner] around one of its axes.
@@ -17,7 +17,7 @@ struct AroundAxis {
   int64_t at(int64_t outer_index, int64_t index, int64_t inner_index) const {
     return (outer_index * size + index) * inner + inner_index;
   }
-  /// Element `index` of one of the outer * inner lines that run along the axis.
+  /// Returns the offset of element `index` in one of the outer * inner lines along the axis.
   int64_t along(int64_t line, int64_t index) const { return at(line / inner, index, line % inner); }
 };
 

@@ -1,7 +1,7 @@
 #include "base/types.hpp"
 
-// Not just core.h: clang and GCC name one of the library's templates differently, so with clang it
-// must be instantiated here.
+// core.h is not enough: clang and GCC mangle one of the library's templates differently, so with
+// clang it must be instantiated here.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -16,16 +16,16 @@ namespace taut {
 using Ints = std::vector<int64_t>;
 
 bool is_float(DType dtype);
-/// Signed or unsigned, but not bool.
+/// Whether it is a signed or an unsigned integer type. Bool is neither.
 bool is_integer(DType dtype);
 bool is_unsigned(DType dtype);
 std::optional<DType> dtype_named(std::string_view name);
 
 /// Throws InputError if a size is negative or the tensor's bytes would overflow.
 int64_t element_count(const Shape& shape);
-/// "[2,3]"
+/// Formats the values as "[2,3]".
 std::string to_string(const Ints& values);
-/// 0, 1, ..., count - 1
+/// Returns 0, 1, ..., count - 1.
 Ints indices_up_to(int64_t count);
 /// result[i] = values[order[i]]
 Ints permute(const Ints& values, const Ints& order);
@@ -45,7 +45,7 @@ struct TensorType {
 };
 
 inline TensorType type_of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape()}; }
-/// "f32[2,3]"
+/// Formats the type as "f32[2,3]".
 std::string to_string(const TensorType& type);
 
 }  // namespace taut

@@ -17,7 +17,7 @@ std::optional<Convolution> as_convolution(const Node& node) {
   return std::nullopt;
 }
 
-/// With channels last, it is a product of matrices as they lie.
+/// Whether the convolution is a plain matrix product when the channels are last.
 bool is_pointwise(const Convolution& conv) {
   const Window& window = conv.op.window;
   const Ints zeros(window.size.size(), 0), ones(window.size.size(), 1);
@@ -38,7 +38,7 @@ void install_pointwise(const Convolution& conv, const Site& site, Kernel& kernel
 
 using Method = void (*)(const Convolution&, const Site&, Kernel&);
 
-/// Null unless the convolution has one of the special forms.
+/// Returns null unless the convolution has one of the special forms.
 Method own_method(const Convolution& conv, DType operands) {
   if (is_pointwise(conv) && Product::takes(operands)) return install_pointwise;
   if (operands != DType::f32) return nullptr;

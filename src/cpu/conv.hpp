@@ -3,11 +3,11 @@
 #include "cpu/kernels.hpp"
 #include "ops/conv.hpp"
 
-// The ways to convolve. Activations are channels-last, and weights row-major as in the file.
+// These are the convolution algorithms. Activations are channels-last, and weights row-major.
 
 namespace taut::cpu {
 
-/// Any of the three primitives, in terms of the forward convolution.
+/// A convolution or one of its two gradients, described by the shapes of the forward pass.
 struct Convolution {
   enum class Result : uint8_t { y, x, w };
 
@@ -16,7 +16,7 @@ struct Convolution {
   Shape x, w, y;
 };
 
-// Each sets the code and the scratch of a kernel.
+// Each install function sets the code and the scratch of a kernel.
 
 bool suits_depthwise(const Convolution& conv);
 void install_depthwise(const Convolution& conv, const Site& site, Kernel& kernel);
@@ -24,11 +24,11 @@ void install_depthwise(const Convolution& conv, const Site& site, Kernel& kernel
 bool suits_winograd(const Convolution& conv);
 void install_winograd(const Convolution& conv, const Site& site, Kernel& kernel);
 
-/// Returns false unless oneDNN has fast code that is proven for the geometry. It has no
-/// EpilogueWriter.
+/// Uses oneDNN, without an epilogue. Returns false unless it has fast code that is proven for this
+/// geometry.
 bool install_direct(Convolution conv, const Site& site, Kernel& kernel);
 
-/// It takes any geometry in f32, and has no EpilogueWriter.
+/// Handles any geometry in f32, without an epilogue.
 void install_tapwise(const Convolution& conv, const Site& site, Kernel& kernel);
 
 }  // namespace taut::cpu

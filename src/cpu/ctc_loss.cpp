@@ -76,7 +76,7 @@ class CtcWorker {
       is_valid &=
           advance(memory_.own_state, true, step, normalizer, is_kept ? table_row(step) : nullptr);
     }
-    // The packed form would lose a NaN, so one in the padding stands for it.
+    // The packed form would lose a NaN, so a NaN in the padding records it.
     if (!is_valid) memory_.own_state[0] = NAN;
   }
 

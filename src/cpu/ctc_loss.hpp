@@ -10,15 +10,15 @@ struct CtcJob {
   ctc::Frames frames;
   ctc::Targets targets;
   bool zero_infinity = false;
-  /// One for each sample. They and the gradient have the type of the scores.
+  /// The output has one loss for each sample. Losses and gradient have the type of the scores.
   std::byte* losses = nullptr;
-  /// Laid out like the scores, or null.
+  /// The gradient is laid out like the scores. It is null if none is wanted.
   std::byte* gradient = nullptr;
   /// A factor on each sample's gradient, or null.
   const double* weights = nullptr;
 };
 
-/// It works in `scratch` alone, which has the size that the plan states.
+/// Computes the loss. It uses no memory but `scratch`, which has the size that the plan states.
 void run_ctc_loss(const CtcJob& job, const ctc::LossPlan& plan, const Threads& threads,
                   std::byte* scratch);
 

@@ -8,7 +8,7 @@ namespace taut::cpu {
 /// optimizer moment would become one. The values are the bits for operands and results in MXCSR.
 enum class Denormals : uint16_t { kept = 0, flushed = 1 << 6 | 1 << 15 };
 
-/// For this thread, and those that it starts from now on. Returns the mode that it had.
+/// Sets the mode of this thread, and of threads that it starts later. Returns the previous mode.
 Denormals set_denormals(Denormals mode);
 
 class DenormalsScope {

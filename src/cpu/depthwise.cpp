@@ -13,7 +13,7 @@ namespace {
 
 using Result = Convolution::Result;
 
-// Of the positions that a thread takes at once; they should stay in the first-level cache.
+// The size of the band of positions that a thread takes at once, which should stay in L1.
 constexpr int64_t band_elements = 4096;
 
 int64_t area_of(const Shape& shape) { return element_count(spatial_axes(shape)); }
@@ -93,7 +93,7 @@ void install_for_weights(const Convolution& conv, const Site& site, Kernel& kern
         return std::array{position / band * taps + tap.offset, tap.input, position};
       });
   const int64_t items = conv.x[0] * bands, size = taps * channels;
-  // Several for each thread, since the error of an f32 sum grows with its length.
+  // Each thread gets several parts, since the error of an f32 sum grows with its length.
   const int64_t parts = std::min(items, 4 * site.threads.parts(items, band * size / 4));
   kernel.scratch_bytes = 4 * (parts + 1) * size;
   kernel.run = [=, threads = site.threads](const Addresses& at) {

@@ -126,8 +126,8 @@ bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
   return true;
 }
 
-/// The shortcut of a residual block. With fewer channels than a vector holds, oneDNN writes past
-/// its scratch.
+/// Whether it is the shortcut of a residual block. With fewer channels than a vector holds, oneDNN
+/// writes past its scratch.
 bool is_shortcut(const Convolution& conv) {
   const Window& window = conv.op.window;
   return conv.op.groups == 1 && window.area() == 1 && conv.x[1] % 16 == 0 && conv.y[1] % 16 == 0 &&
@@ -149,10 +149,10 @@ bool is_proven_along(size_t axis, const Convolution& conv) {
 
 bool has_proven_channels(const Convolution& conv, DType operands) {
   const int64_t in = conv.w[1], out = conv.w[0] / conv.op.groups;
-  // It reads bf16 in pairs, and so past an odd number of channels, but for a picture's few.
+  // oneDNN reads bf16 in pairs, and so overruns an odd number of channels, except an image's few.
   if (conv.result == Convolution::Result::y)
     return operands == DType::f32 || in % 2 == 0 || in <= 3;
-  // It sums this many in several passes, which read whole vectors of the result.
+  // oneDNN sums this many channels in several passes, which read whole vectors of the result.
   return conv.result != Convolution::Result::x || out <= 512 || in % 16 == 0;
 }
 
@@ -162,7 +162,7 @@ bool is_proven(const Convolution& conv, DType operands) {
   const Window& window = conv.op.window;
   const size_t rank = window.size.size();
   if (rank > 3) return false;
-  // It counts the elements of a sample in an int, and older versions do not notice an overflow.
+  // oneDNN counts a sample's elements in an int, and older versions do not notice an overflow.
   const int64_t sample = std::max(element_count(conv.x), element_count(conv.y)) / conv.x[0];
   if (std::max(sample, element_count(conv.w)) > INT32_MAX) return false;
   const bool may_dilate = std::ranges::max(window.strides) == 1 &&

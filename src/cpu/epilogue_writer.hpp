@@ -9,24 +9,24 @@
 
 namespace taut::cpu {
 
-/// The Map of a Fused.
+/// The elementwise Map that a Fused op applies to the result of its head.
 struct Epilogue {
   TileProgram program;
   size_t head_operands, results;
 };
 
-/// Where a kernel puts its first result, block by block: in its place, or through an epilogue.
+/// Writes a kernel's first result block by block, either directly or through an epilogue.
 class EpilogueWriter {
  public:
   /// No block has more than `block_size` elements.
   EpilogueWriter(const Site& site, int64_t block_size)
       : epilogue_(site.epilogue), tile_bytes_(round_up(block_size * size_of(DType::f32), 64)) {}
 
-  /// For one thread; a multiple of a cache line.
+  /// Returns the scratch for one thread, which is a multiple of a cache line.
   int64_t scratch_bytes() const {
     return epilogue_ ? tile_bytes_ + epilogue_->program.scratch_bytes() : 0;
   }
-  /// The kernel's own result of this number, which is not 0.
+  /// Returns the address of one of the kernel's other results. `index` is not 0.
   float* other_result(const Addresses& at, size_t index) const {
     return at.out(epilogue_ ? epilogue_->results + index - 1 : index);
   }
@@ -41,7 +41,7 @@ class EpilogueWriter {
       }
     }
 
-    /// Calls fill(where the block's elements go).
+    /// Calls `fill` with the place where it must write the block's elements.
     template <class Fill>
     void write(const Block& block, const Fill& fill) const {
       fill(run_ ? simd::Target{memory_, block.columns}

@@ -79,8 +79,8 @@ Kernel scatter_add_kernel(const ScatterAdd& op, const Site& site) {
   });
 }
 
-/// For the head of a Fused, where x is one number everywhere: the table is made band by band, and
-/// never exists whole.
+/// The kernel for the head of a Fused where x is one number everywhere. The table is made band by
+/// band, and never exists whole.
 Kernel sparse_table_kernel(const ScatterAdd& op, const Site& site) {
   const AroundAxis x(site.shape(0), op.axis);
   const int64_t count = element_count(site.shape(1)), order_bytes = round_up(8 * count, 64);
@@ -114,7 +114,7 @@ Kernel sparse_table_kernel(const ScatterAdd& op, const Site& site) {
   return kernel;
 }
 
-/// In order, so that the last update of a row stays.
+/// Writes the rows in order, so that the last update of a row wins.
 Kernel set_rows_kernel(const Site& site) {
   const int64_t count = element_count(site.shape(1)),
                 bytes = site.node.operands[2].type().byte_size() / count;

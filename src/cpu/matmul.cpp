@@ -29,7 +29,7 @@ Ints dense_stack(const Shape& shape, const Ints& strides) {
 
 Ints leading_axes(const Ints& values) { return {values.begin(), values.end() - 2}; }
 
-/// For dense stacks of bf16.
+/// Uses oneDNN for batches of dense bf16 matrices.
 void install_primitive(Kernel& kernel, int64_t count, simd::ProductSizes sizes, MatrixStrides a,
                        MatrixStrides b) {
   const auto stack = [&](DType dtype, int64_t rows, int64_t columns, MatrixStrides strides) {

@@ -11,7 +11,7 @@ namespace {
 /// A norm's input as rows of features: the last axis, or the channels of a channels-last tensor.
 /// The rows are cut into pieces, each with its own partial sums of the features.
 struct NormMatrix {
-  /// In one piece. The rounding error of an f32 sum can grow in proportion to its length.
+  /// The most rows in one piece. The rounding error of an f32 sum can grow with its length.
   static constexpr int64_t most_rows = 256;
 
   NormMatrix(const Site& site, const Norm& norm)

@@ -10,7 +10,7 @@
 #include "base/types.hpp"
 #include "cpu/threads.hpp"
 
-// All that differs between oneDNN 2 and 3, and what both matmul and convolution need.
+// This header hides the differences between oneDNN 2 and 3 from matmul and convolution.
 
 namespace taut::cpu::onednn {
 
@@ -19,16 +19,16 @@ using Descriptor = dnnl::memory::desc;
 bool has_isa(dnnl::cpu_isa isa);
 
 const dnnl::engine& engine();
-/// With the scratchpad in the caller's hands, so that the planner can place it, and with results
-/// that repeat bit for bit.
+/// Returns attributes that ask for deterministic results, and for a scratchpad that the caller
+/// supplies, so that the planner can place it.
 dnnl::primitive_attr attributes();
 
 /// `dtype` is f32 or bf16.
 Descriptor strided(DType dtype, const Shape& shape, const Ints& strides);
-/// For a tensor whose layout the primitive may choose.
+/// Describes a tensor whose layout the primitive may choose.
 Descriptor any_layout(DType dtype, const Shape& shape);
 
-/// The same for equal descriptors, and for no others.
+/// Returns a name that is equal for two descriptors exactly when they are equal.
 std::string layout_name(const Descriptor& descriptor);
 
 /// Makes a primitive descriptor. `hint` is the forward one, for a backward primitive.
@@ -53,7 +53,7 @@ class Call {
   Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments);
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  /// One address for each of the arguments.
+  /// Runs the primitive, with one address for each of the arguments.
   void operator()(std::initializer_list<const void*> addresses, std::byte* scratch) const;
 
  private:
@@ -62,7 +62,7 @@ class Call {
   std::vector<dnnl::memory> memories_;
   std::vector<dnnl_exec_arg_t> arguments_;
   int64_t scratch_bytes_;
-  /// As many as OpenMP offered when the primitive was made.
+  /// The number of threads that OpenMP offered when the primitive was made.
   Threads threads_{0};
 };
 

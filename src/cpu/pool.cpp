@@ -25,7 +25,7 @@ class Windows {
     });
   }
 
-  /// The same, after clearing dx. Windows overlap, so one thread takes all of a sample's.
+  /// Clears dx and visits the windows. They overlap, so one thread takes a whole sample.
   template <class Visit>
   void backward(float* dx, const Visit& visit) const {
     threads_.for_each(samples_, sample_cost(), [&](int64_t sample) {

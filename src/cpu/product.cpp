@@ -21,7 +21,7 @@ constexpr int64_t few_rows = 48;
 // Operands of fewer elements are probably in the cache already.
 constexpr int64_t least_to_prefetch = 1 << 18;
 
-/// Of each of `count` near-equal blocks.
+/// Returns the size of each of `count` near-equal blocks.
 int64_t share_of(int64_t size, int64_t count, int64_t multiple) {
   return std::min(round_up(ceil_div(size, count), multiple), size);
 }
@@ -48,7 +48,7 @@ struct Product::Scratch {
       float* const all = allocator.take<float>({workers, round_up(floats, 16)});
       return all ? all + worker * round_up(floats, 16) : all;
     };
-    // An odd number of cache lines, so that its rows do not evict each other.
+    // The pitch is an odd number of cache lines, so that the rows do not evict each other.
     const int64_t pitch = (ceil_div(product.uses_tiles_ ? words : rows, 16) | 1) * 16;
     a = {own(product.packs_a_ ? (product.uses_tiles_ ? rows : words) * pitch : 0), pitch};
     const Strips strips = product.strips_;
@@ -61,7 +61,7 @@ struct Product::Scratch {
     bytes = allocator.bytes();
   }
 
-  /// Transposed, except for AMX.
+  /// The packed block of a. It is transposed, except for AMX.
   Target a = {};
   float *b, *parts;
   std::byte* output;
@@ -78,7 +78,7 @@ class Product::Worker {
 
   const Scratch& memory() const { return memory_; }
 
-  /// c = the piece. `next` is the one that will probably follow.
+  /// Computes the piece into c. `next` is the piece that will probably follow.
   void compute(const ResultBlock& piece, const ResultBlock& next, Target c) const {
     const int64_t step = product_.block_.depth;
     const auto step_of = [&](ResultBlock whole, int64_t done) {
@@ -221,7 +221,7 @@ void Product::choose_blocks() {
   int64_t down = ceil_div(
       rows, std::clamp<int64_t>(std::min(room / ceil_div(columns, across), room / block_.depth), 6,
                                 most_rows));
-  // Then more of them, until the workers have equal shares.
+  // The number of blocks then grows until the workers have equal shares.
   while (across * down % workers_ != 0 && across * down < 4 * workers_) {
     const int64_t height = rows / down, length = columns / across;
     if (height < 12 && length < 2 * strip_) break;

@@ -4,10 +4,10 @@
 
 namespace taut::cpu {
 
-/// The product of tiles for a kernel that may round their f32 to bf16.
+/// Returns the function that multiplies tiles. With `may_round`, it may round f32 to bf16.
 simd::Multiply multiply_for(bool may_round);
 
-/// How the elements of a matrix lie. One of the two is 1.
+/// The strides of a matrix, in elements. One of the two is 1.
 struct MatrixStrides {
   int64_t row, column;
 };
@@ -36,7 +36,7 @@ class Product {
   void choose_blocks();
   int64_t words(int64_t depth) const;
   int64_t packed_size() const;
-  /// y = the block of x that starts at `row` and `column`.
+  /// Copies the block of x that starts at `row` and `column` to y.
   void pack(const std::byte* x, MatrixStrides strides, int64_t row, int64_t column, int64_t rows,
             int64_t columns, simd::Target y) const;
   void pack_strips(const std::byte* b, int64_t row, int64_t column, int64_t rows, int64_t columns,

@@ -36,7 +36,7 @@ struct EntropyProblem {
   bool accumulates;
   int64_t chunk = 0, tile = vector_tile_classes, workers = 1;
   bool splits = false, is_summary = false;
-  /// From a row's weight for its log-sum-exp to that for its label.
+  /// The offset from a row's weight for its log-sum-exp to its weight for its label.
   int64_t to_label_weight = 0;
 
   int64_t tiles() const { return ceil_div(classes, tile); }
@@ -146,7 +146,7 @@ class Chunk {
     }
   }
 
-  /// b as the problem's products take it.
+  /// Returns b in the form that the problem's products take as their right operand.
   Source as_right(Source b, int64_t depth, int64_t columns, Target room) const {
     if (!problem_.splits) return b;
     simd::amx::split(b, depth, columns, room.data);
@@ -175,7 +175,7 @@ class Chunk {
   }
 
   void forward(int64_t worker, Source transposed_x) const {
-    // Finite, so that a tile of nothing but -inf gives zeros.
+    // The start is finite, so that a tile of nothing but -inf gives zeros.
     simd::fill(largest(worker), rows_, -FLT_MAX);
     simd::fill(sums(worker), rows_, 0);
     for_each_tile(worker, [&](const Tile& tile) {

@@ -50,7 +50,7 @@ struct RecurrenceScratch {
   }
 
   float* weights;
-  /// Those that a step reads, and those that it writes.
+  /// The states that a step reads, and the states that it writes.
   float* states;
   /// The cell's operands, and then its results.
   std::byte** tiles = nullptr;

@@ -14,7 +14,7 @@ struct Extents {
   int64_t outer = 1, size = 1, inner = 1;
 };
 
-/// Nothing if a kept axis lies between two reduced ones.
+/// Returns nothing if a kept axis lies between two reduced ones.
 std::optional<Extents> extents_of(const Shape& shape, const Ints& strides, const Ints& axes) {
   Extents extents;
   for (const int64_t axis : axis_order(shape, strides)) {

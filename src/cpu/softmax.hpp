@@ -4,7 +4,7 @@
 
 namespace taut::cpu {
 
-/// Of one row; y may be x.
+/// Takes the softmax of one row. y may be x.
 void guarded_softmax(Softmax::Guard guard, const float* x, int64_t columns, float* y);
 
 }  // namespace taut::cpu

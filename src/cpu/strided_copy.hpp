@@ -26,7 +26,7 @@ class StridedCopy {
   void copy_runs(const T* from, T* to) const;
   void transpose(const Transposition& axes, const float* from, float* to) const;
 
-  /// In the target's order; without the two axes of a transposition.
+  /// The walk follows the target's order, and leaves out the two axes of a transposition.
   Walk walk_;
   std::optional<Transposition> transposition_;
   int64_t element_bytes_;

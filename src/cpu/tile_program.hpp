@@ -18,7 +18,7 @@ namespace taut::cpu {
 /// it does.
 class TileProgram {
  public:
-  /// Elements in a tile.
+  /// The number of elements in a tile.
   static constexpr int64_t tile = 512;
 
   /// With any but `none`, each result is a double to which its elements or their squares are added.
@@ -30,7 +30,7 @@ class TileProgram {
   /// Whether all values are f32 or bool, but for results that are rounded to 16 bits.
   static bool can_run(const Graph& body);
 
-  /// For one thread; a multiple of a cache line.
+  /// Returns the scratch for one thread, which is a multiple of a cache line.
   int64_t scratch_bytes() const;
   int64_t instruction_count() const { return std::ssize(instructions_); }
 
@@ -38,7 +38,7 @@ class TileProgram {
   friend class TileRun;
 
   struct Transfer {
-    /// Among the operands, or the results.
+    /// The index among the operands or among the results.
     size_t index;
     int slot;
     DType dtype;
@@ -50,7 +50,7 @@ class TileProgram {
   };
   struct SlotInfo {
     int home_register = -1;
-    /// The same for every element, and so set only once.
+    /// Whether the value is the same for every element, and so is set only once.
     bool is_uniform = false;
   };
 
@@ -81,7 +81,7 @@ class TileRun {
   TileRun(const TileProgram& program, std::byte* const* operands, std::byte* const* results,
           std::byte* scratch);
 
-  /// Computes the elements from `begin` to `end`. `head`, if given, has those of operand 0.
+  /// Computes the elements from `begin` to `end`. If given, `head` holds them for operand 0.
   void range(int64_t begin, int64_t end, const float* head = nullptr) const;
   /// The rows of `head` have no gaps between them.
   void block(const Block& block, const float* head) const;

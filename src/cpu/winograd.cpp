@@ -279,7 +279,7 @@ class WeightGradient {
   }
 
  private:
-  /// In tiles.
+  /// The step is counted in tiles.
   static constexpr int64_t step = 32;
   static constexpr int64_t pair_size = strip * strip * taps;
 

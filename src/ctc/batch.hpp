@@ -8,7 +8,7 @@
 
 namespace taut::ctc {
 
-/// For lengths that have one entry for each frame.
+/// This hint goes under errors about lengths that have one entry for each frame.
 inline constexpr std::string_view layout_hint =
     "\n  hint: batch_major, or --batch-major, says whether the scores' first axis is the batch.";
 
@@ -20,7 +20,7 @@ struct Frames {
   DType dtype = DType::f32;
   const std::byte* data = nullptr;
   int64_t time = 0, batch = 0, classes = 0;
-  /// In elements.
+  /// The strides are counted in elements.
   int64_t time_stride = 0, batch_stride = 0;
   int64_t blank = 0;
   bool are_logits = false;
@@ -28,11 +28,11 @@ struct Frames {
   int64_t offset(int64_t sample, int64_t frame) const {
     return frame * time_stride + sample * batch_stride;
   }
-  /// The log-probabilities of one frame.
+  /// Reads the log-probabilities of one frame.
   void read(int64_t sample, int64_t frame, double* log_probabilities) const;
 };
 
-/// Of a dense x. Throws InputError unless it has three axes, and the blank is one of its classes.
+/// Describes dense scores. Throws InputError unless they have three axes and the blank is a class.
 Frames frames_of(const TensorType& type, const void* data, const Scores& scores);
 
 /// Labels in rows of `width`, and the lengths of the samples.
@@ -47,13 +47,13 @@ struct Targets {
   }
 };
 
-/// The user's names for those.
+/// The user's names for the tensors in Targets, for error messages.
 struct TargetNames {
   std::string targets = "targets", input_lengths = "input_lengths",
               target_lengths = "target_lengths";
 };
 
-// Each throws an InputError that gives the sample's index.
+// These checks throw an InputError that gives the sample's index.
 void check_lengths(std::span<const int64_t> lengths, int64_t most, const std::string& name,
                    std::string_view unit);
 void check_targets(const Targets& targets, const Frames& frames, const TargetNames& names);

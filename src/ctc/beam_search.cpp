@@ -56,7 +56,7 @@ void BeamSearch::write_labels(const Beam& path, int64_t* labels) const {
   }
 }
 
-// A prefix whose parent is in the beam also gets that one's extension.
+// A prefix whose parent is in the beam also gains the parent's extension by its last label.
 void BeamSearch::keep_prefixes() {
   candidates_ = 0;
   best_score_ = -INFINITY;
@@ -76,7 +76,7 @@ void BeamSearch::keep_prefixes() {
   }
 }
 
-// Best first.
+// The labels come best first.
 std::span<const int32_t> BeamSearch::promising_labels() {
   const double* const frame = memory_.frame;
   double least = bar() - memory_.beams[0].score - hotwords_.largest_gain();

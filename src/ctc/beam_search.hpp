@@ -18,7 +18,7 @@ class BeamSearch {
              const SearchScratch& scratch)
       : frames_(frames), options_(options), hotwords_(hotwords), memory_(scratch) {}
 
-  /// The best paths, which hold until the next run. There are none if a score is NaN or infinity.
+  /// Returns the best paths, valid until the next run, or none if a score is NaN or infinite.
   std::span<const Beam> run(int64_t sample, int64_t length);
 
   int64_t length_of(const Beam& path) const { return memory_.prefixes[path.prefix].length; }
@@ -45,7 +45,7 @@ class BeamSearch {
     return (memory_.prefixes[beam.prefix].label == label ? beam.blank : beam.total) +
            memory_.frame[label];
   }
-  /// -1 if there is none.
+  /// Returns -1 if the prefix has no such child.
   int32_t find_child(int32_t prefix, int32_t label) const;
 
   const Frames& frames_;

@@ -6,10 +6,10 @@
 
 namespace taut::ctc {
 
-/// Makes characters of UTF-8 bytes as they come, since a token may hold only a part of one.
+/// Decodes UTF-8 incrementally, since a token may hold only a part of a character.
 class Utf8Reader {
  public:
-  /// What stands for bytes that make no character.
+  /// This character replaces bytes that are not valid UTF-8.
   static constexpr char32_t replacement = 0xFFFD;
 
   /// Calls emit(character) for each one that ends in these bytes.
@@ -49,7 +49,7 @@ class Utf8Reader {
 std::u32string characters_of(std::string_view utf8);
 std::string utf8_of(std::u32string_view characters);
 
-/// The same for a letter's capital and its small form.
+/// Folds the case: a capital letter and its small form give the same result.
 char32_t without_case(char32_t character);
 bool is_space(char32_t character);
 /// Whether words may begin and end beside it with no space, as with punctuation and in Chinese.

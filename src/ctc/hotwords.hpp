@@ -27,7 +27,7 @@ class Hotwords {
   double credit(const HotwordState& state) const {
     return of_labels_.credit(state.labels) + of_text_.credit(state.text);
   }
-  /// The most that this label, or any, can add to a score.
+  /// Returns the most that this label, or any label, can add to a score.
   double largest_gain(int64_t label) const { return gains_.empty() ? 0 : gains_[label]; }
   double largest_gain() const { return largest_gain_; }
 
@@ -35,7 +35,7 @@ class Hotwords {
   void add_labels(const Hotword& word);
   void add_text(const Hotword& word);
   void bound_gains(int64_t classes);
-  /// Calls emit(symbol) for what the matcher of texts sees of a character.
+  /// Calls emit(symbol) for each symbol that the text matcher gets for this character.
   template <class Emit>
   void symbols_of(char32_t character, const Emit& emit) const;
   double advance_text(int32_t& state, char32_t character) const;

@@ -20,7 +20,7 @@ void Matcher::add(const std::vector<int64_t>& pattern, int64_t free, double boos
   end.ends_pattern = true;
 }
 
-// Breadth first, since a state falls back to a shorter one.
+// The states are linked breadth first, since a state falls back to a shorter one.
 void Matcher::link() {
   std::vector<int32_t> order = {0};
   for (size_t i = 0; i < order.size(); ++i) {

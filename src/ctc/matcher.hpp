@@ -12,7 +12,7 @@ class Matcher {
  public:
   /// The first `free` symbols earn no credit. A pattern that is added twice has the larger boost.
   void add(const std::vector<int64_t>& pattern, int64_t free, double boost);
-  /// Ends the adding.
+  /// Builds the failure links. Call it after the last `add`.
   void link();
 
   bool empty() const { return states_.size() == 1; }

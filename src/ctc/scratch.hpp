@@ -34,14 +34,14 @@ struct LossScratch {
 /// A prefix in the tree of all that have been in the beam.
 struct Prefix {
   int32_t parent, first_child, next_sibling;
-  /// The root's is -1.
+  /// The label is -1 at the root.
   int32_t label, length;
-  /// Its place in the beam, or -1.
+  /// The prefix's index in the beam, or -1.
   int32_t rank;
 };
 
-/// How far a prefix has got with any hotwords: a state of each matcher, and a character's first
-/// bytes.
+/// A prefix's progress through the hotwords: each matcher's state, and the bytes of an unfinished
+/// character.
 struct HotwordState {
   int32_t labels, text;
   Utf8Reader reader;
@@ -49,12 +49,11 @@ struct HotwordState {
 
 /// A prefix in the beam, or a candidate for it.
 struct Beam {
-  /// The logs of the probabilities that its alignments end in a blank, in its last label, in
-  /// either.
+  /// The log-probabilities of the alignments that end in a blank, in the last label, and in either.
   double blank, label, total;
-  /// What its whole hotwords add; and the total with that and with credit for one that has begun.
+  /// `boost` is from complete hotwords. `score` adds it, and credit for a begun one, to `total`.
   double boost, score;
-  /// A new candidate is `prefix` and then `added`. Otherwise that is -1.
+  /// A new candidate is `prefix` followed by the label `added`. For other beams, `added` is -1.
   int32_t prefix, added;
   HotwordState hotword_state;
 };

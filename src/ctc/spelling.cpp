@@ -13,7 +13,7 @@ namespace {
 
 using Tokens = std::vector<std::string>;
 
-/// In the order in which they are taken for the blank.
+/// The usual names of the blank, in order of preference.
 constexpr std::array<std::string_view, 9> blanks = {
     "<blank>", "<blk>", "<ctc_blank>", "<ctc>", "[blank]", "<pad>", "[PAD]", "<PAD>", ""};
 constexpr std::array<std::string_view, 6> markers = {"<s>",   "</s>",  "<sos/eos>",
@@ -22,15 +22,15 @@ constexpr std::string_view sentence_piece_space = "\u2581", byte_level_space = "
 
 /// How tokens show where words begin.
 enum class Scheme : uint8_t {
-  /// They hold spaces, or SentencePiece's sign for one.
+  /// Tokens hold spaces, or SentencePiece's sign for one.
   spaces,
   /// Each character stands for a byte, as in GPT-2.
   byte_level,
-  /// "##" begins those that go on with a word, as in WordPiece.
+  /// A token that continues a word begins with "##", as in WordPiece.
   marked_rest,
-  /// "@@" ends those after which a word goes on.
+  /// A token after which the word continues ends with "@@".
   marked_start,
-  /// "</w>" ends those that end a word.
+  /// A token that ends a word ends with "</w>".
   marked_end,
 };
 

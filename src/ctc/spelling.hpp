@@ -10,7 +10,7 @@
 
 namespace taut::ctc {
 
-/// Whether the token is one that the blank goes by.
+/// Whether the token is one of the usual names of the blank.
 bool is_blank(std::string_view token);
 /// The class of the token that is likeliest to be the blank.
 std::optional<int64_t> find_blank(const std::vector<std::string>& tokens);
@@ -24,7 +24,7 @@ std::string with_single_spaces(const std::string& text);
 /// Cuts texts into tokens.
 class Speller {
  public:
-  /// Of two tokens with one text, it takes the first that is not the name of a byte.
+  /// If two tokens have one text, the speller takes the first that is not the name of a byte.
   Speller(const std::vector<std::string>& tokens, const std::vector<std::string>& texts);
 
   /// A spelling with the fewest tokens, with the spaces at either end that the tokens bring along.
@@ -37,10 +37,10 @@ class Speller {
  private:
   struct Attempt {
     std::optional<Labels> labels;
-    /// What the spelling that got furthest left over.
+    /// The text that the furthest attempt could not spell.
     std::string rest;
   };
-  /// If it `splits`, a token may bring a space that the words lack beside what stands alone.
+  /// With `splits`, a token may add a space that the words lack, beside punctuation or the like.
   Attempt attempt(const std::string& words, bool splits) const;
 
   std::unordered_map<std::string, int64_t> labels_;

@@ -6,11 +6,11 @@
 
 namespace taut {
 
-/// Reads the headers of an npy, npz or safetensors file. Its content says which it is.
+/// Reads the headers of an npy, npz or safetensors file. The format is told from the content.
 ArrayFile open_array_file(const std::string& path);
 inline StoredArrays open_arrays(const std::string& path) { return open_array_file(path).arrays; }
 
-/// Like save_tensors. An npy file has no place for the metadata.
+/// Does what save_tensors does, and stores the metadata too, except in an npy file.
 void write_array_file(const std::string& path, const Tensors& tensors, const Metadata& metadata);
 
 }  // namespace taut

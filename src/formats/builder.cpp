@@ -10,7 +10,7 @@
 namespace taut {
 namespace {
 
-/// No newer than the opset needs, since runtimes refuse an IR version that they do not know.
+/// Returns the oldest IR version for the opset, since runtimes refuse one that they do not know.
 int64_t ir_version_for(int64_t opset) {
   // The first opset of each IR version from 9 on, as ONNX's releases pair them.
   constexpr std::array<int64_t, 6> first_opsets = {19, 21, 23, 24, 25, 28};
@@ -123,7 +123,7 @@ std::vector<std::string> Builder::multi_op(const std::string& type,
   for (const auto& [name, value] : attributes) {
     node.attributes.push_back(onnx::make_attribute(name, value));
   }
-  // "com.example.Op"
+  // A custom type is written as "com.example.Op".
   if (const size_t dot = type.rfind('.'); dot != std::string::npos) {
     node.domain = type.substr(0, dot), node.op_type = type.substr(dot + 1);
     if (!onnx::opset_version(impl_->model.opsets, node.domain))

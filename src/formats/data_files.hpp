@@ -1,15 +1,15 @@
 #pragma once
 
-// The files of external data that Taut writes beside a model. Each holds what several models may
-// need, since a copy of a model names the same file as its original.
+// These functions name the external data files that Taut writes beside a model. Several models may
+// need one file, since a copy of a model names the same file as its original.
 
 #include <string>
 
 namespace taut::onnx {
 
-/// "<model>.data", which a deployment can count on.
+/// Returns "<model>.data", a stable name that a deployment can count on.
 std::string fixed_data_path(const std::string& model_path);
-/// "<model>.taut-<random>.data", which no model names yet.
+/// Returns "<model>.taut-<random>.data", which no model names yet.
 std::string fresh_data_path(const std::string& model_path);
 
 /// Whether a model in the data file's folder names it, other than the one at `except`.

@@ -23,7 +23,7 @@ FileKind kind_of(std::string_view bytes) {
     return head.starts_with(signature) || signature.starts_with(head);
   };
   if (head.empty()) return FileKind::empty;
-  // First, since the length that it starts with can look like any short signature.
+  // This test comes first, since the length at the start can look like any short signature.
   if (head.size() > 8 && head.substr(4, 5) == "\0\0\0\0{"sv) return FileKind::safetensors;
   if (has_signature("\x93NUMPY")) return FileKind::npy;
   if (has_signature("PK\3\4") || has_signature("PK\5\6")) {

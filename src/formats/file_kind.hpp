@@ -21,7 +21,7 @@ enum class FileKind : uint8_t {
 constexpr int64_t file_kind_bytes = 512;
 FileKind kind_of(std::string_view bytes);
 
-/// Says what such a file is, and what is needed instead. "" if there is nothing to say.
+/// These explain what such a file is and what is needed instead, or return "" if they cannot.
 std::string_view why_not_a_model(FileKind kind);
 std::string_view why_not_arrays(FileKind kind);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// What the readers refuse, so that a damaged file cannot exhaust the stack or the memory. All are
-// far above what real files need.
+// The readers refuse anything beyond these limits, so that a damaged file cannot exhaust the stack
+// or the memory. All are far above what real files need.
 
 #include <cstdint>
 
@@ -9,11 +9,11 @@ namespace taut {
 
 /// NumPy's own limit.
 constexpr int64_t max_stored_rank = 64;
-/// Graphs within graphs. Protobuf's own parser gives up at about half this.
+/// The depth of nested graphs. Protobuf's own parser gives up at about half this.
 constexpr int max_graph_nesting = 64;
-/// In a file, and again once its functions and loops have been spelled out.
+/// The limit applies to the file, and again once its functions and loops have been expanded.
 constexpr int64_t max_nodes = 1'000'000;
-/// From the start of the file. NumPy's own limit is 10,000.
+/// The bytes are counted from the start of the file. NumPy's own limit is 10,000.
 constexpr int64_t max_npy_header_bytes = 65'536;
 /// The format's own limit.
 constexpr int64_t max_safetensors_header_bytes = 100'000'000;

@@ -11,10 +11,10 @@
 
 namespace taut {
 
-/// What a loss scale's rule remembers.
+/// The state of dynamic loss scaling.
 struct LossScaleState {
   double scale = 1;
-  /// Since the scale last changed: the steps, and the tracked elements, in all and above the edge.
+  /// Since the scale last changed: the steps, the tracked gradient elements, and the large ones.
   int64_t steps = 0;
   double tracked = 0;
   double large = 0;
@@ -25,8 +25,8 @@ struct LossScaleState {
 struct SampleOrder {
   bool is_shuffled = false;
   uint64_t key = 0;
-  /// Samples of different lengths come in runs of `batch` from one bucket. These are the buckets'
-  /// lengths, and a fingerprint of the bucket that each sample is in.
+  /// Samples of different lengths come in runs of `batch` from one bucket. `buckets` is a
+  /// fingerprint of which bucket each sample is in.
   int64_t batch = 1;
   std::vector<int64_t> bucket_lengths;
   std::string buckets;
@@ -36,41 +36,41 @@ struct SampleOrder {
 struct FitPosition {
   /// The epochs that have ended, over all calls.
   int64_t epochs = 0;
-  /// How many of those belong to a call that has not ended.
+  /// How many of these epochs belong to a call of `fit` that has not ended.
   int64_t epochs_of_call = 0;
-  /// Of the epoch under way: the samples that it has in all, and those that it has trained on.
+  /// The samples in the current epoch, and how many of them have been trained on.
   int64_t samples = 0;
   int64_t samples_done = 0;
-  /// The sum of its steps' losses, each times the size of its batch.
+  /// The sum of the current epoch's losses, each multiplied by the size of its batch.
   double loss_sum = 0;
   int64_t skipped_steps = 0;
-  /// The batches that it has taken from a stream, which cannot be told where to go on.
+  /// The batches that this epoch has taken from a stream. A resumed stream must skip them.
   int64_t batches_done = 0;
-  /// Those that the stream has in all, or 0 if it does not say.
+  /// The batches in one epoch of the stream, or 0 if the stream does not say.
   int64_t batches = 0;
-  /// Absent for a stream, and if the file does not say.
+  /// The order is absent for a stream, and if the checkpoint does not record it.
   std::optional<SampleOrder> order;
 
   bool is_within_fit() const { return epochs_of_call > 0 || samples_done > 0; }
 };
 
-/// Tells one set of training data from another.
+/// Identifies a set of training data.
 struct DataPrint {
-  /// The samples, or the batches of a stream. It is 0 if that is not known.
+  /// The number of samples, or of batches in a stream. It is 0 if that is not known.
   int64_t size = 0;
-  /// Fingerprints of equal parts of the samples, of which a stream has none.
+  /// Fingerprints of equal parts of the samples. A stream has none.
   std::vector<std::string> parts;
 
   bool operator==(const DataPrint&) const = default;
 };
 
-/// What a run was started from. Each is a fingerprint.
+/// Fingerprints of the files from which a run was started.
 struct RunOrigin {
-  /// That of the model from which training started; "" if the file does not say.
+  /// The model from which training started, or "" if the checkpoint does not record it.
   std::string model;
-  /// That of the checkpoint at another path which the run went on from, if it did.
+  /// The checkpoint at another path that the run resumed, if any.
   std::string checkpoint;
-  /// Those of the files of weights that were loaded before the first step.
+  /// The files of weights that were loaded before the first step.
   std::vector<std::string> weights;
 };
 
@@ -78,11 +78,11 @@ struct RunOrigin {
 struct FitRun {
   /// The trainer's count of steps when the run began, which is where its schedule starts.
   int64_t first_step = 0;
-  /// Whether any of its steps was not skipped.
+  /// Whether any of the run's steps updated the weights, rather than being skipped.
   bool has_updated = true;
-  /// Whether its early stopping has gone by validation data, and has written the best model.
+  /// Whether early stopping has used validation data, and whether it has written the best model.
   bool validates = false, keeps_best = false;
-  /// Its batch size, epochs and the like, as JSON. This and the fingerprints are "" if unknown.
+  /// The batch size, epochs and the like, as JSON. This and the fingerprints are "" if unknown.
   std::string options;
   DataPrint data;
   /// Fingerprints of the recipe with which its last call began, and of all else that decided its
@@ -90,14 +90,14 @@ struct FitRun {
   std::string recipe, settings;
 };
 
-/// What early stopping remembers.
+/// The state of early stopping.
 struct BestEpoch {
   double loss = 0;
   int64_t epochs_since = 0;
 };
 
-/// One weight's pair of thin matrices. The weight, as [its axis 0, the rest], acts as W + s B A, or
-/// if it `is_transposed` as W + s (B A)'.
+/// The two low-rank LoRA matrices of one weight. The weight, seen as [its axis 0, the rest], acts
+/// as W + s B A, or as W + s (B A)' if it `is_transposed`.
 struct Adapter {
   std::string weight, a, b;
   bool is_transposed = false;
@@ -111,24 +111,24 @@ struct NarrowWeight {
 /// What was changed in the user's graph for fine-tuning.
 struct Tuning {
   std::optional<LinearHead> head;
-  /// With its alpha.
+  /// Its alpha is always set.
   std::optional<LoRA> lora;
-  /// One that cannot be merged, since the file holds its weight quantised, has no `weight`.
+  /// An adapter has no `weight` if it cannot be merged, because the file's weight is quantised.
   std::vector<Adapter> adapters;
   std::vector<NarrowWeight> narrow_weights;
 };
 
-/// What makes an ONNX model a checkpoint. docs/checkpoints.md describes how it is stored.
+/// The metadata that makes an ONNX model a checkpoint. docs/checkpoints.md describes its format.
 struct Manifest {
   static constexpr int64_t format = 1;
 
-  /// By the name of the initializer.
+  /// The role of each initializer, by name.
   std::map<std::string, InitializerInfo::Role> roles;
   std::string optimizer;
   uint64_t seed = 0;
   int64_t steps = 0;
   std::optional<LossScaleState> loss_scale;
-  /// That of the last update.
+  /// The loss scale that the last update used.
   double previous_loss_scale = 1;
   FitPosition position;
   /// The tensors through which no gradient passes.
@@ -144,12 +144,12 @@ struct Manifest {
 /// What taut.from_torch says of the module that it exported.
 struct ModuleRecord {
   std::map<std::string, InitializerInfo::Role> roles;
-  /// From the further names of a tied weight to that of its initializer.
+  /// Maps each further name of a tied weight to the name of its initializer.
   std::map<std::string, std::string> aliases;
 };
 std::optional<ModuleRecord> read_module_record(const onnx::Model& model);
 
-/// Nothing if the model is no checkpoint. Throws UnsupportedError for a newer format.
+/// Returns nothing if the model is no checkpoint. Throws UnsupportedError for a newer format.
 std::optional<Manifest> read_manifest(const onnx::Model& model);
 void add_manifest(onnx::Model& model, const Manifest& manifest);
 void remove_manifest(onnx::Model& model);

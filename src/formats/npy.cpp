@@ -109,7 +109,7 @@ std::string describe_foreign(std::string_view code) {
   return fmt::format("elements of NumPy's type \"{}\"", code);
 }
 
-/// `code` is such as "<f4".
+/// `code` is a NumPy type string, such as "<f4".
 void read_type(std::string_view code, ArrayFormat& format) {
   format.big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);

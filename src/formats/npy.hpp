@@ -11,13 +11,13 @@ namespace taut {
 
 struct NpyHeader {
   ArrayFormat format;
-  /// Where the elements begin.
+  /// The size of the header, and so the offset at which the elements begin.
   int64_t size = 0;
 };
 
 /// `head` is the first max_npy_header_bytes of a file of `file_size` bytes. Throws InputError.
 NpyHeader parse_npy_header(std::string_view head, int64_t file_size);
-/// What goes before the tensor's bytes. `name` is for the error if NumPy lacks its type.
+/// Returns the header for the tensor. `name` appears in the error if NumPy lacks its type.
 std::string npy_header(const std::string& name, const Tensor& tensor);
 
 /// The one array is named after the file.

@@ -31,7 +31,7 @@ struct ForeignTensor {
   Shape shape;
   /// The bytes of its raw or external data, as u8.
   std::optional<Tensor> raw_data;
-  /// Otherwise its typed fields, still encoded.
+  /// If it has no raw data, these are its typed fields, still encoded.
   std::string typed_data;
 };
 
@@ -63,7 +63,7 @@ struct Node;
 
 struct Graph {
   std::string name;
-  /// In the file's order, which is not checked to be topological.
+  /// The nodes are in the file's order, which is not checked to be topological.
   std::vector<Node> nodes;
   std::vector<Initializer> initializers;
   /// An input that is also an initializer has that as its default.
@@ -73,7 +73,7 @@ struct Graph {
   std::string unknown;
 };
 
-/// In a function's body: takes the value of the caller's attribute `name`.
+/// An attribute in a function's body that takes the value of the caller's attribute `name`.
 struct AttributeReference {
   std::string name;
   int32_t type_code = 0;
@@ -108,9 +108,9 @@ struct Node {
   std::vector<Attribute> attributes;
   std::string unknown;
 
-  /// Null if the node has none of that name.
+  /// Returns null if the node has no attribute of that name.
   const Attribute* find_attribute(std::string_view attribute) const;
-  /// `fallback` if it has none of that name and type.
+  /// Returns `fallback` if the node has no attribute of that name and type.
   template <class T>
   T attribute_or(std::string_view attribute, const T& fallback) const {
     const Attribute* found = find_attribute(attribute);
@@ -161,7 +161,7 @@ struct Model {
   std::vector<Property> metadata;
   std::string unknown;
 
-  // Not part of the message.
+  // The remaining fields are not part of the ONNX message.
 
   /// The file it was read from, for errors; "" if there is none.
   std::string path;
@@ -170,15 +170,15 @@ struct Model {
   std::vector<std::shared_ptr<const MappedFile>> files;
 };
 
-/// As the file would hold it, and so with f32 for its real numbers.
+/// Converts a public attribute to the form that a file holds, with f32 for real numbers.
 Attribute make_attribute(const std::string& name, const taut::Attribute& value);
 
-/// Those that have no initializer.
+/// Returns the graph's inputs that have no initializer.
 std::vector<TensorInfo> fed_inputs(const Model& model);
 
 Node constant_node(const std::string& output, const Tensor& value);
 
-/// To the main graph. Until IR version 4, every initializer had to be an input as well.
+/// Adds an initializer to the main graph, and before IR version 4 also the input that it needs.
 void add_initializer(Model& model, const std::string& name, const Tensor& value);
 
 /// Maps private copies of the file and its external data. Raw and external tensors are views of
@@ -192,14 +192,14 @@ Model parse_model(std::string bytes);
 /// That has a fixed name, unless the model is a checkpoint or another model needs the file of that
 /// name. Data files with fresh names for this path are deleted once no model names them.
 void write_model(const Model& model, const std::string& path);
-/// With every tensor inside. Throws UnsupportedError above 2 GB.
+/// Serialises the model with every tensor inside. Throws UnsupportedError above 2 GB.
 std::string serialize_model(const Model& model);
 
 }  // namespace taut::onnx
 
 namespace taut {
 
-/// The library's way between a public Model and its message.
+/// Converts between the public Model and the ONNX message behind it.
 struct ModelAccess {
   static const onnx::Model& proto(const Model& model) { return *model.proto_; }
   static Model wrap(onnx::Model proto) {

@@ -44,7 +44,7 @@ class Encoder {
     add(message, ModelField::opset_import, model.opsets);
     add(message, ModelField::metadata_props, model.metadata);
     add(message, ModelField::functions, model.functions);
-    // Last, so that a copy that is cut at any length lacks its graph and cannot pass for whole.
+    // The graph comes last, so that a truncated copy lacks it and cannot pass for whole.
     add(message, ModelField::graph, model.graph);
     return message;
   }
@@ -129,7 +129,7 @@ class Encoder {
     return message;
   }
 
-  // Each returns the attribute's type code.
+  // These overloads return the attribute's type code.
   static int64_t add_value(Message&, const Attribute::Other& other) { return other.type_code; }
 
   static int64_t add_value(Message& message, const Attribute::Reference& reference) {

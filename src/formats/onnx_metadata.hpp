@@ -8,8 +8,8 @@ namespace taut::onnx {
 
 Property decode_property(std::string_view message);
 
-// The metadata_props of nodes, values and graphs stay encoded among their unknown fields. Each of
-// these returns a view of those, which is empty if there is no such key.
+// The metadata_props of nodes, values and graphs stay encoded among their unknown fields. These
+// functions return a view of the key's value, which is empty if there is no such key.
 std::string_view metadata(const Node& node, std::string_view key);
 std::string_view metadata(const ValueInfo& value, std::string_view key);
 std::string_view metadata(const Graph& graph, std::string_view key);

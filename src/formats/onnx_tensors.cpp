@@ -39,7 +39,7 @@ Tensor decode_typed(const TensorType& type, const std::vector<Field>& fields) {
     }
   };
 
-  // Counted first, so that a false shape allocates nothing.
+  // The elements are counted first, so that a false shape allocates nothing.
   int64_t count = 0;
   for_each_element([&](uint64_t) { ++count; });
   require(count == type.size(), "its type {} needs {} elements, but it has {}", type, type.size(),
@@ -70,7 +70,7 @@ bool stays_in_folder(const std::string& location) {
          fmt::format("/{}/", location).find("/../") == location.npos;
 }
 
-/// Beside the model's name, or else beside the file that the name is a link to.
+/// Looks for the data beside the model's path, or else beside the file that the path links to.
 std::string find_data(const std::string& model_path, const std::string& location) {
   const std::string near = beside(model_path, location);
   const std::string far = beside(link_target(model_path), location);

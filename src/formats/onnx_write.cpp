@@ -41,7 +41,7 @@ void write_pair(const Model& model, const std::string& path, const std::string& 
   file.commit();
 }
 
-/// The model's, but no wider than those of the data that is replaced.
+/// Returns the model's permissions, but no wider than those of the data that is replaced.
 std::optional<Permissions> permissions_for_data(const std::string& target) {
   std::optional<Permissions> own = Permissions::of(target);
   const std::optional<Permissions> old = Permissions::of(fixed_data_path(target));
@@ -64,7 +64,7 @@ void write_with_data(const Model& model, const std::string& path) {
   // A checkpoint's data always has a fresh name, so that a copy of the checkpoint stays whole.
   if (read_manifest(model)) return write_pair(model, path, fresh, permissions);
 
-  // Saves to one path take turns, or one's graph could end up with the other's data.
+  // Saves to one path hold a lock, or one's graph could end up with the other's data.
   const auto key = static_cast<uint64_t>(Digest().add(file_name_of(target)).value());
   const TemporaryFile lock(target, fmt::format("{:012x}", key >> 16), 0666);
   if (!may_take_fixed_name(path, target)) return write_pair(model, path, fresh, permissions);

@@ -16,7 +16,7 @@ enum class WireType : uint8_t { varint = 0, fixed64 = 1, bytes = 2, fixed32 = 5 
 struct Field {
   uint32_t number = 0;
   WireType type = WireType::varint;
-  /// The value is in one of these two.
+  /// The value is in `bits` or in `payload`, depending on the wire type.
   uint64_t bits = 0;
   std::string_view payload;
   /// The whole field, with its key.
@@ -24,7 +24,7 @@ struct Field {
 
   int64_t integer() const;
   float real() const;
-  /// A string or a message.
+  /// Returns the bytes of a string or of a nested message.
   std::string_view bytes() const;
   /// Reads a string that writers omit when it is empty. One that is present yet empty goes to
   /// `unknown` instead, so that it is written back.
@@ -54,7 +54,7 @@ class Rope {
  private:
   struct Piece {
     std::string owned;
-    /// Follows `owned`.
+    /// These bytes follow `owned`.
     std::string_view borrowed;
   };
   std::vector<Piece> pieces_;

@@ -26,7 +26,7 @@ ReadAt reader_of(std::shared_ptr<AnyFile> file, int64_t start = 0) {
 /// What a file says about one array.
 struct ArrayFormat {
   Shape shape;
-  /// Absent if Taut has no such type. `foreign_type` then says what the elements are.
+  /// The type is absent if Taut lacks it. `foreign_type` then says what the elements are.
   std::optional<DType> dtype;
   std::string foreign_type;
   bool big_endian = false;
@@ -43,18 +43,18 @@ class StoredArray {
   /// `open` is called when the elements are first needed, so an array that is never read is never
   /// unpacked and may be of any type. `origin` is for errors: `array "x" of "d.npz"`.
   StoredArray(std::string origin, ArrayFormat format, std::function<ReadAt()> open);
-  /// An array that is in memory already.
+  /// Wraps an array that is in memory already.
   StoredArray(const std::string& name, const Tensor& tensor);
 
   const Shape& shape() const { return format_.shape; }
 
-  /// Throws now what the first read would, such as for a wrong checksum.
+  /// Throws any error that the first read would throw, such as for a wrong checksum.
   void check() const;
 
   Tensor load() const;
-  /// The slices at these indices of axis 0, which the caller has checked.
+  /// Returns the slices at these indices of axis 0. The caller has checked the indices.
   Tensor rows(std::span<const int64_t> indices) const;
-  /// So many slices from `first` on, which the caller has checked.
+  /// Returns `count` slices of axis 0 from `first` on. The caller has checked the range.
   Tensor slice(int64_t first, int64_t count) const;
 
  private:
@@ -70,7 +70,7 @@ class StoredArray {
 
 using StoredArrays = std::map<std::string, std::shared_ptr<const StoredArray>>;
 
-/// Text that a file holds beside its arrays, where readers of the arrays do not meet it.
+/// Text that a file holds beside its arrays, in a place that other readers of the arrays ignore.
 using Metadata = std::map<std::string, std::string>;
 
 struct ArrayFile {

@@ -15,7 +15,7 @@ namespace taut {
 /// time, and would write through a temporary file of its own.
 class ZipArchive {
  public:
-  /// For reading. Throws InputError if the list of members is damaged.
+  /// Opens an archive for reading. Throws InputError if the list of members is damaged.
   explicit ZipArchive(std::shared_ptr<const InputFile> input);
   /// An empty archive, which `close` writes to `output`.
   explicit ZipArchive(const File& output);
@@ -37,7 +37,7 @@ class ZipArchive {
       return -1;
     }
   }
-  /// After a call of libzip has failed: throws what such work threw, if that was the cause.
+  /// Rethrows the exception that `guarded` caught, if any. Call it after a libzip call has failed.
   void rethrow() const;
 
  private:

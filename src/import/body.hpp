@@ -12,14 +12,15 @@
 
 namespace taut {
 
-/// A batch's share in a running statistic, which becomes
-/// momentum * statistic + (1 - momentum) * observed.
+/// One batch's contribution to a running statistic, which becomes momentum * statistic + (1 -
+/// momentum) * observed.
 struct Observation {
-  /// The same, of what the statistic is a cast or a view of.
+  /// Returns this observation for the value of which `statistic` is a cast or a view.
   Observation at_source() const;
 
   Value statistic;
-  /// Null if the statistic cannot be updated, since it was seen through a slice or the like.
+  /// This is null if the statistic cannot be updated, since it was read through a slice or the
+  /// like.
   Value observed;
   double momentum = 0;
 };
@@ -37,32 +38,32 @@ class Body {
   bool is_main() const { return outer_ == nullptr; }
   int depth() const { return outer_ ? outer_->depth() + 1 : 0; }
 
-  /// A new input that stands for a value of the outer body.
+  /// Adds an input that stands for a value of the outer body.
   Value add_argument(const std::string& name, Value outer);
-  /// A value of this body or of any around it, as a value of this one and without spare room.
+  /// Returns a value of this or an enclosing body as a value of this one, trimmed to its Extent.
   Value capture(Value value);
-  /// What the inputs from add_argument and capture stand for. Any other input changes from one trip
-  /// of a loop to the next, and must come before these.
+  /// Returns the outer values behind the inputs from add_argument and capture. Any other input
+  /// changes from one trip of a loop to the next, and must come before these.
   const Values& arguments() const { return arguments_; }
-  /// Null unless `input` is one of those.
+  /// Returns the outer value behind `input`, or null if it has none.
   Value argument_for(Value input) const;
 
   /// Whether the value follows from constants and shapes alone.
   bool is_constant(Value value);
   /// Computes a value now. The graph is then right only for the inputs that this had to read, and
-  /// for what the probes found. May throw Undecided.
+  /// for what the probes found. May throw NeedsProbe.
   Tensor evaluate(Value value);
   bool holds(Value condition) { return evaluate(condition).item() != 0; }
 
   /// Completes the graph, with these outputs after any that it has.
   void settle_with(const Values& outputs);
-  /// The same for a region, which it takes.
+  /// Completes the graph in the same way, and moves it out as a region.
   Region finish(const Values& outputs);
 
-  /// Throws once the model has had too many, in all of its bodies.
+  /// Counts an imported node, and throws once the whole model has too many.
   void count_node();
 
-  /// A new key for random numbers. It differs for each op, call path and trip of a loop.
+  /// Returns a new key for random numbers. It differs for each op, call path and trip of a loop.
   Value next_random_key();
 
   const onnx::Model& model;
@@ -71,7 +72,7 @@ class Body {
   Graph graph;
   /// In the body of a loop, the number of the trip.
   Value trip;
-  /// In the order in which they take effect.
+  /// The observations are in the order in which they take effect.
   std::vector<Observation> observations;
   Extents extents;
   Roundings roundings{*this};
@@ -84,9 +85,9 @@ class Body {
   Decisions decisions_{evaluator_, [this](Value value) { return is_constant(value); },
                        is_main() ? options.probed : std::nullopt};
   Values arguments_;
-  /// From an input to its argument, and from a captured value to its input.
+  /// These map an input to its outer value, and a captured value to its input.
   std::unordered_map<Value, Value> argument_of_, input_of_;
-  /// By position, for the nodes looked at so far.
+  /// The results of is_constant so far, by the node's position.
   std::vector<bool> is_constant_;
   Value random_key_;
   int64_t keys_made_ = 0, nodes_imported_ = 0;

@@ -4,7 +4,7 @@
 
 namespace taut {
 
-/// A new input of `callee` that stands for `argument`.
+/// Adds an input to `callee` that stands for `argument`, and returns it.
 Value pass_to(Body& callee, Value argument);
 
 /// Imports a node that calls a model-local function. Each call gets a body of its own, since types,

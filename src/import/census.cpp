@@ -23,7 +23,7 @@ class InlinedNodeCounter {
         size += size_of(graph->nodes, opset, depth + 1);
       const onnx::Function* function = find_definition(model_, node, opset).function;
       if (!function) continue;
-      // It counts 0 inside itself, which the importer refuses in its own words.
+      // A recursive call counts as 0 here, since the importer refuses it with a better message.
       const auto [known, is_new] = sizes_.emplace(function, 0);
       if (is_new) known->second = size_of(function->nodes, opset_of(model_, function), depth + 1);
       size += known->second;

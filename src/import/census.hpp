@@ -9,7 +9,7 @@
 
 namespace taut {
 
-/// The ops of the main graph, of its subgraphs and of the functions that it reaches. A function's
+/// Counts the ops of the main graph, its subgraphs and the functions that it reaches. A function's
 /// nodes count once, however often it is called.
 struct Census {
   std::map<std::string, int64_t> counts;

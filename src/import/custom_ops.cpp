@@ -69,7 +69,7 @@ Attributes attributes_of(const OnnxNode& node) {
   return all;
 }
 
-/// Equal for two nodes just if their attributes are.
+/// Returns a string that is equal for two nodes exactly when their attributes are.
 std::string settings_of(const OnnxNode& node) {
   return onnx::serialize_model({.graph = {.nodes = {{.attributes = node.proto().attributes}}}});
 }

@@ -6,7 +6,7 @@
 
 namespace taut {
 
-/// The row for an op that the application has registered, or null.
+/// Returns the lowering for an op that the application has registered, or null.
 const Lowering* find_custom_lowering(const std::string& op);
 
 }  // namespace taut

@@ -10,11 +10,11 @@
 namespace taut {
 namespace {
 
-/// So many are made whatever they cost, and so many at most.
+/// The first `sure_probes` probes are made whatever they cost, and there are at most `max_probes`.
 constexpr int64_t sure_probes = 8, max_probes = 256;
 /// How many terms the reference evaluation gets through while one node is compiled.
 constexpr double terms_per_compiled_node = 2000;
-/// A guess, for a loop with no bound.
+/// The assumed number of trips for a loop with no bound.
 constexpr int64_t usual_trips = 16;
 
 /// Nodes may share a region, at every depth, so each is added up once.

@@ -12,7 +12,7 @@
 
 namespace taut {
 
-/// Ends an import that cannot go on until a *probe*, a program of its own, has computed these.
+/// Thrown when a shape needs `values`, which a separate program, a *probe*, must compute first.
 struct NeedsProbe : std::exception {
   explicit NeedsProbe(Values values) : values(std::move(values)) {}
 
@@ -24,12 +24,12 @@ struct NeedsProbe : std::exception {
 /// graph holds the outcome as a constant. Otherwise a kernel might disagree with the shapes.
 class Decisions {
  public:
-  /// `probed` are the results of the probes so far, in order. Without it, there are no probes.
+  /// `probed` holds the results of the probes so far, in order. If it is absent, none is made.
   Decisions(Evaluator& evaluator, std::function<bool(Value)> is_constant,
             std::optional<std::span<const Tensor>> probed)
       : evaluator_(evaluator), is_constant_(std::move(is_constant)), probed_(probed) {}
 
-  /// Takes those that the value depends on, and tells the evaluator. May throw Undecided.
+  /// Fixes the decisions on which the value depends, and tells the evaluator. May throw NeedsProbe.
   void take_for(Value value);
   void make_constant_in(Graph& graph) const;
 
@@ -39,7 +39,7 @@ class Decisions {
 
   Evaluator& evaluator_;
   std::function<bool(Value)> is_constant_;
-  /// Those that are still to be used.
+  /// The probe results that have not been used yet.
   std::optional<std::span<const Tensor>> probed_;
   int64_t probes_ = 0;
   std::unordered_set<Value> visited_;

@@ -106,7 +106,7 @@ Labelled contract(Labelled a, Labelled b, const Labels& needed) {
           joined(front, columns)};
 }
 
-/// Replaces the two operands whose product is smallest by that.
+/// Replaces the two operands whose product is smallest by that product.
 void contract_cheapest_pair(std::vector<Labelled>& operands, const Labels& output) {
   struct Pair {
     double size = INFINITY;

@@ -6,16 +6,16 @@
 
 namespace taut {
 
-/// Of a value with spare room along one axis: how many entries count. That is so for the scan
-/// outputs of a loop that may end early, and for ops such as NonZero.
+/// The valid length of a value that has spare room along one axis. The scan outputs of a loop that
+/// may end early have one, and so do the results of ops such as NonZero.
 struct Extent {
-  /// An i64 scalar.
+  /// The number of valid entries, as an i64 scalar.
   Value count;
   int axis = 0;
 };
 using Extents = std::unordered_map<Value, Extent>;
 
-/// The first `count` entries along `axis`.
+/// Returns the first `count` entries along `axis`.
 Tensor trimmed(const Tensor& tensor, int axis, int64_t count);
 
 /// If y is a transpose or a cast of a value with an extent, gives it one too.

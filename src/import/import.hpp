@@ -25,16 +25,15 @@ struct ImportOptions {
   /// Gives the value of an input, or of state, on which a shape or an attribute turns out to
   /// depend. The graph is then right only for that value.
   std::function<Tensor(const std::string& name)> read_value;
-  /// The outputs of the probes that earlier imports ended in, end to end. The graph is right only
-  /// for these too. Without it, all that a shape needs is left to the reference evaluation.
+  /// The concatenated outputs of the probes that earlier imports asked for. The graph is right only
+  /// for these values. If it is absent, the reference evaluation computes what shapes need.
   std::optional<std::span<const Tensor>> probed;
-  /// Called last, with the main graph's tensors, to give it its outputs.
+  /// Is called last, with the main graph's tensors, to give the graph its outputs.
   std::function<void(Body&, DenseMap<std::string, Value>&)> choose_outputs;
   /// The initializers that become state, as weights or statistics. All others become constants.
   std::map<std::string, Role> state;
   Mode mode = Mode::as_exported;
-  /// Tensors whose gradient will be asked for. Each is a value of its own, which all of its
-  /// readers read.
+  /// The tensors whose gradients will be asked for. Each gets a Marker, so no rewrite removes it.
   std::set<std::string> watched;
   /// Tensors through which no gradient passes.
   std::set<std::string> stopped;
@@ -45,7 +44,7 @@ struct ImportOptions {
   bool is_for_training = false;
   /// The user's bound for loops that may end early.
   std::optional<int64_t> max_trips;
-  /// In inference, the room that a loop with scan outputs and no bound at all gets. A run that
+  /// In inference, the room for trips that an unbounded loop with scan outputs gets. A run that
   /// needs more throws TripLimitError.
   int64_t provisional_trips = 16;
 };
@@ -57,7 +56,7 @@ struct Imported {
   /// Every tensor of the main graph, by its ONNX name.
   DenseMap<std::string, Value> tensors;
   Extents extents;
-  /// If set, there is only a graph, whose outputs must be added to `probed` for another import.
+  /// If set, only `graph` is valid. Run it, add its outputs to `probed`, and import again.
   bool is_probe = false;
 };
 
@@ -65,7 +64,7 @@ struct Imported {
 /// names and types of its inputs.
 Imported import_model(const onnx::Model& model, const ImportOptions& options);
 
-/// For a look at a model that will not be run, so that nothing but `inputs` is known of the data.
+/// Imports a model only to examine its tensors. Nothing is known of the data but its types.
 Imported import_to_examine(const onnx::Model& model,
                            const std::vector<InitializerInfo>& initializers,
                            std::map<std::string, TensorType> inputs);

@@ -21,9 +21,9 @@ constexpr int64_t max_unrolled_trips = 10'000;
 
 /// How many trips a loop must have room for.
 struct Bound {
-  /// -1 if it needs no room.
+  /// This is -1 if the loop needs no room.
   int64_t trips = -1;
-  /// Whether it makes just that many.
+  /// Whether the loop makes exactly that many trips.
   bool is_exact = false;
 };
 
@@ -89,8 +89,8 @@ Values emit_loop(Body& outer, const LoopDescription& loop, Body& body, const Tri
   return results;
 }
 
-/// Nothing if a shape changes from trip to trip, a sequence is carried, or the body updates
-/// running statistics.
+/// Imports the loop as one node. Returns nothing if a shape changes from trip to trip, a sequence
+/// is carried, or the body updates running statistics.
 std::optional<Values> loop_with_region(Body& outer, const LoopDescription& loop) {
   if (!all_tensors(loop.initial)) return std::nullopt;
   Body body(outer, loop.name, outer.opset);
@@ -118,7 +118,7 @@ std::optional<Values> loop_with_region(Body& outer, const LoopDescription& loop)
   return emit_loop(outer, loop, body, trip, choose_bound(outer, loop, never_breaks));
 }
 
-/// With no trip to show it, only its declaration says what a scan output is like.
+/// Makes a scan output for zero trips, whose type only the declaration gives.
 Value empty_stack(Graph& graph, const onnx::ValueInfo& row) {
   const TensorInfo declared = onnx::tensor_info(row);
   Shape shape = {0};

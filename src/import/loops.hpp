@@ -8,15 +8,15 @@
 
 namespace taut {
 
-/// What one trip of a loop gives.
+/// The outputs of one trip (iteration) of a loop's body.
 struct Trip {
   Value goes_on;
   Values carried;
-  /// One for each scan output.
+  /// There is one row for each scan output.
   Values rows;
 };
 
-/// A Loop, or a Scan in those terms.
+/// Describes an ONNX Loop, or a Scan that has been expressed as one.
 struct LoopDescription {
   std::string name;
   Value trips;
@@ -37,9 +37,9 @@ struct Scan {
   std::string name;
   Values states;
   Values sequences;
-  /// By sequence. Those that are left off run forwards.
+  /// Whether each sequence is scanned backwards. Sequences past the list's end run forwards.
   Ints are_reversed;
-  /// From the states and a row of each sequence, to the new states and a row of each scan output.
+  /// Maps the states and a row of each sequence to the new states and a row of each scan output.
   std::function<Values(Body&, const Values&)> import_step;
   std::vector<onnx::ValueInfo> rows;
 };

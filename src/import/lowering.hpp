@@ -13,7 +13,7 @@
 namespace taut {
 
 struct Lowering {
-  /// Outside the default domain, "domain.Op".
+  /// The op type, which is "domain.Op" outside the default domain.
   std::string_view op;
   /// The row holds from this opset until that of the op's next row.
   int64_t since_opset = 1;
@@ -22,8 +22,8 @@ struct Lowering {
   /// How many of the first inputs can be parameters. The others have no gradient, or act as
   /// attributes.
   size_t learnable_inputs = SIZE_MAX;
-  /// For a formula with several roundings: it sees 16-bit floats as f32, and so accepts a mix of
-  /// them. If the first input is one, the f32 results are rounded to its type.
+  /// If set, the lowering sees 16-bit inputs as f32, which avoids repeated rounding and accepts a
+  /// mix of types. If the first input has 16 bits, the f32 results are rounded to its type.
   bool in_f32 = false;
 
   /// Lowers a node, and throws if it has an input or an attribute that the op lacks.
@@ -56,16 +56,16 @@ extern const Lowerings signal_ops;
 extern const Lowerings spline_ops;
 extern const Lowerings window_ops;
 
-/// The op as Lowering spells it.
+/// Returns the node's op type in the form of Lowering::op.
 std::string qualified_op(const onnx::Node& node);
 
-/// The row for an op, or null.
+/// Returns the table's row for an op, or null.
 const Lowering* find_lowering(std::string_view op, int64_t opset);
 
 /// How deep calls of functions may nest, since each level takes some of the stack.
 inline constexpr int max_call_depth = 200;
 
-/// How a node is imported. At most one is set, and neither if Taut lacks the op.
+/// Says how a node is imported. At most one member is set, and neither if Taut lacks the op.
 struct OpDefinition {
   const Lowering* lowering = nullptr;
   const onnx::Function* function = nullptr;

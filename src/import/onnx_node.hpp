@@ -34,16 +34,16 @@ class OnnxNode {
   Mode mode() const { return body().options.mode; }
 
   Value input(size_t index, const Expected& expected = {}) const;
-  /// Null if it is left out.
+  /// Returns null if the input is left out.
   Value optional_input(size_t index) const;
-  /// An input with one element, as a scalar; null if it is left out.
+  /// Returns an input with one element as a scalar, or null if it is left out.
   Value optional_scalar(size_t index) const;
   Value scalar(size_t index) const;
-  /// The inputs of a variadic op: at least one.
+  /// Returns all inputs of a variadic op, which must have at least one.
   Values inputs() const;
-  /// Any number, also none.
+  /// Returns the inputs from `first` on. There may be none.
   Values inputs_from(size_t first) const;
-  /// These also take a sequence or an empty optional value, which the others refuse.
+  /// These accessors also accept a sequence or an empty optional value, which the others refuse.
   Value value(size_t index) const;
   Value optional_value(size_t index) const;
   Values values_from(size_t first) const;
@@ -51,13 +51,13 @@ class OnnxNode {
   /// Computes `value` now. The graph is then right only for the inputs that this had to read, so
   /// ask only for what decides a shape or stands for an attribute.
   Tensor evaluate(Value value) const { return body().evaluate(value); }
-  /// The same for an input that lists integers.
+  /// Evaluates an input that lists integers.
   Ints ints(size_t index) const;
-  /// The same for one number.
+  /// Evaluates an input that is one integer.
   int64_t integer(size_t index) const { return to_ints(evaluate(scalar(index)))[0]; }
-  /// The same for any numbers. None if the input is left out.
+  /// Evaluates an input that lists numbers. The list is empty if the input is left out.
   std::vector<double> reals(size_t index) const;
-  /// A list that was the attribute `name` until it became input `index` in `since_opset`.
+  /// Reads a list that was the attribute `name` until it became input `index` in `since_opset`.
   std::optional<Ints> find_list(std::string_view name, size_t index, int64_t since_opset) const;
   Ints list(std::string_view name, size_t index, int64_t since_opset) const;
 
@@ -74,12 +74,12 @@ class OnnxNode {
   int64_t attribute(std::string_view name, int fallback) const;
   double attribute(std::string_view name, float fallback) const;
   Ints attribute(std::string_view name, const Ints& fallback) const;
-  /// A string attribute that is one of `choices`, and by default the first.
+  /// Reads a string attribute that must be one of `choices`. The default is the first.
   std::string_view choice(std::string_view name,
                           std::initializer_list<std::string_view> choices) const;
-  /// The attribute "axis", as a non-negative axis of x.
+  /// Reads the attribute "axis" as a non-negative axis of x.
   int axis(Value x, int fallback) const;
-  /// An attribute that names an element type. 0 names none.
+  /// Reads an attribute that names an element type. The code 0 also gives `fallback`.
   DType dtype(std::string_view name, DType fallback) const;
   /// Accepts an attribute that cannot change the result.
   void ignore(std::string_view name) const { take(name); }
@@ -105,14 +105,14 @@ class OnnxNode {
 
 /// Whether it is this op of the default domain.
 bool is_op(const onnx::Node& node, std::string_view op);
-/// `Gemm node "head/fc"`.
+/// Returns a description such as `Gemm node "head/fc"`.
 std::string describe(const onnx::Node& node);
-/// Its name, or else that of its first output.
+/// Returns the node's name, or else the name of its first output.
 std::string label_of(const onnx::Node& node);
 
 /// A negative axis counts from the end.
 int resolve_axis(int64_t axis, int rank);
-/// The same for several, which must differ. They keep their order.
+/// Resolves several axes, which must differ, and keeps their order.
 Ints resolve_axes(Ints axes, int rank);
 /// Throws UnsupportedError for a TensorProto.DataType that Taut lacks.
 DType resolve_dtype(int64_t code);

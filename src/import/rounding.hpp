@@ -16,9 +16,9 @@ class Roundings {
  public:
   explicit Roundings(Body& body) : body_(body) {}
 
-  /// Returns `integers`.
+  /// Records that `integers` were rounded from `unrounded`, and returns `integers`.
   Value note(Value integers, Value unrounded);
-  /// Null unless `x` was rounded, or is made from such integers by ops that only move or choose.
+  /// Returns the floats behind `x`, or null unless it was rounded or only moves rounded values.
   Value unrounded(Value x);
   /// A cast whose gradient goes to what x was rounded from.
   Value cast(Value x, DType to);

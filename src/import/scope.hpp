@@ -11,12 +11,12 @@ namespace taut {
 /// graph in an attribute. Its nodes land in `body`, which other scopes may share.
 class Scope {
  public:
-  /// The main graph.
+  /// Makes the scope of the main graph.
   explicit Scope(Body& body);
-  /// A graph in an attribute of a node of `outer`, whose names it sees.
+  /// Makes the scope of a subgraph of a node in `outer`. The subgraph sees the outer names.
   Scope(Body& body, const Scope& outer)
       : body_(body), parent_(&outer), sees_parent_(true), function_(outer.function_) {}
-  /// A function that a node of `caller` calls. Throws if that is recursion.
+  /// Makes the scope of a function that a node of `caller` calls. Throws on recursion.
   Scope(Body& body, const Scope& caller, const onnx::Function& function);
 
   Body& body() const { return body_; }
@@ -25,7 +25,7 @@ class Scope {
   void define(const std::string& name, Value value);
   void define(const onnx::Initializer& initializer);
   bool defines(const std::string& name) const;
-  /// As a value of this scope's body. Null for an optional input that is left out.
+  /// Returns the tensor as a value of this scope's body, or null for an omitted optional input.
   Value find(const std::string& name) const;
   DenseMap<std::string, Value> take_tensors() && { return std::move(tensors_); }
 
@@ -34,7 +34,7 @@ class Scope {
   Values import_graph(const onnx::Graph& graph, const Values& inputs) &&;
 
  private:
-  /// As a value of whichever body it lies in.
+  /// Returns the tensor as a value of the body that defines it, without capturing it.
   Value look_up(const std::string& name) const;
   Values lower(const onnx::Node& node, const Values& inputs) const;
   void define_outputs(const onnx::Node& node, const Values& results);

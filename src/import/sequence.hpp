@@ -22,12 +22,12 @@ struct Sequence {
 
 inline bool is_tensor(Value x) { return !x.defined_by<Sequence>(); }
 bool all_tensors(const Values& values);
-/// Its type, or such as "a sequence of 3 tensors".
+/// Returns the value's type, or a phrase such as "a sequence of 3 tensors".
 std::string describe(Value x);
 
 Value make_sequence(Graph& graph, const Sequence& sequence, const Values& elements);
 
-/// `convert` of a tensor, or a sequence in `graph` with `convert` of each element.
+/// Applies `convert` to a tensor, or to each element of a sequence, which is rebuilt in `graph`.
 Value map_tensors(Value x, Graph& graph, const std::function<Value(Value)>& convert);
 
 }  // namespace taut

@@ -11,9 +11,9 @@ namespace taut {
 
 /// Which derivatives of a region are wanted.
 struct SplitRequest {
-  /// By output: whether it has a gradient.
+  /// Says for each output whether it has a gradient.
   std::vector<bool> seeded;
-  /// By input: whether it needs one.
+  /// Says for each input whether it needs a gradient.
   std::vector<bool> wanted;
   /// For the body of a loop: the inputs from this one on are the same in every trip, so what
   /// depends on them alone is computed again rather than saved once for each trip.
@@ -34,12 +34,12 @@ struct Split {
   /// The region with more outputs after its own: the residuals, which only `backward` reads.
   Region forward;
   Region backward;
-  /// For each input of `backward`.
+  /// Says where each input of `backward` comes from.
   std::vector<Source> sources;
   /// For each output of `backward`: the input of `forward` whose gradient it is.
   std::vector<size_t> targets;
 
-  /// Given the operands of `forward`, its results and their seeds.
+  /// Picks the operands of `backward` from the inputs, outputs and output gradients of `forward`.
   Values backward_operands(const Values& inputs, const Values& outputs, const Values& seeds) const {
     using enum Source::Kind;
     Values operands;
@@ -57,16 +57,16 @@ class Backward {
 
   virtual const Values& inputs() const = 0;
   virtual const Values& outputs() const = 0;
-  /// Null for a result that the loss does not depend on. At least one is not null.
+  /// An entry is null if the loss does not depend on that result. At least one is not null.
   virtual const Values& output_gradients() const = 0;
   /// Gradients that are not needed are dropped, so a rule asks only to spare costly work.
   virtual bool needs(size_t input) const = 0;
 
-  /// For an op that is spelled out again: the gradients of the inputs, given nodes from position
-  /// `first` on that compute `results`, equal to the op's own, from those inputs.
+  /// Differentiates a decomposition of the op. The nodes from position `first` on compute
+  /// `results`, which equal the op's own, from its inputs. Returns the inputs' gradients.
   virtual Gradients through(size_t first, const Values& results) const = 0;
 
-  /// Made once for each region and request, so that all who ask share both halves.
+  /// Splits a region into its forward and backward halves. Equal requests share one result.
   virtual const Split& split(const Region& region, const SplitRequest& request) const = 0;
   /// Replaces the node's op by one that gives the same results and then more, and returns them all.
   /// The node's readers stay as they are. The operands may be new nodes.

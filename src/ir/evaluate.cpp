@@ -19,7 +19,7 @@ const Tensor& Evaluator::known(Value value) const {
 }
 
 Tensor Evaluator::operator()(Value value) {
-  // An explicit stack, since a chain of nodes can be far deeper than the call stack.
+  // The stack is explicit, since a chain of nodes can be far deeper than the call stack.
   std::vector<Value> pending = {value};
   while (!pending.empty()) {
     if (knows(pending.back())) {

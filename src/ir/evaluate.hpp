@@ -18,9 +18,9 @@ class Evaluator {
 
   Tensor operator()(Value value);
 
-  /// The value is this from now on, whatever its node would give.
+  /// Fixes the value to this tensor from now on, whatever its node would give.
   void assume(Value value, Tensor tensor) { assumed_[value] = std::move(tensor); }
-  /// Whether asking for it would compute nothing.
+  /// Whether the value is already computed or assumed.
   bool knows(Value value) const;
 
  private:
@@ -34,10 +34,10 @@ class Evaluator {
 /// An evaluator for `graph`, with one tensor for each of its inputs.
 Evaluator evaluator_for(const Graph& graph, const std::vector<Tensor>& inputs);
 
-/// The graph's outputs. Gates are checked; updates are not made.
+/// Computes the graph's outputs. Gates are checked, but updates are not applied.
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs);
 
-/// Between tensors and the memory of a reference evaluation.
+/// These convert between tensors and the operands and results of a reference evaluation.
 std::vector<Tensor> borrow_tensors(std::span<const In> operands);
 void store_tensors(std::span<const Tensor> tensors, std::span<const Out> results);
 

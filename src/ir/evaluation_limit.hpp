@@ -13,9 +13,9 @@ class EvaluationLimit {
   EvaluationLimit& operator=(const EvaluationLimit&) = delete;
   ~EvaluationLimit();
 
-  /// Before the node is evaluated.
+  /// Counts the node's cost against the limit. Call it before evaluating the node.
   static void charge(const Node& node);
-  /// Before anything else of this size is made.
+  /// Counts bytes against the limit. Call it before making anything else of this size.
   static void charge_bytes(double bytes);
 
  private:

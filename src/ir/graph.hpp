@@ -31,15 +31,15 @@ class Value {
   int rank() const { return type().rank(); }
   int64_t size() const { return type().size(); }
 
-  /// For people to read; it may be empty, and need not be unique.
+  /// The name is only for people to read. It may be empty, and need not be unique.
   const std::string& name() const;
-  /// Gives it this name unless it has one.
+  /// Gives the value this name unless it has one.
   void suggest_name(std::string_view name) const;
 
-  /// The primitive that made it, or null if another did.
+  /// Returns the primitive that made the value, or null if it is of another kind.
   template <class Primitive>
   const Primitive* defined_by() const;
-  /// An operand of the node that made it.
+  /// Returns an operand of the node that made the value.
   Value operand(size_t index) const;
 
  private:
@@ -70,10 +70,10 @@ class SharedTypes {
 
 inline constexpr size_t cache_line_bytes = 64;
 
-/// What every sweep reads comes first, and fits in two cache lines.
+/// The fields that every pass reads come first, and fit in two cache lines.
 struct alignas(cache_line_bytes) Node {
   Graph* graph = nullptr;
-  /// Its place in the graph's list of nodes.
+  /// The node's index in the graph's list of nodes.
   size_t position = 0;
   Op op;
   Values operands;
@@ -85,7 +85,7 @@ struct alignas(cache_line_bytes) Node {
   Values results();
 };
 
-/// Leaves the memory to the node's graph.
+/// Destroys a node without freeing its memory, which belongs to the graph.
 struct DestroyNode {
   void operator()(Node* node) const;
 };
@@ -108,12 +108,12 @@ struct Input {
   static constexpr std::string_view name = "input";
   TensorType type;
   Role role = Role::data;
-  /// Set if it is only a slice of the state of its name. Slices that are read do not overlap.
+  /// This is set if the input is only a slice of the state of its name. Slices do not overlap.
   std::optional<StatePart> part;
-  /// Set if it is fixed, and is the output of this graph, whose inputs are weights of their names.
+  /// If set, the input is fixed, and this graph computes it from the weights that its inputs name.
   Region formula;
 
-  /// That of the state of which it may be a part.
+  /// Returns the type of the whole state, even if the input is only a part of it.
   TensorType whole_type() const { return part ? TensorType{type.dtype, part->whole} : type; }
   TensorType infer() const { return type; }
   void evaluate(const Evaluation&) const;
@@ -140,23 +140,23 @@ class Graph {
   Graph& operator=(Graph&& other) noexcept;
   ~Graph();
 
-  /// A graph with no nodes yet, whose own will lie among this one's and have its present origin.
+  /// Returns an empty graph that shares this graph's node storage and its current origin.
   Graph new_region();
 
   Value add_input(std::string_view name, TensorType type, Role role = Role::data);
   Value add_input(std::string_view name, Input input);
   /// Appends a node with the current origin. Throws if the op's type rule refuses the operands.
   Node& add(Op op, Values operands);
-  /// Appends what a node of any graph is, with these operands of the same types.
+  /// Appends a copy of a node of any graph, with new operands of the same types.
   Node& add_copy(const Node& node, Values operands);
-  /// Makes a node another, which gives the same results and perhaps more.
+  /// Replaces a node's op and operands in place. It must give the same results, and may give more.
   void extend(Node& node, Op op, Values operands);
-  /// Sets `origin`.
+  /// Sets `origin`, which describes the nodes that are added next.
   void describe_next(std::string_view description);
 
   const Nodes& nodes() const { return nodes_; }
   const Values& inputs() const { return inputs_; }
-  /// False only if it has no node of any of these, which spares a pass its sweep.
+  /// Returns false only if the graph has none of these primitives, so that a pass can be skipped.
   template <class... Primitives>
   bool may_have() const {
     return (kinds_[Op::kind_of<Primitives>()] || ...);
@@ -165,19 +165,19 @@ class Graph {
   /// The outputs, the new values of state, and the gates.
   Values roots() const;
 
-  /// For passes, which take all nodes out and put back those that stay.
+  /// A pass takes all nodes out with take_nodes, and returns the ones that stay with put_back.
   Nodes take_nodes();
   void put_back(OwnedNode node);
 
-  /// Of a region: the scope of its values' names. It may be empty, and need not be unique.
+  /// For a region, this is the scope of its values' names. It may be empty, and need not be unique.
   std::string name;
   std::vector<Output> outputs;
   std::vector<Update> updates;
   /// Checks that must all have passed before any state is written.
   Values gates;
-  /// Whether its only loop runs over micro-batches, so that what follows that is the update.
+  /// Whether the graph's only loop runs over micro-batches, and is followed by the weight update.
   bool accumulates = false;
-  /// Given to each new node.
+  /// Each new node gets this origin.
   Origin origin;
 
  private:
@@ -213,7 +213,7 @@ const Primitive* Value::defined_by() const {
   return node_->op.as<Primitive>();
 }
 
-/// From `first` up to `end`.
+/// Returns the values from `first` up to, but not including, `end`.
 Values part_of(const Values& values, size_t first, size_t end);
 Values joined(std::initializer_list<Values> lists);
 Types types_of(const Values& values);

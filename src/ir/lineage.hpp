@@ -15,7 +15,7 @@ namespace taut {
 /// Whether x holds all of its operand's elements, and only their order or shape differs.
 bool is_rearranged(Value x);
 
-/// Operand `index` of the node that made x if that is this primitive, and otherwise x.
+/// Returns operand `index` of x's node if that is this primitive, and otherwise x.
 template <class Primitive>
 Value skip(Value x, size_t index = 0) {
   return x.defined_by<Primitive>() ? x.operand(index) : x;
@@ -28,11 +28,11 @@ Value skip_all(Value x) {
   return x;
 }
 
-/// The state or the constant that x is, or rearranges.
+/// Returns the state or the constant that x is or rearranges, or null.
 Value root_weight(Value x);
 
-/// The first value that passes the test, depth first from x through the operands of the values
-/// that the search `crosses`.
+/// Searches depth first from x through the operands of each value that `crosses` accepts, and
+/// returns the first value that passes the test.
 Value first_producer(Value x, const std::function<bool(Value)>& test,
                      const std::function<bool(Value)>& crosses);
 
@@ -53,10 +53,10 @@ class Consumers {
 
   explicit Consumers(const Graph& graph);
 
-  /// No node is listed twice.
+  /// Returns all uses that pass the test. No node is listed twice.
   std::vector<Use> all(Value x, const Test& test) const { return search(x, test, SIZE_MAX); }
   Use first(Value x, const Test& test) const;
-  /// The first among the users of x's root weight.
+  /// Returns the first use of x's root weight that passes the test.
   Use of_weight(Value x, const Test& test) const { return first(root_weight(x), test); }
 
  private:

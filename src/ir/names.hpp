@@ -31,7 +31,7 @@ inline std::string prefixed(std::string_view prefix, std::string_view name) {
   return std::string(prefix).append(name);
 }
 
-/// "x" for "Gradient___x".
+/// Removes the prefix, so that "Gradient___x" gives "x". Returns nothing if it is absent.
 inline std::optional<std::string> without_prefix(std::string_view prefix, std::string_view name) {
   if (name.size() <= prefix.size() || !name.starts_with(prefix)) return std::nullopt;
   return std::string(name.substr(prefix.size()));

@@ -16,16 +16,16 @@ namespace taut {
 /// its own, a large graph's compile time goes to cache misses, most of them in the allocator.
 class NodeStore {
  public:
-  /// Its memory is not used again until the store goes.
+  /// Stores the node. Its memory is not reused until the store is destroyed.
   OwnedNode keep(Node node);
-  /// An equal one of a recent node, if there is any.
+  /// These return an equal op or list of types from a recent node, or else their argument.
   Op shared(Op op);
   SharedTypes shared(Types types);
-  /// It may outlive the store.
+  /// Makes an origin, which may outlive the store.
   Origin origin(std::string_view description);
 
  private:
-  /// By hash, the latest.
+  /// The most recent op and types for each hash value.
   struct Recent {
     static constexpr size_t count = 251;
     std::array<std::optional<Op>, count> ops;
@@ -37,10 +37,10 @@ class NodeStore {
     std::array<std::byte, sizeof(Node)> bytes;
   };
 
-  /// Each keeps the capacity that it starts with.
+  /// A chunk never grows beyond its first capacity, so nodes never move.
   std::vector<std::vector<Room>> chunks_;
   size_t node_count_ = 0;
-  /// Null while the graph is small, as most regions stay.
+  /// This is null while the graph is small, as most regions stay.
   std::unique_ptr<Recent> recent_;
   std::shared_ptr<std::pmr::monotonic_buffer_resource> origins_;
 };

@@ -27,7 +27,7 @@ class Comparison {
   static bool same(const T& a, const T& b) {
     return a == b;
   }
-  // By bits, so that 0 differs from -0 and a NaN equals itself.
+  // Doubles are compared by their bits, so that 0 differs from -0 and a NaN equals itself.
   static bool same(double a, double b) {
     return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b);
   }
@@ -65,7 +65,7 @@ size_t hash_of(const Ints& values) {
 }
 size_t hash_of(const Tensor& tensor) { return hash_of(bytes_of(tensor).substr(0, 256)); }
 
-// Only the kinds of its ops and their wiring, so that the cost does not grow with nesting.
+// Hashes only the kinds of the ops and their wiring, so the cost does not grow with nesting.
 size_t hash_of(const Region& region) {
   size_t hash = 0;
   if (!region) return hash;

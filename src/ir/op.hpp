@@ -26,7 +26,7 @@ class Value;
 
 using Types = SmallVector<TensorType, 2>;
 using Values = SmallVector<Value, 3>;
-/// One for each operand; null, or left off the end, where there is none.
+/// There is one gradient for each operand. It is null, or left off the end, where there is none.
 using Gradients = Values;
 /// A graph that an op owns. It captures nothing: all that it reads is among its inputs.
 using Region = std::shared_ptr<const Graph>;
@@ -51,7 +51,7 @@ using Out = Dense<MutableElements>;
 
 struct Evaluation {
   std::span<const In> in;
-  /// Uninitialised, and never in the memory of an operand.
+  /// The results are uninitialised, and never overlap an operand.
   std::span<const Out> out;
 };
 
@@ -72,13 +72,13 @@ class Op {
   requires(!std::is_same_v<Primitive, Op>) explicit Op(Primitive primitive)
       : self_(std::make_shared<Holder<Primitive>>(std::move(primitive))), tag_(&tag<Primitive>) {}
 
-  /// Null if it holds another primitive.
+  /// Returns null if the op holds another primitive.
   template <class Primitive>
   const Primitive* as() const {
     return tag_ == &tag<Primitive> ? static_cast<const Primitive*>(self_->address()) : nullptr;
   }
 
-  /// The same for all ops of one primitive, and seldom for those of two.
+  /// Returns a small hash of the primitive's type. Two primitives seldom share one.
   uint8_t kind() const { return kind_at(tag_); }
   template <class Primitive>
   static uint8_t kind_of() {
@@ -86,16 +86,16 @@ class Op {
   }
 
   std::string_view name() const { return self_->name(); }
-  /// For reading only, since copies of an op share them.
+  /// The fields must only be read, since copies of an op share them.
   Fields fields() const { return self_->fields(); }
-  /// A copy whose fields `edit` has set.
+  /// Returns a copy whose fields `edit` has changed.
   Op edited(const std::function<void(const Fields&)>& edit) const;
   std::vector<Region> regions() const;
   Op with_regions(const std::function<Region(const Region&)>& replace) const;
 
   Types infer(const Types& operands) const { return self_->infer(operands); }
   Gradients gradient(const Backward& backward) const;
-  /// The op that takes the result back to the operand, if this is a view of all of that.
+  /// If the op only rearranges all of its operand, returns the op that undoes it.
   std::optional<Op> inverse(const TensorType& operand) const { return self_->inverse(operand); }
   double terms(const Types& operands) const { return self_->terms(operands); }
   void evaluate(const Evaluation& evaluation) const { self_->evaluate(evaluation); }
@@ -112,7 +112,7 @@ class Op {
     virtual std::string_view name() const = 0;
     virtual Fields fields() = 0;
     virtual Types infer(const Types& operands) const = 0;
-    /// False if the primitive has no rule.
+    /// Returns false if the primitive has no gradient rule.
     virtual bool gradient(const Backward& backward, Gradients& result) const = 0;
     virtual std::optional<Op> inverse(const TensorType& operand) const = 0;
     virtual double terms(const Types& operands) const = 0;
@@ -122,7 +122,7 @@ class Op {
   template <class Primitive>
   struct Holder;
 
-  // Only its address matters. Not const, so that no linker folds two of them into one.
+  // Only the address matters. It is not const, so that no linker folds two tags into one.
   template <class Primitive>
   static inline char tag = 0;
   static uint8_t kind_at(const char* address) { return reinterpret_cast<uintptr_t>(address) % 251; }

@@ -8,10 +8,9 @@ namespace taut {
 
 enum class Direction : int8_t { forward = 1, backward = -1 };
 
-/// For a sweep that is at `position`: starts to load a node that it will soon reach, and the
-/// operands of a nearer one. In a large graph they lie beyond the cache, and in no order that the
-/// processor could guess. Always inlined, since GCC drops a call of a function that only
-/// prefetches.
+/// Prefetches a node that a pass at `position` will soon reach, and the operands of a nearer one.
+/// In a large graph they lie beyond the cache, and in no order that the processor could guess. It
+/// is always inlined, since GCC drops a call of a function that only prefetches.
 [[gnu::always_inline]] inline void prefetch_ahead(const Graph::Nodes& nodes, size_t position,
                                                   Direction direction = Direction::forward) {
   constexpr size_t most_in_cache = 4096;

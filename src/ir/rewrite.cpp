@@ -9,8 +9,8 @@
 namespace taut {
 namespace {
 
-/// What is read in the place of some values, whose nodes must keep their positions meanwhile. It
-/// goes by position, since a hash table would cost a cache miss for each operand of a large graph.
+/// Maps values to their replacements, while the nodes keep their positions. It is indexed by
+/// position, since a hash table would cost a cache miss for each operand of a large graph.
 class Redirections {
  public:
   bool empty() const { return targets_.empty(); }
@@ -194,7 +194,7 @@ void restore_order(Graph& graph) {
       for (const Value operand : node->operands) {
         if (is_waiting(&operand.node())) pending.push_back(&operand.node());
       }
-      // The oldest first, or a running sum would make all its terms before it adds any.
+      // The oldest operand goes first, or a running sum would make all its terms before adding any.
       std::ranges::sort(pending.begin() + depth, pending.end(), std::greater(), &Node::position);
       if (std::ssize(pending) > depth) {
         ensure(++delays <= waiting.size(), "the graph has a cycle through a {}", node->op.name());

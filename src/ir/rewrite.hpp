@@ -13,8 +13,8 @@ namespace taut {
 /// anything was replaced.
 bool rewrite_nodes(Graph& graph, const std::function<Values(Node&)>& rule);
 
-/// The same for the nodes of one primitive with one result: rule(primitive, result) returns the
-/// replacement, or null.
+/// Does rewrite_nodes for the nodes of one primitive with one result. rule(primitive, result)
+/// returns the replacement, or null.
 template <class Primitive, class Rule>
 bool rewrite(Graph& graph, Rule rule) {
   if (!graph.may_have<Primitive>()) return false;
@@ -27,7 +27,7 @@ bool rewrite(Graph& graph, Rule rule) {
 
 using Replacements = DenseMap<Value, Value>;
 
-/// Makes all that read a key read its value instead, wherever in the graph that is made.
+/// Redirects all readers of each key to its value, and restores the order of the nodes.
 void replace_values(Graph& graph, const Replacements& replacements);
 
 /// Copies the nodes of `region` into `graph`, with `arguments` for its inputs, and returns what
@@ -35,14 +35,14 @@ void replace_values(Graph& graph, const Replacements& replacements);
 Values inline_region(Graph& graph, const Graph& region, const Values& arguments,
                      const std::function<Values(const Node&, const Values&)>& copy = {});
 
-/// A graph of the same name that computes `results` from `inputs`, which may be any distinct values
-/// of `source`, by copies of the nodes between them.
+/// Returns a graph of the same name that computes `results` from `inputs`, which may be any
+/// distinct values of `source`. It holds copies of the nodes between them.
 Graph extract(const Graph& source, const Values& inputs, const Values& results);
 
-/// With its state, updates and gates.
+/// Copies a graph with its state, updates and gates.
 Graph copy_of(const Graph& graph);
 
-/// A copy of a region, without its dead code, for a pass to change.
+/// Copies a region without its dead code, for a pass to change.
 Graph editable_copy(const Graph& region);
 
 /// Adds an input with the type and the name of each of `models`.

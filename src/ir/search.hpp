@@ -6,16 +6,16 @@
 
 namespace taut {
 
-/// By position: whether an output, an update or a gate depends on the node.
+/// Returns for each node, by position, whether an output, an update or a gate depends on it.
 std::vector<bool> needed_nodes(const Graph& graph);
 
-/// By position: how often the node's results are an operand, an output, an update or a gate.
+/// Returns for each node how often its results are an operand, an output, an update or a gate.
 std::vector<int> use_counts(const Graph& graph);
 
-/// By position: whether the node is, or depends on, an input that passes the test.
+/// Returns for each node whether it is, or depends on, an input that passes the test.
 std::vector<bool> dependents_of(const Graph& graph, const std::function<bool(Value)>& is_source);
 
-/// By position: whether the node depends on both the data and the weights.
+/// Returns for each node whether it depends on both the data and the weights.
 std::vector<bool> find_activations(const Graph& graph);
 
 /// Whether the op, or one in its regions at any depth, passes the test.

@@ -25,7 +25,7 @@
 
 namespace taut {
 
-/// In the order of Role. "data" is left out of the text.
+/// The names are in the order of Role. "data" is left out of the text.
 inline constexpr std::array<std::string_view, 5> role_names = {"data", "weight", "statistic",
                                                                "optimizer_state", "fixed"};
 

@@ -77,7 +77,7 @@ class LayoutChecker {
                        quoted_list({names.begin(), names.end()}));
   }
 
-  /// In the main graph's terms.
+  /// Translates an address to one in the main graph's areas.
   Address resolve(int graph, Address address) const {
     if (address.area < 0) return {};
     const Address base = bases_[graph][address.area];
@@ -163,8 +163,7 @@ class LayoutChecker {
     copy({graph, op.operand_for(input)}, inner, is_shared(frame, inner), op);
   }
 
-  // Never taken to vanish: the executor compares the addresses, which in a loop depend on the
-  // trips.
+  // This copy is never assumed away: the executor compares addresses, which vary between trips.
   void copy_out(int graph, const Operation& op, int callee, int result) {
     const Id inner = {callee, module_.graphs[callee].outputs[op.output_for(result)]};
     copy(inner, {graph, op.results[result]}, false, op);
@@ -237,9 +236,9 @@ class LayoutChecker {
   const Module& module_;
   const std::vector<Parts>& parts_;
   const Layout& layout_;
-  /// By graph and area.
+  /// The base address of each area of each graph.
   std::vector<std::vector<Address>> bases_;
-  /// By graph and tensor.
+  /// The value that each tensor of each graph should hold.
   std::vector<std::vector<int64_t>> expected_;
   /// So that the maps' entries lie together, whatever the state of the heap.
   std::pmr::unsynchronized_pool_resource memory_;

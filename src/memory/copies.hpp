@@ -12,7 +12,7 @@ struct Entry {
   enum class Kind : uint8_t {
     /// A kernel; or a whole branch or loop, whose copies are always on enter and exit.
     op,
-    // The rest belong to a call.
+    // The remaining kinds belong to a call.
     enter,
     exit,
     copy_input,
@@ -24,12 +24,12 @@ struct Entry {
 
   Kind kind = Kind::op;
   int op = 0;
-  /// For a copy, which of the callee's inputs or outputs.
+  /// For a copy, this is the index of the callee's input or output.
   int index = 0;
   int end = 0;
 };
 
-/// By graph; empty for one that is never used.
+/// Holds the entries of each graph. The list is empty for a graph that is never used.
 using Placement = std::vector<std::vector<Entry>>;
 
 /// Decides where each call's copies go among its callee's entries. Replacing each segment by those

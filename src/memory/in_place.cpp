@@ -5,7 +5,7 @@
 namespace taut::memory {
 
 std::vector<int> share_in_place(const Problem& problem, const std::vector<int>& order) {
-  // -1 once nobody may overwrite the buffer.
+  // An entry becomes -1 once nobody may overwrite the buffer.
   std::vector<int> last_reader(problem.buffers.size(), -1);
   for (const int task : order) {
     for (const int buffer : problem.tasks[task].reads) {

@@ -25,10 +25,10 @@ inline constexpr std::string_view scratch_name = "(scratch)";
 
 struct Variable {
   int64_t bytes = 0;
-  /// Of the values that it holds, one after another. There may be none.
+  /// The names of the values that it holds, one after another. There may be none.
   Names names;
-  /// Only in the main graph: it lies outside the arena, in the caller's memory of this number, and
-  /// is live throughout.
+  /// If not -1, the tensor lies outside the arena, in the caller's buffer of this number, and is
+  /// live throughout. Only the main graph has such tensors.
   int external = -1;
 };
 
@@ -48,31 +48,31 @@ struct Operation {
     loop,
   };
 
-  /// For a kernel that stands for a transfer of its one tensor; `code` then numbers the transfer.
+  /// Marks a kernel that starts or finishes the transfer numbered `code` of its one tensor.
   enum class Phase : uint8_t { none, start, finish };
 
   Kind kind = Kind::kernel;
   TensorList operands;
   TensorList results;
-  /// Graphs: one, or for a branch two.
+  /// The indices of the called graphs: one, or two for a branch.
   std::vector<int> callees;
   /// For a call: the operands, ascending, that take the final value of their input. No tensor is
   /// among them twice.
   std::vector<int> modified;
 
-  /// What a kernel or a loop does, as a number of the caller's. Ops with equal codes are
-  /// interchangeable, given equal wiring.
+  /// The caller's number for what a kernel or a loop does. Ops with equal codes and equal wiring
+  /// are interchangeable.
   int code = 0;
-  /// What it is worth to have one copy of it fewer.
+  /// How much outlining gains by removing one copy of this op.
   double value = 0;
-  /// It multiplies matrices, and so takes long enough to hide a transfer.
+  /// Whether it multiplies matrices, and so takes long enough to hide a transfer.
   bool is_product = false;
-  /// It can refuse the run, and so stays even if nobody reads its results.
+  /// Whether it can refuse the run, and so stays even if nobody reads its results.
   bool is_check = false;
   Context context = Context::normal;
   std::string name;
   Phase transfer = Phase::none;
-  /// It goes on writing its results while later ops run, so they must stay in memory.
+  /// Whether it goes on writing its results while later ops run, so they must stay in memory.
   bool pins_results = false;
 
   /// The operand that feeds a callee's input; for a loop, not meaningful for the iteration number.
@@ -103,14 +103,14 @@ struct Module {
 /// The graphs that the main one reaches, each after all those that it calls.
 std::vector<int> callees_first(const Module& module);
 
-/// The operands, and then the results.
+/// Returns the op's operands, and then its results.
 TensorList tensors_of(const Operation& op);
 
-/// By tensor: the first and the last op that has it as an operand or a result.
+/// Holds for each tensor the first and the last op that has it as an operand or a result.
 struct Spans {
   explicit Spans(const Procedure& graph);
 
-  /// INT_MAX and -1 if there is none.
+  /// For an unused tensor, these are INT_MAX and -1.
   std::vector<int> first, last;
 };
 

@@ -159,7 +159,7 @@ class RepeatFinder {
   const Procedure& graph_;
   std::vector<Head> heads_;
   std::vector<TensorUse> slots_;
-  /// By op, and one more for the end.
+  /// The index of each op's first slot, with one more entry for the end.
   std::vector<int> first_slots_ = {0};
   std::vector<bool> taken_;
 };
@@ -238,7 +238,8 @@ void outline(Module& module, double threshold) {
   for (const int g : callees_first(module)) {
     Procedure graph = std::move(module.graphs[g]);
     const Spans spans = open_spans(graph);
-    // By the position of the first op that it replaces: a call, and how many it replaces.
+    // Maps the position of a window's first op to the call that replaces it, and the window's
+    // length.
     std::map<int, std::pair<Operation, int>> calls;
     for (const Repeat& match : RepeatFinder(graph, spans).find(threshold)) {
       const auto index = static_cast<int>(module.graphs.size());

@@ -14,7 +14,7 @@ struct Block {
 };
 
 struct Packing {
-  /// By block. Each is a sum of block sizes, so aligned sizes give aligned offsets.
+  /// The offset of each block. Each is a sum of block sizes, so aligned sizes give aligned offsets.
   std::vector<int64_t> offsets;
   int64_t bytes = 0;
 };
@@ -25,7 +25,7 @@ int64_t peak_bytes(const std::vector<Block>& blocks);
 struct SearchLimits {
   /// A packing that is within this share of the lower bound is good enough.
   double slack = 0.005;
-  /// In steps, so that the result is the same on every machine. A million take about 1.5 ms.
+  /// The effort is counted in steps, so all machines agree. A million take about 1.5 ms.
   int64_t effort = 20'000'000;
 };
 
@@ -34,7 +34,7 @@ struct SearchLimits {
 /// near-linear method.
 Packing pack(const std::vector<Block>& blocks, SearchLimits limits = {});
 
-/// A packing of at most `capacity` bytes. Given enough effort, it finds one if there is one.
+/// Searches for a packing within `capacity`. Given enough effort, it finds one if one exists.
 std::optional<Packing> search_packing(const std::vector<Block>& blocks, int64_t capacity,
                                       int64_t effort);
 

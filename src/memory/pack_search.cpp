@@ -93,7 +93,7 @@ class PackingSearch {
   const std::vector<int64_t>& offsets() const { return offsets_; }
 
  private:
-  /// Of the open items that are live then.
+  /// A summary of the unplaced items that are live at one moment.
   struct Moment {
     int64_t lowest = INT64_MAX, bytes = 0;
     int candidates = 0;
@@ -186,10 +186,10 @@ class PackingSearch {
   }
 
   int64_t capacity_, effort_ = 0;
-  /// In the order of their beginnings.
+  /// The items are sorted by their beginnings.
   std::vector<Item> items_;
   std::vector<Moment> moments_;
-  /// By moment; older ones count for less.
+  /// The failures at each moment. Older ones count for less.
   std::vector<double> failures_;
   std::vector<int64_t> offsets_;
 };

@@ -12,7 +12,7 @@ bool is_copy(const Entry& entry) {
          entry.kind == Kind::copy_modified;
 }
 
-/// By graph and gap: whether something outside the graph happens there.
+/// Returns for each gap of each graph whether something outside the graph happens there.
 std::vector<std::vector<bool>> find_cuts(const Module& module, const Placement& placement,
                                          const std::vector<int>& order) {
   std::vector<std::vector<bool>> cuts;
@@ -36,7 +36,7 @@ std::vector<Parts> partition(const Module& module, const Placement& placement) {
   const std::vector<int> order = callees_first(module);
   const auto cuts = find_cuts(module, placement, order);
   std::vector<Parts> all(module.graphs.size());
-  // By graph and gap: how many of its parts have begun.
+  // For each gap of each graph, this counts the parts that have begun.
   std::vector<std::vector<int>> begun(module.graphs.size());
 
   for (const int g : order) {

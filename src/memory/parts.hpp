@@ -17,8 +17,8 @@ struct Parts {
   int count() const { return static_cast<int>(starts.size()) - 1; }
 };
 
-/// By graph. A graph is cut wherever any of its sites, or their callers, copies between two of its
-/// items; so a site may run several parts back to back. Each site calls each part once, in order.
+/// Cuts each graph into parts, wherever any of its call sites, or their callers, copies between two
+/// of its items. So a site may run several parts back to back. It runs each once, in order.
 std::vector<Parts> partition(const Module& module, const Placement& placement);
 
 }  // namespace taut::memory

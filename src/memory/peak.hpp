@@ -17,10 +17,10 @@ struct Peak {
   std::vector<std::pair<std::string, int64_t>> holders;
 };
 
-/// For people to read.
+/// Returns a name for the tensor, for people to read.
 std::string describe(const Variable& tensor, const Operation& writer);
 
-/// By graph.
+/// Returns the peak of each graph.
 std::vector<Peak> find_peaks(const Module& module);
 
 }  // namespace taut::memory

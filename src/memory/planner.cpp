@@ -59,7 +59,7 @@ class GraphPlanner {
     int block;
     int64_t offset;
   };
-  /// By the callee's area.
+  /// There is one loan for each of the callee's areas.
   using Loans = std::vector<Loan>;
 
   int new_block(int64_t bytes) {
@@ -97,7 +97,7 @@ class GraphPlanner {
     }
   }
 
-  /// For the items of one op.
+  /// Records the uses by the items of one op.
   void note_uses(int begin, int end) {
     const int index = parts_.items[begin].op;
     const Operation& op = graph_.ops[index];
@@ -207,7 +207,7 @@ class GraphPlanner {
   const Sharing* sharing_;
   Layout& layout_;
   std::vector<Block> blocks_;
-  /// By op, one for each callee.
+  /// Each op has one list of loans for each of its callees.
   std::vector<std::vector<Loans>> sites_;
 };
 

@@ -27,7 +27,7 @@ struct Area {
 
 /// Where one site puts the areas of one callee.
 struct Frame {
-  /// By the callee's area, in the caller's terms. One that nothing touches has no area.
+  /// The caller's address for each of the callee's areas. An unused one has the area -1.
   std::vector<Address> bindings;
   /// By the callee's area: whether it is bound to the caller's own tensor, so that copies between
   /// the two vanish.
@@ -36,9 +36,9 @@ struct Frame {
 
 struct GraphLayout {
   std::vector<Area> areas;
-  /// By tensor. One that nothing touches has no area.
+  /// The address of each tensor. An unused one has the area -1.
   std::vector<Address> addresses;
-  /// By op, one for each callee.
+  /// Each op has one frame for each of its callees.
   std::vector<std::vector<Frame>> frames;
   /// By item: the addresses, and how many bytes at each, that nothing needs after it.
   std::vector<SmallVector<std::pair<Address, int64_t>, 1>> deaths;

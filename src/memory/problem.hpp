@@ -5,7 +5,7 @@
 
 #include "base/small_vector.hpp"
 
-// One graph before its order is fixed: sizes and dependencies, and nothing about ops.
+// A Problem is one graph before its order is fixed. It has sizes and dependencies, but no ops.
 
 namespace taut::memory {
 
@@ -15,7 +15,7 @@ inline constexpr int64_t alignment = 64;
 /// A piece of the arena. One task writes it; if none does, it is filled before the first task.
 struct Buffer {
   int64_t bytes = 0;
-  /// Needed after the last task.
+  /// Whether the buffer is needed after the last task.
   bool is_output = false;
 };
 
@@ -27,15 +27,15 @@ struct Reuse {
 };
 
 struct Task {
-  /// Buffers. A kernel's scratch is one that it writes and nobody reads.
+  /// These are buffer indices. A kernel's scratch is a buffer that it writes and nobody reads.
   SmallVector<int, 4> reads;
   SmallVector<int, 2> writes;
   SmallVector<Reuse, 2> reuses;
   /// Tasks that must come first for a reason other than a buffer.
   std::vector<int> after;
-  /// It runs as soon as it can, whatever it allocates, because much else waits for it.
+  /// An urgent task runs as soon as it can, whatever it allocates, because much else waits for it.
   bool is_urgent = false;
-  /// It keeps its turn whatever it frees, because it makes again what was dropped on purpose.
+  /// A patient task never runs early, whatever it frees, because it recomputes a dropped value.
   bool is_patient = false;
 };
 

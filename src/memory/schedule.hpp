@@ -35,28 +35,28 @@ struct Schedule::Data {
 
   /// Lists of positions are ascending.
   struct GraphIndex {
-    /// By tensor: the nodes that consume or produce it.
+    /// For each tensor, the nodes that consume or produce it.
     std::vector<std::vector<int>> uses;
-    /// By op: its normal or enter nodes.
+    /// For each op, its normal or enter nodes.
     std::vector<std::vector<int>> starts;
     std::vector<OpId> call_sites;
   };
 
-  // These check an id that comes from the user.
+  // These accessors check the id, since it comes from the user.
   const ScheduleNode& node(int position) const;
   const memory::Procedure& graph(int id) const;
   const memory::Operation& op(OpId id) const;
   const memory::Variable& tensor(TensorId id) const;
 
-  /// "graph/name". The main graph has no scope.
+  /// Returns "graph/name", or just the name for the main graph.
   std::string scoped(int graph_id, const std::string& name) const;
 
   std::shared_ptr<const memory::PlannedModule> planned;
   std::vector<ScheduleNode> nodes;
-  /// By position.
+  /// There is one entry for each node.
   std::vector<Links> links;
   std::vector<Bracket> brackets;
-  /// By graph.
+  /// There is one entry for each graph.
   std::vector<GraphIndex> graphs;
   std::unordered_map<Context, std::pair<int, int>> spans;
   /// Each name is here both with and without its scope.

@@ -6,12 +6,12 @@
 
 namespace taut::memory {
 
-/// Decides which copies can be rebindings.
+/// Decides which copies at a call can be avoided by sharing the caller's memory.
 class Sharing {
  public:
   explicit Sharing(const Module& module);
 
-  /// By tensor of the callee: the caller's tensor that may stand for it at this site, or -1.
+  /// Returns for each tensor of the callee the caller's tensor that may stand for it here, or -1.
   ///
   ///  - An input that nobody changes is shared. So is one that the callee changes, if it is passed
   ///    once, and is declared modified or is dead after the call.
@@ -21,7 +21,7 @@ class Sharing {
 
  private:
   struct Facts {
-    /// By tensor.
+    /// Says for each tensor whether the graph writes it.
     std::vector<bool> is_written;
     /// The last op that reads it; past the end for one that crosses the graph's boundary.
     std::vector<int> last_reader;

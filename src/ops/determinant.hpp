@@ -6,7 +6,7 @@
 
 namespace taut {
 
-/// [..., n, n] -> [...]
+/// The determinants of square matrices: [..., n, n] -> [...].
 struct Determinant {
   static constexpr std::string_view name = "determinant";
 

@@ -7,7 +7,7 @@
 namespace taut {
 
 enum class Function : uint8_t {
-  // One operand.
+  // These functions take one operand.
   neg,
   abs,
   sign,
@@ -38,7 +38,7 @@ enum class Function : uint8_t {
   atanh,
   is_nan,
   logical_not,
-  // Two.
+  // These functions take two operands.
   add,
   sub,
   mul,
@@ -57,7 +57,7 @@ enum class Function : uint8_t {
   bit_xor,
   shift_left,
   shift_right,
-  // Three.
+  // This function takes three operands.
   select,
 };
 inline constexpr int function_count = static_cast<int>(Function::select) + 1;
@@ -76,7 +76,7 @@ struct Elementwise {
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
 
-  /// The result for floating-point or boolean operands; those it lacks are ignored.
+  /// Returns the result for floating-point or boolean operands. Surplus operands are ignored.
   double apply(double a, double b, double c) const;
 };
 
@@ -120,7 +120,7 @@ struct Term {
 /// Broadcasts the operands together, as NumPy does. At least one must be a Value.
 Value elementwise(Function function, const std::vector<Term>& operands);
 Value cast(Value x, DType to);
-/// 16-bit floats as f32, for a formula whose intermediate values would overflow or cancel.
+/// Casts 16-bit floats to f32, for a formula whose intermediate values would overflow or cancel.
 Value widen(Value x);
 
 inline Value operator-(Value x) { return elementwise(Function::neg, {x}); }

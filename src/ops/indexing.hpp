@@ -50,11 +50,11 @@ struct ScatterAddElements {
   void evaluate(const Evaluation& op) const;
 };
 
-/// What becomes of an element and its updates. Where they replace it, the last one stays.
+/// Says how a scatter combines an element with its updates. With `replace`, the last one wins.
 enum class Combine : uint8_t { replace, product, max, min };
 inline constexpr int combine_count = static_cast<int>(Combine::min) + 1;
 
-/// Like ScatterAdd along axis 0, for the other ways to combine.
+/// Works like ScatterAdd along axis 0, but combines in another way than by adding.
 struct Scatter {
   Combine combine = Combine::replace;
 

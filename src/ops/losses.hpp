@@ -13,26 +13,26 @@ struct LabelOptions {
   /// The axis of the scores that holds the classes. The labels have the other axes.
   int axis = 1;
   std::optional<int64_t> ignore_index;
-  /// One for each class, or null.
+  /// This has one weight for each class, or is null.
   Value class_weights;
   /// The share of each label that is spread evenly over all classes.
   double smoothing = 0;
 };
 
-/// All are shaped like the labels, and are 0 where a label is ignored.
+/// These values are shaped like the labels, and are 0 where a label is ignored.
 struct LabelLosses {
-  /// Already multiplied by the weights.
+  /// The losses are already multiplied by the weights.
   Value losses;
   Value weights;
   /// Whether a label is not ignored.
   Value counts;
 
   Value total() const;
-  /// 0 if every label is ignored.
+  /// Returns the weighted mean, or 0 if every label is ignored.
   Value mean() const;
 };
 
-/// total / weight, or 0 if both are.
+/// Returns total / weight, or 0 if both are 0.
 Value mean_or_zero(Value total, Value weight);
 
 LabelLosses negative_log_likelihood(Value log_probabilities, Value labels,

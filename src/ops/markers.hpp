@@ -27,9 +27,9 @@ struct StraightThrough {
   void evaluate(const Evaluation& op) const;
 };
 
-/// x, as a constant to autodiff.
+/// Returns x, which autodiff then treats as a constant.
 Value stop_gradient(Value x);
-/// x, kept as a value of its own until autodiff has run.
+/// Returns x as a value that no rewrite removes before autodiff, so its gradient can be fetched.
 Value watch(Value x);
 
 }  // namespace taut

@@ -10,7 +10,7 @@ namespace taut {
 enum class NormKind : uint8_t {
   /// Each line along the last axis; the scale and bias run along that axis.
   layer,
-  /// The same, with the mean taken to be zero.
+  /// Each line along the last axis, with the mean taken to be zero.
   rms,
   /// Each channel of [batch, channels, ...]; the scale and bias have one entry for each.
   batch,
@@ -43,7 +43,7 @@ struct NormGradient {
 
 struct Normalized {
   Value y;
-  /// Constants to autodiff.
+  /// Autodiff treats the statistics as constants.
   Value mean, variance;
 };
 

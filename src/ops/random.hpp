@@ -33,7 +33,7 @@ struct Draw {
 uint64_t mix_key(uint64_t key, uint64_t number);
 inline Value mix_key(Value key, Value number) { return emit(MixKey{}, key, number); }
 
-/// Draw's numbers from the index `first` on, which is a multiple of 4.
+/// Writes the numbers that Draw gives from the index `first` on, which is a multiple of 4.
 void draw_uniform(uint64_t key, int64_t first, std::span<float> numbers);
 
 }  // namespace taut

@@ -17,7 +17,7 @@ Values some_of(const Values& values, int64_t first, int64_t count) {
   return part_of(values, first, first + count);
 }
 
-/// How many results the cell has.
+/// Checks the cell's types, and returns how many results it has.
 int64_t check_cell(const Region& cell, const RecurrenceSizes& n, DType dtype) {
   const int64_t count = n.gates + n.states + n.sequences;
   require(cell && std::ssize(cell->inputs()) == count, "the cell must have {} inputs", count);

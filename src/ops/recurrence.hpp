@@ -42,7 +42,7 @@ struct RecurrenceGradient {
   void evaluate(const Evaluation& op) const;
 };
 
-/// What the operands of either primitive say. It throws unless they fit together.
+/// The sizes that the operands of a Recurrence or its gradient imply. Throws unless they agree.
 struct RecurrenceSizes {
   explicit RecurrenceSizes(const Types& operands);
 

@@ -36,7 +36,7 @@ struct ArgMax {
 Value reduce(Reduction kind, Value x, Ints axes);
 Value sum(Value x, const Ints& axes);
 Value mean(Value x, const Ints& axes);
-/// Undoes a broadcast from `shape`, which is the result's. {} sums everything.
+/// Sums x down to `shape`, which undoes a broadcast from that shape. {} sums everything.
 Value sum_to(Value x, const Shape& shape);
 Value arg_max(Value x, int axis);
 

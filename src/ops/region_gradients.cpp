@@ -130,7 +130,7 @@ bool is_stacked(Split::Source source, size_t first_captured) {
 /// What a forward loop leaves for its backward pass.
 struct Tape {
   Value trips_made;
-  /// For each source of the split that is stacked; null for the others.
+  /// There is a stack for each source of the split that is stacked, and null for the others.
   Values stacks;
 };
 
@@ -174,7 +174,7 @@ Tape record_trips(const Backward& op, const Split& split, int64_t max_trips) {
 /// A gradient that is a thin product a' b, as that of a recurrent weight is. Stacking a and b for
 /// one product after the loop is far faster than adding up thin ones.
 struct ThinProduct {
-  /// Null for any other gradient.
+  /// This is null if the gradient is not such a product.
   Value product;
   bool is_transposed = false;
 

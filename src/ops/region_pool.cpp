@@ -17,7 +17,7 @@ using Taps = std::vector<PixelTap>;
 /// One axis of one bin. Its ends come from the user's data, and may be anything.
 struct Bin {
   double start, end;
-  /// The same for all bins of a box, which end - start may not be after rounding.
+  /// The length is equal for all bins of a box, which end - start may not be after rounding.
   double length;
   int64_t pixels;
 

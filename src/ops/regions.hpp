@@ -68,14 +68,14 @@ struct Fused {
   void evaluate(const Evaluation& op) const;
 };
 
-/// A region that is this one op, on operands of the same types.
+/// Returns a region that holds only this node's op, on inputs of its operands' types.
 Region region_of(const Node& node);
 inline const Node& only_node(const Region& region) { return *region->nodes().back(); }
 
 /// The reference evaluation of an op that `formula` spells out in other primitives.
 void evaluate_as(const Evaluation& op, const std::function<Values(const Values&)>& formula);
 
-/// Throws unless the body takes operands of these types.
+/// Returns the body's result types. Throws unless it takes operands of these types.
 Types result_types(const Region& body, const Types& operands);
 
 /// Whether the op is a Call, an If or a Loop, whose regions are programs on whole tensors.
@@ -83,7 +83,7 @@ bool runs_subgraphs(const Op& op);
 
 Values call(Graph& graph, const Region& body, const Values& operands);
 
-/// For a Map or a MapSum of these operands: what `formula` makes of one element of each.
+/// Traces `formula` on one element of each operand, to make the body of a Map or a MapSum.
 Region scalar_body(const Values& operands, const std::function<Values(const Values&)>& formula);
 
 }  // namespace taut

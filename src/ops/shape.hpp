@@ -49,10 +49,10 @@ struct Box {
   Ints starts;
   Ints steps;
 
-  /// With every element in turn, from the first on.
+  /// Returns the box that starts at the first element and has steps of 1.
   static Box from_origin(int rank) { return {Ints(rank, 0), Ints(rank, 1)}; }
 
-  /// Where the box lies in a tensor with these strides.
+  /// These give the box's offset and strides in a tensor that has `whole_strides`.
   int64_t offset(const Ints& whole_strides) const;
   Ints strides(const Ints& whole_strides) const;
 };
@@ -92,7 +92,7 @@ struct Concat {
 };
 
 bool is_view(const Op& op);
-/// The value that x is a view of, or else x.
+/// Returns the value that x is a view of, or else x.
 Value under_views(Value x);
 
 // Each of these returns its operand when there is nothing to do.
@@ -105,13 +105,13 @@ Value move_axis(Value x, int from, int to);
 Value broadcast_to(Value x, const Shape& shape);
 Value slice(Value x, const Box& box, const Shape& shape);
 Value slice_axis(Value x, int axis, int64_t start, int64_t count);
-/// Entry `index` of an axis, without that axis.
+/// Returns entry `index` of an axis, without that axis.
 Value pick(Value x, int axis, int64_t index);
 Value flip(Value x, int axis);
-/// With a new axis of size 1.
+/// Inserts an axis of size 1.
 Value unsqueeze(Value x, int axis);
 Value pad(Value x, const Box& box, const Shape& shape);
-/// Cuts an axis off at `size`, or fills it up with zeros, with `before` more of them in front.
+/// Cuts or zero-pads an axis to `size`, after putting `before` zeros in front.
 Value fit_axis(Value x, int axis, int64_t size, int64_t before = 0);
 Value concat(const Values& parts, int axis);
 /// Joins values of one type along a new axis.
@@ -121,7 +121,7 @@ Shape with_axis(Shape shape, int axis, int64_t size);
 Shape without_axis(Shape shape, int axis);
 /// Returns the shape with another size along an axis that it has.
 Shape with_size(Shape shape, int axis, int64_t size);
-/// The axes from `first` up to `end`.
+/// Returns the sizes of the axes from `first` up to `end`.
 Shape part_of(const Shape& shape, int first, int end = INT32_MAX);
 Shape joined(Shape head, const Shape& tail);
 /// The shape that both broadcast to.

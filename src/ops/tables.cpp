@@ -8,7 +8,7 @@ namespace taut {
 namespace {
 
 constexpr int64_t max_table_size = int64_t{1} << 28;
-// About what a few nodes take.
+// This is about the memory of a few nodes.
 constexpr double bytes_per_part = 1024;
 
 }  // namespace

@@ -10,13 +10,13 @@
 
 namespace taut {
 
-/// The number of elements, for a constant that is about to be filled in.
+/// Checks the size of a constant that is about to be filled in, and returns its element count.
 int64_t table_size(const Shape& shape);
 
-/// `count`, for an op that is about to be cut into so many parts, each with nodes of its own.
+/// Checks the number of parts into which an op is about to be expanded, and returns it.
 int64_t part_count(int64_t count);
 
-/// 0, 1, ..., count - 1
+/// Returns the constant 0, 1, ..., count - 1.
 Value iota(Graph& graph, int64_t count, DType dtype = DType::i64);
 
 }  // namespace taut

@@ -18,7 +18,7 @@ struct Window {
 
   Fields fields(const Fields& more = {});
 
-  /// How many taps it has. That need not fit an integer.
+  /// Returns the number of taps. It is a double because it may overflow an integer.
   double area() const;
 
   /// [batch, channels, positions...], counting the windows that fit whole in the padded input.

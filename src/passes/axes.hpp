@@ -5,18 +5,18 @@
 
 #include "ir/graph.hpp"
 
-// For the passes that compute only some entries along an axis.
+// These helpers serve the passes that compute only some entries along an axis.
 
 namespace taut {
 
-/// Stands for an operand of which each entry needs all.
+/// Stands in for the axis of an operand that every entry of the result needs whole.
 inline constexpr int whole = -1;
 using Axes = std::vector<int>;
 
-/// For each operand, the axis that goes with this one of y. Nothing if the op mixes its entries.
+/// Returns each operand's axis that matches this axis of y, or nothing if the op mixes along it.
 std::optional<Axes> operand_axes(Value y, int axis);
 
-/// A copy of y's node for other operands, from which it makes the shape `shape` in y's place.
+/// Adds a copy of y's node that reads `operands`, and whose result has `shape` in y's place.
 Node& rebuild_for(Value y, const Shape& shape, const Values& operands);
 
 }  // namespace taut

@@ -17,7 +17,7 @@ class ExactValues {
   /// For each output of a graph: whether it must be exact.
   using Wanted = std::vector<bool>;
 
-  /// Returns those of the graph, which include the ones that its regions need.
+  /// Returns the graph's values that must be exact, including those that its regions need.
   Set in(const Graph& graph, const Wanted& outputs);
   /// Returns what a Call, an If, a Loop or a Map wants of its regions' outputs.
   Wanted wanted_of_regions(Node& site, const Set& exact);
@@ -29,7 +29,7 @@ class ExactValues {
   std::map<std::pair<Region, Wanted>, Wanted> known_inputs_;
 };
 
-/// Whether x shows whole numbers, such as positions, of which 16 bits may not hold all.
+/// Whether x holds whole numbers, such as positions, that 16 bits may not represent exactly.
 bool holds_positions(Value x);
 
 }  // namespace taut

@@ -9,10 +9,10 @@
 namespace taut {
 namespace {
 
-/// From the constant term up.
+/// The coefficients of a cubic, from the constant term up.
 using Cubic = std::array<double, 4>;
 
-/// y in terms of x, if it is a cubic that few nodes spell.
+/// Returns y as a cubic in x, if a few nodes compute it so.
 std::optional<Cubic> as_cubic(Value y, Value x, int depth = 7) {
   if (y == x) return Cubic{0, 1};
   if (const std::optional<double> number = uniform_value(y)) return Cubic{*number};
@@ -44,7 +44,7 @@ bool is_about(const std::optional<Cubic>& found, const Cubic& expected) {
          });
 }
 
-/// For a multiple of x, and a multiple of 1 + erf(x / sqrt(2)) or of its approximation.
+/// Matches a multiple of x times a multiple of 1 + erf(x / sqrt(2)), or of its approximation.
 Value gelu_from(Value multiple, Value gate) {
   const auto is_curve = [](Value y) {
     return applies(y, Function::erf) || applies(y, Function::tanh);

@@ -8,7 +8,7 @@
 namespace taut {
 namespace {
 
-/// x, if y is the mean of each of its rows.
+/// Returns x if y is the mean of each row of x, and otherwise null.
 Value averaged_by(Value y) {
   double scale = 1;
   const Value total = without_factor(y, scale);
@@ -18,7 +18,7 @@ Value averaged_by(Value y) {
   return std::abs(scale * static_cast<double>(x.shape().back()) - 1) < 2e-7 ? x : Value();
 }
 
-/// For x over the root of `padded`, which must be the mean of its squares plus epsilon.
+/// Matches x / sqrt(padded), where `padded` must be the mean of x's squares plus epsilon.
 Value norm_from(Value x, Value padded) {
   return in_either_order(padded, Function::add, [&](Value mean_square, Value term) -> Value {
     const std::optional<double> epsilon = uniform_value(term);

@@ -29,7 +29,7 @@ Value with_views(Value x, const Values& views) {
   return x;
 }
 
-/// By the value of which they find the largest entries along the last axis.
+/// Maps each value to the arg max along its last axis, if the graph computes that.
 Replacements find_arg_maxima(const Graph& graph) {
   Replacements found;
   for (const auto& node : graph.nodes()) {
@@ -43,8 +43,8 @@ bool depends_on(Value x, const std::function<bool(Value)>& is_source) {
   return static_cast<bool>(first_producer(x, is_source, [](Value) { return true; }));
 }
 
-/// For y = log_sum_exp(logits) - gather_elements(logits, labels). `more` gets what stands for the
-/// arg max of the logits, if they have one.
+/// Fuses y = log_sum_exp(logits) - gather_elements(logits, labels). If the graph also takes the arg
+/// max of the logits, `more` receives the replacement for that.
 Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Replacements& more) {
   if (!applies(y, Function::sub) || y.dtype() != DType::f32) return {};
   const Value total = y.operand(0), score = y.operand(1);
@@ -55,7 +55,7 @@ Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Rep
   const int last = at.rank() - 1;
   const int64_t classes = at.shape()[last];
   Value best = arg_maxima.contains(at) ? arg_maxima.at(at) : Value();
-  // Labels may be made of it, or of that of a fused head whose own labels are.
+  // The labels may depend on this arg max, or on that of another fused head that does.
   const auto is_best = [&](Value x) { return x == best || more.contains(x); };
   if (best && depends_on(score.operand(1), is_best)) best = {};
   if (sum->kind != Reduction::log_sum_exp || sum->axes != Ints{last} || pick->axis != last ||

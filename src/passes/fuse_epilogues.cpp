@@ -23,7 +23,7 @@ constexpr size_t max_members = 4;
 struct EpilogueGroup {
   Node* head = nullptr;
   SmallVector<Node*, max_members> members;
-  /// That of the members which read more than the group's own values.
+  /// The shape of the members that read more than the group's own values.
   std::optional<Shape> shape;
   bool is_closed = false;
   /// The values that are read outside it.
@@ -55,7 +55,7 @@ class EpilogueGrouping {
     find_results();
   }
 
-  /// In the order of their heads.
+  /// The groups are in the order of their heads.
   std::deque<EpilogueGroup> groups;
 
  private:
@@ -119,7 +119,7 @@ class EpilogueGrouping {
 
   const Graph& graph_;
   std::vector<int> uses_;
-  /// By position: that of the last kernel that must run first, which for a kernel is itself.
+  /// For each node, the position of the last kernel that must run first. A kernel has its own.
   std::vector<int64_t> waits_for_;
   std::vector<EpilogueGroup*> group_of_;
   std::vector<bool> is_update_;

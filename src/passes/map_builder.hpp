@@ -9,11 +9,11 @@ namespace taut {
 /// but for results that it rounds to 16 bits.
 bool is_fusible(const Node& node);
 
-/// Collects such nodes in the body of one Map.
+/// Collects fusible nodes in the body of one Map.
 class MapBuilder {
  public:
-  /// What stands for a value in the body. Unless it is made there or is one number, it becomes an
-  /// operand.
+  /// Returns the scalar for a value in the body. Unless the value is made there or is one number,
+  /// it becomes an operand.
   Value scalar_for(Value value);
   /// Makes `view` another name for `source`.
   void alias(Value view, Value source) { scalars_.insert(view, scalar_for(source)); }

@@ -4,12 +4,12 @@
 
 namespace taut {
 
-/// None is a view. What is kept is never computed again, even if it is among the dropped.
+/// The values to recompute and to keep. None is a view, and `kept` wins over `dropped`.
 struct MarkedValues {
   Values dropped, kept;
 };
 
-/// The forward pass is taken to end at the node at `forward_end`.
+/// Turns marks into values. The forward pass is taken to end at the position `forward_end`.
 MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t forward_end);
 
 }  // namespace taut

@@ -10,7 +10,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/shape.hpp"
 
-// What the passes that look for a pattern have in common.
+// These helpers serve the passes that match patterns.
 
 namespace taut {
 
@@ -19,7 +19,7 @@ inline bool only_regroups_rows(Value y) {
          y.shape().back() == y.operand(0).shape().back();
 }
 
-/// x without one constant factor or divisor, which goes into `scale`.
+/// Removes one constant factor or divisor from x, and multiplies `scale` by it.
 inline Value without_factor(Value x, double& scale) {
   const bool divides = applies(x, Function::div);
   if (!divides && !applies(x, Function::mul)) return x;
@@ -47,7 +47,7 @@ Value in_either_order(Value y, Function function, const Rule& rule) {
   return result ? result : rule(y.operand(1), y.operand(0));
 }
 
-/// How often each node was read when a rewrite began, during which positions change.
+/// Holds each node's use count from before a rewrite, by address, since positions change in one.
 class Readers {
  public:
   explicit Readers(const Graph& graph) {
@@ -56,7 +56,7 @@ class Readers {
     for (size_t i = 0; i < counts.size(); ++i) counts_.insert(graph.nodes()[i].get(), counts[i]);
   }
 
-  /// 0 for a new node.
+  /// Returns 0 for a node that the rewrite has added.
   int of(Value x) const { return counts_.contains(&x.node()) ? counts_.at(&x.node()) : 0; }
 
  private:

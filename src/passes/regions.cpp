@@ -23,7 +23,7 @@ bool may_have_sites(const Graph& graph) { return graph.may_have<Call, If, Loop>(
 /// Replaces the regions of a graph's sites by edited copies. Sites that shared one still do.
 class RegionEditor {
  public:
-  /// `edit` is for each copy. It calls `visit` to go deeper.
+  /// Applies `edit` to each copy. `edit` calls `visit` again to go deeper.
   void visit(const Graph& graph, const std::function<void(Graph&)>& edit) {
     if (!may_have_sites(graph)) return;
     for (const auto& node : graph.nodes()) {
@@ -69,7 +69,7 @@ class ConstantSinker {
 
  private:
   void visit(Node& node) {
-    // A called graph takes none, or each site would come to have its own.
+    // No constant sinks into a called graph, or each call site would need its own copy of it.
     const size_t first_captured = node.op.as<If>()     ? 1
                                   : node.op.as<Loop>() ? 2 + node.types.size()
                                                        : node.operands.size();

@@ -12,7 +12,7 @@ namespace taut {
 namespace {
 
 Value rounded(Value x, DType narrow) {
-  // Not through a slice, which may be a small part of its operand.
+  // The cast is not moved through a slice, which may be a small part of its operand.
   if (!is_view(x.node().op) || x.defined_by<Slice>()) return cast(x, narrow);
   return x.graph().add(x.node().op, {rounded(x.operand(0), narrow)}).result();
 }

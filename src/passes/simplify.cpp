@@ -33,7 +33,7 @@ Value view_of_view(Value y) {
   if (!is_view(y.node().op)) return {};
   const Value x = y.operand(0);
   if (y.defined_by<Reshape>() && x.defined_by<Reshape>()) {
-    // Or else a plan would have no name for it.
+    // The name moves to the source, or a plan would have no name for it.
     x.operand(0).suggest_name(x.name());
     return reshape(x.operand(0), y.shape());
   }

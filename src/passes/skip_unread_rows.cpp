@@ -24,7 +24,7 @@ struct PeriodicRange {
   PeriodicRange operator/(int64_t n) const { return {period / n, first / n, width / n}; }
 };
 
-/// A window, counted in the entries of one axis.
+/// A periodic range, counted in the entries of one axis.
 struct AxisRange {
   int axis;
   PeriodicRange window;
@@ -103,11 +103,11 @@ Value cut_from_whole(Value x, PeriodicRange window) {
 struct Demand {
   std::optional<PeriodicRange> window;
   bool is_whole = false;
-  /// Set if the node can make just that window.
+  /// This is set if the node can compute just that window.
   std::optional<Needs> needs;
 };
 
-/// By position.
+/// Returns the demand on each node, by position.
 std::vector<Demand> find_demands(const Graph& graph) {
   std::vector<Demand> demands(graph.nodes().size());
   const auto ask = [&](Value x, std::optional<PeriodicRange> window) {

@@ -36,7 +36,7 @@ class Slicer {
         index_(graph.add_input(index, TensorType{DType::i64, {}})),
         is_activation_(find_activations(graph)) {}
 
-  /// What this slice adds to x, or null.
+  /// Returns what this slice adds to x, or null.
   Value share(Value x, int depth = 0) {
     if (const auto known = shares_.find(x); known != shares_.end()) return known->second;
     return shares_[x] = new_share(x, depth);
@@ -83,9 +83,9 @@ class Slicer {
     return parts_[{x.node().position, x.index(), cut.axis, cut.run}];
   }
 
-  /// Null if an activation would be needed whole.
+  /// Returns this slice's part of a value, or null if an activation would be needed whole.
   Value part(Value wanted, Cut wanted_cut) {
-    // No recursion, since a graph may be very deep.
+    // The stack is explicit, since a graph may be very deep.
     std::vector<std::pair<Value, Cut>> open = {{wanted, wanted_cut}};
     while (!open.empty()) {
       const auto [x, cut] = open.back();
@@ -149,7 +149,6 @@ class Slicer {
   Graph& graph_;
   int64_t count_;
   Value index_;
-  /// By position.
   std::vector<bool> is_activation_;
   std::map<std::tuple<size_t, int, int, int64_t>, Value> parts_;
   std::unordered_map<Value, Value> shares_;

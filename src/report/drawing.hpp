@@ -37,7 +37,7 @@ class Chart {
 
   Chart(Axis x, Axis y);
 
-  /// `tip` shows under the pointer.
+  /// Draws a rectangle. `tip` is the tooltip.
   void box(double left, double right, double bottom, double top, std::string_view colour,
            std::string_view tip);
   void area(const Points& outline, std::string_view colour, std::string_view tip);

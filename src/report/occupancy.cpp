@@ -70,7 +70,7 @@ class OccupancyTracer {
     return std::ranges::any_of(tensor.names, is_of_weight) ? Kind::weight_gradient : Kind::backward;
   }
 
-  /// Null outside the arena.
+  /// Returns null for a tensor outside the arena.
   Residency* touch(const Instance& instance, int tensor, const Operation& op) {
     const Variable& variable = planned_.module.graphs[instance.graph].tensors[tensor];
     const int64_t offset =

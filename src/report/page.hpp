@@ -9,14 +9,14 @@
 
 namespace taut::report {
 
-/// How a run went. The numbers are the trainer's counts of steps.
+/// The history of a run. The integers are the trainer's step counts.
 struct Training {
   std::vector<std::pair<int64_t, double>> losses;
   std::vector<std::pair<int64_t, EpochReport>> epochs;
   std::optional<Profile> profile;
 };
 
-/// One HTML file with no script, which loads nothing.
+/// Writes one self-contained HTML file, with no scripts.
 void save_page(const std::string& path, const std::string& title, const Plan& plan,
                const Training& training = {});
 

@@ -22,7 +22,7 @@ TensorType stacked(const TensorType& type, int64_t count) {
   return {type.dtype, with_axis(type.shape, 0, count)};
 }
 
-/// The same elements with the stack's axis and the next one joined.
+/// Returns the shape of `count` such tensors joined along axis 0.
 Shape unstacked(Shape shape, int64_t count) {
   if (shape.empty()) return {count};
   shape[0] *= count;
@@ -90,7 +90,7 @@ class MicroBatchLoop {
     return body_.add_input(name, operand.type());
   }
 
-  /// Returns its weight, its outputs and its new statistics.
+  /// Returns the micro-batch's weight, its outputs and its new statistics.
   Values run_micro_batch(Value weight) {
     Values wanted = joined({{weight}, micro_.output_values()});
     std::unordered_map<Value, Value> statistics;
@@ -165,7 +165,7 @@ class MicroBatchLoop {
   const std::vector<Merge>& merges_;
   std::vector<bool> is_affected_;
   Graph whole_, body_;
-  /// From an input of the micro-batch's graph to that of the whole one.
+  /// Maps an input of the micro-batch's graph to the input of the whole graph.
   std::unordered_map<Value, Value> outer_;
   Values operands_;
   Value trip_;

@@ -15,7 +15,7 @@ struct MicroBatches {
   int64_t count = 1;
   /// The inputs that are cut, along axis 0.
   std::set<std::string> inputs;
-  /// Whether the graph cuts for itself, by its input `slice_index`, and its outputs just add up.
+  /// Whether the graph slices its own inputs by `slice_index`, so that its outputs just add up.
   bool are_slices = false;
 };
 
@@ -23,18 +23,19 @@ inline const std::string slice_index = "Counter___slice";
 
 /// How an output for the whole batch is made of the micro-batches'.
 enum class Merge : uint8_t {
-  /// As the Accumulation says.
+  /// The micro-batches are averaged or summed, as the Accumulation says.
   loss,
   total,
-  /// Joined along axis 0; scalars become a vector. One that no cut input affects is left as it is.
+  /// The parts are joined along axis 0, and scalars become a vector. An output that no cut input
+  /// affects is left as it is.
   value,
-  /// A weight's is merged as the loss is. An activation's is joined, each part scaled by its
-  /// micro-batch's share in the loss.
+  /// A weight's gradient is merged as the loss is. An activation's gradient is joined, with each
+  /// part scaled by its micro-batch's share in the loss.
   weight_gradient,
   activation_gradient,
 };
 
-/// x times a scalar of any type. Where that is 0, even a NaN counts for nothing.
+/// Multiplies x by a scalar of any type. If the scalar is 0, even a NaN gives 0.
 Value times(Value x, Value share);
 
 /// Turns a graph for one micro-batch into one for the whole batch, which loops over them. `merges`

@@ -13,7 +13,7 @@ namespace taut {
 /// again.
 Gradients differentiate(Value loss, const Values& variables, bool checkpoints_loops = false);
 
-/// The two passes of a region, as the gradient of a Loop gets them for its body.
+/// Splits a region into its forward and backward passes, as a Loop's gradient does for its body.
 Split split_region(const Graph& region, const SplitRequest& request, bool checkpoints_loops);
 
 }  // namespace taut

@@ -13,11 +13,11 @@ namespace {
 constexpr int64_t bucket_bytes = 4 << 20;
 constexpr size_t most_under_way = 2;
 
-/// The numbers of its messages.
+/// The indices of the messages in a bucket.
 using Bucket = std::vector<size_t>;
 
-/// In the order of their last messages, so that any two ranks have their common buckets in the same
-/// order.
+/// Groups the messages into buckets, which are sorted by their last messages so that any two ranks
+/// have their common buckets in the same order.
 std::vector<Bucket> fill_buckets(const std::vector<CollectiveBuilder::Message>& messages) {
   std::map<std::pair<Ints, DType>, std::pair<Bucket, int64_t>> open;
   std::vector<Bucket> buckets;
@@ -25,7 +25,7 @@ std::vector<Bucket> fill_buckets(const std::vector<CollectiveBuilder::Message>& 
     const auto& [x, ranks] = messages[i];
     if (ranks.size() == 1) continue;
     const int64_t bytes = x.type().byte_size();
-    // One that goes alone needs no copy.
+    // A large message goes alone, which needs no copy.
     if (bytes >= bucket_bytes / 2) {
       buckets.push_back({i});
       continue;

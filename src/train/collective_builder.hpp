@@ -11,7 +11,7 @@ class CollectiveBuilder {
  public:
   CollectiveBuilder(int rank, Value token) : rank_(rank), token_(token) {}
 
-  /// Comes first. Returns a value that exists only once the checks have passed on all ranks.
+  /// Call this first. It returns a value that exists only once the checks have passed on all ranks.
   Value verdict(const Values& checks);
 
   struct Message {
@@ -20,7 +20,7 @@ class CollectiveBuilder {
     Ints ranks;
   };
 
-  /// The sum over the ranks, waited for at once.
+  /// Adds an all-reduce of one message, and waits for it at once.
   Value sum(const Message& message) { return in_bulk(Collective::sum, {message})[0]; }
 
   /// One collective for each message, with the small ones joined into buckets. A bucket is waited

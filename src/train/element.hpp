@@ -42,8 +42,8 @@ enum class Measure : uint8_t { clip_root, trust_ratio, is_finite };
 /// Where a formula lets clipping act.
 enum class ClipPoint : uint8_t { nowhere, gradient, as_popart };
 
-/// One element's view of an update. A formula reads and sets its parts, and so traces a graph of
-/// scalars, from which the passes over memory are cut.
+/// Traces an optimizer's formula for one element. The formula reads and sets scalars here, and the
+/// passes over memory are then cut from the traced graph.
 class Element {
  public:
   enum class Tensor : uint8_t { weight, gradient };
@@ -58,27 +58,27 @@ class Element {
 
   Element(DType dtype, ClipPoint clip_point) : dtype_(dtype), clip_point_(clip_point) {}
 
-  /// The value before the update.
+  /// Returns the value before the update.
   Value operator[](const Source& source);
   Value weight() { return (*this)[Tensor::weight]; }
   DType dtype() const { return dtype_; }
-  /// Returns `value`.
+  /// Sets the target's new value, and returns it.
   Value set(const Source& target, Value value);
 
   bool clips_at(ClipPoint point) const { return point == clip_point_; }
-  /// x, clipped if this is where that happens.
+  /// Returns x, which is clipped if `point` is this update's clip point.
   Value clip(ClipPoint point, Value x);
-  /// What Lamb multiplies this direction by.
+  /// Returns the trust ratio by which LAMB multiplies this direction.
   Value trust_ratio(Value direction);
 
-  /// What was set, in the order of the update's results.
+  /// Returns the targets that were set, in the order of the update's results.
   const std::vector<Source>& targets() const { return targets_; }
-  /// If `may_skip`, it changes nothing unless Measure::is_finite.
+  /// Returns the update pass. With `may_skip`, it changes nothing unless Measure::is_finite.
   Pass update(bool may_skip);
-  /// The square of what is clipped, or else of the gradient. Squares are f64, so that those of all
-  /// finite f32 are in range.
+  /// Returns the pass that squares the clipped value, or else the gradient. Squares are f64, so
+  /// that no finite f32 overflows.
   Pass square_for_norm();
-  /// The squares of the weight and of its direction; no body unless a trust ratio was asked for.
+  /// Returns the pass that squares the weight and its direction. It is empty without a trust ratio.
   Pass squares_for_trust();
 
  private:

@@ -7,7 +7,7 @@
 
 namespace taut::bounds {
 
-/// For rounded constants, and for the small number that some models add before a logarithm.
+/// This tolerance allows for rounded constants, and for an epsilon before a logarithm.
 constexpr double slack = 1e-3;
 
 /// A number for each element of a tensor, to whose shape it broadcasts. One number for all would
@@ -29,7 +29,7 @@ struct Grid {
     const int own = axis - rank + static_cast<int>(shape.size());
     return own >= 0 && shape[own] > 1;
   }
-  /// Where the element `index` of a tensor of the shape `whole` lies in `values`.
+  /// Returns the index in `values` for element `index` of a tensor of the shape `whole`.
   size_t place(int64_t index, const Shape& whole) const {
     int64_t at = 0, stride = 1;
     for (size_t back = 1; back <= shape.size(); ++back) {

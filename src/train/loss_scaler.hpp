@@ -8,7 +8,7 @@ namespace taut {
 /// Throws InputError for a field that is out of range.
 LossScaleState initial_state(const LossScale& rule);
 
-/// What one step's gradients were like. The counts are only for a HistogramLossScale.
+/// Describes one step's gradients. The counts are only for a HistogramLossScale.
 struct GradientReport {
   bool overflowed = false;
   double tracked = 0;

@@ -9,7 +9,7 @@ namespace taut {
 /// Throws InputError for a field that is out of range.
 void validate(const LRSchedule& schedule);
 
-/// For the step that follows `steps` others. Throws InputError if it needs total_steps.
+/// Returns the rate's factor after `steps` steps. Throws InputError if total_steps is missing.
 double lr_factor(const LRSchedule& schedule, int64_t steps);
 
 /// Throws InputError if the step of this number, counted from 1, lies past total_steps at a rate of

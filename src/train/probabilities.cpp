@@ -76,7 +76,7 @@ struct ValueBounds {
   /// it.
   bool is_doubtful = false;
 
-  /// Along this, the elements add up to `total`, or unless `is_whole` to no more than that.
+  /// Along this line, the elements add up to `total`, or unless `is_whole` to no more than that.
   std::optional<SoftmaxLine> line;
   Grid total = 1;
   bool is_whole = true;
@@ -99,7 +99,7 @@ struct ValueBounds {
     const bool is_plain = std::abs(scale - 1) < slack && std::abs(offset) < slack;
     return is_plain && !is_clipped ? logits : Value();
   }
-  /// For an op after which the grids would no longer lie over their elements.
+  /// Keeps only the overall bounds, for an op that moves elements away from their grid places.
   void forget_places() {
     low = low.least(), high = high.most();
     is_whole &= total.is_near(total.most());
@@ -111,7 +111,7 @@ ValueBounds between(Grid low, Grid high) {
   return {.low = std::move(low), .high = std::move(high)};
 }
 
-/// With new bounds, for something that is made of a and b.
+/// Returns new bounds for a tensor that is computed from a and b.
 ValueBounds made_of(const ValueBounds& a, const ValueBounds& b, Grid low, Grid high) {
   ValueBounds made = between(std::move(low), std::move(high));
   made.is_squashed = a.is_squashed || b.is_squashed;
@@ -120,7 +120,7 @@ ValueBounds made_of(const ValueBounds& a, const ValueBounds& b, Grid low, Grid h
   return made;
 }
 
-/// Of a tensor whose lines are each a's or b's, or lie between the two.
+/// Returns the bounds of a tensor whose lines are each a's or b's, or lie between the two.
 ValueBounds either(const ValueBounds& a, const ValueBounds& b) {
   if (a.is_log != b.is_log || a.is_unknown() || b.is_unknown()) return {};
   ValueBounds both = made_of(a, b, lesser(a.low, b.low), greater(a.high, b.high));
@@ -141,7 +141,7 @@ ValueBounds squashed(Value logits, std::optional<SoftmaxLine> line) {
           .logits = logits};
 }
 
-/// If y is a softmax, a sigmoid or a log-softmax, as one op or spelled out.
+/// Returns the bounds if y is a softmax, a sigmoid or a log-softmax, as one op or spelled out.
 std::optional<ValueBounds> as_source(Value y) {
   const auto along = [&](int axis) { return line_along(y.shape(), axis); };
   if (const Softmax* op = y.defined_by<Softmax>()) return squashed(y.operand(0), along(op->axis));
@@ -177,7 +177,7 @@ bool are_distinct(Value indices, int64_t size) {
   return std::ssize(entries) == indices.size();
 }
 
-/// For y, which is a view of its first operand or gathers from it.
+/// Moves the softmax line to y, which is a view of its first operand or gathers from it.
 void move_line(ValueBounds& trace, Value y) {
   if (y.defined_by<Reshape>()) return;
   const std::optional<int> from = axis_of(trace.line, y.operand(0).shape());
@@ -372,8 +372,8 @@ class BoundsAnalysis {
     sum.is_whole = terms.is_whole;
   }
 
-  /// Of `sum`, which adds up products, if their factors on this side added up to 1, or unless
-  /// `is_whole` to at most 1.
+  /// Returns the bounds of `sum`, a sum of products, as if the factors on this side added up to 1,
+  /// or unless `is_whole` to at most 1.
   ValueBounds weighted_mean(Value sum, size_t side, bool is_whole) {
     const Value weights = sum.operand(0).operand(side);
     ValueBounds values = linear(sum.operand(0).operand(1 - side));
@@ -484,7 +484,7 @@ class BoundsAnalysis {
     return sum;
   }
 
-  /// If left + right is g a + (1 - g) b, or g (a - b) + b, for a gate g from 0 to 1.
+  /// Matches left + right as g a + (1 - g) b, or g (a - b) + b, for a gate g from 0 to 1.
   std::optional<ValueBounds> as_blend(Value left, Value right) {
     if (!applies(left, Function::mul)) return std::nullopt;
     for (const size_t side : {0, 1}) {
@@ -545,7 +545,7 @@ class BoundsAnalysis {
     return {.is_squashed = true, .is_doubtful = true};
   }
 
-  /// If top / bottom is sum(w x) / sum(w), for weights w that are not negative.
+  /// Matches top / bottom as sum(w x) / sum(w), for weights w that are not negative.
   std::optional<ValueBounds> as_weighted_mean(Value top, Value bottom) {
     const auto sum_behind = [](Value x) {
       x = skip_all<Reshape, Cast>(x);

@@ -16,8 +16,8 @@ namespace {
 
 Value flat(Value x) { return reshape(x, {x.size()}); }
 
-/// For a collective, which takes no 16-bit numbers.
-/// A weight's elements are dealt out in runs of this many, of which the last may be short or empty.
+/// Returns how many of a weight's elements each rank's shard holds. The last shards may be short or
+/// empty.
 int64_t run_of(const TrainedWeight& whole) {
   return ceil_div(whole.weight.size(), std::ssize(whole.holders));
 }
@@ -74,7 +74,7 @@ Replicas::Replicas(Graph& graph, const Team& team, Value token, Weighting weight
 
 Value Replicas::weighted(Value gradient) const { return times(widen(gradient), share_); }
 
-/// A stage gives zeros for those of the other stages.
+/// A stage contributes zeros for the statistics of the other stages.
 void Replicas::average_statistics(Value share) {
   std::vector<CollectiveBuilder::Message> messages;
   for (const Update& update : graph_.updates)

@@ -11,25 +11,25 @@
 
 namespace taut {
 
-/// An f64 scalar that goes in: the samples in this replica's batch. With 0, the batch counts for
-/// nothing.
+/// The name of an f64 input: the number of samples in this replica's batch. With 0, the batch is
+/// ignored.
 inline const std::string sample_count = "Counter___samples";
 
-/// By the name of a weight: the first of its elements for which this rank has optimizer state.
+/// Maps a weight's name to the first of its elements for which this rank has optimizer state.
 using Shards = std::map<std::string, int64_t>;
 
-/// The graph's input of that name, which is added if need be.
+/// Returns the graph's input `sample_count`, and adds it if necessary.
 Value samples_of(Graph& graph);
 
-/// Makes of one rank's results those of the whole team's batch.
+/// Adds the collectives that turn one rank's results into the results for all replicas' batches.
 class Replicas {
  public:
-  /// What a replica's loss counts for in the team's.
+  /// Says how much a replica's loss counts in the combined loss.
   enum class Weighting : uint8_t { by_its_weight, by_samples, summed };
 
   /// The graph's outputs are the loss, its weight, and others that are merged as for micro-batches;
   /// a Merge::value stays this rank's own. Running statistics become their mean. `token` is null
-  /// unless the graph has talked already. In training, it adds the gate.
+  /// unless the graph already communicates. In training, this adds the gate.
   Replicas(Graph& graph, const Team& team, Value token, Weighting weighting,
            const std::vector<Merge>& merges, bool is_training);
 
@@ -48,7 +48,7 @@ class Replicas {
   Graph& graph_;
   const Team& team_;
   CollectiveBuilder collectives_;
-  /// Of this replica in the loss.
+  /// This replica's share in the combined loss.
   Value share_;
   Shards shards_;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-// The ways in which a graph may spell a constant, a clip, a complement or a reduction.
+// These functions recognise the ways to write a constant, a clip, a complement or a reduction.
 
 #include <optional>
 
@@ -21,7 +21,7 @@ struct Clip {
   bool is_floor;
 };
 
-/// x must depend on no input.
+/// Evaluates x, which must depend on no input.
 Grid evaluated(Value x);
 std::optional<Grid> constant_of(Value x);
 std::optional<double> number_of(Value x);

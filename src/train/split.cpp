@@ -17,7 +17,7 @@ namespace {
 
 using enum Split::Source::Kind;
 
-/// By position: whether the backward graph gets a copy of the node, rather than its results.
+/// Returns for each node whether the backward graph gets a copy of it, rather than its results.
 std::vector<bool> copied_nodes(const Graph& joint, const Values& inputs,
                                std::optional<size_t> first_captured, bool checkpoints_loops) {
   const std::vector<bool> is_forward = needed_nodes(joint);

@@ -28,7 +28,7 @@ using Kind = Split::Source::Kind;
 
 constexpr std::string_view stashed_prefix = "Stashed___", restored_prefix = "Restored___";
 
-/// Each stage's, last first, since a stage gets the gradients that the next one gives.
+/// Splits each stage, the last one first, since a stage gets the gradients that the next one gives.
 std::vector<Split> split_stages(const Graph& micro, const std::vector<Stage>& stages,
                                 const PipelineRequest& request) {
   const std::vector<bool> is_varied = dependents_of(
@@ -88,7 +88,7 @@ class StageLoops {
   /// What the loops carry, as values of the graph that is being built.
   struct Carried {
     Value token, weight;
-    /// By the outputs of the micro-batch; only the last stage has them.
+    /// There is a total for each output of the micro-batch, but only in the last stage.
     Values totals;
     Values statistics, accumulators;
     /// For each value that the backward pass reads, a row for each micro-batch that is under way.
@@ -105,7 +105,7 @@ class StageLoops {
 
   /// A weight that this stage reads, and that has a gradient in any.
   struct Trained {
-    /// Among the stage's inputs.
+    /// The weight's index among the stage's inputs.
     size_t input;
     Ints holders;
   };
@@ -181,7 +181,7 @@ class StageLoops {
 
   int64_t ring_rows() const { return std::min(lead_ + 1, count_); }
 
-  /// It is added when first asked for, so that the weights of other stages are none of this one's.
+  /// An input is added on first use, so that this stage never holds the weights of other stages.
   Value outer(Value input) {
     Value& known = outer_[input];
     if (known) return known;
@@ -248,7 +248,7 @@ class StageLoops {
     return {results.begin() + 1, results.end()};
   }
 
-  /// Sends what is pending, and receives such values as `likes`.
+  /// Sends the pending gradients back, and receives values of the types of `likes`.
   Values pass_back(Value sends, const Values& likes) {
     return exchange(team_.rank - 1, sends, now_.pending, likes);
   }
@@ -338,7 +338,7 @@ class StageLoops {
     hand_in(gradients, number);
   }
 
-  /// By the stage's inputs.
+  /// `gradients` has one entry for each of the stage's inputs.
   void hand_in(const Gradients& gradients, Value number) {
     for (size_t i = 0; i < returned_.size(); ++i) now_.pending[i] = gradients[returned_[i]];
     const Value factor = factor_for(number);
@@ -382,7 +382,7 @@ class StageLoops {
   const Stage& own_;
   /// The forward passes that come before the first backward one.
   int64_t lead_;
-  /// It computes what a micro-batch counts for.
+  /// This graph computes a micro-batch's weight in the loss.
   Stage weighing_;
 
   Split split_;
@@ -393,7 +393,7 @@ class StageLoops {
   std::vector<size_t> returned_, seeded_;
 
   Graph whole_, body_;
-  /// By the input of the micro-batch's graph.
+  /// These map an input of the micro-batch's graph to the whole graph's input, and to the body's.
   std::unordered_map<Value, Value> outer_, captured_;
   Values operands_;
   Carried now_;

@@ -27,9 +27,9 @@ struct Recipe {
 
 /// The names of the inputs and outputs that steps and evaluations add.
 namespace port {
-/// An f64 scalar that goes in, if the update may overflow.
+/// An f64 scalar input, which exists if the update may overflow.
 inline const std::string loss_scale = "lossScaling_f64";
-/// What the loss is a mean over; or if that is not known, the number of micro-batches.
+/// The count that the loss is a mean over; or if that is not known, the number of micro-batches.
 inline const std::string loss_weight = "Counter___lossWeight";
 inline const std::string batch_count = "Counter___batches";
 inline const std::string label_count = "Counter___labels";
@@ -43,8 +43,8 @@ inline const std::string gradient_norm = "gradient_norm";
 inline const std::string used_scale = "loss_scale";
 }  // namespace port
 
-// Each is two halves. The first sets the outputs of the imported graph, and the second finishes the
-// graph once it has been optimised.
+// A step and an evaluation are each built in two halves. choose_* sets the outputs of the imported
+// graph, and finish_* completes the graph once it has been optimised.
 
 void choose_step_outputs(Graph& graph, const TensorSource& tensors, const Recipe& recipe);
 /// Adds the backward pass, the loop over micro-batches, the collectives, the updates and the gate.

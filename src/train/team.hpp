@@ -14,7 +14,7 @@ namespace taut {
 struct Team {
   int rank = 0, size = 1, stages = 1;
   bool shards_optimizer = false;
-  /// The tensor with which each stage but the last ends. Empty until they are chosen.
+  /// The tensor that ends each stage but the last. The list is empty until the cuts are chosen.
   std::vector<std::string> cuts;
   /// By weight: the number of the first node of the file that reads it. The gradients become final
   /// in about the reverse order, which unlike any order of a compiled graph is the same on all
@@ -28,7 +28,7 @@ struct Team {
   int replicas() const { return size / stages; }
 
   Ints everyone() const { return indices_up_to(size); }
-  /// Those that run these stages, which ascend.
+  /// Returns the ranks that run these stages in any replica. The stages must ascend.
   Ints ranks_of(const Ints& own_stages) const {
     Ints ranks;
     for (int first = 0; first < size; first += stages) {
@@ -36,7 +36,7 @@ struct Team {
     }
     return ranks;
   }
-  /// In its pipeline.
+  /// Returns the ranks of the previous and the next stage in this rank's pipeline.
   Ints neighbours() const {
     Ints ranks;
     if (stage() > 0) ranks.push_back(rank - 1);

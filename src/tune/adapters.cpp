@@ -12,8 +12,8 @@
 namespace taut {
 namespace {
 
-// Merging removes the nodes whose names start with the first, and takes the second off the tensors
-// that stood in for the user's.
+// Merging removes the nodes whose names start with `added_node`, and strips `stand_in` from the
+// tensors that stood in for the user's.
 constexpr std::string_view added_node = "Lora___", stand_in = "LoraTwin___";
 
 double scale_of(const LoRA& lora) { return *lora.alpha / static_cast<double>(lora.rank); }
@@ -76,7 +76,7 @@ class AdapterInserter {
     return layer.is_quantized ? names_.fresh_name(name + "/lora") : std::string(stand_in) + name;
   }
 
-  /// The two whose product is the change to the weight, or to its transpose.
+  /// Returns the two factors whose product is the change to the weight, or to its transpose.
   static std::pair<std::string, std::string> factors(Drafter& draft, const AdaptedLayer& target,
                                                      bool is_transposed, DType dtype) {
     const std::string a = draft.cast(target.adapter.a, own_dtype(target.layer), dtype);
@@ -98,7 +98,7 @@ class AdapterInserter {
     draft.name_last(replaced_[name] = twin_of(layer, name));
   }
 
-  /// For the last of the nodes.
+  /// Adds the low-rank path beside the last of the nodes.
   void add_side_path(const AdaptedLayer& target, const Layer::Use& site,
                      std::vector<onnx::Node>& nodes) {
     const std::string output = nodes.back().outputs[0];

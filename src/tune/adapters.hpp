@@ -13,12 +13,12 @@ namespace taut {
 std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
                                   const std::vector<std::string>& exempt, uint64_t seed);
 
-/// W + s B A, or nothing if the shapes do not fit.
+/// Returns W + s B A, or nothing if the shapes do not fit.
 std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tensor& b,
                               bool is_transposed, const LoRA& lora,
                               const std::optional<std::string>& folder);
 
-/// Adds each adapter that has one to its weight, and removes its nodes.
+/// Adds each mergeable adapter to its weight, and removes the adapter's nodes.
 void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapter>& adapters,
                    const std::optional<std::string>& folder);
 

@@ -9,14 +9,14 @@
 #include "import/preparation/model_editor.hpp"
 #include "tune/tuning.hpp"
 
-// What the changes of this folder have in common.
+// These helpers add and remove the nodes and weights of heads, adapters and narrow weights.
 
 namespace taut {
 
 /// Appends nodes to a list. Each call returns the name of its node's output.
 class Drafter {
  public:
-  /// Each node is called `prefix` and then the name of its output, which `names` makes of `stem`.
+  /// Each output gets a fresh name that starts with `stem`. Its node's name has `prefix` in front.
   Drafter(ModelEditor& names, std::vector<onnx::Node>& nodes, std::string prefix, std::string stem)
       : names_(names), nodes_(nodes), prefix_(std::move(prefix)), stem_(std::move(stem)) {}
 
@@ -35,16 +35,16 @@ class Drafter {
   std::string prefix_, stem_;
 };
 
-/// Uniform within 1 / sqrt(the size of the last axis), as PyTorch starts a linear layer.
+/// Draws uniformly within 1 / sqrt(the size of the last axis), as PyTorch starts a linear layer.
 Tensor random_weight(DType dtype, const Shape& shape, uint64_t seed, const std::string& name);
 
 void add_weight(const Tunable& tunable, const std::string& name, const Tensor& value,
                 InitializerInfo::Role role, std::string reason);
 
-/// From the main graph, along with their declarations.
+/// Removes these initializers from the main graph, along with their declarations as inputs.
 void remove_initializers(onnx::Graph& graph, const std::set<std::string>& names);
 
-/// The initializer of this name that a checkpoint's manifest speaks of.
+/// Returns an initializer that a checkpoint's manifest names. Throws if the model lacks it.
 onnx::Initializer& recorded_initializer(onnx::Model& model, const std::string& name);
 
 }  // namespace taut

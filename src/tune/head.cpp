@@ -54,7 +54,7 @@ struct Features {
   int64_t width() const { return type.rank() < 2 ? 0 : type.shape[type.rank() == 3 ? 2 : 1]; }
 };
 
-/// With a batch of 1, and `open` for all other sizes that may vary.
+/// Imports the model with a batch of 1, and with `open` for all other sizes that may vary.
 Features features_for(const Tunable& tunable, const LinearHead& head, int64_t open) {
   std::map<std::string, TensorType> types;
   for (const TensorInfo& input : onnx::fed_inputs(tunable.model)) {
@@ -109,7 +109,7 @@ void require_suitable(const TensorType& type, const LinearHead& head) {
                 "images need the pooling \"mean\"");
 }
 
-/// Along axis 1, which goes. Later opsets take the axes as an input.
+/// Reduces axis 1 and drops it. Later opsets take the axes as an input.
 std::string reduce_positions(Drafter& draft, const std::string& op, const std::string& x,
                              bool takes_axes) {
   if (takes_axes)

@@ -46,7 +46,7 @@ void follow_readers(const ModelEditor& editor, const NameCounts& definitions, La
         next.dtype =
             onnx::dtype_from_code(node->attribute_or<int64_t>("to", 0)).value_or(view.dtype);
         const std::string& output = node->outputs[0];
-        // In a file whose nodes form a cycle, which the importer will refuse.
+        // A name repeats only if the nodes form a cycle, which the importer will refuse.
         if (std::ranges::none_of(views, [&](const auto& seen) { return seen.first == output; }))
           views.emplace_back(output, next);
         continue;
@@ -98,7 +98,7 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
     layer.is_multiplied = matrices.has_value();
     layer.matrices = matrices.value_or(squarest_matrix(layer.shape));
     if (layer.shape.size() > 2) continue;
-    // A matrix has one adapter of low rank for all of its parts, and the first site turns it.
+    // A matrix has one adapter for all of its parts, and its first use decides the orientation.
     const int64_t rows = layer.shape[0], columns = layer.shape[1];
     layer.matrices = !layer.is_embedding && !layer.sites.empty() && !layer.sites[0].is_transposed
                          ? Matrices{1, rows, columns, true}

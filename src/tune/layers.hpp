@@ -20,16 +20,16 @@ struct Layer {
   struct Use {
     const onnx::Node* node = nullptr;
     bool is_transposed = false;
-    /// In which the node reads the weight.
+    /// The type in which the node reads the weight.
     DType dtype = DType::f32;
   };
 
-  /// The initializer; or if the file holds it quantised, the result of its DequantizeLinear.
+  /// The initializer's name, or for a quantised weight the result of its DequantizeLinear.
   std::string weight;
   bool is_quantized = false;
   DType dtype = DType::f32;
   Shape shape;
-  /// Such as "layers.0.q_proj", from the weight's name or else its reader's.
+  /// The module path, such as "layers.0.q_proj", from the weight's name or else its reader's.
   std::string path;
 
   std::vector<Use> sites;
@@ -41,8 +41,8 @@ struct Layer {
   Matrices matrices;
 };
 
-/// For the parameters, frozen or not, and the quantised weights, in the file's order. It looks
-/// through transposes and casts, and into branches and loops.
+/// Returns a layer for each parameter, frozen or not, and each quantised weight, in the file's
+/// order. It looks through transposes and casts, and into branches and loops.
 std::vector<Layer> find_layers(const Tunable& tunable);
 
 }  // namespace taut

@@ -29,7 +29,7 @@ AxisRoles einsum_parts(const onnx::Node& node, size_t slot) {
   return parts;
 }
 
-/// The parts of the last axes of a weight, if the node multiplies by it.
+/// Returns the roles of the last axes of a weight, if the node multiplies by it.
 std::optional<AxisRoles> parts_for(const Reader& reader, size_t rank) {
   const auto& [node, slot] = reader;
   AxisRoles rows_are_outputs = {AxisRole::output, AxisRole::input};
@@ -47,7 +47,7 @@ std::optional<AxisRoles> parts_for(const Reader& reader, size_t rank) {
   return parts;
 }
 
-/// The last two runs of axes with the same part are each matrix's rows and columns.
+/// The last two runs of axes with the same role are each matrix's rows and columns.
 Matrices matrices_of(const Shape& shape, const AxisRoles& parts) {
   std::vector<std::pair<AxisRole, int64_t>> runs;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -64,7 +64,7 @@ Matrices matrices_of(const Shape& shape, const AxisRoles& parts) {
                                      : Matrices{count, columns, rows, false};
 }
 
-/// Nothing unless the target is a shape for all of these elements.
+/// Returns the shape after a Reshape, or nothing unless the target fits all of the elements.
 std::optional<Shape> reshaped(const Shape& shape, const Tensor& target) {
   if (target.dtype() != DType::i64) return std::nullopt;
   Shape result = to_ints(target);

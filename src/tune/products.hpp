@@ -33,7 +33,7 @@ class ProductFinder {
   std::unordered_map<std::string, const Tensor*> values_;
 };
 
-/// For a weight of which no product shows the layout: the one matrix that is nearest to square.
+/// Returns the view as one matrix that is nearest to square, for a weight of unknown layout.
 Matrices squarest_matrix(const Shape& shape);
 
 }  // namespace taut

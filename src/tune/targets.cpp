@@ -52,7 +52,7 @@ struct Sources {
   void add(const Sources& other) { inputs.add(other.inputs), layers.add(other.layers); }
 };
 
-/// For each layer, those of the nodes in which its weight meets the data. It is among them itself.
+/// Returns for each layer the sources of the nodes that apply its weight, the layer included.
 std::vector<Sources> sources_of(const onnx::Graph& graph, const std::vector<Layer>& layers) {
   std::unordered_map<std::string, Sources> tensors;
   for (size_t i = 0; i < graph.inputs.size(); ++i) tensors[graph.inputs[i].name].inputs.add(i);
@@ -106,7 +106,7 @@ class FrozenLayerAnalysis {
     }
   }
 
-  /// Layers of which one leads to the other have the same number.
+  /// Returns a number that two layers share if one of them leads to the other.
   size_t tower_of(size_t layer) const { return towers_[layer]; }
 
   TargetChoice choice_for(size_t layer) const {

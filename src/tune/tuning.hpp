@@ -15,16 +15,16 @@ namespace taut {
 /// A model whose initializers have been given their roles.
 struct Tunable {
   onnx::Model& model;
-  /// One for each of the model's, in the same order.
+  /// There is one entry for each of the model's initializers, in the same order.
   std::vector<InitializerInfo>& initializers;
-  /// Where large new tensors lie, if not in memory.
+  /// If set, large new tensors are kept in files in this folder rather than in memory.
   const std::optional<std::string>& folder;
 };
 
 struct TuningRequest {
   std::optional<LinearHead> head;
   std::optional<LoRA> lora;
-  /// Keys the first values of the new weights.
+  /// The seed for the initial values of the new weights.
   uint64_t seed = 0;
   /// Globs of weights that are trained whatever their role.
   std::vector<std::string> trained;
@@ -40,8 +40,8 @@ bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record);
 /// Whether the initializer is an adapter's or a new head's.
 bool is_new_weight(const Tuning& record, const std::string& name);
 
-/// Takes the graph back to the user's own, but for its head, with weights that give the same
-/// results.
+/// Merges the adapters into the weights, and restores the user's own graph but for a new head. The
+/// results stay the same.
 void merge_adapters(onnx::Model& model, const Tuning& record,
                     const std::optional<std::string>& folder);
 

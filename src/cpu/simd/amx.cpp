@@ -157,10 +157,10 @@ TAUT_AMX __attribute__((noinline)) void multiply_panels(int64_t steps, const flo
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
-/// So that a panel of a stays in the first-level cache.
+/// This limit keeps a panel of a in the first-level cache.
 constexpr int64_t most_depth = 256;
 
-/// For one panel of a. `b` has the panel for a column where a matrix would have that row.
+/// Multiplies one panel of a. `b` has the panel for a column where a matrix would have that row.
 TAUT_AMX void multiply_band(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
                             Prefetcher& prefetcher) {
   alignas(64) std::array<float, most_depth / panel * step_words> left;

@@ -7,12 +7,12 @@
 
 namespace taut::cpu::simd::amx {
 
-/// The rows, the columns and the pairs of a tile.
+/// A tile has this many rows, columns, and pairs along the depth.
 inline constexpr int64_t side = 16;
 
 bool is_available();
 
-/// bf16::multiply for sizes that are multiples of `side`. The rows of a have no gaps.
+/// Does bf16::multiply for sizes that are multiples of `side`. The rows of a are contiguous.
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
               const Ahead& ahead);
 
@@ -21,15 +21,15 @@ void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates
 
 /// The columns of a strip of a split b.
 inline constexpr int64_t split_strip = 2 * side;
-/// The floats of memory that a column of b takes when it is split.
+/// Returns how many floats of memory a column of b takes when it is split.
 inline int64_t split_words(int64_t depth) { return 3 * side * ceil_div(depth, 2 * side); }
 
-/// Whether a product is large enough for that, and the processor has AMX.
+/// Whether the processor has AMX, and the product is large enough to gain from splitting.
 bool pays_to_split(ProductSizes sizes);
-/// Writes whole strips.
+/// Splits b into its three bf16 terms. It writes whole strips.
 void split(Source b, int64_t depth, int64_t columns, float* strips);
-/// simd::multiply with what `split` wrote, whose strides mean nothing. The product of two
-/// infinities is NaN.
+/// Does simd::multiply with the strips that `split` wrote, whose strides are ignored. The product
+/// of two infinities is NaN.
 void multiply_split(ProductSizes sizes, Source a, Source strips, Target c, bool accumulates,
                     const Ahead& ahead);
 

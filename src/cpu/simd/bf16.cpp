@@ -19,7 +19,7 @@ namespace taut::cpu::simd::bf16 {
 namespace {
 
 constexpr int64_t lanes = 16, strip = 4 * lanes;
-/// In pairs.
+/// The depth is counted in pairs.
 constexpr int64_t most_depth = 128;
 
 __mmask16 first_lanes(int64_t count) { return (1U << std::clamp<int64_t>(count, 0, lanes)) - 1; }

@@ -10,18 +10,18 @@
 
 namespace taut::cpu::simd::bf16 {
 
-/// The pairs down the columns of x. An odd last row is paired with zeros.
+/// Packs pairs down the columns of x. An odd last row is paired with zeros.
 void pack(Matrix<const uint16_t> x, int64_t rows, int64_t columns, Target pairs);
 
-/// The pairs along the rows of x, in whole vectors of 16.
+/// Packs pairs along the rows of x, in whole vectors of 16.
 void pack_rows(Matrix<const uint16_t> x, int64_t rows, int64_t columns, Target pairs);
 
-/// simd::multiply on pairs, in which the depth is counted too. It uses AMX if there is that, and
-/// the rows of a have no gaps.
+/// Does simd::multiply on pairs, and counts the depth in pairs. It uses AMX if the processor has it
+/// and the rows of a are contiguous.
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false,
               const Ahead& ahead = {});
 
-/// simd::multiply, with a and b rounded first. Either the rows or the columns of a have no gaps.
+/// Does simd::multiply after rounding a and b. Either the rows or the columns of a are contiguous.
 void round_and_multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false,
                         const Ahead& ahead = {});
 

@@ -17,14 +17,14 @@ struct CtcStep {
   int64_t slots;
   /// Whether a path comes from the lower slots.
   bool is_forward;
-  /// Updated in place.
+  /// The step updates these rows in place.
   double *blanks, *labels;
-  /// Not 0 where a label may follow the one before with no blank between.
+  /// This is nonzero where a label may follow the one before with no blank between.
   const double* skips;
-  /// Natural logarithms.
+  /// The emissions are natural logarithms.
   const double* emissions;
   double blank_emission;
-  /// If not null, it gets the labels as they are before their emissions.
+  /// If not null, this receives the label probabilities before the emissions are applied.
   double* arrivals;
 };
 void ctc_step(const CtcStep& step);
@@ -39,7 +39,7 @@ struct Normalizer {
   double operator()(double score) const { return score - largest - log_sum; }
 };
 
-/// Unless y is null, it gets `scale` times the softmax.
+/// Returns the frame's log-sum-exp. Unless y is null, it receives `scale` times the softmax.
 Normalizer ctc_softmax(const float* x, int64_t count, float scale, float* y);
 
 }  // namespace taut::cpu::simd

@@ -58,7 +58,7 @@ HWY_INLINE V gelu_tanh_odds(V x) {
 
 HWY_INLINE V gelu_tanh_slope_of(V x) {
   const V gate = hn::Div(splat(1), hn::Add(splat(1), gelu_tanh_odds(x)));
-  // In this order, so that a gate of 0 or 1 meets no overflow.
+  // The factors are in this order so that a gate of 0 or 1 never multiplies an overflow.
   const V bump = hn::Mul(hn::NegMulAdd(gate, gate, gate), x);
   return hn::MulAdd(hn::Mul(hn::Mul(bump, x), x), splat(3 * z_cubic),
                     hn::MulAdd(bump, splat(z_linear), gate));

@@ -81,7 +81,7 @@ void column_statistics(NormRows in, float* mean, float* variance) {
   });
 }
 
-// Around the first piece's mean, so that a large common offset costs no accuracy.
+// The sums are taken around the first piece's mean, so a large common offset costs no accuracy.
 void pool_statistics(const float* means, const float* variances, int64_t pieces, int64_t rows,
                      int64_t columns, float* mean, float* variance) {
   for_each_vector(columns, [=](auto part) HWY_ATTR {

@@ -5,7 +5,7 @@
 
 namespace taut::cpu::simd {
 
-/// Spreads the cache lines of an Ahead over the register blocks of a product.
+/// Spreads the prefetches for an Ahead over the register blocks of a product.
 class Prefetcher {
  public:
   Prefetcher(const Ahead& ahead, ProductSizes sizes, ProductSizes block) : ahead_(ahead) {
@@ -17,7 +17,7 @@ class Prefetcher {
                             ceil_div(sizes.depth, block.depth));
   }
 
-  /// Called before each block.
+  /// Call this before each block.
   void fetch() {
     for (int64_t left = share_; left > 0 && which_ < ahead_.size();) {
       const Rows& from = ahead_[which_];

@@ -1,4 +1,4 @@
-// By integer arithmetic, since Highway's own conversions truncate on some targets.
+// Rounding uses integer arithmetic, since Highway's own conversions truncate on some targets.
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ inline constexpr hn::Rebind<uint16_t, D> halves;
 using Bits = hn::Vec<hn::RebindToSigned<D>>;
 
 constexpr int32_t infinity = 0x7F800000;
-/// The exponent of an f32 less that of an equal f16, in its place.
+/// The difference between the exponent biases of f32 and f16, shifted to the exponent's bits.
 constexpr int32_t exponent_gap = (127 - 15) << 23;
 
 HWY_INLINE Bits bits(int32_t value) { return hn::Set(ints, value); }

@@ -19,13 +19,13 @@ inline constexpr int64_t max_lanes = 64;
 /// Where the values of one tile are. Booleans are 0 and 1.
 struct Slot {
   float* data;
-  /// All ones, or 0 if `data` is max_lanes copies of a value that is the same everywhere.
+  /// The mask is all ones, or 0 if `data` holds max_lanes copies of a uniform value.
   int64_t index_mask;
 };
 
 struct Instruction {
   Function function;
-  /// Slots. Operands that the function lacks repeat the first.
+  /// These are slot numbers. Operands that the function lacks repeat the first.
   int result, a, b, c;
 };
 
@@ -55,7 +55,7 @@ void max_pool_gradient(PoolWindow window, const float* x, const float* dy, float
 
 // rounding.cpp
 
-/// To the bits of a bf16 or an f16: to the nearest, with ties to even.
+/// Rounds to the bits of a bf16 or an f16: to the nearest, with ties to even.
 void round_to(DType narrow, const float* x, int64_t count, uint16_t* y);
 void widen(DType narrow, const uint16_t* x, int64_t count, float* y);
 
@@ -63,11 +63,11 @@ void widen(DType narrow, const uint16_t* x, int64_t count, float* y);
 
 /// Reduces each of `rows` rows of x to one element of y.
 void reduce_rows(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y);
-/// Reduces each column, over at least one row. Not for log_sum_exp.
+/// Reduces each column, over at least one row. It does not support log_sum_exp.
 void reduce_columns(Reduction kind, const float* x, int64_t rows, int64_t columns, float* y);
 /// It squares and adds in f64, where no f32 overflows or underflows.
 double sum_squares(const float* x, int64_t count);
-/// Along each row; y may be x.
+/// Takes the softmax of each row. y may be x.
 void softmax(const float* x, int64_t rows, int64_t columns, float* y);
 /// dx may be y or dy.
 void softmax_gradient(const float* y, const float* dy, int64_t rows, int64_t columns, float* dx);
@@ -80,7 +80,7 @@ struct NormRows {
   int64_t rows;
   int64_t columns;
   const float* x;
-  /// Only for gradients.
+  /// Only the gradient kernels read dy.
   const float* dy;
 };
 
@@ -95,12 +95,12 @@ void layer_norm(NormRows in, LayerNormOptions options, const float* bias, float*
 void layer_norm_gradient(NormRows in, LayerNormOptions options, const float* mean,
                          const float* variance, float* dx, float* dscale, float* dbias);
 
-/// For each column, the mean and the biased variance.
+/// Computes the mean and the biased variance of each column.
 void column_statistics(NormRows in, float* mean, float* variance);
-/// Those of all `rows`, from those of pieces, of which piece i starts at row rows * i / pieces.
+/// Combines the pieces' statistics into those of all rows. Piece i starts at row rows * i / pieces.
 void pool_statistics(const float* means, const float* variances, int64_t pieces, int64_t rows,
                      int64_t columns, float* mean, float* variance);
-/// For each column, the sums of dy and of dy * (x - mean).
+/// Computes the sums of dy and of dy * (x - mean) for each column.
 void column_moments(NormRows in, const float* mean, float* sums, float* products);
 /// y = (x - mean) * slope + shift, plus dy * dy_slope if there is a dy.
 void column_affine(NormRows in, const float* mean, const float* slope, const float* shift,

@@ -33,7 +33,7 @@ struct Rows {
   const void* data = nullptr;
   int64_t rows = 0, bytes = 0, stride = 0;
 
-  /// One of `count` near-equal shares of the runs.
+  /// Returns one of `count` near-equal shares of the runs.
   Rows part(int64_t index, int64_t count) const {
     const int64_t first = rows * index / count;
     return {static_cast<const char*>(data) + first * stride, rows * (index + 1) / count - first,
@@ -54,14 +54,14 @@ void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates
 
 using Multiply = decltype(&multiply);
 
-/// The columns of b that `multiply` takes at once.
+/// Returns how many columns of b `multiply` takes at once.
 int64_t strip_columns();
 
 /// y = x * factor. The rows of y have no gaps.
 void pack(Source x, int64_t rows, int64_t columns, Target y, float factor = 1);
 
-/// One step of a softmax down the columns of a tile, which has no gaps. It raises `largest` to the
-/// tile's largest, turns x into exp(x - largest), and keeps `sums` as that of all tiles so far.
+/// Takes one step of an online softmax down the columns of a contiguous tile. It raises `largest`
+/// to the tile's maxima, turns x into exp(x - largest), and updates the running `sums`.
 void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums);
 
 /// x *= weights exp(shifts - largest), by column. A factor of 0 gives 0, whatever x is.
@@ -72,7 +72,7 @@ void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weigh
 void add_bias(float* x, const float* bias, int64_t count);
 
 int64_t count_leading_zeros(const float* x, int64_t count);
-/// The elements at the end that are at most `bound`.
+/// Counts the elements at the end that are at most `bound`.
 int64_t count_trailing_below(const float* x, int64_t count, float bound);
 
 }  // namespace taut::cpu::simd

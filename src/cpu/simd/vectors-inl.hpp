@@ -60,7 +60,7 @@ struct Rest {
 #endif
   }
 
-  /// `outside` in the lanes past the row's end.
+  /// Returns v, with `outside` in the lanes past the row's end.
   HWY_INLINE V keep(V v, V outside) const {
     return hn::IfThenElse(hn::FirstN(d, count), v, outside);
   }
@@ -93,7 +93,7 @@ HWY_INLINE float sum_over(int64_t count, const Term& term) {
   return total(fold(count, 0, term, [](V a, V b) HWY_ATTR { return hn::Add(a, b); }));
 }
 
-/// It may miss a NaN, which the exponentials that follow will not.
+/// Returns the maximum. It may miss a NaN, but the exponentials that follow will not.
 HWY_INLINE float largest_of(const float* x, int64_t count) {
   const V largest = fold(
       count, -INFINITY, [=](auto part) HWY_ATTR { return part.load(x); },
@@ -136,7 +136,7 @@ HWY_INLINE V expm1_of(V x) {
                         hn::Sub(exp_of(x), splat(1)));
 }
 
-/// `y` where it is the logarithm of a positive and finite `x`.
+/// Returns y where x is positive and finite, and the IEEE logarithm of x elsewhere.
 HWY_INLINE V as_logarithm(V x, V y) {
   y = hn::IfThenElse(hn::Lt(x, splat(INFINITY)), y, x);
   y = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-INFINITY), y);

@@ -21,7 +21,7 @@ constexpr float at_0 = 1 / (pp * qq), at_p = 1 / (2 * pp * (pp - qq)),
 HWY_INLINE V add_scaled(V y, float factor, V x) { return hn::MulAdd(x, splat(factor), y); }
 HWY_INLINE V scaled(float factor, V x) { return hn::Mul(x, splat(factor)); }
 
-/// Along one line.
+/// Applies the transform along one line.
 template <Transform kind, class Load, class Store>
 HWY_INLINE void transform_line(const Load& x, const Store& y) {
   const auto at_both = [&](int index, V even, float point, V odd) HWY_ATTR {
@@ -63,7 +63,7 @@ HWY_INLINE void transform_line(const Load& x, const Store& y) {
   }
 }
 
-/// Down the columns, and then along the rows.
+/// Applies the transform down the columns, and then along the rows.
 template <Transform kind, int from, int to>
 HWY_NOINLINE void transform_patch(Patch<const float> x, Patch<float> y, int64_t channels) {
   constexpr int64_t width = hn::MaxLanes(d);

@@ -54,7 +54,7 @@ Values lower_mean(const OnnxNode& node) {
   return {variadic<F::add>(node)[0] / real(std::ssize(node.inputs()))};
 }
 
-/// It has the sign of the divisor.
+/// The remainder has the sign of the divisor.
 Values lower_remainder(const OnnxNode& node) {
   const Value b = node.input(1), rest = node.input(0) % b;
   const Value has_wrong_sign = select(less(b, 0), less(0, rest), less(rest, 0));
@@ -107,7 +107,7 @@ Values lower_clip_by_attributes(const OnnxNode& node) {
 }
 
 Values cast_input(const OnnxNode& node, DType to) {
-  // Both concern only 8-bit floats.
+  // These attributes concern only 8-bit floats.
   node.ignore("saturate");
   node.ignore("round_mode");
   return {node.body().roundings.cast(node.input(0), to)};

@@ -27,10 +27,10 @@ Values apply(const OnnxNode& node) {
   return {formula(node.input(0))};
 }
 
-/// Integers as f64, for an op that takes them but is defined on real numbers.
+/// Casts integers to f64, for an op that takes them but is defined on real numbers.
 inline Value as_real(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f64); }
 
-/// A size as an operand of a formula.
+/// Converts a size to a double, for use in a formula.
 inline double real(int64_t number) { return static_cast<double>(number); }
 
 inline Value constant_list(Graph& graph, const Ints& values) {
@@ -45,7 +45,7 @@ inline Value constant_reals(Graph& graph, const TensorType& type,
 /// The type in which to count up to `most`: f32 where that is exact, since it has vector loops.
 inline DType counting_type(int64_t most) { return most <= (1 << 24) ? DType::f32 : DType::f64; }
 
-/// Each entry of an axis `times` times in a row.
+/// Repeats each entry of an axis `times` times in a row.
 inline Value repeat_each(Value x, int axis, int64_t times) {
   if (times == 1) return x;
   const Shape shape = with_size(x.shape(), axis, element_count({x.shape()[axis], times}));
@@ -53,7 +53,7 @@ inline Value repeat_each(Value x, int axis, int64_t times) {
                  shape);
 }
 
-/// Whole numbers in a floating-point type as integers, with any beyond their range at its end.
+/// Casts whole floating-point numbers to an integer type, and clamps them to its range.
 inline Value saturate(Value x, DType to) {
   const double span = std::ldexp(1, static_cast<int>(8 * size_of(to)));
   const double lowest = is_unsigned(to) ? 0 : -span / 2;
@@ -66,7 +66,7 @@ inline Ints axes_from(int first, Value x) {
   return {all.begin() + first, all.end()};
 }
 
-/// The matrix whose rows run over the axes before `axis`.
+/// Reshapes x to a matrix whose rows run over the axes before `axis`.
 inline Value flatten(Value x, int axis) {
   return reshape(
       x, {element_count(part_of(x.shape(), 0, axis)), element_count(part_of(x.shape(), axis))});

@@ -26,8 +26,8 @@ Value condition_of(Value x, std::string_view what) {
   return reshape(x, {});
 }
 
-/// Nothing if the branches give different types or sequences, or update running statistics, or if
-/// one does not suit these shapes, which its condition may be there to guard against.
+/// Imports the If as one node. Returns nothing if the branches give different types or sequences,
+/// update running statistics, or fail for these shapes, which the condition may guard against.
 std::optional<Values> if_with_regions(const OnnxNode& node, Value condition,
                                       const std::array<const onnx::Graph*, 2>& graphs) try {
   Body &outer = node.body(), then(outer, graphs[0]->name, outer.opset);

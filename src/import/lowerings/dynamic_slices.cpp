@@ -35,7 +35,7 @@ std::vector<Span> read_window(const OnnxNode& node) {
   return spans;
 }
 
-/// Input 2 may lack the window's axes of size 1.
+/// Checks the type of input 2, which may lack the window's axes of size 1.
 void require_window(const OnnxNode& node, const Shape& window) {
   Shape given = node.input(2).shape(), needed = window;
   std::erase(given, 1);

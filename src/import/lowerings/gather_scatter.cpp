@@ -63,7 +63,7 @@ Values lower_gather_nd(const OnnxNode& node) {
   return {gather(rows.table, rows.indices, 0)};
 }
 
-/// Of each element and its updates. That of integers is rounded down.
+/// Takes the mean of each element and its updates. For integers it is rounded down.
 Value scatter_mean(const AddressedRows& rows, Value updates) {
   const DType dtype = updates.dtype();
   const DType wide = is_float(dtype)      ? widen(updates).dtype()

@@ -17,7 +17,7 @@ Values lower_concat(const OnnxNode& node) {
   return {concat(parts, resolve_axis(node.attribute<int64_t>("axis"), parts[0].rank()))};
 }
 
-/// Equal parts; from opset 18, the last may be smaller.
+/// Splits into equal parts. From opset 18, the last may be smaller.
 Ints even_split(const OnnxNode& node, int64_t total) {
   const auto count = static_cast<int>(node.output_count());
   require(count > 0 && node.attribute("num_outputs", count) == count,

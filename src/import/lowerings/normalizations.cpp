@@ -76,7 +76,7 @@ Values lower_instance_norm(const OnnxNode& node) {
   return {scale_channels(unit, per_channel(node, 1, x), per_channel(node, 2, x))};
 }
 
-/// [batch, groups, members]
+/// Reshapes x to [batch, groups, members].
 Value in_groups(const OnnxNode& node, Value x) {
   const int64_t groups = node.attribute<int64_t>("num_groups"), channels = x.shape()[1];
   require(groups > 0 && channels % groups == 0, "{} channels do not form {} groups", channels,

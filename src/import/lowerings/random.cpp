@@ -26,8 +26,8 @@ Value draw(const OnnxNode& node, const Shape& shape) {
   return emit(Draw{shape}, key_for<float>(node));
 }
 
-/// Null if nothing is dropped. Without inputs, a node cannot ask for training mode, and then drops
-/// while it is trained only if it `follows_popart`.
+/// Returns null if nothing is dropped. A node without a training_mode input drops during training
+/// only if it `follows_popart`.
 Value dropout_ratio(const OnnxNode& node, bool has_inputs, bool follows_popart) {
   const auto fixed = [&](double ratio) { return full(node.graph(), {DType::f32, {}}, ratio); };
   Value ratio = has_inputs ? node.optional_scalar(1) : fixed(node.attribute("ratio", 0.5f));

@@ -19,7 +19,7 @@ namespace {
 using Activation = std::function<Value(Value)>;
 using Names = std::vector<std::string>;
 
-/// Those that have an alpha or a beta take the next of its list, or else their op's default.
+/// An activation with an alpha or a beta takes the next entry of that list, or else its default.
 std::vector<Activation> read_activations(const OnnxNode& node, const Names& names) {
   const auto taker = [&](std::string_view attribute) {
     return [list = node.find_attribute<std::vector<float>>(attribute),
@@ -90,7 +90,7 @@ Values lstm_step(const OnnxNode& node, const CellStep& step) {
 struct Cell {
   int64_t gates;
   size_t states;
-  /// For one direction.
+  /// The default activations for one direction.
   Names default_activations;
   Values (*step)(const OnnxNode&, const CellStep&);
 
@@ -206,7 +206,7 @@ class DirectionLowering {
   }
 
  private:
-  /// Such a GRU has two products in each step, one after the other.
+  /// Whether it is a GRU that resets before its product, and so has two dependent products a step.
   bool resets_first() const {
     return cell_.is_gru() && !node_.attribute("linear_before_reset", false);
   }

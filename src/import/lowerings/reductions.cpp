@@ -130,7 +130,7 @@ Values lower_l1_loss(const OnnxNode& node) {
   return reduce_losses(node, node.attribute<float>("lambda") * abs(node.input(0)));
 }
 
-/// Probabilities from a softmax are passed by, so that one that rounds to 0 keeps its gradient.
+/// If the probabilities come from a softmax, the loss reads its logits, which cannot underflow.
 LabelLosses loss_of_probabilities(Value probabilities, Value labels, const LabelOptions& options) {
   const Value source =
       probabilities.defined_by<Reshape>() ? probabilities.operand(0) : probabilities;

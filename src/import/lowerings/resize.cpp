@@ -12,7 +12,7 @@ namespace {
 /// What becomes of one axis.
 struct AxisResize {
   int64_t from = 1, to = 1;
-  /// Not always to / from, since that is rounded.
+  /// The scale is not always to / from, since `to` is rounded.
   double scale = 1;
   /// For tf_crop_and_resize, as shares of the axis.
   double start = 0, end = 1;
@@ -220,7 +220,7 @@ Values lower_resize(const OnnxNode& node) {
   return {resize(x, method, stretches)};
 }
 
-/// Also Resize in opset 10. Until opset 9 the scales are an attribute.
+/// This also lowers Resize in opset 10. Before opset 9 the scales are an attribute.
 Values lower_upsample(const OnnxNode& node) {
   const Value x = node.input(0);
   const Method method = {node.choice("mode", {"nearest", "linear"}), "asymmetric"};

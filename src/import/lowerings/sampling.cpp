@@ -19,7 +19,7 @@ struct Interpolation {
 /// For each sample, a pixel and its weight. Pixels are counted in floating point.
 struct SampleTap {
   Value pixel, weight;
-  /// False in padding of zeros.
+  /// This is false where the tap lies in zero padding.
   Value counts;
 };
 using Taps = std::vector<SampleTap>;
@@ -188,7 +188,7 @@ Values lower_roi_align(const OnnxNode& node) {
   const RegionPool pool = {{node.attribute("output_height", 1), node.attribute("output_width", 1)},
                            node.choice("mode", {"avg", "max"}) == "max",
                            node.attribute("sampling_ratio", 0)};
-  // A bin holds its square.
+  // A bin has the square of this many samples, so it is bounded.
   require(0 <= pool.samples && pool.samples <= 1024, "the sampling_ratio {} is out of range",
           pool.samples);
   const Value scaled = node.input(1, {.rank = 2}) * node.attribute("spatial_scale", 1.0f);

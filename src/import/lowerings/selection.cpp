@@ -20,7 +20,7 @@ Values lower_top_k(const OnnxNode& node) {
   return {gather_elements(x, indices, axis), indices};
 }
 
-/// Notes that only `count` entries along an axis of y count.
+/// Records that only the first `count` entries along an axis of y are valid.
 Value with_extent(const OnnxNode& node, Value y, int axis, Value count) {
   node.body().extents.emplace(y, Extent{count, axis});
   return y;

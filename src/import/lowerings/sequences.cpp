@@ -18,7 +18,7 @@ Values sequence_of(const OnnxNode& node, const Values& elements, DType if_empty)
       make_sequence(node.graph(), {elements.empty() ? if_empty : elements[0].dtype()}, elements)};
 }
 
-/// A negative one counts from the end. It is at most `last`, which is also the default.
+/// Reads a position; a negative one counts from the end. `last` is its limit and its default.
 int64_t position(const OnnxNode& node, size_t index, int64_t length, int64_t last) {
   const int64_t given = node.optional_input(index) ? node.integer(index) : last;
   require(-length <= given && given <= last && last >= 0, "a sequence of {} has no position {}",
@@ -56,7 +56,7 @@ Values lower_erase(const OnnxNode& node) {
   return sequence_of(node, elements, node.value(0).dtype());
 }
 
-/// Into single entries, into parts of one size with a smaller last one, or into the listed sizes.
+/// Splits into single entries, into equal parts with a smaller last one, or into listed sizes.
 Values lower_split_to_sequence(const OnnxNode& node) {
   const Value x = node.input(0), given = node.optional_input(1);
   const int axis = node.axis(x, 0);

@@ -17,7 +17,7 @@ int64_t size_input(const OnnxNode& node, size_t index, int64_t least = 1) {
   return size;
 }
 
-/// Of real or complex vectors [..., steps, 1 or 2], cut or padded to `length`.
+/// Transforms real or complex vectors [..., steps, 1 or 2], after cutting or padding to `length`.
 Value fourier(Value x, int64_t length, bool is_inverse) {
   const int last = x.rank() - 1;
   require(x.shape()[last] == 1 || x.shape()[last] == 2,

@@ -37,7 +37,7 @@ bool has_waves_along(const Tensor& tensor, size_t axis) {
   const int64_t length = shape[axis], lines = tensor.size() / length;
   // Some tables zero the row of the padding token, which is among the first two.
   const int64_t first = length >= 8 ? 2 : 0, count = std::min<int64_t>(length - first, 8);
-  // With fewer equations to spare than this, chance would do.
+  // With fewer spare equations than this, random values could fit by chance.
   if ((count - 3) * lines < 8) return false;
   const int64_t stride = row_major_strides(shape)[axis];
 
@@ -59,7 +59,7 @@ bool has_waves_along(const Tensor& tensor, size_t axis) {
   return 0.5 <= height && height <= 2 && highest - lowest > 0.1;
 }
 
-/// The value beside zero, if the tensor holds just those two.
+/// Returns the nonzero value if the tensor holds only that value and zero.
 std::optional<double> value_beside_zero(const Tensor& tensor) {
   if (!is_two_valued(first_values(tensor))) return std::nullopt;
   bool has_zero = false, has_more = false;
@@ -87,14 +87,14 @@ bool has_word(std::string_view name, std::initializer_list<std::string_view> wor
   return std::ranges::find_first_of(own, words) != own.end();
 }
 
-/// Such as "pixel_mean", but not "mean_net.pos_embed", "bias_mean" or "log_std".
+/// Accepts "pixel_mean", but not "mean_net.pos_embed", "bias_mean" or "log_std".
 bool is_named_as_statistic(std::string_view name) {
   return has_word(name,
                   {"max", "mean", "means", "median", "min", "std", "stddev", "stdev", "stds"}) &&
          !has_word(name, {"bias", "log", "weight", "weights"});
 }
 
-/// From each tensor that is an initializer, perhaps reshaped or cast, to that initializer.
+/// Maps each tensor that is an initializer, perhaps reshaped or cast, to that initializer.
 std::unordered_map<std::string_view, std::string> find_stored(const ModelEditor& graph) {
   std::unordered_map<std::string_view, std::string> stored;
   for (const onnx::Initializer* each : graph.floats()) stored[each->name] = each->name;
@@ -145,7 +145,7 @@ std::vector<double> first_values(const Tensor& tensor) {
 }
 
 bool are_irregular(std::vector<double> values) {
-  // Among more, the values of a draw in 16 bits would repeat as well.
+  // In a longer list, random 16-bit values would repeat as well.
   values.resize(std::min<size_t>(values.size(), 64));
   size_t turns = 0;
   for (size_t i = 2; i < values.size(); ++i)

@@ -5,19 +5,19 @@
 
 #include "import/preparation/model_editor.hpp"
 
-// What a tensor's values and its place in the graph show, whoever wrote the file.
+// These tests judge a tensor by its values and its place in the graph, whoever wrote the file.
 
 namespace taut {
 
-/// One page only, since reading a whole weight would bring the file into memory.
+/// Returns the values in the first 4 KiB, since reading a whole weight would load the file.
 std::vector<double> first_values(const Tensor& tensor);
 
-/// Whether they look drawn at random, and not made by a rule such as a ramp that repeats.
+/// Whether the values look random, and not made by a rule such as a ramp that repeats.
 bool are_irregular(std::vector<double> values);
 
 bool is_two_valued(const std::vector<double>& values);
 
-/// As those of rotary positions are, and learned ones are not.
+/// Whether the values are positive and fall, as rotary frequencies do and learned ones do not.
 bool are_falling_frequencies(const std::vector<double>& values);
 
 /// Whether it holds sines and cosines of several frequencies along one of its axes, as a rotary
@@ -36,13 +36,13 @@ bool is_per_feature(const Tensor& tensor);
 struct Operand {
   std::string name;
   Reader reader;
-  /// The next one towards that input or output, or -1.
+  /// The index of the next operand towards that input or output, or -1.
   int64_t outer = -1;
 };
 std::vector<Operand> find_input_operands(const ModelEditor& graph);
 std::vector<Operand> find_output_operands(const ModelEditor& graph);
 
-/// Those of them that were fitted to the data, as in (x - mean) / deviation.
+/// Returns the names of the operands that were fitted to the data, as in (x - mean) / deviation.
 std::vector<std::string> find_standardisers(const ModelEditor& graph);
 
 }  // namespace taut

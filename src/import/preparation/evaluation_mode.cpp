@@ -37,7 +37,7 @@ bool is_of_other_mode(const onnx::ValueInfo& output, Mode mode) {
   return onnx::metadata(output, mode_key) == (mode == Mode::eval ? "train" : "eval");
 }
 
-/// Null unless the node is a switch.
+/// Returns the node in the branch for this mode, or null unless `node` switches between modes.
 const onnx::Node* chosen_branch(const onnx::Node& node, Mode mode) {
   if (!is_op(node, "If") || node.inputs != std::vector<std::string>{"taut.training"})
     return nullptr;
@@ -57,7 +57,7 @@ NodeReplacements replacements_for(const onnx::Model& model, Mode mode) {
   return replacements;
 }
 
-/// The nodes that were read, but are not with these replacements and without these outputs.
+/// Returns the nodes that become unread with these replacements and without these outputs.
 std::unordered_set<const onnx::Node*> orphans(const onnx::Model& model, Mode mode,
                                               const Names& was_read,
                                               const NodeReplacements& replacements = {},
@@ -131,7 +131,7 @@ void switch_nodes(std::vector<onnx::Node>& nodes, const Names& read) {
     for (onnx::Graph* graph : subgraphs_of(node)) switch_nodes(graph->nodes, read);
     if (onnx::is_default_domain(node.domain)) {
       if (node.op_type == "BatchNormalization") drop_batch_statistics(node, read, nodes);
-      // Left out, training_mode would be false too, but would look as if an exporter forgot it.
+      // A missing training_mode would be false too, but would look as if an exporter forgot it.
       if (node.op_type == "Dropout" && node.inputs.size() > 2 && !node.outputs.empty() &&
           !always_drops(node)) {
         node.inputs[2] = node.outputs[0] + ".training_mode";
@@ -162,7 +162,7 @@ const onnx::Node* NodesInMode::operator()(const onnx::Node& node) const {
 
 bool always_drops(const onnx::Node& node) { return onnx::metadata(node, mode_key) == "both"; }
 
-// Only the text of the call that the node was made from still mentions them.
+// Only the text of the traced call still shows that the module had running statistics.
 void require_running_statistics(const onnx::Model& model) {
   for (const onnx::Node& node : model.graph.nodes) {
     if (!is_op(node, "InstanceNormalization")) continue;

@@ -19,7 +19,7 @@ class NodesInMode {
   /// Evaluation keeps the outputs that only training has, since a loss may read them.
   NodesInMode(const onnx::Model& model, Mode mode);
 
-  /// The node, or what stands in its place. Null if only the other mode needs it.
+  /// Returns the node or its replacement, or null if only the other mode needs it.
   const onnx::Node* operator()(const onnx::Node& node) const;
   /// Whether this is an output that the mode does not compute.
   bool lacks(const onnx::ValueInfo& output) const { return lacking_.contains(output.name); }

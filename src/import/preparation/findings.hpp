@@ -11,11 +11,11 @@ namespace taut {
 struct Findings {
   /// Something that would train wrongly, and that the file holds too little to repair.
   struct Fault {
-    /// Ends with the way forward.
+    /// The message ends with a hint on how to avoid the fault.
     std::string message;
     /// The fault matters only if one of these is trained. With none, it always does.
     std::vector<std::string> weights;
-    /// Whether stopping gradients by hand makes up for it.
+    /// Whether the user can make up for the fault with stop_gradient.
     bool is_lost_stop = false;
   };
 
@@ -28,10 +28,10 @@ struct Findings {
   std::vector<std::string> notes;
   /// A warning that matters only to those who choose weights by name.
   std::string lost_names;
-  /// For some initializers, more to say beside the reason for their role.
+  /// Extra remarks, by initializer, that are added to the reason for its role.
   std::map<std::string, std::string> remarks;
 
-  /// Each of these three adds `what` with a list of the names, unless there are none.
+  /// These functions add `what` with a list of the names. They do nothing if the list is empty.
   void add_repair(std::string_view what, const std::vector<std::string>& names);
   void add_note(std::string_view what, const std::vector<std::string>& names);
   void add_fault(std::string_view what, const std::vector<std::string>& weights,

@@ -14,7 +14,7 @@ class FormerNames {
  public:
   void add(const std::string& weight, const std::string& former) { names_.emplace(former, weight); }
 
-  /// As `matching` in base/globs.hpp, but a weight also matches by a former name.
+  /// Does what `matching` in base/globs.hpp does, but a weight also matches by a former name.
   std::set<std::string> matching(const std::vector<std::string>& globs,
                                  const std::vector<std::string>& weights, std::string_view option,
                                  std::string_view what) const;

@@ -13,7 +13,7 @@ namespace taut {
 void widen_half_weights(onnx::Model& model, Findings& findings,
                         const std::optional<std::string>& folder);
 
-/// Whether that was done. Such a model is trained in f32 throughout.
+/// Whether widen_half_weights changed the model. Such a model is trained in f32 throughout.
 bool has_widened_weights(const onnx::Model& model);
 
 /// Makes every bf16 tensor of such a model f32, its inputs and outputs too. That is the model that

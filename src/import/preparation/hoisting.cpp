@@ -51,7 +51,7 @@ void hoist_from_subgraphs(onnx::Graph& graph, onnx::Graph& main,
 }  // namespace
 
 void hoist_initializers(onnx::Model& model) {
-  // Until IR version 4 each is an input of its graph as well, and so stays.
+  // Before IR version 4, each initializer is also an input of its graph, and so is not moved.
   std::optional<NameCounts> counts;
   hoist_from_subgraphs(model.graph, model.graph, counts);
 }

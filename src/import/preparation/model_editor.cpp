@@ -9,7 +9,7 @@
 namespace taut {
 namespace {
 
-/// Of every name, or with `only_listed` of those that `all` has already.
+/// Adds the readers of every name, or with `only_listed` of the names already in `all`.
 void add_readers(onnx::Graph& graph, ReadersByName& all, bool only_listed) {
   for (onnx::Node& node : graph.nodes) {
     for (size_t slot = 0; slot < node.inputs.size(); ++slot) {

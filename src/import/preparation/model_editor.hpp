@@ -38,13 +38,13 @@ const Tensor* constant_tensor(const onnx::Node& node);
 bool only_rearranges(const onnx::Node& node);
 /// Whether this input is the kernel of a convolution, or a matrix of a product or recurrent layer.
 bool is_kernel(const Reader& reader);
-/// The input that the reader is not, if its node has two; otherwise "".
+/// Returns the other input of the reader's node if that has two inputs, and otherwise "".
 const std::string& other_operand(const Reader& reader);
 
 /// How many tensors have each name, at any depth.
 using NameCounts = std::unordered_map<std::string, int>;
 NameCounts count_names(onnx::Graph& main);
-/// `wanted`, or something like it if that is taken.
+/// Returns `wanted`, with underscores appended until it is unused, and marks the name as taken.
 std::string claim_name(std::string wanted, NameCounts& taken);
 
 /// Changes who reads which initializer of the main graph. Nodes and initializers stay where they
@@ -56,9 +56,9 @@ class ModelEditor {
   onnx::Model& model() const { return model_; }
   /// The floating-point initializers that there were at the start, in the file's order.
   const std::vector<onnx::Initializer*>& floats() const { return floats_; }
-  /// At any depth, as they were when any were first asked for.
+  /// Returns a tensor's readers at any depth. The lists are built once, and miss later edits.
   const ReaderList& readers(const std::string& name) const;
-  /// The same, but in the place of a node that only rearranges the tensor, those of its result.
+  /// Returns the readers, but looks through nodes that only rearrange the tensor.
   std::vector<Reader> final_readers(const std::string& name) const;
   /// The value of one of `floats`, or null.
   const Tensor* find_float(const std::string& name) const;
@@ -91,7 +91,7 @@ class ModelEditor {
   onnx::Model& model_;
   std::vector<onnx::Initializer*> floats_;
   DenseMap<std::string, const Tensor*> floats_by_name_;
-  /// Each is made when it is first needed, which for most repairs of most models is never.
+  /// These indices are built on first use, which most repairs of most models never reach.
   mutable std::optional<ReadersByName> readers_of_initializers_, readers_of_all_;
   std::optional<NameCounts> names_;
   std::unordered_set<std::string> outputs_, removed_initializers_, removed_nodes_;

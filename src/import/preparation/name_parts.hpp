@@ -18,7 +18,7 @@ inline std::vector<std::string_view> pieces_of(std::string_view text, std::strin
   return pieces;
 }
 
-/// "x" for "x_12"; nothing if it has no such ending.
+/// Returns "x" for "x_12", and nothing if the name does not end with a number.
 inline std::optional<std::string_view> without_number(std::string_view name) {
   const size_t end = name.find_last_not_of("0123456789");
   if (end == std::string_view::npos || end + 1 == name.size() || name[end] != '_')

@@ -28,8 +28,8 @@ struct Parameters {
 Parameters prepare_parameters(onnx::Model& model, bool repair,
                               const std::optional<std::string>& folder = {});
 
-/// The counterpart for an export, whose adapters are merged and which is in evaluation mode. Makes
-/// it a file that other runtimes open, and that Taut opens with the same roles.
+/// Prepares an export, whose adapters are merged and which is in evaluation mode, so that other
+/// runtimes can open it, and Taut opens it with the same roles.
 void finish_export(onnx::Model& model, const std::vector<InitializerInfo>& initializers);
 
 }  // namespace taut

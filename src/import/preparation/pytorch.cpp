@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view call_key = "pkg.torch.onnx.fx_node";
 
-/// Empty unless `text` has `start`. Without `end` after that, it is all the rest.
+/// Returns the text between `start` and `end`: empty without `start`, all the rest without `end`.
 std::string_view between(std::string_view text, std::string_view start, std::string_view end) {
   const size_t at = text.find(start);
   if (at == std::string_view::npos) return {};
@@ -41,7 +41,7 @@ struct TorchCall {
 struct Route {
   std::string_view torch_op, onnx_op;
   size_t slot;
-  /// -1 for a constant that is no argument.
+  /// The argument's index, or -1 for a constant that is no argument.
   int argument;
 };
 
@@ -92,13 +92,13 @@ constexpr std::pair<std::string_view, std::string_view> same_order[] = {
     {"view", "Reshape"},
 };
 
-/// Such as "conv" for conv2d and conv_transpose1d.
+/// Returns the op's family, such as "conv" for conv2d and conv_transpose1d.
 std::string_view family_of(std::string_view op) {
   if (op.starts_with("conv")) return "conv";
   return op.find("batch_norm") == std::string_view::npos ? op : "batch_norm";
 }
 
-/// "x" for "%x" and for "[%x]". Empty for a number or the like.
+/// Returns "x" for "%x" and for "[%x]", and "" for a number or the like.
 std::string_view traced_name(std::string_view argument) {
   const std::string_view name = between(argument, "%", "]");
   return name.substr(0, name.find(','));
@@ -198,7 +198,7 @@ std::vector<std::string> folded_from(const onnx::ValueInfo& value) {
   return {names.begin(), names.end()};
 }
 
-// Each line is such as "p_fc_weight: PARAMETER target='fc.weight'".
+// Each line looks like "p_fc_weight: PARAMETER target='fc.weight'".
 GraphSignature::GraphSignature(const onnx::Model& model) {
   const std::string_view text =
       onnx::metadata(model.graph, "pkg.torch.export.ExportedProgram.graph_signature");

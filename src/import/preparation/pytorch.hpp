@@ -17,7 +17,7 @@ namespace taut {
 /// Whether the node stands for a call of detach().
 bool is_detach(const onnx::Node& node);
 
-/// An Identity that is_detach.
+/// Makes an Identity node for which is_detach is true.
 onnx::Node detach_node(const std::string& input, const std::string& output);
 
 /// Whether the node stands for a batch norm that ran on the batch's statistics.
@@ -26,10 +26,10 @@ bool was_training_batch_norm(const onnx::Node& node);
 /// The padding_idx of the embedding that the node stands for.
 std::optional<int64_t> padding_index(const onnx::Node& node);
 
-/// "c" for "a.b.c".
+/// Returns "c" for "a.b.c".
 inline std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-/// "a.b" for "a.b.c".
+/// Returns "a.b" for "a.b.c".
 inline std::string_view owner_of(std::string_view name) {
   return name.substr(0, name.find('.') == std::string_view::npos ? 0 : name.rfind('.'));
 }
@@ -46,10 +46,10 @@ bool is_made_up(std::string_view name);
 /// Whether dynamo has said which call of the module the node comes from.
 bool has_torch_call(const onnx::Node& node);
 
-/// Whether both nodes come from one such call.
+/// Whether both nodes come from the same call in the module.
 bool is_same_call(const onnx::Node& a, const onnx::Node& b);
 
-/// The traced tensors among the arguments of that call, in order.
+/// Returns the names of the traced tensors among the arguments of the node's call, in order.
 std::vector<std::string> traced_arguments(const onnx::Node& node);
 
 /// Whether a node of a TorchScript export comes from another call of the module that `first` is in.
@@ -68,7 +68,7 @@ bool is_filled_by_rule(std::string_view name);
 /// The rate of dropout of the fused attention that the node is part of; 0 for any other node.
 double attention_dropout(const onnx::Node& node);
 
-/// The tensors, at any remove, from which dynamo's optimiser computed this one ahead.
+/// Returns all tensors from which dynamo's optimiser computed this one by constant folding.
 std::vector<std::string> folded_from(const onnx::ValueInfo& value);
 
 /// What one input of a node was in the module.
@@ -87,7 +87,7 @@ struct TorchSource {
     computed,
   };
   Kind kind = Kind::unknown;
-  /// That of the parameter or buffer. For the other kinds it only tells sources apart.
+  /// The name of the parameter or buffer. For the other kinds it only tells sources apart.
   std::string name;
 
   bool operator==(const TorchSource&) const = default;
@@ -99,7 +99,7 @@ class GraphSignature {
   explicit GraphSignature(const onnx::Model& model);
 
   bool empty() const { return tensors_.empty(); }
-  /// By the name in the module.
+  /// Returns the kind of the tensor that has this name in the module.
   TorchSource::Kind kind_of(const std::string& name) const;
   TorchSource source_of(const onnx::Node& reader, size_t slot) const;
   /// The parameters among the arguments of the node's call.
@@ -113,7 +113,7 @@ class GraphSignature {
   TorchSource resolve(std::string_view argument) const;
 
   std::map<std::string, TorchSource::Kind> tensors_;
-  /// From the name in the traced graph.
+  /// Maps a name in the traced graph to the name in the module.
   std::map<std::string, std::string, std::less<>> names_;
 };
 

@@ -14,7 +14,7 @@ namespace taut {
 
 using Roles = std::map<std::string, InitializerInfo::Role>;
 
-/// Nothing unless the model is such an export.
+/// Returns nothing unless Taut exported the model and recorded its roles.
 std::optional<Roles> read_role_record(const onnx::Model& model);
 
 /// Does nothing to a model that bears no exporter's marks. What one run froze counts as a

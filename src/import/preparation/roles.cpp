@@ -20,7 +20,7 @@ bool is_named_as_buffer(std::string_view name) {
          leaf == "cos_cached" || leaf == "sin_cached" || leaf == "cos_cache" || leaf == "sin_cache";
 }
 
-/// The place of a mask, of a norm's missing scale or bias, or of a recurrent layer's first state.
+/// Whether it is used as a mask, a norm's missing scale or bias, or a recurrent initial state.
 bool is_setting_of_its_op(const Candidate& tensor) {
   const Usage& use = tensor.use;
   if (use.reader && is_op(*use.reader, "Attention")) return use.slot == 3;

@@ -46,7 +46,7 @@ struct ComputedDeviation {};
 
 struct Noise {
   double mean = 0;
-  /// Only uniform noise has one.
+  /// The width of the interval. Only uniform noise has one.
   std::optional<double> width;
   /// Whether anything else reads it, as when it is a sampler's start or a loss's target.
   bool is_shared = false;
@@ -78,7 +78,7 @@ NoiseFact number_in(const onnx::Initializer& initializer) {
   return tensor && tensor->size() == 1 ? NoiseFact(Number{Elements(*tensor).real(0)}) : NoiseFact();
 }
 
-/// Of a Constant or a ConstantOfShape.
+/// Returns the number that a Constant or a ConstantOfShape holds.
 NoiseFact number_in(const onnx::Node& node) {
   if (node.attributes.empty()) return Number{0};
   const onnx::Attribute::Value& value = node.attributes[0].value;
@@ -89,7 +89,7 @@ NoiseFact number_in(const onnx::Node& node) {
   return {};
 }
 
-/// With the case in which x is kept as `heads`.
+/// Swaps the two cases if necessary, so that `heads` is the one that keeps x.
 RandomChoice kept_first(RandomChoice choice) {
   if (choice.heads.gain != 0) return choice;
   std::swap(choice.heads, choice.tails);

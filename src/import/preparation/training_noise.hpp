@@ -6,7 +6,7 @@
 
 namespace taut {
 
-/// For some nodes of a graph, another node that gives the same tensor.
+/// Maps some nodes of a graph to other nodes that give the same tensor.
 using NodeReplacements = std::unordered_map<const onnx::Node*, onnx::Node>;
 
 /// What evaluation runs in the place of the regularisers that PyTorch exports as plain random

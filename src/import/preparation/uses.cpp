@@ -21,7 +21,7 @@ Usage looked_through(const Usage& own, const Usage& result) {
   if (is_op(*own.reader, "Identity")) return result;
   if (own.kind != Usage::learnable) return own;
   if (result.kind == Usage::angle) return result;
-  // Only so far: a result that merely goes on to ArgMax may still be what the loss reads.
+  // Only views count: a result that merely goes on to ArgMax may still be what the loss reads.
   const bool is_setting = result.kind == Usage::fixed || result.kind == Usage::statistic;
   return is_setting && own.slot == 0 && only_rearranges(*own.reader) ? result : own;
 }

@@ -17,8 +17,8 @@ struct Usage {
 };
 using Uses = DenseMap<std::string_view, Usage>;
 
-/// For the tensors of the main graph. It looks through Identity, casts and views, and into
-/// functions and subgraphs.
+/// Finds how each tensor of the main graph is read. It looks through Identity, casts and views, and
+/// into functions and subgraphs.
 Uses find_uses(const onnx::Model& model);
 
 }  // namespace taut

@@ -1,5 +1,5 @@
-// Which tools wrote a file. Quantisers and optimisers replace the producer's name, but keep the
-// graph's name, its metadata and the names of most nodes.
+// Finds which tools wrote a file. Quantisers and optimisers replace the producer's name, but keep
+// the graph's name, its metadata and the names of most nodes.
 
 #include <algorithm>
 

@@ -12,7 +12,7 @@
 
 // An exporter keeps what a model computes, but not which of its numbers are one parameter, or are
 // parameters at all. The rules about each tool are one class, in a file or folder of its own here.
-// evidence.cpp alone decides whose rules apply to a file.
+// find_provenance alone decides whose rules apply to a file.
 
 namespace taut {
 
@@ -43,11 +43,11 @@ class Exporter {
   virtual void restore_training(onnx::Model& /*model*/, Findings& /*findings*/) {}
   /// Looks at the repaired graph as a whole, before any role is decided.
   virtual void survey(const ModelEditor& /*graph*/) {}
-  /// A role that the file states, and that comes before the rules for all files.
+  /// Returns a role that the file states. It takes precedence over the general rules.
   virtual std::optional<Decision> stated_role(const Candidate& /*tensor*/) const { return {}; }
-  /// A role that is likely for this exporter, where those rules have found nothing.
+  /// Returns a role that is likely for this exporter, for when the general rules find none.
   virtual std::optional<Decision> likely_role(const Candidate& /*tensor*/) const { return {}; }
-  /// The names in the original of a weight that the exporter renamed. Nothing if it kept its name,
+  /// Returns the original names of a weight that the exporter renamed: nothing if it kept its name,
   /// and an empty list if the file does not show them.
   virtual std::optional<Names> former_names(const ModelEditor& /*graph*/,
                                             const std::string& /*weight*/) const {
@@ -59,28 +59,28 @@ class Exporter {
 };
 
 struct Provenance {
-  /// The tools that had a hand in the file, the last one first.
+  /// The rules of the tools that processed the file, the most recent tool first.
   std::vector<std::unique_ptr<Exporter>> exporters;
   /// Whether the author chose for each tensor to be a weight or not, as in Builder and PopART.
   bool is_deliberate = false;
 };
 
-/// By either exporter, even if a quantiser has run since.
+/// Whether either of PyTorch's exporters wrote the model, even if a quantiser has run since.
 bool is_from_pytorch(const onnx::Model& model);
 
-/// Goes by the marks that each tool leaves, among them those that outlast another tool's run.
+/// Identifies the tools by the marks that they leave, some of which outlast another tool's run.
 Provenance find_provenance(const onnx::Model& model);
 
 std::unique_ptr<Exporter> dynamo_rules(const onnx::Model& model);
 std::unique_ptr<Exporter> paddle_rules();
-/// For what both of PyTorch's exporters do.
+/// These rules apply to both of PyTorch's exporters.
 std::unique_ptr<Exporter> pytorch_rules();
 std::unique_ptr<Exporter> quantiser_rules();
 std::unique_ptr<Exporter> skl2onnx_rules();
 std::unique_ptr<Exporter> tf2onnx_rules();
 std::unique_ptr<Exporter> torchscript_rules();
 
-/// Those of the parameters that pass a test, in the file's order.
+/// Returns the parameters that pass a test, in the file's order.
 template <class Test>
 Names parameters_where(const ModelEditor& graph, const NameSet& parameters, const Test& test) {
   Names names;

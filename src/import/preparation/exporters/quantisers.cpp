@@ -114,7 +114,7 @@ class Quantiser : public Exporter {
   }
 
  private:
-  /// With what each is.
+  /// Maps each scale and zero point to a description of it.
   std::unordered_map<std::string, std::string_view> scales_;
 };
 

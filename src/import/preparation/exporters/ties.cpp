@@ -59,7 +59,7 @@ class WeightTying {
       : editor_(model), signature_(model), findings_(findings) {}
 
   void run() && {
-    // Those with names of their own come first, and so are the ones that stay.
+    // Weights that kept their own names come first, and so are the ones that stay.
     std::vector<onnx::Initializer*> weights = editor_.floats();
     std::ranges::stable_partition(
         weights, [&](const onnx::Initializer* each) { return !may_be_transposed(*each); });
@@ -79,7 +79,7 @@ class WeightTying {
   }
 
  private:
-  /// Unknown unless it stands for parameters.
+  /// The source is unknown unless the weight stands for parameters.
   TorchSource source_of(const onnx::Initializer& weight) const {
     using enum TorchSource::Kind;
     if (signature_.kind_of(weight.name) == parameter) return {parameter, weight.name};
@@ -172,7 +172,7 @@ class WeightTying {
   ModelEditor editor_;
   GraphSignature signature_;
   Findings& findings_;
-  /// By the fingerprint of their transposes.
+  /// The matrices so far, keyed by the fingerprints of their transposes.
   std::unordered_map<std::string, std::vector<const onnx::Initializer*>> matrices_;
   std::unordered_multimap<std::string, const onnx::Initializer*> by_source_;
 };

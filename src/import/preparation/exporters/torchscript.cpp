@@ -125,7 +125,7 @@ class MergedWeightSplitter {
   ModelEditor editor_;
   Findings& findings_;
   Names merged_;
-  /// From each of those to the initializer that holds its values.
+  /// Maps each name in `merged_` to the initializer that holds its values.
   std::unordered_map<std::string, std::string> stored_;
   /// Whether some named weights are equal by more than chance.
   bool has_copied_layers_ = false;

@@ -14,12 +14,12 @@ namespace {
 /// The optimiser also lists a parameter among a tensor's origins if only its shape or type was
 /// read.
 bool owes_no_values(const onnx::ValueInfo& value, const Names& origins) {
-  // Such as zeros_like(weight) and weight.new_ones(3).
+  // Examples are zeros_like(weight) and weight.new_ones(3).
   const auto takes_type = [](std::string_view traced) {
     return traced.starts_with("new_") || (is_filled_by_rule(traced) && has_part(traced, "_like"));
   };
   if (takes_type(value.name) || std::ranges::any_of(origins, takes_type)) return true;
-  // Such as the scale inside attention, which comes from the width of a learned query.
+  // An example is the scale inside attention, which comes from the width of a learned query.
   const std::optional<TensorInfo> info = onnx::find_tensor_info(value);
   return is_made_up(value.name) && info && info->shape &&
          std::ranges::all_of(*info->shape, [](const Dim& size) { return size == Dim(int64_t{1}); });
@@ -188,14 +188,14 @@ class Dynamo : public Exporter {
   }
 
  private:
-  /// Such as the weight of a head. Dynamo's own names have no dot, and its nodes name their calls.
+  /// Detects a later addition, such as a head. Dynamo's names have no dot, and it marks its nodes.
   static bool is_added_later(const Candidate& tensor) {
     const auto is_traced = [](const Reader& reader) { return has_torch_call(*reader.node); };
     return tensor.name.find('.') != std::string::npos &&
            std::ranges::none_of(tensor.graph.final_readers(tensor.name), is_traced);
   }
 
-  /// Where the exporter does not say what went into a tensor: a parameter that may have.
+  /// Returns a lost parameter that may have gone into a tensor whose origins are not recorded.
   const std::string* lost_nearby(const Candidate& tensor) const {
     const std::vector<double> values = first_values(tensor.value);
     if (std::set(values.begin(), values.end()).size() == 2 && values.size() > 2) return nullptr;
@@ -258,7 +258,7 @@ class Dynamo : public Exporter {
                             [&](const std::string& name) { return inside.contains(name); });
   }
 
-  /// Without the nodes' metadata, only the statistics that have gone show a fold.
+  /// If the nodes have no metadata, only unread running statistics show that a norm was folded.
   Names folded_norms(const ModelEditor& graph, Names found) const {
     const auto is_norm = [](const onnx::Node& node) { return is_op(node, "BatchNormalization"); };
     if (!found.empty() || module_.lost.empty() ||
@@ -270,7 +270,7 @@ class Dynamo : public Exporter {
     return found;
   }
 
-  /// Those of modules that ran. The others are unused, or further names of tied weights.
+  /// Returns the lost parameters of modules that ran. The others are unused, or are tied weights.
   Names lost_parameters(const ModelEditor& graph) const {
     std::set<std::string_view> modules;
     for (const onnx::Node& node : graph.model().graph.nodes) modules.insert(module_of(node));

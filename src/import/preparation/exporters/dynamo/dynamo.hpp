@@ -26,7 +26,7 @@ struct TorchModule {
   /// a reader whose source no rule knows.
   Names displaced_by(const std::string& merged, const Reader& reader,
                      const ModelEditor& graph) const;
-  /// Takes those that `folded` names out of `lost`.
+  /// Removes from `lost` the parameters that `folded` mentions.
   void drop_found_from_lost();
 
   GraphSignature signature;
@@ -37,7 +37,7 @@ struct TorchModule {
   Names lost;
 };
 
-/// Gives each reader of a merged tensor its own again.
+/// Gives each reader of a merged tensor its own copy again.
 void split_merged(onnx::Model& model, TorchModule& module, Findings& findings);
 
 void restore_zero_biases(onnx::Model& model, const TorchModule& module, Findings& findings);

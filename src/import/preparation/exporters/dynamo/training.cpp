@@ -28,13 +28,13 @@ std::vector<Call> calls_of(onnx::Graph& graph) {
 
 bool is_detached(std::string_view traced) { return traced.starts_with("detach"); }
 
-/// Where a call reads a detached tensor that could have a gradient. Nothing if that does not show.
+/// Finds where a call reads a detached tensor. Returns nothing if the file does not show that.
 std::optional<std::vector<Reader>> detached_inputs(Call call, const NameSet& varying,
                                                    const GraphSignature& signature) {
   Names arguments = traced_arguments(call.front());
   int64_t unplaced = std::ranges::count_if(arguments, is_detached);
   std::ranges::copy(signature.parameters_of(call.front()), std::back_inserter(arguments));
-  // A tensor keeps its traced name, so one that is no argument has taken the place of one that is.
+  // Tensors keep their traced names, so an input that the call does not list has replaced one.
   NameSet inside, unlisted, fixed_unlisted;
   std::vector<Reader> found, unsure;
   bool varies = false;

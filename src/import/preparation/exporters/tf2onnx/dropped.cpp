@@ -102,7 +102,7 @@ class DroppedWeightRestorer {
         (kernel->size() >= telling_size ? sure : likely).push_back(&node);
       }
     }
-    // Where trained layers have no bias, a small one is more likely to be one of those.
+    // If trained layers have no bias, a layer with a small kernel more likely had none either.
     if (without_bias.empty()) sure.insert(sure.end(), likely.begin(), likely.end());
     // Readers must be looked up while the nodes' outputs still have their names.
     const std::vector<UntrainedNorm> norms = find_untrained_norms();
@@ -117,7 +117,7 @@ class DroppedWeightRestorer {
  private:
   struct UntrainedNorm {
     onnx::Node* last;
-    /// Empty if it was dropped too.
+    /// The name is empty if gamma was dropped too.
     std::string gamma;
     TensorType type;
   };
@@ -129,7 +129,7 @@ class DroppedWeightRestorer {
   static bool has_bias(const onnx::Node& node) {
     if (!is_any_of(node, {"Conv", "ConvTranspose", "Gemm", "MatMul"}) || has_bias_input(node))
       return true;
-    // The first half of a separable convolution never has one.
+    // The first half of a separable convolution never has a bias.
     return has_part(node.name, "separable_conv") && last_part(node.name) == "depthwise";
   }
 
@@ -148,8 +148,9 @@ class DroppedWeightRestorer {
     return tensors;
   }
 
-  /// By a bias, or by a BatchNormalization, before which layers are made without one. A table of
-  /// positions is no bias, and has more values than the layer has features.
+  /// Whether a bias or a BatchNormalization shifts the tensor; a layer before a norm is made
+  /// without a bias. A table of positions is no bias, and has more values than the layer has
+  /// features.
   bool is_shifted(const std::string& tensor, int64_t width) const {
     return std::ranges::any_of(editor_.final_readers(tensor), [&](const Reader& reader) {
       const onnx::Node& node = *reader.node;

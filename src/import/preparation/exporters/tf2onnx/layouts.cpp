@@ -48,7 +48,7 @@ bool has_one_bias_in_keras(const Reader& reader) {
 
 void unfold_batch_norms(onnx::Model& model, Decisions& decisions, Findings& findings) {
   ModelEditor editor(model);
-  // By the scale, so that the calls of one layer share them.
+  // The new gammas and betas are keyed by the scale, so that the calls of one layer share them.
   std::map<std::string, std::pair<std::string, std::string>> made;
   Names unfolded;
   for (onnx::Node& node : model.graph.nodes) {

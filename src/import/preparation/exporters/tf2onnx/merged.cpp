@@ -15,7 +15,7 @@ namespace {
 
 using enum InitializerInfo::Role;
 
-/// Many layers start out so: with zeros, with ones, or as an LSTM's bias does with both.
+/// Whether it looks initial: all zeros, all ones, or a mix of the two as in an LSTM's bias.
 bool is_regular(const Tensor& tensor) {
   return tensor.size() > 2 ? is_two_valued(first_values(tensor)) : is_uniform(tensor);
 }
@@ -52,7 +52,7 @@ class Layers {
     }
   }
 
-  /// Those that read one variable have the same key.
+  /// Returns a key that is equal for the readers of one variable.
   std::string key_of(const Reader& reader, const ReaderList& all, bool is_irregular) const {
     const onnx::Node& node = *reader.node;
     // A bias belongs with its kernel.

@@ -14,10 +14,10 @@ namespace taut::tf2onnx {
 /// The roles of the tensors that a repair has made or has looked into.
 using Decisions = std::map<std::string, Decision>;
 
-/// "net/dense" for the node "net/dense/Tensordot/MatMul". "" for one that the exporter made.
+/// Returns "net/dense" for the node "net/dense/Tensordot/MatMul", and "" for an exporter's node.
 std::string_view layer_of(const onnx::Node& node);
 
-/// "MatMul" for that node, and "y" for the tensor "net/sub/y:0".
+/// Returns "MatMul" for the node "net/dense/MatMul", and "y" for the tensor "net/sub/y:0".
 std::string_view last_part(std::string_view name);
 
 /// Whether the tensor is named as the value of a variable.
