@@ -59,7 +59,7 @@ struct Integers {
 };
 
 /// The operands, the result and the result's gradient.
-struct GradientArguments {
+struct GradArgs {
   Value a, b, c, y, dy;
 };
 
@@ -72,17 +72,17 @@ struct Rules {
   uint64_t (*integer)(Integers);
   /// Null where the result is piecewise constant. A rule uses y rather than a where it can, since
   /// the next op usually keeps y anyway.
-  Gradients (*gradient)(GradientArguments);
+  Gradients (*gradient)(GradArgs);
 };
 
 // As in PyTorch, a tie shares the gradient equally.
-Gradients winner_takes_gradient(Value a_wins, const GradientArguments& t) {
+Gradients winner_takes_gradient(Value a_wins, const GradArgs& t) {
   const Value da = select(equal(t.a, t.b), 0.5 * t.dy, select(a_wins, t.dy, 0));
   return {da, t.dy - da};
 }
 
 // The general formulas give 0 * inf at a = 0, where the limits are 0.
-Gradients power_gradient(GradientArguments t) {
+Gradients power_gradient(GradArgs t) {
   const Value da = select(equal(t.b, 0), 0, t.dy * t.b * pow(t.a, t.b - 1));
   const Value flat = logical_and(equal(t.a, 0), less_equal(0, t.b));
   return {da, select(flat, 0, t.dy * t.y * log(t.a))};
@@ -101,7 +101,7 @@ double gelu_tanh_slope(Reals x) {
   return gate + gate * (1 - gate) * x.a * (z_linear + 3 * z_cubic * x.a * x.a);
 }
 
-Gradients gelu_tanh_curvature(GradientArguments t) {
+Gradients gelu_tanh_curvature(GradArgs t) {
   const Value square = t.a * t.a, gate = sigmoid(t.a * (z_linear + z_cubic * square));
   const Value dz = z_linear + 3 * z_cubic * square;
   return {t.dy * gate * (1 - gate) *
@@ -117,11 +117,11 @@ constexpr std::array<Rules, function_count> table = {{
     {F::neg, "neg", 1, numeric,
      [](Reals x) { return -x.a; },
      [](Integers x) { return -x.a; },
-     [](GradientArguments t) { return G{-t.dy}; }},
+     [](GradArgs t) { return G{-t.dy}; }},
     {F::abs, "abs", 1, numeric,
      [](Reals x) { return std::abs(x.a); },
      [](Integers x) { return x.magnitude(x.a); },
-     [](GradientArguments t) { return G{t.dy * sign(t.a)}; }},
+     [](GradArgs t) { return G{t.dy * sign(t.a)}; }},
     {F::sign, "sign", 1, numeric,
      [](Reals x) { return x.a > 0 ? 1 : x.a < 0 ? -1 : x.a; },
      [](Integers x) -> uint64_t { return x.negative(x.a) ? -1 : x.a != 0; }},
@@ -131,48 +131,48 @@ constexpr std::array<Rules, function_count> table = {{
     {F::relu, "relu", 1, numeric,
      [](Reals x) { return x.a < 0 ? 0 : x.a; },
      [](Integers x) { return x.negative(x.a) ? 0 : x.a; },
-     [](GradientArguments t) { return G{select(less(0, t.y), t.dy, 0)}; }},
+     [](GradArgs t) { return G{select(less(0, t.y), t.dy, 0)}; }},
     {F::sqrt, "sqrt", 1, real, [](Reals x) { return std::sqrt(x.a); }, nullptr,
-     [](GradientArguments t) { return G{0.5 * t.dy / t.y}; }},
+     [](GradArgs t) { return G{0.5 * t.dy / t.y}; }},
     {F::exp, "exp", 1, real, [](Reals x) { return std::exp(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * t.y}; }},
+     [](GradArgs t) { return G{t.dy * t.y}; }},
     {F::expm1, "expm1", 1, real, [](Reals x) { return std::expm1(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * (t.y + 1)}; }},
+     [](GradArgs t) { return G{t.dy * (t.y + 1)}; }},
     {F::log, "log", 1, real, [](Reals x) { return std::log(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / t.a}; }},
+     [](GradArgs t) { return G{t.dy / t.a}; }},
     {F::log1p, "log1p", 1, real, [](Reals x) { return std::log1p(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / (t.a + 1)}; }},
+     [](GradArgs t) { return G{t.dy / (t.a + 1)}; }},
     {F::tanh, "tanh", 1, real, [](Reals x) { return std::tanh(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * (1 - t.y * t.y)}; }},
+     [](GradArgs t) { return G{t.dy * (1 - t.y * t.y)}; }},
     {F::sigmoid, "sigmoid", 1, real, [](Reals x) { return 1 / (1 + std::exp(-x.a)); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * t.y * (1 - t.y)}; }},
+     [](GradArgs t) { return G{t.dy * t.y * (1 - t.y)}; }},
     {F::erf, "erf", 1, real, [](Reals x) { return std::erf(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * (2 * std::numbers::inv_sqrtpi) * exp(-(t.a * t.a))}; }},
+     [](GradArgs t) { return G{t.dy * (2 * std::numbers::inv_sqrtpi) * exp(-(t.a * t.a))}; }},
     {F::gelu, "gelu", 1, real, [](Reals x) { return x.a * normal_share_below(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * elementwise(F::gelu_slope, {t.a})}; }},
+     [](GradArgs t) { return G{t.dy * elementwise(F::gelu_slope, {t.a})}; }},
     {F::gelu_tanh, "gelu_tanh", 1, real, [](Reals x) { return x.a * gelu_tanh_gate(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * elementwise(F::gelu_tanh_slope, {t.a})}; }},
+     [](GradArgs t) { return G{t.dy * elementwise(F::gelu_tanh_slope, {t.a})}; }},
     {F::gelu_slope, "gelu_slope", 1, real,
      [](Reals x) { return normal_share_below(x.a) + x.a * normal_peak * std::exp(-x.a * x.a / 2); },
      nullptr,
-     [](GradientArguments t) { return G{t.dy * normal_peak * (2 - t.a * t.a) * exp(-0.5 * t.a * t.a)}; }},
+     [](GradArgs t) { return G{t.dy * normal_peak * (2 - t.a * t.a) * exp(-0.5 * t.a * t.a)}; }},
     {F::gelu_tanh_slope, "gelu_tanh_slope", 1, real, gelu_tanh_slope, nullptr, gelu_tanh_curvature},
     {F::sin, "sin", 1, real, [](Reals x) { return std::sin(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy * cos(t.a)}; }},
+     [](GradArgs t) { return G{t.dy * cos(t.a)}; }},
     {F::cos, "cos", 1, real, [](Reals x) { return std::cos(x.a); }, nullptr,
-     [](GradientArguments t) { return G{-(t.dy * sin(t.a))}; }},
+     [](GradArgs t) { return G{-(t.dy * sin(t.a))}; }},
     {F::asin, "asin", 1, real, [](Reals x) { return std::asin(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / sqrt((1 - t.a) * (1 + t.a))}; }},
+     [](GradArgs t) { return G{t.dy / sqrt((1 - t.a) * (1 + t.a))}; }},
     {F::acos, "acos", 1, real, [](Reals x) { return std::acos(x.a); }, nullptr,
-     [](GradientArguments t) { return G{-t.dy / sqrt((1 - t.a) * (1 + t.a))}; }},
+     [](GradArgs t) { return G{-t.dy / sqrt((1 - t.a) * (1 + t.a))}; }},
     {F::atan, "atan", 1, real, [](Reals x) { return std::atan(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / (1 + t.a * t.a)}; }},
+     [](GradArgs t) { return G{t.dy / (1 + t.a * t.a)}; }},
     {F::asinh, "asinh", 1, real, [](Reals x) { return std::asinh(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / sqrt(t.a * t.a + 1)}; }},
+     [](GradArgs t) { return G{t.dy / sqrt(t.a * t.a + 1)}; }},
     {F::acosh, "acosh", 1, real, [](Reals x) { return std::acosh(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / sqrt((t.a - 1) * (t.a + 1))}; }},
+     [](GradArgs t) { return G{t.dy / sqrt((t.a - 1) * (t.a + 1))}; }},
     {F::atanh, "atanh", 1, real, [](Reals x) { return std::atanh(x.a); }, nullptr,
-     [](GradientArguments t) { return G{t.dy / ((1 - t.a) * (1 + t.a))}; }},
+     [](GradArgs t) { return G{t.dy / ((1 - t.a) * (1 + t.a))}; }},
     {F::is_nan, "is_nan", 1, predicate,
      [](Reals x) -> double { return std::isnan(x.a); },
      [](Integers) -> uint64_t { return 0; }},
@@ -180,23 +180,23 @@ constexpr std::array<Rules, function_count> table = {{
     {F::add, "add", 2, numeric,
      [](Reals x) { return x.a + x.b; },
      [](Integers x) { return x.a + x.b; },
-     [](GradientArguments t) { return G{t.dy, t.dy}; }},
+     [](GradArgs t) { return G{t.dy, t.dy}; }},
     {F::sub, "sub", 2, numeric,
      [](Reals x) { return x.a - x.b; },
      [](Integers x) { return x.a - x.b; },
-     [](GradientArguments t) { return G{t.dy, -t.dy}; }},
+     [](GradArgs t) { return G{t.dy, -t.dy}; }},
     {F::mul, "mul", 2, numeric,
      [](Reals x) { return x.a * x.b; },
      [](Integers x) { return x.a * x.b; },
-     [](GradientArguments t) { return G{t.dy * t.b, t.dy * t.a}; }},
+     [](GradArgs t) { return G{t.dy * t.b, t.dy * t.a}; }},
     {F::div, "div", 2, numeric,
      [](Reals x) { return x.a / x.b; },
      [](Integers x) { return x.quotient(); },
-     [](GradientArguments t) { return G{t.dy / t.b, -(t.dy * t.y / t.b)}; }},
+     [](GradArgs t) { return G{t.dy / t.b, -(t.dy * t.y / t.b)}; }},
     {F::rem, "rem", 2, numeric,  // With the sign of a, like C's fmod.
      [](Reals x) { return std::fmod(x.a, x.b); },
      [](Integers x) { return x.b == 0 ? 0 : x.a - x.quotient() * x.b; },
-     [](GradientArguments t) { return G{t.dy, t.dy * (t.y - t.a) / t.b}; }},
+     [](GradArgs t) { return G{t.dy, t.dy * (t.y - t.a) / t.b}; }},
     {F::pow, "pow", 2, numeric,
      [](Reals x) { return std::pow(x.a, x.b); },
      [](Integers x) { return x.power(); },
@@ -204,11 +204,11 @@ constexpr std::array<Rules, function_count> table = {{
     {F::max, "max", 2, numeric,
      [](Reals x) { return x.a > x.b || std::isnan(x.a) ? x.a : x.b; },
      [](Integers x) { return x.less(x.a, x.b) ? x.b : x.a; },
-     [](GradientArguments t) { return winner_takes_gradient(less(t.b, t.a), t); }},
+     [](GradArgs t) { return winner_takes_gradient(less(t.b, t.a), t); }},
     {F::min, "min", 2, numeric,
      [](Reals x) { return x.a < x.b || std::isnan(x.a) ? x.a : x.b; },
      [](Integers x) { return x.less(x.a, x.b) ? x.a : x.b; },
-     [](GradientArguments t) { return winner_takes_gradient(less(t.a, t.b), t); }},
+     [](GradArgs t) { return winner_takes_gradient(less(t.a, t.b), t); }},
     {F::equal, "equal", 2, predicate,
      [](Reals x) -> double { return x.a == x.b; },
      [](Integers x) -> uint64_t { return x.a == x.b; }},
@@ -228,7 +228,7 @@ constexpr std::array<Rules, function_count> table = {{
     {F::shift_right, "shift_right", 2, bitwise, nullptr,
      [](Integers x) { return x.shifted_right(); }},
     {F::select, "select", 3, selection, [](Reals x) { return x.a != 0 ? x.b : x.c; }, nullptr,
-     [](GradientArguments t) { return G{{}, select(t.a, t.dy, 0), select(t.a, 0, t.dy)}; }},
+     [](GradArgs t) { return G{{}, select(t.a, t.dy, 0), select(t.a, 0, t.dy)}; }},
 }};
 // clang-format on
 
