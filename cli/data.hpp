@@ -18,17 +18,17 @@ struct DataFile {
 /// Reads FILE or NAME=FILE.
 DataFile data_file(const std::string& argument);
 
-/// The arrays of these files, each given as FILE or NAME=FILE.
+/// Returns the arrays of these files, each given as FILE or NAME=FILE.
 Dataset open_data(const std::vector<std::string>& files);
 
 using Paddings = std::map<std::string, Dataset::Padding>;
-/// For samples of different lengths, if the model fixes one for them or for an array like them.
+/// Returns the padding for samples of different lengths, where the model fixes their length.
 Paddings fixed_lengths(const Dataset& data, const std::vector<TensorInfo>& inputs);
 
-/// These samples, and the shared arrays. The last sample is repeated to make up `rows`.
+/// Returns these samples and the shared arrays. The last sample is repeated to make up `rows`.
 Tensors read_batch(const Feeding& data, std::vector<int64_t> samples, int64_t rows,
                    const Paddings& paddings);
-/// At most `count` samples.
+/// Returns the first `count` samples, or all if there are fewer.
 Tensors read_first(const Feeding& data, int64_t count, const Paddings& paddings);
 Tensors read_all(const Feeding& data, const Paddings& paddings);
 

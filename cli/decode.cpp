@@ -11,7 +11,7 @@
 namespace taut::cli {
 namespace {
 
-/// The file's only array, or else the first of these names that it has.
+/// Returns the file's only array, or else the first of these names that it has.
 std::string choose_array(const Dataset& file, const std::string& path,
                          const std::vector<std::string>& names) {
   const Shapes arrays = file.shapes();
@@ -27,7 +27,7 @@ Tensor load_array(const Dataset& file, const std::string& name) {
   return file.selected({name}).load().at(name);
 }
 
-/// They would pass for logits, and give a poor result with no error.
+/// Probabilities would pass for logits, and give a poor result with no error.
 bool starts_with_probabilities(const Tensor& scores) {
   const int64_t classes = scores.shape().back();
   double sum = 0;

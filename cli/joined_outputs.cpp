@@ -55,7 +55,7 @@ std::optional<int> sample_axis(const std::string& name, const Batches& batches,
       name, fmt::join(lacks_rows(0)->outputs.at(name).shape(), ","), lacks_rows(0)->rows));
 }
 
-/// The shape of each sample's part of an output.
+/// Returns the shape of each sample's part of an output.
 std::vector<Shape> sample_shapes(const std::string& name, const Batches& batches,
                                  std::optional<int> axis) {
   std::vector<Shape> shapes;
@@ -70,7 +70,7 @@ std::vector<Shape> sample_shapes(const std::string& name, const Batches& batches
   return shapes;
 }
 
-/// For samples that differ in their shapes: that of the whole output, and the arrays beside it.
+/// Returns the whole output's shape and the arrays beside it, if the samples differ in shape.
 Shape describe_ragged(const std::string& name, const std::vector<Shape>& shapes, Tensors& joined) {
   const Shape& first = shapes[0];
   if (std::ranges::any_of(shapes, [&](const Shape& own) { return own.size() != first.size(); }))

@@ -9,14 +9,14 @@
 namespace taut::cli {
 
 struct BatchOutputs {
-  /// The number in the data of each row that counts.
+  /// The index in the data of each row that is a real sample.
   std::vector<int64_t> samples;
   /// The rows that the model was given, with any that only fill the batch.
   int64_t rows = 0;
   Tensors outputs;
 };
 
-/// Each output for all samples, in the data's order. Every sample must be in one batch.
+/// Joins each output over all samples, in the data's order. Every sample must be in one batch.
 ///
 /// An output "y" whose length differs between samples holds them end to end, and "y.lengths" has
 /// the length of each. If they differ along another axis than their first, they are flattened, and

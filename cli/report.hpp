@@ -16,7 +16,7 @@ namespace taut::cli {
 struct PlanReport {
   Plan plan;
   bool is_training = false;
-  /// Present if either of the next two asks for it.
+  /// The schedule is present if either of the next two members asks for it.
   std::optional<experimental::Schedule> schedule;
   bool shows_schedule = false;
   std::vector<std::string> tensors;
@@ -25,7 +25,7 @@ struct PlanReport {
 /// One of a sample's best paths.
 struct Transcript {
   ctc::Path path;
-  /// Without a vocabulary, the labels' numbers.
+  /// Without a vocabulary, this holds the labels' numbers.
   std::string text;
 };
 using Transcripts = std::vector<std::vector<Transcript>>;
@@ -48,7 +48,7 @@ extern const Report text_report;
 /// One document for scripts.
 extern const Report json_report;
 
-/// "epoch 2/3  loss 0.4012  validation loss 0.4127  accuracy 85.20%  1.3 s"
+/// Returns a line such as "epoch 2/3  loss 0.4012  validation loss 0.4127  1.3 s".
 std::string describe_epoch(const EpochReport& epoch, int64_t epochs);
 
 }  // namespace taut::cli

@@ -16,7 +16,7 @@ namespace {
 
 using Samples = std::vector<int64_t>;
 
-/// The batch size that the model fixes for these arrays, if it does.
+/// Returns the batch size that the model fixes for these arrays, if it does.
 std::optional<int64_t> fixed_batch_size(const Dataset& data,
                                         const std::vector<TensorInfo>& inputs) {
   const Shapes shapes = data.shapes();

@@ -12,12 +12,12 @@ namespace taut {
 /// What is kept of one result over several steps.
 struct Keep {
   enum class Kind : uint8_t {
-    /// That of every step, along a new first axis.
+    /// Every step's value is kept, along a new first axis.
     all,
     final,
-    /// Those of steps n, 2n and so on, along a new first axis.
+    /// The values of steps n, 2n and so on are kept, along a new first axis.
     every,
-    /// Their sum, as f64 or i64.
+    /// The values are added up, as f64 or i64.
     sum,
   };
 
@@ -38,7 +38,7 @@ class Collector {
  private:
   struct Kept {
     Tensor latest;
-    /// The kept ones, or their sum.
+    /// The values that are kept, or their sum.
     std::vector<Tensor> tensors;
   };
 

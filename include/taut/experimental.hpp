@@ -18,7 +18,7 @@ namespace taut::experimental {
 
 /// When the operands and results of a call cross into and out of the called graph.
 enum class CopyStrategy : uint8_t {
-  /// Each input just before its first use, and each output just after its last change.
+  /// Each input is copied just before its first use, and each output after its last change.
   just_in_time,
   on_enter_and_exit,
 };
@@ -49,7 +49,7 @@ struct CompilerOptions {
 
 /// An ONNX op that Taut imports.
 struct SupportedOp {
-  /// Outside the default domain, "domain.Op".
+  /// An op outside the default domain is named "domain.Op".
   std::string name;
   std::string family;
   int64_t since_opset = 1;
@@ -59,13 +59,13 @@ std::vector<SupportedOp> supported_ops();
 /// What one tensor of a model's main graph has to do with its weights, once repairs are made.
 struct Lineage {
   std::string tensor;
-  /// The initializer that it is, or shows reshaped or transposed. Empty if there is none.
+  /// The initializer that the tensor is, or is a reshaped or transposed view of; "" if none.
   std::string root;
-  /// Without a root: the first weight that it is computed from, if no input plays a part.
+  /// For a tensor with no root that depends on no input, the first weight that it depends on.
   std::string computed_from;
   /// The other tensors with this root.
   std::vector<std::string> views;
-  /// The nodes that read any of them; or without a root, the tensor itself.
+  /// The nodes that read the root or a view of it, or the tensor itself if it has no root.
   std::vector<std::string> readers;
   /// Whether both a gather and a product read the root.
   bool is_tied_embedding = false;
@@ -113,14 +113,14 @@ struct TensorId {
 
 struct ScheduleNode {
   NodeKind kind = NodeKind::normal;
-  /// For all but a normal node, the call, branch or loop that it belongs to.
+  /// The node's op. For an enter, exit or copy node, that is its call, branch or loop.
   OpId op;
   /// Which input, output or carried value a copy moves. Inputs and outputs are counted as the op
   /// has them, so those of a branch or a loop start at input 1.
   int index = 0;
-  /// 0, or 1 in the bracket of an else branch.
+  /// This is 1 within an else branch, and otherwise 0.
   int branch = 0;
-  /// In the second pass over a loop's body, which shows what lives from one trip to the next.
+  /// True in the second pass over a loop's body, which shows what lives from trip to trip.
   bool is_duplicate = false;
   std::vector<TensorId> consumes;
   std::vector<TensorId> produces;
@@ -134,12 +134,12 @@ struct PartItem {
   int op = 0;
   /// Which input or output is copied, or which part of the called graph runs.
   int index = 0;
-  /// The part of its own graph that it lies in.
+  /// The part of its own graph in which the item lies.
   int part = 0;
   bool operator==(const PartItem&) const = default;
 };
 
-/// The enumerator's own name, such as "copy_input".
+/// Returns the enumerator's own name, such as "copy_input".
 std::string_view name_of(NodeKind kind);
 std::string_view name_of(PartItem::Kind kind);
 
@@ -153,37 +153,36 @@ class Schedule {
 
   const std::vector<ScheduleNode>& nodes() const;
 
-  /// The ops from the main graph down to the node's own.
+  /// Returns the ops from the main graph down to the node's own.
   std::vector<OpId> call_stack(int position) const;
-  /// For each op in turn, its first node after the one found for the op before; -1 if there is
-  /// none.
+  /// Returns the position that has this call stack, or -1 if there is none.
   int position_of(const std::vector<OpId>& call_stack) const;
-  /// The exit of an enter node, or the enter of an exit node.
+  /// Returns the exit of an enter node, or the enter of an exit node.
   int partner(int position) const;
-  /// In the order in which they are first met.
+  /// Returns the ops that call the graph, in the order in which they first run.
   std::vector<OpId> call_sites(int graph) const;
-  /// The graph of a call or a loop, the two of a branch, or none.
+  /// Returns the graph of a call or a loop, the two of a branch, or none.
   std::vector<int> callees(OpId op) const;
-  /// The first and the last position, or -1 twice.
+  /// Returns the context's first and last position, or -1 twice if it has no node.
   std::pair<int, int> span_of(Context context) const;
 
   int64_t bytes(TensorId tensor) const;
-  /// The positions that consume or produce the tensor, ascending.
+  /// Returns the positions that consume or produce the tensor, ascending.
   std::vector<int> uses(TensorId tensor) const;
-  /// Whether the node changes what the tensor holds; and whether it writes all of it and reads
-  /// none.
+  /// `modifies` returns whether the node changes what the tensor holds, and `overwrites` whether it
+  /// writes all of the tensor and reads none of it.
   bool modifies(int position, TensorId tensor) const;
   bool overwrites(int position, TensorId tensor) const;
-  /// The half-open intervals of positions in which the tensor's contents matter.
+  /// Returns the half-open intervals of positions in which the tensor's contents matter.
   std::vector<std::pair<int, int>> liveness(TensorId tensor) const;
 
   int graph_count() const;
   /// A graph is compiled once, into consecutive parts, between which its callers copy.
   int part_count(int graph) const;
-  /// The half-open range of parts of its graph that an op takes part in.
+  /// Returns the half-open range of parts of its graph that an op takes part in.
   std::pair<int, int> parts_of(OpId op) const;
   std::vector<PartItem> items(int graph) const;
-  /// The items of one call.
+  /// Returns the items of one call.
   std::vector<PartItem> items(OpId call) const;
 
   /// Outside the main graph, ops and tensors are called "graph/name". A tensor has the name of the
@@ -191,48 +190,48 @@ class Schedule {
   std::string name(int graph) const;
   std::string name(OpId op) const;
   std::string name(TensorId tensor) const;
-  /// The tensors that hold a value of this name, with or without its graph's scope, at some time.
+  /// Returns the tensors that ever hold a value of this name, with or without its graph's scope.
   std::vector<TensorId> find_tensors(const std::string& name) const;
-  /// The same, but it is an InputError if there is none.
+  /// Does what find_tensors does, but throws InputError if there is no such tensor.
   std::vector<TensorId> tensors(const std::string& name) const;
 
-  /// One line for each node.
+  /// Returns one line for each node.
   std::string to_string() const;
-  /// The items of each graph, part by part.
+  /// Returns the items of each graph, part by part.
   std::string describe_parts() const;
-  /// Who produces, reads and modifies the tensors of this name, and when they are live.
+  /// Describes the producers, readers, writers and lifetimes of the tensors of this name.
   std::string describe_tensor(const std::string& name) const;
 
  private:
   std::shared_ptr<const Data> data_;
 };
 
-/// The schedule of the program that a plan describes. It doubles with each nested loop, and one of
-/// more than a few million nodes is an UnsupportedError.
+/// Returns the schedule of the program that a plan describes. It doubles with each nested loop, and
+/// one of more than a few million nodes is an UnsupportedError.
 Schedule schedule(const Plan& plan);
 
 /// The start of the names of one kind of generated tensor.
 struct ReservedPrefix {
   std::string prefix;
-  /// Such as "optimizer state" or "autodiff".
+  /// The group is a text such as "optimizer state" or "autodiff".
   std::string group;
 };
 
-/// Taut's own and PopART's. A model may use them, unless one of its names is generated as well.
+/// Lists Taut's and PopART's prefixes. A model may use any name that Taut does not generate too.
 const std::vector<ReservedPrefix>& reserved_prefixes();
 /// Takes reserved prefixes off the front until none is left, and the longest first.
 std::string strip_prefixes(std::string_view name);
 
-/// "Gradient___x". The gradient of a value with no name has none.
+/// Returns "Gradient___x" for "x", and "" for "".
 std::string gradient_name(std::string_view name);
-/// What one operand of one op adds to a gradient: "Gradient___<op>_<operand>".
+/// Returns "Gradient___<op>_<operand>", the name of what one operand adds to a gradient.
 std::string edge_gradient_name(int64_t op, int64_t operand);
-/// "x__re"
+/// Returns "x__re" for "x".
 std::string recomputed_name(std::string_view name);
-/// "F/x" for the value x of the graph F. Scopes nest, and the main graph's is empty.
+/// Returns "F/x" for the value x of the graph F. Scopes nest, and the main graph's is empty.
 std::string scoped(std::string_view scope, std::string_view name);
 
-/// The name of the graph that computes the gradients of the graph `forward`.
+/// Returns the name of the graph that computes the gradients of the graph `forward`.
 std::string backward_graph_name(std::string_view forward);
 
 /// Maps names between a forward graph F and its backward graph B. A name in the wrong scope, or a
@@ -241,15 +240,15 @@ struct GradientScopes {
   std::string forward;
   std::string backward;
 
-  /// "F/x" to "B/Gradient___x", and back.
+  /// These map "F/x" to "B/Gradient___x", and back.
   std::string forward_to_gradient(std::string_view name) const;
   std::string gradient_to_forward(std::string_view name) const;
-  /// "F/x" to "B/x", which is x saved or computed again, and back.
+  /// These map "F/x" to "B/x", which is x saved or computed again, and back.
   std::string forward_to_clone(std::string_view name) const;
   std::string clone_to_forward(std::string_view name) const;
 };
 
-/// The element type and shape of each tensor of the main graph, without running or compiling it.
+/// Returns the type and shape of each tensor of the main graph, without running or compiling it.
 /// The inputs must have fixed shapes. A tensor whose size depends on data is left out.
 std::vector<TensorInfo> tensor_types(const Model& model);
 

@@ -12,13 +12,13 @@ namespace taut {
 /// for that.
 struct Recompute {
   enum class Mode : uint8_t {
-    /// Only `tensors`.
+    /// Only the values that `tensors` names are computed again.
     marked,
     /// The results of norms, and of the activations that follow them.
     norms,
     /// All but about the square root of their number, evenly spaced.
     standard,
-    /// All but `keep`, which decides how much is saved.
+    /// All values but `keep`, which therefore decides how much memory is saved.
     all,
   };
 

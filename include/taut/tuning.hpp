@@ -19,9 +19,9 @@ struct LinearHead {
   enum class Pooling : uint8_t {
     /// Each position of [batch, positions, features] is classified.
     none,
-    /// Over the positions, or over the image in [batch, channels, height, width].
+    /// The mean is taken over the positions, or over the image in [batch, channels, height, width].
     mean,
-    /// The first position alone, such as BERT's [CLS].
+    /// Only the first position is classified, such as BERT's [CLS].
     first,
   };
 

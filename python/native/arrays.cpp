@@ -32,7 +32,7 @@ constexpr ElementType element_types[] = {
     element_type<uint16_t>, element_type<uint32_t>, element_type<uint64_t>, {DType::f16, half},
 };
 
-/// Exact, since a bf16 is the upper half of an f32.
+/// The conversion is exact, since a bf16 is the upper half of an f32.
 Tensor widen_bf16(const Tensor& narrow) {
   const Tensor bits = Tensor::borrow(DType::u16, narrow.shape(), narrow.data());
   Tensor wide(DType::f32, narrow.shape());

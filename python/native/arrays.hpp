@@ -8,10 +8,10 @@
 
 namespace taut::python {
 
-/// Borrows a contiguous array, which then lives as long as the tensor. False for anything else.
+/// Borrows a contiguous array for the tensor's lifetime. Returns false for any other object.
 bool borrow_array(nanobind::handle source, Tensor& tensor);
 
-/// A writable NumPy array that shares memory with nothing else. NumPy has no bf16, so that
+/// Returns a writable NumPy array that shares memory with nothing. NumPy has no bf16, so that
 /// becomes float32.
 nanobind::object to_array(Tensor tensor);
 

@@ -50,7 +50,7 @@ struct Batch {
   Ints lengths;
 };
 
-/// The same with checked targets, in rows as long as the longest.
+/// A batch of scores with checked targets, in rows as long as the longest.
 struct LabelledBatch : Batch {
   LabelledBatch(const Tensor& x, const Tensor& targets, const Tensor& input_lengths,
                 const Tensor& target_lengths, const Scores& scores)
@@ -83,7 +83,7 @@ struct LabelledBatch : Batch {
   int64_t width = 0;
 };
 
-/// The threads that a plan names, in the team that other work uses if that is large enough.
+/// Provides a plan's threads, from the pool of other work if that is large enough.
 cpu::Threads threads_for(const Plan& plan) {
   return cpu::Threads(std::max(cpu::Threads(0).count(), static_cast<int>(plan.threads())));
 }
@@ -122,7 +122,7 @@ LossAndGradient compute(const Tensor& x, const LabelledBatch& batch, const LossO
           cast(gradient, x.dtype())};
 }
 
-/// What work on each sample has thrown, which may not leave its thread.
+/// Collects each sample's exception, since one may not leave its thread.
 class Failures {
  public:
   explicit Failures(int64_t samples) : by_sample_(samples) {}

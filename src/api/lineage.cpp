@@ -33,7 +33,7 @@ Imported import_for_any_shapes(const Model& model, const PreparedModel& prepared
   }
 }
 
-/// The initializer whose value x is, or nothing.
+/// Returns the initializer whose value x is, or nothing.
 const InitializerInfo* initializer_of(Value x, const PreparedModel& prepared,
                                       const Imported& imported) {
   const auto found = std::ranges::find_if(prepared.initializers, [&](const InitializerInfo& info) {

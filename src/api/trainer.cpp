@@ -32,7 +32,7 @@ std::vector<std::string> required_adapters(const Trainer& trainer) {
 }  // namespace
 
 struct Trainer::Impl {
-  /// Two calls at once would each move the one position in the data.
+  /// Refuses a second call at the same time, since both would move the one position in the data.
   template <class Data>
   History fit(const Data& data, const FitOptions& options) {
     require<InputError>(!is_fitting.exchange(true),

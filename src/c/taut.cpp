@@ -48,8 +48,8 @@ struct taut_predictor : taut::Predictor {};
 namespace taut::c {
 namespace {
 
-/// It exists beforehand, since there may be no memory to make it. The text is too short to take
-/// any.
+/// This error is made in advance, since there may be no memory to make it later. Its text is short
+/// enough to need no allocation.
 taut_error out_of_memory = {TAUT_SYSTEM_ERROR,
                             "out of memory"};  // NOLINT(bugprone-throwing-static-initialization)
 

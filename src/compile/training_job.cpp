@@ -14,7 +14,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// The model's inputs, and the labels or the target unless the model has them.
+/// Returns the model's inputs, and the labels or the target unless the model has them.
 std::vector<TensorInfo> inputs_with_truth(const PreparedModel& source, const Loss& loss) {
   const std::string prediction = prediction_name(loss);
   try {
@@ -46,7 +46,7 @@ std::set<std::string> matching_tensors(const PreparedModel& source, const Names&
   return matching(globs, tensors, option, "model's tensors");
 }
 
-/// The tensor whose gradient a fetch asks for, if it does.
+/// Returns the tensor whose gradient a fetch asks for, if it does.
 std::optional<std::string> gradient_base(const PreparedModel& source, const std::string& fetch) {
   std::optional<std::string> base = without_prefix(prefix::gradient, fetch);
   if (base && source.has_tensor(*base)) {

@@ -38,10 +38,10 @@ class Batches final : public Feed {
   std::string description() const override;
 
  private:
-  /// How many of the samples from `first` on can be used.
+  /// Returns how many of the samples from `first` on can be used.
   int64_t usable_from(int64_t first) const;
   int64_t size_at(int64_t first) const;
-  /// This replica's share of each micro-batch.
+  /// Returns this replica's share of each micro-batch.
   Batch read(std::span<const int64_t> samples, int64_t bucket) const;
 
   const Team& team_;

@@ -16,7 +16,7 @@ namespace {
 // More would push each other out of the cache of programs.
 constexpr int64_t max_buckets = 16;
 
-/// A value that the loss will not count, if the array is what the loss compares with.
+/// Returns a padding that the loss will not count, if the array holds its labels or targets.
 std::optional<double> default_padding(const std::string& name, const Loss& loss,
                                       bool is_model_input) {
   const std::vector<std::string> truths = truth_names(loss);

@@ -24,7 +24,7 @@ class Buckets {
 
   int64_t count() const { return std::ssize(paddings_); }
   int64_t of(int64_t sample) const { return bucket_among(limits_, sample); }
-  /// The longest sample of each class, ascending. There are none if the samples are of one length.
+  /// Returns the longest length of each class, ascending; none if all samples have one length.
   const Ints& lengths() const { return limits_; }
   /// Returns a fingerprint of the class that each sample would have with these `lengths`.
   std::string fingerprint(const Ints& lengths) const;
@@ -43,11 +43,11 @@ class Buckets {
   std::vector<Paddings> paddings_;
 };
 
-/// At most `count` of the lengths, ascending, such that padding each length to the next of them
-/// adds as little as it can.
+/// Chooses at most `count` of the lengths, ascending, so that padding each length to the next one
+/// adds as little as possible.
 Ints choose_bucket_lengths(const Ints& lengths, int64_t count);
 
-/// A permutation that depends on nothing but its arguments, on any platform.
+/// Returns a permutation that depends only on the arguments, on any platform.
 Ints shuffled_order(int64_t count, uint64_t key);
 
 }  // namespace taut

@@ -14,9 +14,9 @@ namespace {
 /// One array of a data set.
 struct Column {
   std::shared_ptr<const StoredArray> array;
-  /// As the data set shows it.
+  /// The array's shape as the data set shows it.
   Shape shape;
-  /// If samples may differ in length: the row at which each starts, and then the end.
+  /// If samples may differ in length, this holds the first row of each, and then the end.
   std::shared_ptr<const Ints> starts;
 
   int64_t length_of(int64_t sample) const { return (*starts)[sample + 1] - (*starts)[sample]; }

@@ -32,16 +32,16 @@ struct BatchConsumer {
 class Feed {
  public:
   struct Batch {
-    /// This replica's part.
+    /// This replica's part of the batch.
     Tensors tensors;
-    /// The samples that it brings the epoch forward by.
+    /// The number of samples by which the batch advances the epoch.
     int64_t size = 0;
     int64_t micro_batches = 1;
-    /// The numbers of its samples in the data, if they have any.
+    /// The indices of this replica's samples in the data, if the data has indices.
     std::vector<int64_t> rows;
-    /// There were too few samples to go round, and these count for nothing.
+    /// True if there were too few samples for all replicas, so that these count for nothing.
     bool is_filler = false;
-    /// The numbers of the samples of all replicas, and the bucket whose padding they have.
+    /// The indices of all replicas' samples, and the bucket whose padding they have.
     std::vector<int64_t> samples;
     int64_t bucket = 0;
     /// A short validation batch is filled up to the size that the model fixes, with so many copies
@@ -53,18 +53,18 @@ class Feed {
 
   virtual ~Feed() = default;
 
-  /// Why an epoch that has got this far cannot go on with this data, if it cannot. `steps` is the
+  /// Returns why an unfinished epoch cannot go on with this data, if it cannot. `steps` is the
   /// trainer's count.
   virtual std::optional<std::string> mismatch(const FitPosition& at, int64_t steps) const = 0;
   /// Starts an epoch, or goes on with one, and returns the steps that are behind it. With a key,
   /// the samples of a new epoch are shuffled if they can be. It notes their order in `at`.
   virtual int64_t start(FitPosition& at, std::optional<uint64_t> key) = 0;
-  /// Notes in `at` that the batch has been taken.
+  /// Returns the next batch, and advances `at` past it.
   virtual std::optional<Batch> next(FitPosition& at) = 0;
-  /// The batches from there to the end of the epoch, if that is known.
+  /// Returns the number of batches from `at` to the end of the epoch, if that is known.
   virtual std::optional<int64_t> count_from(const FitPosition& at) const = 0;
 
-  /// The number of shapes that its batches are known to have, and a batch of each, the largest
+  /// The examples are one batch for each shape that the batches are known to have, the largest
   /// first.
   virtual int64_t example_count() const = 0;
   virtual Batch example(int64_t index) const = 0;
@@ -73,7 +73,7 @@ class Feed {
   /// Whether its samples differ in length.
   virtual bool pads() const { return false; }
   virtual DataPrint fingerprint() const = 0;
-  /// What the ranks must agree on.
+  /// Returns a text on which the ranks must agree.
   virtual std::string description() const = 0;
 };
 

@@ -7,7 +7,7 @@
 namespace taut {
 namespace {
 
-/// The rows of the first input that cannot be anything but samples, or else of the first with rows.
+/// Returns the rows of the first input that must hold samples, or else of the first with rows.
 int64_t samples_in(const Shapes& shapes, const std::vector<TensorInfo>& inputs) {
   const auto likeliest = std::ranges::max_element(inputs, {}, [&](const TensorInfo& input) {
     return std::pair(holds_samples(input, shapes), !shapes.at(input.name).empty());

@@ -18,7 +18,7 @@ class Fingerprint {
   Fingerprint& add(int64_t number);
   /// Adds the type and the elements, without keeping those of a mapped file in memory.
   Fingerprint& add(const Tensor& tensor);
-  /// Sixteen hexadecimal digits.
+  /// Returns sixteen hexadecimal digits.
   std::string text() const;
 
  private:

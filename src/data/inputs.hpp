@@ -14,7 +14,7 @@
 
 namespace taut {
 
-/// Null for an axis that may vary. Some exporters write -1 for one.
+/// Returns null for an axis that may vary. Some exporters write -1 for such an axis.
 const int64_t* fixed_size(const Dim& dim);
 
 bool are_equal(const Ints& lengths);
@@ -23,33 +23,33 @@ bool are_equal(const Ints& lengths);
 void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given);
 
-/// The batch's arrays for `inputs`, converted to their element types.
+/// Returns the batch's arrays for `inputs`, converted to their element types.
 Tensors select_inputs(const std::vector<TensorInfo>& inputs, const Tensors& batch);
 
 /// Checks each given shape against its declaration, and fills in those that the model fixes. An
 /// input that declares no shape and is given none is left out.
 Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given);
 
-/// The first input whose axis 0 has a declared size, if any, and that size.
+/// Returns the first input whose axis 0 has a declared size, if any, and that size.
 std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs);
 
-/// The size that the model declares for axis 0, if it does.
+/// Returns the size that the model declares for axis 0, if it does.
 std::optional<int64_t> fixed_rows(const TensorInfo& input);
 /// Whether the input is cut into micro-batches: it has an axis 0, and not of the declared size.
 bool holds_samples(const TensorInfo& input, const Shapes& shapes);
 
-/// The shapes of one of batches.count micro-batches. It adds the inputs that it cuts to `batches`.
+/// Returns the shapes of one micro-batch, and adds the inputs that it cuts to `batches`.
 Shapes cut_shapes(const std::vector<TensorInfo>& inputs, const Shapes& whole,
                   MicroBatches& batches);
 
-/// The fewest equal micro-batches of at most `size` that so many samples can be cut into.
+/// Returns the fewest equal micro-batches of at most `size` that so many samples can be cut into.
 int64_t count_micro_batches(int64_t samples, int64_t size);
 
-/// For a batch that need not be `wanted` equal parts.
+/// Returns how many micro-batches to make of a batch that `wanted` need not divide.
 int64_t micro_batches_in(const std::vector<TensorInfo>& inputs, const Tensors& batch,
                          int64_t wanted);
 
-/// Along axis 0 of the largest array whose size the model leaves open, or else of any.
+/// Counts along axis 0 of the largest array whose size the model leaves open, or else of any.
 int64_t count_samples(const std::vector<TensorInfo>& inputs, const Tensors& batch);
 
 Shapes shapes_of(const Tensors& tensors);

@@ -28,7 +28,7 @@ class StreamedBatches final : public Feed {
   /// Fills a validation batch up to a multiple of the size that the model fixes, if it fixes one.
   void fill(Batch& batch) const;
   int64_t usable_of(const Batch& batch) const;
-  /// Unless the batch `is_first`, all of it is usable.
+  /// The first batch is cut as asked, so that a size which does not suit is an error.
   int64_t micro_batches_of(const Batch& batch, bool is_first) const;
 
   const BatchConsumer& consumer_;

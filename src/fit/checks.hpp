@@ -10,7 +10,7 @@ namespace taut {
 
 void check_options(const FitOptions& options);
 
-/// Each file that it will write must have one writer, and be neither the model nor data.
+/// Throws unless each file to be written has one writer, and is neither the model nor data.
 void check_paths(const FitOptions& options, const std::string& model);
 
 }  // namespace taut

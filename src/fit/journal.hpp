@@ -13,11 +13,11 @@ namespace taut {
 /// What `fit` writes about itself: the log as it goes, and the report at its end.
 class Journal {
  public:
-  /// One that writes nothing.
+  /// The default journal writes nothing.
   Journal() = default;
   explicit Journal(const FitOptions& options);
 
-  /// `count` is the trainer's, and `plan` that of the program that made the step.
+  /// `count` is the trainer's count of steps, and `plan` belongs to the program that made the step.
   void note_step(const Progress& now, int64_t count, const Plan& plan);
   void note_epoch(const EpochReport& report, int64_t count);
   void finish(const std::string& title, const std::optional<Profile>& profile);
@@ -28,7 +28,7 @@ class Journal {
   std::optional<std::string> log_path_, report_path_;
   std::ofstream log_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  /// The largest so far.
+  /// The largest plan of any step so far.
   std::optional<Plan> plan_;
   report::Training training_;
 };

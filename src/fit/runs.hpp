@@ -17,7 +17,7 @@ enum class Kinship : uint8_t { same, mended, other };
 /// Data of which too little is known counts as the same.
 Kinship compare(const DataPrint& before, const DataPrint& now);
 
-/// For a call that has no epoch to make. Making a finished job again does nothing, but that must
+/// Is called when `fit` has no epoch to make. Repeating a finished job does nothing, but that must
 /// not pass for doing another job, so this throws InputError unless `now.run` is the `last` one.
 void require_same_job(const Stepper& trainer, const FitProgress& now, const FitRun& last);
 

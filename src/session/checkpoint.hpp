@@ -9,7 +9,7 @@
 
 namespace taut {
 
-/// For each trained weight: how many updates the checkpoint's state of it has seen. It is 0 if
+/// Returns how many updates the checkpoint's state of each trained weight has seen. That is 0 if
 /// there is none to go on from.
 std::map<std::string, int64_t> stored_updates(const Checkpoint& checkpoint,
                                               const TrainerOptions& options,

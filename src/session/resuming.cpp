@@ -11,8 +11,8 @@
 namespace taut {
 namespace {
 
-/// For a checkpoint that does not name its origin. Repairs and tuning add, rename and drop weights,
-/// but they change the shape of none that they keep.
+/// Guesses whether a checkpoint that names no origin came from the model. Repairs and tuning add,
+/// rename and drop weights, but they change the shape of none that they keep.
 bool has_weights_of(const onnx::Model& checkpoint, const Tuning& tuning, const onnx::Model& model) {
   std::map<std::string, Shape> shapes;
   for (const onnx::Initializer& each : checkpoint.graph.initializers) {

@@ -35,8 +35,8 @@ Value without_guard(Value x) {
   return x;
 }
 
-/// If a loss is a constant times total / count, where the count is a sum that no weight affects and
-/// may be guarded against 0: that count. ONNX's loss ops and a masked mean all have this form.
+/// Returns the count, if the loss is a constant times total / count and the count is a sum that no
+/// weight affects, perhaps guarded against 0. ONNX's loss ops and a masked mean have this form.
 Value count_behind(Value loss) {
   loss = underlying(loss);
   const bool is_quotient = applies(loss, Function::div);
@@ -74,7 +74,7 @@ Value class_weights(const std::vector<double>& weights, int64_t classes, Value l
   return constant(logits.graph(), cast(Tensor({classes}, weights), logits.dtype()));
 }
 
-/// Each label moved one place back, and the last place ignored. The logits are then not copied.
+/// Moves each label one place back, and ignores the last place, so that the logits need no copy.
 Value shifted(Value labels, const CrossEntropy& loss) {
   require<InputError>(labels.rank() >= 2 && labels.shape().back() > 0,
                       "shift needs labels that are sequences, but \"{}\" is {}", loss.labels,
@@ -99,7 +99,7 @@ struct ClassScores {
   bool are_normalized = false;
 };
 
-/// What a loss over the classes along `axis` should read, if the model has taken a softmax itself.
+/// Returns what a loss over the classes along `axis` should read, if the model takes a softmax.
 std::optional<ClassScores> behind_softmax(Value x, int axis, const std::string& name,
                                           std::string_view other_way) {
   const std::optional<Probabilities> found = find_probabilities(x);

@@ -11,9 +11,10 @@ namespace taut {
 
 /// How a loss reaches the tensors that it names.
 struct TensorSource {
-  /// A tensor of the model.
+  /// Returns a tensor of the model.
   std::function<Value(const std::string& name)> existing;
-  /// A tensor of the model, or else a new input, which has this shape unless a batch gives another.
+  /// Returns a tensor of the model, or else a new input, which has this shape unless a batch
+  /// differs.
   std::function<Value(const std::string& name, const Shape& shape)> existing_or_new;
   /// Makes a tensor of the model an output of the program.
   std::function<void(const std::string& name)> add_output;
@@ -21,7 +22,7 @@ struct TensorSource {
   bool is_training = false;
 };
 
-/// Scalars.
+/// A loss and its counts, all of which are scalars.
 struct Objective {
   Value loss;
   /// What the loss is a mean over, such as the labels that are not ignored; null if the same for
@@ -31,7 +32,7 @@ struct Objective {
   /// unless the loss has labels.
   Value label_count;
   Value right_count;
-  /// What it is a mean over, where the shapes alone decide that; otherwise 0.
+  /// The number of terms in the mean, if the shapes alone decide that; otherwise 0.
   int64_t terms = 0;
 };
 

@@ -15,7 +15,7 @@ namespace {
 
 using Source = Element::Source;
 
-/// Traced once, for all the weights that share it.
+/// A formula is traced once, for all the weights that share it.
 struct Passes {
   Element::Pass update, norm, trust;
   std::vector<Source> targets;
@@ -78,7 +78,7 @@ class Updater {
                      x.targets()};
   }
 
-  /// A view of the table, in the weight's type.
+  /// Returns a factor as a view of the table, in the weight's type.
   Value factor(const Job& job, Factor which) {
     Value& table = tables_[job.weight.dtype()];
     if (!table) table = cast(table_, job.weight.dtype());
@@ -138,7 +138,7 @@ class Updater {
     return report;
   }
 
-  /// It is that of the whole weight.
+  /// The norm is taken over the whole weight.
   Value trust_ratio(std::span<const Job> slices) {
     const Job& job = slices[0];
     Values squares = sums_of(job, job.passes->trust);

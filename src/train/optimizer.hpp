@@ -12,7 +12,7 @@ namespace taut {
 /// How the weights are updated, as far as that is compiled.
 struct UpdatePlan {
   struct Weight {
-    /// Those of a cohort have the same settings and the same number of updates behind them.
+    /// The weights of a cohort have the same settings and have had the same number of updates.
     size_t cohort = 0;
     /// An index into max_norms, or -1.
     int clip_group = -1;
@@ -25,7 +25,7 @@ struct UpdatePlan {
   /// Whether the loss is scaled.
   bool may_overflow = false;
 
-  /// Then no weight is updated until every gradient is known to be finite.
+  /// If a step may be skipped, no weight is updated until every gradient is known to be finite.
   bool may_skip() const { return may_overflow || !max_norms.empty(); }
 };
 
@@ -37,7 +37,7 @@ struct TrainedWeight {
   /// A graph input, or a shard of one under its name.
   Value weight;
   Value gradient;
-  /// The ranks that have it; none for all.
+  /// The ranks that hold the weight; an empty list stands for all.
   Ints holders;
   /// False if another rank adds it to the norm of all gradients.
   bool counts_in_norm = true;

@@ -17,10 +17,10 @@ namespace taut {
 struct Moment {
   /// The number of this update of the weight, from 1.
   int64_t update = 1;
-  /// The schedule's.
+  /// The schedule's factor on the learning rate.
   double lr_factor = 1;
   double loss_scale = 1;
-  /// That of the update before.
+  /// The loss scale of the previous update.
   double previous_loss_scale = 1;
 };
 
@@ -30,7 +30,7 @@ Factors factors_for(const Settings& settings, const Moment& now);
 /// The formula depends on the switches and on whether there is momentum, but on no other number.
 void trace_update(const Settings& settings, Element& x);
 
-/// The prefixes of the state that each weight has.
+/// Returns the prefixes of the state that each weight has.
 std::vector<std::string_view> state_prefixes(const Settings& settings);
 
 }  // namespace taut
