@@ -67,6 +67,13 @@ struct Kernel {
   Types operand_types, result_types;
 };
 
+/// Where a back end's fused kernels stop being better than the ops that they replace.
+struct FusionLimits {
+  int64_t min_attention_queries = 1;
+  /// Whether the kernel of ProjectedEntropy should also be used when products are in f16.
+  bool has_f16_entropy = true;
+};
+
 using DeviceMemory = std::shared_ptr<std::byte>;
 
 /// All that the compiler and the executor know about a device.
@@ -82,6 +89,7 @@ class Backend {
   /// The memory as a tensor, for as long as no program runs. It is no copy if the host can read it.
   virtual Tensor view(const DeviceMemory& memory, const TensorType& type) = 0;
 
+  virtual FusionLimits fusion_limits() const = 0;
   /// Whether products of this 16-bit type have their own instructions, rather than run in f32.
   virtual bool has_fast_products(DType narrow) const = 0;
   /// Whether the product has a method that needs f32, and saves more than 16 bits would.

@@ -78,6 +78,7 @@ Passes unmark() {
 Passes forward_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
                       bool finishes) {
   const auto run_now = [&backend](Graph graph) { return compute(std::move(graph), backend); };
+  const FusionLimits limits = backend.fusion_limits();
   Passes passes = joined({
       {compilation.options.inline_calls ? everywhere("inline_calls", inline_calls)
                                         : in_main("share_equal_callees", share_equal_callees)},
@@ -87,14 +88,15 @@ Passes forward_passes(const Compilation& compilation, const Savings& savings, Ba
         [&compilation](Graph& graph) { serialize_products(graph, compilation.options.serialize); }},
        everywhere("find_gelu", find_gelu),
        everywhere("find_norms", find_norms),
-       everywhere("fuse_attention", fuse_attention),
+       everywhere(
+           "fuse_attention",
+           [=](Graph& graph) { return fuse_attention(graph, limits.min_attention_queries); }),
        everywhere("find_causal_masks",
                   [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
        // After the patterns, which it would break up.
        everywhere("skip_unread_rows", skip_unread_rows)},
   });
-  // Its kernel has no f16.
-  if (compilation.precision != Precision::f16)
+  if (compilation.precision != Precision::f16 || limits.has_f16_entropy)
     passes.push_back(everywhere("fuse_entropy", fuse_entropy));
   if (const int64_t bytes = savings.weight_slice_bytes; bytes > 0)
     passes.push_back({"slice_weights", [=](Graph& graph) { slice_weights(graph, bytes); }});

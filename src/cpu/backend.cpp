@@ -66,6 +66,11 @@ class CpuBackend final : public Backend {
     return Tensor::borrow(type.dtype, type.shape, memory.get(), memory);
   }
 
+  FusionLimits fusion_limits() const override {
+    // With fewer queries, as in decoding, packing the keys costs more than the tiles save.
+    return {.min_attention_queries = 4, .has_f16_entropy = false};
+  }
+
   bool has_fast_products(DType narrow) const override { return has_instructions_for(narrow); }
 
   bool is_faster_in_f32(const Node& node) const override { return takes_winograd(node); }

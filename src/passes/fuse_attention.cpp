@@ -11,15 +11,12 @@
 namespace taut {
 namespace {
 
-// With fewer, as in decoding, packing the keys costs more than the tiles save.
-constexpr int64_t fewest_queries = 4;
-
 /// Walks back from the product with the values. Nothing else may read what it passes.
 class Match {
  public:
   Match(Value y, const Readers& readers) : readers_(readers), y_(y) {}
 
-  Value fused() && {
+  Value fused(int64_t min_queries) && {
     if (!go_to(y_.operand(0)) || !pass_dropout()) return {};
     const Softmax* softmax = at_.defined_by<Softmax>();
     if (!softmax || softmax->axis != at_.rank() - 1 || !go_to(at_.operand(0))) return {};
@@ -29,7 +26,7 @@ class Match {
     for (Value scaled; (scaled = without_factor(at_, scale_)) != at_;) {
       if (!go_to(scaled)) return {};
     }
-    if (at_.shape() != y_.operand(0).shape() || at_.shape().end()[-2] < fewest_queries) return {};
+    if (at_.shape() != y_.operand(0).shape() || at_.shape().end()[-2] < min_queries) return {};
 
     Values operands = {without_factor(at_.operand(0), scale_),
                        transpose_matrices(without_factor(at_.operand(1), scale_)), y_.operand(1)};
@@ -116,11 +113,11 @@ class Match {
 
 }  // namespace
 
-bool fuse_attention(Graph& graph) {
+bool fuse_attention(Graph& graph, int64_t min_queries) {
   if (!has_node<Softmax>(graph)) return false;
   const Readers readers(graph);
   const bool has_fused = rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
-    return y.dtype() == DType::f32 ? Match(y, readers).fused() : Value();
+    return y.dtype() == DType::f32 ? Match(y, readers).fused(min_queries) : Value();
   });
   if (!has_fused) return false;
   remove_dead_code(graph);

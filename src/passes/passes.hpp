@@ -95,10 +95,10 @@ bool find_gelu(Graph& graph);
 bool find_norms(Graph& graph);
 
 /// Makes one Attention of softmax(q k' + masks) v, with any scaling and dropout, unless something
-/// else reads the scores or the weights.
+/// else reads the scores or the weights, or there are fewer than `min_queries` queries.
 ///
 /// Expects: no dead code.
-bool fuse_attention(Graph& graph);
+bool fuse_attention(Graph& graph, int64_t min_queries);
 
 /// Drops an Attention's bias if it is a causal mask that no input decides. `compute` gives the
 /// output of a graph that has no inputs.

@@ -95,6 +95,7 @@ class HashingBackend final : public Backend {
   Tensor view(const DeviceMemory& memory, const TensorType& type) override {
     return Tensor::borrow(type.dtype, type.shape, memory.get());
   }
+  FusionLimits fusion_limits() const override { return {}; }
   bool has_fast_products(DType) const override { return false; }
   bool is_faster_in_f32(const Node&) const override { return false; }
   double estimate_seconds(const Node&) override { return 0; }
