@@ -17,6 +17,8 @@ struct Addresses {
   std::byte* const* operands;
   std::byte* const* results;
   std::byte* scratch;
+  /// The number that a check writes to the Status if it fails.
+  int64_t check = 0;
 
   template <class T = float>
   const T* in(size_t index) const {
@@ -33,7 +35,7 @@ struct Packing {
   /// Packings with equal layouts make the same bytes of the same memory.
   std::string layout;
   int64_t bytes = 0;
-  /// From the operand, which has the kernel's strides for it, to zeroed memory.
+  /// Packs the operand, which has the kernel's strides for it, into zeroed memory.
   std::function<void(const std::byte*, std::byte*)> run;
 };
 
@@ -41,7 +43,7 @@ struct Packing {
 struct Kernel {
   /// The strides it reads each operand with. An operand that has others is copied first.
   std::vector<Ints> operand_strides;
-  /// Without gaps.
+  /// The strides of the results, which have no gaps.
   std::vector<Ints> result_strides;
 
   struct InPlace {
@@ -55,15 +57,21 @@ struct Kernel {
   /// If set, it is run once, and the kernel gets its result in place of that operand.
   std::optional<Packing> packing;
 
-  /// Aligned to a cache line, and undefined when the kernel starts.
+  /// The scratch is aligned to a cache line, and undefined when the kernel starts.
   int64_t scratch_bytes = 0;
-  /// In matrix products and convolutions.
+  /// Only matrix products and convolutions count.
   int64_t flops = 0;
+  /// Whether it is slow scalar code, which plans report.
   bool is_reference = false;
+  /// Holds the op of a CheckIndex, CheckFinite or Abort that reports through the Status.
+  std::optional<Op> check;
 
+  /// A host kernel is not launched. The runtime waits for the queue and calls `run` itself, which
+  /// must reach its addresses through the back end, and may throw.
+  bool runs_on_host = false;
   std::function<void(const Addresses&)> run;
 
-  /// For profiles. The runtime fills them in.
+  /// The compiler fills these in for the runtime.
   Types operand_types, result_types;
 };
 
@@ -74,20 +82,43 @@ struct FusionLimits {
   bool has_f16_entropy = true;
 };
 
+/// A back end's status buffer, in which a check that fails leaves its number and the bytes of the
+/// element that it refused. The host makes the error from those.
+struct Status {
+  /// It is negative while no check has failed.
+  int64_t check = -1;
+  int64_t element = 0;
+};
+
+/// The host may compute with such an address, but reads it only if shares_host_memory is true.
 using DeviceMemory = std::shared_ptr<std::byte>;
 
-/// All that the compiler and the executor know about a device.
+/// All that the compiler and the runtime know about a device. See docs/architecture.md.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Zeros, aligned to a cache line.
+  // These three are complete when they return, and neither wait for the queue nor hold it up. So no
+  // queued work may use the same bytes. Several threads may upload and download at once.
+
+  /// Returns zeros, aligned to a cache line.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
   virtual void upload(const void* host, std::byte* device, int64_t bytes) = 0;
   virtual void download(const std::byte* device, void* host, int64_t bytes) = 0;
+  virtual bool shares_host_memory() const = 0;
+
+  // The next three add work to a queue, which runs in order, at any time until `synchronize`
+  // returns. Kernels and device memory must live until then. Once a check has set the Status, the
+  // rest of the queue is skipped: that is the gate.
+
+  virtual void launch(const Kernel& kernel, const Addresses& at) = 0;
   virtual void copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
-  /// The memory as a tensor, for as long as no program runs. It is no copy if the host can read it.
-  virtual Tensor view(const DeviceMemory& memory, const TensorType& type) = 0;
+  /// Repeats the eight bytes of `pattern`.
+  virtual void fill(std::byte* to, int64_t bytes, int64_t pattern) = 0;
+  /// Waits until the queue is empty, and returns and clears the Status.
+  virtual Status synchronize() = 0;
+  /// Sets the device up for one run of a program. Kernels are launched only from inside `steps`.
+  virtual void execute(const std::function<void()>& steps) = 0;
 
   virtual FusionLimits fusion_limits() const = 0;
   /// Whether products of this 16-bit type have their own instructions, rather than run in f32.
@@ -95,21 +126,18 @@ class Backend {
   /// Whether the product has a method that needs f32, and saves more than 16 bits would.
   virtual bool is_faster_in_f32(const Node& node) const = 0;
 
-  /// A rough time for a node that is not a view, the same on every machine of a kind.
+  /// Returns a rough time for a node that is not a view, the same on every machine of a kind.
   virtual double estimate_seconds(const Node& node) = 0;
 
   /// Whether the node's kernel can hand its first result to a Map block by block, as a Fused does.
   virtual bool takes_epilogue(const Node& node) const = 0;
 
-  /// The kernel for a node that is not a view, whose operands now lie with these strides. With
+  /// Returns the kernel for a node that is not a view, whose operands now have these strides. With
   /// `may_pack`, operand 1 is a fixed weight.
   virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
                             bool may_pack) = 0;
-  /// A kernel that copies one tensor from any strides to dense ones.
+  /// Returns a kernel that copies one tensor from any strides to dense ones.
   virtual Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) = 0;
-
-  /// Kernels are run only from inside `steps`, for which this sets the device up.
-  virtual void execute(const std::function<void()>& steps) = 0;
 };
 
 }  // namespace taut

@@ -15,21 +15,21 @@ struct View {
   Ints strides;
 };
 
-/// The view that shows the result of a view op in its operand's memory. A reshape has none if it
+/// Returns where the result of a view op lies in its operand's memory. A reshape has no view if it
 /// joins axes that are not adjacent there.
 std::optional<View> view_through(const Op& op, const Shape& operand, const View& view);
 
 bool same_strides(const Shape& shape, const Ints& a, const Ints& b);
 bool is_row_major(const Shape& shape, const Ints& strides);
 
-/// The axes from the outermost in memory to the innermost. An axis of size 1, or one that is
+/// Lists the axes from the outermost in memory to the innermost. An axis of size 1, or one that is
 /// broadcast, keeps its place.
 Ints axis_order(const Shape& shape, const Ints& strides);
-/// Strides without gaps, for axes in this order.
+/// Returns strides without gaps, for axes in this order.
 Ints dense_strides(const Shape& shape, const Ints& order);
-/// Dense strides in the order of `strides`, but with the axes of `innermost` last.
+/// Returns dense strides in the order of `strides`, but with the axes of `innermost` last.
 Ints dense_like(const Shape& shape, const Ints& strides, const Ints& innermost = {});
-/// For [batch, channels, spatial...].
+/// The shape is [batch, channels, spatial...].
 Ints channels_last_strides(const Shape& shape);
 
 }  // namespace taut

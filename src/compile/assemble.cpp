@@ -98,7 +98,7 @@ Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOpt
     if (input.defined_by<Input>()->role == Role::data)
       program.inputs.push_back({input.name(), input.type()});
   }
-  const std::vector<Location> at = emit_blocks(*planned, kernels, lowered.trip_limits, program);
+  const std::vector<Location> at = emit_blocks(*planned, kernels, lowered.trip_counts, program);
 
   const memory::Procedure& main = planned->module.graphs[0];
   for (size_t i = 0; i < main.inputs.size(); ++i) program.inputs[i].location = at[main.inputs[i]];

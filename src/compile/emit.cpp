@@ -10,13 +10,13 @@ using memory::Operation;
 class Emitter {
  public:
   Emitter(const memory::PlannedModule& planned, const KernelTable& kernels,
-          const std::vector<int64_t>& trip_limits, Program& program)
+          const std::vector<step::TripCounts>& trip_counts, Program& program)
       : graphs_(planned.module.graphs),
         parts_(planned.parts),
         layouts_(planned.layout.graphs),
         swaps_carried_(planned.layout.swaps_carried),
         kernels_(kernels),
-        trip_limits_(trip_limits),
+        trip_counts_(trip_counts),
         program_(program),
         slots_(graphs_.size()),
         part_blocks_(graphs_.size()) {
@@ -184,7 +184,7 @@ class Emitter {
     call_whole(site.callee, trip);
     block.steps.emplace_back(
         step::Repeat{locate(site.graph, site.op.operands[0]), locate(site.callee, body.outputs[0]),
-                     locate(site.callee, body.inputs[0]), trip_limits_[site.op.code],
+                     locate(site.callee, body.inputs[0]), trip_counts_[site.op.code],
                      add(std::move(trip)), site.op.name});
     for (int i = 0; i < std::ssize(site.op.results); ++i) copy_output(site, i, block);
   }
@@ -194,7 +194,7 @@ class Emitter {
   const std::vector<memory::GraphLayout>& layouts_;
   bool swaps_carried_;
   const KernelTable& kernels_;
-  const std::vector<int64_t>& trip_limits_;
+  const std::vector<step::TripCounts>& trip_counts_;
   Program& program_;
   /// By graph and area.
   std::vector<std::vector<int>> slots_;
@@ -205,8 +205,9 @@ class Emitter {
 }  // namespace
 
 std::vector<Location> emit_blocks(const memory::PlannedModule& planned, const KernelTable& kernels,
-                                  const std::vector<int64_t>& trip_limits, Program& program) {
-  const Emitter emitter(planned, kernels, trip_limits, program);
+                                  const std::vector<step::TripCounts>& trip_counts,
+                                  Program& program) {
+  const Emitter emitter(planned, kernels, trip_counts, program);
   std::vector<Location> locations(planned.module.graphs[0].tensors.size());
   for (int tensor = 0; tensor < std::ssize(locations); ++tensor) {
     locations[tensor] = emitter.locate(0, tensor);

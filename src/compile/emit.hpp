@@ -12,6 +12,7 @@ namespace taut {
 /// Writes the blocks and slots of a program whose state is already listed: one block for each part
 /// of each graph. Returns where each tensor of the main graph lies.
 std::vector<Location> emit_blocks(const memory::PlannedModule& planned, const KernelTable& kernels,
-                                  const std::vector<int64_t>& trip_limits, Program& program);
+                                  const std::vector<step::TripCounts>& trip_counts,
+                                  Program& program);
 
 }  // namespace taut

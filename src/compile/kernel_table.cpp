@@ -23,7 +23,7 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
                             bool may_pack) {
   const Types operands = types_of(node.operands);
   // Never shared, so that no outlined graph comes between a collective and its buffer.
-  if (std::optional<Kernel> own = communication_kernel(node, operand_strides))
+  if (std::optional<Kernel> own = communication_kernel(node, operand_strides, backend_))
     return add(std::move(*own), operands, *node.types);
   size_t hash = node.op.hash();
   for (const Types* types : {&operands, &*node.types}) {

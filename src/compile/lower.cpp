@@ -44,6 +44,15 @@ bool reads_marker(const Node& node) {
                              [](Value x) { return x.defined_by<Marker>() != nullptr; });
 }
 
+/// Returns a negative number unless a loop's count is a constant and its condition always holds.
+int64_t fixed_trips(const Node& loop, const Graph& body) {
+  const Value next = body.outputs[0].value;
+  const bool goes_on = uniform_value(loop.operands[1]) == 1 &&
+                       (next == body.inputs()[1] || uniform_value(next) == 1);
+  const double trips = uniform_value(loop.operands[0]).value_or(-1);
+  return goes_on && 0 <= trips && trips < 0x1p53 ? static_cast<int64_t>(trips) : -1;
+}
+
 class Lowerer {
  public:
   Lowerer(const Graph& graph, Context& context)
@@ -182,8 +191,8 @@ class Lowerer {
     for (const Value y : node.results()) task.results.push_back(places_[y] = new_buffer(y));
 
     if (loop) {
-      task.op.code = static_cast<int>(context_.out.trip_limits.size());
-      context_.out.trip_limits.push_back(loop->max_trips);
+      task.op.code = static_cast<int>(context_.out.trip_counts.size());
+      context_.out.trip_counts.push_back({loop->max_trips, fixed_trips(node, *loop->body)});
       for (size_t i = 0; i < task.results.size(); ++i) {
         const Place& initial = task.operands[i + 2];
         const auto is_it = [&](const Place& other) { return other.shares_storage(initial); };

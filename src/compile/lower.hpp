@@ -17,11 +17,11 @@ namespace taut {
 /// row-major.
 struct Lowered {
   /// The main graph's inputs are the data inputs, and its external tensors are `state`. The code of
-  /// a kernel is the KernelTable's; that of a loop indexes `trip_limits`.
+  /// a kernel is the KernelTable's; that of a loop indexes `trip_counts`.
   memory::Module module;
   /// In the IR's order, and then the packed copies.
   std::vector<Program::State> state;
-  std::vector<int64_t> trip_limits;
+  std::vector<step::TripCounts> trip_counts;
   /// For each output of the main graph, how far into its tensor it starts.
   std::vector<int64_t> output_offsets;
 };

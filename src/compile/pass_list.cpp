@@ -192,17 +192,10 @@ Program make_program(Graph graph, const Compilation& compilation, Backend& backe
   return program;
 }
 
-Program compile_graph(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
-                      const std::function<void(Graph&)>& add_training) {
-  const Compilation compilation = {.import = [&] { return std::move(graph); },
-                                   .finish = [&](Graph& own, const Savings&) { add_training(own); },
-                                   .needs_finish = add_training != nullptr,
-                                   .options = options};
-  return make_program(*optimize(compilation, {}, backend), compilation, backend);
-}
-
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs) {
-  const Program program = compile_graph(std::move(graph), backend, {.outline = false});
+  const Compilation compilation = {.import = [&] { return std::move(graph); },
+                                   .options = {.outline = false}};
+  const Program program = make_program(*optimize(compilation, {}, backend), compilation, backend);
   Executor executor(backend);
   return executor.run(program, executor.bind(program), inputs)[0];
 }

@@ -58,10 +58,6 @@ std::optional<Graph> optimize(const Compilation& compilation, const Savings& sav
 Program make_program(Graph graph, const Compilation& compilation, Backend& backend,
                      const std::optional<Offload>& offload = {});
 
-/// Both, for a graph that saves no memory. `add_training` is a Compilation's `finish`.
-Program compile_graph(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
-                      const std::function<void(Graph&)>& add_training = {});
-
 /// The first output of a graph that is run only once.
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs = {});
 

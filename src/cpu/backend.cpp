@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
+#include <utility>
 
 #include "base/huge_pages.hpp"
 #include "cpu/kernels.hpp"
@@ -12,21 +14,7 @@ namespace taut {
 namespace cpu {
 namespace {
 
-Kernel reference_kernel(const Site& site) {
-  Kernel kernel = site.row_major();
-  kernel.is_reference = true;
-  kernel.run = [op = site.node.op, operands = types_of(site.node.operands),
-                results = *site.node.types, in = std::vector<In>(),
-                out = std::vector<Out>()](const Addresses& at) mutable {
-    in.clear();
-    out.clear();
-    for (const TensorType& x : operands) in.push_back({{x.dtype, at.operands[in.size()]}, &x});
-    for (const TensorType& y : results) out.push_back({{y.dtype, at.results[out.size()]}, &y});
-    op.evaluate({in, out});
-  };
-  return kernel;
-}
-
+/// It does each piece of work at once, so its queue is always empty.
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(int threads) : threads_(threads) {}
@@ -51,20 +39,26 @@ class CpuBackend final : public Backend {
   }
 
   void download(const std::byte* device, void* host, int64_t bytes) override {
-    copy(device, static_cast<std::byte*>(host), bytes);
+    copy_in_parallel(device, static_cast<std::byte*>(host), bytes);
+  }
+
+  bool shares_host_memory() const override { return true; }
+
+  void launch(const Kernel& kernel, const Addresses& at) override {
+    if (!has_failed()) kernel.run(at);
   }
 
   void copy(const std::byte* from, std::byte* to, int64_t bytes) override {
-    constexpr int64_t line = 64;
-    threads_.split(ceil_div(bytes, line), 4, [&](Part part) {
-      std::copy(from + part.begin * line, from + std::min(part.end * line, bytes),
-                to + part.begin * line);
-    });
+    if (!has_failed()) copy_in_parallel(from, to, bytes);
   }
 
-  Tensor view(const DeviceMemory& memory, const TensorType& type) override {
-    return Tensor::borrow(type.dtype, type.shape, memory.get(), memory);
+  void fill(std::byte* to, int64_t bytes, int64_t pattern) override {
+    if (has_failed()) return;
+    for (; bytes >= 8; bytes -= 8, to += 8) std::memcpy(to, &pattern, 8);
+    std::memcpy(to, &pattern, bytes);
   }
+
+  Status synchronize() override { return std::exchange(status_, {}); }
 
   FusionLimits fusion_limits() const override {
     // With fewer queries, as in decoding, packing the keys costs more than the tiles save.
@@ -76,7 +70,7 @@ class CpuBackend final : public Backend {
   bool is_faster_in_f32(const Node& node) const override { return takes_winograd(node); }
 
   double estimate_seconds(const Node& node) override {
-    // For one core.
+    // These rates are those of one core.
     constexpr double flops_per_second = 8e10, bytes_per_second = 8e9, call_seconds = 2e-7;
     std::vector<Ints> strides;
     int64_t bytes = 0;
@@ -96,12 +90,12 @@ class CpuBackend final : public Backend {
                     bool may_pack) override {
     const Site site = {node, operand_strides, threads_, DType::f32, may_pack};
     const auto is_empty = [](Value x) { return x.size() == 0; };
-    if (std::any_of(node.operands.begin(), node.operands.end(), is_empty)) {
-      return reference_kernel(site);
-    }
+    if (std::any_of(node.operands.begin(), node.operands.end(), is_empty))
+      return reference_kernel(node, *this);
     const ThreadCountScope scope(threads_.count());
     MaybeKernel kernel = find_kernel(site);
-    return kernel ? std::move(*kernel) : reference_kernel(site);
+    if (!kernel) kernel = check_kernel(site, status_);
+    return kernel ? std::move(*kernel) : reference_kernel(node, *this);
   }
 
   Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) override {
@@ -119,7 +113,18 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  bool has_failed() const { return status_.check >= 0; }
+
+  void copy_in_parallel(const std::byte* from, std::byte* to, int64_t bytes) const {
+    constexpr int64_t line = 64;
+    threads_.split(ceil_div(bytes, line), 4, [&](Part part) {
+      std::copy(from + part.begin * line, from + std::min(part.end * line, bytes),
+                to + part.begin * line);
+    });
+  }
+
   Threads threads_;
+  Status status_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 namespace taut {
 
-/// oneDNN and Highway kernels for f32, and the reference evaluation for whatever they lack.
+/// It has oneDNN and Highway kernels for f32, and uses the reference evaluation for the rest.
 /// `threads` = 0 takes every core.
 std::unique_ptr<Backend> make_cpu_backend(int threads);
 

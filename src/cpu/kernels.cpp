@@ -2,15 +2,6 @@
 
 namespace taut::cpu {
 
-Kernel Site::row_major() const {
-  Kernel kernel;
-  for (const Value x : node.operands)
-    kernel.operand_strides.push_back(row_major_strides(x.shape()));
-  for (const TensorType& y : node.types)
-    kernel.result_strides.push_back(row_major_strides(y.shape));
-  return kernel;
-}
-
 MaybeKernel find_kernel(const Site& site) {
   // Casts come first, since a Map could do some of them too, but more slowly.
   for (const auto family :

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "backend/backend.hpp"
+#include "backend/host_access.hpp"
 #include "backend/layout.hpp"
 #include "cpu/threads.hpp"
 
@@ -15,22 +15,21 @@ struct Epilogue;
 /// A node that needs a kernel. None of its operands is empty.
 struct Site {
   const Node& node;
-  /// How the operands lie now.
+  /// The strides that the operands have now.
   const std::vector<Ints>& strides;
   Threads threads;
-  /// For the f32 body of a Mixed: the type that its operands really have.
+  /// If the node is the f32 body of a Mixed, this is the type that its operands really have.
   DType operand_dtype = DType::f32;
   /// Whether operand 1 is a fixed weight.
   bool may_pack = false;
-  /// For the head of a Fused.
+  /// It is set if the node is the head of a Fused.
   std::shared_ptr<const Epilogue> epilogue;
 
   const Shape& shape(size_t operand) const { return node.operands[operand].shape(); }
   const Shape& result_shape(size_t result = 0) const { return node.types[result].shape; }
   bool is_f32() const { return node.operands[0].dtype() == DType::f32; }
 
-  /// A kernel, still without code, whose operands and results are all row-major.
-  Kernel row_major() const;
+  Kernel row_major() const { return row_major_kernel(node); }
 };
 
 // One function for each family of primitives. It returns nothing for a node of another family, or
@@ -55,8 +54,9 @@ MaybeKernel recurrence_kernel(const Site& site);
 MaybeKernel reduce_kernel(const Site& site);
 MaybeKernel softmax_kernel(const Site& site);
 
-/// That of any family.
+/// Returns the kernel of whichever family above has one.
 MaybeKernel find_kernel(const Site& site);
+MaybeKernel check_kernel(const Site& site, Status& status);
 
 bool takes_winograd(const Node& node);
 

@@ -19,10 +19,9 @@ TensorType CheckIndex::infer(const TensorType& indices) const {
 
 void CheckIndex::evaluate(const Evaluation& op) const {
   const In& indices = op.in[0];
-  const int64_t lowest = kind != "index" || is_unsigned(indices.dtype()) ? 0 : -size;
   for (int64_t i = 0, count = indices.size(); i < count; ++i) {
     const int64_t index = indices.integer(i);
-    if (index < lowest || index >= size) {
+    if (index < lowest(indices.dtype()) || index >= size) {
       require<InputError>(kind != "label",
                           "\"{}\" holds the label {}, which is out of range: the model has {} "
                           "classes, 0 to {}",

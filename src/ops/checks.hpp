@@ -4,7 +4,8 @@
 
 #include "ir/graph.hpp"
 
-// Primitives that refuse a run by throwing InputError. As gates, they keep it from writing state.
+// Primitives that refuse a run. As gates, they keep it from writing state. Their kernels report the
+// first bad element in the back end's Status, and `evaluate` throws the InputError for it.
 
 namespace taut {
 
@@ -21,6 +22,7 @@ struct CheckIndex {
   Fields fields() { return {{"size", &size}, {"kind", &kind}, {"subject", &subject}}; }
   TensorType infer(const TensorType& indices) const;
   void evaluate(const Evaluation& op) const;
+  int64_t lowest(DType dtype) const { return kind != "index" || is_unsigned(dtype) ? 0 : -size; }
 };
 
 /// Passes its operand on, and refuses an infinity or a NaN.
@@ -37,12 +39,12 @@ struct CheckFinite {
 /// a limit.
 bool checks_its_operands(const Op& op);
 
-/// The name of the graph input that `x` is a view or a cast of, or else its nearest own name.
+/// Returns the name of the graph input that `x` is a view or a cast of, or else the nearest name.
 std::string user_name(Value x);
 
-/// Indices into an axis of `size`, made safe for the primitives of indexing.hpp.
+/// Makes indices into an axis of `size` safe for the primitives of indexing.hpp.
 Value check_index(Value indices, int64_t size);
-/// Integers from 0 to `most`, of a `kind` such as "length".
+/// Allows the integers from 0 to `most`. The `kind` is a word such as "length".
 Value check_range(Value numbers, int64_t most, std::string kind);
 Value check_labels(Value labels, int64_t classes, std::string subject);
 Value check_finite(Value x, std::string subject);

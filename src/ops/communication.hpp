@@ -25,9 +25,9 @@ enum class Collective : uint8_t {
 /// it is, and only the FinishCollective may read it.
 struct StartCollective {
   static constexpr std::string_view name = "start_collective";
-  /// A Collective.
+  /// This holds a Collective.
   int kind = 0;
-  /// Ascending.
+  /// They are in ascending order.
   Ints ranks;
 
   Fields fields() { return {{"kind", &kind}, {"ranks", &ranks}}; }
@@ -38,7 +38,7 @@ struct StartCollective {
 /// (token, the start's token, its buffer) -> (token, result).
 struct FinishCollective {
   static constexpr std::string_view name = "finish_collective";
-  /// After a scatter, the row that is this rank's.
+  /// After a scatter, this is the row that belongs to this rank.
   int64_t row = -1;
 
   Fields fields() { return {{"row", &row}}; }
@@ -46,8 +46,8 @@ struct FinishCollective {
   void evaluate(const Evaluation&) const;
 };
 
-/// (token, whether to send, sent..., likes...) -> (token, received...). It sends and receives at
-/// once. Of the likes, only the types count: they are those of what is received.
+/// (token, whether to send, sent..., templates...) -> (token, received...). It sends and receives
+/// at once. The templates are not read: they only give the types of what is received.
 struct Exchange {
   static constexpr std::string_view name = "exchange";
   int peer = 0;
@@ -58,8 +58,8 @@ struct Exchange {
   void evaluate(const Evaluation&) const;
 };
 
-/// (token, checks...) -> token. It refuses the run on all ranks if any has failed to get here. No
-/// collective may come before it, and no Exchange after it.
+/// (token, checks...) -> token. This barrier refuses the run on all ranks if any has failed to get
+/// here. No collective may come before it, and no Exchange after it.
 struct Verdict {
   static constexpr std::string_view name = "verdict";
 

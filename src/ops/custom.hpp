@@ -7,8 +7,8 @@
 
 namespace taut {
 
-/// A call of a user's kernel, or of its gradient. The operands of that are the inputs, the outputs
-/// and their gradients, and its results the gradients of the floating-point inputs.
+/// A call of a user's kernel, or of its gradient. A gradient takes the inputs, the outputs and
+/// the outputs' gradients, and returns the gradients of the floating-point inputs.
 struct CustomCall {
   struct Definition {
     /// It lives as long as the process.
@@ -16,10 +16,10 @@ struct CustomCall {
     Attributes attributes;
   };
 
-  /// "domain.Op", and the node's attributes as bytes. Together they stand for `definition`.
+  /// These are "domain.Op" and the node's attributes as bytes, which identify `definition`.
   std::string op, settings;
   std::shared_ptr<const Definition> definition;
-  /// For a gradient: how many of the operands are inputs.
+  /// In the call of a gradient, so many of the operands are inputs. Otherwise it is 0.
   int64_t forward_inputs = 0;
 
   std::string_view name() const { return op; }

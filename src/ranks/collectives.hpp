@@ -6,7 +6,8 @@
 
 namespace taut {
 
-/// The kernel for one of the ops of ops/communication.hpp. It works on host memory.
-std::optional<Kernel> communication_kernel(const Node& node, const std::vector<Ints>& strides);
+/// Returns a host kernel if the node has one of the ops of ops/communication.hpp.
+std::optional<Kernel> communication_kernel(const Node& node, const std::vector<Ints>& strides,
+                                           Backend& backend);
 
 }  // namespace taut

@@ -16,6 +16,7 @@
 #include <set>
 #include <utility>
 
+#include "backend/host_access.hpp"
 #include "runtime/worker.hpp"
 #endif
 
@@ -25,7 +26,7 @@ namespace taut {
 namespace {
 
 // Counts are ints, and MPI may allocate as much again as one call moves, outside the budget.
-constexpr size_t piece_bytes = 4 << 20;
+constexpr size_t piece_bytes = staging_bytes;
 constexpr int data_tag = 0, end_tag = 1;
 
 bool asks(int (*question)(int*)) {
@@ -71,18 +72,17 @@ class Mpi final : public Network {
   int rank() const override { return rank_; }
   int size() const override { return size_; }
 
-  int64_t start(Collective kind, const Ints& ranks, std::byte* data,
+  int64_t start(Collective kind, const Ints& ranks, Backend& backend, std::byte* data,
                 const TensorType& type) override {
-    return worker_.start([this, kind, &ranks, data, &type] {
+    return worker_.start([this, kind, &ranks, &backend, data, &type] {
       const Group group = group_of(ranks);
-      const std::span bytes(reinterpret_cast<char*>(data), type.byte_size());
       // The blocking calls have the better algorithms, but spin until all have arrived.
       MPI_Request arrival = MPI_REQUEST_NULL;
       MPI_Ibarrier(group.line, &arrival);
       finish(arrival);
-      kind == Collective::sum       ? sum(group, bytes, type.dtype)
-      : kind == Collective::scatter ? scatter(group, bytes, type.dtype)
-                                    : gather(group, bytes);
+      kind == Collective::sum       ? sum(group, backend, data, type)
+      : kind == Collective::scatter ? scatter(group, backend, data, type)
+                                    : gather(group, backend, data, type);
     });
   }
 
@@ -228,41 +228,49 @@ class Mpi final : public Network {
 
   static MPI_Datatype type_for(DType dtype) { return dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE; }
 
-  static void sum(const Group& group, std::span<char> bytes, DType dtype) {
-    in_pieces(bytes, [&](char* piece, int count) {
-      MPI_Allreduce(MPI_IN_PLACE, piece, count / static_cast<int>(size_of(dtype)), type_for(dtype),
+  static void sum(const Group& group, Backend& backend, std::byte* data, const TensorType& type) {
+    visit_on_host(backend, data, type.byte_size(), Access::update, [&](auto piece, int64_t) {
+      MPI_Allreduce(MPI_IN_PLACE, piece.data(),
+                    static_cast<int>(std::ssize(piece) / size_of(type.dtype)), type_for(type.dtype),
                     MPI_SUM, group.line);
     });
   }
 
-  /// Calls visit(first, width) for so few columns at a time that `staged_` holds them of all rows.
-  void in_columns(const Group& group, size_t row_bytes,
-                  const std::function<void(size_t, int)>& visit) {
-    const size_t step = round_up(piece_bytes / group.size, sizeof(double));
-    staged_.resize(std::max(staged_.size(), std::min(step, row_bytes) * group.size));
-    for (size_t first = 0; first < row_bytes; first += step)
-      visit(first, static_cast<int>(std::min(step, row_bytes - first)));
-  }
-
-  void scatter(const Group& group, std::span<char> bytes, DType dtype) {
-    const size_t row_bytes = bytes.size() / group.size;
-    in_columns(group, row_bytes, [&](size_t first, int width) {
-      for (int64_t row = 0; row < group.size; ++row)
-        std::copy_n(&bytes[row * row_bytes + first], width, &staged_[row * width]);
-      const std::vector<int> counts(group.size, width / static_cast<int>(size_of(dtype)));
-      MPI_Reduce_scatter(staged_.data(), &bytes[group.place * row_bytes + first], counts.data(),
-                         type_for(dtype), MPI_SUM, group.line);
+  void scatter(const Group& group, Backend& backend, std::byte* data, const TensorType& type) {
+    in_columns(group, type, [&](int64_t row_bytes, int64_t first, int width) {
+      for (int64_t row = 0; row < group.size; ++row) {
+        visit_on_host(backend, data + row * row_bytes + first, width, Access::read,
+                      [&](auto part, int64_t) { std::ranges::copy(part, &staged_[row * width]); });
+      }
+      const std::vector<int> counts(group.size, width / static_cast<int>(size_of(type.dtype)));
+      std::byte* const own = data + group.place * row_bytes + first;
+      visit_on_host(backend, own, width, Access::write, [&](auto part, int64_t) {
+        MPI_Reduce_scatter(staged_.data(), part.data(), counts.data(), type_for(type.dtype),
+                           MPI_SUM, group.line);
+      });
     });
   }
 
-  void gather(const Group& group, std::span<char> bytes) {
-    const size_t row_bytes = bytes.size() / group.size;
-    in_columns(group, row_bytes, [&](size_t first, int width) {
-      MPI_Allgather(&bytes[group.place * row_bytes + first], width, MPI_BYTE, staged_.data(), width,
-                    MPI_BYTE, group.line);
+  void gather(const Group& group, Backend& backend, std::byte* data, const TensorType& type) {
+    in_columns(group, type, [&](int64_t row_bytes, int64_t first, int width) {
+      std::byte* const own = data + group.place * row_bytes + first;
+      visit_on_host(backend, own, width, Access::read, [&](auto part, int64_t) {
+        MPI_Allgather(part.data(), width, MPI_BYTE, staged_.data(), width, MPI_BYTE, group.line);
+      });
       for (int64_t row = 0; row < group.size; ++row)
-        std::copy_n(&staged_[row * width], width, &bytes[row * row_bytes + first]);
+        backend.upload(&staged_[row * width], data + row * row_bytes + first, width);
     });
+  }
+
+  /// Calls visit(row_bytes, first, width) for so few columns at a time that `staged_` holds them of
+  /// all rows.
+  void in_columns(const Group& group, const TensorType& type,
+                  const std::function<void(int64_t, int64_t, int)>& visit) {
+    const int64_t row_bytes = type.byte_size() / group.size;
+    const int64_t step = round_up(staging_bytes / group.size, sizeof(double));
+    staged_.resize(std::max(std::ssize(staged_), std::min(step, row_bytes) * group.size));
+    for (int64_t first = 0; first < row_bytes; first += step)
+      visit(row_bytes, first, static_cast<int>(std::min(step, row_bytes - first)));
   }
 
   bool is_own_;

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/types.hpp"
+#include "backend/backend.hpp"
 #include "ops/communication.hpp"
 
 namespace taut {
@@ -29,8 +29,9 @@ class Network {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// In place. For a scatter or a gather, `type` is that of all rows. Returns a ticket.
-  virtual int64_t start(Collective kind, const Ints& ranks, std::byte* data,
+  /// Starts a collective in place, on the back end's memory, and returns a ticket. For a scatter or
+  /// a gather, `type` is that of all rows.
+  virtual int64_t start(Collective kind, const Ints& ranks, Backend& backend, std::byte* data,
                         const TensorType& type) = 0;
   virtual void wait(int64_t ticket) = 0;
 

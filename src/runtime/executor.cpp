@@ -30,7 +30,7 @@ void Executor::prepare_arena(const Program& program) {
   if (uploaded_.lock() == program.constants) return;
   uploaded_.reset();
   for (const auto& [offset, value] : *program.constants)
-    state_.upload(value, arena_.get() + program.constants_offset() + offset);
+    upload_in_pieces(backend_, bytes_of(value), arena_.get() + program.constants_offset() + offset);
   uploaded_ = program.constants;
 }
 
@@ -58,7 +58,6 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
   try {
     interpreter_.run(profiler);
   } catch (...) {
-    interpreter_.settle();
     if (interpreter_.has_written_state()) state_.mark_lost();
     throw;
   }

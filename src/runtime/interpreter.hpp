@@ -25,15 +25,22 @@ class Interpreter {
   void start(const Program& program, std::byte* arena, const Binding& state, const File* spill_file,
              bool poison);
   std::byte* address(Location at) const { return slots_[at.slot] + at.offset; }
+  /// Sets an input, between `start` and `run`.
   void upload(const void* host, Location to, int64_t bytes);
-  /// `profiler` may be null.
+  /// Returns or throws only once the device is idle and all transfers have ended. `profiler` may be
+  /// null.
   void run(Profiler* profiler);
-  /// After a run that threw: ends its transfers.
-  void settle();
-  /// Whether this run has begun to change any.
+  /// Whether this run has begun to change any state.
   bool has_written_state() const { return has_written_state_; }
 
  private:
+  struct QueuedCheck {
+    const Kernel* kernel;
+    bool follows_write_to_state;
+  };
+
+  /// Waits for the device, and throws the error of a check that has failed.
+  void synchronize();
   void run_block(int block);
   void poison(std::byte* at, int64_t bytes);
   void unpoison(std::byte* at, int64_t bytes) const;
@@ -57,10 +64,12 @@ class Interpreter {
   std::vector<std::byte*> slots_, addresses_;
   const Binding* state_ = nullptr;
   const File* spill_file_ = nullptr;
-  std::unique_ptr<Worker> mover_;
-  /// The process in which its thread runs.
-  int mover_process_ = 0;
-  /// By transfer.
+  /// The checks that were launched since the last synchronisation, by their numbers.
+  std::vector<QueuedCheck> checks_;
+  std::unique_ptr<Worker> worker_;
+  /// The process in which the worker's thread runs.
+  int worker_process_ = 0;
+  /// The worker's ticket for each transfer.
   std::vector<int64_t> tickets_;
 };
 

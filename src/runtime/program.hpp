@@ -61,12 +61,19 @@ struct Branch {
   int else_block;
 };
 
+/// What is known of a loop's trips before it runs. Each is negative if there is no such number.
+struct TripCounts {
+  int64_t limit = -1;
+  /// If constants fix the number of trips, the host need not wait for the loop's condition.
+  int64_t fixed = -1;
+};
+
 /// Runs a block while `condition` holds, and sets `iteration` before each trip.
 struct Repeat {
   Location trips;
   Location condition;
   Location iteration;
-  int64_t max_trips = -1;
+  TripCounts counts;
   int block = 0;
   std::string name;
 };

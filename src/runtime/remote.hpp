@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/backend.hpp"
 #include "base/file.hpp"
 
 namespace taut {
@@ -16,7 +17,10 @@ struct Remote {
   int64_t rows = 1, row_stride = 0;
 
   /// Stores the memory, or else loads into it.
-  void move(std::byte* memory, int64_t bytes, bool is_store) const;
+  void move(Backend& backend, std::byte* memory, int64_t bytes, bool is_store) const;
 };
+
+/// Bytes that lie in a mapped file do not stay resident.
+void upload_in_pieces(Backend& backend, std::string_view bytes, std::byte* memory);
 
 }  // namespace taut

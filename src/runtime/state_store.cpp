@@ -12,7 +12,7 @@
 namespace taut {
 namespace {
 
-constexpr int64_t page_bytes = 4096;
+constexpr int64_t page_bytes = 4096, least_worth_a_file = 64 << 10;
 
 bool is_stored(const Program::State& state) { return state.is_needed && !state.is_prepared(); }
 
@@ -30,6 +30,7 @@ Remote rows_of(const Input& input) {
 
 void StateStore::offload_to(const std::string& folder) {
   file_.emplace(File::temporary(folder));
+  folder_ = folder;
   owner_ = ::getpid();
 }
 
@@ -109,15 +110,9 @@ Binding StateStore::bind(const Program& program, int64_t room) {
   return binding;
 }
 
-void StateStore::upload(const Tensor& value, std::byte* memory) {
-  read_in_pieces(bytes_of(value), [&](std::string_view piece, int64_t offset) {
-    backend_.upload(piece.data(), memory + offset, std::ssize(piece));
-  });
-}
-
 void StateStore::store_in_memory(State& state, const Tensor& value) {
   DeviceMemory memory = state.memory ? state.memory : backend_.allocate(state.type.byte_size());
-  upload(value, memory.get());
+  upload_in_pieces(backend_, bytes_of(value), memory.get());
   if (!std::exchange(state.memory, std::move(memory))) ++generation_;
 }
 
@@ -169,8 +164,20 @@ void StateStore::write(const std::string& name, const Tensor& value) {
   state.original.reset();
 }
 
+Tensor StateStore::view_memory(const State& state) const {
+  const auto& [dtype, shape] = state.type;
+  if (backend_.shares_host_memory())
+    return Tensor::borrow(dtype, shape, state.memory.get(), state.memory);
+  if (state.type.byte_size() < least_worth_a_file) return read(state);
+  // A checkpoint holds views of all the state at once, which the host may have no room for.
+  const File file = File::temporary(folder_.value_or(File::temporary_folder()));
+  Remote{.file = &file}.move(backend_, state.memory.get(), state.type.byte_size(), true);
+  const auto mapping = std::make_shared<const MappedFile>(file);
+  return Tensor::borrow(dtype, shape, mapping->bytes().data(), mapping);
+}
+
 Tensor StateStore::view(const State& state) const {
-  if (state.memory) return backend_.view(state.memory, state.type);
+  if (state.memory) return view_memory(state);
   if (state.original) return *state.original;
   if (state.offset < 0 || !file_) return {state.type.dtype, state.type.shape};
   if (!mapping_ || std::ssize(mapping_->bytes()) < file_end_)
@@ -179,19 +186,22 @@ Tensor StateStore::view(const State& state) const {
                         mapping_);
 }
 
-Tensor StateStore::view(const std::string& name) const {
-  require_whole();
-  return view(state_.at(name));
+Tensor StateStore::read(const State& state) const {
+  Tensor copy(state.type.dtype, state.type.shape);
+  char* const bytes = static_cast<char*>(copy.mutable_data());
+  if (state.memory) {
+    backend_.download(state.memory.get(), bytes, copy.byte_size());
+  } else {
+    read_in_pieces(bytes_of(view(state)), [&](std::string_view piece, int64_t offset) {
+      std::ranges::copy(piece, bytes + offset);
+    });
+  }
+  return copy;
 }
 
-Tensor StateStore::read(const std::string& name) const {
-  const Tensor source = view(name);
-  Tensor copy(source.dtype(), source.shape());
-  char* const bytes = static_cast<char*>(copy.mutable_data());
-  read_in_pieces(bytes_of(source), [&](std::string_view piece, int64_t offset) {
-    std::ranges::copy(piece, bytes + offset);
-  });
-  return copy;
+const StateStore::State& StateStore::find(const std::string& name) const {
+  require_whole();
+  return state_.at(name);
 }
 
 void StateStore::forget(const std::string& name) {

@@ -41,13 +41,13 @@ class StateStore {
   void declare(const std::string& name, const Tensor& value);
   /// Creates the state if need be; otherwise it must have this type.
   void write(const std::string& name, const Tensor& value);
-  /// Without a copy, and so good only until the next run.
-  Tensor view(const std::string& name) const;
-  Tensor read(const std::string& name) const;
+  /// Returns the value, which is good only until the next run. It is a copy only if the host cannot
+  /// read the device's memory, and then a large one lies in a temporary file.
+  Tensor view(const std::string& name) const { return view(find(name)); }
+  Tensor read(const std::string& name) const { return read(find(name)); }
+  int64_t byte_size(const std::string& name) const { return find(name).type.byte_size(); }
   /// If it is used again, it starts as zeros.
   void forget(const std::string& name);
-  /// A value that lies in a mapped file does not stay resident.
-  void upload(const Tensor& value, std::byte* memory);
 
   /// After an update that was cut off. Any later use throws.
   void mark_lost() { is_lost_ = true; }
@@ -63,9 +63,12 @@ class StateStore {
     int64_t offset = -1;
   };
 
+  const State& find(const std::string& name) const;
   State& find_or_add(const std::string& name, const TensorType& type);
   std::vector<std::string> names_beside(const Program& program) const;
   Tensor view(const State& state) const;
+  Tensor view_memory(const State& state) const;
+  Tensor read(const State& state) const;
   void store_in_memory(State& state, const Tensor& value);
   void store_in_file(State& state, const Tensor& value);
   /// Gives it an offset if it has none.
@@ -76,6 +79,7 @@ class StateStore {
 
   Backend& backend_;
   std::unordered_map<std::string, State> state_;
+  std::optional<std::string> folder_;
   std::optional<File> file_;
   /// The process that made the file.
   int owner_ = 0;

@@ -28,7 +28,7 @@ void Worker::wait(int64_t ticket) {
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void Worker::settle() {
+void Worker::drain() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return queue_.empty(); });
   failure_ = nullptr;

@@ -23,7 +23,7 @@ class Worker {
   /// Throws the Error of any job that has failed. None is done after that one.
   void wait(int64_t ticket);
   /// Waits for all, and forgets a failure.
-  void settle();
+  void drain();
 
  private:
   void work();

@@ -7,7 +7,6 @@
 #include "ops/regions.hpp"
 
 namespace taut {
-
 namespace {
 
 std::vector<std::string> key_of(const Program::State& state) {
@@ -66,12 +65,17 @@ DeviceMemory PreparedWeights::make(const Program::State& state) const {
   const Tensor value =
       formula ? compute(editable_copy(*formula), backend_, sources) : *weights_.view(state.name);
   DeviceMemory memory = backend_.allocate(value.byte_size());
-  backend_.upload(value.data(), memory.get(), value.byte_size());
+  upload_in_pieces(backend_, bytes_of(value), memory.get());
   for (const Tensor& source : sources) release_pages(bytes_of(source));
-  release_pages(bytes_of(value));
   if (!state.packing) return memory;
   DeviceMemory packed = backend_.allocate(state.packing->bytes);
-  backend_.execute([&] { state.packing->run(memory.get() + state.offset, packed.get()); });
+  const Kernel kernel = {
+      .operand_strides = {Ints()}, .result_strides = {Ints()}, .run = [&](const Addresses& at) {
+        state.packing->run(at.operands[0], at.results[0]);
+      }};
+  std::byte *const from = memory.get() + state.offset, *const to = packed.get();
+  backend_.execute([&] { backend_.launch(kernel, {&from, &to}); });
+  backend_.synchronize();
   return packed;
 }
 

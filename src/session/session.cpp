@@ -69,7 +69,7 @@ Session::Session(const Model& source, const Preparation& preparation, Resources 
     : source_(source, preparation, folder_for(resources)),
       resources_(std::move(resources)),
       on_warning_(std::move(on_warning)),
-      backend_(make_cpu_backend(resources_.threads)),
+      backend_(resources_.backend ? resources_.backend : make_cpu_backend(resources_.threads)),
       executor_(*backend_),
       weights_(source_.model, source_.module.aliases, executor_.state()),
       prepared_(weights_, *backend_) {

@@ -33,6 +33,8 @@ struct Resources {
   int threads = 0;
   std::optional<int64_t> memory;
   std::optional<std::string> offload;
+  /// If it is null, the session makes a CPU back end with `threads`.
+  std::shared_ptr<Backend> backend;
 };
 
 /// A model's state on a device. It runs jobs on that state, and compiles their programs on demand.
@@ -94,7 +96,7 @@ class Session {
   PreparedModel source_;
   Resources resources_;
   WarningHandler on_warning_;
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
   Executor executor_;
   Weights weights_;
   PreparedWeights prepared_;

@@ -80,7 +80,7 @@ void send_to_first(const Ranks& ranks, Piece piece, std::string_view own,
 std::map<std::string, TensorType> list_state(const Weights& weights, const UpdatePlan* update) {
   std::map<std::string, TensorType> types;
   for (const auto& entry : weights.roles())
-    types[entry.first] = type_of(*weights.view(entry.first));
+    types[entry.first] = type_of(weights.initial_value(entry.first));
   if (!update) return types;
   for_each_state(*update,
                  [&](const auto& weight, const auto& name) { types[name] = types.at(weight); });
@@ -124,7 +124,8 @@ Tensor fetch_weight(const Ranks& ranks, const Weights& weights, const std::strin
   const std::vector<RankReport> offers =
       ranks.agree(fmt::format("read the weight \"{}\"", name), [&] {
         own = weights.read(name);
-        return weights.piece_of(name) ? RankReport{.notes = {{name, {0, 1}}}} : RankReport();
+        return weights.current_range(name, own.dtype()) ? RankReport{.notes = {{name, {0, 1}}}}
+                                                        : RankReport();
       });
   const Pieces pieces = pieces_of(name, offers);
   return pieces.empty() ? own : broadcast(ranks, own, pieces.begin()->second.rank);
@@ -141,9 +142,8 @@ void write_on_first_rank(const Ranks& ranks, Weights& weights, const UpdatePlan*
     if (team.rank == 0) file.emplace(File::temporary(beside(path, ".")));
     types = list_state(weights, update);
     RankReport own;
-    for (const auto& entry : types) {
-      if (const auto piece = weights.piece_of(entry.first))
-        own.notes[entry.first] = {piece->first, std::ssize(piece->second)};
+    for (const auto& [name, type] : types) {
+      if (const auto range = weights.current_range(name, type.dtype)) own.notes[name] = *range;
     }
     return own;
   });
@@ -155,12 +155,12 @@ void write_on_first_rank(const Ranks& ranks, Weights& weights, const UpdatePlan*
     if (pieces.empty() ||
         (pieces.size() == 1 && pieces.begin()->second.rank == 0 && !weights.is_sharded(name)))
       continue;
-    const auto own = weights.piece_of(name);
+    const Tensor own =
+        offers[team.rank].notes.contains(name) ? weights.current_values(name) : Tensor();
     for (const auto& [first, piece] : pieces) {
-      send_to_first(ranks, piece, own ? own->second : "",
-                    [&, start = end + first](auto part, int64_t at) {
-                      writing.attempt([&] { file->write(start + at, part); });
-                    });
+      send_to_first(ranks, piece, bytes_of(own), [&, start = end + first](auto part, int64_t at) {
+        writing.attempt([&] { file->write(start + at, part); });
+      });
     }
     offsets[name] = end;
     end += round_up(type.byte_size(), sizeof(double));

@@ -29,13 +29,14 @@ bool may_cut_finer(const Job& job) {
 
 }  // namespace
 
-std::unique_ptr<Stepper> Stepper::open(const Model& model, TrainerOptions options) {
+std::unique_ptr<Stepper> Stepper::open(const Model& model, TrainerOptions options,
+                                       const std::shared_ptr<Backend>& backend) {
   if (options.resume && options.takes_recipe) fill_defaults(options, resumed_options(model));
   const std::shared_ptr<const Ranks> ranks = join_ranks(options);
-  if (ranks->team().is_alone()) return std::make_unique<Stepper>(model, options, ranks);
+  if (ranks->team().is_alone()) return std::make_unique<Stepper>(model, options, ranks, backend);
   std::unique_ptr<Stepper> own;
   ranks->agree("open a trainer", [&] {
-    own = std::make_unique<Stepper>(model, options, ranks);
+    own = std::make_unique<Stepper>(model, options, ranks, backend);
     return describe_job(own->source(), own->training_, options, own->optimizer_.steps(),
                         own->seed_);
   });
@@ -44,11 +45,11 @@ std::unique_ptr<Stepper> Stepper::open(const Model& model, TrainerOptions option
 }
 
 Stepper::Stepper(const Model& model, const TrainerOptions& options,
-                 std::shared_ptr<const Ranks> ranks)
+                 std::shared_ptr<const Ranks> ranks, const std::shared_ptr<Backend>& backend)
     : options_(validated(options)),
       ranks_(std::move(ranks)),
-      session_(model, preparation_for(options), {options.threads, options.memory, options.offload},
-               options.on_warning),
+      session_(model, preparation_for(options),
+               {options.threads, options.memory, options.offload, backend}, options.on_warning),
       parameters_(choose_parameters(source(), options)),
       optimizer_(options, stored_updates(source().checkpoint, options, parameters_),
                  source().former_names) {

@@ -44,8 +44,10 @@ struct StepOptions {
 /// ranks, all must make the same calls. Most of its methods are those of Trainer.
 class Stepper {
  public:
-  static std::unique_ptr<Stepper> open(const Model& model, TrainerOptions options);
-  Stepper(const Model& model, const TrainerOptions& options, std::shared_ptr<const Ranks> ranks);
+  static std::unique_ptr<Stepper> open(const Model& model, TrainerOptions options,
+                                       const std::shared_ptr<Backend>& backend = {});
+  Stepper(const Model& model, const TrainerOptions& options, std::shared_ptr<const Ranks> ranks,
+          const std::shared_ptr<Backend>& backend);
 
   // What these return never changes.
 

@@ -100,7 +100,7 @@ std::vector<std::string> read_weight_file(Session& session, const std::string& p
   for (const std::string& name : names) {
     const auto stored = shapes.extract(name);
     (stored ? common : missing).push_back(name);
-    const TensorType type = type_of(*weights.view(weights.own_name(name)));
+    const TensorType type = type_of(weights.initial_value(weights.own_name(name)));
     if (stored && stored.mapped() != type.shape) {
       fail<InputError>("the weight \"{}\" is {}, but in \"{}\" it has the shape {}", name, type,
                        path, to_string(stored.mapped()));

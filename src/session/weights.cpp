@@ -58,12 +58,9 @@ void Weights::note_step(const Program& program) {
   for (const Program::State& state : program.state) current_.insert(state.name);
 }
 
-std::optional<std::pair<int64_t, std::string_view>> Weights::piece_of(
-    const std::string& name) const {
+std::optional<Ints> Weights::current_range(const std::string& name, DType dtype) const {
   if (!current_.contains(name)) return std::nullopt;
-  const Tensor value = store_.view(name);
-  const int64_t first = is_sharded(name) ? shards_.at(name) : 0;
-  return std::pair(first * size_of(value.dtype()), bytes_of(value));
+  return Ints{(is_sharded(name) ? shards_.at(name) : 0) * size_of(dtype), store_.byte_size(name)};
 }
 
 void Weights::showing(Tensors values, const std::function<void()>& work) {

@@ -42,11 +42,16 @@ class Weights {
   bool is_sharded(const std::string& name) const { return shards_.contains(name); }
   /// After a training step with other ranks: this one has the current values of what it used.
   void note_step(const Program& program);
-  /// Of that state, its bytes here and where they start in the whole.
-  std::optional<std::pair<int64_t, std::string_view>> piece_of(const std::string& name) const;
+  /// If this rank has current values of the state, returns their first byte in the whole, and their
+  /// number of bytes.
+  std::optional<Ints> current_range(const std::string& name, DType dtype) const;
+  /// Returns a view of those values.
+  Tensor current_values(const std::string& name) const { return store_.view(name); }
   /// During `work`, these are the values that `view` gives.
   void showing(Tensors values, const std::function<void()>& work);
 
+  /// Returns the value in the model's file. Throws InputError unless the initializer is state.
+  const Tensor& initial_value(const std::string& name) const;
   Tensor read(const std::string& name) const;
   void write(const std::string& name, const Tensor& value);
 
@@ -59,9 +64,6 @@ class Weights {
   onnx::Model updated_model() const;
 
  private:
-  /// Throws InputError unless it is state.
-  const Tensor& initial_value(const std::string& name) const;
-
   const onnx::Model& model_;
   const std::map<std::string, std::string>& aliases_;
   StateStore& store_;

@@ -4,7 +4,7 @@
 
 namespace taut {
 
-/// The results of the ops that can refuse a run.
+/// Returns the results of the ops that can refuse a run.
 Values checks_in(const Graph& graph);
 
 /// Makes every write to state wait until all indices have been checked, all loops have kept to

@@ -11,6 +11,15 @@
 namespace taut {
 namespace {
 
+Program compile_graph(Graph graph, Backend& backend, const experimental::CompilerOptions& options,
+                      const std::function<void(Graph&)>& add_training) {
+  const Compilation compilation = {.import = [&] { return std::move(graph); },
+                                   .finish = [&](Graph& own, const Savings&) { add_training(own); },
+                                   .needs_finish = add_training != nullptr,
+                                   .options = options};
+  return make_program(*optimize(compilation, {}, backend), compilation, backend);
+}
+
 /// Returns the gradients of the data, and moves each weight by its own.
 void add_descent(Graph& graph) {
   const Value loss = graph.outputs[0].value;

@@ -92,9 +92,12 @@ class HashingBackend final : public Backend {
     std::memcpy(to, from, bytes);
     copied_bytes += bytes;
   }
-  Tensor view(const DeviceMemory& memory, const TensorType& type) override {
-    return Tensor::borrow(type.dtype, type.shape, memory.get());
+  void fill(std::byte* to, int64_t bytes, int64_t pattern) override {
+    upload(Ints(bytes / 8 + 1, pattern).data(), to, bytes);
   }
+  bool shares_host_memory() const override { return true; }
+  void launch(const Kernel& kernel, const Addresses& at) override { kernel.run(at); }
+  Status synchronize() override { return {}; }
   FusionLimits fusion_limits() const override { return {}; }
   bool has_fast_products(DType) const override { return false; }
   bool is_faster_in_f32(const Node&) const override { return false; }
@@ -171,7 +174,7 @@ int64_t expect_results_by_value(const Module& source,
     program.state.push_back({std::to_string(i), {type_of(tensor(i))}});
     executor.state().write(std::to_string(i), tensor(i));
   }
-  const std::vector<Location> at = emit_blocks(planned, kernels, {-1}, program);
+  const std::vector<Location> at = emit_blocks(planned, kernels, {step::TripCounts()}, program);
   change_kernels(program, declare_results);
   std::vector<Tensor> inputs;
   for (const int i : main.inputs) {
