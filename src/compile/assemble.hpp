@@ -13,7 +13,7 @@ namespace taut {
 
 /// What a program keeps in files.
 struct Offload {
-  /// By name.
+  /// The names of the offloaded state.
   std::set<std::string> state;
   /// Whatever else would take the arena's live bytes above this goes there too.
   int64_t live_bytes = 0;

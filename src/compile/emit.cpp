@@ -113,7 +113,7 @@ class Emitter {
     }
   }
 
-  /// Between a tensor of the caller and one of the callee.
+  /// Copies between a tensor of the caller and one of the callee.
   void copy(const CallSite& site, Way way, int outer, int inner, Block& block) const {
     const Location outside = locate(site.graph, outer), inside = locate(site.callee, inner);
     const int area = layouts_[site.callee].addresses[inner].area;
@@ -196,9 +196,9 @@ class Emitter {
   const KernelTable& kernels_;
   const std::vector<step::TripCounts>& trip_counts_;
   Program& program_;
-  /// By graph and area.
+  /// The slot of each area of each graph.
   std::vector<std::vector<int>> slots_;
-  /// By graph and part.
+  /// The block of each part of each graph.
   std::vector<std::vector<int>> part_blocks_;
 };
 

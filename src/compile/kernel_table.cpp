@@ -22,7 +22,7 @@ int KernelTable::add(Kernel kernel, const Types& operands, const Types& results)
 int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
                             bool may_pack) {
   const Types operands = types_of(node.operands);
-  // Never shared, so that no outlined graph comes between a collective and its buffer.
+  // These are never shared, so that no outlined graph comes between a collective and its buffer.
   if (std::optional<Kernel> own = communication_kernel(node, operand_strides, backend_))
     return add(std::move(*own), operands, *node.types);
   size_t hash = node.op.hash();

@@ -23,7 +23,7 @@ class KernelTable {
     enum class Source : uint8_t { operand, result, constants };
 
     Source source = Source::constants;
-    /// Among the op's operands or results.
+    /// Its position among the op's operands or results.
     int index = 0;
     int64_t offset = 0;
     auto operator<=>(const Argument&) const = default;
@@ -67,7 +67,7 @@ class KernelTable {
   Backend& backend_;
   bool reuse_;
   std::deque<Entry> entries_;
-  /// By hash.
+  /// The key is a hash of the op and its types.
   std::unordered_multimap<size_t, Known> known_;
   std::map<std::vector<Ints>, int> copies_;
   std::map<Invocation, int> codes_;

@@ -21,7 +21,7 @@ namespace {
 using Kind = memory::Operation::Kind;
 
 /// What the graphs of one module share while they are lowered.
-struct Context {
+struct SharedTables {
   KernelTable& kernels;
   const std::set<std::string>& offloaded;
   Lowered out;
@@ -32,7 +32,7 @@ std::string reason_for(const Node& node) {
   return node.origin ? fmt::format(" for {}", *node.origin) : "";
 }
 
-/// Such as "matmul", or "matmul+map".
+/// Returns a name such as "matmul", or "matmul+map".
 std::string kind_of(const Node& node) {
   const Fused* fused = node.op.as<Fused>();
   return fused ? kind_of(only_node(fused->head)) + "+map" : std::string(node.op.name());
@@ -55,17 +55,17 @@ int64_t fixed_trips(const Node& loop, const Graph& body) {
 
 class Lowerer {
  public:
-  Lowerer(const Graph& graph, Context& context)
+  Lowerer(const Graph& graph, SharedTables& shared)
       : graph_(graph),
-        context_(context),
-        tasks_(context.kernels, graph.nodes().size() - graph.inputs().size()),
+        shared_(shared),
+        tasks_(shared.kernels, graph.nodes().size() - graph.inputs().size()),
         uses_(use_counts(graph)),
         places_(graph),
         state_replaced_by_(graph),
         carried_from_(graph) {}
 
   memory::Procedure lower_main() && {
-    context_.out.state.reserve(graph_.inputs().size());
+    shared_.out.state.reserve(graph_.inputs().size());
     lower_nodes();
     for (const Output& output : graph_.outputs) {
       Place place = places_[output.value];
@@ -75,11 +75,11 @@ class Lowerer {
       }
       if (output.name != output.value.name()) tasks_.add_name(place, output.name);
       add_output(place);
-      context_.out.output_offsets.push_back(place.byte_offset());
+      shared_.out.output_offsets.push_back(place.byte_offset());
     }
     for (const Update& update : graph_.updates) finish_update(update);
     for (const Value gate : graph_.gates) tasks_.add_gate(places_[gate]);
-    tasks_.settle();
+    tasks_.schedule();
     memory::Procedure main = tasks_.finish("main", inputs_, outputs_);
     for (auto op = main.ops.rbegin(); graph_.accumulates && op != main.ops.rend(); ++op) {
       if (op->kind == Kind::loop) break;
@@ -98,7 +98,7 @@ class Lowerer {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (user != Kind::loop || i == 0 || i > outputs_.size()) tasks_.keep(inputs_[i]);
     }
-    tasks_.settle();
+    tasks_.schedule();
     if (user == Kind::loop) separate_carried_values();
     return tasks_.finish(std::move(name), inputs_, outputs_);
   }
@@ -116,14 +116,14 @@ class Lowerer {
         inputs_.push_back(places_[input] = new_buffer(input));
       } else {
         const bool is_updated = updated[input.node().position];
-        const bool is_offloaded = context_.offloaded.contains(input.name());
+        const bool is_offloaded = shared_.offloaded.contains(input.name());
         const Ints strides =
             row_major_strides(op.part && !is_offloaded ? op.part->whole : input.shape());
         places_[input] = tasks_.new_state(input.type(), strides, input.name(), is_updated);
-        context_.out.state.push_back({.name = input.name(),
-                                      .input = op,
-                                      .is_updated = is_updated,
-                                      .is_offloaded = is_offloaded});
+        shared_.out.state.push_back({.name = input.name(),
+                                     .input = op,
+                                     .is_updated = is_updated,
+                                     .is_offloaded = is_offloaded});
       }
     }
     for (const auto& node : graph_.nodes()) {
@@ -138,14 +138,14 @@ class Lowerer {
       for (const Value y : node.results()) places_[y] = new_buffer(y);
     } else if (const auto* constant = node.op.as<Constant>()) {
       const Tensor& value = constant->value;
-      places_[node.result()] = {Place::Kind::constant, context_.kernels.add_constant(value),
-                                value.dtype(), 0, tasks_.shared(row_major_strides(value.shape()))};
+      places_[node.result()] = {Place::Kind::constant, shared_.kernels.add_constant(value),
+                                value.dtype(), 0, tasks_.intern(row_major_strides(value.shape()))};
     } else if (node.op.as<Marker>()) {
       places_[node.result()] = places_[node.operands[0]];
     } else if (is_view(node.op)) {
       lower_view(node);
     } else if (runs_subgraphs(node.op)) {
-      lower_site(node);
+      lower_call(node);
     } else {
       lower_kernel(node);
     }
@@ -157,28 +157,28 @@ class Lowerer {
     if (const std::optional<View> view =
             view_through(node.op, x.shape(), {place.offset, *place.strides})) {
       place.offset = view->offset;
-      place.strides = tasks_.shared(view->strides);
+      place.strides = tasks_.intern(view->strides);
     } else {
       place = copy(x);
-      place.strides = tasks_.shared(row_major_strides(y.shape()));
+      place.strides = tasks_.intern(row_major_strides(y.shape()));
     }
     tasks_.add_name(places_[y] = place, y.name());
   }
 
   int number_of(const Graph& region, Kind user) {
-    std::vector<memory::Procedure>& graphs = context_.out.module.graphs;
+    std::vector<memory::Procedure>& graphs = shared_.out.module.graphs;
     const auto [known, is_new] =
-        context_.graph_numbers.emplace(std::pair(&region, user), graphs.size());
+        shared_.graph_numbers.emplace(std::pair(&region, user), graphs.size());
     const int number = known->second;
     if (!is_new) return number;
     graphs.emplace_back();
     const std::string name = region.name.empty() ? fmt::format("graph{}", number) : region.name;
-    memory::Procedure procedure = Lowerer(region, context_).lower_region(user, name);
+    memory::Procedure procedure = Lowerer(region, shared_).lower_region(user, name);
     graphs[number] = std::move(procedure);
     return number;
   }
 
-  void lower_site(Node& node) {
+  void lower_call(Node& node) {
     const Loop* loop = node.op.as<Loop>();
     Tasks::Task task = {{.kind = loop               ? Kind::loop
                                  : node.op.as<If>() ? Kind::branch
@@ -191,8 +191,8 @@ class Lowerer {
     for (const Value y : node.results()) task.results.push_back(places_[y] = new_buffer(y));
 
     if (loop) {
-      task.op.code = static_cast<int>(context_.out.trip_counts.size());
-      context_.out.trip_counts.push_back({loop->max_trips, fixed_trips(node, *loop->body)});
+      task.op.code = static_cast<int>(shared_.out.trip_counts.size());
+      shared_.out.trip_counts.push_back({loop->max_trips, fixed_trips(node, *loop->body)});
       for (size_t i = 0; i < task.results.size(); ++i) {
         const Place& initial = task.operands[i + 2];
         const auto is_it = [&](const Place& other) { return other.shares_storage(initial); };
@@ -209,15 +209,15 @@ class Lowerer {
     std::vector<Ints> strides;
     strides.reserve(node.operands.size());
     for (const Value x : node.operands) strides.push_back(*places_[x].strides);
-    // Not in one initializer with the name, which GCC 12 would free twice if this throws.
+    // With one initializer for all fields, GCC 12 would free the name twice if this throws.
     Tasks::Task task;
     const bool may_pack = node.operands.size() > 1 && is_fixed(places_[node.operands[1]]);
-    task.kernel = context_.kernels.kernel_for(node, strides, may_pack);
+    task.kernel = shared_.kernels.kernel_for(node, strides, may_pack);
     if (may_pack && !same_strides(node.operands[1].shape(), strides[1],
-                                  context_.kernels.entry(task.kernel).kernel->operand_strides[1]))
-      task.kernel = context_.kernels.kernel_for(node, strides, false);
+                                  shared_.kernels.entry(task.kernel).kernel->operand_strides[1]))
+      task.kernel = shared_.kernels.kernel_for(node, strides, false);
     task.op.name = kind_of(node) + reason_for(node);
-    const Kernel& kernel = *context_.kernels.entry(task.kernel).kernel;
+    const Kernel& kernel = *shared_.kernels.entry(task.kernel).kernel;
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];
       const Ints& needed = kernel.operand_strides[i];
@@ -253,16 +253,16 @@ class Lowerer {
 
   bool is_fixed(const Place& place) const {
     return place.kind == Place::Kind::state &&
-           context_.out.state[place.index].input.role == Role::fixed;
+           shared_.out.state[place.index].input.role == Role::fixed;
   }
 
   Place packed(const Place& weight, const Packing& packing) {
     const auto [known, is_new] =
         packed_.try_emplace({weight.index, weight.byte_offset(), packing.layout});
     if (!is_new) return known->second;
-    Program::State state = context_.out.state[weight.index];
+    Program::State state = shared_.out.state[weight.index];
     state.packing = packing, state.offset = weight.byte_offset();
-    context_.out.state.push_back(state);
+    shared_.out.state.push_back(state);
     return known->second = tasks_.new_state({DType::u8, {packing.bytes}}, {1}, state.name, false);
   }
 
@@ -321,7 +321,7 @@ class Lowerer {
   }
   Place copy(Value x) { return copy(x, row_major_strides(x.shape())); }
 
-  /// x as a row-major tensor of its own, rather than a view of a part of one.
+  /// Returns x as a row-major tensor of its own, rather than a view of a part of one.
   Place whole(Value x) {
     const Place& place = places_[x];
     const bool is_whole = place.kind != Place::Kind::constant &&
@@ -358,26 +358,26 @@ class Lowerer {
   }
 
   const Graph& graph_;
-  Context& context_;
+  SharedTables& shared_;
   Tasks tasks_;
   std::vector<int> uses_;
   ValueTable<Place> places_;
   ValueTable<Value> state_replaced_by_;
-  /// In a loop's body: the input that an output replaces.
+  /// In a loop's body, this has the input that each output replaces.
   ValueTable<Value> carried_from_;
   Places inputs_, outputs_;
-  /// By state, offset and layout.
+  /// The packed copies, by their state, offset and layout.
   std::map<std::tuple<int64_t, int64_t, std::string>, Place> packed_;
 };
 
 }  // namespace
 
 Lowered lower(const Graph& graph, KernelTable& kernels, const std::set<std::string>& offloaded) {
-  Context context = {kernels, offloaded};
-  context.out.module.graphs.emplace_back();
-  memory::Procedure main = Lowerer(graph, context).lower_main();
-  context.out.module.graphs[0] = std::move(main);
-  return std::move(context.out);
+  SharedTables shared = {kernels, offloaded};
+  shared.out.module.graphs.emplace_back();
+  memory::Procedure main = Lowerer(graph, shared).lower_main();
+  shared.out.module.graphs[0] = std::move(main);
+  return std::move(shared.out);
 }
 
 }  // namespace taut

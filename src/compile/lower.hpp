@@ -19,7 +19,7 @@ struct Lowered {
   /// The main graph's inputs are the data inputs, and its external tensors are `state`. The code of
   /// a kernel is the KernelTable's; that of a loop indexes `trip_counts`.
   memory::Module module;
-  /// In the IR's order, and then the packed copies.
+  /// The state in the IR's order, followed by the packed copies.
   std::vector<Program::State> state;
   std::vector<step::TripCounts> trip_counts;
   /// For each output of the main graph, how far into its tensor it starts.

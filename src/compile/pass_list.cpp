@@ -13,7 +13,7 @@
 namespace taut {
 namespace {
 
-/// It leaves no dead code.
+/// A pass leaves no dead code.
 struct Pass {
   std::string_view name;
   std::function<void(Graph&)> run;
@@ -37,7 +37,7 @@ void sink_and_fold_constants(Graph& graph) {
   run_everywhere(graph, fold_constants);
 }
 
-/// In the graph that has the forward and the backward pass.
+/// Recomputes in the graph or loop body that has the forward and the backward pass.
 void recompute_in_step(Graph& graph, const Marks& marks) {
   if (!graph.accumulates) return void(recompute_marked(graph, marks));
   for (const auto& node : graph.nodes()) {
@@ -60,7 +60,7 @@ Passes joined(std::initializer_list<Passes> lists) {
 
 Passes tidy_up() {
   return {
-      // First, so that work on a broadcast scalar is folded as a scalar.
+      // This comes first, so that work on a broadcast scalar is folded as a scalar.
       everywhere("simplify", simplify),
       everywhere("fold_constants", fold_constants),
       {"sink_constants", sink_and_fold_constants},
@@ -93,7 +93,7 @@ Passes forward_passes(const Compilation& compilation, const Savings& savings, Ba
            [=](Graph& graph) { return fuse_attention(graph, limits.min_attention_queries); }),
        everywhere("find_causal_masks",
                   [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
-       // After the patterns, which it would break up.
+       // This follows the patterns, which it would break up.
        everywhere("skip_unread_rows", skip_unread_rows)},
   });
   if (compilation.precision != Precision::f16 || limits.has_f16_entropy)
@@ -107,7 +107,7 @@ Passes step_passes(const Compilation& compilation, const Savings& savings, Backe
                    bool finishes, const std::optional<Marks>& marks) {
   Passes passes;
   if (finishes) {
-    // Last before autodiff, because no other pass looks inside a Map.
+    // Fusion is last before autodiff, because no other pass looks inside a Map.
     passes = joined(
         {{everywhere("fuse_elementwise", fuse_elementwise),
           in_main("add_training", [&](Graph& graph) { compilation.finish(graph, savings); })},
@@ -116,7 +116,7 @@ Passes step_passes(const Compilation& compilation, const Savings& savings, Backe
   }
   passes.push_back(everywhere("fold_channel_factors", fold_channel_factors));
   if (compilation.precision != Precision::f32) {
-    // After autodiff, so that gradients stay f32 until a product reads them.
+    // This follows autodiff, so that gradients stay f32 until a product reads them.
     const auto stays = [&backend](const Node& node) { return backend.is_faster_in_f32(node); };
     const auto round = [stays, narrow = narrow_dtype(compilation.precision)](Graph& graph) {
       round_products(graph, narrow, stays);

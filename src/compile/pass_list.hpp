@@ -37,7 +37,7 @@ struct Compilation {
   bool needs_finish = false;
   /// Whether all outputs are sums over the batch, if they are anything that can be sliced.
   bool may_slice_batch = false;
-  /// Not where ranks must agree on the weights, whatever each does to fit.
+  /// It is false where ranks must agree on the weights, whatever each does to fit its budget.
   bool may_slice_weights = true;
   /// Whether it is a pipeline's stage in training, which `checkpoints_loops` makes stash less.
   bool stashes = false;
@@ -49,16 +49,16 @@ struct Compilation {
 // TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the graph
 // after it.
 
-/// The passes up to where a budget may have values computed again. Nothing if the batch cannot be
-/// cut into so many slices.
+/// Runs the passes that come before recomputation for a budget. Returns nothing if the batch cannot
+/// be cut into so many slices.
 std::optional<Graph> optimize(const Compilation& compilation, const Savings& savings,
                               Backend& backend);
 
-/// The remaining passes.
+/// Runs the remaining passes, and assembles the program.
 Program make_program(Graph graph, const Compilation& compilation, Backend& backend,
                      const std::optional<Offload>& offload = {});
 
-/// The first output of a graph that is run only once.
+/// Compiles a graph, runs it once, and returns its first output.
 Tensor compute(Graph graph, Backend& backend, const std::vector<Tensor>& inputs = {});
 
 /// Whether TAUT_CHECK is set, as it is in the tests: then the graph is verified after every pass

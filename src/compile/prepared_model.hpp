@@ -15,7 +15,7 @@ namespace taut {
 /// What a file holds beside the model. Both are empty unless it is a checkpoint.
 struct Checkpoint {
   std::optional<Manifest> manifest;
-  /// Views of the file.
+  /// These tensors are views of the file.
   Tensors optimizer_state;
 };
 

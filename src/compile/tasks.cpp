@@ -12,11 +12,11 @@ Tasks::Tasks(KernelTable& kernels, size_t expected_count) : kernels_(kernels) {
   tasks_.reserve(expected_count);
   problem_.tasks.reserve(expected_count + 1);
   buffers_.reserve(expected_count);
-  spots_.reserve(4 * expected_count);
+  storages_.reserve(4 * expected_count);
 }
 
 Place Tasks::new_buffer(const TensorType& type, const Ints& strides, const std::string& name) {
-  Place place = {Place::Kind::buffer, std::ssize(buffers_), type.dtype, 0, shared(strides)};
+  Place place = {Place::Kind::buffer, std::ssize(buffers_), type.dtype, 0, intern(strides)};
   problem_.buffers.push_back({type.byte_size()});
   buffers_.push_back({.root = static_cast<int>(place.index)});
   add_name(place, name);
@@ -30,7 +30,7 @@ Place Tasks::new_state(const TensorType& type, const Ints& strides, const std::s
   for (int axis = 0; axis < type.rank() && span > 0; ++axis)
     span += (type.shape[axis] - 1) * strides[axis];
   state_.push_back({{span * size_of(type.dtype), {name}, index}, is_updated});
-  return {Place::Kind::state, index, type.dtype, 0, shared(strides)};
+  return {Place::Kind::state, index, type.dtype, 0, intern(strides)};
 }
 
 void Tasks::add_name(const Place& place, const std::string& name) {
@@ -69,13 +69,13 @@ void Tasks::add(Task task) {
     buffers_[place.index].writer = index;
   }
   order_.push_back(index);
-  const size_t first = spots_.size();
+  const size_t first = storages_.size();
   for (const auto* places : {&task.operands, &task.results}) {
     for (const Place& place : *places)
-      spots_.push_back({place.kind, place.index, place.byte_offset()});
+      storages_.push_back({place.kind, place.index, place.byte_offset()});
   }
   tasks_.push_back(
-      {std::move(task.op), task.kernel, first, first + task.operands.size(), spots_.size()});
+      {std::move(task.op), task.kernel, first, first + task.operands.size(), storages_.size()});
 }
 
 void Tasks::add_copy(const TensorType& type, const Place& from, const Place& to,
@@ -99,7 +99,7 @@ void Tasks::add_gate(const Place& place) {
   tasks_[task].op.is_check = problem_.tasks[task].is_urgent = true;
 }
 
-void Tasks::settle() {
+void Tasks::schedule() {
   // One empty task stands for all the gates, so that the edges do not multiply.
   const auto all_gates = static_cast<int>(tasks_.size());
   problem_.tasks.push_back({.after = gates_});
@@ -132,13 +132,13 @@ int Tasks::tensor_of(Place::Kind kind, int64_t index) {
   return tensor;
 }
 
-memory::Operation Tasks::to_operation(Added& task) {
+memory::Operation Tasks::to_operation(StoredTask& task) {
   using Source = KernelTable::Argument::Source;
   memory::Operation op = std::move(task.op);
   KernelTable::Invocation invocation = {task.kernel};
   invocation.arguments.reserve(task.end - task.operands);
   for (size_t i = task.operands; i < task.end; ++i) {
-    const auto [kind, index, byte_offset] = spots_[i];
+    const auto [kind, index, byte_offset] = storages_[i];
     if (kind == Place::Kind::constant) {
       invocation.arguments.push_back({Source::constants, 0, byte_offset});
       continue;

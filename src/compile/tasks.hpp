@@ -20,16 +20,16 @@ struct Place {
   /// The number of the buffer or of the state, or a byte offset among the constants.
   int64_t index = 0;
   DType dtype = DType::f32;
-  /// In elements, as in a View.
+  /// It counts elements, as in a View.
   int64_t offset = 0;
-  /// From `Tasks::shared`.
+  /// They come from `Tasks::intern`.
   const Ints* strides = nullptr;
 
   bool is_buffer() const { return kind == Kind::buffer; }
   bool shares_storage(const Place& other) const {
     return kind == other.kind && index == other.index;
   }
-  /// From the start of the buffer, the state or the constants.
+  /// Counts from the start of the buffer, the state or the constants.
   int64_t byte_offset() const {
     return (kind == Kind::constant ? index : 0) + offset * size_of(dtype);
   }
@@ -43,21 +43,21 @@ class Tasks {
   Tasks(KernelTable& kernels, size_t expected_count);
 
   struct Task {
-    /// All but its operands and results.
+    /// Its operands and results are still empty.
     memory::Operation op;
-    /// For a kernel op.
+    /// The kernel's number, if the op runs one.
     int kernel = -1;
     Places operands;
     Places results;
-    /// Pairs of buffers.
+    /// The pairs of a result and an operand that may share a buffer.
     SmallVector<memory::Reuse, 2> reuses;
     bool is_patient = false, is_urgent = false;
   };
 
-  /// A copy that lasts as long as this object.
-  const Ints* shared(const Ints& strides) { return &*strides_.insert(strides).first; }
+  /// Returns a copy that lasts as long as this object.
+  const Ints* intern(const Ints& strides) { return &*strides_.insert(strides).first; }
   Place new_buffer(const TensorType& type, const Ints& strides, const std::string& name);
-  /// `is_updated` if a task will write it.
+  /// Set `is_updated` if a task will write it.
   Place new_state(const TensorType& type, const Ints& strides, const std::string& name,
                   bool is_updated);
   void add_name(const Place& place, const std::string& name);
@@ -67,14 +67,14 @@ class Tasks {
 
   void add(Task task);
   void add_copy(const TensorType& type, const Place& from, const Place& to, const std::string& why);
-  /// Nothing may overwrite it.
+  /// Keeps any task from overwriting the place.
   void keep(const Place& place);
   /// Whatever writes state waits for the task that computes this.
   void add_gate(const Place& place);
 
   /// Fixes the order, and what is computed in place. Tasks that are added later come last.
-  void settle();
-  /// After `settle`. Not for a constant.
+  void schedule();
+  /// Call it after `schedule`, and not for a constant.
   int tensor_of(const Place& place) { return tensor_of(place.kind, place.index); }
   memory::Procedure finish(std::string name, const Places& inputs, const Places& outputs);
 
@@ -93,25 +93,26 @@ class Tasks {
   };
 
   /// A Place without its strides, which the kernel knows by now.
-  struct Spot {
+  struct Storage {
     Place::Kind kind;
     int64_t index;
     int64_t byte_offset;
   };
-  struct Added {
+  struct StoredTask {
     memory::Operation op;
     int kernel;
-    /// In `spots_`: where its operands start, where its results do, and where those end.
+    /// These indices into `storages_` are where its operands start, its results start and those
+    /// end.
     size_t operands, results, end;
   };
 
   int tensor_of(Place::Kind kind, int64_t index);
-  memory::Operation to_operation(Added& task);
+  memory::Operation to_operation(StoredTask& task);
 
   KernelTable& kernels_;
   std::set<Ints> strides_;
-  std::vector<Added> tasks_;
-  std::vector<Spot> spots_;
+  std::vector<StoredTask> tasks_;
+  std::vector<Storage> storages_;
   memory::Problem problem_;
   std::vector<Buffer> buffers_;
   std::vector<State> state_;

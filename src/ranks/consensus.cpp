@@ -17,16 +17,15 @@ using Json = nlohmann::json;
 
 constexpr std::string_view leaving = "end the process";
 
-/// It is no failure of this rank's, and the one that failed will say why.
+/// This rank stops because a peer has failed. That peer reports the reason.
 struct PeerFailed : std::exception {};
 
-struct Run {
+struct RunningProgram {
   const Ints& peers;
   bool has_passed = false;
 };
-thread_local Run* current_run = nullptr;
-/// Whether all ranks are throwing what came of the last barrier, which then calls for no further
-/// one.
+thread_local RunningProgram* current_run = nullptr;
+/// Whether all ranks are already throwing the last barrier's error, and so need no further barrier.
 thread_local bool is_failure_shared = false;
 
 template <class E>
@@ -50,7 +49,7 @@ Json describe(const std::exception_ptr& failure) {
   }
 }
 
-[[noreturn]] void throw_like(const Json& failure, size_t rank) {
+[[noreturn]] void throw_failure_of(const Json& failure, size_t rank) {
   Error error(failure["message"].get<std::string>());
   add_context(error, fmt::format("rank {} has failed", rank));
   const Json& kind = failure["kind"];
@@ -69,7 +68,7 @@ void require_no_failure(const std::vector<Json>& all, const std::exception_ptr& 
   const auto worst = std::ranges::max_element(all, {}, weight);
   if (weight(*worst) < 0) return;
   if (weight(all[Network::get().rank()]) == weight(*worst)) std::rethrow_exception(own);
-  throw_like((*worst)["failure"], worst - all.begin());
+  throw_failure_of((*worst)["failure"], worst - all.begin());
 }
 
 void require_agreement(const std::vector<Json>& all) {
@@ -90,9 +89,9 @@ void require_agreement(const std::vector<Json>& all) {
   }
 }
 
-std::vector<Json> share(std::string_view purpose, const RankReport& report,
-                        const std::exception_ptr& failure) {
-  // Not as text, which would refuse a name that is no UTF-8.
+std::vector<Json> gather_reports(std::string_view purpose, const RankReport& report,
+                                 const std::exception_ptr& failure) {
+  // This is CBOR, because JSON text would refuse a name that is not UTF-8.
   std::string message;
   Json::to_cbor({{"purpose", purpose},
                  {"claims", report.claims},
@@ -100,14 +99,14 @@ std::vector<Json> share(std::string_view purpose, const RankReport& report,
                  {"failure", failure ? describe(failure) : Json()}},
                 message);
   std::vector<Json> all;
-  for (const std::string& each : Network::get().share(message))
+  for (const std::string& each : Network::get().all_gather(message))
     all.push_back(Json::from_cbor(each));
   return all;
 }
 
 std::vector<RankReport> conclude(std::string_view purpose, const RankReport& report,
                                  const std::exception_ptr& failure) {
-  const std::vector<Json> all = share(purpose, report, failure);
+  const std::vector<Json> all = gather_reports(purpose, report, failure);
   try {
     require_no_failure(all, failure);
     require_agreement(all);
@@ -130,7 +129,7 @@ void leave(int status, void* joined) {
   Network& network = Network::get();
   if (status != 0 || ::getpid() != *static_cast<pid_t*>(joined) || !network.is_open()) return;
   const auto leaves = [](const Json& each) { return each["purpose"] == leaving; };
-  while (!std::ranges::all_of(share(leaving, {}, nullptr), leaves)) {
+  while (!std::ranges::all_of(gather_reports(leaving, {}, nullptr), leaves)) {
   }
   network.close();
 }
@@ -158,7 +157,7 @@ std::vector<RankReport> agree(std::string_view purpose, const std::function<Rank
 }
 
 void run_on_all_ranks(const Ints& peers, const std::function<void()>& work) {
-  Run run = {peers};
+  RunningProgram run = {peers};
   current_run = &run;
   is_failure_shared = false;
   try {

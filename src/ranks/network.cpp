@@ -29,15 +29,15 @@ namespace {
 constexpr size_t piece_bytes = staging_bytes;
 constexpr int data_tag = 0, end_tag = 1;
 
-bool asks(int (*question)(int*)) {
+bool query(int (*question)(int*)) {
   int answer = 0;
   question(&answer);
   return answer != 0;
 }
 
-/// Any other call would end the process.
+/// After MPI_Finalize, almost any call of MPI would end the process.
 void require_open() {
-  require<Error>(!asks(MPI_Finalized),
+  require<Error>(!query(MPI_Finalized),
                  "the ranks cannot work together, since MPI has been finalized\n  hint: call "
                  "MPI_Finalize only after the last use of Taut.");
 }
@@ -51,7 +51,7 @@ void in_pieces(Bytes bytes, const Visit& visit) {
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it knows no way to end a request but MPI_Wait.
 class Mpi final : public Network {
  public:
-  Mpi() : is_own_(!asks(MPI_Initialized)) {
+  Mpi() : is_own_(!query(MPI_Initialized)) {
     require_open();
     int level = 0;
     if (!is_own_) MPI_Query_thread(&level);
@@ -78,7 +78,7 @@ class Mpi final : public Network {
       const Group group = group_of(ranks);
       // The blocking calls have the better algorithms, but spin until all have arrived.
       MPI_Request arrival = MPI_REQUEST_NULL;
-      MPI_Ibarrier(group.line, &arrival);
+      MPI_Ibarrier(group.communicator, &arrival);
       finish(arrival);
       kind == Collective::sum       ? sum(group, backend, data, type)
       : kind == Collective::scatter ? scatter(group, backend, data, type)
@@ -124,7 +124,7 @@ class Mpi final : public Network {
     });
   }
 
-  std::vector<std::string> share(const std::string& message) override {
+  std::vector<std::string> all_gather(const std::string& message) override {
     std::vector<int> sizes(size_), starts(size_);
     std::string all;
     call([&] {
@@ -149,7 +149,7 @@ class Mpi final : public Network {
     });
   }
 
-  bool is_open() override { return !asks(MPI_Finalized); }
+  bool is_open() override { return !query(MPI_Finalized); }
 
   void close() override {
     if (is_own_) call(MPI_Finalize);
@@ -164,8 +164,8 @@ class Mpi final : public Network {
 
  private:
   struct Group {
-    MPI_Comm line = MPI_COMM_NULL;
-    int place = 0, size = 0;
+    MPI_Comm communicator = MPI_COMM_NULL;
+    int rank = 0, size = 0;
   };
 
   void call(const std::function<void()>& job) {
@@ -173,7 +173,8 @@ class Mpi final : public Network {
     wait(worker_.start(job));
   }
 
-  /// It leaves the core to the kernels, and to other ranks while this one has long to wait.
+  /// Waits in a way that leaves the core to the kernels, and to other ranks while this one has long
+  /// to wait.
   void poll(const std::function<bool()>& is_done) const {
     using namespace std::chrono_literals;
     const auto patience = std::chrono::steady_clock::now() + 2ms;
@@ -210,7 +211,7 @@ class Mpi final : public Network {
     receive(peer, staged_.data(), count);
   }
 
-  /// Only its members take part in making it.
+  /// Only the group's members take part in making its communicator.
   Group group_of(const Ints& ranks) {
     Group& group = groups_[ranks];
     if (group.size > 0) return group;
@@ -219,8 +220,8 @@ class Mpi final : public Network {
     MPI_Group all = MPI_GROUP_NULL, some = MPI_GROUP_NULL;
     MPI_Comm_group(world_, &all);
     MPI_Group_incl(all, group.size, members.data(), &some);
-    MPI_Comm_create_group(world_, some, end_tag + 1, &group.line);
-    MPI_Comm_rank(group.line, &group.place);
+    MPI_Comm_create_group(world_, some, end_tag + 1, &group.communicator);
+    MPI_Comm_rank(group.communicator, &group.rank);
     MPI_Group_free(&some);
     MPI_Group_free(&all);
     return group;
@@ -232,7 +233,7 @@ class Mpi final : public Network {
     visit_on_host(backend, data, type.byte_size(), Access::update, [&](auto piece, int64_t) {
       MPI_Allreduce(MPI_IN_PLACE, piece.data(),
                     static_cast<int>(std::ssize(piece) / size_of(type.dtype)), type_for(type.dtype),
-                    MPI_SUM, group.line);
+                    MPI_SUM, group.communicator);
     });
   }
 
@@ -243,19 +244,20 @@ class Mpi final : public Network {
                       [&](auto part, int64_t) { std::ranges::copy(part, &staged_[row * width]); });
       }
       const std::vector<int> counts(group.size, width / static_cast<int>(size_of(type.dtype)));
-      std::byte* const own = data + group.place * row_bytes + first;
+      std::byte* const own = data + group.rank * row_bytes + first;
       visit_on_host(backend, own, width, Access::write, [&](auto part, int64_t) {
         MPI_Reduce_scatter(staged_.data(), part.data(), counts.data(), type_for(type.dtype),
-                           MPI_SUM, group.line);
+                           MPI_SUM, group.communicator);
       });
     });
   }
 
   void gather(const Group& group, Backend& backend, std::byte* data, const TensorType& type) {
     in_columns(group, type, [&](int64_t row_bytes, int64_t first, int width) {
-      std::byte* const own = data + group.place * row_bytes + first;
+      std::byte* const own = data + group.rank * row_bytes + first;
       visit_on_host(backend, own, width, Access::read, [&](auto part, int64_t) {
-        MPI_Allgather(part.data(), width, MPI_BYTE, staged_.data(), width, MPI_BYTE, group.line);
+        MPI_Allgather(part.data(), width, MPI_BYTE, staged_.data(), width, MPI_BYTE,
+                      group.communicator);
       });
       for (int64_t row = 0; row < group.size; ++row)
         backend.upload(&staged_[row * width], data + row * row_bytes + first, width);
@@ -287,14 +289,14 @@ class Mpi final : public Network {
 
 }  // namespace
 
-bool Network::is_launched() { return find_launch() || asks(MPI_Initialized); }
+bool Network::is_launched() { return find_launch() || query(MPI_Initialized); }
 
 void Network::require_support() {}
 
 Network& Network::get() {
   // This comes first, because an MPI that starts alone rewrites the launcher's variables.
   static const std::optional<Launch> launch = find_launch();
-  // Never destroyed, since the ranks still meet at exit.
+  // It is never destroyed, since the ranks reach one more barrier at exit.
   static Mpi& mpi = *new Mpi;
   if (launch) require_all_joined(*launch, mpi.size());
   return mpi;

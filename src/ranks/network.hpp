@@ -13,8 +13,8 @@
 
 namespace taut {
 
-/// This process's line to the other ranks: all that Taut asks of MPI. One thread makes the calls,
-/// in the order in which they were asked for. If one fails, MPI ends the job.
+/// This process's connection to the other ranks: all that Taut asks of MPI. One thread makes the
+/// calls, in the order in which they were asked for. If one fails, MPI ends the job.
 class Network {
  public:
   /// Whether a launcher such as mpirun started several processes, or the application started MPI.
@@ -42,11 +42,11 @@ class Network {
   /// same. So a rank that has failed leaves none waiting.
   virtual void end_exchanges(const Ints& peers) = 0;
 
-  /// Of all ranks, by rank.
-  virtual std::vector<std::string> share(const std::string& message) = 0;
+  /// Returns the messages of all ranks, in their order.
+  virtual std::vector<std::string> all_gather(const std::string& message) = 0;
   virtual void broadcast(std::span<char> bytes, int root) = 0;
 
-  /// False once the application has ended MPI.
+  /// Returns false once the application has ended MPI.
   virtual bool is_open() = 0;
   /// Ends MPI if Taut started it. It waits for all ranks.
   virtual void close() = 0;

@@ -16,7 +16,7 @@
 namespace taut {
 namespace {
 
-/// Under the name of the machine, the cores that this process may use.
+/// Reports the cores that this process may use, under the name of its machine.
 RankReport describe_cores() {
   std::array<char, HOST_NAME_MAX + 1> host = {};
   ::gethostname(host.data(), HOST_NAME_MAX);

@@ -10,7 +10,7 @@ void Executor::offload_to(const std::string& folder) {
 Binding Executor::bind(const Program& program, int64_t budget) {
   if (spill_file_) spill_file_->reserve(program.spills.file_bytes);
   const int64_t room = budget - program.plan.total_bytes;
-  if (arena_bytes_ - program.own_bytes() + state_.bytes_beside(program) > room) free_arena();
+  if (arena_bytes_ - program.own_bytes() + state_.unused_bytes(program) > room) free_arena();
   return state_.bind(program, room);
 }
 
@@ -36,7 +36,7 @@ void Executor::prepare_arena(const Program& program) {
 
 std::vector<Tensor> Executor::run(const Program& program, const Binding& binding,
                                   const std::vector<Tensor>& inputs, Profiler* profiler) {
-  state_.require_whole();
+  state_.require_usable();
   prepare_arena(program);
   ensure(inputs.size() == program.inputs.size(), "a program got the wrong number of inputs");
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -44,7 +44,7 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     ensure(inputs[i].dtype() == port.type.dtype && inputs[i].shape() == port.type.shape,
            "the input \"{}\" is not {}", port.name, port.type);
   }
-  // Before the steps, so that nothing can fail once state has been written.
+  // The outputs are allocated first, so that nothing can fail once state has been written.
   std::vector<Tensor> outputs;
   outputs.reserve(program.outputs.size());
   for (const Program::Port& port : program.outputs) {

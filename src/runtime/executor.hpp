@@ -17,7 +17,7 @@ class Executor {
  public:
   explicit Executor(Backend& backend) : backend_(backend), state_(backend), interpreter_(backend) {}
 
-  /// Needed for a program that has transfers.
+  /// A program that has transfers needs this call first.
   void offload_to(const std::string& folder);
 
   StateStore& state() { return state_; }
@@ -44,7 +44,7 @@ class Executor {
   StateStore state_;
   DeviceMemory arena_;
   int64_t arena_bytes_ = -1;
-  /// Those that lie behind the arena.
+  /// The constants that have been uploaded, which lie behind the arena.
   std::weak_ptr<const Program::Constants> uploaded_;
   std::optional<File> spill_file_;
   Interpreter interpreter_;

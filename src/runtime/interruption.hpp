@@ -15,7 +15,7 @@ class InterruptionWatch {
  public:
   explicit InterruptionWatch(int64_t trips);
 
-  /// Before each trip.
+  /// Call this before each trip.
   void poll();
 
  private:

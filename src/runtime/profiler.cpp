@@ -7,7 +7,7 @@
 namespace taut {
 namespace {
 
-/// A broadcast operand counts with what it really holds.
+/// A broadcast operand counts only the elements that it really holds.
 int64_t bytes_of(const Kernel& kernel) {
   int64_t total = 0;
   for (size_t i = 0; i < kernel.operand_types.size(); ++i) {

@@ -32,7 +32,7 @@ class Profiler {
   };
 
   std::vector<Reading> readings_;
-  /// With sums in place of means, and in the order of the first calls.
+  /// It holds sums in place of means, and lists the kernels in the order of their first calls.
   Profile totals_;
   std::map<std::pair<std::string, std::string>, int64_t> places_;
 };

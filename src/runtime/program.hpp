@@ -30,7 +30,7 @@ struct Run {
   std::shared_ptr<const Kernel> kernel;
   /// The operands, then the results, then the scratch.
   std::vector<Location> locations;
-  /// In an outlined graph, that of its first instance.
+  /// In an outlined graph, this is the name from its first instance.
   std::string name;
 };
 
@@ -114,12 +114,12 @@ struct Program {
 
   struct State {
     std::string name;
-    /// With a packing, it says what is packed.
+    /// If there is a packing, this describes the weight before it is packed.
     Input input;
     std::optional<Packing> packing;
-    /// The byte at which what is packed starts.
+    /// The packed part of the weight starts at this byte.
     int64_t offset = 0;
-    /// False for a fixed weight that is read only through its packed copy, or a formula.
+    /// It is false for a fixed weight that is read only through its packed copy, or a formula.
     bool is_needed = true;
     bool is_updated = true;
     /// It lies in a file, and has no slot.
@@ -132,7 +132,7 @@ struct Program {
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<State> state;
-  /// With their offsets. Only those of the program that runs are on the device.
+  /// Each constant has its offset. Only those of the program that runs are on the device.
   using Constants = std::vector<std::pair<int64_t, Tensor>>;
   std::shared_ptr<const Constants> constants;
   std::vector<Block> blocks;

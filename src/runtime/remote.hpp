@@ -16,7 +16,8 @@ struct Remote {
   int64_t offset = 0;
   int64_t rows = 1, row_stride = 0;
 
-  /// Stores the memory, or else loads into it.
+  /// Writes the device's memory to the tensor if `is_store`, and otherwise reads the tensor into
+  /// it.
   void move(Backend& backend, std::byte* memory, int64_t bytes, bool is_store) const;
 };
 

@@ -16,7 +16,7 @@ constexpr int64_t page_bytes = 4096, least_worth_a_file = 64 << 10;
 
 bool is_stored(const Program::State& state) { return state.is_needed && !state.is_prepared(); }
 
-/// Where a slice lies in its whole.
+/// Returns where a slice of a weight lies in the whole weight.
 Remote rows_of(const Input& input) {
   if (!input.part) return {};
   const auto& [axis, first, whole] = *input.part;
@@ -40,7 +40,7 @@ StateStore::State& StateStore::find_or_add(const std::string& name, const Tensor
   return state;
 }
 
-std::vector<std::string> StateStore::names_beside(const Program& program) const {
+std::vector<std::string> StateStore::unused_names(const Program& program) const {
   std::set<std::string> names;
   for (const auto& [name, state] : state_) {
     if (state.memory) names.insert(name);
@@ -51,45 +51,45 @@ std::vector<std::string> StateStore::names_beside(const Program& program) const 
   return {names.begin(), names.end()};
 }
 
-int64_t StateStore::bytes_beside(const Program& program) const {
+int64_t StateStore::unused_bytes(const Program& program) const {
   int64_t bytes = 0;
-  for (const std::string& name : names_beside(program)) bytes += state_.at(name).type.byte_size();
+  for (const std::string& name : unused_names(program)) bytes += state_.at(name).type.byte_size();
   return bytes;
 }
 
 Binding StateStore::bind(const Program& program, int64_t room) {
-  require_whole();
-  struct Wish {
+  require_usable();
+  struct Need {
     State* state;
     bool is_offloaded, is_updated = false;
   };
-  std::map<std::string, Wish> wishes;
+  std::map<std::string, Need> needs;
   for (const Program::State& each : program.state) {
     if (!is_stored(each)) continue;
-    const Wish wish = {&find_or_add(each.name, each.input.whole_type()), each.is_offloaded};
-    wishes.try_emplace(each.name, wish).first->second.is_updated |= each.is_updated;
+    const Need need = {&find_or_add(each.name, each.input.whole_type()), each.is_offloaded};
+    needs.try_emplace(each.name, need).first->second.is_updated |= each.is_updated;
   }
   int64_t file_end = file_end_;
-  for (const auto& [name, wish] : wishes) {
-    if (wish.is_offloaded && wish.state->offset < 0 && (wish.is_updated || !wish.state->original))
-      file_end += round_up(wish.state->type.byte_size(), page_bytes);
+  for (const auto& [name, need] : needs) {
+    if (need.is_offloaded && need.state->offset < 0 && (need.is_updated || !need.state->original))
+      file_end += round_up(need.state->type.byte_size(), page_bytes);
   }
   if (file_) file_->reserve(file_end);
 
-  // What leaves goes first, to make room for what comes.
-  int64_t beside = bytes_beside(program);
-  for (const std::string& name : names_beside(program)) {
+  // Evictions come first, to make room for what is loaded.
+  int64_t unused = unused_bytes(program);
+  for (const std::string& name : unused_names(program)) {
     State& state = state_.at(name);
-    if (beside <= room || (!state.original && !file_)) continue;
-    move_out(state);
-    beside -= state.type.byte_size();
+    if (unused <= room || (!state.original && !file_)) continue;
+    evict(state);
+    unused -= state.type.byte_size();
   }
-  for (const auto& [name, wish] : wishes) {
-    if (wish.is_offloaded) wish.is_updated ? move_to_file(*wish.state) : move_out(*wish.state);
+  for (const auto& [name, need] : needs) {
+    if (need.is_offloaded) need.is_updated ? move_to_file(*need.state) : evict(*need.state);
   }
-  for (const auto& [name, wish] : wishes) {
-    if (!wish.is_offloaded) move_to_memory(*wish.state);
-    if (wish.is_updated) wish.state->original.reset();
+  for (const auto& [name, need] : needs) {
+    if (!need.is_offloaded) move_to_memory(*need.state);
+    if (need.is_updated) need.state->original.reset();
   }
 
   Binding binding;
@@ -146,7 +146,7 @@ void StateStore::move_to_file(State& state) {
   place_in_file(state);
 }
 
-void StateStore::move_out(State& state) {
+void StateStore::evict(State& state) {
   if (!state.original) return move_to_file(state);
   if (std::exchange(state.memory, nullptr)) ++generation_;
 }
@@ -157,7 +157,7 @@ void StateStore::declare(const std::string& name, const Tensor& value) {
 }
 
 void StateStore::write(const std::string& name, const Tensor& value) {
-  require_whole();
+  require_usable();
   State& state = find_or_add(name, type_of(value));
   if (file_ && !state.memory) return store_in_file(state, value);
   store_in_memory(state, value);
@@ -200,7 +200,7 @@ Tensor StateStore::read(const State& state) const {
 }
 
 const StateStore::State& StateStore::find(const std::string& name) const {
-  require_whole();
+  require_usable();
   return state_.at(name);
 }
 
@@ -217,7 +217,7 @@ void StateStore::forget(const std::string& name) {
     file_->write(state.offset + at, std::string_view(zeros).substr(0, state.type.byte_size() - at));
 }
 
-void StateStore::require_whole() const {
+void StateStore::require_usable() const {
   require<Error>(!file_ || owner_ == ::getpid(),
                  "a forked process cannot use its parent's offload files");
   require<Error>(!is_lost_,

@@ -13,8 +13,8 @@
 
 namespace taut {
 
-/// Where one program finds its state, so that a run looks up no name. Both are in the program's
-/// order. It is good until the store's `generation` changes.
+/// Where one program finds its state, so that a run looks up no name. Both lists are in the
+/// program's order. It is valid until the store's `generation` changes.
 struct Binding {
   std::vector<std::byte*> memory;
   std::vector<Remote> remotes;
@@ -28,16 +28,15 @@ class StateStore {
 
   void offload_to(const std::string& folder);
 
-  /// State that does not exist yet starts as zeros. What is prepared is left for the caller to set.
-  /// Of the state that the program does not use, as much leaves memory as takes it down to `room`
-  /// bytes, if it has somewhere to go.
+  /// State that does not exist yet starts as zeros, and prepared weights are left for the caller to
+  /// set. State that the program does not use is evicted, where it can be, down to `room` bytes.
   Binding bind(const Program& program, int64_t room = INT64_MAX);
-  /// Of the state in memory that the program does not use.
-  int64_t bytes_beside(const Program& program) const;
+  /// Returns the size of the state that is in memory, but that the program does not use.
+  int64_t unused_bytes(const Program& program) const;
   int64_t generation() const { return generation_; }
 
   bool has(const std::string& name) const { return state_.contains(name); }
-  /// New state with this value, which is not copied until it has to be.
+  /// Adds state with this value, which is not copied until it has to be.
   void declare(const std::string& name, const Tensor& value);
   /// Creates the state if need be; otherwise it must have this type.
   void write(const std::string& name, const Tensor& value);
@@ -46,36 +45,36 @@ class StateStore {
   Tensor view(const std::string& name) const { return view(find(name)); }
   Tensor read(const std::string& name) const { return read(find(name)); }
   int64_t byte_size(const std::string& name) const { return find(name).type.byte_size(); }
-  /// If it is used again, it starts as zeros.
+  /// Frees the state. If it is used again, it starts as zeros.
   void forget(const std::string& name);
 
-  /// After an update that was cut off. Any later use throws.
+  /// Notes that an update was cut off, so that any later use throws.
   void mark_lost() { is_lost_ = true; }
-  void require_whole() const;
+  void require_usable() const;
 
  private:
   struct State {
     TensorType type;
-    /// While it is unchanged.
+    /// The value that it was declared with, for as long as it is unchanged.
     std::optional<Tensor> original;
     DeviceMemory memory;
-    /// Its place in the file, once it has had one. That is stale while it is in memory.
+    /// Its offset in the file, once it has one. The bytes there are stale while it is in memory.
     int64_t offset = -1;
   };
 
   const State& find(const std::string& name) const;
   State& find_or_add(const std::string& name, const TensorType& type);
-  std::vector<std::string> names_beside(const Program& program) const;
+  std::vector<std::string> unused_names(const Program& program) const;
   Tensor view(const State& state) const;
   Tensor view_memory(const State& state) const;
   Tensor read(const State& state) const;
   void store_in_memory(State& state, const Tensor& value);
   void store_in_file(State& state, const Tensor& value);
-  /// Gives it an offset if it has none.
+  /// Gives the state an offset if it has none.
   const File& place_in_file(State& state);
   void move_to_memory(State& state);
   void move_to_file(State& state);
-  void move_out(State& state);
+  void evict(State& state);
 
   Backend& backend_;
   std::unordered_map<std::string, State> state_;

@@ -18,11 +18,11 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  /// Returns a ticket.
+  /// Returns a ticket for `wait`.
   int64_t start(std::function<void()> job);
-  /// Throws the Error of any job that has failed. None is done after that one.
+  /// Throws the error of any job that has failed. The jobs after such a one are skipped.
   void wait(int64_t ticket);
-  /// Waits for all, and forgets a failure.
+  /// Waits for all jobs, and forgets any failure.
   void drain();
 
  private:

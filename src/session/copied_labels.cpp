@@ -12,30 +12,30 @@
 namespace taut {
 namespace {
 
-enum class Likeness : uint8_t { differs, unclear, repeats };
+enum class Similarity : uint8_t { differs, unclear, repeats };
 
 /// Labels of one or two classes may match a mask or a few tokens by chance.
-Likeness compare(const Tensor& labels, const Tensor& input, int64_t ignore_index) {
+Similarity compare(const Tensor& labels, const Tensor& input, int64_t ignore_index) {
   if (!is_integer(input.dtype()) || input.size() != labels.size() || input.shape().size() < 2 ||
       input.shape().back() < 2)
-    return Likeness::differs;
+    return Similarity::differs;
   std::set<int64_t> classes;
   int64_t changes = 0, previous = ignore_index;
   for (int64_t i = 0; i < labels.size(); ++i) {
     const int64_t label = Elements(labels).integer(i);
     if (label == ignore_index) continue;
-    if (label != Elements(input).integer(i)) return Likeness::differs;
+    if (label != Elements(input).integer(i)) return Similarity::differs;
     if (classes.size() < 3) classes.insert(label);
     changes += std::exchange(previous, label) != label;
   }
   const int64_t rows = input.size() / input.shape().back();
-  return classes.size() > 2 || changes > 2 * rows + 4 ? Likeness::repeats : Likeness::unclear;
+  return classes.size() > 2 || changes > 2 * rows + 4 ? Similarity::repeats : Similarity::unclear;
 }
 
-/// The last position of the first sequence whose token differs from both of its neighbours, or 0.
-/// So none of the three is likely to be padding that the model ignores.
-/// The sequence has `length` positions, which lie `stride` apart.
-int64_t telling_position(const Tensor& tokens, int64_t length, int64_t stride) {
+/// Returns the last position of the first sequence whose token differs from both of its neighbours,
+/// or 0. So none of the three is likely to be padding that the model ignores. The sequence has
+/// `length` positions, which lie `stride` apart.
+int64_t distinct_position(const Tensor& tokens, int64_t length, int64_t stride) {
   const Elements token(tokens);
   for (int64_t i = (length - 2) * stride; i > 0; i -= stride) {
     if (token.integer(i) != token.integer(i - stride) &&
@@ -46,10 +46,10 @@ int64_t telling_position(const Tensor& tokens, int64_t length, int64_t stride) {
 }
 
 /// What the scores at a position depend on.
-enum class Sight : uint8_t { unknown, own_token_alone, causal, not_own_token, later_tokens };
+enum class Dependence : uint8_t { unknown, own_token_alone, causal, not_own_token, later_tokens };
 
-/// A model that also computes a loss of its own has an input for the labels, which is not among
-/// them.
+/// Returns the inputs that the tensor depends on. That leaves out the labels of a model that also
+/// computes a loss of its own.
 std::vector<std::string> inputs_behind(const std::string& tensor, const onnx::Model& model) {
   std::set<std::string> needed = {tensor};
   for (const onnx::Node& node : model.graph.nodes | std::views::reverse) {
@@ -92,22 +92,22 @@ class CopyCheck {
     for (const std::string& input : are_sequences ? sources_ : std::vector<std::string>()) {
       const bool is_same = input == loss_.labels;
       if (is_same && labels.shape().size() < 2) continue;
-      const Likeness likeness =
-          is_same ? Likeness::repeats : compare(labels, values.at(input), loss_.ignore_index);
-      if (likeness == Likeness::unclear && is_fed) to_skip = 0;
-      if (likeness != Likeness::repeats) continue;
-      Sight sight = find_sight(input, first_samples(batch), labels, false);
-      if (sight == Sight::own_token_alone && is_causal_along_axis_0(input, batch, labels))
-        sight = Sight::causal;
-      if (sight == Sight::own_token_alone && !is_same) {
+      const Similarity similarity =
+          is_same ? Similarity::repeats : compare(labels, values.at(input), loss_.ignore_index);
+      if (similarity == Similarity::unclear && is_fed) to_skip = 0;
+      if (similarity != Similarity::repeats) continue;
+      Dependence dependence = find_dependence(input, first_samples(batch), labels, false);
+      if (dependence == Dependence::own_token_alone && is_causal_along_axis_0(input, batch, labels))
+        dependence = Dependence::causal;
+      if (dependence == Dependence::own_token_alone && !is_same) {
         // It is no sequence model, unless its context only starts out with weights of 0.
         to_skip = std::min(to_skip, std::exchange(pause_, 8 * pause_));
-      } else if (sight != Sight::not_own_token && sight != Sight::later_tokens) {
+      } else if (dependence != Dependence::not_own_token &&
+                 dependence != Dependence::later_tokens) {
         fail<InputError>(
             "the labels \"{}\" {} the model's input \"{}\", so each position would learn to copy "
             "its own token\n  hint: to predict the next token, pass shift=True or --shift; if "
-            "copying "
-            "is meant, shift=False or --no-shift.",
+            "copying is meant, shift=False or --no-shift.",
             loss_.labels, is_same ? "are" : "repeat", input);
       }
     }
@@ -115,7 +115,7 @@ class CopyCheck {
   }
 
  private:
-  /// The smallest part of the batch that the model takes.
+  /// Returns the smallest part of the batch that the model takes.
   Tensors first_samples(const Tensors& batch) const {
     const auto fixed = fixed_batch(inputs_);
     const int64_t samples = count_samples(inputs_, batch);
@@ -142,24 +142,24 @@ class CopyCheck {
   /// PyTorch's recurrent layers put time first by default.
   bool is_causal_along_axis_0(const std::string& input, const Tensors& batch,
                               const Tensor& labels) try {
-    return find_sight(input, batch, labels, true) == Sight::causal;
+    return find_dependence(input, batch, labels, true) == Dependence::causal;
   } catch (const Error&) {
     return false;  // The whole batch may be more than the model, or the budget, takes at once.
   }
 
   /// Changes one token of the input, and sees at which positions the loss changes. That needs no
   /// more memory than an evaluation does, unlike a look at the scores.
-  Sight find_sight(const std::string& input, Tensors values, const Tensor& labels,
-                   bool is_time_major) {
+  Dependence find_dependence(const std::string& input, Tensors values, const Tensor& labels,
+                             bool is_time_major) {
     const Tensor tokens = values.at(input);
     const int64_t length = is_time_major ? tokens.shape().front() : tokens.shape().back();
     const int64_t stride = is_time_major ? tokens.size() / length : 1;
-    const int64_t position = telling_position(tokens, length, stride);
+    const int64_t position = distinct_position(tokens, length, stride);
     // No stage runs the whole model, and a scale that is taken from all positions reaches them all.
     const std::vector<onnx::Node>& nodes = session_.source().model.graph.nodes;
     if (position == 0 || is_pipelined_ ||
         std::ranges::count(nodes, "DynamicQuantizeLinear", &onnx::Node::op_type) > 0)
-      return Sight::unknown;
+      return Dependence::unknown;
     Tensor other_tokens = tokens;
     MutableElements(other_tokens).set(position, Elements(tokens), position - stride);
 
@@ -187,10 +187,10 @@ class CopyCheck {
                  after = change_at(position + stride);
     session_.forget(forward_);
     // Rounding may differ a little, as it does when a token goes to another expert.
-    if (before > std::max(1e-5, 1e-4 * std::max(own, after))) return Sight::later_tokens;
-    if (own == 0 && after > 0) return Sight::not_own_token;
-    if (own > 0) return after == 0 ? Sight::own_token_alone : Sight::causal;
-    return Sight::unknown;
+    if (before > std::max(1e-5, 1e-4 * std::max(own, after))) return Dependence::later_tokens;
+    if (own == 0 && after > 0) return Dependence::not_own_token;
+    if (own > 0) return after == 0 ? Dependence::own_token_alone : Dependence::causal;
+    return Dependence::unknown;
   }
 
   Tensors run(const Tensors& values) {

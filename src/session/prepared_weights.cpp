@@ -35,7 +35,7 @@ std::vector<DeviceMemory> PreparedWeights::bind(const Program& program, Binding&
   return held;
 }
 
-std::pair<std::vector<DeviceMemory>, int64_t> PreparedWeights::divide(
+std::pair<std::vector<DeviceMemory>, int64_t> PreparedWeights::partition(
     const Program& program) const {
   std::set<DeviceMemory> shared;
   for (const Program::State& state : program.state) {

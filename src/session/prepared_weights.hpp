@@ -19,8 +19,8 @@ class PreparedWeights {
   /// Completes the binding, which is good for as long as the caller holds what is returned.
   std::vector<DeviceMemory> bind(const Program& program, Binding& binding);
 
-  /// The copies that exist and that the program reads, and the bytes of the others.
-  std::pair<std::vector<DeviceMemory>, int64_t> divide(const Program& program) const;
+  /// Returns the existing copies that the program reads, and the size of all other copies.
+  std::pair<std::vector<DeviceMemory>, int64_t> partition(const Program& program) const;
 
  private:
   struct Copy {
@@ -29,13 +29,13 @@ class PreparedWeights {
     int64_t bytes;
   };
 
-  /// Null if there is none.
+  /// Returns null if there is no such copy.
   DeviceMemory find(const Program::State& state) const;
   DeviceMemory make(const Program::State& state) const;
 
   const Weights& weights_;
   Backend& backend_;
-  /// By the names of their weights, and their packing.
+  /// The key has a copy's packing and the names of its weights.
   std::multimap<std::vector<std::string>, Copy> copies_;
 };
 

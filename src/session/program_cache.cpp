@@ -72,7 +72,7 @@ void ProgramCache::make_room(const PreparedWeights& prepared) {
       count += entry->job == own.job;
       (entry->job == own.job ? oldest_own : oldest_other) = entry;
     }
-    const auto [shared, others] = prepared.divide(own.compiled.program);
+    const auto [shared, others] = prepared.partition(own.compiled.program);
     if (count <= most && largest + folded + others - cache_bytes <= own.job->budget.bytes) return;
     own.prepared = shared;
     entries_.erase(count > most || oldest_other == entries_.end() ? oldest_own : oldest_other);

@@ -27,7 +27,7 @@ int64_t optimizer_bytes_of(const Program& program) {
   return bytes;
 }
 
-/// What else there is to try, if the arena is not what is too large.
+/// Says what else there is to try, if the arena is not what is too large.
 std::string_view hint_for(const Plan& plan, int64_t needed, int64_t budget, bool offloads) {
   if (plan.constant_bytes > budget / 2)
     return "\n  hint: constants, such as quantised weights, always stay in memory.";
@@ -218,7 +218,7 @@ void Session::bind(Entry& entry) {
   }
   programs_.make_room(prepared_);
   weights_.declare(program);
-  Binding binding = executor_.bind(program, budget - prepared_.divide(program).second);
+  Binding binding = executor_.bind(program, budget - prepared_.partition(program).second);
   entry.prepared = prepared_.bind(program, binding);
   entry.binding = std::move(binding);
   entry.generation = executor_.state().generation();

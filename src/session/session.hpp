@@ -103,7 +103,7 @@ class Session {
   ProgramCache programs_;
   /// The room for the loops of each job, which grows when a run needs more.
   std::map<const Job*, int64_t> provisional_trips_;
-  /// The optimizer's state, as the last training program has it.
+  /// The size of the optimizer's state in the last training program.
   int64_t optimizer_bytes_ = 0;
 };
 

@@ -11,8 +11,8 @@ namespace {
 
 constexpr int64_t piece_bytes = 4 << 20;
 
-/// For work between transfers, whose failure must not leave the other ranks in the middle of them.
-class Postponed {
+/// Holds back a failure between transfers, which would leave the other ranks in the middle of them.
+class DeferredFailure {
  public:
   void attempt(const std::function<void()>& work) {
     try {
@@ -29,7 +29,7 @@ class Postponed {
   std::exception_ptr failure_;
 };
 
-/// `value` counts only on the root. Elsewhere just its type does.
+/// Only the root's `value` is read. On the other ranks it just gives the type.
 Tensor broadcast(const Ranks& ranks, const Tensor& value, int root) {
   Tensor copy(value.dtype(), value.shape());
   const std::span bytes(static_cast<char*>(copy.mutable_data()), copy.byte_size());
@@ -43,10 +43,10 @@ struct Piece {
   int rank;
   int64_t bytes;
 };
-/// By their first byte.
+/// The key is a piece's first byte.
 using Pieces = std::map<int64_t, Piece>;
 
-/// Each from the first rank that has it.
+/// Takes each piece from the first rank that has it.
 Pieces pieces_of(const std::string& name, const std::vector<RankReport>& offers) {
   Pieces pieces;
   for (int rank = 0; rank < std::ssize(offers); ++rank) {
@@ -57,7 +57,7 @@ Pieces pieces_of(const std::string& name, const std::vector<RankReport>& offers)
   return pieces;
 }
 
-/// Moves a piece to the rank 0, which calls `store` with each part and its offset.
+/// Moves a piece to rank 0, which calls `store` with each part and its offset.
 void send_to_first(const Ranks& ranks, Piece piece, std::string_view own,
                    const std::function<void(std::string_view, int64_t)>& store) {
   const int rank = ranks.team().rank;
@@ -76,7 +76,7 @@ void send_to_first(const Ranks& ranks, Piece piece, std::string_view own,
   }
 }
 
-/// By name, with the type of the whole.
+/// Returns the name of each piece of state, with its type before any sharding.
 std::map<std::string, TensorType> list_state(const Weights& weights, const UpdatePlan* update) {
   std::map<std::string, TensorType> types;
   for (const auto& entry : weights.roles())
@@ -99,7 +99,7 @@ void equalize_weights(const Ranks& ranks, Session& session, const std::vector<st
     return own;
   });
   std::vector<std::string> differing;
-  Postponed writing;
+  DeferredFailure writing;
   for (const auto& first : all[0].notes) {
     const auto has_it = [&](const RankReport& each) {
       const auto own = each.notes.find(first.first);
@@ -149,7 +149,7 @@ void write_on_first_rank(const Ranks& ranks, Weights& weights, const UpdatePlan*
   });
 
   std::map<std::string, int64_t> offsets;
-  Postponed writing;
+  DeferredFailure writing;
   for (int64_t end = 0; const auto& [name, type] : types) {
     const Pieces pieces = pieces_of(name, offers);
     if (pieces.empty() ||
@@ -175,7 +175,7 @@ void write_on_first_rank(const Ranks& ranks, Weights& weights, const UpdatePlan*
       const auto& [dtype, shape] = types.at(name);
       collected[name] = Tensor::borrow(dtype, shape, mapped.bytes().data() + offset);
     }
-    weights.showing(std::move(collected), write);
+    weights.with_overrides(std::move(collected), write);
   });
 }
 

@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view rank_key = "taut.lora.rank", alpha_key = "taut.lora.alpha",
                            tensor_key = "taut.head.tensor", pooling_key = "taut.head.pooling";
 
-/// Those that decide what the adapters and the head compute from their weights.
+/// Returns the settings that decide what the adapters and the head compute from their weights.
 Metadata settings_of(const Tuning& tuning) {
   constexpr std::array poolings = {"none", "mean", "first"};
   Metadata settings;

@@ -63,15 +63,15 @@ std::optional<Ints> Weights::current_range(const std::string& name, DType dtype)
   return Ints{(is_sharded(name) ? shards_.at(name) : 0) * size_of(dtype), store_.byte_size(name)};
 }
 
-void Weights::showing(Tensors values, const std::function<void()>& work) {
-  shown_ = std::move(values);
+void Weights::with_overrides(Tensors values, const std::function<void()>& work) {
+  overrides_ = std::move(values);
   try {
     work();
   } catch (...) {
-    shown_.clear();
+    overrides_.clear();
     throw;
   }
-  shown_.clear();
+  overrides_.clear();
 }
 
 Tensor Weights::read(const std::string& name) const {
@@ -89,7 +89,7 @@ void Weights::write(const std::string& name, const Tensor& value) {
 }
 
 std::optional<Tensor> Weights::view(const std::string& name) const {
-  if (shown_.contains(name)) return shown_.at(name);
+  if (overrides_.contains(name)) return overrides_.at(name);
   if (store_.has(name) && !is_sharded(name)) return store_.view(name);
   if (roles_.contains(name)) return initial_value(name);
   return restored_.contains(name) ? std::optional(restored_.at(name)) : std::nullopt;
