@@ -22,13 +22,16 @@ void count_work(const memory::Module& module, const KernelTable& kernels, Plan& 
     for (const memory::Operation& op : module.graphs[*graph].ops) {
       for (const int callee : op.callees) runs[callee] += runs[*graph];
       if (!op.callees.empty() || op.transfer != memory::Operation::Phase::none) continue;
-      const auto& [kernel, bytes] = kernels.entry(kernels.invocation(op.code).kernel);
+      const auto& kernel = kernels.kernel(kernels.invocation(op.code).kernel);
       ++plan.kernels;
       plan.steps += runs[*graph];
       plan.flops += runs[*graph] * kernel->flops;
       if (!kernel->is_reference) continue;
       plan.reference_steps += runs[*graph];
-      plan.largest_reference_bytes = std::max(plan.largest_reference_bytes, bytes);
+      for (const Types* types : {&kernel->operand_types, &kernel->result_types}) {
+        for (const TensorType& type : *types)
+          plan.largest_reference_bytes = std::max(plan.largest_reference_bytes, type.byte_size());
+      }
     }
   }
 }

@@ -88,7 +88,7 @@ class Emitter {
     }
     using Source = KernelTable::Argument::Source;
     const KernelTable::Invocation& invocation = kernels_.invocation(op.code);
-    step::Run run = {kernels_.entry(invocation.kernel).kernel, {}, op.name};
+    step::Run run = {kernels_.kernel(invocation.kernel), {}, op.name};
     for (const auto& [source, index, offset] : invocation.arguments) {
       Location at = {Location::constants};
       if (source == Source::operand) at = locate(graph, op.operands[index]);

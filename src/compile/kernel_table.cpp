@@ -1,22 +1,15 @@
 #include "compile/kernel_table.hpp"
 
-#include <algorithm>
-
 #include "memory/problem.hpp"
 #include "ranks/collectives.hpp"
 
 namespace taut {
 
 int KernelTable::add(Kernel kernel, const Types& operands, const Types& results) {
-  int64_t largest_tensor_bytes = 0;
-  for (const Types* types : {&operands, &results}) {
-    for (const TensorType& type : *types)
-      largest_tensor_bytes = std::max(largest_tensor_bytes, type.byte_size());
-  }
   kernel.operand_types = operands;
   kernel.result_types = results;
-  entries_.push_back({std::make_shared<Kernel>(std::move(kernel)), largest_tensor_bytes});
-  return static_cast<int>(entries_.size()) - 1;
+  kernels_.push_back(std::make_shared<Kernel>(std::move(kernel)));
+  return static_cast<int>(kernels_.size()) - 1;
 }
 
 int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_strides,

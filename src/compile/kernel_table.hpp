@@ -36,14 +36,9 @@ class KernelTable {
     auto operator<=>(const Invocation&) const = default;
   };
 
-  struct Entry {
-    std::shared_ptr<const Kernel> kernel;
-    int64_t largest_tensor_bytes = 0;
-  };
-
   int kernel_for(const Node& node, const std::vector<Ints>& operand_strides, bool may_pack);
   int copy_kernel(const TensorType& type, const Ints& from, const Ints& to, bool may_share);
-  const Entry& entry(int kernel) const { return entries_[kernel]; }
+  const std::shared_ptr<const Kernel>& kernel(int number) const { return kernels_[number]; }
 
   int code_for(const Invocation& invocation);
   const Invocation& invocation(int code) const { return *invocations_[code]; }
@@ -66,7 +61,7 @@ class KernelTable {
 
   Backend& backend_;
   bool reuse_;
-  std::deque<Entry> entries_;
+  std::deque<std::shared_ptr<const Kernel>> kernels_;
   /// The key is a hash of the op and its types.
   std::unordered_multimap<size_t, Known> known_;
   std::map<std::vector<Ints>, int> copies_;

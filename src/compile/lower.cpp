@@ -214,10 +214,10 @@ class Lowerer {
     const bool may_pack = node.operands.size() > 1 && is_fixed(places_[node.operands[1]]);
     task.kernel = shared_.kernels.kernel_for(node, strides, may_pack);
     if (may_pack && !same_strides(node.operands[1].shape(), strides[1],
-                                  shared_.kernels.entry(task.kernel).kernel->operand_strides[1]))
+                                  shared_.kernels.kernel(task.kernel)->operand_strides[1]))
       task.kernel = shared_.kernels.kernel_for(node, strides, false);
     task.op.name = kind_of(node) + reason_for(node);
-    const Kernel& kernel = *shared_.kernels.entry(task.kernel).kernel;
+    const Kernel& kernel = *shared_.kernels.kernel(task.kernel);
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];
       const Ints& needed = kernel.operand_strides[i];

@@ -49,7 +49,7 @@ bool Tasks::is_updated_state(const Place& place) const {
 void Tasks::add(Task task) {
   const auto index = static_cast<int>(tasks_.size());
   if (task.kernel >= 0) {
-    const int64_t scratch = kernels_.entry(task.kernel).kernel->scratch_bytes;
+    const int64_t scratch = kernels_.kernel(task.kernel)->scratch_bytes;
     task.results.push_back(
         scratch > 0 ? new_buffer({DType::u8, {scratch}}, {1}, std::string(memory::scratch_name))
                     : Place{Place::Kind::constant});
@@ -151,7 +151,7 @@ memory::Operation Tasks::to_operation(StoredTask& task) {
   }
   if (task.kernel >= 0) {
     op.code = kernels_.code_for(invocation);
-    op.is_product = kernels_.entry(task.kernel).kernel->flops > 0;
+    op.is_product = kernels_.kernel(task.kernel)->flops > 0;
     op.value = op.is_product ? 1000 : 0.1;
   }
   return op;

@@ -101,8 +101,7 @@ class Tasks {
   struct StoredTask {
     memory::Operation op;
     int kernel;
-    /// These indices into `storages_` are where its operands start, its results start and those
-    /// end.
+    /// In `storages_`, these are the start of its operands, that of its results, and their end.
     size_t operands, results, end;
   };
 

@@ -173,8 +173,7 @@ class Mpi final : public Network {
     wait(worker_.start(job));
   }
 
-  /// Waits in a way that leaves the core to the kernels, and to other ranks while this one has long
-  /// to wait.
+  /// A long wait sleeps, which leaves the core to the kernels and to other ranks.
   void poll(const std::function<bool()>& is_done) const {
     using namespace std::chrono_literals;
     const auto patience = std::chrono::steady_clock::now() + 2ms;

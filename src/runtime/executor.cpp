@@ -51,19 +51,13 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     outputs.emplace_back(port.type.dtype, port.type.shape);
   }
 
-  interpreter_.start(program, arena_.get(), binding, spill_file_ ? &*spill_file_ : nullptr,
-                     poison_arena);
-  for (size_t i = 0; i < inputs.size(); ++i)
-    interpreter_.upload(inputs[i].data(), program.inputs[i].location, inputs[i].byte_size());
+  const File* const spill_file = spill_file_ ? &*spill_file_ : nullptr;
   try {
-    interpreter_.run(profiler);
+    interpreter_.run({&program, arena_.get(), &binding, spill_file, profiler, poison_arena}, inputs,
+                     outputs);
   } catch (...) {
     if (interpreter_.has_written_state()) state_.mark_lost();
     throw;
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    backend_.download(interpreter_.address(program.outputs[i].location), outputs[i].mutable_data(),
-                      outputs[i].byte_size());
   }
   return outputs;
 }

@@ -3,6 +3,7 @@
 #include <sanitizer/asan_interface.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/sample_error.hpp"
@@ -32,42 +33,41 @@ Interpreter::~Interpreter() {
   if (worker_process_ != ::getpid()) std::ignore = worker_.release();
 }
 
-void Interpreter::start(const Program& program, std::byte* arena, const Binding& state,
-                        const File* spill_file, bool poison) {
-  state_ = &state;
-  spill_file_ = spill_file;
-  tickets_.resize(program.spills.transfers.size());
-  program_ = &program;
-  poisons_ = poison;
+void Interpreter::run(const Setup& setup, const std::vector<Tensor>& inputs,
+                      std::vector<Tensor>& outputs) {
+  const Program& program = *setup.program;
+  setup_ = setup;
   has_written_state_ = false;
-  slots_ = {arena, arena + program.constants_offset()};
-  slots_.insert(slots_.end(), state.memory.begin(), state.memory.end());
+  tickets_.resize(program.spills.transfers.size());
+  slots_ = {setup.arena, setup.arena + program.constants_offset()};
+  slots_.insert(slots_.end(), setup.state->memory.begin(), setup.state->memory.end());
   slots_.resize(program.slot_count);
-  if (!poisons_) return;
-  this->poison(arena, program.plan.arena_bytes);
-  synchronize();
-}
-
-void Interpreter::upload(const void* host, Location to, int64_t bytes) {
-  unpoison(address(to), bytes);
-  backend_.upload(host, address(to), bytes);
-}
-
-void Interpreter::run(Profiler* profiler) {
-  profiler_ = profiler;
-  if (profiler) profiler->begin_run();
+  if (setup.poisons) {
+    poison(setup.arena, program.plan.arena_bytes);
+    synchronize();
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    std::byte* const to = address(program.inputs[i].location);
+    unpoison(to, inputs[i].byte_size());
+    backend_.upload(inputs[i].data(), to, inputs[i].byte_size());
+  }
+  if (setup.profiler) setup.profiler->begin_run();
   try {
-    backend_.execute([this] { run_block(program_->main_block); });
+    backend_.execute([&] { run_block(program.main_block); });
     synchronize();
   } catch (...) {
     if (worker_) worker_->drain();
-    unpoison(slots_[Location::arena], program_->plan.arena_bytes);
+    unpoison(setup.arena, program.plan.arena_bytes);
     // A check that was queued before this failure takes precedence over it.
     synchronize();
     throw;
   }
-  unpoison(slots_[Location::arena], program_->plan.arena_bytes);
-  if (profiler) profiler->end_run();
+  unpoison(setup.arena, program.plan.arena_bytes);
+  if (setup.profiler) setup.profiler->end_run();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    backend_.download(address(program.outputs[i].location), outputs[i].mutable_data(),
+                      outputs[i].byte_size());
+  }
 }
 
 void Interpreter::synchronize() {
@@ -79,10 +79,10 @@ void Interpreter::synchronize() {
 }
 
 void Interpreter::run_block(int block) {
-  const auto& [steps, deaths] = program_->blocks[block];
+  const auto& [steps, deaths] = setup_.program->blocks[block];
   auto death = deaths.begin();
   for (size_t done = 0;; ++done) {
-    for (; poisons_ && death != deaths.end() && death->steps == done; ++death) {
+    for (; setup_.poisons && death != deaths.end() && death->steps == done; ++death) {
       poison(address(death->location), death->bytes);
     }
     if (done == steps.size()) return;
@@ -97,7 +97,7 @@ void Interpreter::poison(std::byte* at, int64_t bytes) {
 }
 
 void Interpreter::unpoison(std::byte* at, int64_t bytes) const {
-  if (poisons_) ASAN_UNPOISON_MEMORY_REGION(at, bytes);
+  if (setup_.poisons) ASAN_UNPOISON_MEMORY_REGION(at, bytes);
 }
 
 void Interpreter::begin_write(std::byte* at, int64_t bytes) {
@@ -118,19 +118,21 @@ T Interpreter::read(Location at) {
 void Interpreter::perform(const step::Run& step) {
   const Kernel& kernel = *step.kernel;
   if (kernel.runs_on_host) synchronize();
-  addresses_.clear();
-  for (const Location location : step.locations) addresses_.push_back(address(location));
+  if (addresses_.size() < step.locations.size()) addresses_.resize(step.locations.size());
+  const auto end = std::ranges::transform(step.locations, addresses_.begin(), [&](Location at) {
+                     return address(at);
+                   }).out;
   std::byte* const* const results = addresses_.data() + kernel.operand_strides.size();
-  const Addresses at = {addresses_.data(), results, addresses_.back(), std::ssize(checks_)};
+  const Addresses at = {addresses_.data(), results, end[-1], std::ssize(checks_)};
   if (kernel.check) checks_.push_back({&kernel, has_written_state_});
   for (size_t i = 0; i < kernel.result_types.size(); ++i)
-    begin_write(results[i], poisons_ ? kernel.result_types[i].byte_size() : 0);
+    begin_write(results[i], setup_.poisons ? kernel.result_types[i].byte_size() : 0);
   unpoison(at.scratch, kernel.scratch_bytes);
-  const auto start = profiler_ ? Profiler::Clock::now() : Profiler::Clock::time_point();
+  const auto start = setup_.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
   kernel.runs_on_host ? kernel.run(at) : backend_.launch(kernel, at);
-  if (!profiler_) return;
+  if (!setup_.profiler) return;
   synchronize();
-  profiler_->add(step, start);
+  setup_.profiler->add(step, start);
 }
 
 void Interpreter::perform(const step::Bind& step) { slots_[step.slot] = address(step.to); }
@@ -183,14 +185,14 @@ void Interpreter::perform(const step::Transfer& step) {
     static const step::Run waiting = {std::make_shared<Kernel>(), {}, "wait for the offload file"};
     const auto start = Profiler::Clock::now();
     worker_->wait(tickets_[step.number]);
-    if (profiler_) profiler_->add(waiting, start);
+    if (setup_.profiler) setup_.profiler->add(waiting, start);
     return;
   }
   // A transfer bypasses the queue, so the work before it must be done, and must have passed.
   synchronize();
-  const auto& [home, bytes, is_store] = program_->spills.transfers[step.number];
-  const Remote remote = home.external < 0 ? Remote{.file = spill_file_, .offset = home.offset}
-                                          : state_->remotes[home.external];
+  const auto& [home, bytes, is_store] = setup_.program->spills.transfers[step.number];
+  const Remote remote = home.external < 0 ? Remote{.file = setup_.spill_file, .offset = home.offset}
+                                          : setup_.state->remotes[home.external];
   has_written_state_ |= is_store && home.external >= 0;
   if (!is_store) unpoison(address(step.memory), bytes);
   tickets_[step.number] = worker_->start(std::bind_front(&Remote::move, remote, std::ref(backend_),

@@ -20,16 +20,19 @@ class Interpreter {
   Interpreter& operator=(const Interpreter&) = delete;
   ~Interpreter();
 
-  /// `spill_file` may be null. With `poison`, dead bytes are filled with NaN, and until the run
-  /// ends AddressSanitizer reports any access to them.
-  void start(const Program& program, std::byte* arena, const Binding& state, const File* spill_file,
-             bool poison);
-  std::byte* address(Location at) const { return slots_[at.slot] + at.offset; }
-  /// Sets an input, between `start` and `run`.
-  void upload(const void* host, Location to, int64_t bytes);
-  /// Returns or throws only once the device is idle and all transfers have ended. `profiler` may be
-  /// null.
-  void run(Profiler* profiler);
+  /// What a run works with. The spill file and the profiler may be null.
+  struct Setup {
+    const Program* program = nullptr;
+    std::byte* arena = nullptr;
+    const Binding* state = nullptr;
+    const File* spill_file = nullptr;
+    Profiler* profiler = nullptr;
+    /// See Executor::poison_arena.
+    bool poisons = false;
+  };
+
+  /// Fills the outputs. It returns or throws only once the device and all transfers are idle.
+  void run(const Setup& setup, const std::vector<Tensor>& inputs, std::vector<Tensor>& outputs);
   /// Whether this run has begun to change any state.
   bool has_written_state() const { return has_written_state_; }
 
@@ -39,6 +42,7 @@ class Interpreter {
     bool follows_write_to_state;
   };
 
+  std::byte* address(Location at) const { return slots_[at.slot] + at.offset; }
   /// Waits for the device, and throws the error of a check that has failed.
   void synchronize();
   void run_block(int block);
@@ -58,12 +62,9 @@ class Interpreter {
   void perform(const step::Transfer& step);
 
   Backend& backend_;
-  const Program* program_ = nullptr;
-  Profiler* profiler_ = nullptr;
-  bool poisons_ = false, has_written_state_ = false;
+  Setup setup_;
+  bool has_written_state_ = false;
   std::vector<std::byte*> slots_, addresses_;
-  const Binding* state_ = nullptr;
-  const File* spill_file_ = nullptr;
   /// The checks that were launched since the last synchronisation, by their numbers.
   std::vector<QueuedCheck> checks_;
   std::unique_ptr<Worker> worker_;

@@ -16,8 +16,7 @@ struct Remote {
   int64_t offset = 0;
   int64_t rows = 1, row_stride = 0;
 
-  /// Writes the device's memory to the tensor if `is_store`, and otherwise reads the tensor into
-  /// it.
+  /// Writes the device's memory to the tensor if `is_store`, and otherwise loads it from there.
   void move(Backend& backend, std::byte* memory, int64_t bytes, bool is_store) const;
 };
 

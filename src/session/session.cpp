@@ -243,10 +243,10 @@ Tensors Session::run(const Job& job, const Tensors& values, const RunOptions& op
   Request request = make_request(job, values, options);
   return with_room_for_loops(job, [&] {
     Entry& entry = find_program(job, request);
-    const std::vector<Tensor> outputs = execute(entry, request.values, options.profiler);
+    std::vector<Tensor> outputs = execute(entry, request.values, options.profiler);
     Tensors results;
     for (size_t i = 0; i < outputs.size(); ++i)
-      results.emplace(entry.compiled.program.outputs[i].name, outputs[i]);
+      results.emplace(entry.compiled.program.outputs[i].name, std::move(outputs[i]));
     for (const auto& [key, output] : entry.compiled.row_counts) {
       const auto& [name, axis] = output;
       results[name] = trimmed(results[name], axis, to_ints(results.extract(key).mapped())[0]);
