@@ -10,7 +10,7 @@ target_link_libraries(test_graphs PUBLIC taut_ops GTest::gtest)
 # Comparing tensors is where the kernels' tests would otherwise spend their time.
 set_source_files_properties(support/graphs.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-add_library(test_runner STATIC support/runner.cpp)
+add_library(test_runner STATIC support/runner.cpp support/deferred_backend.cpp)
 target_link_libraries(test_runner PUBLIC test_graphs taut_compile taut_cpu)
 
 add_library(test_modules STATIC support/modules.cpp)
@@ -43,7 +43,18 @@ taut_test(memory test_modules)
 taut_test(runtime test_runner test_modules taut_train)
 taut_test(cpu test_runner)
 taut_test(compile test_runner test_modules)
+taut_test(session test_runner)
 taut_test(api test_runner)
+
+if(TAUT_WITH_MPI AND MPI_CXX_FOUND AND MPIEXEC_EXECUTABLE AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME ranks COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2
+    $<TARGET_FILE:session_test> --gtest_brief=1 --gtest_filter=*OnRanks.*)
+  # Open MPI needs these to start in a container, or on a single core.
+  set(open_mpi OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader
+    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none)
+  set_tests_properties(ranks PROPERTIES ENVIRONMENT "TAUT_CHECK=1;${open_mpi}" TIMEOUT 300
+    FAIL_REGULAR_EXPRESSION SKIPPED)
+endif()
 
 add_subdirectory(fuzz)
 if(TAUT_SANITIZE)

@@ -10,9 +10,9 @@
 namespace taut {
 
 struct Runner::Impl {
-  explicit Impl(int threads) : backend(make_cpu_backend(threads)), executor(*backend) {}
+  explicit Impl(std::shared_ptr<Backend> own) : backend(std::move(own)), executor(*backend) {}
 
-  std::unique_ptr<Backend> backend;
+  std::shared_ptr<Backend> backend;
   Executor executor;
   Program program;
   /// By input; nothing for data.
@@ -23,7 +23,11 @@ Runner::Runner(const Graph& graph, int threads)
     : Runner(graph, threads, [&](Backend& backend) { return assemble(graph, backend); }) {}
 
 Runner::Runner(const Graph& graph, int threads, const std::function<Program(Backend&)>& compile)
-    : impl_(std::make_unique<Impl>(threads)) {
+    : Runner(graph, make_cpu_backend(threads), compile) {}
+
+Runner::Runner(const Graph& graph, std::shared_ptr<Backend> backend,
+               const std::function<Program(Backend&)>& compile)
+    : impl_(std::make_unique<Impl>(std::move(backend))) {
   for (const Value input : graph.inputs()) {
     const bool is_state = input.defined_by<Input>()->role != Role::data;
     impl_->state_names.push_back(is_state ? std::optional(input.name()) : std::nullopt);

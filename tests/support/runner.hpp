@@ -12,13 +12,15 @@ namespace taut {
 class Backend;
 struct Program;
 
-/// A graph compiled for the CPU, which runs in a poisoned arena.
+/// A compiled graph, by default for the CPU, which runs in a poisoned arena.
 class Runner {
  public:
   /// Assembles the graph as it is, without any pass.
   explicit Runner(const Graph& graph, int threads = 1);
   /// `compile` must give a program with the inputs and the state of `graph`.
   Runner(const Graph& graph, int threads, const std::function<Program(Backend&)>& compile);
+  Runner(const Graph& graph, std::shared_ptr<Backend> backend,
+         const std::function<Program(Backend&)>& compile);
   ~Runner();
 
   const Plan& plan() const;
