@@ -4,9 +4,13 @@ find_package(GTest REQUIRED)
 add_compile_options(-O0)
 
 # Helpers that several programs share, compiled once.
+add_library(test_parser STATIC support/parse.cpp support/primitives.cpp support/scanner.cpp)
+target_include_directories(test_parser PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test_parser PUBLIC taut_ops)
+
 add_library(test_graphs STATIC support/graphs.cpp support/examples.cpp support/random_graphs.cpp)
 target_include_directories(test_graphs PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(test_graphs PUBLIC taut_ops GTest::gtest)
+target_link_libraries(test_graphs PUBLIC test_parser GTest::gtest)
 # Comparing tensors is where the kernels' tests would otherwise spend their time.
 set_source_files_properties(support/graphs.cpp PROPERTIES COMPILE_OPTIONS -O1)
 

@@ -93,7 +93,7 @@ std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& 
 }
 
 Recipe make_recipe(const PreparedModel& source, const TrainerOptions& options, UpdatePlan update,
-                   Team team) {
+                   RankLayout team) {
   Recipe recipe = {.loss = options.loss,
                    .accumulation = options.accumulation,
                    .update = std::move(update),
@@ -156,7 +156,7 @@ Names choose_parameters(const PreparedModel& source, const TrainerOptions& optio
 }
 
 Job evaluation_job(Job base, const PreparedModel& source, const TrainerOptions& options,
-                   UpdatePlan update, Team team) {
+                   UpdatePlan update, RankLayout team) {
   base.purpose = Purpose::evaluate;
   base.recipe = make_recipe(source, options, std::move(update), std::move(team));
   base.inputs = inputs_with_truth(source, options.loss);

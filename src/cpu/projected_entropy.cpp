@@ -262,7 +262,7 @@ class Chunk {
   void add_to_weights(int64_t worker, const Tile& tile, Source scaled_x) const {
     const int64_t features = problem_.features;
     const bool adds = first_ > 0 || problem_.accumulates;
-    const simd::Ahead ahead = {logits_after(tile), part_of(w_, tile.first + problem_.tile)};
+    const simd::PrefetchList ahead = {logits_after(tile), part_of(w_, tile.first + problem_.tile)};
     const Target own = dw().from(0, tile.first);
     if (problem_.has_a_row_for_each_class())
       return problem_.multiply({tile.count, features, rows_}, tile.logits, scaled_x,

@@ -113,7 +113,7 @@ Feed::Batch Batches::repeated(std::span<const int64_t> samples, const Batch& lik
   return read(all, like.bucket);
 }
 
-DataPrint Batches::fingerprint() const {
+DataFingerprint Batches::fingerprint() const {
   // Of a large array only the start of each part is read. Labels are small, and so are read whole.
   constexpr int64_t parts = 16, most_elements = 1 << 17;
   std::vector<Fingerprint> hashes(std::min(parts, samples_));
@@ -128,7 +128,7 @@ DataPrint Batches::fingerprint() const {
       hashes[part].add(name).add(array.rows(samples).at(name));
     }
   }
-  DataPrint print = {samples_};
+  DataFingerprint print = {samples_};
   for (const Fingerprint& hash : hashes) print.parts.push_back(hash.text());
   return print;
 }

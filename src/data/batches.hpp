@@ -33,7 +33,7 @@ class Batches final : public Feed {
   int64_t example_count() const override { return std::ssize(shapes_); }
   Batch example(int64_t index) const override;
   Batch repeated(std::span<const int64_t> samples, const Batch& like) const override;
-  DataPrint fingerprint() const override;
+  DataFingerprint fingerprint() const override;
   bool pads() const override { return !buckets_.padding(0).empty(); }
   std::string description() const override;
 
@@ -44,7 +44,7 @@ class Batches final : public Feed {
   /// Returns this replica's share of each micro-batch.
   Batch read(std::span<const int64_t> samples, int64_t bucket) const;
 
-  const Team& team_;
+  const RankLayout& team_;
   Feeding data_;
   int64_t samples_;
   Sizes sizes_;

@@ -10,7 +10,7 @@
 #include "formats/manifest.hpp"
 #include "taut/error.hpp"
 #include "taut/loss.hpp"
-#include "train/team.hpp"
+#include "train/rank_layout.hpp"
 
 namespace taut {
 
@@ -20,7 +20,7 @@ struct BatchConsumer {
   /// Returns `inputs`, and then the optional ones that are given.
   std::function<std::vector<TensorInfo>(const Shapes& given)> inputs_for;
   Loss loss;
-  Team team;
+  RankLayout team;
   int64_t accumulate = 1;
   /// Whether a short batch may be cut into more and smaller parts than it needs, to make them
   /// equal.
@@ -72,7 +72,7 @@ class Feed {
   virtual Batch repeated(std::span<const int64_t> samples, const Batch& like) const = 0;
   /// Whether its samples differ in length.
   virtual bool pads() const { return false; }
-  virtual DataPrint fingerprint() const = 0;
+  virtual DataFingerprint fingerprint() const = 0;
   /// Returns a text on which the ranks must agree.
   virtual std::string description() const = 0;
 };

@@ -92,11 +92,11 @@ std::string fingerprint_of(const onnx::Model& model, const AddValue& add_value) 
   return ModelWalk(model, add_value).text();
 }
 
-ModelPrint::ModelPrint(const onnx::Model& model)
+ModelFingerprint::ModelFingerprint(const onnx::Model& model)
     : graph_(fingerprint_of(model, [this](const std::string& /*name*/, const Tensor& value,
                                           Fingerprint& /*hash*/) { tensors_.push_back(value); })) {}
 
-std::string ModelPrint::text() const {
+std::string ModelFingerprint::text() const {
   Fingerprint hash;
   hash.add(graph_);
   for (const Tensor& tensor : tensors_) hash.add(tensor);

@@ -32,9 +32,9 @@ std::string fingerprint_of(
     const std::function<void(const std::string&, const Tensor&, Fingerprint&)>& add_value);
 
 /// Identifies a model by its graph and all its tensors. Those are read only when it is asked for.
-class ModelPrint {
+class ModelFingerprint {
  public:
-  explicit ModelPrint(const onnx::Model& model);
+  explicit ModelFingerprint(const onnx::Model& model);
   std::string text() const;
 
  private:

@@ -21,7 +21,7 @@ class StreamedBatches final : public Feed {
   int64_t example_count() const override { return 0; }
   Batch example(int64_t index) const override;
   Batch repeated(std::span<const int64_t> samples, const Batch& like) const override;
-  DataPrint fingerprint() const override { return {stream_.count.value_or(0)}; }
+  DataFingerprint fingerprint() const override { return {stream_.count.value_or(0)}; }
   std::string description() const override;
 
  private:

@@ -11,7 +11,7 @@
 namespace taut {
 namespace {
 
-enum class Verdict : uint8_t { sound, not_finite, refused };
+enum class SampleState : uint8_t { sound, not_finite, refused };
 
 struct Blame {
   std::optional<int64_t> sample;
@@ -30,30 +30,31 @@ Blame find_blame(Stepper& trainer, const Feed& feed, const Feed::Batch& batch) t
     const Feed::Batch trial = feed.repeated(samples, batch);
     try {
       const Tensors results = trainer.evaluate(trial.tensors, trial.micro_batches, trial.is_filler);
-      return std::isfinite(results.at("loss").item()) ? Verdict::sound : Verdict::not_finite;
+      return std::isfinite(results.at("loss").item()) ? SampleState::sound
+                                                      : SampleState::not_finite;
     } catch (const InputError&) {
-      return Verdict::refused;
+      return SampleState::refused;
     }
   };
   std::span<const int64_t> suspects = batch.samples;
   if (const size_t count = suspects.size(); count > 2) {
-    const Verdict first = judge(suspects.first(1));
-    const bool is_common = first != Verdict::sound &&
+    const SampleState first = judge(suspects.first(1));
+    const bool is_common = first != SampleState::sound &&
                            judge(suspects.subspan(count / 2, 1)) == first &&
                            judge(suspects.last(1)) == first;
     // What refuses every sample from the start, such as labels that need a shift, is no one's
     // fault.
-    if (is_common && first == Verdict::refused && trainer.step_count() == 0) return {};
+    if (is_common && first == SampleState::refused && trainer.step_count() == 0) return {};
     // A stretch of the data may be damaged, and then the weights are not to blame.
-    if (is_common && first == Verdict::not_finite &&
+    if (is_common && first == SampleState::not_finite &&
         are_finite(feed.repeated(suspects.first(1), batch).tensors))
       return {.is_the_models = true};
   }
   while (suspects.size() > 1) {
     const auto half = suspects.first(suspects.size() / 2);
-    suspects = judge(half) != Verdict::sound ? half : suspects.subspan(half.size());
+    suspects = judge(half) != SampleState::sound ? half : suspects.subspan(half.size());
   }
-  if (suspects.empty() || judge(suspects) == Verdict::sound) return {};
+  if (suspects.empty() || judge(suspects) == SampleState::sound) return {};
   return {suspects[0]};
 } catch (const Error&) {
   // The search may pass the budget, and the user needs the first error more than that one.

@@ -406,7 +406,7 @@ class Fit {
 
   Stepper& trainer_;
   const Ranks& ranks_;
-  const Team& team_;
+  const RankLayout& team_;
   const FitOptions& options_;
   std::unique_ptr<Feed> training_, validation_;
   Journal journal_;

@@ -15,7 +15,7 @@ FitOptions resumed_fit_options(const FitProgress& progress) {
   return options;
 }
 
-FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataPrint data) {
+FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataFingerprint data) {
   const FitOptions batching = {.batch_size = options.batch_size,
                                .shuffle = options.shuffle,
                                .buckets = options.buckets,
@@ -32,7 +32,7 @@ FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataPrint
           .settings = settings.text()};
 }
 
-Kinship compare(const DataPrint& before, const DataPrint& now) {
+Kinship compare(const DataFingerprint& before, const DataFingerprint& now) {
   const bool are_comparable =
       before.size > 0 && now.size > 0 && before.parts.empty() == now.parts.empty();
   if (!are_comparable || before == now) return Kinship::same;

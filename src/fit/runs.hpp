@@ -10,12 +10,12 @@ namespace taut {
 FitOptions resumed_fit_options(const FitProgress& progress);
 
 /// Returns the record of a run, but for its steps.
-FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataPrint data);
+FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataFingerprint data);
 
 /// Data is `mended` if only a few samples were changed, added or removed, as after a bad one.
 enum class Kinship : uint8_t { same, mended, other };
 /// Data of which too little is known counts as the same.
-Kinship compare(const DataPrint& before, const DataPrint& now);
+Kinship compare(const DataFingerprint& before, const DataFingerprint& now);
 
 /// Is called when `fit` has no epoch to make. Repeating a finished job does nothing, but that must
 /// not pass for doing another job, so this throws InputError unless `now.run` is the `last` one.

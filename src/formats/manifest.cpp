@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScaleState, scale, steps, tracked, large)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitPosition, epochs, epochs_of_call, samples, samples_done,
                                    loss_sum, skipped_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SampleOrder, is_shuffled, key, batch, bucket_lengths, buckets)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataPrint, size, parts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataFingerprint, size, parts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunOrigin, model, checkpoint, weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FitRun, first_step, has_updated, validates, keeps_best, options,
                                    data, recipe, settings)

@@ -55,13 +55,13 @@ struct FitPosition {
 };
 
 /// Identifies a set of training data.
-struct DataPrint {
+struct DataFingerprint {
   /// The number of samples, or of batches in a stream. It is 0 if that is not known.
   int64_t size = 0;
   /// Fingerprints of equal parts of the samples. A stream has none.
   std::vector<std::string> parts;
 
-  bool operator==(const DataPrint&) const = default;
+  bool operator==(const DataFingerprint&) const = default;
 };
 
 /// Fingerprints of the files from which a run was started.
@@ -84,7 +84,7 @@ struct FitRun {
   bool validates = false, keeps_best = false;
   /// The batch size, epochs and the like, as JSON. This and the fingerprints are "" if unknown.
   std::string options;
-  DataPrint data;
+  DataFingerprint data;
   /// Fingerprints of the recipe with which its last call began, and of all else that decided its
   /// steps, such as the batch size and the seed.
   std::string recipe, settings;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -30,9 +29,5 @@ inline constexpr std::array<std::string_view, 5> role_names = {"data", "weight",
                                                                "optimizer_state", "fixed"};
 
 std::string print(const Graph& graph);
-
-/// Reads what `print` writes. `primitives` holds one op for each name that may occur; attributes
-/// that the text leaves out keep that op's values. Throws a ModelError that gives the line.
-Graph parse(std::string_view text, std::span<const Op> primitives);
 
 }  // namespace taut

@@ -8,7 +8,7 @@
 namespace taut::memory {
 namespace {
 
-using Kind = Entry::Kind;
+using Kind = ScheduleEntry::Kind;
 constexpr int never = INT_MAX;
 
 /// All that a caller needs to know of a graph. A gap g lies just before entry g.
@@ -36,7 +36,8 @@ struct Event {
 /// Lays one call out as entries of its caller.
 class CallCopies {
  public:
-  CallCopies(const Operation& call, int op, const Summary& callee, std::vector<Entry>& entries)
+  CallCopies(const Operation& call, int op, const Summary& callee,
+             std::vector<ScheduleEntry>& entries)
       : call_(call), op_(op), callee_(callee), entries_(entries), arrived_(call.operands.size()) {}
 
   void on_enter_and_exit() {
@@ -110,12 +111,12 @@ class CallCopies {
   const Operation& call_;
   int op_;
   const Summary& callee_;
-  std::vector<Entry>& entries_;
+  std::vector<ScheduleEntry>& entries_;
   std::vector<bool> arrived_;
   int reached_ = 0;
 };
 
-Summary summarize(const Procedure& graph, const std::vector<Entry>& entries,
+Summary summarize(const Procedure& graph, const std::vector<ScheduleEntry>& entries,
                   const std::vector<Summary>& summaries) {
   Summary summary = {static_cast<int>(entries.size())};
   std::vector<int> first_use(graph.tensors.size(), never), after_write(graph.tensors.size(), never);
@@ -123,7 +124,7 @@ Summary summarize(const Procedure& graph, const std::vector<Entry>& entries,
   // Where an outer copy must go to be ahead of the run of inner ones that ends at this entry.
   int ahead = 0;
   for (int gap = 0; gap < summary.entries; ++gap) {
-    const Entry& entry = entries[gap];
+    const ScheduleEntry& entry = entries[gap];
     const Operation& op = graph.ops[entry.op];
     const auto use = [&](int tensor) { first_use[tensor] = std::min(first_use[tensor], ahead); };
     bool flushes = false;

@@ -8,7 +8,7 @@
 namespace taut::memory {
 
 /// One stretch of the global schedule, as one graph sees it.
-struct Entry {
+struct ScheduleEntry {
   enum class Kind : uint8_t {
     /// A kernel; or a whole branch or loop, whose copies are always on enter and exit.
     op,
@@ -30,7 +30,7 @@ struct Entry {
 };
 
 /// Holds the entries of each graph. The list is empty for a graph that is never used.
-using Placement = std::vector<std::vector<Entry>>;
+using Placement = std::vector<std::vector<ScheduleEntry>>;
 
 /// Decides where each call's copies go among its callee's entries. Replacing each segment by those
 /// entries, recursively, gives the global schedule; but each graph is analysed only once.

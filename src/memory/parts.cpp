@@ -5,9 +5,9 @@
 namespace taut::memory {
 namespace {
 
-using Kind = Entry::Kind;
+using Kind = ScheduleEntry::Kind;
 
-bool is_copy(const Entry& entry) {
+bool is_copy(const ScheduleEntry& entry) {
   return entry.kind == Kind::copy_input || entry.kind == Kind::copy_output ||
          entry.kind == Kind::copy_modified;
 }
@@ -18,7 +18,7 @@ std::vector<std::vector<bool>> find_cuts(const Module& module, const Placement& 
   std::vector<std::vector<bool>> cuts;
   for (const auto& entries : placement) cuts.emplace_back(entries.size() + 1);
   for (auto g = order.rbegin(); g != order.rend(); ++g) {
-    const std::vector<Entry>& entries = placement[*g];
+    const std::vector<ScheduleEntry>& entries = placement[*g];
     for (size_t i = 0; i < entries.size(); ++i) {
       if (entries[i].kind != Kind::segment) continue;
       // An exit follows at the latest, so there is a next entry.
@@ -49,7 +49,7 @@ std::vector<Parts> partition(const Module& module, const Placement& placement) {
       parts.items.push_back({kind, op, index, static_cast<int>(parts.starts.size()) - 1});
     };
 
-    for (const Entry& entry : placement[g]) {
+    for (const ScheduleEntry& entry : placement[g]) {
       is_cut |= cuts[g][begun[g].size()];
       begun[g].push_back(static_cast<int>(parts.starts.size()));
       switch (entry.kind) {

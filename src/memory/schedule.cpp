@@ -7,9 +7,9 @@
 namespace taut::experimental {
 namespace {
 
-using memory::Entry;
 using memory::Operation;
 using memory::Procedure;
+using memory::ScheduleEntry;
 
 constexpr int64_t most_nodes = int64_t{1} << 22;
 
@@ -31,13 +31,13 @@ int64_t count_nodes(const memory::PlannedModule& planned) {
   };
 
   for (const int g : memory::callees_first(planned.module)) {
-    for (const Entry& entry : planned.placement[g]) {
+    for (const ScheduleEntry& entry : planned.placement[g]) {
       const Operation& op = graphs[g].ops[entry.op];
       switch (entry.kind) {
-        case Entry::Kind::op: counts[g] += count_op(op); break;
+        case ScheduleEntry::Kind::op: counts[g] += count_op(op); break;
         // A call's segments add up to all of its callee.
-        case Entry::Kind::enter: counts[g] += 1 + counts[op.callees[0]]; break;
-        case Entry::Kind::segment: break;
+        case ScheduleEntry::Kind::enter: counts[g] += 1 + counts[op.callees[0]]; break;
+        case ScheduleEntry::Kind::segment: break;
         default: counts[g] += 1;
       }
     }
@@ -78,17 +78,19 @@ class ScheduleExpander {
   void expand_entries(int bracket, int begin, int end) {
     const int graph = data_.brackets[bracket].graph;
     for (int i = begin; i < end; ++i) {
-      const Entry& entry = planned_.placement[graph][i];
+      const ScheduleEntry& entry = planned_.placement[graph][i];
       const OpId id = {graph, entry.op};
       const OpenCall call = open_calls_[bracket];
       switch (entry.kind) {
-        case Entry::Kind::op: expand_op(bracket, id); break;
-        case Entry::Kind::enter: open_calls_[bracket] = enter(bracket, id, 0); break;
-        case Entry::Kind::exit: exit(call); break;
-        case Entry::Kind::copy_input: copy_input(call, entry.index); break;
-        case Entry::Kind::copy_output: copy_output(call, entry.index); break;
-        case Entry::Kind::copy_modified: copy_modified(call, entry.index); break;
-        case Entry::Kind::segment: expand_entries(call.links.own, entry.index, entry.end); break;
+        case ScheduleEntry::Kind::op: expand_op(bracket, id); break;
+        case ScheduleEntry::Kind::enter: open_calls_[bracket] = enter(bracket, id, 0); break;
+        case ScheduleEntry::Kind::exit: exit(call); break;
+        case ScheduleEntry::Kind::copy_input: copy_input(call, entry.index); break;
+        case ScheduleEntry::Kind::copy_output: copy_output(call, entry.index); break;
+        case ScheduleEntry::Kind::copy_modified: copy_modified(call, entry.index); break;
+        case ScheduleEntry::Kind::segment:
+          expand_entries(call.links.own, entry.index, entry.end);
+          break;
       }
     }
   }

@@ -58,7 +58,7 @@ Value unit_norm(Value y) {
 }
 
 /// Makes the row that y's norm is multiplied by, or added to, its scale or its bias.
-Value with_row(Value y, Function function, const Readers& readers) {
+Value with_row(Value y, Function function, const UseCounts& readers) {
   return in_either_order(y, function, [&](Value normed, Value row) -> Value {
     const Value result = only_regroups_rows(normed) ? normed.operand(0) : normed;
     const Norm* norm = result.defined_by<Norm>();
@@ -82,7 +82,7 @@ bool find_norms(Graph& graph) {
   if (!has_found) return false;
   for (const Function function : {Function::mul, Function::add}) {
     remove_dead_code(graph);
-    const Readers readers(graph);
+    const UseCounts readers(graph);
     rewrite<Elementwise>(
         graph, [&](const Elementwise&, Value y) { return with_row(y, function, readers); });
   }

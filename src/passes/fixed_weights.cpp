@@ -54,7 +54,7 @@ class Known {
 };
 
 /// For a convolution, with or without a bias, times a factor for each channel.
-Value folded(Value x, Value factor, const Known& known, const Readers& readers) {
+Value folded(Value x, Value factor, const Known& known, const UseCounts& readers) {
   if (x.rank() < 3 || readers.of(x) != 1) return {};
   Shape by_channel(x.rank(), 1);
   by_channel[1] = x.shape()[1];
@@ -101,7 +101,7 @@ Input input_for(Value x) {
 bool fold_channel_factors(Graph& graph) {
   if (std::ranges::none_of(graph.inputs(), is_fixed) || !has_node<Conv>(graph)) return false;
   const Known known(graph);
-  const Readers readers(graph);
+  const UseCounts readers(graph);
   return rewrite<Elementwise>(graph, [&](const Elementwise&, Value y) {
     if (y.dtype() != DType::f32) return Value();
     return in_either_order(

@@ -14,7 +14,7 @@ namespace {
 /// Walks back from the product with the values. Nothing else may read what it passes.
 class Match {
  public:
-  Match(Value y, const Readers& readers) : readers_(readers), y_(y) {}
+  Match(Value y, const UseCounts& readers) : readers_(readers), y_(y) {}
 
   Value fused(int64_t min_queries) && {
     if (!go_to(y_.operand(0)) || !pass_dropout()) return {};
@@ -104,7 +104,7 @@ class Match {
     return reshape(total, at_.shape());
   }
 
-  const Readers& readers_;
+  const UseCounts& readers_;
   Value y_, at_;
   double scale_ = 1;
   std::vector<Mask> masks_;
@@ -115,7 +115,7 @@ class Match {
 
 bool fuse_attention(Graph& graph, int64_t min_queries) {
   if (!has_node<Softmax>(graph)) return false;
-  const Readers readers(graph);
+  const UseCounts readers(graph);
   const bool has_fused = rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
     return y.dtype() == DType::f32 ? Match(y, readers).fused(min_queries) : Value();
   });

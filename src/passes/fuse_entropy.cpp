@@ -45,7 +45,7 @@ bool depends_on(Value x, const std::function<bool(Value)>& is_source) {
 
 /// Fuses y = log_sum_exp(logits) - gather_elements(logits, labels). If the graph also takes the arg
 /// max of the logits, `more` receives the replacement for that.
-Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Replacements& more) {
+Value fused(Value y, const UseCounts& readers, const Replacements& arg_maxima, Replacements& more) {
   if (!applies(y, Function::sub) || y.dtype() != DType::f32) return {};
   const Value total = y.operand(0), score = y.operand(1);
   const Reduce* sum = total.defined_by<Reduce>();
@@ -93,7 +93,7 @@ Value fused(Value y, const Readers& readers, const Replacements& arg_maxima, Rep
 
 bool fuse_entropy(Graph& graph) {
   if (!has_node<GatherElements>(graph)) return false;
-  const Readers readers(graph);
+  const UseCounts readers(graph);
   const Replacements arg_maxima = find_arg_maxima(graph);
   Replacements more;
   const bool has_changed = rewrite<Elementwise>(

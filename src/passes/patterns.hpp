@@ -48,9 +48,9 @@ Value in_either_order(Value y, Function function, const Rule& rule) {
 }
 
 /// Holds each node's use count from before a rewrite, by address, since positions change in one.
-class Readers {
+class UseCounts {
  public:
-  explicit Readers(const Graph& graph) {
+  explicit UseCounts(const Graph& graph) {
     const std::vector<int> counts = use_counts(graph);
     counts_.reserve(counts.size());
     for (size_t i = 0; i < counts.size(); ++i) counts_.insert(graph.nodes()[i].get(), counts[i]);

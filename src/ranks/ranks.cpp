@@ -51,7 +51,7 @@ void share_cores(const std::vector<RankReport>& all, int rank, TrainerOptions& o
   options.threads = static_cast<int>(std::max<int64_t>(cores / sharers, 1));
 }
 
-void require_layout(const Team& team, const TrainerOptions& options) {
+void require_layout(const RankLayout& team, const TrainerOptions& options) {
   require<InputError>(options.pipeline_stages >= 1, "pipeline_stages must be at least 1, but is {}",
                       options.pipeline_stages);
   require<InputError>(options.pipeline_stages == 1 || options.pipeline_stages == team.stages,
@@ -88,7 +88,7 @@ class Solo final : public Ranks {
 
 class Mpi final : public Ranks {
  public:
-  explicit Mpi(Team team) : Ranks(std::move(team)) {
+  explicit Mpi(RankLayout team) : Ranks(std::move(team)) {
     static std::atomic<int> trainers = 0;
     number_ = ++trainers;
   }
@@ -129,8 +129,9 @@ World world() {
 
 std::unique_ptr<Ranks> join_ranks(TrainerOptions& options) {
   const auto& cuts = options.pipeline_cuts;
-  Team team = {.stages = cuts.empty() ? options.pipeline_stages : static_cast<int>(cuts.size()) + 1,
-               .cuts = cuts};
+  RankLayout team = {
+      .stages = cuts.empty() ? options.pipeline_stages : static_cast<int>(cuts.size()) + 1,
+      .cuts = cuts};
   if (options.distributed || options.shard_optimizer || team.stages > 1) {
     Network::require_support();
     const World ranks = world();

@@ -8,7 +8,7 @@
 
 #include "ranks/consensus.hpp"
 #include "taut/trainer.hpp"
-#include "train/team.hpp"
+#include "train/rank_layout.hpp"
 
 namespace taut {
 
@@ -16,11 +16,11 @@ namespace taut {
 /// process that trains alone has a form that needs no MPI.
 class Ranks {
  public:
-  explicit Ranks(Team team) : team_(std::move(team)) {}
+  explicit Ranks(RankLayout team) : team_(std::move(team)) {}
   virtual ~Ranks() = default;
 
   /// Returns the layout as the options gave it, and so without cuts that are chosen by cost.
-  const Team& team() const { return team_; }
+  const RankLayout& team() const { return team_; }
 
   /// Does `work`, waits for all ranks, and returns their reports. See taut::agree.
   virtual std::vector<RankReport> agree(std::string_view purpose,
@@ -38,7 +38,7 @@ class Ranks {
   bool any(std::string_view purpose, const std::function<bool()>& ask) const;
 
  private:
-  Team team_;
+  RankLayout team_;
 };
 
 /// Also gives the options this rank's share of the cores, and leaves warnings to rank 0.

@@ -7,7 +7,7 @@
 
 #include "base/elements.hpp"
 #include "data/inputs.hpp"
-#include "tune/drafting.hpp"
+#include "tune/node_builder.hpp"
 
 namespace taut {
 namespace {

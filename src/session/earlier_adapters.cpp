@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "tune/adapters.hpp"
-#include "tune/drafting.hpp"
 #include "tune/layers.hpp"
+#include "tune/node_builder.hpp"
 
 namespace taut {
 

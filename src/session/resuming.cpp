@@ -50,7 +50,7 @@ void check_origin(const Model& checkpoint, const Model& model,
   const RunOrigin& origin = manifest->origin;
   const bool matches = origin.checkpoint == checkpoint_mark(named) ||
                        (origin.model.empty() ? has_weights_of(saved, manifest->tuning, named)
-                                             : origin.model == ModelPrint(named).text());
+                                             : origin.model == ModelFingerprint(named).text());
   require<InputError>(
       matches,
       "the checkpoint \"{0}\" was not trained from \"{1}\", but from a model with "

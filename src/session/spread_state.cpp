@@ -133,7 +133,7 @@ Tensor fetch_weight(const Ranks& ranks, const Weights& weights, const std::strin
 
 void write_on_first_rank(const Ranks& ranks, Weights& weights, const UpdatePlan* update,
                          const std::string& path, const std::function<void()>& write) {
-  const Team& team = ranks.team();
+  const RankLayout& team = ranks.team();
   if (team.is_alone()) return write();
   std::map<std::string, TensorType> types;
   std::optional<File> file;

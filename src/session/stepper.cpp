@@ -127,7 +127,7 @@ void Stepper::settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t mi
 }
 
 void Stepper::choose_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches) {
-  Team& team = training_.recipe.team;
+  RankLayout& team = training_.recipe.team;
   if (std::ssize(team.cuts) == team.stages - 1) return;
   const std::vector<RankReport> all = ranks_->agree("cut the model into stages", [&] {
     RankReport own;
@@ -150,7 +150,7 @@ std::vector<std::string> Stepper::pipeline_cuts() const {
 }
 
 Tensors Stepper::run(const Job& job, const Tensors& batch, RunOptions options, bool is_filler) {
-  const Team& team = ranks_->team();
+  const RankLayout& team = ranks_->team();
   Tensors values;
   const auto take_values = [&] {
     values = session_.values_for(job, batch);

@@ -127,7 +127,7 @@ class Stepper {
   FitProgress progress_;
   RunOrigin origin_;
   /// Until the first save needs it, this stands for origin_.model.
-  std::optional<ModelPrint> model_print_;
+  std::optional<ModelFingerprint> model_print_;
   /// The mark of the checkpoint that was resumed, if one was.
   std::string resumed_mark_;
   /// The count of steps at the last save, or else when the model was opened.

@@ -30,7 +30,7 @@ Value samples_of(Graph& graph) {
                                        : graph.add_input(sample_count, TensorType{DType::f64, {}});
 }
 
-Replicas::Replicas(Graph& graph, const Team& team, Value token, Weighting weighting,
+Replicas::Replicas(Graph& graph, const RankLayout& team, Value token, Weighting weighting,
                    const std::vector<Merge>& merges, bool is_training)
     : graph_(graph),
       team_(team),

@@ -7,7 +7,7 @@
 #include "train/accumulation.hpp"
 #include "train/collective_builder.hpp"
 #include "train/optimizer.hpp"
-#include "train/team.hpp"
+#include "train/rank_layout.hpp"
 
 namespace taut {
 
@@ -30,7 +30,7 @@ class Replicas {
   /// The graph's outputs are the loss, its weight, and others that are merged as for micro-batches;
   /// a Merge::value stays this rank's own. Running statistics become their mean. `token` is null
   /// unless the graph already communicates. In training, this adds the gate.
-  Replicas(Graph& graph, const Team& team, Value token, Weighting weighting,
+  Replicas(Graph& graph, const RankLayout& team, Value token, Weighting weighting,
            const std::vector<Merge>& merges, bool is_training);
 
   /// Sums the gradients over the ranks that hold each weight, and adds the updates.
@@ -46,7 +46,7 @@ class Replicas {
                    const std::vector<TrainedWeight>& shards);
 
   Graph& graph_;
-  const Team& team_;
+  const RankLayout& team_;
   CollectiveBuilder collectives_;
   /// This replica's share in the combined loss.
   Value share_;

@@ -376,7 +376,7 @@ class StageLoops {
 
   const Graph& micro_;
   const PipelineRequest& request_;
-  const Team& team_;
+  const RankLayout& team_;
   int64_t count_;
   std::vector<Stage> stages_;
   const Stage& own_;

@@ -4,12 +4,12 @@
 
 #include "train/accumulation.hpp"
 #include "train/optimizer.hpp"
-#include "train/team.hpp"
+#include "train/rank_layout.hpp"
 
 namespace taut {
 
 struct PipelineRequest {
-  const Team& team;
+  const RankLayout& team;
   const MicroBatches& batches;
   Accumulation how = Accumulation::mean;
   /// This is null for an evaluation.

@@ -20,7 +20,7 @@ struct Recipe {
   Accumulation accumulation = Accumulation::mean;
   UpdatePlan update;
   std::optional<HistogramLossScale> histogram;
-  Team team;
+  RankLayout team;
   /// Whether a pipeline's stages stash only what they receive, whatever the budget.
   bool recomputes_stages = false;
 };

@@ -6,7 +6,7 @@
 
 #include "base/pieces.hpp"
 #include "import/lowering.hpp"
-#include "tune/drafting.hpp"
+#include "tune/node_builder.hpp"
 #include "tune/targets.hpp"
 
 namespace taut {
@@ -69,7 +69,7 @@ class AdapterInserter {
     return layer.dtype == DType::f64 ? DType::f64 : DType::f32;
   }
 
-  Drafter drafter(const Layer& layer, std::vector<onnx::Node>& nodes) {
+  NodeBuilder drafter(const Layer& layer, std::vector<onnx::Node>& nodes) {
     return {names_, nodes, std::string(layer.is_quantized ? "" : added_node), layer.path + ".lora"};
   }
   std::string twin_of(const Layer& layer, const std::string& name) {
@@ -77,7 +77,7 @@ class AdapterInserter {
   }
 
   /// Returns the two factors whose product is the change to the weight, or to its transpose.
-  static std::pair<std::string, std::string> factors(Drafter& draft, const AdaptedLayer& target,
+  static std::pair<std::string, std::string> factors(NodeBuilder& draft, const AdaptedLayer& target,
                                                      bool is_transposed, DType dtype) {
     const std::string a = draft.cast(target.adapter.a, own_dtype(target.layer), dtype);
     const std::string b = draft.cast(target.adapter.b, own_dtype(target.layer), dtype);
@@ -91,7 +91,7 @@ class AdapterInserter {
     const auto found = targets_.find(name);
     if (found == targets_.end() || !found->second.layer.has_other_readers) return;
     const Layer& layer = found->second.layer;
-    Drafter draft = drafter(layer, nodes);
+    NodeBuilder draft = drafter(layer, nodes);
     const auto [left, right] = factors(draft, found->second, false, layer.dtype);
     const std::string thin = draft.op("Mul", {left, draft.scalar(layer.dtype, scale_of(lora_))});
     draft.op("Add", {name, draft.reshape(draft.op("MatMul", {thin, right}), layer.shape)});
@@ -104,7 +104,7 @@ class AdapterInserter {
     const std::string output = nodes.back().outputs[0];
     const std::string base = nodes.back().outputs[0] = twin_of(target.layer, output);
     const onnx::Node node = nodes.back();
-    Drafter draft = drafter(target.layer, nodes);
+    NodeBuilder draft = drafter(target.layer, nodes);
     const auto [left, right] = factors(draft, target, site.is_transposed, site.dtype);
     std::string thin;
     if (is_op(node, "Gather")) {

@@ -8,7 +8,7 @@
 #include "import/lowering.hpp"
 #include "import/popart.hpp"
 #include "import/sequence.hpp"
-#include "tune/drafting.hpp"
+#include "tune/node_builder.hpp"
 
 namespace taut {
 namespace {
@@ -110,15 +110,15 @@ void require_suitable(const TensorType& type, const LinearHead& head) {
 }
 
 /// Reduces axis 1 and drops it. Later opsets take the axes as an input.
-std::string reduce_positions(Drafter& draft, const std::string& op, const std::string& x,
+std::string reduce_positions(NodeBuilder& draft, const std::string& op, const std::string& x,
                              bool takes_axes) {
   if (takes_axes)
     return draft.op(op, {x, draft.constant(Tensor({1}, Ints{1}))}, {{"keepdims", int64_t{0}}});
   return draft.op(op, {x}, {{"axes", Ints{1}}, {"keepdims", int64_t{0}}});
 }
 
-std::string masked_mean(Drafter& draft, const std::string& x, const std::string& mask, DType dtype,
-                        int64_t opset) {
+std::string masked_mean(NodeBuilder& draft, const std::string& x, const std::string& mask,
+                        DType dtype, int64_t opset) {
   const auto sum = [&](const std::string& y) {
     return reduce_positions(draft, "ReduceSum", y, opset >= 13);
   };
@@ -154,7 +154,7 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
   names.fresh_name(head.output);
   const std::string weight = names.fresh_name(weight_name), bias = names.fresh_name(bias_name);
   std::vector<onnx::Node> nodes;
-  Drafter draft(names, nodes, "", "head");
+  NodeBuilder draft(names, nodes, "", "head");
 
   std::string x = draft.cast(head.tensor, type.dtype, dtype);
   if (type.rank() > 3) {

@@ -10,8 +10,8 @@
 #include "base/mapped_file.hpp"
 #include "base/pieces.hpp"
 #include "import/lowering.hpp"
-#include "tune/drafting.hpp"
 #include "tune/layers.hpp"
+#include "tune/node_builder.hpp"
 
 namespace taut {
 namespace {
@@ -150,7 +150,7 @@ std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::St
       add_weight(tunable, name, value, frozen, fmt::format("holds \"{}\"", layer.weight));
       return name;
     };
-    Drafter draft(names, nodes, std::string(widening_node), layer.weight);
+    NodeBuilder draft(names, nodes, std::string(widening_node), layer.weight);
     NarrowWeight& record = records.emplace_back(layer.weight);
     // Cast takes bf16 only from opset 13 on.
     if (storage == LoRA::Storage::bf16 && opset_of(tunable.model) >= 13) {

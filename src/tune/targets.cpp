@@ -7,7 +7,7 @@
 #include "base/errors.hpp"
 #include "base/globs.hpp"
 #include "base/types.hpp"
-#include "tune/drafting.hpp"
+#include "tune/node_builder.hpp"
 
 namespace taut {
 namespace {

@@ -14,7 +14,7 @@ endfunction()
 
 taut_fuzzer(arrays LIBRARIES taut_formats)
 taut_fuzzer(compile SOURCES mutator.cpp LIBRARIES taut_api)
-taut_fuzzer(ir_text LIBRARIES taut_ops)
+taut_fuzzer(ir_text LIBRARIES test_parser)
 taut_fuzzer(onnx LIBRARIES taut_formats)
 taut_fuzzer(settings LIBRARIES taut_ctc taut_options)
 target_include_directories(settings_fuzzer PRIVATE ${PROJECT_SOURCE_DIR})

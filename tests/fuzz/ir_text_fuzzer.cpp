@@ -2,7 +2,7 @@
 
 #include "fuzz/fuzzer.hpp"
 #include "ir/text.hpp"
-#include "ops/primitives.hpp"
+#include "support/primitives.hpp"
 
 namespace taut {
 

@@ -21,12 +21,12 @@
 #include "ops/matmul.hpp"
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
-#include "ops/primitives.hpp"
 #include "ops/random.hpp"
 #include "ops/reduce.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "ops/softmax.hpp"
+#include "support/primitives.hpp"
 
 /// A function from the operands x[0], x[1], ... to these results.
 #define FORMULA(...) \

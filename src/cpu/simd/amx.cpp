@@ -193,7 +193,7 @@ void split(Source b, int64_t depth, int64_t columns, float* strips) {
 }
 
 TAUT_AMX void multiply_split(ProductSizes sizes, Source a, Source strips, Target c,
-                             bool accumulates, const Ahead& ahead) {
+                             bool accumulates, const PrefetchList& ahead) {
   const int64_t words = split_words(sizes.depth);
   Prefetcher prefetcher(ahead, sizes, {panel, panel, panel});
   _tile_loadconfig(&whole_tiles);
@@ -209,7 +209,7 @@ TAUT_AMX void multiply_split(ProductSizes sizes, Source a, Source strips, Target
 }
 
 TAUT_AMX void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-                       const Ahead& ahead) {
+                       const PrefetchList& ahead) {
   constexpr std::array blocks = {multiply_block<false, false>, multiply_block<false, true>,
                                  multiply_block<true, false>, multiply_block<true, true>};
   Prefetcher prefetcher(ahead, sizes, {2 * side, 2 * side, sizes.depth});
@@ -228,8 +228,10 @@ TAUT_AMX void multiply(ProductSizes sizes, Source a, Source b, Target c, bool ac
 #else
 
 void split(Source, int64_t, int64_t, float*) { std::abort(); }
-void multiply_split(ProductSizes, Source, Source, Target, bool, const Ahead&) { std::abort(); }
-void multiply(ProductSizes, Source, Source, Target, bool, const Ahead&) { std::abort(); }
+void multiply_split(ProductSizes, Source, Source, Target, bool, const PrefetchList&) {
+  std::abort();
+}
+void multiply(ProductSizes, Source, Source, Target, bool, const PrefetchList&) { std::abort(); }
 
 #endif
 

@@ -14,7 +14,7 @@ bool is_available();
 
 /// Does bf16::multiply for sizes that are multiples of `side`. The rows of a are contiguous.
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-              const Ahead& ahead);
+              const PrefetchList& ahead);
 
 // An f32 is exactly the sum of three bf16. Of the nine products of two such sums, three are below
 // f32's precision, and the other six take less time than one in vectors.
@@ -31,6 +31,6 @@ void split(Source b, int64_t depth, int64_t columns, float* strips);
 /// Does simd::multiply with the strips that `split` wrote, whose strides are ignored. The product
 /// of two infinities is NaN.
 void multiply_split(ProductSizes sizes, Source a, Source strips, Target c, bool accumulates,
-                    const Ahead& ahead);
+                    const PrefetchList& ahead);
 
 }  // namespace taut::cpu::simd::amx

@@ -134,7 +134,7 @@ void pair_along_rows(Matrix<const Element> x, int64_t rows, int64_t columns, Tar
 }
 
 void multiply_vectors(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-                      const Ahead& ahead = {}) {
+                      const PrefetchList& ahead = {}) {
   constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
                                  multiply_strip<4>};
   Prefetcher prefetcher(ahead, sizes, {6, strip, most_depth});
@@ -169,7 +169,7 @@ void pack_rows(Matrix<const uint16_t> x, int64_t rows, int64_t columns, Target p
 }
 
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-              const Ahead& ahead) {
+              const PrefetchList& ahead) {
   const auto whole = [](int64_t size) { return size - size % amx::side; };
   const auto [rows, columns, depth] =
       ProductSizes{whole(sizes.rows), whole(sizes.columns), whole(sizes.depth)};
@@ -184,7 +184,7 @@ void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates
 }
 
 void round_and_multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-                        const Ahead& ahead) {
+                        const PrefetchList& ahead) {
   constexpr int64_t band = 96, depth_step = 2 * most_depth;
   alignas(64) std::array<float, band * most_depth> a_pairs;
   alignas(64) std::array<float, most_depth * strip> b_pairs;
@@ -224,8 +224,10 @@ namespace taut::cpu::simd::bf16 {
 
 void pack(Matrix<const uint16_t>, int64_t, int64_t, Target) { std::abort(); }
 void pack_rows(Matrix<const uint16_t>, int64_t, int64_t, Target) { std::abort(); }
-void multiply(ProductSizes, Source, Source, Target, bool, const Ahead&) { std::abort(); }
-void round_and_multiply(ProductSizes, Source, Source, Target, bool, const Ahead&) { std::abort(); }
+void multiply(ProductSizes, Source, Source, Target, bool, const PrefetchList&) { std::abort(); }
+void round_and_multiply(ProductSizes, Source, Source, Target, bool, const PrefetchList&) {
+  std::abort();
+}
 
 }  // namespace taut::cpu::simd::bf16
 

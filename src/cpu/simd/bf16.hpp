@@ -19,10 +19,10 @@ void pack_rows(Matrix<const uint16_t> x, int64_t rows, int64_t columns, Target p
 /// Does simd::multiply on pairs, and counts the depth in pairs. It uses AMX if the processor has it
 /// and the rows of a are contiguous.
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false,
-              const Ahead& ahead = {});
+              const PrefetchList& ahead = {});
 
 /// Does simd::multiply after rounding a and b. Either the rows or the columns of a are contiguous.
 void round_and_multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false,
-                        const Ahead& ahead = {});
+                        const PrefetchList& ahead = {});
 
 }  // namespace taut::cpu::simd::bf16

@@ -5,10 +5,10 @@
 
 namespace taut::cpu::simd {
 
-/// Spreads the prefetches for an Ahead over the register blocks of a product.
+/// Spreads the prefetches for a PrefetchList over the register blocks of a product.
 class Prefetcher {
  public:
-  Prefetcher(const Ahead& ahead, ProductSizes sizes, ProductSizes block) : ahead_(ahead) {
+  Prefetcher(const PrefetchList& ahead, ProductSizes sizes, ProductSizes block) : ahead_(ahead) {
     int64_t lines = 0;
     for (const Rows& each : ahead) lines += each.rows * ceil_div(each.bytes, 64);
     if (lines == 0) return;
@@ -32,7 +32,7 @@ class Prefetcher {
   }
 
  private:
-  const Ahead& ahead_;
+  const PrefetchList& ahead_;
   size_t which_ = 0;
   int64_t share_ = 0, row_ = 0, at_ = 0;
 };

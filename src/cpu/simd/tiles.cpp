@@ -93,7 +93,7 @@ HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b
 int64_t strip_columns() { return std::max<int64_t>((has_32_registers ? 4 : 2) * lanes(), 16); }
 
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-              const Ahead& ahead) {
+              const PrefetchList& ahead) {
   // A strip of b should stay in the cache while the rows of a go by. A few rows take only as long
   // as fetching the next strip, and the two overlap only if that comes in small bursts.
   const int64_t most_depth = sizes.rows <= 24 && ahead[0].bytes >= 1 << 14 ? 16 : 256;
@@ -198,7 +198,7 @@ namespace taut::cpu::simd {
 
 HWY_EXPORT(multiply);
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates,
-              const Ahead& ahead) {
+              const PrefetchList& ahead) {
   HWY_DYNAMIC_DISPATCH(multiply)(sizes, a, b, c, accumulates, ahead);
 }
 

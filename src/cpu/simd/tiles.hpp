@@ -45,12 +45,12 @@ inline Rows rows_of(const float* data, int64_t rows, int64_t columns, int64_t st
 }
 
 /// Memory that a product fetches into the second-level cache bit by bit, for whatever comes next.
-using Ahead = std::array<Rows, 2>;
+using PrefetchList = std::array<Rows, 2>;
 
 /// c = a b, or c += a b. It packs nothing, which for a tile would take as long as the product. The
 /// rows of b and c have no gaps, and the depth is not 0.
 void multiply(ProductSizes sizes, Source a, Source b, Target c, bool accumulates = false,
-              const Ahead& ahead = {});
+              const PrefetchList& ahead = {});
 
 using Multiply = decltype(&multiply);
 

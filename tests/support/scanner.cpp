@@ -1,4 +1,4 @@
-#include "ir/scanner.hpp"
+#include "support/scanner.hpp"
 
 #include <algorithm>
 #include <cctype>

@@ -14,10 +14,11 @@
 namespace taut {
 
 /// Appends nodes to a list. Each call returns the name of its node's output.
-class Drafter {
+class NodeBuilder {
  public:
   /// Each output gets a fresh name that starts with `stem`. Its node's name has `prefix` in front.
-  Drafter(ModelEditor& names, std::vector<onnx::Node>& nodes, std::string prefix, std::string stem)
+  NodeBuilder(ModelEditor& names, std::vector<onnx::Node>& nodes, std::string prefix,
+              std::string stem)
       : names_(names), nodes_(nodes), prefix_(std::move(prefix)), stem_(std::move(stem)) {}
 
   std::string op(const std::string& type, std::vector<std::string> inputs,

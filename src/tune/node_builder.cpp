@@ -1,4 +1,4 @@
-#include "tune/drafting.hpp"
+#include "tune/node_builder.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +8,8 @@
 
 namespace taut {
 
-std::string Drafter::op(const std::string& type, std::vector<std::string> inputs,
-                        std::vector<onnx::Attribute> attributes) {
+std::string NodeBuilder::op(const std::string& type, std::vector<std::string> inputs,
+                            std::vector<onnx::Attribute> attributes) {
   std::string output = names_.fresh_name(fmt::format("{}/{}", stem_, type));
   nodes_.push_back({.name = prefix_ + output,
                     .op_type = type,
@@ -19,19 +19,19 @@ std::string Drafter::op(const std::string& type, std::vector<std::string> inputs
   return output;
 }
 
-std::string Drafter::constant(const Tensor& value) {
+std::string NodeBuilder::constant(const Tensor& value) {
   return op("Constant", {}, onnx::constant_node("", value).attributes);
 }
 
-std::string Drafter::scalar(DType dtype, double value) {
+std::string NodeBuilder::scalar(DType dtype, double value) {
   return constant(scalar_tensor(dtype, value));
 }
 
-std::string Drafter::cast(const std::string& x, DType from, DType to) {
+std::string NodeBuilder::cast(const std::string& x, DType from, DType to) {
   return from == to ? x : op("Cast", {x}, {{"to", int64_t{onnx::code_of(to)}}});
 }
 
-std::string Drafter::reshape(const std::string& x, const Shape& shape) {
+std::string NodeBuilder::reshape(const std::string& x, const Shape& shape) {
   return op("Reshape", {x, constant(Tensor({std::ssize(shape)}, shape))});
 }
 

@@ -1,6 +1,5 @@
-#include "ops/primitives.hpp"
+#include "support/primitives.hpp"
 
-#include "ir/text.hpp"
 #include "ops/attention.hpp"
 #include "ops/checks.hpp"
 #include "ops/communication.hpp"

@@ -11,7 +11,7 @@ namespace taut {
 
 /// How a job is spread over ranks. They form replicas, each of which is a pipeline of consecutive
 /// ranks and has a batch of its own.
-struct Team {
+struct RankLayout {
   int rank = 0, size = 1, stages = 1;
   bool shards_optimizer = false;
   /// The tensor that ends each stage but the last. The list is empty until the cuts are chosen.

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/scanner.hpp"
 #include "ir/text.hpp"
+#include "support/primitives.hpp"
+#include "support/scanner.hpp"
 
 namespace taut {
 namespace {
