@@ -27,6 +27,7 @@ struct TensorInfo {
   DType dtype = DType::f32;
   /// The shape is absent when even the rank is unknown.
   std::optional<std::vector<Dim>> shape;
+  bool operator==(const TensorInfo&) const = default;
 };
 
 /// Formats the element type and the shape, such as "f32[batch,784]".

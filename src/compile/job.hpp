@@ -21,6 +21,7 @@ struct Budget {
   int64_t bytes = 0;
   bool is_named = false;
   bool may_offload = false;
+  bool operator==(const Budget&) const = default;
 };
 
 /// One way of running a model, as plain data. With a model and a Signature, it decides a program.
@@ -52,6 +53,7 @@ struct Job {
   bool is_stage() const { return recipe.team.stages > 1; }
   /// Whether the weight is updated, on any stage and by any job of the same trainer.
   bool trains(const std::string& weight) const { return recipe.update.weights.contains(weight); }
+  bool operator==(const Job&) const = default;
 };
 
 }  // namespace taut

@@ -152,6 +152,7 @@ bool recompute(Graph& graph, int64_t limit, const CostOf& cost_of);
 struct Marks {
   Recompute::Mode mode = Recompute::Mode::marked;
   std::set<std::string> dropped, kept;
+  bool operator==(const Marks&) const = default;
 };
 
 /// Adds the names of the values that marked views show, since a view may not outlive the passes.

@@ -73,7 +73,6 @@ Session::Session(const Model& source, const Preparation& preparation, Resources 
       executor_(*backend_),
       weights_(source_.model, source_.module.aliases, executor_.state()),
       prepared_(weights_, *backend_) {
-  require<InputError>(resources_.memory.value_or(0) >= 0, "memory must not be negative");
   if (const std::optional<std::string>& folder = resources_.offload) {
     executor_.offload_to(*folder);
     if (lies_in_memory(*folder))
@@ -98,16 +97,12 @@ void Session::park_idle_weights() {
 
 Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
                       experimental::CompilerOptions compiler) const {
-  require<InputError>(max_trips.value_or(0) >= 0, "max_trips must not be negative");
   require<InputError>(!std::isnan(compiler.outline_threshold),
                       "outline_threshold must be a number");
   for (const auto& [name, how] : std::exchange(compiler.serialize, {})) {
     require<InputError>(weights_.roles().contains(weights_.own_name(name)),
                         "the model has no weight \"{}\" to serialize; it has {}", name,
                         quoted_list(weights_.names()));
-    require<InputError>(how.factor >= 1,
-                        "the factor for serializing \"{}\" must be at least 1, but is {}", name,
-                        how.factor);
     compiler.serialize[weights_.own_name(name)] = how;
   }
   const DType narrow = narrow_dtype(precision);

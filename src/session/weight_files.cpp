@@ -1,7 +1,6 @@
 #include "session/weight_files.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "base/elements.hpp"
 #include "formats/array_files.hpp"
@@ -15,7 +14,7 @@ constexpr std::string_view rank_key = "taut.lora.rank", alpha_key = "taut.lora.a
 
 /// Returns the settings that decide what the adapters and the head compute from their weights.
 Metadata settings_of(const Tuning& tuning) {
-  constexpr std::array poolings = {"none", "mean", "first"};
+  const table::Choices poolings = table::choices(LinearHead::Pooling());
   Metadata settings;
   if (tuning.lora) {
     settings.emplace(rank_key, std::to_string(tuning.lora->rank));

@@ -21,10 +21,8 @@ LossScaleState initial_state(const LossScale& rule) {
   double scale = 0;
   int64_t steps = 0;
   if (const auto* automatic = std::get_if<AutomaticLossScale>(&rule)) {
-    require<InputError>(automatic->growth_interval > 0, "growth_interval must be at least 1");
     scale = automatic->initial;
   } else if (const auto* histogram = std::get_if<HistogramLossScale>(&rule)) {
-    require<InputError>(histogram->update_period > 0, "update_period must be at least 1");
     for (const double share : {histogram->bin_edge, histogram->threshold}) {
       require<InputError>(0 <= share && share <= 1,
                           "bin_edge and threshold must be from 0 to 1, but one is {}", share);

@@ -11,7 +11,6 @@ namespace taut {
 using enum LRSchedule::Decay;
 
 void validate(const LRSchedule& schedule) {
-  require<InputError>(schedule.warmup_steps >= 0, "warmup_steps must not be negative");
   require<InputError>(schedule.total_steps.value_or(INT64_MAX) >= schedule.warmup_steps,
                       "total_steps includes the warm-up, and so must be at least {}",
                       schedule.warmup_steps);

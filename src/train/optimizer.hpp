@@ -16,6 +16,7 @@ struct UpdatePlan {
     size_t cohort = 0;
     /// An index into max_norms, or -1.
     int clip_group = -1;
+    bool operator==(const Weight&) const = default;
   };
 
   std::map<std::string, Weight> weights;
@@ -27,6 +28,7 @@ struct UpdatePlan {
 
   /// If a step may be skipped, no weight is updated until every gradient is known to be finite.
   bool may_skip() const { return may_overflow || !max_norms.empty(); }
+  bool operator==(const UpdatePlan&) const = default;
 };
 
 /// Calls visit(weight, name) for each tensor of state that the updates use.

@@ -43,6 +43,7 @@ struct RankLayout {
     if (!is_last_stage()) ranks.push_back(rank + 1);
     return ranks;
   }
+  bool operator==(const RankLayout&) const = default;
 };
 
 }  // namespace taut

@@ -23,6 +23,7 @@ struct Recipe {
   RankLayout team;
   /// Whether a pipeline's stages stash only what they receive, whatever the budget.
   bool recomputes_stages = false;
+  bool operator==(const Recipe&) const = default;
 };
 
 /// The names of the inputs and outputs that steps and evaluations add.
