@@ -77,7 +77,6 @@ Passes unmark() {
 
 Passes forward_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
                       bool finishes) {
-  const auto run_now = [&backend](Graph graph) { return compute(std::move(graph), backend); };
   const FusionLimits limits = backend.fusion_limits();
   Passes passes = joined({
       {compilation.options.inline_calls ? everywhere("inline_calls", inline_calls)
@@ -88,11 +87,11 @@ Passes forward_passes(const Compilation& compilation, const Savings& savings, Ba
         [&compilation](Graph& graph) { serialize_products(graph, compilation.options.serialize); }},
        everywhere("find_gelu", find_gelu),
        everywhere("find_norms", find_norms),
+       everywhere("remove_whole_scatters", remove_whole_scatters),
        everywhere(
            "fuse_attention",
            [=](Graph& graph) { return fuse_attention(graph, limits.min_attention_queries); }),
-       everywhere("find_causal_masks",
-                  [=](Graph& graph) { return find_causal_masks(graph, run_now); }),
+       everywhere("fold_tables", fold_tables),
        // This follows the patterns, which it would break up.
        everywhere("skip_unread_rows", skip_unread_rows)},
   });

@@ -4,35 +4,55 @@
 
 namespace taut {
 
-/// (q [..., m, d], k [..., n, d], v [..., n, e]) -> softmax(scale q k' + bias) v
+/// (q [..., m, d], k [..., n, d], v [..., n, e]) -> softmax(scale q k' + mask) v
 ///
-/// The bias [..., m, n] follows if there is one; where it is -inf, it hides even a score of NaN.
-/// With dropout, then come Draw's key and threshold, and
-/// the scalar gain of the weights that are kept.
+/// The last axis before the matrices holds the heads. k and v may have fewer than q: each then
+/// serves an equal run of neighbouring heads (grouped-query attention).
+///
+/// These operands follow in this order, each if its flag is set, and have q's leading axes:
+///
+///   bias [..., m or 1, n]   the mask inside the spans; 0 without it
+///   spans i64[..., m, 2]    for each query, its first key and the end of its keys; all without it
+///   fill [..., 1, n]        the mask outside the spans; -inf without it
+///   dropout                 Draw's key and threshold, and the scalar gain of the kept weights
+///
+/// Causal order, a window, a cache's length and packed samples are spans, and padding is a bias of
+/// one row. Where the mask is -inf, it hides even a score of NaN.
 struct Attention {
   static constexpr std::string_view name = "attention";
+
+  /// Where the mask takes a score's place and is not added to it, so that the score has no
+  /// gradient: nowhere, where it is at most hiding_bias, or outside the spans.
+  enum Replaces : uint8_t { none, hidden, outside };
+
   double scale = 1;
   /// A Softmax::Guard.
   int guard = 0;
-  bool has_bias = false, has_dropout = false;
-  /// Unless it is -1, query i sees only the keys up to i + horizon.
-  int64_t horizon = -1;
+  bool has_bias = false, has_dropout = false, has_spans = false, has_fill = false;
+  int replaces = none;
   /// Whether a kernel may round the operands of its products to bf16.
   bool rounds = false;
 
-  /// A bias below this gives a weight of exactly 0, unless its whole row is so low.
+  /// A mask at or below this gives a weight of exactly 0, unless its whole row is so low.
   static constexpr float hiding_bias = -1e30F;
 
   Fields fields() {
     return {{"scale", &scale},         {"guard", &guard},     {"bias", &has_bias},
-            {"dropout", &has_dropout}, {"horizon", &horizon}, {"rounds", &rounds}};
+            {"dropout", &has_dropout}, {"spans", &has_spans}, {"fill", &has_fill},
+            {"replaces", &replaces},   {"rounds", &rounds}};
   }
   TensorType infer(const Types& operands) const;
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
 
-  size_t key_operand() const { return has_bias ? 4 : 3; }
+  static constexpr size_t bias_operand = 3;
+  size_t spans_operand() const { return bias_operand + (has_bias ? 1 : 0); }
+  size_t fill_operand() const { return spans_operand() + (has_spans ? 1 : 0); }
+  size_t key_operand() const { return fill_operand() + (has_fill ? 1 : 0); }
 };
+
+/// How many heads of queries share each head of keys, given the shapes of q and k.
+int64_t group_size(const Shape& queries, const Shape& keys);
 
 /// (Attention's operands, dy) -> (dq, dk, dv). It computes the weights again, so none are kept.
 struct AttentionGradient {

@@ -29,6 +29,15 @@ bool is_worth_folding(const Node& node) {
          std::all_of(node.types.begin(), node.types.end(), is_small);
 }
 
+bool compares_each_pair(Value y) {
+  const auto is_stretched = [](Value x) {
+    return x.defined_by<Broadcast>() && 1 < x.operand(0).size() && x.operand(0).size() < x.size();
+  };
+  return (applies(y, Function::less) || applies(y, Function::less_equal) ||
+          applies(y, Function::equal)) &&
+         std::ranges::all_of(y.node().operands, is_stretched);
+}
+
 Values folded(Node& node) {
   if (!is_worth_folding(node)) return {};
   Evaluator value_of(nullptr);
@@ -50,15 +59,23 @@ Values taken_branch(Node& node) {
                        Values(node.operands.begin() + 1, node.operands.end()));
 }
 
-}  // namespace
-
-bool fold_constants(Graph& graph) {
-  bool changed = graph.may_have<Constant>() && rewrite_nodes(graph, folded);
+bool fold(Graph& graph, const std::function<Values(Node&)>& rule) {
+  bool changed = graph.may_have<Constant>() && rewrite_nodes(graph, rule);
   while (has_node<If>(graph) && rewrite_nodes(graph, taken_branch)) {
     remove_dead_code(graph);
-    changed = rewrite_nodes(graph, folded);
+    changed = rewrite_nodes(graph, rule);
   }
   return changed;
 }
+
+}  // namespace
+
+bool fold_constants(Graph& graph) {
+  return fold(graph, [](Node& node) {
+    return compares_each_pair(node.result()) ? Values() : folded(node);
+  });
+}
+
+bool fold_tables(Graph& graph) { return fold(graph, folded); }
 
 }  // namespace taut

@@ -1,10 +1,13 @@
 #include <cmath>
+#include <utility>
 
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/attention.hpp"
 #include "ops/constant.hpp"
 #include "ops/matmul.hpp"
 #include "ops/random.hpp"
+#include "passes/mask_reader.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 
@@ -14,7 +17,8 @@ namespace {
 /// Walks back from the product with the values. Nothing else may read what it passes.
 class Match {
  public:
-  Match(Value y, const UseCounts& readers) : readers_(readers), y_(y) {}
+  Match(Value y, const UseCounts& readers, MaskReader& mask_reader)
+      : readers_(readers), mask_reader_(mask_reader), y_(y) {}
 
   Value fused(int64_t min_queries) && {
     if (!go_to(y_.operand(0)) || !pass_dropout()) return {};
@@ -31,19 +35,22 @@ class Match {
     Values operands = {without_factor(at_.operand(0), scale_),
                        transpose_matrices(without_factor(at_.operand(1), scale_)), y_.operand(1)};
     if (!std::isnormal(static_cast<float>(scale_))) return {};
-    if (!masks_.empty()) operands.push_back(bias());
+    Attention op = {scale_, static_cast<int>(softmax->guard)};
+    if (!masks_.empty() && !add_mask(op, operands)) return {};
+    op.has_dropout = !dropout_.empty();
     operands.insert(operands.end(), dropout_.begin(), dropout_.end());
-    if (!dropout_.empty()) operands.back() = reshape(operands.back(), {});
-    return emit_all(
-        Attention{scale_, static_cast<int>(softmax->guard), !masks_.empty(), !dropout_.empty()},
-        operands)[0];
+    if (op.has_dropout) operands.back() = reshape(operands.back(), {});
+    return emit_all(op, operands)[0];
   }
 
  private:
-  /// A term to add, or a condition that hides a score where it equals `hides`.
+  /// A term to add, or a condition that puts `filler` in a score's place where it equals `hides`.
   struct Mask {
     Value value;
     bool hides = false;
+    std::optional<double> filler;
+
+    bool has_finite_filler() const { return filler && std::isfinite(*filler); }
   };
 
   bool go_to(Value x) {
@@ -82,44 +89,107 @@ class Match {
       masks_.push_back({x.operand(is_swapped ? 0 : 1)});
       return go_to(x.operand(is_swapped ? 1 : 0));
     }
-    // A finite filler is no bias: in a row that it fills throughout, the scores get no gradient.
+    if (!applies(x, Function::select)) return false;
     for (const int side : {1, 2}) {
-      if (!applies(x, Function::select) || uniform_value(x.operand(side)) != -INFINITY) continue;
-      masks_.push_back({x.operand(0), side == 1});
+      const std::optional<double> filler = uniform_value(x.operand(side));
+      if (!filler || !(*filler < 0)) continue;
+      masks_.push_back({x.operand(0), side == 1, filler});
       return go_to(x.operand(3 - side));
     }
     return false;
   }
 
-  /// Simplifying then moves this work in front of the masks' broadcasts.
-  Value bias() const {
-    const Shape& shape = masks_.back().value.shape();
+  /// What these masks make of scores that are all 0.
+  MaskOperands describe(const std::vector<Mask>& masks) const {
+    const Shape& shape = masks.back().value.shape();
     Value total = full(y_.graph(), {y_.dtype(), shape}, 0);
-    for (auto mask = masks_.rbegin(); mask != masks_.rend(); ++mask) {
+    for (auto mask = masks.rbegin(); mask != masks.rend(); ++mask) {
       const Value x = reshape(mask->value, shape);
-      total = x.dtype() != DType::boolean ? total + x
-              : mask->hides               ? select(x, -INFINITY, total)
-                                          : select(x, total, -INFINITY);
+      total = !mask->filler ? total + x
+              : mask->hides ? select(x, *mask->filler, total)
+                            : select(x, total, *mask->filler);
     }
-    return reshape(total, at_.shape());
+    return mask_reader_.describe(reshape(total, at_.shape()));
+  }
+
+  /// False if Attention cannot say which scores are replaced. That matters for a finite filler: in
+  /// a row that is hidden throughout, replaced scores have weights but no gradient.
+  bool add_mask(Attention& op, Values& operands) const {
+    const auto [bias, spans, fill] = describe(masks_);
+    std::vector<Mask> replacing;
+    for (const Mask& mask : masks_) {
+      if (mask.has_finite_filler()) replacing.push_back({mask.value, mask.hides, -INFINITY});
+    }
+    if (!replacing.empty()) {
+      const bool all_hide = std::ranges::all_of(masks_, [](const Mask& mask) {
+        return mask.filler && *mask.filler <= Attention::hiding_bias;
+      });
+      op.replaces = all_hide ? Attention::hidden : Attention::outside;
+      if (!all_hide && (!spans || describe(replacing) != MaskOperands{.spans = spans}))
+        return false;
+    }
+    const Shape heads = part_of(at_.shape(), 0, at_.rank() - 2);
+    const auto add = [&](Value x) {
+      if (x) operands.push_back(broadcast_to(x, joined(heads, part_of(x.shape(), x.rank() - 2))));
+      return static_cast<bool>(x);
+    };
+    op.has_bias = add(bias);
+    op.has_spans = add(spans);
+    op.has_fill = add(fill);
+    return true;
   }
 
   const UseCounts& readers_;
+  MaskReader& mask_reader_;
   Value y_, at_;
   double scale_ = 1;
   std::vector<Mask> masks_;
   Values dropout_;
 };
 
+/// Keys or values with each head once, if a Broadcast repeats each in turn. Otherwise x.
+Value distinct_heads(Value x) {
+  const Transpose* turn = x.defined_by<Transpose>();
+  const Value stack = skip<Transpose>(x), all = skip<Reshape>(stack);
+  if (!all.defined_by<Broadcast>() || x.rank() < 3 || x.size() == 0) return x;
+  const int heads = turn ? static_cast<int>(turn->perm.end()[-3]) : x.rank() - 3;
+  const Value source = all.operand(0);
+  const Shape own = joined(Shape(all.rank() - source.rank(), 1), source.shape());
+
+  // The repeats are the axes just before those of one head's elements.
+  Shape once = all.shape(), shape = stack.shape();
+  int axis = all.rank() - 1;
+  int64_t inner = element_count(part_of(shape, heads + 1));
+  for (; inner > 1 && inner % once[axis] == 0; --axis) inner /= once[axis];
+  for (; inner == 1 && axis >= 0 && own[axis] == 1 && shape[heads] % once[axis] == 0; --axis)
+    shape[heads] /= std::exchange(once[axis], 1);
+  if (shape == stack.shape()) return x;
+  const Value distinct = reshape(broadcast_to(source, once), shape);
+  return turn ? transpose(distinct, turn->perm) : distinct;
+}
+
+Value with_shared_heads(const Attention& op, Value y) {
+  Values operands = y.node().operands;
+  for (const int index : {1, 2}) operands[index] = distinct_heads(operands[index]);
+  const auto copies = [&](int index) { return group_size(y.shape(), operands[index].shape()); };
+  return copies(1) > 1 && copies(1) == copies(2) ? emit_all(op, operands)[0] : Value();
+}
+
 }  // namespace
 
 bool fuse_attention(Graph& graph, int64_t min_queries) {
   if (!has_node<Softmax>(graph)) return false;
   const UseCounts readers(graph);
+  MaskReader mask_reader;
   const bool has_fused = rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
-    return y.dtype() == DType::f32 ? Match(y, readers).fused(min_queries) : Value();
+    return y.dtype() == DType::f32 ? Match(y, readers, mask_reader).fused(min_queries) : Value();
   });
-  if (!has_fused) return false;
+  // A match that fails may also leave nodes behind.
+  if (!has_fused) return true;
+  remove_dead_code(graph);
+  // The keys were transposed twice, which hides their repeats.
+  simplify(graph);
+  rewrite<Attention>(graph, with_shared_heads);
   remove_dead_code(graph);
   simplify(graph);
   return merge_duplicates(graph);

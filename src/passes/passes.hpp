@@ -45,8 +45,16 @@ inline constexpr int64_t max_folded_bytes = 1 << 20;
 
 /// Evaluates the nodes that read only constants, and replaces an If on a constant by that branch.
 /// Broadcasts stay, since they take no memory, and so do markers, calls, loops, checks that fail,
-/// and nodes with an operand or result above max_folded_bytes.
+/// nodes with an operand or result above max_folded_bytes, and comparisons that make a table of
+/// two vectors, in which fuse_attention may find a mask.
 bool fold_constants(Graph& graph);
+
+/// The same, with those comparisons.
+bool fold_tables(Graph& graph);
+
+/// Replaces a scatter that overwrites every element in order by its updates. That is how
+/// TorchScript's exporter writes an assignment to a slice, such as all the keys of a mask.
+bool remove_whole_scatters(Graph& graph);
 
 /// Applies algebraic identities until none is left: chains of views collapse, arithmetic with 0
 /// and 1 goes, work moves in front of broadcasts, and a sum of sparse gradients is built in one
@@ -95,14 +103,12 @@ bool find_gelu(Graph& graph);
 bool find_norms(Graph& graph);
 
 /// Makes one Attention of softmax(q k' + masks) v, with any scaling and dropout, unless something
-/// else reads the scores or the weights, or there are fewer than `min_queries` queries.
+/// else reads the scores or the weights, or there are fewer than `min_queries` queries. Masks
+/// become spans and rows where MaskReader can describe them, and repeated heads of keys and values
+/// are shared.
 ///
 /// Expects: no dead code.
 bool fuse_attention(Graph& graph, int64_t min_queries);
-
-/// Drops an Attention's bias if it is a causal mask that no input decides. `compute` gives the
-/// output of a graph that has no inputs.
-bool find_causal_masks(Graph& graph, const std::function<Tensor(Graph)>& compute);
 
 /// Makes one ProjectedEntropy of a product with many columns and its cross-entropy, unless
 /// something else reads the logits. If that is only an arg max, it makes a ProjectedSummary.

@@ -51,11 +51,9 @@ Value transpose_between_reshapes(Value y) {
   if (!transposition || transposition->perm != Ints{0, 2, 1}) return {};
   const Value stack = y.operand(0).operand(0);
   if (!stack.defined_by<Reshape>()) return {};
-  const Value x = stack.operand(0);
-  const Shape &matrices = stack.shape(), batch = part_of(x.shape(), 0, std::max(x.rank() - 2, 0));
-  const bool is_same_stack = x.shape() == joined(batch, {matrices[1], matrices[2]}) &&
-                             y.shape() == joined(batch, {matrices[2], matrices[1]});
-  return is_same_stack ? transpose_matrices(x) : Value();
+  const Shape &matrices = stack.shape(), batch = part_of(y.shape(), 0, std::max(y.rank() - 2, 0));
+  if (y.shape() != joined(batch, {matrices[2], matrices[1]})) return {};
+  return transpose_matrices(reshape(stack.operand(0), joined(batch, {matrices[1], matrices[2]})));
 }
 
 /// Picking from a transposed table would copy all of it, and so would its gradient.

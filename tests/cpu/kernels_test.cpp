@@ -212,9 +212,10 @@ Cases attention_cases() {
       Values causal = {x[0], x[1], x[2], select(is_later, -INFINITY, x[3]), key, half, half};
       const Attention op = {0.2, 0, true, true};
       Values results = {emit(Attention{0.1}, x[0], x[1], x[2]), emit_all(op, causal)[0]};
-      const Attention ahead = {.scale = 0.1, .horizon = 3};
-      results.push_back(emit(ahead, x[0], x[1], x[2]));
-      for (const Value y : emit_all(AttentionGradient{ahead}, {x[0], x[1], x[2], x[4]}))
+      const Attention ahead = {.scale = 0.1, .has_spans = true};
+      const Value spans = causal_spans(x[0], 3);
+      results.push_back(emit(ahead, x[0], x[1], x[2], spans));
+      for (const Value y : emit_all(AttentionGradient{ahead}, {x[0], x[1], x[2], spans, x[4]}))
         results.push_back(y);
       causal.push_back(x[4]);
       for (const Value y : emit_all(AttentionGradient{op}, causal)) results.push_back(y);

@@ -119,6 +119,14 @@ Types operands_of(Function function, const Shape& shape) {
   return Types(function < Function::add ? 1 : 2, real);
 }
 
+Value causal_spans(Value q, int64_t ahead) {
+  const int64_t queries = q.shape().end()[-2];
+  Ints bounds;
+  for (int64_t i = 0; i < queries; ++i) bounds.insert(bounds.end(), {0, i + ahead + 1});
+  return broadcast_to(constant(q.graph(), Tensor({queries, 2}, bounds)),
+                      joined(part_of(q.shape(), 0, q.rank() - 1), {2}));
+}
+
 Values with_epilogue(const Op& head, Values operands) {
   const Value extra = operands.back();
   operands.pop_back();

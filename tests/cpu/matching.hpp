@@ -36,6 +36,9 @@ std::vector<Function> functions_of_f32();
 /// The types of a function's operands.
 Types operands_of(Function function, const Shape& shape);
 
+/// Attention's spans for the queries q, of which number i sees the keys up to i + `ahead`.
+Value causal_spans(Value q, int64_t ahead);
+
 /// A Fused of this head, which takes the first operands. Its Map reads the last one, and gives two
 /// results, so that every element must reach both at its own place.
 Values with_epilogue(const Op& head, Values operands);

@@ -85,9 +85,10 @@ TEST(Products, AttentionAndTheProjectionMayRound) {
   expect_match(
       parse_types("f32[3,101,17] f32[3,300,17] f32[3,300,70] f32[3,101,70]"),
       [](const Values& x) {
-        const Attention op = {.scale = 0.1, .horizon = 199, .rounds = true};
-        Values results = emit_all(AttentionGradient{op}, x);
-        results.push_back(emit(op, x[0], x[1], x[2]));
+        const Attention op = {.scale = 0.1, .has_spans = true, .rounds = true};
+        const Value spans = causal_spans(x[0], 199);
+        Values results = emit_all(AttentionGradient{op}, {x[0], x[1], x[2], spans, x[3]});
+        results.push_back(emit(op, x[0], x[1], x[2], spans));
         return results;
       },
       1.0 / 128);

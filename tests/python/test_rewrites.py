@@ -124,10 +124,10 @@ MASKS = {
     "causal": (np.where(band(0), 0, -np.inf), True),
     "with a past": (np.where(band(10), 0, np.finfo(np.float32).min), True),
     "for each head": (np.where([band(0), band(0)], 0, -np.inf), True),
-    "heads that differ": (np.where([band(0), band(1)], 0, -np.inf), False),
-    "a window": (np.where(band(0) & ~band(-9), 0, -np.inf), False),
+    "heads that differ": (np.where([band(0), band(1)], 0, -np.inf), True),
+    "a window": (np.where(band(0) & ~band(-9), 0, -np.inf), True),
     "one hole": (np.where(ONE_HOLE, 0, -np.inf), False),
-    "a mild penalty": (np.where(band(0), 0, -4), False),
+    "a mild penalty": (np.where(band(0), 0, -4), True),
     "a bias where it is seen": (np.where(band(0), noise(60, 70), -np.inf), False),
 }
 
@@ -138,7 +138,7 @@ def test_a_constant_causal_mask_leaves_the_program(mask, is_dropped, graph_after
     body = f"""mask = Constant<value=float{list(mask.shape)} {{{values}}}>()
         s = MatMul(q, k) a = Add(s, mask) p = Softmax(a) y = MatMul(p, v)"""
     weights = {"q": noise(2, 60, 5), "k": 2 * noise(2, 5, 70), "v": noise(2, 70, 3)}
-    graph = graph_after("find_causal_masks", assert_like_onnxruntime(body, weights, (2, 60, 3)))
+    graph = graph_after("fuse_attention", assert_like_onnxruntime(body, weights, (2, 60, 3)))
     assert f" bias={str(not is_dropped).lower()}" in graph
 
 

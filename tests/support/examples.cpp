@@ -212,7 +212,14 @@ const Example table[] = {
        return Values{summary[0], summary[1]};
      }},
     {"f64[3,2] f64[2,4] f64[4] i64[3] f64[3]", FORMULA(emit_all(ProjectedEntropyGradient{}, x))},
-    {"f64[3,2] f64[4,2] f64[4,3]", FORMULA(emit_all(Attention{.horizon = 1}, x))},
+    {"f64[4,3,2] f64[2,4,2] f64[2,4,3]",
+     [](const Values& x) {
+       const Value spans = constant(x[0].graph(), Tensor({3, 2}, Ints{0, 2, 0, 3, 1, 4}));
+       const Values in = joined({x, {broadcast_to(spans, {4, 3, 2})}});
+       const Attention filled = {.has_spans = true, .has_fill = true, .replaces = Attention::outside};
+       const Value fill = full(x[0].graph(), {DType::f64, {4, 1, 4}}, -1);
+       return joined({emit_all(Attention{.has_spans = true}, in), emit_all(filled, joined({in, {fill}}))});
+     }},
     {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]",
      FORMULA(emit_all(Recurrence{on_scalars(5, gated_cell)}, x))},
     {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]",

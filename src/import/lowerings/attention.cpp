@@ -31,14 +31,14 @@ Value input_in_heads(const OnnxNode& node, size_t index, std::string_view count)
   return node.input(index, {.rank = 4});
 }
 
-/// a b for each head of a, where neighbouring heads may share one of b. Their rows are stacked, so
-/// that b is not copied.
+/// a b for each head of a, where neighbouring heads may share one of b.
 Value grouped_matmul(Value a, Value b) {
   const int64_t heads = a.shape()[1], groups = b.shape()[1];
   require(groups > 0 && heads % groups == 0 && a.shape()[0] == b.shape()[0],
           "the heads of {} cannot share those of {}", a.type(), b.type());
-  const Value stacked =
-      reshape(a, {a.shape()[0], groups, heads / groups * a.shape()[2], a.shape()[3]});
+  // Fused attention takes the repeats away again. Single rows are stacked, which copies nothing.
+  if (a.shape()[2] != 1) return matmul(a, repeat_each(b, 1, heads / groups));
+  const Value stacked = reshape(a, {a.shape()[0], groups, heads / groups, a.shape()[3]});
   return reshape(matmul(stacked, b), joined(part_of(a.shape(), 0, 3), {b.shape()[3]}));
 }
 
