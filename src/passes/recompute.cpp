@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -21,17 +20,19 @@
 namespace taut {
 namespace {
 
-// Past either, it gives up: the step would take several times as long, or the stack overflow.
+// Past either of these the pass gives up, since the step would take several times as long or the
+// stack would overflow.
 constexpr double most_extra_cost = 3;
 constexpr int deepest_chain = 1000;
 constexpr size_t most_candidates = 128;
-// Of the graph's cost. Below a limit that it cannot reach, it would run such a node twice in vain.
-constexpr double dearest_node = 0.25;
-// Of the limit. Smaller values are not worth a kernel call.
+// A node with more than this share of the graph's cost is never repeated. Under a limit that cannot
+// be reached, it would run twice in vain.
+constexpr double costliest_share = 0.25;
+// Values below this share of the limit are not worth a kernel call.
 constexpr double negligible_share = 1.0 / 4096;
 
-/// By position: whether only elementwise work and collectives lie between the node and the graph's
-/// end. Such a node, an update for one, will run as soon as it can rather than where it stands.
+/// Returns, by position, whether only elementwise work and collectives follow from a node. Such a
+/// node, an update for example, will run as soon as it can rather than where it stands.
 std::vector<bool> find_tail(const Graph& graph) {
   std::vector<bool> is_tail(graph.nodes().size(), true), feeds_collective(is_tail.size());
   for (size_t i = is_tail.size(); i-- > 0;) {
@@ -70,8 +71,10 @@ class Simulation {
       if (is_view(node->op)) continue;
       const bool runs_here = !is_tail[node->position] && !node->operands.empty();
       if (runs_here) order_.push_back(node.get());
-      for (const Value y : node->results())
-        facts_[y].stays |= !runs_here || checks_its_operands(node->op) || communicates(node->op);
+      // A Map only computes, and looking into each would take most of this pass's time.
+      const bool stays = !runs_here || (!node->op.as<Map>() &&
+                                        (checks_its_operands(node->op) || communicates(node->op)));
+      for (const Value y : node->results()) facts_[y].stays |= stays;
       for (const Value x : node->operands) {
         Fact& fact = facts_[under_views(x)];
         runs_here ? fact.readers.push_back(node.get()) : void(fact.stays = true);
@@ -88,7 +91,7 @@ class Simulation {
     allowance_ = most_extra_cost * total;
     for (Node* node : order_) {
       for (const Value y : node->results())
-        facts_[y].stays |= costs_[node->position] > dearest_node * total;
+        facts_[y].stays |= costs_[node->position] > costliest_share * total;
     }
     for (Node* node : order_) {
       now_ = node;
@@ -100,29 +103,29 @@ class Simulation {
     return true;
   }
 
-  /// x is not held across this position.
+  /// Asks that x is not held across this position.
   void mark(Value x, size_t position) { facts_[x].idle_across = position; }
   void keep(Value x) { facts_[x].stays = true; }
 
   int64_t peak = 0;
-  /// Of the node that runs at the peak.
+  /// The position of the node that runs at the peak.
   size_t peak_position = 0;
   std::vector<Replay> replays;
 
  private:
   struct Fact {
     std::vector<Node*> readers;
-    /// It is never computed again.
+    /// Whether the value is never computed again.
     bool stays = false;
     bool is_live = false;
     int locks = 0;
     size_t idle_across = 0;
+    /// What dropping the value cost when that was last worked out. Until the value is used again,
+    /// other drops only add to that, so it serves as a lower bound.
+    double known_cost = 0;
   };
-  struct ByPlace {
-    bool operator()(Value a, Value b) const {
-      return std::pair(a.node().position, a.index()) < std::pair(b.node().position, b.index());
-    }
-  };
+
+  static std::pair<size_t, int> place_of(Value x) { return {x.node().position, x.index()}; }
 
   /// What stays does not count, or one large gradient would leave no room for anything else.
   int64_t bytes_of(Value x) const { return facts_[x].stays ? 0 : x.type().byte_size(); }
@@ -153,46 +156,75 @@ class Simulation {
     if (live_bytes_ > peak) peak = live_bytes_, peak_position = now_->position;
     for (const Value y : results) {
       facts_[y].is_live = true;
-      if (bytes_of(y) > negligible_share * limit_) droppable_.insert(y);
+      facts_[y].known_cost = costs_[node.position];
+      if (bytes_of(y) > negligible_share * limit_) droppable_.insert(find_droppable(y), y);
     }
-    for (const Value x : operands) --facts_[x].locks;
+    for (const Value x : operands) {
+      --facts_[x].locks;
+      facts_[x].known_cost = costs_[x.node().position];
+    }
     touched_.insert(touched_.end(), operands.begin(), operands.end());
     touched_.insert(touched_.end(), results.begin(), results.end());
     if (depth > 0) replays.push_back({now_, &node, node.operands, results});
     return true;
   }
 
+  std::vector<Value>::iterator find_droppable(Value x) {
+    return std::ranges::lower_bound(droppable_, place_of(x), {}, place_of);
+  }
+
   void drop(Value x) {
     if (std::exchange(facts_[x].is_live, false)) live_bytes_ -= bytes_of(x);
-    droppable_.erase(x);
+    if (const auto at = find_droppable(x); at != droppable_.end() && *at == x) droppable_.erase(at);
   }
 
   void make_room() {
     while (live_bytes_ > limit_) {
-      Value best;
-      double lowest = INFINITY;
-      // Among very many, the best of a changing sample will do.
-      const size_t stride = 1 + droppable_.size() / most_candidates;
-      size_t turn = ++drops_;
-      for (const Value x : droppable_) {
-        if (facts_[x].locks > 0 || ++turn % stride != 0) continue;
-        const std::vector<Node*>& readers = facts_[x].readers;
-        const auto next = std::ranges::lower_bound(readers, now_->position, {}, &Node::position);
-        const size_t wait =
-            next == readers.end() ? visited_.size() : (*next)->position - now_->position;
-        // With the wait itself, distant products would go before nearer activations.
-        const double gain = x.type().byte_size() * std::sqrt(wait);
-        double cost = cost_to_make(x, lowest * gain);
-        if (cost < lowest * gain) cost += cost_that_rests_on(x);
-        if (cost < lowest * gain) best = x, lowest = cost / gain;
-      }
-      if (!best) return;
-      drop(best);
+      const Value x = cheapest_to_drop();
+      if (!x) return;
+      drop(x);
     }
   }
 
-  /// The nodes that `start` leads to by `follow(node, reach)`, itself first. There is a limit, so
-  /// that a huge graph takes no cubic time.
+  /// Returns how much dropping x helps, which grows with its size and the time until it is read.
+  double gain_of(Value x) const {
+    const std::vector<Node*>& readers = facts_[x].readers;
+    const auto next = std::ranges::lower_bound(readers, now_->position, {}, &Node::position);
+    const size_t wait =
+        next == readers.end() ? visited_.size() : (*next)->position - now_->position;
+    // With the wait itself, distant products would go before nearer activations.
+    return x.type().byte_size() * std::sqrt(wait);
+  }
+
+  /// Working out a cost takes two searches of the graph. So only the candidate with the lowest
+  /// bound gets one, until the lowest is a true cost.
+  Value cheapest_to_drop() {
+    struct Candidate {
+      Value x;
+      double gain, score;
+      bool is_exact = false;
+    };
+    std::vector<Candidate> candidates;
+    // Among very many, the best of a changing sample will do.
+    const size_t stride = 1 + droppable_.size() / most_candidates;
+    candidates.reserve(droppable_.size() / stride + 1);
+    for (size_t i = stride - 1 - ++drops_ % stride; i < droppable_.size(); i += stride) {
+      const Value x = droppable_[i];
+      if (const double gain = facts_[x].locks > 0 ? 0 : gain_of(x); gain > 0)
+        candidates.push_back({x, gain, facts_[x].known_cost / gain});
+    }
+    while (!candidates.empty()) {
+      auto& [x, gain, score, is_exact] =
+          *std::ranges::min_element(candidates, {}, &Candidate::score);
+      if (std::exchange(is_exact, true)) return x;
+      facts_[x].known_cost = cost_to_make(x) + cost_that_rests_on(x);
+      score = facts_[x].known_cost / gain;
+    }
+    return {};
+  }
+
+  /// Returns `start` and the nodes that it leads to by `follow(node, reach)`. Their number is
+  /// limited, so that a huge graph takes no cubic time.
   template <class Follow>
   std::vector<Node*> search(Node& start, const Follow& follow) {
     constexpr size_t most_nodes = 512;
@@ -206,12 +238,11 @@ class Simulation {
     return found;
   }
 
-  /// Of x, and of the missing values that it is made from. It stops counting at `enough`.
-  double cost_to_make(Value x, double enough) {
+  /// Returns the cost of x and of the missing values that it is made from.
+  double cost_to_make(Value x) {
     double cost = 0;
     search(x.node(), [&](Node& node, const auto& reach) {
       cost += costs_[node.position];
-      if (cost >= enough) return;
       for (const Value operand : node.operands) {
         const Value source = under_views(operand);
         if (is_missing(source)) reach(source.node());
@@ -220,7 +251,8 @@ class Simulation {
     return cost;
   }
 
-  /// Of the dropped values that will be made again from x. Counting it spaces evenly what stays.
+  /// Returns the cost of the dropped values that will be made again from x. Counting it spaces the
+  /// values that stay evenly.
   double cost_that_rests_on(Value x) {
     const auto to_readers = [&](Node& node, const auto& reach) {
       for (const Value y : node.results()) {
@@ -253,8 +285,9 @@ class Simulation {
   std::vector<Node*> order_;
   std::vector<double> costs_;
   std::vector<int64_t> visited_;
-  std::set<Value, ByPlace> droppable_;
-  /// By the node that is due, and the replays for it.
+  /// These are sorted by their places in the graph.
+  std::vector<Value> droppable_;
+  /// The operands and results of the node that is due, and of the replays for it.
   Values touched_;
   const Node* now_ = nullptr;
   int64_t limit_ = 0, live_bytes_ = 0, visit_ = 0, drops_ = 0;
@@ -284,7 +317,7 @@ class Rewriter {
     const OriginScope scope(graph_, replay.node->origin);
     Values operands;
     for (const Value x : replay.operands) operands.push_back(latest(x));
-    // Or else it would be fused with an earlier kernel, or be ordered right after that.
+    // Without a marker it would be fused with an earlier kernel, or be ordered right after that.
     if (std::ranges::all_of(operands,
                             [&](Value x) { return under_views(x).node().position < start; }))
       operands[0] = watch(operands[0]);
