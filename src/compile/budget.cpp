@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
+#include <utility>
 
+#include "base/types.hpp"
 #include "compile/costs.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
@@ -18,16 +21,20 @@
 namespace taut {
 namespace {
 
+/// The bytes of an attempt that gave no program, and of one that was too slow to be worth making.
+constexpr int64_t no_program = INT64_MAX, too_slow = 0;
+
 /// An optimised graph, of which programs can be made.
 struct Draft {
   Savings savings;
   Graph graph;
 };
 
-/// What the search needs to know of a job that saves nothing.
+/// What the search needs to know of a job, read from its graph without savings.
 struct JobFacts {
   JobFacts(const Graph& graph, const Compilation& compilation)
       : may_slice_weights(compilation.may_slice_weights) {
+    for_each_node(graph, [&](const Node&) { ++nodes; });
     for (int64_t most = 0; const Value input : graph.inputs()) {
       const Role role = input.defined_by<Input>()->role;
       if (role == Role::data && compilation.may_slice_batch && input.rank() > 0 &&
@@ -47,13 +54,14 @@ struct JobFacts {
     trains_loops |= compilation.stashes;
   }
 
-  /// Finer slices would be too many, or too small to multiply well.
+  /// Returns the size of slice that is nearest to `wanted`, or 0 if no weight would be cut. Finer
+  /// slices would be too many, or too small to multiply well.
   int64_t weight_slice(int64_t wanted) const {
     const int64_t bytes = std::max({wanted, all_weights / 256, int64_t{4096}});
     return may_slice_weights && bytes < largest_weight ? bytes : 0;
   }
 
-  /// Ascending, each a multiple of the one before.
+  /// Returns the numbers of slices to try. Each is a multiple of the one before.
   Ints batch_slices() const {
     Ints counts;
     for (int64_t count = 1, factor = 2; count < batch;) {
@@ -66,7 +74,7 @@ struct JobFacts {
     return counts;
   }
 
-  int64_t all_weights = 0, largest_weight = 0, batch = 0;
+  int64_t nodes = 0, all_weights = 0, largest_weight = 0, batch = 0;
   bool may_slice_weights, trains_loops = false;
 };
 
@@ -80,8 +88,8 @@ int64_t estimated_peak(const Graph& graph) {
   return peak;
 }
 
-/// The state that does not fit in `room` bytes. Small pieces stay first, and then the weights,
-/// which would be moved most often.
+/// Returns the state that does not fit in `room` bytes. Small pieces stay first, and then the
+/// weights, which would be moved most often.
 std::set<std::string> state_beyond(const Graph& graph, int64_t room) {
   std::map<std::string, std::pair<bool, int64_t>> ranks;
   for (const Value input : graph.inputs()) {
@@ -107,24 +115,25 @@ std::set<std::string> state_beyond(const Graph& graph, int64_t room) {
 
 class Search {
  public:
-  /// `plain` saves nothing, and is too large.
+  /// `plain` is the program without savings, which is too large.
   Search(const Compilation& compilation, int64_t budget, Backend& backend, Program plain)
       : compilation_(compilation),
         budget_(budget),
         backend_(backend),
+        costs_(backend),
         first_(*draft({})),
         facts_(first_.graph, compilation),
         plain_(plain.plan),
-        plain_cost_(cost_of(first_.graph, backend)),
+        plain_cost_(costs_.of(first_.graph)),
         best_(std::move(plain)) {}
 
   Program run(bool may_offload) && {
-    // Then the programs in memory matter only for naming the smallest.
-    const bool is_hopeless = plain_.weight_bytes + plain_.state_bytes > budget_;
-    if (!may_offload || !is_hopeless) try_in_memory();
+    const int64_t resident = plain_.weight_bytes + plain_.state_bytes;
+    const bool must_offload = may_offload && resident > budget_;
+    if (!must_offload) try_in_memory();
     if (may_offload) try_offloading();
-    if (may_offload && !fits(best_)) try_frugal_offloading();
-    if (may_offload && is_hopeless && !fits(best_)) try_in_memory();
+    // No program in memory can fit, but one of them may be the smallest.
+    if (must_offload && best_.plan.total_bytes > resident) try_in_memory();
     return std::move(best_);
   }
 
@@ -138,8 +147,9 @@ class Search {
     return Draft{savings, std::move(*graph)};
   }
 
-  /// With values computed again to keep the live bytes to `limit`. Nothing if that changes nothing.
-  std::optional<Draft> shrunk(const Draft& old, int64_t limit) const {
+  /// Returns a copy that computes values again to keep the live bytes to `limit`, or nothing if the
+  /// copy would be the same.
+  std::optional<Draft> shrunk(const Draft& old, int64_t limit) {
     check_interruption();
     Draft copy = {old.savings, copy_of(old.graph)};
     bool has_changed = false;
@@ -152,18 +162,18 @@ class Search {
     };
     apply([&](Graph& each) { return limit_entropy_chunks(each, limit / 2); });
     apply([&](Graph& each) {
-      return recompute(each, limit, [&](const Node& node) { return cost_of(node, backend_); });
+      return recompute(each, limit, [&](const Node& node) { return costs_.of(node); });
     });
     return has_changed ? std::optional(std::move(copy)) : std::nullopt;
   }
 
-  /// Keeps the program if it is the best so far. Returns its bytes, or 0 if it was not worth
-  /// making. One that `depends_on_budget` counts only if it fits.
+  /// Keeps the program if it is the best so far. Returns its bytes, or `too_slow`. A program
+  /// that `depends_on_budget` counts only if it fits.
   int64_t consider(const Draft& draft, const std::optional<Offload>& offload = {},
                    bool depends_on_budget = false) {
     check_interruption();
-    double cost = cost_of(draft.graph, backend_);
-    if (fits(best_) && cost >= best_cost_) return 0;
+    double cost = costs_.of(draft.graph);
+    if (fits(best_) && cost >= best_cost_) return too_slow;
     Program program = make_program(copy_of(draft.graph), compilation_, backend_, offload);
     cost += cost_of(program.spills);
     const int64_t bytes = program.plan.total_bytes;
@@ -178,29 +188,68 @@ class Search {
     return bytes;
   }
 
+  /// Searches the levels 1 to `count` of one saving, where a higher level is slower and usually
+  /// smaller. `attempt` returns a level's bytes. Returns the lowest level that is enough, or 0.
+  ///
+  /// A small graph has its levels tried in turn. A large one has only a few tried, and then those
+  /// around the smallest. Until one is enough, the budget has no say in which those are.
+  int64_t search_levels(int64_t count, const std::function<int64_t(int64_t)>& attempt) const {
+    // The first round of attempts compiles about this many nodes.
+    constexpr int64_t effort = 40'000;
+    std::map<int64_t, int64_t> bytes = {{0, no_program}};
+    int64_t enough = 0;
+    const auto try_level = [&](int64_t level) {
+      if (level < 0 || level > count || bytes.contains(level)) return;
+      if ((bytes[level] = attempt(level)) <= std::max(budget_, too_slow)) enough = level;
+    };
+    int64_t stride = ceil_div(count, std::max<int64_t>(effort / facts_.nodes, 2));
+    for (int64_t level = 0; !enough && level < count;) try_level(std::min(level += stride, count));
+    while (!enough && stride > 1) {
+      const auto [smallest, least] =
+          *std::ranges::min_element(bytes, {}, [](const auto& each) { return each.second; });
+      // Past some level a saving may backfire. Otherwise there is nothing to find in between.
+      if (least != no_program && bytes.at(count) - least <= least / 100) break;
+      stride = ceil_div(stride, 2);
+      try_level(smallest - stride);
+      if (!enough) try_level(smallest + stride);
+    }
+    while (enough && !bytes.contains(enough - 1))
+      try_level(std::midpoint(enough, std::prev(bytes.find(enough))->first));
+    return enough;
+  }
+
   /// Recomputes for a falling series of limits, and then looks around the first that is enough.
   void try_recomputing(const Draft& base) {
-    constexpr int rungs = 22, halvings = 2;
+    constexpr int levels = 22, halvings = 2;
     constexpr double ratio = 0.87;
     const int64_t peak = estimated_peak(base.graph);
-    // Limits in a row that changed nothing after one that did, since recomputation gave up.
-    std::optional<int> hopeless;
-    const auto is_enough = [&](double share) {
+    const auto attempt = [&](double share) {
       const std::optional<Draft> own = shrunk(base, static_cast<int64_t>(share * peak));
-      if (own || hopeless) hopeless = own ? 0 : *hopeless + 1;
-      return own && consider(*own) <= budget_;
+      return own ? consider(*own) : no_program;
     };
-    for (int rung = 1; rung <= rungs && hopeless < 2; ++rung) {
-      double share = std::pow(ratio, rung), too_much = share / ratio;
-      if (!is_enough(share)) continue;
-      // The choices are greedy, so a lower limit is sometimes cheaper too.
-      for (const int further : {1, 2}) is_enough(std::pow(ratio, rung + further));
-      for (int i = 0; i < halvings; ++i) {
-        const double between = (share + too_much) / 2;
-        (is_enough(between) ? share : too_much) = between;
-      }
-      return;
+    const int64_t enough =
+        search_levels(levels, [&](int64_t level) { return attempt(std::pow(ratio, level)); });
+    if (!enough) return;
+    // The choices are greedy, so a lower limit is sometimes cheaper too.
+    for (const int further : {1, 2}) attempt(std::pow(ratio, enough + further));
+    double share = std::pow(ratio, enough), too_much = share / ratio;
+    for (int i = 0; i < halvings; ++i) {
+      const double between = (share + too_much) / 2;
+      (attempt(between) <= budget_ ? share : too_much) = between;
     }
+  }
+
+  /// Adds more and more slices of the batch to `savings`. `attempt` returns a draft's bytes.
+  void try_slicing_batch(Savings savings, const std::function<int64_t(Draft&)>& attempt) const {
+    const Ints counts = facts_.batch_slices();
+    int64_t fewest_refused = INT64_MAX;
+    search_levels(std::ssize(counts), [&](int64_t level) {
+      savings.batch_slices = counts[level - 1];
+      if (savings.batch_slices > fewest_refused) return no_program;
+      std::optional<Draft> own = draft(savings);
+      if (!own) fewest_refused = savings.batch_slices;
+      return own ? attempt(*own) : no_program;
+    });
   }
 
   /// Adds one saving after another, and recomputes with each that made the program smaller.
@@ -208,35 +257,36 @@ class Search {
     try_recomputing(first_);
     Savings taken;
     int64_t least = plain_.total_bytes;
-    const auto try_more = [&](const Savings& savings, bool recomputes) {
-      const std::optional<Draft> own = draft(savings);
-      if (!own) return false;
-      const int64_t bytes = consider(*own);
+    const auto try_more = [&](const Savings& savings) {
+      const Draft own = *draft(savings);
+      const int64_t bytes = consider(own);
       if (bytes < least) least = bytes, taken = savings;
-      if (bytes > budget_ && recomputes && !fits(best_)) try_recomputing(*own);
-      return bytes > budget_;
+      if (!fits(best_)) try_recomputing(own);
     };
-    if (facts_.trains_loops) try_more({.checkpoints_loops = true}, true);
+    if (facts_.trains_loops) try_more({.checkpoints_loops = true});
     const int64_t slice =
         facts_.weight_slice(std::max(facts_.largest_weight / 8, facts_.all_weights / 64));
     if (slice > 0 && facts_.largest_weight > plain_.arena_bytes / 8)
-      try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice}, true);
-    const Ints counts = facts_.batch_slices();
-    for (Savings savings = taken; const int64_t count : counts) {
-      savings.batch_slices = count;
-      if (!try_more(savings, count == counts.back())) break;
-    }
+      try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice});
+    std::optional<Draft> finest;
+    try_slicing_batch(taken, [&](Draft& own) {
+      const int64_t bytes = consider(own);
+      if (own.savings.batch_slices == facts_.batch) finest = std::move(own);
+      return bytes;
+    });
+    if (finest && !fits(best_)) try_recomputing(*finest);
   }
 
-  /// The arena gets up to `wanted` bytes, and the state what is left.
+  /// Gives the arena up to `wanted` bytes, and the state what is left.
   void try_with_arena(const Draft& draft, int64_t wanted) {
     // Packing wastes a little.
     int64_t room = budget_ - plain_.constant_bytes - budget_ / 100;
-    for (int attempt = 0; attempt < 4 && room > 0; ++attempt) {
+    for (int64_t attempt = 0, before = INT64_MAX; attempt < 4 && room > 0; ++attempt) {
       const int64_t arena = std::min(wanted, room - room / 50);
       const Offload offload = {state_beyond(draft.graph, room - arena), arena};
       const int64_t excess = consider(draft, offload, true) - budget_;
-      if (excess <= 0) return;
+      // If less room has changed nothing, one op needs that much.
+      if (excess <= 0 || excess == std::exchange(before, excess)) return;
       room -= (excess + budget_ / 100) << attempt;
     }
   }
@@ -250,6 +300,8 @@ class Search {
       const int64_t in_transit = 6 * (slice > 0 ? slice : facts_.largest_weight);
       const int64_t peak = estimated_peak(base.graph), wanted = plain_.arena_bytes * 5 / 4;
       try_with_arena(base, wanted + in_transit);
+      if (!fits(best_)) try_least_offloaded();
+      if (!fits(best_)) return;
       for (const double share : {0.75, 0.5}) {
         if (const std::optional<Draft> own = shrunk(base, static_cast<int64_t>(share * peak)))
           try_with_arena(*own, static_cast<int64_t>(share * wanted) + in_transit);
@@ -257,25 +309,26 @@ class Search {
     }
   }
 
-  /// With the finest slices. At worst, each op finds in memory only what it needs.
-  void try_frugal_offloading() {
-    Savings savings = {facts_.trains_loops, true, facts_.weight_slice(0)};
-    Ints counts = facts_.batch_slices();
-    counts.insert(counts.begin(), 1);
-    for (const int64_t count : counts) {
-      savings.batch_slices = count;
-      std::optional<Draft> own = draft(savings);
-      if (!own) break;
-      run_everywhere(own->graph, [](Graph& each) { return limit_entropy_chunks(each, 0); });
-      try_with_arena(*own, budget_);
-      if (!fits(best_)) consider(*own, Offload{state_beyond(own->graph, 0), 0});
-      if (fits(best_)) return;
-    }
+  /// Tries the finest slices, with nothing in memory but what each op needs. If that fits, it then
+  /// spends the rest of the budget on moving less.
+  void try_least_offloaded() {
+    std::optional<Draft> enough;
+    const auto attempt = [&](Draft& own) {
+      run_everywhere(own.graph, [](Graph& each) { return limit_entropy_chunks(each, 0); });
+      const int64_t bytes = consider(own, Offload{state_beyond(own.graph, 0), 0});
+      if (bytes <= budget_) enough = std::move(own);
+      return bytes;
+    };
+    const Savings savings = {facts_.trains_loops, true, facts_.weight_slice(0)};
+    if (Draft whole = *draft(savings); attempt(whole) > budget_)
+      try_slicing_batch(savings, attempt);
+    if (enough) try_with_arena(*enough, budget_);
   }
 
   const Compilation& compilation_;
   int64_t budget_;
   Backend& backend_;
+  Costs costs_;
   Draft first_;
   JobFacts facts_;
   Plan plain_;
@@ -295,7 +348,8 @@ Program fit_to_budget(const Compilation& compilation, int64_t budget, bool may_o
     Compilation unmarked = compilation;
     unmarked.marks.reset();
     savings = describe_savings(graph, {});
-    slowdown = cost_of(graph, backend) / cost_of(*optimize(unmarked, {}, backend), backend);
+    Costs costs(backend);
+    slowdown = costs.of(graph) / costs.of(*optimize(unmarked, {}, backend));
   }
   Program program = make_program(std::move(graph), compilation, backend);
   program.plan.savings = std::move(savings);

@@ -4,7 +4,7 @@
 
 namespace taut {
 
-/// The program of at most `budget` bytes that is fastest by its estimate, or else the smallest one.
+/// Returns the fastest program found within `budget` bytes, or else the smallest one.
 ///
 /// The smallest is chosen among programs that do not depend on the budget, all of which are tried
 /// before any budget is refused. So its size is a budget that works.

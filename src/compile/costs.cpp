@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/types.hpp"
 #include "ops/communication.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
@@ -14,15 +15,7 @@
 namespace taut {
 namespace {
 
-void for_each_node(const Graph& graph, const std::function<void(Node&)>& visit) {
-  for (const auto& node : graph.nodes()) {
-    visit(*node);
-    if (!runs_subgraphs(node->op)) continue;
-    for (const Region& region : node->op.regions()) for_each_node(*region, visit);
-  }
-}
-
-/// Such as `"a", "b", "c" and 2 more (12.00 MiB)`, the largest first.
+/// Returns text such as `"a", "b", "c" and 2 more (12.00 MiB)`, with the largest first.
 std::string tally(const std::map<std::string, int64_t>& bytes_by_name) {
   constexpr size_t most_names = 3;
   std::vector<std::string> names;
@@ -35,13 +28,62 @@ std::string tally(const std::map<std::string, int64_t>& bytes_by_name) {
                      more > 0 ? fmt::format(" and {} more", more) : "", format_bytes(total));
 }
 
+/// Returns a size such as "568MiB" that is at least `bytes`, and at most 1% more.
+std::string round_size_up(int64_t bytes) {
+  for (const auto& [unit, shift] : {std::pair("GiB", 30), {"MiB", 20}, {"KiB", 10}}) {
+    if (bytes >> shift >= 100)
+      return fmt::format("{}{}", ceil_div(bytes, int64_t{1} << shift), unit);
+  }
+  return std::to_string(bytes);
+}
+
+/// Names the largest part of the `needed` bytes, and says how to shrink it.
+std::string largest_part(const Plan& plan, int64_t needed, bool offloads) {
+  // This includes the optimizer state that an evaluation leaves idle.
+  const int64_t state = needed - plan.arena_bytes - plan.constant_bytes;
+  if (plan.constant_bytes >= std::max(plan.arena_bytes, state)) {
+    return fmt::format("Constants, such as quantised weights, take {} and always stay in memory.",
+                       format_bytes(plan.constant_bytes));
+  }
+  if (state >= plan.arena_bytes) {
+    return fmt::format("Weights and optimizer state take {}{}.", format_bytes(state),
+                       offloads ? ", in pieces that are too small to offload"
+                                : "; with an offload folder they can lie on a disk");
+  }
+  std::string text = fmt::format("The arena takes {}", format_bytes(plan.arena_bytes));
+  if (!plan.largest_at_peak.empty()) {
+    const auto& [name, bytes] = plan.largest_at_peak[0];
+    text += fmt::format(", with {} for \"{}\"", format_bytes(bytes), name);
+  }
+  return text + (offloads
+                     ? "; a smaller batch or shorter inputs may need less."
+                     : "; a smaller batch, shorter inputs or an offload folder may need less.");
+}
+
 }  // namespace
 
-double cost_of(const Node& node, Backend& backend) {
+void for_each_node(const Graph& graph, const std::function<void(Node&)>& visit) {
+  for (const auto& node : graph.nodes()) {
+    visit(*node);
+    if (!runs_subgraphs(node->op)) continue;
+    for (const Region& region : node->op.regions()) for_each_node(*region, visit);
+  }
+}
+
+double Costs::of(const Node& node) {
   if (node.operands.empty() || is_view(node.op) || node.op.as<Marker>()) return 0;
-  if (!runs_subgraphs(node.op)) return communicates(node.op) ? 0 : backend.estimate_seconds(node);
+  if (!runs_subgraphs(node.op)) {
+    Ints key;
+    for (const Value x : node.operands) {
+      key.insert(key.end(), {static_cast<int64_t>(x.dtype()), x.defined_by<Broadcast>() ? -1 : -2});
+      key.insert(key.end(), x.shape().begin(), x.shape().end());
+    }
+    const auto [entry, is_new] = known_[node.op].try_emplace(key);
+    if (is_new && !communicates(node.op)) entry->second = backend_.estimate_seconds(node);
+    return entry->second;
+  }
   double cost = 0;
-  for (const Region& region : node.op.regions()) cost += cost_of(*region, backend);
+  for (const Region& region : node.op.regions()) cost += of(*region);
   const Loop* loop = node.op.as<Loop>();
   if (!loop) return cost;
   if (loop->max_trips > 0) return cost * loop->max_trips;
@@ -50,14 +92,14 @@ double cost_of(const Node& node, Backend& backend) {
   return cost * (trips < endless ? trips : usual_trips);
 }
 
-double cost_of(const Graph& graph, Backend& backend) {
+double Costs::of(const Graph& graph) {
   double cost = 0;
-  for (const auto& node : graph.nodes()) cost += cost_of(*node, backend);
+  for (const auto& node : graph.nodes()) cost += of(*node);
   return cost;
 }
 
 double cost_of(const memory::Spills& spills) {
-  // Between the page cache and a fast disk.
+  // This speed lies between those of the page cache and a fast disk.
   constexpr double bytes_per_second = 2e9, call_seconds = 1e-5;
   return spills.moved_bytes / bytes_per_second + spills.transfers.size() * call_seconds;
 }
@@ -109,6 +151,11 @@ std::vector<std::string> describe_offload(const Program& program) {
   if (moved_bytes > 0)
     lines.push_back(fmt::format("moved: {} in each run", format_bytes(moved_bytes)));
   return lines;
+}
+
+std::string refusal_hint(const Plan& smallest, int64_t needed, bool offloads) {
+  return fmt::format("a budget of {} would hold that. {}", round_size_up(needed),
+                     largest_part(smallest, needed, offloads));
 }
 
 }  // namespace taut

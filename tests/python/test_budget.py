@@ -1,5 +1,6 @@
 """A budget changes what is kept and what is computed again, and nothing else."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from layered_models import TOKENS, VOCABULARY, transformer
 from taut.experimental import CompilerOptions, schedule
 from text_models import build, noise
 
-pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path")
+pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path", "ignore:the offload folder")
 
 
 @pytest.mark.parametrize("seed", range(28))
@@ -70,6 +71,58 @@ def test_a_deep_model_fits_in_a_third_for_one_more_forward_pass(inline_calls):
     tight = make(memory=free.total_bytes - 2 * free.arena_bytes // 3)
     assert free.flops < tight.plan(batch).flops < 1.4 * free.flops
     assert_same_steps(tight, make(), batch)
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+def test_a_large_graph_is_fitted_or_refused_with_few_programs(
+    offloads, tmp_path, monkeypatch, capfd
+):
+    model, loss = stack([0] * 1000, np.random.default_rng(0))
+    batch = batch_of()
+    make = partial(taut.Trainer, model, loss, taut.SGD(0.1), offload=tmp_path if offloads else None)
+    free = make().plan(batch)
+    monkeypatch.setenv("TAUT_TRACE", "time")
+
+    def programs_made():
+        return capfd.readouterr().err.count("# assemble:")
+
+    minimum = minimum_of(make, batch)
+    assert 1 < programs_made() <= 12
+    assert minimum < free.total_bytes - 0.9 * free.arena_bytes
+    for budget in (minimum, free.total_bytes - free.arena_bytes // 2):
+        plan = make(memory=budget).plan(batch)
+        assert 1 < programs_made() <= 16
+        assert plan.total_bytes <= budget
+    # Half of the products run again, and the room is used.
+    assert plan.flops < 1.2 * free.flops
+    assert plan.arena_bytes > 0.48 * free.arena_bytes
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+@pytest.mark.parametrize("budget", [0, 4000])
+@pytest.mark.parametrize("largest", ["Constants", "Weights", "The arena"])
+def test_a_refusal_names_a_size_that_fits_and_the_largest_part(largest, budget, offloads, tmp_path):
+    rows, layers, table = {
+        "Constants": (4, 1, 40_000),
+        "Weights": (4, 200, 4),
+        "The arena": (4000, 1, 4),
+    }[largest]
+    body = "row = Gather(table, i) shift = Cast<to=1>(row) x0 = Add(x, shift)"
+    body += "".join(f" x{i + 1} = MatMul(x{i}, w{i})" for i in range(layers))
+    weights = {f"w{i}": noise(8, 8) + i for i in range(layers)}
+    weights["table"] = np.arange(8 * table).reshape(table, 8)
+    batch = {"x": noise(rows, 8), "i": np.arange(rows) % 4}
+    model = build(body, batch, {f"x{layers}": batch["x"]}, weights)
+    loss, folder = taut.MeanSquaredError(f"x{layers}"), tmp_path if offloads else None
+    make = partial(taut.Trainer, model, loss, offload=folder)
+    batch["target"] = batch["x"]
+
+    with pytest.raises(taut.BudgetError, match=rf"hint: .*\. {largest}") as refusal:
+        make(memory=budget).plan(batch)
+    text = str(refusal.value)
+    assert ("offload folder" in text) == (largest != "Constants" and not offloads)
+    size = re.search(r"a budget of (\w+)", text)[1]
+    assert make(memory=size).plan(batch).total_bytes <= 1.01 * refusal.value.minimum_bytes
 
 
 def test_the_fused_projection_takes_smaller_chunks():
