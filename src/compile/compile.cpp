@@ -78,8 +78,9 @@ std::vector<std::string> choose_cuts(const PreparedModel& model, const Job& job,
   Compiled unused;
   Graph graph = JobImporter(model, job, signature, values).import(unused);
   remove_dead_code(graph);
+  Costs costs(backend);
   return choose_cuts(graph, job.recipe.team.stages, model.tensor_names,
-                     [&](const Node& node) { return cost_of(node, backend); });
+                     [&](const Node& node) { return costs.of(node); });
 }
 
 std::vector<TensorInfo> inputs_for(const PreparedModel& model, const Job& job,

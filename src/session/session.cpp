@@ -6,6 +6,7 @@
 
 #include "base/machine.hpp"
 #include "base/sample_error.hpp"
+#include "compile/costs.hpp"
 #include "compile/pass_list.hpp"
 #include "cpu/backend.hpp"
 #include "data/inputs.hpp"
@@ -27,23 +28,15 @@ int64_t optimizer_bytes_of(const Program& program) {
   return bytes;
 }
 
-/// What else there is to try, if the arena is not what is too large.
-std::string_view hint_for(const Plan& plan, int64_t needed, int64_t budget, bool offloads) {
-  if (plan.constant_bytes > budget / 2)
-    return "\n  hint: constants, such as quantised weights, always stay in memory.";
-  if (offloads || needed - plan.arena_bytes <= budget) return "";
-  return "\n  hint: with an offload folder, weights and optimizer state can lie on a disk.";
-}
-
 void require_within_budget(const Compiled& compiled, const Budget& budget) {
   const int64_t needed = compiled.needed_bytes();
   if (!budget.is_named || needed <= budget.bytes) return;
   const std::string_view extent =
       compiled.is_probe ? " just to work out a shape, and may need more for the rest" : "";
   throw BudgetError(
-      fmt::format("the job needs {} ({} bytes){}, but the memory budget is {}{}",
+      fmt::format("the job needs {} ({} bytes){}, but the memory budget is {}\n  hint: {}",
                   format_bytes(needed), needed, extent, format_bytes(budget.bytes),
-                  hint_for(compiled.program.plan, needed, budget.bytes, budget.may_offload)),
+                  refusal_hint(compiled.program.plan, needed, budget.may_offload)),
       needed);
 }
 
