@@ -11,9 +11,11 @@
 
 #include "base/types.hpp"
 #include "compile/costs.hpp"
+#include "ctc/planner.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/control_flow.hpp"
+#include "ops/ctc.hpp"
 #include "ops/regions.hpp"
 #include "runtime/interruption.hpp"
 #include "train/optimizer.hpp"
@@ -30,11 +32,40 @@ struct Draft {
   Graph graph;
 };
 
+/// Returns the scratch that a CTC loss takes if it has threads to spare.
+int64_t table_bytes(const CtcLoss& op, const Node& node) {
+  return op.plan(node, static_cast<int>(2 * std::max<int64_t>(op.problem(node).batch, 1)))
+      .scratch_bytes();
+}
+
+/// Holds the tables of each CTC loss to `bytes`, or to the least that it can work with.
+bool limit_ctc_tables(Graph& graph, int64_t bytes) {
+  return rewrite_nodes(graph, [&](Node& node) -> Values {
+    if (!node.op.as<CtcLoss>()) return {};
+    CtcLoss op = *node.op.as<CtcLoss>();
+    const int64_t before = table_bytes(op, node);
+    op.memory = std::max(bytes, ctc::least_scratch_bytes(op.problem(node)));
+    return op.memory < before ? emit_all(op, node.operands) : Values{};
+  });
+}
+
+/// Holds the scratch to about `bytes` in the kernels that can work in pieces.
+bool limit_scratch(Graph& graph, int64_t bytes) {
+  const bool has_changed = limit_entropy_chunks(graph, bytes);
+  return limit_ctc_tables(graph, bytes) || has_changed;
+}
+
 /// What the search needs to know of a job, read from its graph without savings.
 struct JobFacts {
   JobFacts(const Graph& graph, const Compilation& compilation)
       : may_slice_weights(compilation.may_slice_weights) {
-    for_each_node(graph, [&](const Node&) { ++nodes; });
+    for_each_node(graph, [&](const Node& node) {
+      ++nodes;
+      if (const auto* op = node.op.as<CtcLoss>()) {
+        ctc_tables = std::max(ctc_tables, table_bytes(*op, node));
+        least_ctc_tables = std::max(least_ctc_tables, ctc::least_scratch_bytes(op->problem(node)));
+      }
+    });
     for (int64_t most = 0; const Value input : graph.inputs()) {
       const Role role = input.defined_by<Input>()->role;
       if (role == Role::data && compilation.may_slice_batch && input.rank() > 0 &&
@@ -75,6 +106,7 @@ struct JobFacts {
   }
 
   int64_t nodes = 0, all_weights = 0, largest_weight = 0, batch = 0;
+  int64_t ctc_tables = 0, least_ctc_tables = 1;
   bool may_slice_weights, trains_loops = false;
 };
 
@@ -160,7 +192,7 @@ class Search {
         return changes;
       });
     };
-    apply([&](Graph& each) { return limit_entropy_chunks(each, limit / 2); });
+    apply([&](Graph& each) { return limit_scratch(each, limit / 2); });
     apply([&](Graph& each) {
       return recompute(each, limit, [&](const Node& node) { return costs_.of(node); });
     });
@@ -239,6 +271,20 @@ class Search {
     }
   }
 
+  /// The estimates leave out scratch. So where CTC's tables are much of the arena, they get a
+  /// series of limits of their own, which ends at the least that works.
+  void try_limiting_ctc_tables() {
+    if (facts_.ctc_tables <= plain_.arena_bytes / 8) return;
+    constexpr double ratio = 0.7;
+    const double least_share = static_cast<double>(facts_.least_ctc_tables) / facts_.ctc_tables;
+    search_levels(std::ceil(std::log(least_share) / std::log(ratio)), [&](int64_t level) {
+      Draft own = {first_.savings, copy_of(first_.graph)};
+      const auto limit = static_cast<int64_t>(std::pow(ratio, level) * facts_.ctc_tables);
+      run_everywhere(own.graph, [&](Graph& each) { return limit_ctc_tables(each, limit); });
+      return consider(own);
+    });
+  }
+
   /// Adds more and more slices of the batch to `savings`. `attempt` returns a draft's bytes.
   void try_slicing_batch(Savings savings, const std::function<int64_t(Draft&)>& attempt) const {
     const Ints counts = facts_.batch_slices();
@@ -254,6 +300,7 @@ class Search {
 
   /// Adds one saving after another, and recomputes with each that made the program smaller.
   void try_in_memory() {
+    try_limiting_ctc_tables();
     try_recomputing(first_);
     Savings taken;
     int64_t least = plain_.total_bytes;
@@ -314,7 +361,7 @@ class Search {
   void try_least_offloaded() {
     std::optional<Draft> enough;
     const auto attempt = [&](Draft& own) {
-      run_everywhere(own.graph, [](Graph& each) { return limit_entropy_chunks(each, 0); });
+      run_everywhere(own.graph, [](Graph& each) { return limit_scratch(each, 0); });
       const int64_t bytes = consider(own, Offload{state_beyond(own.graph, 0), 0});
       if (bytes <= budget_) enough = std::move(own);
       return bytes;

@@ -4,9 +4,11 @@
 #include <map>
 
 #include "base/types.hpp"
+#include "ctc/planner.hpp"
 #include "ops/communication.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
+#include "ops/ctc.hpp"
 #include "ops/markers.hpp"
 #include "ops/projected_entropy.hpp"
 #include "ops/regions.hpp"
@@ -72,6 +74,11 @@ void for_each_node(const Graph& graph, const std::function<void(Node&)>& visit) 
 
 double Costs::of(const Node& node) {
   if (node.operands.empty() || is_view(node.op) || node.op.as<Marker>()) return 0;
+  if (const auto* ctc = node.op.as<CtcLoss>()) {
+    // The back end's estimate knows nothing of the tables, which segments compute twice.
+    constexpr double cycles_per_second = 3e9;
+    return ctc::cycles_of(ctc->plan(node, 1).loss()) / cycles_per_second;
+  }
   if (!runs_subgraphs(node.op)) {
     Ints key;
     for (const Value x : node.operands) {
@@ -108,13 +115,14 @@ std::vector<std::string> describe_savings(const Graph& graph, const Savings& sav
   const std::string suffix = experimental::recomputed_name("");
   std::map<std::string, int64_t> recomputed, sliced;
   bool has_replays = false;
-  int64_t chunk = 0;
+  int64_t chunk = 0, tables = 0;
   for_each_node(graph, [&](Node& node) {
     has_replays |= node.op.as<Marker>() != nullptr;
     if (const auto* input = node.op.as<Input>();
         input && input->part && input->role == Role::weight)
       sliced[node.names[0]] += input->type.byte_size();
     if (const auto* op = node.op.as<ProjectedEntropyGradient>()) chunk = std::max(chunk, op->chunk);
+    if (const auto* op = node.op.as<CtcLoss>()) tables = std::max(tables, op->memory);
     for (const Value x : node.results()) {
       const Value stored = under_views(x);
       if (x.name().ends_with(suffix) && (x == stored || stored.name().empty()))
@@ -128,6 +136,8 @@ std::vector<std::string> describe_savings(const Graph& graph, const Savings& sav
   if (savings.checkpoints_loops) lines.emplace_back("recomputed: each trip of a loop");
   if (!sliced.empty()) lines.push_back("sliced: " + tally(sliced));
   if (chunk > 0) lines.push_back(fmt::format("sliced: the logits, into at most {} rows", chunk));
+  if (tables > 0)
+    lines.push_back("sliced: the tables of CTC, into at most " + format_bytes(tables));
   if (savings.batch_slices > 1)
     lines.push_back(fmt::format("sliced: the batch, into {}", savings.batch_slices));
   return lines;

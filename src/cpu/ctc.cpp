@@ -21,10 +21,7 @@ std::pair<Kernel, ctc::Frames> over_frames(const Site& site, const ctc::Scores& 
 Kernel loss_kernel(const CtcLoss& op, const Site& site) {
   auto [kernel, frames] = over_frames(site, {op.blank, op.from_logits});
   const int64_t width = site.shape(1)[1];
-  const ctc::Plan plan = ctc::choose_plan(
-      ctc::LossProblem{frames.dtype, frames.batch, frames.time, width, frames.classes,
-                       op.with_gradient},
-      {site.threads.count(), op.memory < 0 ? std::nullopt : std::optional(op.memory)});
+  const ctc::Plan plan = op.plan(site.node, site.threads.count());
   if (op.with_gradient) kernel.result_strides[1] = kernel.operand_strides[0];
   kernel.scratch_bytes = plan.scratch_bytes();
   kernel.run = [=, frames = frames, threads = site.threads](const Addresses& at) {

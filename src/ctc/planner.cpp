@@ -12,24 +12,10 @@ namespace {
 
 constexpr int64_t default_memory = 256 << 20;
 
-// Rough cycles. Only their ratios matter.
-constexpr double cycles_to_meet = 8000;
+// These are rough counts of processor cycles.
+constexpr double cycles_per_barrier = 8000;
 constexpr double cycles_per_frame = 80, cycles_per_label = 4, cycles_per_class = 1,
                  cycles_per_beam = 300;
-
-double cycles_of(const LossPlan& plan) {
-  const LossProblem& problem = plan.problem;
-  const auto segments = static_cast<double>(plan.serial_time);
-  const double passes = problem.with_gradient ? 2.5 + (segments - 1) / segments : 1;
-  const double frame = passes * (cycles_per_frame +
-                                 cycles_per_label * static_cast<double>(problem.max_label_length)) +
-                       cycles_per_class * static_cast<double>(problem.classes);
-  const double sample =
-      frame * static_cast<double>(ceil_div(problem.max_time, plan.parallel_time)) +
-      (plan.parallel_time > 1 ? 2 * cycles_to_meet : 0);
-  return sample * static_cast<double>(ceil_div(problem.batch, plan.parallel_batch)) +
-         (plan.parallel_batch > 1 ? cycles_to_meet : 0);
-}
 
 double cycles_of(const InferencePlan& plan) {
   const InferenceProblem& problem = plan.problem;
@@ -37,7 +23,7 @@ double cycles_of(const InferencePlan& plan) {
                        cycles_per_class * static_cast<double>(problem.classes);
   return frame *
              static_cast<double>(problem.max_time * ceil_div(problem.batch, plan.parallel_batch)) +
-         (plan.parallel_batch > 1 ? cycles_to_meet : 0);
+         (plan.parallel_batch > 1 ? cycles_per_barrier : 0);
 }
 
 void require_problem(DType dtype, std::initializer_list<int64_t> sizes) {
@@ -96,7 +82,8 @@ class Choice {
   Cost best_cost_;
 };
 
-/// Past the root of the frames, more segments take more memory again.
+/// Returns the numbers of segments to try. Past the square root of the frames, more segments take
+/// more memory again.
 Ints segment_counts(int64_t frames, const PlanOptions& options) {
   Ints counts = {1};
   while (counts.back() * counts.back() < frames) counts.push_back(counts.back() + 1);
@@ -107,6 +94,27 @@ Ints segment_counts(int64_t frames, const PlanOptions& options) {
 }
 
 }  // namespace
+
+double cycles_of(const LossPlan& plan) {
+  const LossProblem& problem = plan.problem;
+  const auto segments = static_cast<double>(plan.serial_time);
+  const double passes = problem.with_gradient ? 2.5 + (segments - 1) / segments : 1;
+  const double frame = passes * (cycles_per_frame +
+                                 cycles_per_label * static_cast<double>(problem.max_label_length)) +
+                       cycles_per_class * static_cast<double>(problem.classes);
+  const double sample =
+      frame * static_cast<double>(ceil_div(problem.max_time, plan.parallel_time)) +
+      (plan.parallel_time > 1 ? 2 * cycles_per_barrier : 0);
+  return sample * static_cast<double>(ceil_div(problem.batch, plan.parallel_batch)) +
+         (plan.parallel_batch > 1 ? cycles_per_barrier : 0);
+}
+
+int64_t least_scratch_bytes(const LossProblem& problem) {
+  int64_t least = INT64_MAX;
+  for (const int64_t segments : segment_counts(problem.with_gradient ? problem.max_time : 0, {}))
+    least = std::min(least, PlanAccess::wrap(LossPlan{problem, 1, 1, segments}).scratch_bytes());
+  return least;
+}
 
 Plan choose_plan(const LossProblem& problem, const PlanOptions& options) {
   require_problem(problem.dtype,

@@ -18,7 +18,7 @@ using Table = std::vector<std::vector<double>>;
 
 Ints ints_of(const In& x) { return to_ints(Tensor::borrow(x.dtype(), x.shape(), x.address())); }
 
-/// An aligned copy, since a constant may lie anywhere in a file.
+/// Returns an aligned copy, since a constant may lie anywhere in a file.
 Tensor in_f64(const In& x) {
   Tensor copy = cast(Tensor::borrow(x.dtype(), x.shape(), x.address()), DType::f64);
   copy.mutable_data();
@@ -30,7 +30,7 @@ void require_scores(const TensorType& x, int64_t blank) {
   require(!is_half(x.dtype), "the scores must be f32 or f64, but are {}", x);
 }
 
-/// For each frame and each of `classes` in turn, the log-probability of arriving there from the
+/// Returns, for each frame and each of `classes`, the log-probability of arriving there from the
 /// start, without that frame's own emission. One more row follows the last frame.
 Table arrivals(const Table& frames, const Ints& classes) {
   Table table(frames.size() + 1, std::vector<double>(classes.size(), -INFINITY));
@@ -125,6 +125,16 @@ void CtcLoss::evaluate(const Evaluation& op) const {
       std::ranges::copy(frames[t], &slopes[scores.offset(sample, t)]);
   }
   if (with_gradient) store(slopes, op.out[1]);
+}
+
+ctc::LossProblem CtcLoss::problem(const Node& node) const {
+  const auto& [dtype, shape] = node.operands[0].type();
+  return {dtype, shape[1], shape[0], node.operands[1].shape()[1], shape[2], with_gradient};
+}
+
+ctc::Plan CtcLoss::plan(const Node& node, int threads) const {
+  return ctc::choose_plan(problem(node),
+                          {threads, memory < 0 ? std::nullopt : std::optional(memory)});
 }
 
 Types CtcSearch::infer(const TensorType& x, const TensorType& lengths) const {

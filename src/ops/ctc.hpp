@@ -50,6 +50,11 @@ struct CtcLoss {
               const TensorType& target_lengths) const;
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
+
+  /// Returns the sizes that the planner needs, for a node of this op.
+  ctc::LossProblem problem(const Node& node) const;
+  /// Returns the fastest plan for that node within `memory`.
+  ctc::Plan plan(const Node& node, int threads) const;
 };
 
 /// (log-probabilities, lengths) -> (scores [batch, paths], lengths, labels [batch, paths, time])

@@ -139,6 +139,31 @@ def test_the_fused_projection_takes_smaller_chunks():
     assert_same_steps(tight, make(), batch)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_budget_shrinks_the_tables_of_ctc_as_far_as_by_hand(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    size, frames, labels = (int(random.integers(*ends)) for ends in ((1, 4), (400, 600), (80, 150)))
+    batch = {"x": noise(frames, size, 3), "targets": random.integers(1, 5, (size, labels))}
+    batch |= {"input_lengths": np.full(size, frames), "target_lengths": np.full(size, labels)}
+    model = build(
+        "z = MatMul(x, w)", {"x": batch["x"]}, {"z": noise(frames, size, 5)}, {"w": noise(3, 5)}
+    )
+    options = {"threads": 1 + seed % 3, "offload": tmp_path if seed % 2 else None}
+
+    def make(tables=None, **budget):
+        loss = taut.CTC("z", from_logits=True, memory=tables)
+        return taut.Trainer(model, loss, taut.SGD(0.01), **options, **budget)
+
+    free, minimum = make().plan(batch).total_bytes, minimum_of(make, batch)
+    least_tables = minimum_of(partial(make, 0), batch)
+    assert minimum <= minimum_of(partial(make, least_tables), batch) < free / 2
+    for budget in (minimum, (minimum + free) // 2):
+        tight = make(memory=budget)
+        assert tight.plan(batch).total_bytes <= budget
+        assert "the tables of CTC" in savings_of(tight, batch)
+        assert_same_steps(tight, make(), batch)
+
+
 def test_the_minimum_for_fit_covers_validation_and_a_short_last_batch():
     model, loss = transformer(as_functions=False), taut.CrossEntropy("logits")
     ids = np.random.default_rng(0).integers(VOCABULARY, size=(41, TOKENS))
