@@ -13,7 +13,7 @@
 namespace taut {
 namespace {
 
-/// By position; it means something only for activations.
+/// Returns each node's stage, by position. That means something only for activations.
 std::vector<int> assign_stages(const Graph& graph, const std::vector<std::string>& cuts,
                                const std::vector<bool>& is_activation) {
   const auto last = static_cast<int>(cuts.size());
@@ -54,11 +54,11 @@ std::vector<int> assign_stages(const Graph& graph, const std::vector<std::string
   return stages;
 }
 
-/// By position, for a cut after it.
+/// What a cut after each position would leave behind it and send on.
 struct Tally {
-  /// Of the time and of the weights, up to here.
+  /// The time and the weights' bytes up to there.
   std::vector<double> time, weights;
-  /// Of the activations that cross.
+  /// The number and the size of the activations that cross.
   Ints count, bytes;
 };
 
@@ -66,7 +66,7 @@ Tally tally(const Graph& graph, const std::vector<bool>& is_activation,
             const std::function<double(const Node&)>& cost_of) {
   const size_t size = graph.nodes().size();
   Tally sums = {std::vector<double>(size), std::vector<double>(size), Ints(size), Ints(size)};
-  // Of the weight behind each other value.
+  // For a value that is no activation, this is the size of the weight that it comes from.
   Ints behind(size);
   ValueTable<size_t> last_read(graph);
   for (const auto& node : graph.nodes()) {
@@ -151,7 +151,7 @@ std::vector<Stage> cut_into_stages(const Graph& graph, const std::vector<std::st
   return stages;
 }
 
-std::vector<std::string> choose_cuts(const Graph& graph, int stages,
+std::vector<std::string> choose_cuts(const Graph& graph, const std::vector<double>& shares,
                                      const DenseSet<std::string>& names,
                                      const std::function<double(const Node&)>& cost_of) {
   // The slowest stage sets the pace, so time counts for more than weights. The others are in
@@ -159,6 +159,7 @@ std::vector<std::string> choose_cuts(const Graph& graph, int stages,
   // bytes over the usual.
   constexpr double time_share = 0.7, for_each_tensor = 0.2, for_each_doubling = 0.2;
   const std::vector<bool> is_activation = find_activations(graph);
+  const int stages = static_cast<int>(shares.size());
   const Tally sums = tally(graph, is_activation, cost_of);
   std::vector<bool> is_needed(graph.nodes().size());
   is_needed[graph.outputs[0].value.node().position] = true;
@@ -181,10 +182,12 @@ std::vector<std::string> choose_cuts(const Graph& graph, int stages,
   std::vector<std::string> cuts;
   auto next = places.begin();
   for (int left = stages - 1; left > 0; --left) {
+    const double wanted = std::reduce(shares.begin(), shares.end() - left) /
+                          std::reduce(shares.begin(), shares.end());
     const auto badness = [&](size_t i) {
       const double done = time_share * sums.time[i] / sums.time.back() +
                           (1 - time_share) * sums.weights[i] / sums.weights.back();
-      return std::abs((1 - done) * stages - left) +
+      return std::abs(done - wanted) * stages +
              for_each_tensor * static_cast<double>(sums.count[i]) +
              for_each_doubling * std::log2(std::max(sums.bytes[i] / usual_bytes, 1.0));
     };

@@ -17,17 +17,17 @@ struct Stage {
   /// Inputs: `received` from the stage before, then `sources`. Outputs: `sent` to the next stage,
   /// or else those of the whole graph, and then the new running statistics.
   Region graph;
-  /// Values of the whole graph.
+  /// These are values of the whole graph.
   Values received, sent;
-  /// Inputs of the whole graph, of which those from `first_fixed` on are the same in every
+  /// These are inputs of the whole graph. Those from `first_fixed` on are the same in every
   /// micro-batch.
   Values sources;
   size_t first_fixed = 0;
-  /// Numbers of the whole graph's updates.
+  /// The indices of the whole graph's updates that this stage computes.
   std::vector<size_t> statistics;
 };
 
-/// The stage that computes `results` from `received` and inputs of the graph.
+/// Returns the stage that computes `results` from `received` and inputs of the graph.
 Stage make_stage(const Graph& graph, const Values& received, const Values& results,
                  const std::function<bool(Value)>& varies);
 
@@ -36,9 +36,9 @@ Stage make_stage(const Graph& graph, const Values& received, const Values& resul
 std::vector<Stage> cut_into_stages(const Graph& graph, const std::vector<std::string>& cuts,
                                    const std::function<bool(Value)>& varies);
 
-/// Tensors, from among `names`, that cut an imported graph into stages of about equal cost between
-/// which little crosses.
-std::vector<std::string> choose_cuts(const Graph& graph, int stages,
+/// Returns tensors, from among `names`, that cut an imported graph into stages whose costs are
+/// about in the proportion of `shares`, and between which little crosses.
+std::vector<std::string> choose_cuts(const Graph& graph, const std::vector<double>& shares,
                                      const DenseSet<std::string>& names,
                                      const std::function<double(const Node&)>& cost_of);
 
