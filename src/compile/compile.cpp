@@ -4,10 +4,8 @@
 #include <utility>
 
 #include "compile/budget.hpp"
-#include "compile/costs.hpp"
 #include "compile/job_import.hpp"
 #include "ops/elementwise.hpp"
-#include "train/stages.hpp"
 
 namespace taut {
 namespace {
@@ -70,17 +68,6 @@ Compiled compile(const PreparedModel& model, const Job& job, const Signature& si
   compiled.program = fit_to_budget(compilation, job.budget.bytes - compiled.other_bytes,
                                    job.budget.may_offload, backend);
   return compiled;
-}
-
-std::vector<std::string> choose_cuts(const PreparedModel& model, const Job& job,
-                                     const Signature& signature, const ValueSource& values,
-                                     Backend& backend) {
-  Compiled unused;
-  Graph graph = JobImporter(model, job, signature, values).import(unused);
-  remove_dead_code(graph);
-  Costs costs(backend);
-  return choose_cuts(graph, job.recipe.team.stages, model.tensor_names,
-                     [&](const Node& node) { return costs.of(node); });
 }
 
 std::vector<TensorInfo> inputs_for(const PreparedModel& model, const Job& job,
