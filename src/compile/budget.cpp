@@ -16,6 +16,7 @@
 #include "ir/search.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/ctc.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/regions.hpp"
 #include "runtime/interruption.hpp"
 #include "train/optimizer.hpp"
@@ -59,8 +60,11 @@ bool limit_scratch(Graph& graph, int64_t bytes) {
 struct JobFacts {
   JobFacts(const Graph& graph, const Compilation& compilation)
       : may_slice_weights(compilation.may_slice_weights) {
+    // A narrow weight counts with the size that it has once it is widened.
+    std::map<std::string, int64_t> widened;
     for_each_node(graph, [&](const Node& node) {
       ++nodes;
+      if (node.op.as<Cast>()) widened[node.operands[0].name()] = node.types[0].byte_size();
       if (const auto* op = node.op.as<CtcLoss>()) {
         ctc_tables = std::max(ctc_tables, table_bytes(*op, node));
         least_ctc_tables = std::max(least_ctc_tables, ctc::least_scratch_bytes(op->problem(node)));
@@ -72,8 +76,9 @@ struct JobFacts {
           input.shape()[0] > 1 && input.size() > most && input.name() != factors_name)
         batch = input.shape()[0], most = input.size();
       if (role != Role::weight && role != Role::fixed) continue;
-      all_weights += input.type().byte_size();
-      largest_weight = std::max(largest_weight, input.type().byte_size());
+      const int64_t bytes = std::max(input.type().byte_size(), widened[input.name()]);
+      all_weights += bytes;
+      largest_weight = std::max(largest_weight, bytes);
     }
     const auto has_tape = [](const Op& op) {
       return op.as<Loop>() && op.as<Loop>()->max_trips > 1;

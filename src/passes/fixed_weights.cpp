@@ -18,9 +18,9 @@ bool is_fixed(Value x) {
 }
 
 /// The values that can be computed before any run, in no more room than what they are made of.
-class Known {
+class KnownValues {
  public:
-  explicit Known(const Graph& graph) {
+  explicit KnownValues(const Graph& graph) {
     for (const auto& node : graph.nodes()) {
       const Op& op = node->op;
       if (op.as<Input>() ? !is_fixed(node->result())
@@ -46,15 +46,16 @@ class Known {
 
  private:
   struct Fact {
-    /// That it takes in memory.
+    /// The bytes that the value takes in memory.
     int64_t bytes;
     bool reads_weights, is_computed;
   };
   std::unordered_map<Value, Fact> facts_;
 };
 
-/// For a convolution, with or without a bias, times a factor for each channel.
-Value folded(Value x, Value factor, const Known& known, const Readers& readers) {
+/// Returns x * factor as one convolution, if x is a convolution, with or without a bias, and the
+/// factor has one entry for each channel.
+Value folded(Value x, Value factor, const KnownValues& known, const Readers& readers) {
   if (x.rank() < 3 || readers.of(x) != 1) return {};
   Shape by_channel(x.rank(), 1);
   by_channel[1] = x.shape()[1];
@@ -77,7 +78,8 @@ Value folded(Value x, Value factor, const Known& known, const Readers& readers) 
   });
 }
 
-/// Whether some kernel reads only fixed weights and constants. It costs a fraction of a Known.
+/// Returns whether some kernel reads only fixed weights and constants. This is much cheaper than
+/// building KnownValues.
 bool has_constant_work(const Graph& graph) {
   const std::vector<bool> varies = dependents_of(graph, std::not_fn(is_fixed));
   return std::ranges::any_of(graph.nodes(), [&](const auto& node) {
@@ -100,7 +102,7 @@ Input input_for(Value x) {
 
 bool fold_channel_factors(Graph& graph) {
   if (std::ranges::none_of(graph.inputs(), is_fixed) || !has_node<Conv>(graph)) return false;
-  const Known known(graph);
+  const KnownValues known(graph);
   const Readers readers(graph);
   return rewrite<Elementwise>(graph, [&](const Elementwise&, Value y) {
     if (y.dtype() != DType::f32) return Value();
@@ -111,7 +113,7 @@ bool fold_channel_factors(Graph& graph) {
 
 bool prepare_weights(Graph& graph) {
   if (std::ranges::none_of(graph.inputs(), is_fixed) || !has_constant_work(graph)) return false;
-  const Known known(graph);
+  const KnownValues known(graph);
   Values read;
   for (const auto& node : graph.nodes()) {
     if (!known.contains(node->result()))

@@ -26,14 +26,15 @@ std::vector<Range> cut(int64_t size, int64_t factor) {
   return ranges;
 }
 
-/// For each axis of a rearranged weight, the weight's own axis, or -1 if it has the size 1.
-/// Nothing if a reshape joins or splits axes, or if a gradient is asked for on the way.
-std::optional<Ints> own_axes(Value x) {
+/// Returns, for each axis of x, which rearranges `weight`, the weight's own axis, or -1 if it has
+/// the size 1. Returns nothing if a reshape joins or splits axes, or a gradient is asked for on the
+/// way.
+std::optional<Ints> own_axes(Value x, Value weight) {
   Ints axes = indices_up_to(x.rank());
-  if (x.node().operands.empty()) return axes;
-  std::optional<Ints> before = is_view(x.node().op) ? own_axes(x.operand(0)) : std::nullopt;
+  if (x == weight) return axes;
+  std::optional<Ints> before = is_view(x.node().op) ? own_axes(x.operand(0), weight) : std::nullopt;
   if (!before) return before;
-  if (const Transpose* turn = x.defined_by<Transpose>()) return permute(*before, turn->perm);
+  if (const Transpose* op = x.defined_by<Transpose>()) return permute(*before, op->perm);
   const Shape& shape = x.operand(0).shape();
   size_t next = 0;
   for (int64_t& axis : axes) {
@@ -45,27 +46,74 @@ std::optional<Ints> own_axes(Value x) {
   return axes;
 }
 
+/// A weight as products read it. That is its state, or else the state cast to a wider type, and
+/// perhaps times a scale.
+struct Weight {
+  Value state, cast, scaled, scale;
+
+  Value value() const { return scaled ? scaled : cast ? cast : state; }
+
+  /// Returns the same for a slice of the state. It has the names of the whole, so that it too is
+  /// computed again for the backward pass if that is asked for.
+  Value value_of(Value part) const {
+    if (!cast) return part;
+    const auto [axis, first, whole] = *part.defined_by<Input>()->part;
+    Value x = taut::cast(part, cast.dtype());
+    x.suggest_name(cast.name());
+    if (!scaled) return x;
+    const Value factors = skip<Broadcast>(scale);
+    const int own = axis - (x.rank() - factors.rank());
+    x = x * (own < 0 || factors.shape()[own] == 1
+                 ? factors
+                 : slice_axis(factors, own, first, x.shape()[axis]));
+    x.suggest_name(scaled.name());
+    return x;
+  }
+};
+
+Weight find_weight(Value state, const Consumers& consumers) {
+  Weight weight = {state};
+  const Use cast = consumers.first(state, [&](Use use) {
+    return use.value() == state && use.node->op.as<Cast>() &&
+           use.node->types[0].byte_size() > state.type().byte_size();
+  });
+  if (!cast) return weight;
+  weight.cast = cast.node->result();
+  const Use scaled = consumers.first(weight.cast, [&](Use use) {
+    return use.value() == weight.cast && applies(use.node->result(), Function::mul) &&
+           use.node->operands[1 - use.operand].defined_by<Broadcast>();
+  });
+  if (scaled) {
+    weight.scaled = scaled.node->result();
+    weight.scale = scaled.node->operands[1 - scaled.operand];
+  }
+  return weight;
+}
+
 /// A weight, and if its state is cut, an input for each slice.
 class Slices {
  public:
-  Slices(Value weight, int64_t factor) : weight_(weight), factor_(factor) {}
+  Slices(const Weight& weight, int64_t factor) : weight_(weight), factor_(factor) {}
 
-  /// Cuts the state along this axis of a view of it, if it can be.
+  Value weight() const { return weight_.value(); }
+
+  /// Cuts the state along this axis of a view of the weight, if it can be.
   void cut_along(Value view, int axis) {
-    const std::optional<Ints> axes = own_axes(view);
-    if (!axes || view.shape()[axis] == 1 || weight_.defined_by<Input>()->role != Role::weight)
-      return;
+    const Value state = weight_.state;
+    const std::optional<Ints> axes = own_axes(view, weight());
+    if (!axes || view.shape()[axis] == 1 || state.defined_by<Input>()->role != Role::weight) return;
     axis_ = static_cast<int>((*axes)[axis]);
     for (const auto [first, count] : cut(view.shape()[axis], factor_)) {
-      Input part = {weight_.type(), Role::weight, StatePart{axis_, first, weight_.shape()}};
+      Input part = {state.type(), Role::weight, StatePart{axis_, first, state.shape()}};
       part.type.shape[axis_] = count;
-      parts_.push_back(weight_.graph().add_input(weight_.name(), part));
+      inputs_.push_back(state.graph().add_input(state.name(), part));
+      parts_.push_back(weight_.value_of(inputs_.back()));
     }
   }
 
-  /// The axis of the view along which the state is cut, or -1.
+  /// Returns the axis of the view along which the state is cut, or -1.
   int cut_axis(Value view) const {
-    const std::optional<Ints> axes = parts_.empty() ? std::nullopt : own_axes(view);
+    const std::optional<Ints> axes = parts_.empty() ? std::nullopt : own_axes(view, weight());
     if (!axes || std::ranges::count(*axes, axis_) == 0) return -1;
     return static_cast<int>(std::ranges::find(*axes, axis_) - axes->begin());
   }
@@ -78,23 +126,25 @@ class Slices {
     return slices;
   }
 
-  /// For its other readers.
-  Value whole() const { return parts_.empty() ? weight_ : concat(parts_, axis_); }
+  /// Gives the state's other readers the slices joined again.
+  void replace_whole(Replacements& replacements) const {
+    if (!inputs_.empty()) replacements[weight_.state] = concat(inputs_, axis_);
+  }
 
  private:
   Value viewed_like(Value view, Value part) const {
-    if (view == weight_) return part;
+    if (view == weight()) return part;
     const Value x = viewed_like(view.operand(0), part);
-    if (const Transpose* turn = view.defined_by<Transpose>()) return transpose(x, turn->perm);
+    if (const Transpose* op = view.defined_by<Transpose>()) return transpose(x, op->perm);
     Shape shape = view.shape();
     shape[cut_axis(view)] = part.shape()[axis_];
     return reshape(x, shape);
   }
 
-  Value weight_;
+  Weight weight_;
   int64_t factor_;
   int axis_ = -1;
-  Values parts_;
+  Values inputs_, parts_;
 };
 
 Value sliced_product(Value y, const Slices& slices, const Serialization& how) {
@@ -114,7 +164,7 @@ Value sliced_product(Value y, const Slices& slices, const Serialization& how) {
   return rows.empty() ? concat(products, axis) : products.back();
 }
 
-/// Along the cut, each slice gives its own rows and zeros for the others.
+/// Where the gather runs along the cut, each slice gives its own rows and zeros for the others.
 Value sliced_gather(Value y, const Slices& slices) {
   const Value table = y.operand(0), indices = y.operand(1);
   const int axis = y.defined_by<Gather>()->axis, cut_axis = slices.cut_axis(table);
@@ -167,18 +217,18 @@ bool is_projection(Use use) {
 }
 
 /// `mode_for` is asked for each product, and may leave it whole.
-void follow_slices(const Consumers& consumers, Value weight, const Slices& slices, int64_t factor,
+void follow_slices(const Consumers& consumers, const Slices& slices, int64_t factor,
+                   Replacements& replacements,
                    const std::function<std::optional<experimental::SerializeMode>(Use)>& mode_for) {
   const auto follows = [&](Use use) {
     return is_product(use)  ? mode_for(use).has_value()
            : is_lookup(use) ? slices.cut_axis(use.value()) >= 0
                             : is_projection(use) && slices.cut_axis(use.value()) == 1;
   };
-  Replacements replacements;
-  for (const Use use : consumers.all(weight, follows)) {
+  for (const Use use : consumers.all(slices.weight(), follows)) {
     const Value y = use.node->result();
     if (y.size() == 0) continue;
-    const OriginScope scope(weight.graph(), use.node->origin);
+    const OriginScope scope(y.graph(), use.node->origin);
     const auto mode = is_product(use) ? mode_for(use) : std::nullopt;
     const Values results = mode             ? Values{sliced_product(y, slices, {*mode, factor})}
                            : is_lookup(use) ? Values{sliced_gather(y, slices)}
@@ -186,8 +236,7 @@ void follow_slices(const Consumers& consumers, Value weight, const Slices& slice
     for (size_t i = 0; i < results.size(); ++i)
       (replacements[use.node->result(i)] = results[i]).suggest_name(use.node->names[i]);
   }
-  replacements[weight] = slices.whole();
-  replace_values(weight.graph(), replacements);
+  slices.replace_whole(replacements);
 }
 
 void serialize(Graph& graph, const std::string& name, const Serialization& how) {
@@ -201,32 +250,34 @@ void serialize(Graph& graph, const std::string& name, const Serialization& how) 
                       name);
   if (how.factor == 1 || weight.size() == 0) return;
 
-  Slices slices(weight, how.factor);
+  Slices slices({weight}, how.factor);
   const OriginScope scope(graph, fmt::format("the slices of \"{}\"", name));
   if (how.mode != input_channels)
     slices.cut_along(first.value(), first.value().rank() - (how.mode == reducing_dim ? 2 : 1));
-  follow_slices(consumers, weight, slices, how.factor, [&](Use) { return how.mode; });
+  Replacements replacements;
+  follow_slices(consumers, slices, how.factor, replacements, [&](Use) { return how.mode; });
+  replace_values(graph, replacements);
 }
 
-/// By classes for a projection, and otherwise so that each slice is one run of bytes.
-bool slice_weight(Value weight, int64_t factor) {
-  const Consumers consumers(weight.graph());
+/// Cuts by classes for a projection, and otherwise so that each slice is one run of bytes.
+void slice_weight(const Weight& source, int64_t factor, const Consumers& consumers,
+                  Replacements& replacements) {
+  const Value weight = source.value();
   const Use projection = consumers.first(weight, is_projection);
   const Use first =
       consumers.first(weight, [](Use use) { return is_product(use) || is_lookup(use); });
-  if (weight.rank() != 2 || (!projection && (!first || !own_axes(first.value())))) return false;
+  if (weight.rank() != 2 || (!projection && (!first || !own_axes(first.value(), weight)))) return;
 
-  Slices slices(weight, factor);
-  const OriginScope scope(weight.graph(), fmt::format("the slices of \"{}\"", weight.name()));
+  Slices slices(source, factor);
+  const OriginScope scope(weight.graph(), fmt::format("the slices of \"{}\"", source.state.name()));
   projection ? slices.cut_along(projection.value(), 1) : slices.cut_along(weight, 0);
-  if (slices.cut_axis(weight) < 0) return false;
-  follow_slices(consumers, weight, slices, factor, [&](Use use) {
+  if (slices.cut_axis(weight) < 0) return;
+  follow_slices(consumers, slices, factor, replacements, [&](Use use) {
     const int axis = slices.cut_axis(use.value()), last = use.value().rank() - 1;
     return axis == last       ? std::optional(output_channels)
            : axis == last - 1 ? std::optional(reducing_dim)
                               : std::nullopt;
   });
-  return true;
 }
 
 }  // namespace
@@ -239,11 +290,16 @@ void serialize_products(Graph& graph, const std::map<std::string, Serialization>
 }
 
 void slice_weights(Graph& graph, int64_t most_bytes) {
-  for (const Value weight : Values(graph.inputs())) {
-    const int64_t factor = ceil_div(weight.type().byte_size(), most_bytes);
-    if (factor > 1 && !weight.defined_by<Input>()->part && slice_weight(weight, factor))
-      remove_dead_code(graph);
+  const Consumers consumers(graph);
+  Replacements replacements;
+  for (const Value state : Values(graph.inputs())) {
+    const Weight weight = find_weight(state, consumers);
+    const int64_t bytes = weight.value().type().byte_size();
+    if (bytes > most_bytes && !state.defined_by<Input>()->part)
+      slice_weight(weight, ceil_div(bytes, most_bytes), consumers, replacements);
   }
+  replace_values(graph, replacements);
+  remove_dead_code(graph);
 }
 
 }  // namespace taut

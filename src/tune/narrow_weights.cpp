@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view widening_node = "Widen___";
 constexpr float largest_int8 = 127;
 
-/// Which scale belongs to each element: that of its column, or of its slice along axis 0.
+/// Says which scale belongs to each element: that of its column, or of its slice along axis 0.
 struct Channels {
   bool are_columns;
   int64_t row_size;
@@ -29,7 +29,7 @@ struct Channels {
   }
 };
 
-/// The weight as values of a narrow type, with a scale for each channel.
+/// Returns the weight as values of a narrow type, with a scale for each channel.
 ///
 /// f16 holds the weight as bf16 would: rounded to that type, and times a power of two that brings
 /// it into f16's range.

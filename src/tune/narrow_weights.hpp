@@ -13,10 +13,10 @@ namespace taut {
 std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::Storage storage,
                                                 const std::vector<std::string>& trained);
 
-/// The results of those nodes.
+/// Returns the results of the nodes that widen.
 std::set<std::string> widened_tensors(const onnx::Model& model);
 
-/// Replaces those nodes by initializers.
+/// Replaces the nodes that widen by initializers.
 void widen_frozen_weights(onnx::Model& model, const std::vector<NarrowWeight>& weights,
                           const std::optional<std::string>& folder);
 

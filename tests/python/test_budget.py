@@ -282,6 +282,47 @@ def test_a_large_head_is_updated_slice_by_slice():
     assert_same_steps(tight, make(), batch)
 
 
+LARGE_LAYERS = {
+    "a head": ("z = MatMul(h, w)", (64, 4100), 18),
+    "a transposed head with a bias": ("z = Gemm<transB=1>(h, w, b)", (4100, 64), 18),
+    "an inner layer": ("p = MatMul(h, w) a = Tanh(p) z = MatMul(a, last)", (64, 4100), 18),
+    "a transposed one": (
+        "p = Gemm<transB=1>(h, w) a = Tanh(p) z = MatMul(a, last)",
+        (4100, 64),
+        18,
+    ),
+    "a head in opset 12": ("z = MatMul(h, w)", (64, 4100), 12),
+}
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+@pytest.mark.parametrize("frozen", ["bf16", "int8"])
+@pytest.mark.parametrize("name", LARGE_LAYERS)
+def test_narrow_frozen_weights_do_not_raise_the_minimum(name, frozen, offloads, tmp_path):
+    body, shape, opset = LARGE_LAYERS[name]
+    weights = {"first": noise(8, 64), "w": noise(*shape) / 8}
+    weights |= {
+        n: w for n, w in {"b": noise(4100), "last": noise(4100, 3) / 64}.items() if f" {n})" in body
+    }
+    batch = {"x": noise(4, 8), "labels": np.arange(4) % 3}
+    outputs = {"z": noise(4, 3 if "last" in weights else 4100)}
+    model = build("h = MatMul(x, first) " + body, {"x": batch["x"]}, outputs, weights, opset)
+
+    def make(frozen=frozen, **budget):
+        options = {"lora": taut.LoRA(2, targets=["first"], frozen=frozen), "threads": 1}
+        folder = tmp_path if offloads else None
+        return taut.Trainer(
+            model, taut.CrossEntropy("z"), taut.SGD(0.1), offload=folder, **options, **budget
+        )
+
+    minimum = minimum_of(make, batch)
+    # With offload a slice is all there is, and it is held in both types beside the scales.
+    assert minimum <= minimum_of(partial(make, "f32"), batch) + offloads * weights["w"].nbytes / 25
+    tight = make(memory=minimum)
+    assert tight.plan(batch).arena_bytes < weights["w"].nbytes / 2
+    assert_same_steps(tight, make(), batch)
+
+
 def test_an_evaluation_holds_no_logits_and_counts_the_optimizer_state():
     model, loss, batch = language_model()
     logits = taut.Predictor(model).run(batch)["z"]
