@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(libhwy REQUIRED IMPORTED_TARGET libhwy)
+pkg_check_modules(libcpuinfo REQUIRED IMPORTED_TARGET libcpuinfo)
 
 # oneDNN's own CMake package asks for OpenCL headers, which Taut does not need.
 find_library(DNNL_LIBRARY dnnl REQUIRED)

@@ -10,7 +10,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/taut/aarch64
 export TAUT_SYSROOT=$cache/root
 
 # With an apt state of its own, so that the system learns of no other architecture.
-if [[ ! -e $cache/complete ]]; then
+if [[ ! -e $cache/complete || $(<"$cache/complete") != "$*" ]]; then
   mkdir -p "$cache"/{lists,archives}/partial "$TAUT_SYSROOT"
   touch "$cache/status"
   apt=(apt-get --quiet=2 -o APT::Architecture=arm64 -o APT::Architectures=arm64
@@ -21,7 +21,7 @@ if [[ ! -e $cache/complete ]]; then
   for package in "$cache"/archives/*.deb; do dpkg --extract "$package" "$TAUT_SYSROOT"; done
   find "$TAUT_SYSROOT" -lname '/*' \
     -exec sh -c 'ln --symbolic --force "$TAUT_SYSROOT$(readlink "$1")" "$1"' - {} \;
-  touch "$cache/complete"
+  echo "$*" >"$cache/complete"
 fi
 
 cmake -S . -B build/aarch64 -G Ninja --log-level=WARNING --toolchain cmake/aarch64.cmake \
