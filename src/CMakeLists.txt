@@ -5,7 +5,7 @@ function(taut_layer name)
   target_link_libraries(taut_${name} PUBLIC ${ARGN})
 endfunction()
 
-taut_layer(base fmt::fmt)
+taut_layer(base fmt::fmt PkgConfig::libcpuinfo)
 target_include_directories(taut_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 taut_layer(formats taut_base PkgConfig::libzip nlohmann_json::nlohmann_json)
 target_include_directories(taut_formats SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

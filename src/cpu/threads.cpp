@@ -6,18 +6,37 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <thread>
+#include <vector>
 
 #include "base/errors.hpp"
+#include "base/machine.hpp"
 
 namespace taut::cpu {
 namespace {
 
 constexpr int max_threads = 4096;
-// A few microseconds of work, which is what a parallel region costs.
+// This is a few microseconds of work, which is what a parallel region costs.
 constexpr int64_t least_cost_per_part = 8192;
 
-/// Always the whole team, because libgomp ends and restarts threads when its size changes.
+/// OpenMP's own default knows the affinity mask, but neither hyperthreads nor a container's quota.
+int default_count() {
+  const int count = omp_get_max_threads();
+  const char* const asked = std::getenv("OMP_NUM_THREADS");
+  if (count == 1 || (asked && std::strtol(asked, nullptr, 10) > 0)) return count;
+  // With OMP_PROC_BIND or OMP_PLACES, OpenMP has narrowed this thread's mask to one place.
+  std::vector<int64_t> cpus = omp_get_num_places() > 0 ? std::vector<int64_t>() : allowed_cpus();
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> own(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, own.data());
+    cpus.insert(cpus.end(), own.begin(), own.end());
+  }
+  return std::clamp(std::min(count_cores(cpus), cpu_quota()), 1, count);
+}
+
+/// It always starts the whole team, because libgomp ends and restarts threads when its size
+/// changes.
 template <class Body>
 void on_each_thread([[maybe_unused]] int count, const Body& body) {
   // A thread that starts here inherits the mode, and would keep it in other libraries' regions.
@@ -29,7 +48,7 @@ void on_each_thread([[maybe_unused]] int count, const Body& body) {
 }  // namespace
 
 Threads::Threads(int count)
-    : count_(std::min(count == 0 ? omp_get_max_threads() : count, omp_get_thread_limit())) {
+    : count_(std::min(count == 0 ? default_count() : count, omp_get_thread_limit())) {
   require<InputError>(0 <= count && count <= max_threads,
                       "threads must be from 1 to {}, or 0 for all cores, but is {}", max_threads,
                       count);
@@ -73,7 +92,8 @@ void Threads::in_rounds(int64_t workers, int64_t rounds,
 void Threads::lend(const std::function<void()>& call) const {
   if (count_ == 1) return call();
   if (omp_in_parallel()) {
-    // Inside the application's own region it would get one. A new thread has a pool of its own.
+    // Inside the application's own parallel region oneDNN would get only one thread. A new thread
+    // has a pool of its own.
     std::thread outside([&] {
       const ThreadCountScope scope(count_);
       lend(call);
@@ -101,7 +121,7 @@ bool Threads::Queue::take(int64_t& item) {
 
 void Threads::run_queues(int64_t items, int64_t workers,
                          const std::function<void(Queue&)>& body) const {
-  // Beyond that many, workers have a share in common.
+  // With more workers than this, several of them use the same share.
   std::array<Queue::Share, 64> shares;
   const int64_t count = std::min(workers, std::ssize(shares));
   for (int64_t i = 0; i < count; ++i) shares[i] = {items * i / count, items * (i + 1) / count};

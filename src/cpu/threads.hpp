@@ -18,13 +18,14 @@ struct Part {
 /// only on its size and that number, so results repeat bit for bit.
 class Threads {
  public:
-  /// 0 takes as many as OpenMP would. No more are taken than OMP_THREAD_LIMIT allows.
+  /// 0 takes OMP_NUM_THREADS, or else one for each physical core that the affinity mask and the CPU
+  /// quota allow. No more are taken than OMP_THREAD_LIMIT allows.
   explicit Threads(int count);
 
   int count() const { return count_; }
 
-  /// Into how many parts `split` cuts a loop, where `cost` is about the number of elements that one
-  /// item touches. Small loops get one, since waking a thread would take longer.
+  /// Returns into how many parts `split` cuts a loop, where `cost` is about the number of elements
+  /// that one item touches. Small loops get one, since waking a thread would take longer.
   int64_t parts(int64_t items, int64_t cost) const;
 
   /// Calls body(Part) for each part, in parallel. It must not throw.
@@ -77,8 +78,8 @@ class Threads {
     run_queues(items, workers, std::cref(body));
   }
 
-  /// For oneDNN, which opens its own parallel regions and relies on getting all the threads that it
-  /// was prepared for. They flush denormals meanwhile. `call` must not throw.
+  /// Runs a call into oneDNN, which opens its own parallel regions and relies on getting all the
+  /// threads that it was prepared for. They flush denormals meanwhile. `call` must not throw.
   void lend(const std::function<void()>& call) const;
 
  private:
