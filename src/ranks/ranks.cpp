@@ -1,7 +1,6 @@
 #include "ranks/ranks.hpp"
 
 #include <fmt/format.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "base/machine.hpp"
 #include "options/warnings.hpp"
 #include "taut/world.hpp"
 
@@ -20,13 +20,7 @@ namespace {
 RankReport describe_cores() {
   std::array<char, HOST_NAME_MAX + 1> host = {};
   ::gethostname(host.data(), HOST_NAME_MAX);
-  cpu_set_t allowed{};
-  ::sched_getaffinity(0, sizeof allowed, &allowed);
-  Ints cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
-  }
-  return {.notes = {{host.data(), cores}}};
+  return {.notes = {{host.data(), allowed_cpus()}}};
 }
 
 void share_cores(const std::vector<RankReport>& all, int rank, TrainerOptions& options) {
@@ -48,7 +42,9 @@ void share_cores(const std::vector<RankReport>& all, int rank, TrainerOptions& o
   }
   if (asked != 0 || cores == 0) return;
   const int64_t sharers = std::ranges::count(all, own, &RankReport::notes);
-  options.threads = static_cast<int>(std::max<int64_t>(cores / sharers, 1));
+  const int64_t share =
+      std::min(count_cores(own.begin()->second) / sharers, cpu_quota() / neighbours);
+  options.threads = static_cast<int>(std::max<int64_t>(share, 1));
 }
 
 void require_layout(const Team& team, const TrainerOptions& options) {

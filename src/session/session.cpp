@@ -59,7 +59,8 @@ Profile profile_of(const Profiler* profiler) {
 
 Session::Session(const Model& source, const Preparation& preparation, Resources resources,
                  WarningHandler on_warning)
-    : source_(source, preparation, folder_for(resources)),
+    : available_bytes_(resources.memory ? 0 : available_memory(resources.threads)),
+      source_(source, preparation, folder_for(resources)),
       resources_(std::move(resources)),
       on_warning_(std::move(on_warning)),
       backend_(make_cpu_backend(resources_.threads)),
@@ -114,8 +115,8 @@ Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
   return {.inputs = onnx::fed_inputs(source_.model),
           .state = weights_.roles(),
           .precision = precision,
-          .budget = {memory ? *memory : machine_memory() - overhead_bytes, memory.has_value(),
-                     resources_.offload.has_value()},
+          .budget = {memory.value_or(std::max<int64_t>(available_bytes_ - overhead_bytes, 0)),
+                     memory.has_value(), resources_.offload.has_value()},
           .max_trips = max_trips,
           .compiler = std::move(compiler)};
 }
@@ -204,9 +205,10 @@ void Session::bind(Entry& entry) {
   const int64_t needed = program.plan.total_bytes, budget = entry.job->budget.bytes;
   if (needed > budget) {
     throw BudgetError(
-        fmt::format("the job needs {} ({} bytes), but the machine has {} for it\n  hint: "
-                    "name an offload folder, or to rely on swapping, a larger budget.",
-                    format_bytes(needed), needed, format_bytes(budget)),
+        fmt::format("the job needs {} ({} bytes), but the machine has {} for it without swapping\n "
+                    " hint: {}",
+                    format_bytes(needed), needed, format_bytes(budget),
+                    refusal_hint(program.plan, needed, entry.job->budget.may_offload)),
         needed);
   }
   programs_.make_room(prepared_);

@@ -91,6 +91,8 @@ class Session {
   void bind(Entry& entry);
   std::vector<Tensor> execute(Entry& entry, const Tensors& values, Profiler* profiler);
 
+  /// It is read first, so that what the model takes is not counted twice.
+  int64_t available_bytes_;
   PreparedModel source_;
   Resources resources_;
   WarningHandler on_warning_;
