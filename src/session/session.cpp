@@ -6,6 +6,7 @@
 
 #include "base/machine.hpp"
 #include "base/sample_error.hpp"
+#include "compile/costs.hpp"
 #include "compile/pass_list.hpp"
 #include "cpu/backend.hpp"
 #include "data/inputs.hpp"
@@ -27,23 +28,15 @@ int64_t optimizer_bytes_of(const Program& program) {
   return bytes;
 }
 
-/// Says what else there is to try, if the arena is not what is too large.
-std::string_view hint_for(const Plan& plan, int64_t needed, int64_t budget, bool offloads) {
-  if (plan.constant_bytes > budget / 2)
-    return "\n  hint: constants, such as quantised weights, always stay in memory.";
-  if (offloads || needed - plan.arena_bytes <= budget) return "";
-  return "\n  hint: with an offload folder, weights and optimizer state can lie on a disk.";
-}
-
 void require_within_budget(const Compiled& compiled, const Budget& budget) {
   const int64_t needed = compiled.needed_bytes();
   if (!budget.is_named || needed <= budget.bytes) return;
   const std::string_view extent =
       compiled.is_probe ? " just to work out a shape, and may need more for the rest" : "";
   throw BudgetError(
-      fmt::format("the job needs {} ({} bytes){}, but the memory budget is {}{}",
+      fmt::format("the job needs {} ({} bytes){}, but the memory budget is {}\n  hint: {}",
                   format_bytes(needed), needed, extent, format_bytes(budget.bytes),
-                  hint_for(compiled.program.plan, needed, budget.bytes, budget.may_offload)),
+                  refusal_hint(compiled.program.plan, needed, budget.may_offload)),
       needed);
 }
 
@@ -66,7 +59,8 @@ Profile profile_of(const Profiler* profiler) {
 
 Session::Session(const Model& source, const Preparation& preparation, Resources resources,
                  WarningHandler on_warning)
-    : source_(source, preparation, folder_for(resources)),
+    : available_bytes_(resources.memory ? 0 : available_memory(resources.threads)),
+      source_(source, preparation, folder_for(resources)),
       resources_(std::move(resources)),
       on_warning_(std::move(on_warning)),
       backend_(resources_.backend ? resources_.backend : make_cpu_backend(resources_.threads)),
@@ -116,8 +110,8 @@ Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
   return {.inputs = onnx::fed_inputs(source_.model),
           .state = weights_.roles(),
           .precision = precision,
-          .budget = {memory ? *memory : machine_memory() - overhead_bytes, memory.has_value(),
-                     resources_.offload.has_value()},
+          .budget = {memory.value_or(std::max<int64_t>(available_bytes_ - overhead_bytes, 0)),
+                     memory.has_value(), resources_.offload.has_value()},
           .max_trips = max_trips,
           .compiler = std::move(compiler)};
 }
@@ -206,9 +200,10 @@ void Session::bind(Entry& entry) {
   const int64_t needed = program.plan.total_bytes, budget = entry.job->budget.bytes;
   if (needed > budget) {
     throw BudgetError(
-        fmt::format("the job needs {} ({} bytes), but the machine has {} for it\n  hint: "
-                    "name an offload folder, or to rely on swapping, a larger budget.",
-                    format_bytes(needed), needed, format_bytes(budget)),
+        fmt::format("the job needs {} ({} bytes), but the machine has {} for it without swapping\n "
+                    " hint: {}",
+                    format_bytes(needed), needed, format_bytes(budget),
+                    refusal_hint(program.plan, needed, entry.job->budget.may_offload)),
         needed);
   }
   programs_.make_room(prepared_);

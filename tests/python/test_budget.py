@@ -1,5 +1,6 @@
 """A budget changes what is kept and what is computed again, and nothing else."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from layered_models import TOKENS, VOCABULARY, transformer
 from taut.experimental import CompilerOptions, schedule
 from text_models import build, noise
 
-pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path")
+pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path", "ignore:the offload folder")
 
 
 @pytest.mark.parametrize("seed", range(28))
@@ -72,6 +73,58 @@ def test_a_deep_model_fits_in_a_third_for_one_more_forward_pass(inline_calls):
     assert_same_steps(tight, make(), batch)
 
 
+@pytest.mark.parametrize("offloads", [False, True])
+def test_a_large_graph_is_fitted_or_refused_with_few_programs(
+    offloads, tmp_path, monkeypatch, capfd
+):
+    model, loss = stack([0] * 1000, np.random.default_rng(0))
+    batch = batch_of()
+    make = partial(taut.Trainer, model, loss, taut.SGD(0.1), offload=tmp_path if offloads else None)
+    free = make().plan(batch)
+    monkeypatch.setenv("TAUT_TRACE", "time")
+
+    def programs_made():
+        return capfd.readouterr().err.count("# assemble:")
+
+    minimum = minimum_of(make, batch)
+    assert 1 < programs_made() <= 12
+    assert minimum < free.total_bytes - 0.9 * free.arena_bytes
+    for budget in (minimum, free.total_bytes - free.arena_bytes // 2):
+        plan = make(memory=budget).plan(batch)
+        assert 1 < programs_made() <= 16
+        assert plan.total_bytes <= budget
+    # Half of the products run again, and the room is used.
+    assert plan.flops < 1.2 * free.flops
+    assert plan.arena_bytes > 0.48 * free.arena_bytes
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+@pytest.mark.parametrize("budget", [0, 4000])
+@pytest.mark.parametrize("largest", ["Constants", "Weights", "The arena"])
+def test_a_refusal_names_a_size_that_fits_and_the_largest_part(largest, budget, offloads, tmp_path):
+    rows, layers, table = {
+        "Constants": (4, 1, 40_000),
+        "Weights": (4, 200, 4),
+        "The arena": (4000, 1, 4),
+    }[largest]
+    body = "row = Gather(table, i) shift = Cast<to=1>(row) x0 = Add(x, shift)"
+    body += "".join(f" x{i + 1} = MatMul(x{i}, w{i})" for i in range(layers))
+    weights = {f"w{i}": noise(8, 8) + i for i in range(layers)}
+    weights["table"] = np.arange(8 * table).reshape(table, 8)
+    batch = {"x": noise(rows, 8), "i": np.arange(rows) % 4}
+    model = build(body, batch, {f"x{layers}": batch["x"]}, weights)
+    loss, folder = taut.MeanSquaredError(f"x{layers}"), tmp_path if offloads else None
+    make = partial(taut.Trainer, model, loss, offload=folder)
+    batch["target"] = batch["x"]
+
+    with pytest.raises(taut.BudgetError, match=rf"hint: .*\. {largest}") as refusal:
+        make(memory=budget).plan(batch)
+    text = str(refusal.value)
+    assert ("offload folder" in text) == (largest != "Constants" and not offloads)
+    size = re.search(r"a budget of (\w+)", text)[1]
+    assert make(memory=size).plan(batch).total_bytes <= 1.01 * refusal.value.minimum_bytes
+
+
 def test_the_fused_projection_takes_smaller_chunks():
     batch = {"x": noise(300, 8), "labels": np.arange(300)}
     model = build(
@@ -84,6 +137,31 @@ def test_the_fused_projection_takes_smaller_chunks():
     tight = make(memory=minimum_of(make, batch))
     assert tight.plan(batch).arena_bytes < make().plan(batch).arena_bytes / 4
     assert_same_steps(tight, make(), batch)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_budget_shrinks_the_tables_of_ctc_as_far_as_by_hand(seed, tmp_path):
+    random = np.random.default_rng(seed)
+    size, frames, labels = (int(random.integers(*ends)) for ends in ((1, 4), (400, 600), (80, 150)))
+    batch = {"x": noise(frames, size, 3), "targets": random.integers(1, 5, (size, labels))}
+    batch |= {"input_lengths": np.full(size, frames), "target_lengths": np.full(size, labels)}
+    model = build(
+        "z = MatMul(x, w)", {"x": batch["x"]}, {"z": noise(frames, size, 5)}, {"w": noise(3, 5)}
+    )
+    options = {"threads": 1 + seed % 3, "offload": tmp_path if seed % 2 else None}
+
+    def make(tables=None, **budget):
+        loss = taut.CTC("z", from_logits=True, memory=tables)
+        return taut.Trainer(model, loss, taut.SGD(0.01), **options, **budget)
+
+    free, minimum = make().plan(batch).total_bytes, minimum_of(make, batch)
+    least_tables = minimum_of(partial(make, 0), batch)
+    assert minimum <= minimum_of(partial(make, least_tables), batch) < free / 2
+    for budget in (minimum, (minimum + free) // 2):
+        tight = make(memory=budget)
+        assert tight.plan(batch).total_bytes <= budget
+        assert "the tables of CTC" in savings_of(tight, batch)
+        assert_same_steps(tight, make(), batch)
 
 
 def test_the_minimum_for_fit_covers_validation_and_a_short_last_batch():
@@ -201,6 +279,47 @@ def test_a_large_head_is_updated_slice_by_slice():
     free = make().plan(batch)
     tight = make(memory=free.total_bytes - free.arena_bytes // 2)
     assert 'sliced: "w"' in savings_of(tight, batch)
+    assert_same_steps(tight, make(), batch)
+
+
+LARGE_LAYERS = {
+    "a head": ("z = MatMul(h, w)", (64, 4100), 18),
+    "a transposed head with a bias": ("z = Gemm<transB=1>(h, w, b)", (4100, 64), 18),
+    "an inner layer": ("p = MatMul(h, w) a = Tanh(p) z = MatMul(a, last)", (64, 4100), 18),
+    "a transposed one": (
+        "p = Gemm<transB=1>(h, w) a = Tanh(p) z = MatMul(a, last)",
+        (4100, 64),
+        18,
+    ),
+    "a head in opset 12": ("z = MatMul(h, w)", (64, 4100), 12),
+}
+
+
+@pytest.mark.parametrize("offloads", [False, True])
+@pytest.mark.parametrize("frozen", ["bf16", "int8"])
+@pytest.mark.parametrize("name", LARGE_LAYERS)
+def test_narrow_frozen_weights_do_not_raise_the_minimum(name, frozen, offloads, tmp_path):
+    body, shape, opset = LARGE_LAYERS[name]
+    weights = {"first": noise(8, 64), "w": noise(*shape) / 8}
+    weights |= {
+        n: w for n, w in {"b": noise(4100), "last": noise(4100, 3) / 64}.items() if f" {n})" in body
+    }
+    batch = {"x": noise(4, 8), "labels": np.arange(4) % 3}
+    outputs = {"z": noise(4, 3 if "last" in weights else 4100)}
+    model = build("h = MatMul(x, first) " + body, {"x": batch["x"]}, outputs, weights, opset)
+
+    def make(frozen=frozen, **budget):
+        options = {"lora": taut.LoRA(2, targets=["first"], frozen=frozen), "threads": 1}
+        folder = tmp_path if offloads else None
+        return taut.Trainer(
+            model, taut.CrossEntropy("z"), taut.SGD(0.1), offload=folder, **options, **budget
+        )
+
+    minimum = minimum_of(make, batch)
+    # With offload a slice is all there is, and it is held in both types beside the scales.
+    assert minimum <= minimum_of(partial(make, "f32"), batch) + offloads * weights["w"].nbytes / 25
+    tight = make(memory=minimum)
+    assert tight.plan(batch).arena_bytes < weights["w"].nbytes / 2
     assert_same_steps(tight, make(), batch)
 
 
