@@ -24,7 +24,7 @@ namespace {
 // stack would overflow.
 constexpr double most_extra_cost = 3;
 constexpr int deepest_chain = 1000;
-constexpr size_t most_candidates = 128;
+constexpr size_t most_candidates = 512;
 // A node with more than this share of the graph's cost is never repeated. Under a limit that cannot
 // be reached, it would run twice in vain.
 constexpr double costliest_share = 0.25;
