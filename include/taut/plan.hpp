@@ -16,7 +16,7 @@ struct PlannedModule;
 
 /// The memory and the work that one compiled program needs, which are known before it runs.
 struct Plan {
-  /// The sum of weight_bytes, state_bytes, constant_bytes and arena_bytes.
+  /// The sum of the next four and overhead_bytes. A budget bounds this.
   int64_t total_bytes = 0;
   int64_t weight_bytes = 0;
   /// Optimizer state and running statistics.
@@ -49,6 +49,9 @@ struct Plan {
   int64_t offloaded_bytes = 0;
   /// What total_bytes would be if there were no budget.
   int64_t unconstrained_bytes = 0;
+  /// All else that Taut takes: its code and threads, the graph, the compiler's own peak, cached
+  /// programs, and the buffers for data and results. It is worked out from counts, and so repeats.
+  int64_t overhead_bytes = 0;
 
   /// Writes one self-contained HTML page: the live memory over a run, a map of the arena, what
   /// fills the peak and what a budget changed.

@@ -95,7 +95,7 @@ void taut_model_free(taut_model* model);
 
 /* What one compiled program needs. */
 typedef struct taut_plan {
-  /* The sum of the next four. */
+  /* The sum of the next four and overhead_bytes. */
   int64_t total_bytes;
   int64_t weight_bytes;
   int64_t state_bytes;
@@ -103,8 +103,9 @@ typedef struct taut_plan {
   int64_t arena_bytes;
   int64_t lower_bound_bytes;
   int64_t offloaded_bytes;
+  int64_t overhead_bytes;
   /* Zeros: room for later fields, so that the size that bindings rely on stays. */
-  int64_t reserved[9];
+  int64_t reserved[8];
 } taut_plan;
 
 /* Training. taut/trainer.hpp says more of each method. */
