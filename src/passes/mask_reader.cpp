@@ -237,7 +237,7 @@ MaskReader::MaybeForm MaskReader::of_thin(Value x) {
 
 /// A condition for each diagonal is a span if it holds, or fails, in one band.
 MaskReader::MaybeForm MaskReader::of_diagonals(Value x) {
-  if (uniform_source(x)) return Form{x};
+  if (uniform_value(x)) return Form{x};
   if (x.dtype() != DType::boolean) return Form{.inside = x, .is_by_diagonal = true};
   const Constant* own = x.defined_by<Constant>();
   if (!own) return std::nullopt;
@@ -262,7 +262,7 @@ MaskReader::MaybeForm MaskReader::combine(const Op& op, const std::vector<Form>&
   for (const Form& form : operands) values.push_back(form.inside);
   if (std::ranges::any_of(operands, &Form::is_by_diagonal)) {
     const auto fits = [](const Form& form) {
-      return form.is_by_diagonal || (!form.span && uniform_source(form.inside));
+      return form.is_by_diagonal || (!form.span && uniform_value(form.inside));
     };
     return std::ranges::all_of(operands, fits) ? of_diagonals(apply(op, values)) : std::nullopt;
   }
@@ -380,7 +380,7 @@ Value MaskReader::apply(const Op& op, Values operands) {
     const Function function = own->function;
     const bool commutes = function == Function::add || function == Function::logical_and ||
                           function == Function::logical_or;
-    if (commutes && uniform_source(operands[0]) && !uniform_source(operands[1]))
+    if (commutes && uniform_value(operands[0]) && !uniform_value(operands[1]))
       std::swap(operands[0], operands[1]);
     if (const Value result = deciding_operand(function, operands)) return result;
   }
