@@ -42,7 +42,6 @@ std::string spell(const Json& value) {
 
 /// Returns one value for each time that the flag would be typed.
 Words values_of(const Json& value) {
-  if (value.is_null()) return {};
   const auto is_number = [](const Json& item) { return item.is_number(); };
   if (value.is_primitive() ||
       (value.is_array() && !value.empty() && std::all_of(value.begin(), value.end(), is_number)))
@@ -101,14 +100,17 @@ Config take_config(Words& words, const std::function<bool(const std::string&)>& 
   bool is_for_training = false;
   for (const auto& [key, value] : config.items()) {
     const std::string name = "--" + with_dashes(key);
-    // A key that names both a flag and an option is the flag, unless only JSON can say its value.
-    if (!is_flag(name) || value.is_object() || value.is_null()) {
+    if (value.is_null()) continue;
+    // A key that names both a flag and an option is the flag, unless its value is an object.
+    if (!is_flag(name) || value.is_object()) {
       const bool is_of_job = command == "run"
                                  ? is_option<PredictorOptions>(key)
                                  : is_flag("--memory") && is_option<TrainerOptions>(key);
       if (is_of_job || (command == "train" && is_option<FitOptions>(key))) {
-        (is_of_job ? options : fit_options)[key] = value;
-        is_for_training |= !value.is_null() && !is_option<PredictorOptions>(key);
+        Json& own = (is_of_job ? options : fit_options)[key] = value;
+        // A typed --optimizer replaces only the type, as it does beside the flags of its settings.
+        if (value.is_object() && typed.contains(subject_of(name))) own.erase("type");
+        is_for_training |= !is_option<PredictorOptions>(key);
         continue;
       }
     }

@@ -50,6 +50,7 @@ void add_table(CLI::App& command, GivenFlags& given) {
             : command.add_option("--" + name, add, flag.help)->type_name(flag.value);
     option->group(flag.section);
     if (flag.is_repeatable) option->take_all();
+    if (flag.value.empty()) option->take_last();
   }
 }
 

@@ -29,11 +29,10 @@ ValueName name_value(const T& value, const Option& option) {
     if (brief[0].empty()) brief[0] = option.value, words[0] = "a number";
     return {fmt::format("{}", fmt::join(brief, "|")),
             fmt::format("{} or {}", fmt::join(words.begin(), words.end() - 1, ", "), words.back())};
-  } else if constexpr (std::is_integral_v<T>) {
-    return {"N", option.minimum ? fmt::format("a whole number of at least {}", *option.minimum)
-                                : "a whole number"};
-  } else if constexpr (std::is_same_v<T, double>) {
-    return {"X", "a number"};
+  } else if constexpr (std::is_arithmetic_v<T>) {
+    const std::string least = option.minimum ? fmt::format(" of at least {}", *option.minimum) : "";
+    return std::is_integral_v<T> ? ValueName{"N", "a whole number" + least}
+                                 : ValueName{"X", "a number" + least};
   } else if constexpr (std::is_same_v<T, table::Bytes>) {
     return {"SIZE", "a size such as 512MiB or 1.5GB"};
   } else {
@@ -163,7 +162,9 @@ std::string apply_flags(const GivenFlags& given, Options& options) {
     const auto takes_it = [&](const OptionFlag& x) {
       return x.name == flag.name && x.refusal.empty();
     };
-    if (given.contains(flag.name) && std::ranges::none_of(all, takes_it))
+    // Switching off what does not exist anyway is no mistake.
+    if (given.contains(flag.name) && (!flag.value.empty() || given.at(flag.name)[0] == "true") &&
+        std::ranges::none_of(all, takes_it))
       return "--" + flag.name + " " + flag.refusal;
   }
   return "";

@@ -41,7 +41,7 @@ inline bool parse(const std::string& text, std::vector<std::string>& out) {
 
 inline bool parse(const std::string& text, std::vector<double>& out) {
   const auto add = [&](const std::string& part) { return parse(part, out.emplace_back()); };
-  return std::ranges::all_of(split_at_commas(text), add);
+  return !text.empty() && std::ranges::all_of(split_at_commas(text), add);
 }
 
 inline bool parse(const std::string& text, std::array<double, 2>& out) {
@@ -52,18 +52,20 @@ inline bool parse(const std::string& text, std::array<double, 2>& out) {
 /// NAME=VALUE
 inline bool parse(const std::string& text, std::map<std::string, double>& out) {
   const auto [name, value] = cut_at_last(text, '=');
-  return parse(value == "true" ? "1" : value == "false" ? "0" : value, out[name]);
+  return parse(value, out[name]);
 }
 
 /// GLOB:NAME=VALUE,...
 inline bool parse(const std::string& text, std::vector<ParameterGroup>& out) {
   const auto [glob, settings] = cut_at_last(text, ':');
-  Hyperparameters values;
-  const auto add = [&](const std::string& setting) { return parse(setting, values); };
-  if (settings.empty() || !std::ranges::all_of(split_at_commas(settings), add)) return false;
   out.push_back({glob});
-  for (const auto& [name, value] : values) out.back().values[with_underscores(name)] = value;
-  return true;
+  return !settings.empty() && std::ranges::all_of(split_at_commas(settings), [&](const auto& each) {
+    const auto [name, value] = cut_at_last(each, '=');
+    return parse(value == "true"    ? "1"
+                 : value == "false" ? "0"
+                                    : value,
+                 out.back().values[with_underscores(name)]);
+  });
 }
 
 /// GLOB,...=NORM

@@ -27,6 +27,16 @@ void read_config(const std::string& json, auto& options) try {
   throw UsageError(error.what());
 }
 
+/// The config's settings belong to the loss, optimizer and loss scale that the flags choose.
+void read_trainer_config(const JobFlags& job, TrainerOptions& options) {
+  GivenFlags choices = job.given;
+  std::erase_if(choices, [](const auto& flag) {
+    return flag.first != "loss" && flag.first != "optimizer" && flag.first != "loss-scale";
+  });
+  apply_flags(choices, options);
+  read_config(job.config.options, options);
+}
+
 /// Returns the output that a loss reads by default: the only one, or else "logits".
 std::string default_output(const Model& model) {
   std::vector<std::string> names;
@@ -71,6 +81,7 @@ void finish_schedule(const GivenFlags& given, LRSchedule& schedule) {
             fmt::format("--{} does not apply to --lr-schedule {}", flag,
                         table::choices(decay).at(static_cast<size_t>(decay))));
   }
+  require(decay != step || schedule.step_size > 0, "--lr-schedule step needs a --step-size");
   // This is how the command takes back a checkpoint's total.
   if (schedule.total_steps == 0) schedule.total_steps.reset();
 }
@@ -88,15 +99,15 @@ TrainerOptions trainer_options(const JobFlags& job, const Model& model) {
   const GivenFlags& given = job.given;
   // A first reading, on the defaults, shows what the options to start from must be.
   TrainerOptions asked = {.resume = !job.weights_only};
-  read_config(job.config.options, asked);
+  read_trainer_config(job, asked);
   apply_flags(given, asked);
 
   TrainerOptions options = asked.resume ? resumed_options(model) : TrainerOptions{.resume = false};
-  read_config(job.config.options, options);
+  read_trainer_config(job, options);
   if (!given.contains("loss") && options.loss == Loss("loss"))
     options.loss = default_loss(asked.head.has_value(), model);
   if (given.contains("clip-norm") || given.contains("clip-group"))
-    options.clip_norm.reset(), options.clip_groups.clear();
+    read_options(R"({"clip_norm": null})", options);  // This ends clipping of either kind.
   // The automatic scale's flags need no --loss-scale where that is the default.
   if ((given.contains("precision") ? asked : options).precision == Precision::f16)
     options.loss_scale = options.loss_scale.value_or(AutomaticLossScale());
@@ -123,7 +134,8 @@ FitOptions fit_options(const JobFlags& job, const Trainer& trainer) {
     options.epochs_are_total = true;
   read_config(job.config.fit_options, options);
   set_flags(job.given, options);
-  if (const auto rule = options.early_stopping; rule && rule->patience == 0) {
+  if (const auto rule = options.early_stopping; rule && rule->patience <= 0) {
+    require(rule->patience == 0, "--patience: needs a whole number of at least 0");
     require(!rule->best && !job.given.contains("min-delta"),
             "--best and --min-delta require a --patience above 0");
     options.early_stopping.reset();

@@ -22,12 +22,13 @@ inline std::string with_underscores(std::string flag) {
   return flag;
 }
 
-/// Returns nothing unless all of the text is a number.
+/// Returns nothing unless all of the text is a number, after any spaces or a plus sign.
 template <class Number>
 std::optional<Number> parse_number(const std::string& text) {
   Number number = 0;
   const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  const auto [rest, error] = std::from_chars(
+      text.data() + std::min(text.find_first_not_of(" +"), text.size()), end, number);
   return error == std::errc() && rest == end ? std::optional(number) : std::nullopt;
 }
 

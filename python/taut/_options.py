@@ -8,7 +8,7 @@ import json
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from types import EllipsisType, NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -30,11 +30,11 @@ _WORDS = {
 }
 
 
-def options_json(function: Callable[..., object], arguments: Mapping[str, Any], *own: str) -> str:
+def options_json(annotations: Mapping[str, Any], arguments: Mapping[str, Any], *own: str) -> str:
     """Converts the arguments of a call, other than its `own` and those that are `...`."""
     options = {
         name: convert(name, arguments[name], annotation)
-        for name, annotation in function.__annotations__.items()
+        for name, annotation in annotations.items()
         if name not in (*own, "return") and arguments[name] is not ...
     }
     if options.get("mode", "") is None:
@@ -58,25 +58,30 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
     kinds = [x for x in get_args(annotation) if x is not EllipsisType] if is_union else [annotation]
     kind: Any = next((x for x in kinds if _is_a(value, x)), None)
     if kind is None:
-        raise wrong_type(name, " or ".join(map(_describe, kinds)), value)
+        *others, last = map(_describe, kinds)
+        raise wrong_type(name, f"{', '.join(others)} or {last}" if others else last, value)
 
     origin, parts = get_origin(kind), get_args(kind)
-    if kind in (bool, int, float, str):
+    if kind in (bool, int, float):
         return str(float(value)) if kind is float and not math.isfinite(value) else kind(value)
     if is_dataclass(kind) and isinstance(kind, type):
-        members = {x.name: convert(x.name, getattr(value, x.name), x.type) for x in fields(kind)}
+        members = {x.name: convert(x.name, getattr(value, x.name), x.type) for x in fields(value)}
         return members | {"type": type_name(kind)} if sum(map(is_dataclass, kinds)) > 1 else members
     if origin is Literal and value not in parts:
         raise InputError(f"{name} must be one of {list(parts)}, but is {value!r}")
-    if origin is Literal or value is None:
+    if origin is Literal or kind in (str, NoneType):
         return value
     if origin is os.PathLike:
         return os.fsdecode(value)
     if origin is Mapping:
         return {
-            convert(f"each key of {name}", key, parts[0]): convert(str(key), item, parts[1])
+            convert(f"each key of {name}", key, parts[0]): convert(
+                f"{name}[{key!r}]", item, parts[1]
+            )
             for key, item in value.items()
         }
+    if kind == tuple[float, float] and len(value) != 2:
+        raise TypeError(f"{name} must be a pair of numbers, not {value!r}")
     return tuple(convert(f"each item of {name}", item, parts[0]) for item in value)
 
 
@@ -90,7 +95,7 @@ def _is_a(value: object, kind: Any) -> bool:
     if origin is Literal:
         return isinstance(value, str)
     if kind == tuple[float, float]:
-        return isinstance(value, tuple | list) and len(value) == 2
+        return isinstance(value, tuple | list)
     if origin in _WORDS or is_dataclass(origin):
         return isinstance(value, origin)
     return isinstance(value, Iterable) and not isinstance(value, str)
@@ -100,6 +105,6 @@ def _describe(kind: Any) -> str:
     if get_origin(kind) is Literal:
         return " or ".join(map(repr, get_args(kind)))
     if isinstance(kind, type) and is_dataclass(kind):
-        return f"a {kind.__name__}"
+        return f"{kind.__name__}(...)"
     words = _WORDS.get(kind) or _WORDS.get(get_origin(kind))
     return words or f"a list of {'strings' if get_args(kind)[0] is str else 'numbers'}"

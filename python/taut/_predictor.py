@@ -41,13 +41,13 @@ class Predictor:
         threads: int = 0,
         precision: Literal["f32", "bf16", "f16"] = "f32",
         mode: Literal["train", "eval"] | None = "eval",
-        seed: int = 0,
+        seed: int | None = 0,
         max_trips: int | None = None,
         profile: bool = False,
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         options = _native.PredictorOptions()
-        options.read(options_json(Predictor.__init__, locals(), "model"))
+        options.read(options_json(_ARGUMENTS, locals(), "model"))
         options.on_warning = warn_caller
         self._native = _native.Predictor(native_model(model), options)
 
@@ -75,3 +75,6 @@ class Predictor:
     def run(self, inputs: Batch) -> dict[str, Array]:
         """The model's outputs and each fetched tensor. Arrays that are not inputs are ignored."""
         return self._native.run(as_arrays("inputs", inputs))
+
+
+_ARGUMENTS = Predictor.__init__.__annotations__

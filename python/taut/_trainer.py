@@ -110,7 +110,7 @@ class Trainer:
         experimental: CompilerOptions = CompilerOptions(),
     ) -> None:
         source = native_model(model)
-        given = options_json(Trainer.__init__, locals(), "model")
+        given = options_json(_TRAINER_ARGUMENTS, locals(), "model")
         self._options = _native.resumed_options(source) if resume else _native.TrainerOptions()
         self._options.read(given)
         self._options.on_warning = warn_caller
@@ -276,7 +276,7 @@ class Trainer:
         """
         options = self._native.fit_options()
         own = ("data", "validation", "on_step", "on_epoch", "progress")
-        options.read(options_json(Trainer.fit, locals(), *own))
+        options.read(options_json(_FIT_ARGUMENTS, locals(), *own))
         inputs = [info.name for info in self.inputs]
         optional = [info.name for info in self._native.optional_inputs()]
         source = native_source("data", data, inputs, optional, options.epochs)
@@ -336,3 +336,7 @@ class Trainer:
             return as_arrays(argument, batch)
         with refusing_together(lambda: call({})):
             return as_arrays(argument, batch)
+
+
+# These are read now, since a user may later replace a method by a wrapper that has no annotations.
+_TRAINER_ARGUMENTS, _FIT_ARGUMENTS = Trainer.__init__.__annotations__, Trainer.fit.__annotations__

@@ -78,7 +78,9 @@ struct Reader {
   /// Reads an object whose "type" names an alternative, or else the plain first alternative.
   template <class Plain, class... Typed>
   void read(Json json, std::variant<Plain, Typed...>& out) const {
-    if (json.is_string() && !std::is_same_v<Plain, std::string>) json = {{"type", json}};
+    // A name alone stands for that alternative with its defaults.
+    if (json.is_string() && !std::is_same_v<Plain, std::string>)
+      json = {{"type", json}}, out = Plain();
     if (!json.is_object()) return read(json, out.template emplace<Plain>());
     const table::Choices names = table::choices(out);
     const size_t index = json.contains("type") ? index_among(names, json["type"]) : out.index();
@@ -91,7 +93,8 @@ struct Reader {
   void read(const Json& json, Optimizer& out) const {
     Json settings = as_object(json);
     const Settings old(out);
-    const std::string type = settings.value("type", old.name);
+    const std::string type =
+        settings["type"].is_null() ? old.name : settings["type"].get<std::string>();
     settings.erase("type");
     Hyperparameters values = read_settings(settings);
     if (type == old.name) values.insert(old.values.begin(), old.values.end());

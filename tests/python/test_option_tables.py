@@ -1,6 +1,7 @@
 """Python's signatures, the command's flags and config files all follow the library's tables."""
 
 import dataclasses
+import enum
 import inspect
 import json
 import re
@@ -266,3 +267,43 @@ def test_a_minimum_holds_at_any_depth():
     ]:
         with pytest.raises(taut.InputError, match=message):
             taut.Trainer("net.onnx", LOSS, **options)
+
+
+def test_a_wrapped_method_keeps_its_options(monkeypatch):
+    fit = taut.Trainer.fit
+    monkeypatch.setattr(taut.Trainer, "fit", lambda *given, **named: fit(*given, **named))
+    assert len(taut.Trainer("net.onnx", LOSS).fit(DATA, epochs=3, progress=False)) == 3
+
+
+def test_subclasses_count_by_their_values_and_fields():
+    class Names(str, enum.Enum):  # noqa: UP042
+        hidden = "hidden"
+
+    @dataclasses.dataclass(frozen=True)
+    class Misspelt(taut.AdamW):
+        lrr: float = 1
+
+    assert "hidden" in taut.Trainer("net.onnx", LOSS, fetch=[Names.hidden]).step(DATA)
+    with pytest.raises(taut.InputError, match='no setting "lrr"'):
+        taut.Trainer("net.onnx", LOSS, Misspelt())
+
+
+def recipe_after(flags, config):
+    Path("job.json").write_text(json.dumps(config))
+    run(f"{TRAIN} --loss cross-entropy --resume --checkpoint run.onnx --config job.json {flags}")
+    return json.loads(json.loads(onnx.load("run.onnx").metadata_props[-1].value)["recipe"])
+
+
+def test_a_typed_choice_keeps_the_nested_settings_and_null_keeps_a_checkpoints():
+    nested = {"optimizer": {"type": "adam", "lr": 0.25}, "zero_infinity": False}
+    recipe = recipe_after("--optimizer sgd --clip-norm +2 --no-repair --repair", nested)
+    assert (recipe["optimizer"]["type"], recipe["optimizer"]["lr"]) == ("sgd", 0.25)
+    assert (recipe["clip_norm"], recipe["repair"]) == (2, True)
+    assert recipe_after("--epochs 2", {"clip_norm": None}) == recipe
+
+
+def test_a_rules_name_alone_stands_for_its_defaults():
+    options = _native.TrainerOptions()
+    options.read('{"loss_scale": {"type": "auto", "growth_interval": 1}}')
+    options.read('{"loss_scale": "auto"}')
+    assert json.loads(options.to_json()) == table(loss_scale="auto")
