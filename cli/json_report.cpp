@@ -131,6 +131,7 @@ void print_plan(const PlanReport& report) {
                    {"state_bytes", plan.state_bytes},
                    {"constant_bytes", plan.constant_bytes},
                    {"arena_bytes", plan.arena_bytes},
+                   {"overhead_bytes", plan.overhead_bytes},
                    {"lower_bound_bytes", plan.lower_bound_bytes},
                    {"steps", plan.steps},
                    {"kernels", plan.kernels},

@@ -155,12 +155,14 @@ void bind_model(nb::module_& module) {
 
 void bind_plan(nb::module_& module) {
   record<Plan>(module, "Plan", "What one compiled program needs. It prints as a table.")
-      .def_ro("total_bytes", &Plan::total_bytes, "Weights, state, constants and the arena.")
+      .def_ro("total_bytes", &Plan::total_bytes, "Weights, state, constants, arena and overhead.")
       .def_ro("weight_bytes", &Plan::weight_bytes)
       .def_ro("state_bytes", &Plan::state_bytes, "Optimizer state and running statistics.")
       .def_ro("constant_bytes", &Plan::constant_bytes)
       .def_ro("arena_bytes", &Plan::arena_bytes,
               "The batch, activations, gradients, results and kernel scratch.")
+      .def_ro("overhead_bytes", &Plan::overhead_bytes,
+              "Taut's code, threads, graph, compiler, programs, and buffers for data and results.")
       .def_ro("lower_bound_bytes", &Plan::lower_bound_bytes,
               "The arena's live bytes at their peak.")
       .def_ro("steps", &Plan::steps, "Kernel calls in one run of the program.")

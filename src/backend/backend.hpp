@@ -39,6 +39,16 @@ struct Packing {
   std::function<void(const std::byte*, std::byte*)> run;
 };
 
+/// What a kernel takes on the host, outside the arena.
+struct HostBytes {
+  /// It holds these for as long as it lives, in tables or in generated code.
+  int64_t tables = 0;
+  /// It takes these for a moment, while it is made or run.
+  int64_t temporary = 0;
+  /// The pages of a library's code that it touches, which other kernels share.
+  int64_t library = 0;
+};
+
 /// How a back end computes one node: what it asks of the planner, and the code.
 struct Kernel {
   /// The strides it reads each operand with. An operand that has others is copied first.
@@ -59,6 +69,7 @@ struct Kernel {
 
   /// The scratch is aligned to a cache line, and undefined when the kernel starts.
   int64_t scratch_bytes = 0;
+  HostBytes host_bytes;
   /// Only matrix products and convolutions count.
   int64_t flops = 0;
   /// Whether it is slow scalar code, which plans report.
@@ -119,6 +130,9 @@ class Backend {
   virtual Status synchronize() = 0;
   /// Sets the device up for one run of a program. Kernels are launched only from inside `steps`.
   virtual void execute(const std::function<void()>& steps) = 0;
+
+  /// Returns what the back end itself takes on the host, such as its threads' stacks.
+  virtual int64_t host_bytes() const { return 0; }
 
   virtual FusionLimits fusion_limits() const = 0;
   /// Whether products of this 16-bit type have their own instructions, rather than run in f32.

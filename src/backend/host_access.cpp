@@ -44,6 +44,13 @@ Kernel with_host_addresses(Kernel kernel, const Node& node, size_t read_operands
 Kernel reference_kernel(const Node& node, Backend& backend) {
   Kernel kernel = row_major_kernel(node);
   kernel.is_reference = true;
+  // Scalar code may sum in doubles, and it keeps every value of a region.
+  for (const TensorType& y : node.types) kernel.host_bytes.temporary += 8 * y.size();
+  for (const Region& region : node.op.regions()) {
+    for (const auto& each : region->nodes()) {
+      for (const TensorType& y : each->types) kernel.host_bytes.temporary += y.byte_size();
+    }
+  }
   kernel.run = [op = node.op, operands = types_of(node.operands), results = *node.types,
                 in = std::vector<In>(), out = std::vector<Out>()](const Addresses& at) mutable {
     in.clear();

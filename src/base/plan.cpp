@@ -20,7 +20,7 @@ std::string to_string(const Plan& plan) {
                      row("constants", plan.constant_bytes) +
                      row("arena", plan.arena_bytes,
                          fmt::format("(lower bound {})", format_bytes(plan.lower_bound_bytes))) +
-                     row("total", plan.total_bytes);
+                     row("overhead", plan.overhead_bytes) + row("total", plan.total_bytes);
   if (plan.offloaded_bytes > 0) text += row("in files", plan.offloaded_bytes);
   text += fmt::format("{} calls of {} kernels, {:.3g} GFLOP", plan.steps, plan.kernels,
                       static_cast<double>(plan.flops) / 1e9);

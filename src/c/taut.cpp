@@ -177,9 +177,9 @@ taut_error* make_plan(Compiler* compiler, const taut_tensor* batch, size_t count
     given(compiler, "the first argument");
     const Plan plan =
         has_data ? compiler->plan(by_name(batch, count, borrowed)) : compiler->plan(shapes);
-    *given(out, "plan") = {plan.total_bytes,    plan.weight_bytes, plan.state_bytes,
-                           plan.constant_bytes, plan.arena_bytes,  plan.lower_bound_bytes,
-                           plan.offloaded_bytes};
+    *given(out, "plan") = {plan.total_bytes,     plan.weight_bytes,  plan.state_bytes,
+                           plan.constant_bytes,  plan.arena_bytes,   plan.lower_bound_bytes,
+                           plan.offloaded_bytes, plan.overhead_bytes};
   });
 }
 

@@ -59,7 +59,10 @@ Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const Kerne
     int64_t& total = is_weight ? plan.weight_bytes : plan.state_bytes;
     (each.is_offloaded ? plan.offloaded_bytes : total) += each.bytes();
   }
-  plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes;
+  const HostBytes host = kernels.host_bytes();
+  plan.overhead_bytes = host.tables + host.temporary + host.library;
+  plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes +
+                     plan.overhead_bytes;
   count_work(planned->module, kernels, plan);
   plan.internals = std::move(planned);
   return plan;
@@ -96,7 +99,8 @@ Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOpt
 
   Program program = {.state = std::move(lowered.state),
                      .constants = std::make_shared<Program::Constants>(kernels.constants()),
-                     .spills = std::move(spills)};
+                     .spills = std::move(spills),
+                     .table_bytes = kernels.host_bytes().tables};
   for (const Value input : graph.inputs()) {
     if (input.defined_by<Input>()->role == Role::data)
       program.inputs.push_back({input.name(), input.type()});

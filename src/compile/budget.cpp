@@ -332,7 +332,7 @@ class Search {
   /// Gives the arena up to `wanted` bytes, and the state what is left.
   void try_with_arena(const Draft& draft, int64_t wanted) {
     // Packing wastes a little.
-    int64_t room = budget_ - plain_.constant_bytes - budget_ / 100;
+    int64_t room = budget_ - plain_.constant_bytes - plain_.overhead_bytes - budget_ / 100;
     for (int64_t attempt = 0, before = INT64_MAX; attempt < 4 && room > 0; ++attempt) {
       const int64_t arena = std::min(wanted, room - room / 50);
       const Offload offload = {state_beyond(draft.graph, room - arena), arena};
@@ -391,8 +391,7 @@ class Search {
 
 }  // namespace
 
-Program fit_to_budget(const Compilation& compilation, int64_t budget, bool may_offload,
-                      Backend& backend) {
+Program plain_program(const Compilation& compilation, Backend& backend) {
   Graph graph = *optimize(compilation, {}, backend);
   std::vector<std::string> savings;
   double slowdown = 1;
@@ -405,11 +404,15 @@ Program fit_to_budget(const Compilation& compilation, int64_t budget, bool may_o
   }
   Program program = make_program(std::move(graph), compilation, backend);
   program.plan.savings = std::move(savings);
-  const int64_t unconstrained = program.plan.total_bytes;
-  if (unconstrained > budget)
-    program = Search(compilation, budget, backend, std::move(program)).run(may_offload);
+  program.plan.estimated_slowdown = slowdown;
+  return program;
+}
+
+Program fit_to_budget(const Compilation& compilation, Program plain, int64_t budget,
+                      bool may_offload, Backend& backend) {
+  const double slowdown = std::exchange(plain.plan.estimated_slowdown, 1);
+  Program program = Search(compilation, budget, backend, std::move(plain)).run(may_offload);
   program.plan.estimated_slowdown *= slowdown;
-  program.plan.unconstrained_bytes = unconstrained;
   return program;
 }
 

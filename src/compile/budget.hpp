@@ -4,11 +4,15 @@
 
 namespace taut {
 
-/// Returns the fastest program found within `budget` bytes, or else the smallest one.
+/// Returns the program that has no savings other than the marked ones.
+Program plain_program(const Compilation& compilation, Backend& backend);
+
+/// Returns the fastest program found within `budget` bytes, or else the smallest one, which may be
+/// `plain`.
 ///
 /// The smallest is chosen among programs that do not depend on the budget, all of which are tried
 /// before any budget is refused. So its size is a budget that works.
-Program fit_to_budget(const Compilation& compilation, int64_t budget, bool may_offload,
-                      Backend& backend);
+Program fit_to_budget(const Compilation& compilation, Program plain, int64_t budget,
+                      bool may_offload, Backend& backend);
 
 }  // namespace taut

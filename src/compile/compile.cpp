@@ -5,6 +5,7 @@
 
 #include "compile/budget.hpp"
 #include "compile/job_import.hpp"
+#include "compile/overhead.hpp"
 #include "ops/elementwise.hpp"
 
 namespace taut {
@@ -36,6 +37,33 @@ bool returns_only_sums(const Job& job) {
          (!job.is_training() || (recipe.gradients.empty() && !recipe.histogram));
 }
 
+/// Makes the program, with savings if it needs them, and adds the overhead to its plan.
+void make_fitting_program(const Compilation& compilation, const Budget& budget, Overhead overhead,
+                          Backend& backend, Compiled& compiled) {
+  Program program = plain_program(compilation, backend);
+  overhead.count(program);
+  const int64_t beside = overhead.beside_run();
+  const int64_t unconstrained =
+      std::max(program.plan.total_bytes + beside, overhead.compiling_peak(false));
+  // Without room in the cache, each change of shape would compile again.
+  const int64_t cache = std::min((budget.programs - 1) * cached_bytes(program), budget.bytes / 8);
+  const int64_t target =
+      std::max(budget.bytes - compiled.other_bytes - cache, overhead.compiling_peak(true));
+  const bool searches = unconstrained > target;
+  if (searches)
+    program = fit_to_budget(compilation, std::move(program), target - beside, budget.may_offload,
+                            backend);
+
+  Plan& plan = program.plan;
+  compiled.running_bytes = plan.total_bytes + beside + compiled.other_bytes;
+  compiled.compiler_bytes = overhead.compiler_bytes(searches);
+  const int64_t total = std::max(plan.total_bytes + beside, overhead.compiling_peak(searches));
+  plan.overhead_bytes += total - plan.total_bytes;
+  plan.total_bytes = total;
+  plan.unconstrained_bytes = unconstrained;
+  compiled.program = std::move(program);
+}
+
 }  // namespace
 
 Compiled compile(const PreparedModel& model, const Job& job, const Signature& signature,
@@ -45,6 +73,7 @@ Compiled compile(const PreparedModel& model, const Job& job, const Signature& si
   const MicroBatches& batches = importer.micro_batches();
   // Only the import shows whether this is a probe.
   std::optional<Graph> first = importer.import(compiled);
+  Overhead overhead(job.budget, *first);
   Compilation compilation = {
       .import = [&] { return first ? *std::exchange(first, {}) : importer.import(compiled); },
       .options = job.compiler,
@@ -65,8 +94,7 @@ Compiled compile(const PreparedModel& model, const Job& job, const Signature& si
     compilation.marks = job.marks;
   }
   if (!job.is_training() || compiled.is_probe) compiled.other_bytes = signature.idle_state_bytes;
-  compiled.program = fit_to_budget(compilation, job.budget.bytes - compiled.other_bytes,
-                                   job.budget.may_offload, backend);
+  make_fitting_program(compilation, job.budget, overhead, backend, compiled);
   return compiled;
 }
 

@@ -37,6 +37,8 @@ struct Compiled {
   Tensors decisive;
   /// The part of the budget that it leaves to idle optimizer state.
   int64_t other_bytes = 0;
+  /// What the whole job takes while this program runs, and what the compiler took to make it.
+  int64_t running_bytes = 0, compiler_bytes = 0;
   /// Outputs of which only some entries along an axis count. The program returns how many under the
   /// key.
   std::map<std::string, std::pair<std::string, int>> row_counts;

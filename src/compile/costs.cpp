@@ -42,7 +42,12 @@ std::string round_size_up(int64_t bytes) {
 /// Names the largest part of the `needed` bytes, and says how to shrink it.
 std::string largest_part(const Plan& plan, int64_t needed, bool offloads) {
   // This includes the optimizer state that an evaluation leaves idle.
-  const int64_t state = needed - plan.arena_bytes - plan.constant_bytes;
+  const int64_t state = needed - plan.arena_bytes - plan.constant_bytes - plan.overhead_bytes;
+  if (plan.overhead_bytes >= std::max({plan.arena_bytes, state, plan.constant_bytes})) {
+    return fmt::format(
+        "Taut's code and threads, the graph, compiling it and the copies of a batch take {}.",
+        format_bytes(plan.overhead_bytes));
+  }
   if (plan.constant_bytes >= std::max(plan.arena_bytes, state)) {
     return fmt::format("Constants, such as quantised weights, take {} and always stay in memory.",
                        format_bytes(plan.constant_bytes));

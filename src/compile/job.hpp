@@ -21,6 +21,11 @@ struct Budget {
   int64_t bytes = 0;
   bool is_named = false;
   bool may_offload = false;
+  /// What the process takes before any program: code, threads and the model's graph.
+  int64_t session_bytes = 0;
+  /// How many programs will run in turn, as for buckets. A plan leaves room to cache them if it
+  /// can.
+  int64_t programs = 1;
   bool operator==(const Budget&) const = default;
 };
 

@@ -42,6 +42,15 @@ int KernelTable::copy_kernel(const TensorType& type, const Ints& from, const Int
   return copies_[key] = add(backend_.copy_kernel(type, from, to), {type}, {type});
 }
 
+HostBytes KernelTable::host_bytes() const {
+  HostBytes all;
+  for (const auto& kernel : kernels_) {
+    const auto [tables, temporary, library] = kernel->host_bytes;
+    all = {all.tables + tables, std::max(all.temporary, temporary), std::max(all.library, library)};
+  }
+  return all;
+}
+
 int KernelTable::code_for(const Invocation& invocation) {
   const auto [known, is_new] = codes_.try_emplace(invocation, invocations_.size());
   if (is_new) invocations_.push_back(&known->first);

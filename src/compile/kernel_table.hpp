@@ -40,6 +40,9 @@ class KernelTable {
   int copy_kernel(const TensorType& type, const Ints& from, const Ints& to, bool may_share);
   const std::shared_ptr<const Kernel>& kernel(int number) const { return kernels_[number]; }
 
+  /// Returns the sum of the kernels' tables, and the largest of their other bytes on the host.
+  HostBytes host_bytes() const;
+
   int code_for(const Invocation& invocation);
   const Invocation& invocation(int code) const { return *invocations_[code]; }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/heap.hpp"
 #include "base/huge_pages.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/strided_copy.hpp"
@@ -31,7 +32,7 @@ class CpuBackend final : public Backend {
       std::fill(start + part.begin * huge_page, start + std::min(part.end * huge_page, bytes),
                 std::byte{0});
     });
-    return {static_cast<std::byte*>(memory), std::free};
+    return {start, [bytes](std::byte* own) { free_to_system(own, bytes); }};
   }
 
   void upload(const void* host, std::byte* device, int64_t bytes) override {
@@ -59,6 +60,12 @@ class CpuBackend final : public Backend {
   }
 
   Status synchronize() override { return std::exchange(status_, {}); }
+
+  int64_t host_bytes() const override {
+    // This covers the part of a thread's stack that kernels touch, and its own heap.
+    constexpr int64_t per_thread = 128 << 10;
+    return per_thread * threads_.count();
+  }
 
   FusionLimits fusion_limits() const override {
     // With fewer queries, as in decoding, packing the keys costs more than the tiles save.

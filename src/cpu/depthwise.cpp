@@ -39,6 +39,10 @@ class Sums {
     });
   }
 
+  HostBytes host_bytes(const Convolution& conv) const {
+    return {4 * std::ssize(ends_) + 8 * std::ssize(pairs_), conv.op.window.taps_bytes(conv.x)};
+  }
+
   std::span<const simd::OffsetPair> operator[](int64_t sum) const {
     return {pairs_.data() + (sum > 0 ? ends_[sum - 1] : 0), pairs_.data() + ends_[sum]};
   }
@@ -62,6 +66,7 @@ void install_for_activations(const Convolution& conv, const Site& site, Kernel& 
                 workers = site.threads.parts(items, band * channels * taps / 4);
   const EpilogueWriter output(site, band * channels);
   const int64_t weight_bytes = round_up(4 * taps * channels, 64);
+  kernel.host_bytes = sums->host_bytes(conv);
   kernel.scratch_bytes = weight_bytes + workers * output.scratch_bytes();
   kernel.run = [=, threads = site.threads](const Addresses& at) {
     auto* const weights = reinterpret_cast<float*>(at.scratch);
@@ -95,6 +100,7 @@ void install_for_weights(const Convolution& conv, const Site& site, Kernel& kern
   const int64_t items = conv.x[0] * bands, size = taps * channels;
   // Each thread gets several parts, since the error of an f32 sum grows with its length.
   const int64_t parts = std::min(items, 4 * site.threads.parts(items, band * size / 4));
+  kernel.host_bytes = sums->host_bytes(conv);
   kernel.scratch_bytes = 4 * (parts + 1) * size;
   kernel.run = [=, threads = site.threads](const Addresses& at) {
     auto* const totals = reinterpret_cast<float*>(at.scratch);

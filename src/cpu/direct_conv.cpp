@@ -70,6 +70,7 @@ int64_t reserve_scratch(Kernel& kernel, const Descriptor& blocked, const Call& a
 void read_weights(const Site& site, const DirectGeometry& geometry, const Descriptor& blocked,
                   const Call& conv, Kernel& kernel) {
   const Call pack = onednn::reorder(geometry.stored_weights(), blocked);
+  pack.count(kernel.host_bytes), conv.count(kernel.host_bytes);
   if (site.may_pack && pack.scratch_bytes() == 0) {
     kernel.packing = {onednn::layout_name(blocked), static_cast<int64_t>(blocked.get_size()),
                       [pack](const std::byte* from, std::byte* to) {
@@ -118,6 +119,7 @@ bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
   const Descriptor blocked = descriptor.diff_weights_desc();
   const Call backward(descriptor, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
   const Call unpack = onednn::reorder(blocked, geometry.stored_weights());
+  backward.count(kernel.host_bytes), unpack.count(kernel.host_bytes);
   const int64_t weight_bytes = reserve_scratch(kernel, blocked, backward, unpack);
   kernel.run = [=](const Addresses& at) {
     backward({at.in(0), at.in(1), at.scratch}, at.scratch + weight_bytes);

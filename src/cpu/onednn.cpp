@@ -20,7 +20,11 @@ bool has_isa(dnnl::cpu_isa isa) {
 }
 
 const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  static const dnnl::engine cpu = [] {
+    // oneDNN's own cache would keep the code for a thousand shapes, outside any budget.
+    dnnl::set_primitive_cache_capacity(0);
+    return dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return cpu;
 }
 
@@ -42,16 +46,16 @@ Descriptor any_layout(DType dtype, const Shape& shape) {
 }
 
 std::string layout_name(const Descriptor& descriptor) {
-  static std::mutex turn;
+  static std::mutex mutex;
   static std::vector<Descriptor> known;
-  const std::scoped_lock lock(turn);
+  const std::scoped_lock lock(mutex);
   const auto number = std::find(known.begin(), known.end(), descriptor) - known.begin();
   if (number == std::ssize(known)) known.push_back(descriptor);
   return fmt::format("blocked {}", number);
 }
 
 Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments)
-    : primitive_(descriptor.get()),
+    : descriptor_(descriptor),
       stream_(engine()),
       scratch_bytes_(static_cast<int64_t>(descriptor.scratchpad_desc().get_size())) {
   const auto add = [&](int argument) {
@@ -63,13 +67,26 @@ Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<in
   if (scratch_bytes_ > 0) add(DNNL_ARG_SCRATCHPAD);
 }
 
+void Call::count(HostBytes& bytes) const {
+  // An implementation on batched products generates a kernel for each kind of edge.
+  const bool has_many =
+      std::string_view(descriptor_.impl_info_str()).find("brg") != std::string_view::npos;
+  bytes.tables += has_many ? 1 << 20 : 128 << 10;
+  bytes.library = 12 << 20;
+}
+
 void Call::operator()(std::initializer_list<const void*> addresses, std::byte* scratch) const {
   auto memory = memories_.begin();
   for (const void* address : addresses) (memory++)->set_data_handle(const_cast<void*>(address));
   if (scratch_bytes_ > 0) memory->set_data_handle(scratch);
   dnnl_status_t status = dnnl_success;
   threads_.lend([&] {
-    status = dnnl_primitive_execute(primitive_.get(), stream_.get(),
+    if (dnnl_primitive_t made = nullptr; !*primitive_) {
+      status = dnnl_primitive_create(&made, descriptor_.get());
+      if (status != dnnl_success) return;
+      primitive_->reset(made);
+    }
+    status = dnnl_primitive_execute(primitive_->get(), stream_.get(),
                                     static_cast<int>(arguments_.size()), arguments_.data());
   });
   require<Error>(status != dnnl_out_of_memory, "out of memory inside oneDNN");

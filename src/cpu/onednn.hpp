@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "base/types.hpp"
+#include "backend/backend.hpp"
 #include "cpu/threads.hpp"
 
 // This header hides the differences between oneDNN 2 and 3 from matmul and convolution.
@@ -46,23 +46,29 @@ typename Primitive::primitive_desc describe(const std::tuple<Arguments...>& argu
   return std::apply(make, arguments);
 }
 
-/// A primitive with its memory objects made in advance, so that a call only sets addresses.
+/// A primitive with its memory objects made in advance, so that a call only sets addresses. Its
+/// code is generated at the first call, since a search for savings makes many programs that never
+/// run.
 class Call {
  public:
   /// `arguments` are DNNL_ARG_ numbers.
   Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments);
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
+  /// Adds a bound on the generated code, and on the pages of oneDNN that it touches.
+  void count(HostBytes& bytes) const;
   /// Runs the primitive, with one address for each of the arguments.
   void operator()(std::initializer_list<const void*> addresses, std::byte* scratch) const;
 
  private:
-  dnnl::primitive primitive_;
+  dnnl::primitive_desc_base descriptor_;
+  /// Copies of a call share the primitive.
+  std::shared_ptr<dnnl::primitive> primitive_ = std::make_shared<dnnl::primitive>();
   dnnl::stream stream_;
   std::vector<dnnl::memory> memories_;
   std::vector<dnnl_exec_arg_t> arguments_;
   int64_t scratch_bytes_;
-  /// The number of threads that OpenMP offered when the primitive was made.
+  /// The number of threads that OpenMP offered when the primitive was described.
   Threads threads_{0};
 };
 

@@ -15,7 +15,13 @@ class Windows {
       for (const Window::Tap& tap : taps) offsets_.push_back(tap.input * channels_);
       ends_.push_back(offsets_.size());
     }
+    offsets_.shrink_to_fit(), ends_.shrink_to_fit();
+    host_bytes.tables = 8 * (std::ssize(offsets_) + std::ssize(ends_));
+    // The lists above lived beside both copies that growing and shrinking make.
+    host_bytes.temporary = window.taps_bytes(x) + 2 * host_bytes.tables;
   }
+
+  HostBytes host_bytes;
 
   /// Calls visit(window, its sample's start in x, its start in y).
   template <class Visit>
@@ -49,8 +55,10 @@ class Windows {
   std::vector<size_t> ends_ = {0};
 };
 
-Kernel channels_last(const Site& site, std::function<void(const Addresses&)> run) {
+Kernel channels_last(const Site& site, const Windows& windows,
+                     std::function<void(const Addresses&)> run) {
   Kernel kernel = {.result_strides = {channels_last_strides(site.result_shape())},
+                   .host_bytes = windows.host_bytes,
                    .run = std::move(run)};
   for (const Value x : site.node.operands) {
     kernel.operand_strides.push_back(channels_last_strides(x.shape()));
@@ -60,7 +68,7 @@ Kernel channels_last(const Site& site, std::function<void(const Addresses&)> run
 
 Kernel forward_kernel(const Site& site, const Window& window, decltype(&simd::max_pool) pool) {
   const Windows windows(window, site.shape(0), site.threads);
-  return channels_last(site, [=](const Addresses& at) {
+  return channels_last(site, windows, [=](const Addresses& at) {
     windows.forward(
         [&](simd::PoolWindow one, int64_t x, int64_t y) { pool(one, at.in(0) + x, at.out() + y); });
   });
@@ -78,7 +86,7 @@ MaybeKernel pool_kernel(const Site& site) {
 
   if (const auto* pool = op.as<MaxPoolGradient>()) {
     const Windows windows(pool->window, site.result_shape(), site.threads);
-    return channels_last(site, [=](const Addresses& at) {
+    return channels_last(site, windows, [=](const Addresses& at) {
       windows.backward(at.out(), [&](simd::PoolWindow one, int64_t x, int64_t y) {
         simd::max_pool_gradient(one, at.in(0) + x, at.in(1) + y, at.out() + x);
       });
@@ -86,7 +94,7 @@ MaybeKernel pool_kernel(const Site& site) {
   }
   if (const auto* pool = op.as<SumPoolGradient>()) {
     const Windows windows(pool->window, site.result_shape(), site.threads);
-    return channels_last(site, [=](const Addresses& at) {
+    return channels_last(site, windows, [=](const Addresses& at) {
       windows.backward(at.out(), [&](simd::PoolWindow one, int64_t x, int64_t y) {
         for (const int64_t offset : one.offsets) {
           simd::add_to(at.out() + x + offset, at.in(0) + y, one.channels);

@@ -68,6 +68,7 @@ std::vector<std::vector<Window::Tap>> Window::taps(const Shape& input) const {
         std::vector<Tap>& taps = extended.emplace_back();
         const int64_t start = position * strides[i] - pads_before[i];
         const int64_t first = taps_before(i, -start), end = taps_before(i, input[i + 2] - start);
+        taps.reserve(outer.size() * std::max<int64_t>(end - first, 0));
         for (const Tap& tap : outer) {
           for (int64_t k = first; k < end; ++k) {
             const int64_t at = start + k * dilations[i];
@@ -79,6 +80,14 @@ std::vector<std::vector<Window::Tap>> Window::taps(const Shape& input) const {
     positions = std::move(extended);
   }
   return positions;
+}
+
+int64_t Window::taps_bytes(const Shape& input) const {
+  const Shape output = output_shape(input, 1);
+  int64_t taps = 1;
+  for (size_t i = 0; i < size.size(); ++i) taps *= std::min(size[i], input[i + 2]);
+  constexpr int64_t per_list = 64;
+  return element_count(spatial_axes(output)) * (per_list + taps * int64_t{sizeof(Tap)});
 }
 
 Shape spatial_axes(const Shape& shape) {

@@ -34,6 +34,8 @@ struct Window {
   };
   /// For each output position in row-major order, the taps that miss the padding.
   std::vector<std::vector<Tap>> taps(const Shape& input) const;
+  /// Returns a bound on the bytes that `taps` takes.
+  int64_t taps_bytes(const Shape& input) const;
 };
 
 /// The axes after batch and channels.

@@ -51,7 +51,8 @@ std::string totals(const Plan& plan) {
   const std::pair<std::string_view, int64_t> figures[] = {
       {"total", plan.total_bytes},          {"weights", plan.weight_bytes},
       {"training state", plan.state_bytes}, {"constants", plan.constant_bytes},
-      {"arena", plan.arena_bytes},          {"in files", plan.offloaded_bytes}};
+      {"arena", plan.arena_bytes},          {"overhead", plan.overhead_bytes},
+      {"in files", plan.offloaded_bytes}};
   std::string out = "<dl>";
   for (const auto& [label, bytes] : figures) {
     if (bytes > 0)
@@ -62,7 +63,7 @@ std::string totals(const Plan& plan) {
 
 std::string live_memory(const Plan& plan, const std::vector<Live>& live, int64_t peak) {
   const int64_t duration = std::ssize(live), stride = (duration + most_columns - 1) / most_columns;
-  Chart chart(time_axis(duration), byte_axis(plan.total_bytes));
+  Chart chart(time_axis(duration), byte_axis(plan.total_bytes - plan.overhead_bytes));
   std::vector<Paint> shown;
   double floor = 0;
   const std::pair<Paint, int64_t> lasting[] = {{{"weights", "#7d8797"}, plan.weight_bytes},

@@ -32,13 +32,15 @@ class Executor {
   std::vector<Tensor> run(const Program& program, const Binding& binding,
                           const std::vector<Tensor>& inputs, Profiler* profiler = nullptr);
 
+  /// Frees the arena until the next run.
+  void free_arena();
+
   /// Fills the arena with NaN bytes before each run, and each tensor as soon as it is dead, so that
   /// a wrong lifetime shows. AddressSanitizer, if it is compiled in, reports any access to them.
   bool poison_arena = false;
 
  private:
   void prepare_arena(const Program& program);
-  void free_arena();
 
   Backend& backend_;
   StateStore state_;

@@ -3,21 +3,12 @@
 #include <algorithm>
 
 #include "base/elements.hpp"
-#include "base/mapped_file.hpp"
+#include "compile/overhead.hpp"
 
 namespace taut {
 namespace {
 
 constexpr int64_t max_programs_of_a_job = 32;
-// Cached programs may have this much of what a process takes beside its plan.
-constexpr int64_t cache_bytes = 4 << 20;
-
-int64_t heap_bytes_of(const Program::Constants& constants) {
-  int64_t bytes = 0;
-  for (const auto& [offset, value] : constants)
-    bytes += is_mapped(bytes_of(value)) ? 0 : value.byte_size();
-  return bytes;
-}
 
 bool suits(const ProgramCache::Entry& entry, const Signature& wanted, const ValueSource& values) {
   static const std::vector<Tensor> none;
@@ -50,12 +41,27 @@ ProgramCache::Entry* ProgramCache::find(const Job& job, const Signature& signatu
 
 ProgramCache::Entry& ProgramCache::add(const Job& job, const Signature& signature,
                                        Compiled compiled) {
-  entries_.push_front({&job, signature, std::move(compiled)});
+  const int64_t bytes = cached_bytes(compiled.program);
+  entries_.push_front({&job, signature, std::move(compiled), bytes});
   return latest();
 }
 
 void ProgramCache::forget(const Job& job) {
   entries_.remove_if([&](const Entry& entry) { return entry.job == &job; });
+}
+
+int64_t ProgramCache::bytes() const {
+  int64_t sum = 0;
+  for (const Entry& entry : entries_) sum += entry.bytes;
+  return sum;
+}
+
+void ProgramCache::shrink_to(int64_t most) {
+  while (!entries_.empty() && bytes() > most) entries_.pop_back();
+}
+
+void ProgramCache::unbind() {
+  for (Entry& entry : entries_) entry.binding.reset(), entry.prepared.clear();
 }
 
 void ProgramCache::make_room(const PreparedWeights& prepared) {
@@ -64,16 +70,18 @@ void ProgramCache::make_room(const PreparedWeights& prepared) {
   const int64_t most =
       max_programs_of_a_job + (own.signature.probed ? std::ssize(*own.signature.probed) : 0);
   while (entries_.size() > 1) {
-    int64_t largest = 0, folded = 0, count = 0;
+    int64_t largest = 0, cached = 0, count = 0;
     auto oldest_own = entries_.end(), oldest_other = entries_.end();
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-      largest = std::max(largest, entry->compiled.needed_bytes());
-      folded += heap_bytes_of(*entry->compiled.program.constants);
+      // A program's own bytes are a part of those with which it runs.
+      largest = std::max(largest, entry->compiled.running_bytes - entry->bytes);
+      cached += entry->bytes;
       count += entry->job == own.job;
       (entry->job == own.job ? oldest_own : oldest_other) = entry;
     }
     const auto [shared, others] = prepared.partition(own.compiled.program);
-    if (count <= most && largest + folded + others - cache_bytes <= own.job->budget.bytes) return;
+    if (count <= most && largest + cached + others - least_cache_bytes <= own.job->budget.bytes)
+      return;
     own.prepared = shared;
     entries_.erase(count > most || oldest_other == entries_.end() ? oldest_own : oldest_other);
   }

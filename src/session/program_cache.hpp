@@ -17,6 +17,8 @@ class ProgramCache {
     const Job* job;
     Signature signature;
     Compiled compiled;
+    /// What the program holds while it is cached.
+    int64_t bytes = 0;
     /// Where the program's state lies, once it has been about to run.
     std::optional<Binding> binding;
     /// The state's generation at binding; a mismatch means that the addresses are stale.
@@ -30,9 +32,14 @@ class ProgramCache {
   /// Returns the one that was last found or added.
   Entry& latest() { return entries_.front(); }
   void forget(const Job& job);
+  int64_t bytes() const;
+  /// Drops the programs that were used longest ago, until the others hold at most so many bytes.
+  void shrink_to(int64_t most);
+  /// Lets go of the programs' addresses and prepared weights, which the next run makes again.
+  void unbind();
 
-  /// Cached programs hold folded constants and prepared weights, which the plan of the latest does
-  /// not count. So this drops old ones until all fit its budget, those of other jobs first.
+  /// The plan of the latest program counts neither the others nor their prepared weights. So this
+  /// drops old ones until all fit its budget, those of other jobs first.
   void make_room(const PreparedWeights& prepared);
 
  private:

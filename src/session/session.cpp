@@ -4,9 +4,11 @@
 #include <cmath>
 #include <utility>
 
+#include "base/heap.hpp"
 #include "base/machine.hpp"
 #include "base/sample_error.hpp"
 #include "compile/costs.hpp"
+#include "compile/overhead.hpp"
 #include "compile/pass_list.hpp"
 #include "cpu/backend.hpp"
 #include "data/inputs.hpp"
@@ -17,9 +19,6 @@
 
 namespace taut {
 namespace {
-
-// A process takes this much beside its plan.
-constexpr int64_t overhead_bytes = 48 << 20;
 
 int64_t optimizer_bytes_of(const Program& program) {
   int64_t bytes = 0;
@@ -110,8 +109,9 @@ Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
   return {.inputs = onnx::fed_inputs(source_.model),
           .state = weights_.roles(),
           .precision = precision,
-          .budget = {memory.value_or(std::max<int64_t>(available_bytes_ - overhead_bytes, 0)),
-                     memory.has_value(), resources_.offload.has_value()},
+          .budget = {memory.value_or(available_bytes_), memory.has_value(),
+                     resources_.offload.has_value(),
+                     session_bytes(source_.model) + backend_->host_bytes()},
           .max_trips = max_trips,
           .compiler = std::move(compiler)};
 }
@@ -162,6 +162,24 @@ auto Session::with_room_for_loops(const Job& job, const Work& work) {
   }
 }
 
+bool Session::is_tight(const Budget& budget) const {
+  // The next program may be one of training after one of evaluation, and may need a search.
+  constexpr int64_t growth = 12;
+  return most_running_bytes_ + programs_.bytes() + growth * most_compiler_bytes_ > budget.bytes;
+}
+
+void Session::make_room_to_compile(const Budget& budget) {
+  if (!is_tight(budget)) return;
+  executor_.free_arena();
+  if (budget.may_offload) {
+    programs_.unbind();
+    executor_.bind(Program(), 0);
+  }
+  const int64_t held = budget.session_bytes + executor_.state().unused_bytes(Program());
+  programs_.shrink_to(std::max(budget.bytes - held - most_compiler_bytes_, least_cache_bytes));
+  trim_heap();
+}
+
 Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   Signature& signature = request.signature;
   signature.idle_state_bytes = job.budget.may_offload ? 0 : optimizer_bytes_;
@@ -169,7 +187,10 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   if (Entry* const found = programs_.find(job, signature, values)) return *found;
 
   if (provisional_trips_.contains(&job)) signature.provisional_trips = provisional_trips_.at(&job);
+  make_room_to_compile(job.budget);
   Compiled compiled = compile(source_, job, signature, values, *backend_);
+  most_running_bytes_ = std::max(most_running_bytes_, compiled.running_bytes);
+  most_compiler_bytes_ = std::max(most_compiler_bytes_, compiled.compiler_bytes);
   if (job.is_training() && !compiled.is_probe)
     optimizer_bytes_ = optimizer_bytes_of(compiled.program);
   require_within_budget(compiled, job.budget);
@@ -178,6 +199,7 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   });
   Entry& entry = programs_.add(job, signature, std::move(compiled));
   programs_.make_room(prepared_);
+  if (is_tight(job.budget)) trim_heap();
   return entry;
 }
 

@@ -86,6 +86,11 @@ class Session {
   ValueSource value_source(const Request& request) const;
   template <class Work>
   auto with_room_for_loops(const Job& job, const Work& work);
+  /// Returns whether compiling another program beside all that is held now might pass the budget.
+  bool is_tight(const Budget& budget) const;
+  /// A plan counts the compiler's peak in place of the arena, and with offload in place of the
+  /// state.
+  void make_room_to_compile(const Budget& budget);
   Entry& find_or_compile(const Job& job, Request& request);
   /// Runs any probes, and returns the job's own program. `largest` gets the largest probe's plan.
   Entry& find_program(const Job& job, Request& request, std::optional<Plan>* largest = nullptr);
@@ -107,6 +112,8 @@ class Session {
   std::map<const Job*, int64_t> provisional_trips_;
   /// The size of the optimizer's state in the last training program.
   int64_t optimizer_bytes_ = 0;
+  /// The largest figures of any program so far. See Compiled.
+  int64_t most_running_bytes_ = 0, most_compiler_bytes_ = 0;
 };
 
 }  // namespace taut

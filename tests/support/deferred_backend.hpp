@@ -25,6 +25,7 @@ class DeferredBackend final : public Backend {
   Status synchronize() override;
   void execute(const std::function<void()>& steps) override { cpu_->execute(steps); }
 
+  int64_t host_bytes() const override { return cpu_->host_bytes(); }
   FusionLimits fusion_limits() const override { return cpu_->fusion_limits(); }
   bool has_fast_products(DType narrow) const override { return cpu_->has_fast_products(narrow); }
   bool is_faster_in_f32(const Node& node) const override { return cpu_->is_faster_in_f32(node); }
