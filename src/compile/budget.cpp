@@ -27,6 +27,9 @@ namespace {
 /// The bytes of an attempt that gave no program, and of one that was too slow to be worth making.
 constexpr int64_t no_program = INT64_MAX, too_slow = 0;
 
+/// A smaller slice of a weight would take the compiler more memory than it saves.
+constexpr int64_t least_slice_bytes = 64 << 10, most_slices = 256, most_slices_in_memory = 64;
+
 /// An optimised graph, of which programs can be made.
 struct Draft {
   Savings savings;
@@ -93,7 +96,7 @@ struct JobFacts {
   /// Returns the size of slice that is nearest to `wanted`, or 0 if no weight would be cut. Finer
   /// slices would be too many, or too small to multiply well.
   int64_t weight_slice(int64_t wanted) const {
-    const int64_t bytes = std::max({wanted, all_weights / 256, int64_t{4096}});
+    const int64_t bytes = std::max({wanted, all_weights / most_slices, least_slice_bytes});
     return may_slice_weights && bytes < largest_weight ? bytes : 0;
   }
 
@@ -317,7 +320,7 @@ class Search {
     };
     if (facts_.trains_loops) try_more({.checkpoints_loops = true});
     const int64_t slice =
-        facts_.weight_slice(std::max(facts_.largest_weight / 8, facts_.all_weights / 64));
+        facts_.weight_slice(std::max(facts_.largest_weight / 8, facts_.all_weights / most_slices_in_memory));
     if (slice > 0 && facts_.largest_weight > plain_.arena_bytes / 8)
       try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice});
     std::optional<Draft> finest;
@@ -390,6 +393,10 @@ class Search {
 };
 
 }  // namespace
+
+int64_t most_weight_slices(int64_t bytes, bool may_offload) {
+  return std::min(bytes / least_slice_bytes, may_offload ? most_slices : most_slices_in_memory);
+}
 
 Program plain_program(const Compilation& compilation, Backend& backend) {
   Graph graph = *optimize(compilation, {}, backend);

@@ -15,4 +15,7 @@ Program plain_program(const Compilation& compilation, Backend& backend);
 Program fit_to_budget(const Compilation& compilation, Program plain, int64_t budget,
                       bool may_offload, Backend& backend);
 
+/// Returns about how many slices the search may cut so many bytes of weights into.
+int64_t most_weight_slices(int64_t bytes, bool may_offload);
+
 }  // namespace taut

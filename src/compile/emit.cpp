@@ -52,6 +52,7 @@ class Emitter {
   }
 
   int add(Block block) {
+    block.steps.shrink_to_fit(), block.deaths.shrink_to_fit();
     program_.blocks.push_back(std::move(block));
     return static_cast<int>(program_.blocks.size()) - 1;
   }
@@ -89,6 +90,7 @@ class Emitter {
     using Source = KernelTable::Argument::Source;
     const KernelTable::Invocation& invocation = kernels_.invocation(op.code);
     step::Run run = {kernels_.kernel(invocation.kernel), {}, op.name};
+    run.locations.reserve(invocation.arguments.size());
     for (const auto& [source, index, offset] : invocation.arguments) {
       Location at = {Location::constants};
       if (source == Source::operand) at = locate(graph, op.operands[index]);
@@ -107,10 +109,12 @@ class Emitter {
   enum class Way : uint8_t { in, out };
 
   void bind(const CallSite& site, Block& block) const {
-    for (size_t area = 0; area < site.frame.bindings.size(); ++area) {
-      block.steps.emplace_back(
-          step::Bind{slots_[site.callee][area], locate(site.graph, site.frame.bindings[area])});
-    }
+    if (site.frame.bindings.empty()) return;
+    step::Bind slots = {slots_[site.callee][0]};
+    slots.to.reserve(site.frame.bindings.size());
+    for (const memory::Address address : site.frame.bindings)
+      slots.to.push_back(locate(site.graph, address));
+    block.steps.emplace_back(std::move(slots));
   }
 
   /// Copies between a tensor of the caller and one of the callee.

@@ -23,6 +23,8 @@ struct Budget {
   bool may_offload = false;
   /// What the process takes before any program: code, threads and the model's graph.
   int64_t session_bytes = 0;
+  /// One copy of the model's graph.
+  int64_t graph_bytes = 0;
   /// How many programs will run in turn, as for buckets. A plan leaves room to cache them if it
   /// can.
   int64_t programs = 1;

@@ -1,9 +1,11 @@
 #include "compile/overhead.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/elements.hpp"
 #include "base/mapped_file.hpp"
+#include "compile/budget.hpp"
 #include "compile/costs.hpp"
 #include "ops/constant.hpp"
 
@@ -17,8 +19,7 @@ constexpr int64_t code_bytes = 20 * mib;
 // The buffers and the touched pages of whichever file is being read or written.
 constexpr int64_t stream_bytes = 6 * mib;
 
-// The model lies in memory up to three times: the caller's, the session's and that of an export.
-constexpr int64_t model_copies = 3;
+// The model's structs, for each node or tensor and for each attribute.
 constexpr int64_t per_entry = 400, per_attribute = 200;
 
 // The compiler's peak, for each node that is imported, kernel call, and tensor of state.
@@ -26,8 +27,10 @@ constexpr int64_t compiler_per_node = 1 * kib, compiler_per_step = 3 * kib,
                   compiler_per_state = 1 * kib;
 // A search holds its best program and up to three graphs beside the one that it is compiling.
 constexpr int64_t search_factor = 3;
-// The same counts for a finished program.
-constexpr int64_t program_per_step = 1 * kib, program_per_state = 300;
+// A search that cuts weights into slices makes nodes and transfers for each.
+constexpr int64_t search_per_slice = 100 * kib;
+// The planner's data for a finished program, and a kernel with what its code has captured.
+constexpr int64_t schedule_per_step = 600, schedule_per_state = 400, per_kernel = 2 * kib;
 
 int64_t heap_bytes_of(const Tensor& x) { return is_mapped(bytes_of(x)) ? 0 : x.byte_size(); }
 
@@ -73,16 +76,35 @@ int64_t folded_bytes(const Program& program) {
 
 }  // namespace
 
-int64_t session_bytes(const onnx::Model& model) {
+void count_model(const onnx::Model& model, Budget& budget) {
   ModelSize size;
   size.add(model.graph);
   for (const onnx::Function& function : model.functions) size.add(function.nodes);
-  return code_bytes + model_copies * size.own + size.shared;
+  budget.graph_bytes = size.own;
+  // The caller may still hold the model of which the session has a copy.
+  budget.session_bytes += code_bytes + 2 * size.own + size.shared;
 }
 
 int64_t cached_bytes(const Program& program) {
-  return program_per_step * program.plan.steps + program_per_state * std::ssize(program.state) +
-         folded_bytes(program) + program.table_bytes;
+  constexpr int64_t per_block = 64, per_state = sizeof(Program::State) + 128;
+  int64_t bytes = per_state * std::ssize(program.state);
+  std::set<const Kernel*> kernels;
+  for (const auto& [steps, deaths] : program.blocks) {
+    bytes += per_block + sizeof(Block::Death) * deaths.size();
+    for (const Step& each : steps) {
+      bytes += sizeof(Step) + per_block;
+      if (const auto* bind = std::get_if<step::Bind>(&each)) bytes += sizeof(Location) * bind->to.size();
+      if (const auto* run = std::get_if<step::Run>(&each)) {
+        bytes += sizeof(Location) * run->locations.size() + run->name.size();
+        kernels.insert(run->kernel.get());
+      }
+    }
+  }
+  if (program.plan.internals) {
+    const int64_t transfers = 2 * std::ssize(program.spills.transfers);
+    bytes += schedule_per_step * (program.plan.steps + transfers) + schedule_per_state * std::ssize(program.state);
+  }
+  return bytes + per_kernel * std::ssize(kernels) + folded_bytes(program) + program.table_bytes;
 }
 
 Overhead::Overhead(const Budget& budget, const Graph& graph) : budget_(budget) {
@@ -95,6 +117,7 @@ Overhead::Overhead(const Budget& budget, const Graph& graph) : budget_(budget) {
 
 void Overhead::count(const Program& plain) {
   steps_ = plain.plan.steps, states_ = std::ssize(plain.state);
+  weight_bytes_ = plain.plan.weight_bytes;
   state_bytes_ = plain.plan.weight_bytes + plain.plan.state_bytes;
   // A batch is read, converted and padded, and results are copied out and then joined.
   batch_bytes_ = 3 * bytes_of(plain.inputs) + 2 * bytes_of(plain.outputs);
@@ -117,13 +140,17 @@ int64_t Overhead::beside_run() const {
 int64_t Overhead::compiler_bytes(bool searches) const {
   const int64_t once = compiler_per_node * imported_nodes_ + compiler_per_step * steps_ +
                        compiler_per_state * states_ + table_bytes_ + 2 * folded_bytes_;
-  return (searches ? search_factor : 1) * once + (searches ? 2 : 1) * kernel_bytes_;
+  if (!searches) return once + kernel_bytes_;
+  const int64_t slices = most_weight_slices(weight_bytes_, budget_.may_offload);
+  return search_factor * once + 2 * kernel_bytes_ + search_per_slice * slices;
 }
 
 int64_t Overhead::compiling_peak(bool searches) const {
+  // Writing a model also takes the arena's place, for a copy of the graph and its encoding.
+  const int64_t writer_bytes = 2 * budget_.graph_bytes;
   const int64_t state = searches && budget_.may_offload ? 0 : state_bytes_;
   return budget_.session_bytes + least_cache_bytes + batch_bytes_ + state +
-         compiler_bytes(searches);
+         std::max(compiler_bytes(searches), writer_bytes);
 }
 
 }  // namespace taut

@@ -13,8 +13,8 @@ namespace taut {
 /// Every budget has this much room for cached programs other than the one that runs.
 inline constexpr int64_t least_cache_bytes = 1 << 20;
 
-/// Returns what a session on this model holds before it compiles anything, with Taut's code.
-int64_t session_bytes(const onnx::Model& model);
+/// Adds what a session on this model holds before it compiles anything, with Taut's code.
+void count_model(const onnx::Model& model, Budget& budget);
 
 /// Returns what the program holds while it is cached, without its arena and its state.
 int64_t cached_bytes(const Program& program);
@@ -38,7 +38,7 @@ class Overhead {
  private:
   Budget budget_;
   int64_t imported_nodes_ = 0, table_bytes_ = 0;
-  int64_t steps_ = 0, states_ = 0, state_bytes_ = 0;
+  int64_t steps_ = 0, states_ = 0, weight_bytes_ = 0, state_bytes_ = 0;
   int64_t batch_bytes_ = 0, program_bytes_ = 0, folded_bytes_ = 0, kernel_bytes_ = 0;
 };
 

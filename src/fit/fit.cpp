@@ -151,6 +151,7 @@ class Fit {
       const Feed::Batch first = training_->example(0);
       trainer_.settle_cuts({}, first.tensors, first.micro_batches);
     }
+    if (training_->pads()) trainer_.expect_programs(training_->example_count());
     open_validation();
     plan_ahead();
     try_longest(training_.get(), "training"), try_longest(validation_.get(), "validation");

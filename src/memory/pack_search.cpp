@@ -20,6 +20,7 @@ struct Item {
   std::pair<int64_t, double> priority = {};
 
   int length() const { return end - begin; }
+  bool meets(const Item& other) const { return begin < other.end && other.begin < end; }
   bool is_like(const Item& other) const {
     return bytes == other.bytes && begin == other.begin && end == other.end;
   }
@@ -33,17 +34,6 @@ struct Open {
   /// It has been tried on that floor, and so waits for a higher one.
   bool waits = false;
 };
-
-std::vector<Open> after_placing(const std::vector<Open>& group, const Item& item, int64_t top) {
-  std::vector<Open> rest;
-  rest.reserve(group.size());
-  for (const Open& each : group) {
-    if (each.item == &item) continue;
-    const bool meets = each.item->begin < item.end && item.begin < each.item->end;
-    rest.push_back(meets && each.floor < top ? Open{each.item, top} : each);
-  }
-  return rest;
-}
 
 class PackingSearch {
  public:
@@ -114,19 +104,19 @@ class PackingSearch {
   }
 
   /// Groups that never meet are placed one after another, and a failure in one is final.
-  bool place_all(std::span<const Open> open) {
+  bool place_all(std::span<Open> open) {
     while (!open.empty()) {
       size_t count = 1;
       for (int end = open[0].item->end; count < open.size() && open[count].item->begin < end;)
         end = std::max(end, open[count++].item->end);
-      if (!place_group({open.begin(), open.begin() + count})) return false;
+      if (!place_group(open.first(count))) return false;
       open = open.subspan(count);
     }
     return true;
   }
 
   /// The moment to fill next at this level, or -1 if the items cannot fit any more.
-  int choose_moment(const std::vector<Open>& group, int64_t level) {
+  int choose_moment(std::span<const Open> group, int64_t level) {
     const int begin = group[0].item->begin;
     int end = begin;
     int64_t smallest = INT64_MAX;
@@ -161,28 +151,60 @@ class PackingSearch {
     return best;
   }
 
-  bool place_group(std::vector<Open> group) {
-    while (effort_ > 0) {
+  /// Leaves the group as it found it.
+  bool place_group(std::span<Open> group) {
+    std::vector<Open*> tried;
+    bool is_placed = false;
+    while (effort_ > 0 && !is_placed) {
       int64_t level = INT64_MAX;
       for (const Open& each : group) level = each.waits ? level : std::min(level, each.floor);
       const int moment = level == INT64_MAX ? -1 : choose_moment(group, level);
-      if (moment < 0) return false;
-      std::vector<Open*> candidates;
-      for (Open& each : group) {
-        if (each.floor == level && each.item->begin <= moment && moment < each.item->end)
-          candidates.push_back(&each);
-      }
-      std::ranges::stable_sort(candidates, std::greater(),
-                               [](Open* each) { return each->item->priority; });
-      for (const Open* each : candidates) {
-        if (each->waits || effort_ <= 0) continue;
-        const Item& item = *each->item;
-        offsets_[item.block] = level;
-        if (place_all(after_placing(group, item, level + item.bytes))) return true;
-        for (Open* twin : candidates) twin->waits |= twin->item->is_like(item);
+      if (moment < 0) break;
+      const auto is_candidate = [&](const Open& each) {
+        return !each.waits && each.floor == level && each.item->begin <= moment &&
+               moment < each.item->end;
+      };
+      while (effort_ > 0) {
+        const Open* best = nullptr;
+        for (const Open& each : group) {
+          if (is_candidate(each) && (!best || each.item->priority > best->item->priority))
+            best = &each;
+        }
+        if (!best) break;
+        const Item& item = *best->item;
+        is_placed = place_above(group, best - group.data());
+        if (is_placed) break;
+        for (Open& twin : group) {
+          if (is_candidate(twin) && twin.item->is_like(item))
+            tried.emplace_back(&twin)->waits = true;
+        }
       }
     }
-    return false;
+    for (Open* each : tried) each->waits = false;
+    return is_placed;
+  }
+
+  /// Puts one item on its floor, and places the rest. A copy of the group for each item would take
+  /// quadratic memory, so this changes the group and then changes it back.
+  bool place_above(std::span<Open> group, int64_t index) {
+    const Item& item = *group[index].item;
+    const int64_t level = offsets_[item.block] = group[index].floor, top = level + item.bytes;
+    std::rotate(group.begin(), group.begin() + index, group.begin() + index + 1);
+    const std::span rest = group.subspan(1);
+    // Most of the items that are raised come from this very level, so only the others are noted.
+    std::vector<std::pair<Open*, Open>> others;
+    for (Open& each : rest) {
+      if (!each.item->meets(item) || each.floor > top) continue;
+      if (each.floor != level || each.waits) others.emplace_back(&each, each);
+      if (each.floor < top) each = {each.item, top};
+    }
+    const bool is_placed = place_all(rest);
+    for (Open& each : rest) {
+      if (each.item->meets(item) && each.floor == top) each.floor = level;
+    }
+    for (const auto& [each, before] : others) *each = before;
+    std::rotate(group.begin(), group.begin() + 1, group.begin() + index + 1);
+    return is_placed;
   }
 
   int64_t capacity_, effort_ = 0;

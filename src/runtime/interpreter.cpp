@@ -135,7 +135,9 @@ void Interpreter::perform(const step::Run& step) {
   setup_.profiler->add(step, start);
 }
 
-void Interpreter::perform(const step::Bind& step) { slots_[step.slot] = address(step.to); }
+void Interpreter::perform(const step::Bind& step) {
+ for (int slot = step.first_slot; const Location& to : step.to) slots_[slot++] = address(to);
+}
 
 void Interpreter::perform(const step::Copy& step) {
   std::byte *const from = address(step.from), *const to = address(step.to);

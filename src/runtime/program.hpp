@@ -34,9 +34,10 @@ struct Run {
   std::string name;
 };
 
+/// Sets the consecutive slots of a called graph.
 struct Bind {
-  int slot;
-  Location to;
+  int first_slot;
+  std::vector<Location> to;
 };
 
 /// It moves nothing if the two turn out to be one address.

@@ -1,6 +1,7 @@
 #include "session/program_cache.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/elements.hpp"
 #include "compile/overhead.hpp"
@@ -30,11 +31,15 @@ bool suits(const ProgramCache::Entry& entry, const Signature& wanted, const Valu
 }  // namespace
 
 ProgramCache::Entry* ProgramCache::find(const Job& job, const Signature& signature,
-                                        const ValueSource& values) {
+                                        const ValueSource& values, bool needs_schedule) {
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return entry.job == &job && suits(entry, signature, values);
   });
   if (found == entries_.end()) return nullptr;
+  if (needs_schedule && !found->compiled.program.plan.internals) {
+    entries_.erase(found);
+    return nullptr;
+  }
   entries_.splice(entries_.begin(), entries_, found);
   return &latest();
 }
@@ -57,7 +62,18 @@ int64_t ProgramCache::bytes() const {
 }
 
 void ProgramCache::shrink_to(int64_t most) {
+  if (bytes() > most) drop_schedules();
   while (!entries_.empty() && bytes() > most) entries_.pop_back();
+}
+
+bool ProgramCache::drop_schedules() {
+  bool has_dropped = false;
+  for (Entry& entry : entries_) {
+    Program& program = entry.compiled.program;
+    if (&entry == &latest() || !std::exchange(program.plan.internals, nullptr)) continue;
+    entry.bytes = cached_bytes(program), has_dropped = true;
+  }
+  return has_dropped;
 }
 
 void ProgramCache::unbind() {
@@ -82,6 +98,7 @@ void ProgramCache::make_room(const PreparedWeights& prepared) {
     const auto [shared, others] = prepared.partition(own.compiled.program);
     if (count <= most && largest + cached + others - least_cache_bytes <= own.job->budget.bytes)
       return;
+    if (count <= most && drop_schedules()) continue;
     own.prepared = shared;
     entries_.erase(count > most || oldest_other == entries_.end() ? oldest_own : oldest_other);
   }

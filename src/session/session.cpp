@@ -71,6 +71,9 @@ Session::Session(const Model& source, const Preparation& preparation, Resources 
     if (lies_in_memory(*folder))
       warn(fmt::format("the offload folder \"{}\" is itself in memory, so it saves none", *folder));
   }
+  budget_ = {resources_.memory.value_or(available_bytes_), resources_.memory.has_value(),
+             resources_.offload.has_value(), backend_->host_bytes()};
+  count_model(source_.model, budget_);
   executor_.poison_arena = extra_checks_wanted();
   for (const InitializerInfo& info : source_.initializers) {
     if (info.role == InitializerInfo::Role::constant) continue;
@@ -105,13 +108,10 @@ Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
                     "run in f32, and are slower than with precision f32",
                     narrow));
   }
-  const std::optional<int64_t>& memory = resources_.memory;
   return {.inputs = onnx::fed_inputs(source_.model),
           .state = weights_.roles(),
           .precision = precision,
-          .budget = {memory.value_or(available_bytes_), memory.has_value(),
-                     resources_.offload.has_value(),
-                     session_bytes(source_.model) + backend_->host_bytes()},
+          .budget = budget_,
           .max_trips = max_trips,
           .compiler = std::move(compiler)};
 }
@@ -120,7 +120,7 @@ void Session::forget(const Job& job) { programs_.forget(job); }
 
 Session::Request Session::make_request(const Shapes& shapes, Tensors batch,
                                        const RunOptions& options) {
-  Request request = {{shapes, options.micro_batches}, std::move(batch)};
+  Request request = {{shapes, options.micro_batches}, std::move(batch), options.needs_schedule};
   request.values.insert(options.feeds.begin(), options.feeds.end());
   request.values.emplace(prefix::random_seed,
                          Tensor({}, Ints{static_cast<int64_t>(options.random_key)}));
@@ -162,21 +162,24 @@ auto Session::with_room_for_loops(const Job& job, const Work& work) {
   }
 }
 
-bool Session::is_tight(const Budget& budget) const {
+bool Session::is_tight() const {
   // The next program may be one of training after one of evaluation, and may need a search.
   constexpr int64_t growth = 12;
-  return most_running_bytes_ + programs_.bytes() + growth * most_compiler_bytes_ > budget.bytes;
+  return most_running_bytes_ + programs_.bytes() + 2 * budget_.graph_bytes +
+             growth * most_compiler_bytes_ >
+         budget_.bytes;
 }
 
-void Session::make_room_to_compile(const Budget& budget) {
-  if (!is_tight(budget)) return;
+void Session::make_room() {
+  if (!is_tight()) return;
   executor_.free_arena();
-  if (budget.may_offload) {
+  if (budget_.may_offload) {
     programs_.unbind();
     executor_.bind(Program(), 0);
   }
-  const int64_t held = budget.session_bytes + executor_.state().unused_bytes(Program());
-  programs_.shrink_to(std::max(budget.bytes - held - most_compiler_bytes_, least_cache_bytes));
+  const int64_t held = budget_.session_bytes + executor_.state().unused_bytes(Program());
+  const int64_t wanted = std::max(most_compiler_bytes_, 2 * budget_.graph_bytes);
+  programs_.shrink_to(std::max(budget_.bytes - held - wanted, least_cache_bytes));
   trim_heap();
 }
 
@@ -184,10 +187,10 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   Signature& signature = request.signature;
   signature.idle_state_bytes = job.budget.may_offload ? 0 : optimizer_bytes_;
   const ValueSource values = value_source(request);
-  if (Entry* const found = programs_.find(job, signature, values)) return *found;
+  if (Entry* const found = programs_.find(job, signature, values, request.needs_schedule)) return *found;
 
   if (provisional_trips_.contains(&job)) signature.provisional_trips = provisional_trips_.at(&job);
-  make_room_to_compile(job.budget);
+  make_room();
   Compiled compiled = compile(source_, job, signature, values, *backend_);
   most_running_bytes_ = std::max(most_running_bytes_, compiled.running_bytes);
   most_compiler_bytes_ = std::max(most_compiler_bytes_, compiled.compiler_bytes);
@@ -199,7 +202,7 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   });
   Entry& entry = programs_.add(job, signature, std::move(compiled));
   programs_.make_room(prepared_);
-  if (is_tight(job.budget)) trim_heap();
+  if (is_tight()) trim_heap();
   return entry;
 }
 
@@ -278,6 +281,7 @@ const Program& Session::prepare(const Job& job, const Tensors& values, const Run
 }
 
 Plan Session::plan_for(const Job& job, Request request) {
+  request.needs_schedule = true;
   return with_room_for_loops(job, [&] {
     std::optional<Plan> probe;
     const Plan& own = find_program(job, request, &probe).compiled.program.plan;

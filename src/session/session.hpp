@@ -19,6 +19,8 @@ struct RunOptions {
   Tensors feeds;
   /// If it is set, it times the kernels.
   Profiler* profiler = nullptr;
+  /// Whether the program's plan must be one of which a report can be made.
+  bool needs_schedule = false;
 };
 
 /// Each use of a seed has its own stream of keys.
@@ -58,6 +60,9 @@ class Session {
                experimental::CompilerOptions compiler) const;
   /// Drops the job's programs. Call it when the job has changed.
   void forget(const Job& job);
+  /// Call this before writing a model. A plan counts that work, like the compiler's, in place of
+  /// the arena, and with offload in place of the state. So those go if the budget is tight.
+  void make_room();
 
   /// Returns the batch's arrays for the job's inputs, converted and checked.
   Tensors values_for(const Job& job, const Tensors& batch) const;
@@ -79,6 +84,7 @@ class Session {
     Signature signature;
     /// The batch, if there is one, and the feeds.
     Tensors values;
+    bool needs_schedule = false;
   };
 
   static Request make_request(const Shapes& shapes, Tensors batch, const RunOptions& options);
@@ -87,10 +93,7 @@ class Session {
   template <class Work>
   auto with_room_for_loops(const Job& job, const Work& work);
   /// Returns whether compiling another program beside all that is held now might pass the budget.
-  bool is_tight(const Budget& budget) const;
-  /// A plan counts the compiler's peak in place of the arena, and with offload in place of the
-  /// state.
-  void make_room_to_compile(const Budget& budget);
+  bool is_tight() const;
   Entry& find_or_compile(const Job& job, Request& request);
   /// Runs any probes, and returns the job's own program. `largest` gets the largest probe's plan.
   Entry& find_program(const Job& job, Request& request, std::optional<Plan>* largest = nullptr);
@@ -104,6 +107,7 @@ class Session {
   Resources resources_;
   WarningHandler on_warning_;
   std::shared_ptr<Backend> backend_;
+  Budget budget_;
   Executor executor_;
   Weights weights_;
   PreparedWeights prepared_;

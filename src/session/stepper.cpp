@@ -121,6 +121,14 @@ std::vector<std::string> Stepper::result_names() const {
   return names;
 }
 
+void Stepper::expect_programs(int64_t count) {
+  const std::scoped_lock lock(mutex_);
+  for (Job* job : {&training_, &evaluation_}) {
+    if (std::exchange(job->budget.programs, count) != count && job->budget.is_named)
+      session_.forget(*job);
+  }
+}
+
 void Stepper::settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches) {
   const std::scoped_lock lock(mutex_);
   choose_cuts(shapes, batch, micro_batches);
@@ -188,7 +196,7 @@ Tensors Stepper::step(const Tensors& batch, const StepOptions& how) {
   const auto last_step = how.steps_left ? std::optional(steps + *how.steps_left) : std::nullopt;
   Tensors results = run(training_, batch,
                         {random_key(seed_, Stream::step, steps), how.micro_batches,
-                         optimizer_.feeds(progress_.run.first_step, last_step), profiler_.get()},
+                         optimizer_.feeds(progress_.run.first_step, last_step), profiler_.get(), how.plan != nullptr},
                         how.is_filler);
   const bool is_skipped = optimizer_.conclude(results);
   if (how.plan) *how.plan = session_.last_program().plan;

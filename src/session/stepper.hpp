@@ -72,6 +72,9 @@ class Stepper {
     return session_.plan(purpose == Purpose::train ? training_ : evaluation_, given,
                          {.micro_batches = micro_batches});
   }
+  /// Says how many shapes of batch will take turns, so that plans leave room to cache their
+  /// programs.
+  void expect_programs(int64_t count);
   /// Chooses a pipeline's cuts with the other ranks, unless it has them. `batch` may be empty.
   void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
   std::vector<std::string> pipeline_cuts() const;
