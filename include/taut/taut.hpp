@@ -30,6 +30,7 @@
 #include "taut/predictor.hpp"
 #include "taut/profile.hpp"
 #include "taut/recompute.hpp"
+#include "taut/scratch.hpp"
 #include "taut/tensor.hpp"
 #include "taut/trainer.hpp"
 #include "taut/tuning.hpp"

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/errors.hpp"
+#include "base/pieces.hpp"
 
 namespace taut {
 namespace {
@@ -164,7 +165,8 @@ std::string_view bytes_of(const Tensor& tensor) {
 }
 
 bool identical(const Tensor& a, const Tensor& b) {
-  return a.dtype() == b.dtype() && a.shape() == b.shape() && bytes_of(a) == bytes_of(b);
+  return a.dtype() == b.dtype() && a.shape() == b.shape() &&
+         are_same_bytes(bytes_of(a), bytes_of(b));
 }
 
 }  // namespace taut

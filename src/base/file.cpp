@@ -84,7 +84,7 @@ void File::append(std::string_view bytes) {
 }
 
 void File::write(int64_t offset, std::string_view bytes) const {
-  read_in_pieces(bytes, [&](std::string_view piece, int64_t at) {
+  const auto write_piece = [&](std::string_view piece, int64_t at) {
     while (!piece.empty()) {
       const ssize_t count = ::pwrite(descriptor_, piece.data(), piece.size(), offset + at);
       if (count < 0 && errno == EINTR) continue;
@@ -92,7 +92,8 @@ void File::write(int64_t offset, std::string_view bytes) const {
       piece.remove_prefix(count);
       at += count;
     }
-  });
+  };
+  is_mapped(bytes) ? read_in_pieces(bytes, write_piece) : write_piece(bytes, 0);
 }
 
 void File::reserve(int64_t bytes) const {

@@ -30,7 +30,12 @@ int64_t count_not_finite(const Tensor& tensor) {
   if (!is_float(tensor.dtype())) return 0;
   if (tensor.dtype() == DType::f64) return count_in<double>(bytes_of(tensor));
   if (tensor.dtype() == DType::f32) return count_in<float>(bytes_of(tensor));
-  return count_in<float>(bytes_of(cast(tensor, DType::f32)));
+  int64_t count = 0;
+  read_in_pieces(bytes_of(tensor), [&](std::string_view piece, int64_t /*offset*/) {
+    const Tensor halves = Tensor::borrow(tensor.dtype(), {std::ssize(piece) / 2}, piece.data());
+    count += count_in<float>(bytes_of(cast(halves, DType::f32)));
+  });
+  return count;
 }
 
 }  // namespace taut

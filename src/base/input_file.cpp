@@ -84,9 +84,9 @@ std::string InputFile::read_block(int64_t block) const {
 
 void InputFile::take_digests(int64_t bytes) const {
   bytes_to_digest_ = std::min(size(), bytes_to_digest_ + bytes);
-  while (std::ssize(digests_) * block_bytes < bytes_to_digest_ && is_unwritten()) {
-    const std::string block = read_block(std::ssize(digests_));
-    if (is_unwritten()) digests_.push_back(Digest().add(block).value());
+  while (digested_blocks() * block_bytes < bytes_to_digest_ && is_unwritten()) {
+    const std::string block = read_block(digested_blocks());
+    if (is_unwritten()) digests_.append_integer(Digest().add(block).value());
   }
 }
 
@@ -94,8 +94,8 @@ void InputFile::read_verified(int64_t offset, std::span<char> out) const {
   for (int64_t block = offset / block_bytes, skipped = offset % block_bytes; !out.empty();
        ++block, skipped = 0) {
     const std::string bytes = read_block(block);
-    const bool is_same = block < std::ssize(digests_)
-                             ? Digest().add(bytes).value() == digests_[block]
+    const bool is_same = block < digested_blocks()
+                             ? Digest().add(bytes).value() == digests_.integers(block, 1)[0]
                              : is_unwritten();
     require<InputError>(is_same && !bytes.empty(),
                         "\"{}\" was {} while it was in use\n"

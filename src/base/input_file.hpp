@@ -9,6 +9,7 @@
 
 #include "base/file.hpp"
 #include "base/private_copy.hpp"
+#include "taut/scratch.hpp"
 
 namespace taut {
 
@@ -48,6 +49,7 @@ class InputFile {
   bool try_read(int64_t offset, std::span<char> out) const;
   /// Returns "" if the file has become too short.
   std::string read_block(int64_t block) const;
+  int64_t digested_blocks() const { return digests_.size() / 8; }
   void take_digests(int64_t bytes) const;
   void read_verified(int64_t offset, std::span<char> out) const;
 
@@ -57,7 +59,7 @@ class InputFile {
   mutable std::mutex mutex_;
   mutable FileStamp stamp_;
   /// The digests of the first blocks, and the number of bytes that they should cover by now.
-  mutable std::vector<int64_t> digests_;
+  mutable Scratch digests_;
   mutable int64_t bytes_to_digest_ = 0;
   /// For each block, whether it is known to be as it was at opening while `stamp_` holds.
   mutable std::vector<bool> is_trusted_;

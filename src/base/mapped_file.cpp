@@ -6,17 +6,28 @@
 #include <cerrno>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "base/errors.hpp"
 #include "base/file.hpp"
 #include "base/huge_pages.hpp"
 #include "base/machine.hpp"
+#include "base/pieces.hpp"
 #include "base/private_copy.hpp"
 
 namespace taut {
 namespace {
 
-constexpr size_t piece_bytes = 4 << 20;
+constexpr size_t piece_bytes = stream_bytes;
+
+/// Calls madvise for the part and `margin` bytes on either side. Returns whether it succeeded.
+bool advise(const MappedFile& file, std::string_view part, size_t margin, int advice) {
+  constexpr size_t largest_page = 64 << 10;
+  const size_t offset = part.data() - file.bytes().data();
+  const size_t first = (offset - std::min(offset, margin)) / largest_page * largest_page;
+  const std::string_view pages = file.bytes().substr(first, offset - first + part.size() + margin);
+  return ::madvise(const_cast<char*>(pages.data()), pages.size(), advice) == 0;
+}
 
 /// The registry of mapped files. A tensor does not know what it borrows from, and the advice that
 /// frees a file's pages would erase any other memory.
@@ -38,25 +49,27 @@ class Mappings {
   }
   const MappedFile* holding(std::string_view bytes) {
     const std::scoped_lock lock(mutex_);
+    return find(bytes);
+  }
+  /// The bytes may be those of a file that has gone, and whose address another now has. The lock
+  /// keeps that one from going meanwhile.
+  void release(std::string_view bytes) {
+    const std::scoped_lock lock(mutex_);
+    // A fault brings in the pages around it too.
+    if (const MappedFile* file = find(bytes)) advise(*file, bytes, huge_page_bytes, MADV_DONTNEED);
+  }
+
+ private:
+  const MappedFile* find(std::string_view bytes) const {
     const auto next = by_end_.upper_bound(bytes.data());
     const bool holds = !bytes.empty() && next != by_end_.end() &&
                        !std::less()(bytes.data(), next->second->bytes().data());
     return holds ? next->second : nullptr;
   }
 
- private:
   std::mutex mutex_;
   std::map<const char*, const MappedFile*> by_end_;
 };
-
-/// Calls madvise for the part and `margin` bytes on either side. Returns whether it succeeded.
-bool advise(const MappedFile& file, std::string_view part, size_t margin, int advice) {
-  constexpr size_t largest_page = 64 << 10;
-  const size_t offset = part.data() - file.bytes().data();
-  const size_t first = (offset - std::min(offset, margin)) / largest_page * largest_page;
-  const std::string_view pages = file.bytes().substr(first, offset - first + part.size() + margin);
-  return ::madvise(const_cast<char*>(pages.data()), pages.size(), advice) == 0;
-}
 
 std::string_view map(const File& file) {
   const auto size = static_cast<size_t>(file.size());
@@ -99,6 +112,28 @@ std::string_view map_copy(const File& file) {
   return copy ? map(*copy) : map_copy_in_memory(file);
 }
 
+/// The system maps no more at once than an aligned stretch of the file as long as a huge page. This
+/// returns the stretch that holds the address.
+std::string_view window_at(const MappedFile& file, const char* address) {
+  const size_t offset = address - file.bytes().data();
+  return file.bytes().substr(offset / huge_page_bytes * huge_page_bytes, huge_page_bytes);
+}
+
+/// Releases the window that this thread read last, unless it is this one.
+void move_to(std::string_view window) {
+  thread_local std::string_view last;
+  if (window.data() != last.data()) release_pages(std::exchange(last, window));
+}
+
+/// Makes a part of one window resident.
+std::string_view load(const MappedFile& file, std::string_view part) {
+  move_to(window_at(file, part.data()));
+  // Touching a page that cannot be read would end the process with SIGBUS.
+  if (!advise(file, part, 0, MADV_POPULATE_READ) && errno == EFAULT)
+    fail<Error>("cannot read \"{}\": the disk that holds its bytes has failed", file.path());
+  return part;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(const std::string& path) : path_(path), bytes_(map_copy(File::open(path))) {
@@ -117,23 +152,33 @@ MappedFile::~MappedFile() {
 
 bool is_mapped(std::string_view bytes) { return Mappings::all().holding(bytes) != nullptr; }
 
-void release_pages(std::string_view bytes) {
-  // A fault brings in the pages around it too.
-  if (const MappedFile* file = Mappings::all().holding(bytes))
-    advise(*file, bytes, huge_page_bytes, MADV_DONTNEED);
+void release_pages(std::string_view bytes) { Mappings::all().release(bytes); }
+
+void prepare_to_read(const void* address) {
+  const auto* byte = static_cast<const char*>(address);
+  if (const MappedFile* file = Mappings::all().holding({byte, 1})) move_to(window_at(*file, byte));
 }
 
 void read_in_pieces(std::string_view bytes,
                     const std::function<void(std::string_view, int64_t)>& visit) {
   const MappedFile* file = Mappings::all().holding(bytes);
+  std::string joined;
   for (size_t offset = 0; offset < bytes.size(); offset += piece_bytes) {
-    const std::string_view piece = bytes.substr(offset, piece_bytes);
-    // Touching a page that cannot be read would end the process with SIGBUS, so it is loaded first.
-    if (file && !advise(*file, piece, 0, MADV_POPULATE_READ) && errno == EFAULT)
-      fail<Error>("cannot read \"{}\": the disk that holds its bytes has failed", file->path());
+    std::string_view piece = bytes.substr(offset, piece_bytes);
+    if (file) {
+      const size_t room = window_at(*file, piece.data()).end() - piece.data();
+      const std::string_view head = load(*file, piece.substr(0, room));
+      // A piece that lies in two windows is copied, so that they are never both resident.
+      if (room < piece.size()) {
+        joined.reserve(piece.size());
+        joined = head;
+        piece = joined += load(*file, piece.substr(room));
+      }
+    }
     visit(piece, static_cast<int64_t>(offset));
-    release_pages(piece);
   }
+  // Short reads, such as the rows of a slice, are usually followed by others nearby.
+  if (file && bytes.size() > piece_bytes) move_to({});
 }
 
 }  // namespace taut

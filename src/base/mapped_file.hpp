@@ -34,7 +34,7 @@ bool is_mapped(std::string_view bytes);
 /// they are read again.
 void release_pages(std::string_view bytes);
 
-/// Visits any bytes in order, a few MiB at a time, with the offset of each piece. Those of a
+/// Visits any bytes in order, 256 KiB at a time, with the offset of each piece. Those of a
 /// MappedFile do not pile up in resident memory, and it is an Error if they cannot be read.
 void read_in_pieces(std::string_view bytes,
                     const std::function<void(std::string_view, int64_t)>& visit);

@@ -18,6 +18,7 @@
 #include "base/errors.hpp"
 #include "base/machine.hpp"
 #include "base/paths.hpp"
+#include "base/pieces.hpp"
 
 namespace taut {
 namespace {
@@ -117,11 +118,28 @@ std::optional<File> private_copy(const File& source, int64_t max_bytes) {
   return copy;
 }
 
+std::unique_ptr<File> file_on_disk(std::optional<int64_t> bytes) {
+  constexpr int64_t least_room = 64 << 20;
+  if (!is_allowed_size(bytes.value_or(INT64_MAX))) return nullptr;
+  for (const std::string& folder : folders_for(bytes.value_or(least_room), ".")) {
+    try {
+      return std::make_unique<File>(File::temporary(folder));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next folder may be writable.
+    }
+  }
+  return nullptr;
+}
+
+std::shared_ptr<File> temporary_file_for(int64_t bytes) {
+  const std::shared_ptr<File> file = file_on_disk(bytes);
+  return file ? file : std::make_shared<File>(File::temporary());
+}
+
 bool has_content(const File& file, int64_t size, const ReadAt& expected) {
   if (file.size() != size) return false;
   std::string own, other;
   for (int64_t offset = 0; offset < size && own == other; offset += std::ssize(own)) {
-    own.resize(std::min<int64_t>(size - offset, 1 << 20)), other.resize(own.size());
+    own.resize(std::min<int64_t>(size - offset, stream_bytes)), other.resize(own.size());
     file.read(offset, own), expected(offset, other);
   }
   return own == other;

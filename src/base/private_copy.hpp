@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -36,6 +37,12 @@ struct FileStamp {
 /// Where the file system can share blocks between files, the copy is free. Elsewhere it is made
 /// only of a file of at most `max_bytes`.
 std::optional<File> private_copy(const File& source, int64_t max_bytes = INT64_MAX);
+
+/// Returns an empty file without a name, or null if no disk has the room for its `bytes`, which may
+/// be unknown. A folder that is itself in memory is passed over.
+std::unique_ptr<File> file_on_disk(std::optional<int64_t> bytes);
+/// Returns such a file, or else one in the temporary folder, whatever that is.
+std::shared_ptr<File> temporary_file_for(int64_t bytes);
 
 /// Whether the file holds just the `size` bytes that `expected` reads.
 bool has_content(const File& file, int64_t size, const ReadAt& expected);

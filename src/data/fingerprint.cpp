@@ -66,12 +66,14 @@ Fingerprint& Fingerprint::add(int64_t number) {
 }
 
 Fingerprint& Fingerprint::add(std::string_view bytes) {
-  size_t at = 0;
-  for (int64_t word = 0; at + sizeof word <= bytes.size(); at += sizeof word) {
-    std::memcpy(&word, bytes.data() + at, sizeof word);
-    add(word);
-  }
-  for (const unsigned char byte : bytes.substr(at)) add(byte);
+  read_in_pieces(bytes, [&](std::string_view piece, int64_t /*offset*/) {
+    size_t at = 0;
+    for (int64_t word = 0; at + sizeof word <= piece.size(); at += sizeof word) {
+      std::memcpy(&word, piece.data() + at, sizeof word);
+      add(word);
+    }
+    for (const unsigned char byte : piece.substr(at)) add(byte);
+  });
   return add(std::ssize(bytes));
 }
 
@@ -79,10 +81,7 @@ Fingerprint& Fingerprint::add(const Tensor& tensor) {
   add(onnx::code_of(tensor.dtype()));
   for (const int64_t size : tensor.shape()) add(size);
   const std::string_view bytes = bytes_of(tensor);
-  for (size_t at = 0; at < bytes.size(); at += piece_bytes) {
-    add(bytes.substr(at, piece_bytes));
-    release_pages(bytes.substr(at, piece_bytes));
-  }
+  for (size_t at = 0; at < bytes.size(); at += piece_bytes) add(bytes.substr(at, piece_bytes));
   return *this;
 }
 

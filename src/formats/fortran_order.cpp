@@ -28,7 +28,7 @@ ReadAt to_row_major(const ReadAt& source, const TensorType& type, int64_t block_
   // Short columns are read several at a time, with the unwanted rows between them.
   const int64_t columns_per_read = std::max<int64_t>(4096 / (rows * width), 1);
 
-  const auto file = std::make_shared<File>(File::temporary());
+  const auto file = temporary_file_for(type.byte_size());
   std::string block, stretch;
   for (int64_t top = 0; top < rows; top += rows_per_block) {
     const int64_t height = std::min(rows_per_block, rows - top);

@@ -12,6 +12,7 @@
 #include "base/elements.hpp"
 #include "base/errors.hpp"
 #include "base/mapped_file.hpp"
+#include "base/pieces.hpp"
 #include "formats/limits.hpp"
 #include "formats/npy.hpp"
 #include "formats/zip_archive.hpp"
@@ -80,7 +81,7 @@ class Member {
 void read_through(Member& member, File* copy) {
   std::string chunk;
   for (int64_t offset = 0; offset < member.size(); offset += std::ssize(chunk)) {
-    chunk.resize(std::min<int64_t>(member.size() - offset, 1 << 20));
+    chunk.resize(std::min<int64_t>(member.size() - offset, stream_bytes));
     member.read(offset, chunk);
     if (copy) copy->append(chunk);
   }
@@ -99,7 +100,7 @@ std::shared_ptr<const StoredArray> open_member(const std::shared_ptr<Archive>& a
 
   const auto open = [archive, entry, is_stored, start = header.size]() -> ReadAt {
     const auto member = std::make_shared<Member>(archive, entry);
-    const auto copy = is_stored ? nullptr : std::make_shared<File>(File::temporary());
+    const auto copy = is_stored ? nullptr : temporary_file_for(member->size());
     read_through(*member, copy.get());
     return copy ? reader_of(copy, start) : reader_of(member, start);
   };
@@ -134,11 +135,10 @@ class NewMember {
 
  private:
   int64_t read(char* out, size_t size) {
-    constexpr size_t piece_bytes = 1 << 20;
     if (unread_.empty()) {
       // libzip asks for a few KiB at a time, which is too little to fetch from a mapped file.
       piece_ = std::exchange(header_, {});
-      const std::string_view next = data_.substr(0, piece_bytes);
+      const std::string_view next = data_.substr(0, stream_bytes);
       read_in_pieces(next, [&](std::string_view part, int64_t) { piece_ += part; });
       data_.remove_prefix(next.size());
       if (piece_.empty()) piece_.shrink_to_fit();

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "base/pieces.hpp"
 #include "base/private_copy.hpp"
 #include "formats/file_kind.hpp"
 #include "formats/limits.hpp"
@@ -240,8 +241,7 @@ bool is_current(const MappedFile& file) {
   const std::string_view bytes = file.bytes();
   return has_content(File::open(file.path()), std::ssize(bytes),
                      [&](int64_t offset, std::span<char> out) {
-                       bytes.copy(out.data(), out.size(), offset);
-                       release_pages(bytes.substr(offset, out.size()));
+                       copy_in_pieces(bytes.substr(offset, out.size()), out.data());
                      });
 }
 

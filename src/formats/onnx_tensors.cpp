@@ -1,16 +1,19 @@
 #include "formats/onnx_tensors.hpp"
 
+#include <algorithm>
 #include <charconv>
-#include <cstring>
 
 #include "base/errors.hpp"
+#include "base/huge_pages.hpp"
 #include "base/paths.hpp"
+#include "base/pieces.hpp"
 #include "base/types.hpp"
 #include "formats/file_kind.hpp"
 #include "formats/limits.hpp"
 #include "formats/onnx_metadata.hpp"
 #include "formats/onnx_schema.hpp"
 #include "formats/protobuf.hpp"
+#include "taut/scratch.hpp"
 
 namespace taut::onnx {
 namespace {
@@ -31,6 +34,15 @@ std::pair<uint32_t, WireType> typed_field_for(DType dtype) {
   }
 }
 
+/// Returns the elements if they are many and are stored just as raw data would be.
+std::optional<std::string_view> as_raw(const TensorType& type, const std::vector<Field>& fields) {
+  const auto [number, wire_type] = typed_field_for(type.dtype);
+  const bool is_raw = wire_type != WireType::varint && fields.size() == 1 &&
+                      fields[0].number == number && type.byte_size() > stream_bytes &&
+                      std::ssize(fields[0].payload) == type.byte_size();
+  return is_raw ? std::optional(fields[0].payload) : std::nullopt;
+}
+
 Tensor decode_typed(const TensorType& type, const std::vector<Field>& fields) {
   const auto for_each_element = [&](const std::function<void(uint64_t)>& visit) {
     const auto [number, wire_type] = typed_field_for(type.dtype);
@@ -46,14 +58,15 @@ Tensor decode_typed(const TensorType& type, const std::vector<Field>& fields) {
           count);
 
   // For every type, f16 included, an element is the low bytes of the stored value.
-  Tensor tensor(type.dtype, type.shape);
-  auto* out = static_cast<char*>(tensor.mutable_data());
+  Scratch elements;
+  std::string piece;
   const int64_t width = size_of(type.dtype);
   for_each_element([&](uint64_t bits) {
-    std::memcpy(out, &bits, width);
-    out += width;
+    piece.append(reinterpret_cast<const char*>(&bits), width);
+    if (std::ssize(piece) == stream_bytes) elements.append(piece), piece.clear();
   });
-  return tensor;
+  elements.append(piece);
+  return std::move(elements).to_tensor(type.dtype, type.shape);
 }
 
 int64_t parse_size(const Property& property) {
@@ -145,10 +158,16 @@ std::variant<Tensor, ForeignTensor> TensorDecoder::content_of(const Parts& parts
   }
 
   const TensorType type{*dtype, parts.shape};
+  if (const auto packed = raw ? std::nullopt : as_raw(type, parts.typed)) raw = {*packed, owner_};
   if (!raw) return decode_typed(type, parts.typed);
   require(std::ssize(raw->view) == type.byte_size(), "its type {} needs {} bytes, but it has {}",
           type, type.byte_size(), raw->view.size());
-  return Tensor::borrow(type.dtype, type.shape, raw->view.data(), raw->owner);
+  Tensor tensor = Tensor::borrow(type.dtype, type.shape, raw->view.data(), raw->owner);
+  // Shapes and scalars are read all over the compiler, which would keep the pages around them.
+  const auto is_large = [](const auto& file) { return file->bytes().size() > huge_page_bytes; };
+  if (type.byte_size() <= 128 && std::ranges::any_of(model_.files, is_large))
+    prepare_to_read(tensor.data()), tensor.mutable_data();
+  return tensor;
 }
 
 TensorDecoder::Bytes TensorDecoder::external_bytes(const Parts& parts,
@@ -190,6 +209,7 @@ const std::shared_ptr<const MappedFile>& TensorDecoder::data_file(const std::str
     fail("{}\nhint: this file holds the model's external data, and must be kept beside it.",
          error.what());
   }
+  prepare_to_read(file->bytes().data());
   require(kind_of(file->bytes()) != FileKind::git_lfs_pointer,
           "its external data is \"{}\", but {}", file->path(),
           why_not_a_model(FileKind::git_lfs_pointer));

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/errors.hpp"
+#include "base/pieces.hpp"
 
 namespace taut::protobuf {
 namespace {
@@ -19,6 +20,7 @@ void expect(const Field& field, WireType type) {
 
 Field read_field(protozero::pbf_reader& reader) {
   const char* begin = reader.data().data();
+  prepare_to_read(begin);
   reader.next();
   Field field{.number = reader.tag(), .type = static_cast<WireType>(reader.wire_type())};
   switch (field.type) {
@@ -73,6 +75,7 @@ std::string_view Field::bytes() const {
 }
 
 void Field::read_into(std::string& value, std::string& unknown) const {
+  prepare_to_read(bytes().data());
   value = bytes();
   if (value.empty()) unknown += encoded;
 }
@@ -81,7 +84,10 @@ void Field::for_each(WireType element, const std::function<void(uint64_t)>& visi
   if (type == element) return visit(bits);
   const char* at = bytes().data();
   const char* end = at + payload.size();
-  while (at != end) visit(read_element(element, at, end));
+  for (int64_t i = 0; at != end; ++i) {
+    if (i % 1024 == 0) prepare_to_read(at);
+    visit(read_element(element, at, end));
+  }
 }
 
 void Field::append_to(std::vector<int64_t>& values) const {
@@ -107,6 +113,7 @@ std::vector<Field> fields_of(std::string_view message) try {
 
 void Rope::copy(std::string_view bytes) {
   if (pieces_.empty() || !pieces_.back().borrowed.empty()) pieces_.emplace_back();
+  prepare_to_read(bytes.data());
   pieces_.back().owned += bytes;
   size_ += std::ssize(bytes);
 }
@@ -135,9 +142,9 @@ std::vector<std::string_view> Rope::pieces() const {
 }
 
 std::string Rope::flatten() const {
-  std::string bytes;
-  bytes.reserve(size_);
-  for (const std::string_view piece : pieces()) bytes += piece;
+  std::string bytes(size_, '\0');
+  for (char* out = bytes.data(); const std::string_view piece : pieces())
+    copy_in_pieces(piece, out), out += piece.size();
   return bytes;
 }
 

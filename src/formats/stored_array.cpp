@@ -5,6 +5,7 @@
 
 #include "base/elements.hpp"
 #include "base/errors.hpp"
+#include "base/pieces.hpp"
 #include "base/types.hpp"
 #include "formats/fortran_order.hpp"
 #include "formats/limits.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 ReadAt reader_of(const Tensor& tensor) {
   return [tensor](int64_t offset, std::span<char> out) {
-    bytes_of(tensor).copy(out.data(), out.size(), offset);
+    copy_in_pieces(bytes_of(tensor).substr(offset, out.size()), out.data());
   };
 }
 
@@ -41,10 +42,7 @@ StoredArray::StoredArray(const std::string& name, const Tensor& tensor)
     : StoredArray(fmt::format("array \"{}\"", name), {tensor.shape(), tensor.dtype()},
                   [tensor] { return reader_of(tensor); }) {}
 
-void StoredArray::check() const {
-  read({std::min<int64_t>(element_count(shape()), 1)},
-       [](const ReadAt& reader, std::span<char> out) { reader(0, out); });
-}
+void StoredArray::check() const { elements(0, std::min<int64_t>(element_count(shape()), 1)); }
 
 Tensor StoredArray::load() const {
   return read(shape(), [](const ReadAt& reader, std::span<char> out) { reader(0, out); });
@@ -67,6 +65,12 @@ Tensor StoredArray::slice(int64_t first, int64_t count) const {
   Shape result = shape();
   result.front() = count;
   return read(std::move(result), [&](const ReadAt& reader, std::span<char> out) {
+    reader(first * (std::ssize(out) / count), out);
+  });
+}
+
+Tensor StoredArray::elements(int64_t first, int64_t count) const {
+  return read({count}, [&](const ReadAt& reader, std::span<char> out) {
     reader(first * (std::ssize(out) / count), out);
   });
 }

@@ -56,6 +56,8 @@ class StoredArray {
   Tensor rows(std::span<const int64_t> indices) const;
   /// Returns `count` slices of axis 0 from `first` on. The caller has checked the range.
   Tensor slice(int64_t first, int64_t count) const;
+  /// Returns `count` elements in row-major order, as a vector. The caller has checked the range.
+  Tensor elements(int64_t first, int64_t count) const;
 
  private:
   /// Makes a tensor of `shape`, and lets `fill` read into it from the row-major elements.

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "base/pieces.hpp"
 #include "base/strides.hpp"
 
 namespace taut {
@@ -192,9 +193,7 @@ Tensor StateStore::read(const State& state) const {
   if (state.memory) {
     backend_.download(state.memory.get(), bytes, copy.byte_size());
   } else {
-    read_in_pieces(bytes_of(view(state)), [&](std::string_view piece, int64_t offset) {
-      std::ranges::copy(piece, bytes + offset);
-    });
+    copy_in_pieces(bytes_of(view(state)), bytes);
   }
   return copy;
 }
@@ -212,7 +211,7 @@ void StateStore::forget(const std::string& name) {
   if (state.offset < 0 || !file_) return void(state_.erase(found));
   // It keeps its place, or the file would grow each time.
   state.memory.reset(), state.original.reset();
-  const std::string zeros(std::min<int64_t>(state.type.byte_size(), 1 << 20), '\0');
+  const std::string zeros(std::min<int64_t>(state.type.byte_size(), stream_bytes), '\0');
   for (int64_t at = 0; at < state.type.byte_size(); at += std::ssize(zeros))
     file_->write(state.offset + at, std::string_view(zeros).substr(0, state.type.byte_size() - at));
 }

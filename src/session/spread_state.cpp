@@ -5,11 +5,12 @@
 
 #include "base/digest.hpp"
 #include "base/paths.hpp"
+#include "base/pieces.hpp"
 
 namespace taut {
 namespace {
 
-constexpr int64_t piece_bytes = 4 << 20;
+constexpr int64_t piece_bytes = stream_bytes;
 
 /// Holds back a failure between transfers, which would leave the other ranks in the middle of them.
 class DeferredFailure {
@@ -33,8 +34,7 @@ class DeferredFailure {
 Tensor broadcast(const Ranks& ranks, const Tensor& value, int root) {
   Tensor copy(value.dtype(), value.shape());
   const std::span bytes(static_cast<char*>(copy.mutable_data()), copy.byte_size());
-  if (ranks.team().rank == root) std::ranges::copy(bytes_of(value), bytes.begin());
-  release_pages(bytes_of(value));
+  if (ranks.team().rank == root) copy_in_pieces(bytes_of(value), bytes.data());
   ranks.broadcast(bytes, root);
   return copy;
 }
@@ -65,9 +65,9 @@ void send_to_first(const Ranks& ranks, Piece piece, std::string_view own,
   std::string buffer;
   for (int64_t at = 0; at < piece.bytes; at += piece_bytes) {
     if (rank == piece.rank) {
-      const std::string_view part = own.substr(at, piece_bytes);
-      piece.rank == 0 ? store(part, at) : ranks.send(0, part);
-      release_pages(part);
+      read_in_pieces(own.substr(at, piece_bytes), [&](std::string_view part, int64_t) {
+        piece.rank == 0 ? store(part, at) : ranks.send(0, part);
+      });
     } else {
       buffer.resize(std::min(piece_bytes, piece.bytes - at));
       ranks.receive(piece.rank, buffer);

@@ -166,6 +166,7 @@ std::vector<double> matrices_of(const Tensor& x, bool is_transposed) {
     values[is_transposed ? i - within + within % columns * rows + within / columns : i] =
         Elements(x).real(i);
   }
+  release_pages(bytes_of(x));
   return values;
 }
 
@@ -190,9 +191,9 @@ std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tenso
   return map_in_pieces(weight, weight.dtype(), folder, [&](const Tensor& piece, int64_t first) {
     Tensor sums = cast(piece, DType::f64);
     double* out = sums.mutable_values<double>().data();
-    const int64_t start = first * (weight.size() / weight.shape()[0]), end = start + piece.size();
+    const int64_t end = first + piece.size();
     // A piece may begin and end within a row of a matrix.
-    for (int64_t at = start, count = 0; at < end; at += count, out += count) {
+    for (int64_t at = first, count = 0; at < end; at += count, out += count) {
       const int64_t row = at / columns, column = at % columns;
       count = std::min(columns - column, end - at);
       for (int64_t k = 0; k < rank; ++k) {

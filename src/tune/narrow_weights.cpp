@@ -59,16 +59,15 @@ std::pair<Tensor, Tensor> scaled(const Layer& layer, const Tensor& weight, DType
     step = dtype == DType::i8 ? step / largest_int8
                               : std::ldexp(1.0f, std::max(std::ilogb(step), -100) - 14);
   }
-  const auto narrow = [&](Tensor rows, int64_t first) {
-    if (dtype == DType::f16) rows = cast(cast(rows, DType::bf16), DType::f32);
-    int64_t i = first * (weight.size() / layer.shape[0]);
-    for (float& value : rows.mutable_values<float>()) {
+  const auto narrow = [&](Tensor some, int64_t first) {
+    if (dtype == DType::f16) some = cast(cast(some, DType::bf16), DType::f32);
+    for (int64_t i = first; float& value : some.mutable_values<float>()) {
       const float step = scales[channels.of(i++)];
       value = step > 0 ? value / step : 0;
       if (dtype == DType::i8)
         value = std::clamp(std::nearbyint(value), -largest_int8, largest_int8);
     }
-    return cast(rows, dtype);
+    return cast(some, dtype);
   };
   return {map_in_pieces(weight, dtype, folder, narrow), scale};
 }
@@ -82,10 +81,10 @@ Tensor dequantized(const Tensor& values, const Tensor& scale,
   const Channels channels = {by_column, by_column ? values.shape().back() : slice};
   require(scale.size() == 1 || scale.size() == channels.of(values.size() - 1) + 1,
           "the checkpoint has a narrow weight that its scale does not fit");
-  return map_in_pieces(values, DType::f32, folder, [&](const Tensor& rows, int64_t first) {
-    Tensor result = cast(rows, DType::f32);
+  return map_in_pieces(values, DType::f32, folder, [&](const Tensor& some, int64_t first) {
+    Tensor result = cast(some, DType::f32);
     const Elements scales(scale);
-    for (int64_t i = first * slice; float& value : result.mutable_values<float>())
+    for (int64_t i = first; float& value : result.mutable_values<float>())
       value *= static_cast<float>(scales.real(scale.size() == 1 ? 0 : channels.of(i++)));
     return result;
   });

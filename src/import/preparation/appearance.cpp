@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/elements.hpp"
+#include "base/pieces.hpp"
 #include "base/strides.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/name_parts.hpp"
@@ -48,7 +49,10 @@ bool has_waves_along(const Tensor& tensor, size_t axis) {
   for (int64_t line = 0; line < lines; line += (lines / 64) | 1) {
     Line x(count);
     const int64_t start = (line / stride * length + first) * stride + line % stride;
-    for (int64_t i = 0; i < count; ++i) x[i] = Elements(tensor).real(start + i * stride);
+    for (int64_t i = 0; i < count; ++i) {
+      prepare_to_read(Elements(tensor).address(start + i * stride));
+      x[i] = Elements(tensor).real(start + i * stride);
+    }
     const std::optional<double> cosine = cosine_of_wave(x, tolerance);
     if (!cosine) return false;
     const double size = std::max(std::ranges::max(x), -std::ranges::min(x));
@@ -140,6 +144,7 @@ bool standardise(const Operand& shift, const Operand& scale, const ModelEditor& 
 
 std::vector<double> first_values(const Tensor& tensor) {
   std::vector<double> values(std::min(tensor.size(), 4096 / size_of(tensor.dtype())));
+  prepare_to_read(tensor.data());
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = Elements(tensor).real(i);
   return values;
 }
@@ -173,7 +178,6 @@ bool is_sinusoid_table(const Tensor& tensor) {
   bool found = false;
   for (size_t axis = 0; !found && axis < tensor.shape().size(); ++axis)
     found = has_waves_along(tensor, axis);
-  release_pages(bytes_of(tensor));
   return found;
 }
 

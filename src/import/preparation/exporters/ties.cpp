@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/mapped_file.hpp"
+#include "base/pieces.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/model_editor.hpp"
 #include "import/preparation/pytorch.hpp"
@@ -22,9 +23,9 @@ std::string fingerprint(const Tensor& matrix, bool transposed) {
       to_string(TensorType{matrix.dtype(), transposed ? Shape{columns, rows} : matrix.shape()});
   for (const int64_t i :
        {int64_t{0}, transposed ? bottom : right, transposed ? right : bottom, bottom + right}) {
+    prepare_to_read(bytes_of(matrix).data() + i * size);
     key += bytes_of(matrix).substr(i * size, size);
   }
-  release_pages(bytes_of(matrix));
   return key;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/elements.hpp"
+#include "base/pieces.hpp"
 #include "base/strides.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/exporters/dynamo/dynamo.hpp"
@@ -157,8 +158,9 @@ std::optional<Tensor> repeated_slice(const Tensor& tensor, size_t axis) {
   Tensor slice(tensor.dtype(), shape);
   for (size_t at = 0; at < static_cast<size_t>(slice.byte_size()); at += run) {
     const std::string_view block = bytes.substr(at * count, run * count);
-    if (!block.starts_with(block.substr(run))) return std::nullopt;
-    std::memcpy(static_cast<char*>(slice.mutable_data()) + at, block.data(), run);
+    if (!are_same_bytes(block.substr(0, block.size() - run), block.substr(run)))
+      return std::nullopt;
+    copy_in_pieces(block.substr(0, run), static_cast<char*>(slice.mutable_data()) + at);
   }
   return slice;
 }
