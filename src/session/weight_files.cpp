@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/elements.hpp"
+#include "base/pieces.hpp"
 #include "formats/array_files.hpp"
 #include "session/earlier_adapters.hpp"
+#include "taut/scratch.hpp"
 
 namespace taut {
 namespace {
@@ -61,14 +63,28 @@ void require_adapters_taken(const ArrayFile& file, std::vector<std::string> unkn
       path, quoted_list(unknown), rank->second);
 }
 
+/// Returns the array with its elements changed to `dtype`. Under a budget, a large one lies in a
+/// file.
+Tensor load_as(const StoredArray& array, DType dtype, const Session& session,
+               const std::function<Tensor(const Tensor&)>& change) {
+  if (!session.scratch_folder()) return change(array.load());
+  Scratch result;
+  const int64_t count = element_count(array.shape()), step = stream_bytes / 4;
+  for (int64_t first = 0; first < count; first += step)
+    result.append(change(array.elements(first, std::min(step, count - first))));
+  return std::move(result).to_tensor(dtype, array.shape());
+}
+
 /// No load can change a constant, so the model would not compute what the file describes.
 void require_same_constants(const ArrayFile& file, const Session& session,
                             const std::string& path) {
   for (const onnx::Initializer& own : session.source().model.graph.initializers) {
     const auto stored = file.arrays.find(own.name);
     if (stored == file.arrays.end() || session.weights().roles().contains(own.name)) continue;
+    const DType dtype = own.tensor().dtype();
+    const auto change = [&](const Tensor& some) { return cast(some, dtype); };
     require<InputError>(
-        identical(cast(stored->second->load(), own.tensor().dtype()), own.tensor()),
+        identical(load_as(*stored->second, dtype, session, change), own.tensor()),
         "\"{}\" has another value for \"{}\", which the model holds as a constant\n  hint: export "
         "the model with that value, or keep its own with strict=False or --partial-weights.",
         path, own.name);
@@ -127,8 +143,12 @@ std::vector<std::string> read_weight_file(Session& session, const std::string& p
     session.warn(mismatch);
   }
   for (const std::string& name : common) file.arrays.at(name)->check();
-  for (const std::string& name : common)
-    weights.write(weights.own_name(name), file.arrays.at(name)->load());
+  for (const std::string& name : common) {
+    const std::string own = weights.own_name(name);
+    const DType dtype = weights.initial_value(own).dtype();
+    const auto change = [&](const Tensor& some) { return convert(some, dtype, own); };
+    weights.write(own, load_as(*file.arrays.at(name), dtype, session, change));
+  }
   return {given.begin(), given.end()};
 }
 
