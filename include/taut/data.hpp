@@ -65,6 +65,9 @@ class Dataset {
   int64_t size() const;
   /// Returns the length of each sample, for each ragged array.
   std::map<std::string, std::vector<int64_t>> lengths() const;
+  /// Passes the same lengths to `visit` one sample after another, and so needs no memory for all of
+  /// them. It is not called if no array is ragged.
+  void visit_lengths(const std::function<void(const std::map<std::string, int64_t>&)>& visit) const;
   /// Returns the lengths to which a model with these inputs needs ragged arrays padded. An array
   /// that is no input, such as labels, takes the length of an input whose samples are as long.
   std::map<std::string, int64_t> fixed_lengths(const std::vector<TensorInfo>& inputs) const;

@@ -81,16 +81,16 @@ int64_t Batches::start(FitPosition& at, std::optional<uint64_t> key) {
     at.order = {key.has_value(), key.value_or(0), sizes_.batch, lengths,
                 buckets_.fingerprint(lengths)};
   }
-  const SampleOrder& order = *at.order;
-  order_ = order.is_shuffled ? shuffled_order(samples_, order.key) : indices_up_to(samples_);
-  buckets_.group(order_, order);
+  order_.reset();
+  if (at.order->is_shuffled) order_ = buckets_.shuffle(samples_, *at.order);
   return ceil_div(at.samples_done, sizes_.batch);
 }
 
 std::optional<Feed::Batch> Batches::next(FitPosition& at) {
   const int64_t size = size_at(at.samples_done);
   if (size == 0) return std::nullopt;
-  const auto samples = std::span(order_).subspan(at.samples_done, size);
+  Ints samples = order_ ? order_->integers(at.samples_done, size) : Ints(size);
+  if (!order_) std::iota(samples.begin(), samples.end(), at.samples_done);
   // A short batch always takes the largest, so that it needs only one program.
   int64_t bucket = size < sizes_.batch ? buckets_.count() - 1 : 0;
   for (const int64_t sample : samples) bucket = std::max(bucket, buckets_.of(sample));
@@ -98,12 +98,11 @@ std::optional<Feed::Batch> Batches::next(FitPosition& at) {
   at.samples_done += size;
   if (!fills_ || size == sizes_.batch) return read(samples, bucket);
 
-  Ints filled(samples.begin(), samples.end());
-  filled.resize(sizes_.batch, samples[0]);
-  Batch batch = read(filled, bucket);
+  samples.resize(sizes_.batch, int64_t{samples[0]});
+  Batch batch = read(samples, bucket);
   batch.size = size;
   batch.copies = sizes_.batch - size;
-  batch.only_copies = repeated(samples.first(1), batch).tensors;
+  batch.only_copies = repeated(std::span(samples).first(1), batch).tensors;
   return batch;
 }
 

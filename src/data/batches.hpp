@@ -54,7 +54,8 @@ class Batches final : public Feed {
   Buckets buckets_;
   /// The size and the bucket of each kind of batch.
   std::vector<std::pair<int64_t, int64_t>> shapes_;
-  Ints order_;
+  /// The samples of this epoch, if they are shuffled.
+  std::optional<Scratch> order_;
 };
 
 }  // namespace taut

@@ -9,6 +9,7 @@
 #include "base/types.hpp"
 #include "formats/manifest.hpp"
 #include "taut/data.hpp"
+#include "taut/scratch.hpp"
 #include "taut/trainer.hpp"
 
 namespace taut {
@@ -23,31 +24,22 @@ class Buckets {
           const FitOptions& options);
 
   int64_t count() const { return std::ssize(paddings_); }
-  int64_t of(int64_t sample) const { return bucket_among(limits_, sample); }
+  int64_t of(int64_t sample) const;
   /// Returns the longest length of each class, ascending; none if all samples have one length.
   const Ints& lengths() const { return limits_; }
   /// Returns a fingerprint of the class that each sample would have with these `lengths`.
   std::string fingerprint(const Ints& lengths) const;
   const Paddings& padding(int64_t bucket) const { return paddings_[bucket]; }
 
-  /// Rearranges shuffled samples so that each run of `how.batch` of them is mostly of one class,
-  /// and the classes take turns at random. Those after the last whole batch stay where they are.
-  void group(Ints& order, const SampleOrder& how) const;
+  /// Returns a table of the `count` samples in shuffled order. Each run of `how.batch` of them is
+  /// mostly of one class, and the classes take turns at random.
+  Scratch shuffle(int64_t count, const SampleOrder& how) const;
 
  private:
-  int64_t bucket_among(const Ints& limits, int64_t sample) const;
-
   /// The length of each sample in the array that decides its class.
-  Ints sample_lengths_;
+  Scratch sample_lengths_;
   Ints limits_;
   std::vector<Paddings> paddings_;
 };
-
-/// Chooses at most `count` of the lengths, ascending, so that padding each length to the next one
-/// adds as little as possible.
-Ints choose_bucket_lengths(const Ints& lengths, int64_t count);
-
-/// Returns a permutation that depends only on the arguments, on any platform.
-Ints shuffled_order(int64_t count, uint64_t key);
 
 }  // namespace taut

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/elements.hpp"
@@ -7,9 +8,12 @@
 #include "formats/array_files.hpp"
 #include "taut/data.hpp"
 #include "taut/loss.hpp"
+#include "taut/scratch.hpp"
 
 namespace taut {
 namespace {
+
+constexpr int64_t lengths_at_once = 4096;
 
 /// One array of a data set.
 struct Column {
@@ -17,9 +21,21 @@ struct Column {
   /// The array's shape as the data set shows it.
   Shape shape;
   /// If samples may differ in length, this holds the first row of each, and then the end.
-  std::shared_ptr<const Ints> starts;
+  std::shared_ptr<const Scratch> starts;
 
-  int64_t length_of(int64_t sample) const { return (*starts)[sample + 1] - (*starts)[sample]; }
+  /// Returns the lengths of the samples from `first` on, but no more than `most`.
+  Ints lengths(int64_t first, int64_t most = lengths_at_once) const {
+    Ints own = starts->integers(first, std::min(most, shape[0] - first) + 1);
+    std::adjacent_difference(own.begin(), own.end(), own.begin());
+    return {own.begin() + 1, own.end()};
+  }
+  bool has_one_length() const { return shape[0] == 0 || array->shape()[0] / shape[0] == shape[1]; }
+  bool has_lengths_of(const Column& other) const {
+    bool are_equal = other.starts && shape[0] == other.shape[0];
+    for (int64_t first = 0; are_equal && first < shape[0]; first += lengths_at_once)
+      are_equal = lengths(first) == other.lengths(first);
+    return are_equal;
+  }
 };
 
 Column ragged_column(const std::string& name, const std::shared_ptr<const StoredArray>& array,
@@ -27,22 +43,26 @@ Column ragged_column(const std::string& name, const std::shared_ptr<const Stored
   require<InputError>(lengths.shape().size() == 1 && !array->shape().empty(),
                       "\"{0}.lengths\" must be a list with the length of each sample of \"{0}\"",
                       name);
-  Ints starts = {0};
-  int64_t longest = 0;
-  const int64_t rows = array->shape()[0];
-  for (const int64_t length : to_ints(convert(lengths.load(), DType::i64, name + ".lengths"))) {
-    require<InputError>(length >= 0, "\"{}.lengths\" has the negative length {}", name, length);
-    starts.push_back(length > rows - starts.back() ? rows + 1 : starts.back() + length);
-    longest = std::max(longest, length);
+  const auto starts = std::make_shared<Scratch>();
+  starts->append_integer(0);
+  int64_t longest = 0, end = 0;
+  const int64_t rows = array->shape()[0], count = lengths.shape()[0];
+  for (int64_t first = 0; first < count; first += lengths_at_once) {
+    const Tensor some = lengths.slice(first, std::min(lengths_at_once, count - first));
+    for (const int64_t length : to_ints(convert(some, DType::i64, name + ".lengths"))) {
+      require<InputError>(length >= 0, "\"{}.lengths\" has the negative length {}", name, length);
+      starts->append_integer(end = length > rows - end ? rows + 1 : end + length);
+      longest = std::max(longest, length);
+    }
   }
-  require<InputError>(starts.back() == rows,
+  require<InputError>(end == rows,
                       "\"{0}\" must hold its samples end to end, but \"{0}.lengths\" does not add "
                       "up to its {1} rows",
                       name, rows);
   Shape shape = array->shape();
   shape[0] = longest;
-  shape.insert(shape.begin(), lengths.shape()[0]);
-  return {array, shape, std::make_shared<const Ints>(std::move(starts))};
+  shape.insert(shape.begin(), count);
+  return {array, shape, starts};
 }
 
 Tensor padded_rows(const std::string& name, const Column& column, std::span<const int64_t> samples,
@@ -59,13 +79,13 @@ Tensor padded_rows(const std::string& name, const Column& column, std::span<cons
       convert(scalar_tensor(DType::f64, value), result.dtype(), "the padding of " + name);
   char* out = static_cast<char*>(result.mutable_data());
   for (const int64_t sample : samples) {
-    require<InputError>(column.length_of(sample) <= shape[1],
+    const Ints range = column.starts->integers(sample, 2);
+    const int64_t length = range[1] - range[0];
+    require<InputError>(length <= shape[1],
                         "sample {} of \"{}\" has the length {}, but there is room for {}", sample,
-                        name, column.length_of(sample), shape[1]);
+                        name, length, shape[1]);
     const char* const end = out + result.byte_size() / shape[0];
-    const Tensor own =
-        convert(column.array->slice((*column.starts)[sample], column.length_of(sample)),
-                result.dtype(), name);
+    const Tensor own = convert(column.array->slice(range[0], length), result.dtype(), name);
     out = std::ranges::copy(bytes_of(own), out).out;
     while (out != end) out = std::ranges::copy(bytes_of(filler), out).out;
   }
@@ -157,25 +177,41 @@ int64_t Dataset::size() const {
 std::map<std::string, Ints> Dataset::lengths() const {
   std::map<std::string, Ints> all;
   for (const auto& [name, column] : arrays_->by_name) {
-    if (!column.starts) continue;
-    Ints& lengths = all[name];
-    for (int64_t i = 0; i < column.shape[0]; ++i) lengths.push_back(column.length_of(i));
+    if (column.starts) all[name] = column.lengths(0, column.shape[0]);
   }
   return all;
 }
 
+void Dataset::visit_lengths(
+    const std::function<void(const std::map<std::string, int64_t>&)>& visit) const {
+  std::map<std::string, int64_t> own;
+  for (const auto& [name, column] : arrays_->by_name) {
+    if (column.starts) own[name] = 0;
+  }
+  for (int64_t first = 0, count = own.empty() ? 0 : size(); first < count;
+       first += lengths_at_once) {
+    std::vector<std::pair<int64_t*, Ints>> some;
+    some.reserve(own.size());
+    for (auto& [name, length] : own) some.emplace_back(&length, arrays_->at(name).lengths(first));
+    for (size_t i = 0; i < some[0].second.size(); ++i) {
+      for (const auto& [length, lengths] : some) *length = lengths[i];
+      visit(own);
+    }
+  }
+}
+
 std::map<std::string, int64_t> Dataset::fixed_lengths(const std::vector<TensorInfo>& inputs) const {
-  const std::map<std::string, Ints> all = lengths();
+  const std::map<std::string, Column>& all = arrays_->by_name;
   std::map<std::string, int64_t> fixed;
   for (const auto& [name, dtype, shape] : inputs) {
     const auto* length = shape && shape->size() > 1 ? fixed_size((*shape)[1]) : nullptr;
-    if (!length || *length <= 0 || !all.contains(name)) continue;
-    const Ints& own = all.at(name);
+    if (!length || *length <= 0 || !all.contains(name) || !all.at(name).starts) continue;
+    const Column& own = all.at(name);
     // Rows of real numbers that are all too short are more likely the wrong features.
-    if (is_float(dtype) && are_equal(own)) continue;
+    if (is_float(dtype) && own.has_one_length()) continue;
     fixed[name] = *length;
     for (const auto& [other, others] : all) {
-      if (others == own) fixed.emplace(other, *length);
+      if (own.has_lengths_of(others)) fixed.emplace(other, *length);
     }
   }
   return fixed;

@@ -41,10 +41,6 @@ const int64_t* fixed_size(const Dim& dim) {
   return size && *size >= 0 ? size : nullptr;
 }
 
-bool are_equal(const Ints& lengths) {
-  return std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end();
-}
-
 void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given) {
   std::vector<std::string> missing;

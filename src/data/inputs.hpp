@@ -17,8 +17,6 @@ namespace taut {
 /// Returns null for an axis that may vary. Some exporters write -1 for such an axis.
 const int64_t* fixed_size(const Dim& dim);
 
-bool are_equal(const Ints& lengths);
-
 /// Throws unless every input is among the names that were given.
 void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given);

@@ -29,9 +29,25 @@ void Journal::append(const std::string& line) {
   if (!(log_ << line << '\n' << std::flush)) fail_on_file("write", *log_path_);
 }
 
+void Journal::note_loss(int64_t count, double loss) {
+  // That is far more than the page draws, so merging neighbours hardly changes its curve.
+  constexpr size_t most_losses = 8192;
+  auto& losses = training_.losses;
+  if (steps_in_last_ == 0 && losses.size() == most_losses) {
+    for (size_t i = 0; i < most_losses; i += 2)
+      losses[i / 2] = {losses[i + 1].first, (losses[i].second + losses[i + 1].second) / 2};
+    losses.resize(most_losses / 2);
+    steps_per_loss_ *= 2;
+  }
+  if (steps_in_last_ == 0) losses.emplace_back();
+  auto& [last_step, mean] = losses.back();
+  last_step = count, mean += (loss - mean) / static_cast<double>(++steps_in_last_);
+  steps_in_last_ %= steps_per_loss_;
+}
+
 void Journal::note_step(const Progress& now, int64_t count, const Plan& plan) {
   if (report_path_) {
-    training_.losses.push_back({count, now.results.at("loss").item()});
+    note_loss(count, now.results.at("loss").item());
     if (!plan_ || plan.total_bytes > plan_->total_bytes) plan_ = plan;
   }
   if (!log_path_) return;

@@ -24,6 +24,7 @@ class Journal {
 
  private:
   void append(const std::string& line);
+  void note_loss(int64_t count, double loss);
 
   std::optional<std::string> log_path_, report_path_;
   std::ofstream log_;
@@ -31,6 +32,8 @@ class Journal {
   /// The largest plan of any step so far.
   std::optional<Plan> plan_;
   report::Training training_;
+  /// Each of the losses is the mean of so many steps, and the last so far of `steps_in_last_`.
+  int64_t steps_per_loss_ = 1, steps_in_last_ = 0;
 };
 
 }  // namespace taut
