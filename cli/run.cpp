@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "commands.hpp"
 #include "data.hpp"
@@ -13,8 +14,6 @@
 
 namespace taut::cli {
 namespace {
-
-using Samples = std::vector<int64_t>;
 
 /// Returns the batch size that the model fixes for these arrays, if it does.
 std::optional<int64_t> fixed_batch_size(const Dataset& data,
@@ -28,49 +27,64 @@ std::optional<int64_t> fixed_batch_size(const Dataset& data,
   return std::nullopt;
 }
 
-/// Samples that can share a batch, with the length of each array that is given by lengths.
-using Groups = std::map<std::map<std::string, int64_t>, Samples>;
+/// The length of each ragged array. Samples that agree in these can share a batch.
+using Lengths = std::map<std::string, int64_t>;
 
 /// A model need not have a mask, so padding could change a result. Only an array whose length the
 /// model fixes is padded, and that does not depend on the other samples.
-Groups group_by_length(const Dataset& data, const Paddings& fixed) {
-  const auto lengths = data.lengths();
-  Groups groups;
-  for (int64_t sample = 0, count = data.size(); sample < count; ++sample) {
-    Groups::key_type own;
-    for (const auto& [name, all] : lengths)
-      own[name] = fixed.contains(name) ? *fixed.at(name).length : all[sample];
-    groups[own].push_back(sample);
+void visit_padded_lengths(const Dataset& data, const Paddings& fixed,
+                          const std::function<void(const Lengths&)>& visit) {
+  Lengths padded;
+  data.visit_lengths([&](const Lengths& own) {
+    padded = own;
+    for (const auto& [name, padding] : fixed) padded[name] = *padding.length;
+    visit(padded);
+  });
+}
+
+/// Returns the order in which the groups, which have these sizes, come one after another.
+RunOrder order_by_group(const Dataset& data, const Paddings& fixed,
+                        std::map<Lengths, int64_t> sizes) {
+  if (sizes.size() == 1) return {};
+  auto& next_place = sizes;
+  for (int64_t end = 0; auto& [lengths, size] : sizes) {
+    size = std::exchange(end, end + size);
   }
-  return groups;
+  Scratch table;
+  int64_t sample = 0;
+  visit_padded_lengths(data, fixed, [&](const Lengths& own) {
+    table.write_integers(next_place[own]++, {&sample, 1});
+    ++sample;
+  });
+  return {std::move(table)};
 }
 
 Tensors run_all(Predictor& predictor, const Model& model, const Feeding& data,
                 std::optional<int64_t> batch_size) {
   const Paddings fixed = fixed_lengths(data.samples, predictor.inputs());
-  if (!batch_size && data.samples.lengths().empty()) return predictor.run(read_all(data, fixed));
-  const Groups groups = group_by_length(data.samples, fixed);
+  std::map<Lengths, int64_t> groups;
+  visit_padded_lengths(data.samples, fixed, [&](const Lengths& own) { ++groups[own]; });
+  if (batch_size && groups.empty() && data.samples.size() > 0) groups[{}] = data.samples.size();
   // A model with a fixed batch size takes no short batch, so each is filled up.
   const std::optional<int64_t> full = fixed_batch_size(data.samples, predictor.inputs());
   if (groups.empty() || (groups.size() == 1 && !batch_size && !full))
     return predictor.run(read_all(data, fixed));
 
   const int64_t samples = data.samples.size(), most = batch_size.value_or(full.value_or(samples));
-  std::vector<BatchOutputs> batches;
+  const RunOrder order = order_by_group(data.samples, fixed, groups);
+  JoinedOutputs outputs;
   ProgressBar bar;
-  for (int64_t done = 0; const auto& [lengths, group] : groups) {
+  for (int64_t done = 0; const auto& [lengths, size] : groups) {
     Paddings paddings;
     for (const auto& [name, length] : lengths) paddings[name] = {length};
-    for (auto first = group.begin(); first != group.end();) {
-      const int64_t count = std::min<int64_t>(most, group.end() - first);
-      BatchOutputs& batch = batches.emplace_back(
-          BatchOutputs{Samples(first, first + count), full ? most : count, {}});
-      batch.outputs = predictor.run(read_batch(data, batch.samples, batch.rows, paddings));
-      first += count;
+    for (const int64_t end = done + size; done < end;) {
+      const int64_t count = std::min(most, end - done), rows = full ? most : count;
+      outputs.add(predictor.run(read_batch(data, order.samples(done, count), rows, paddings)),
+                  count, rows);
       bar.show("sample", done += count, samples);
     }
   }
-  return join_outputs(std::move(batches), model);
+  return std::move(outputs).join(order, model);
 }
 
 }  // namespace
@@ -85,13 +99,12 @@ void run_command(const RunFlags& flags, const Report& report) {
   const Feeding data =
       choose_arrays(open_data(flags.job.data), predictor.inputs(), predictor.optional_inputs());
   const Tensors outputs = run_all(predictor, model, data, flags.batch_size);
-  if (flags.output && flags.output->ends_with(".npy") && outputs.size() > 1) {
-    const auto ragged = Dataset(outputs).lengths();
-    if (!ragged.empty()) {
+  for (const auto& [name, value] : outputs) {
+    if (flags.output && flags.output->ends_with(".npy") && outputs.contains(name + ".lengths")) {
       throw InputError(fmt::format(
           "the samples of \"{}\" differ in length, which an npy file cannot hold\n  hint: write an "
           "npz or safetensors file.",
-          ragged.begin()->first));
+          name));
     }
   }
   if (flags.output) save_tensors(*flags.output, outputs);

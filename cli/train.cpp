@@ -148,7 +148,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
       throw;
     const std::string footer = rescue(trainer, checkpoint);
     if (auto* own = dynamic_cast<Error*>(&error)) *own = Error(own->what() + footer);
-    if (leads && flags.results) results.save(*flags.results);
+    if (leads && flags.results) std::move(results).save(*flags.results);
     throw;
   }
   const bool is_out_of_patience = history.stop_reason == StopReason::early_stopping;
@@ -165,7 +165,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
                fit.early_stopping->patience);
   }
   if (!leads) return;
-  if (flags.results) results.save(*flags.results);
+  if (flags.results) std::move(results).save(*flags.results);
   if (flags.profile.trace) trainer.profile().save_trace(*flags.profile.trace);
   report.history(history,
                  flags.profile.is_printed ? std::optional(trainer.profile()) : std::nullopt);
