@@ -5,7 +5,9 @@
 
 #include "base/elements.hpp"
 #include "base/file.hpp"
+#include "base/machine.hpp"
 #include "base/mapped_file.hpp"
+#include "base/private_copy.hpp"
 
 namespace taut {
 
@@ -32,8 +34,11 @@ bool are_same_bytes(std::string_view a, std::string_view b) {
 Tensor map_in_pieces(const Tensor& x, DType dtype, const std::optional<std::string>& folder,
                      const std::function<Tensor(Tensor, int64_t)>& change) {
   constexpr int64_t least_worth_a_file = 64 << 10;
-  std::optional<File> file;
-  if (folder && x.byte_size() >= least_worth_a_file) file.emplace(File::temporary(*folder));
+  std::shared_ptr<File> file;
+  if (folder && x.byte_size() >= least_worth_a_file) {
+    file = lies_in_memory(*folder) ? temporary_file_for(x.size() * size_of(dtype))
+                                   : std::make_shared<File>(File::temporary(*folder));
+  }
   Tensor result = file ? Tensor() : Tensor(dtype, x.shape());
   auto* out = static_cast<char*>(result.mutable_data());
   read_in_pieces(bytes_of(x), [&](std::string_view bytes, int64_t at) {

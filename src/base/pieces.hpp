@@ -26,7 +26,7 @@ bool are_same_bytes(std::string_view a, std::string_view b);
 
 /// Transforms x piece by piece into a tensor of the same shape. `change` gets a vector of some
 /// elements, which it may overwrite, and the index of the first, and returns their new values. With
-/// a folder, a large result is kept in a nameless file there, and so takes no memory yet.
+/// a folder, a large result is kept in a nameless file there, or on a disk if that is memory.
 Tensor map_in_pieces(const Tensor& x, DType dtype, const std::optional<std::string>& folder,
                      const std::function<Tensor(Tensor elements, int64_t first)>& change);
 

@@ -1,8 +1,10 @@
 """The command's peak memory does not grow with the data, the steps or the weights."""
 
+import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -127,6 +129,19 @@ def test_tables_do_not_grow_with_the_samples(layout):
         return f"{TRAIN} --train w --batch-size 1000 -o out.onnx"
 
     assert growth(job, 1000, 1_000_000) < STREAMING
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a folder in memory")
+def test_an_archive_is_not_unpacked_into_memory(monkeypatch):
+    def open_files():
+        return {os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()}
+
+    np.savez_compressed("data.npz", x=np.arange(100_000))
+    monkeypatch.setenv("TMPDIR", "/dev/shm")
+    data, before = taut.Dataset.open("data.npz"), open_files()
+    assert data.rows([99_999])["x"] == [99_999]
+    (unpacked,) = (path for path in open_files() - before if "/taut-" in path)
+    assert not unpacked.startswith("/dev/shm")
 
 
 def test_buckets_do_not_grow_with_the_samples():
