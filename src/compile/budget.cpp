@@ -240,7 +240,8 @@ class Search {
     int64_t enough = 0;
     const auto try_level = [&](int64_t level) {
       if (level < 0 || level > count || bytes.contains(level)) return;
-      if ((bytes[level] = attempt(level)) <= std::max(budget_, too_slow)) enough = level;
+      bytes[level] = attempt(level);
+      if (bytes[level] <= budget_) enough = level;
     };
     int64_t stride = ceil_div(count, std::max<int64_t>(effort / facts_.nodes, 2));
     for (int64_t level = 0; !enough && level < count;) try_level(std::min(level += stride, count));

@@ -21,7 +21,7 @@ namespace {
 using Phase = Operation::Phase;
 
 constexpr int64_t held_back_share = 5, page_bytes = 4096;
-// How far a transfer reaches ahead: past this many products, or else ops.
+// A transfer overlaps with at most this many products, and at most this many ops.
 constexpr int overlapped_products = 3, overlapped_ops = 24;
 
 /// Op i runs at time i + 1. The inputs arrive at 0, and the outputs leave after the last op.
@@ -69,10 +69,10 @@ class Spiller {
 
  private:
   struct Fact {
-    /// That count against this graph's limit.
+    /// The bytes that count against this graph's limit.
     int64_t bytes = 0;
     bool can_move = false;
-    /// The times to come, the next one last.
+    /// The times of its remaining uses, with the next one last.
     std::vector<int> uses;
     std::optional<Home> home;
     /// Before this time, its home must get each change even if no op here reads that.
@@ -89,13 +89,13 @@ class Spiller {
 
   struct Stay {
     int origin, tensor;
-    /// The ops that need it.
+    /// The times of the first and the last op that need it.
     int first, last;
     std::optional<Home> from, to;
     int changed = -1;
     /// The earliest time for its load, and later the one that is chosen.
     int start = 0;
-    /// When its store is waited for.
+    /// The time at which its store is waited for.
     int finish = 0;
   };
 
@@ -326,7 +326,7 @@ class Spiller {
   int end_;
   std::vector<Fact> facts_;
   std::vector<Stay> stays_;
-  /// (next use, tensor) for those in memory that could leave.
+  /// Holds (next use, tensor) for each tensor in memory that could be evicted.
   std::set<std::pair<int, int>> idle_;
   int64_t live_ = 0;
   /// The live bytes by time.

@@ -26,20 +26,20 @@ struct Transfer {
 
 struct Spills {
   std::vector<Transfer> transfers;
-  /// Of the file that serves one run.
+  /// The size of the file that serves one run.
   int64_t file_bytes = 0;
-  /// In one run, both ways.
+  /// The bytes that one run loads and stores.
   int64_t moved_bytes = 0;
 };
 
 struct SpillRequest {
-  /// By the number of an external tensor: whether it lies in a file. Such a one is loaded into the
+  /// Says for each external tensor whether it lies in a file. Such a tensor is loaded into the
   /// arena where it is read, and stored after its last change.
   std::vector<bool> is_offloaded;
-  /// For the live bytes. It is passed only where one op needs more.
+  /// The most live bytes. A program goes above it only where one op needs more.
   int64_t limit = 0;
-  /// If the main graph's only loop is over micro-batches, their number. That loop's operands can
-  /// stay in the file, for its body to fetch. Any other op has all of its own in memory.
+  /// The number of micro-batches, if the main graph's only loop is over those. That loop's operands
+  /// can stay in the file, for its body to fetch. Any other op has all of its own in memory.
   int64_t micro_batches = 0;
 };
 
