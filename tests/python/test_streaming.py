@@ -1,9 +1,6 @@
 """The command's peak memory does not grow with the data, the steps or the weights."""
 
 import os
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +10,13 @@ from onnx import helper, numpy_helper
 
 import taut
 from command import run_json
+from peaks import peak_bytes
 from text_models import build, noise, with_open_batch
 
 # What a plan sets aside for all buffers and touched pages of files, in MiB.
 STREAMING = 6
 # With less room, large weights are cut into many slices, and the graph grows with them.
 ROOM = 8
-# A child's peak starts at its parent's size, so a small process starts the command.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +25,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def peak(arguments):
-    command = [sys.executable, "-S", "-c", MEASURE, "taut", *shlex.split(arguments), "--threads=1"]
-    return int(subprocess.check_output(command)) / 1024
+    return peak_bytes(f"{arguments} --threads 1") / 2**20
 
 
 def growth(make_job, small, large):
