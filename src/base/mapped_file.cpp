@@ -113,9 +113,9 @@ std::string_view map_copy(const File& file) {
 }
 
 /// The system maps no more at once than an aligned stretch of the file as long as a huge page. This
-/// returns the stretch that holds the address.
-std::string_view window_at(const MappedFile& file, const char* address) {
-  const size_t offset = address - file.bytes().data();
+/// returns the stretch that holds the start of the part.
+std::string_view window_at(const MappedFile& file, std::string_view part) {
+  const size_t offset = part.data() - file.bytes().data();
   return file.bytes().substr(offset / huge_page_bytes * huge_page_bytes, huge_page_bytes);
 }
 
@@ -127,7 +127,7 @@ void move_to(std::string_view window) {
 
 /// Makes a part of one window resident.
 std::string_view load(const MappedFile& file, std::string_view part) {
-  move_to(window_at(file, part.data()));
+  move_to(window_at(file, part));
   // Touching a page that cannot be read would end the process with SIGBUS.
   if (!advise(file, part, 0, MADV_POPULATE_READ) && errno == EFAULT)
     fail<Error>("cannot read \"{}\": the disk that holds its bytes has failed", file.path());
@@ -155,8 +155,8 @@ bool is_mapped(std::string_view bytes) { return Mappings::all().holding(bytes) !
 void release_pages(std::string_view bytes) { Mappings::all().release(bytes); }
 
 void prepare_to_read(const void* address) {
-  const auto* byte = static_cast<const char*>(address);
-  if (const MappedFile* file = Mappings::all().holding({byte, 1})) move_to(window_at(*file, byte));
+  const std::string_view byte(static_cast<const char*>(address), 1);
+  if (const MappedFile* file = Mappings::all().holding(byte)) move_to(window_at(*file, byte));
 }
 
 void read_in_pieces(std::string_view bytes,
@@ -166,7 +166,7 @@ void read_in_pieces(std::string_view bytes,
   for (size_t offset = 0; offset < bytes.size(); offset += piece_bytes) {
     std::string_view piece = bytes.substr(offset, piece_bytes);
     if (file) {
-      const size_t room = window_at(*file, piece.data()).end() - piece.data();
+      const size_t room = window_at(*file, piece).end() - piece.data();
       const std::string_view head = load(*file, piece.substr(0, room));
       // A piece that lies in two windows is copied, so that they are never both resident.
       if (room < piece.size()) {
