@@ -60,7 +60,7 @@ RunOrder order_by_group(const Dataset& data, const Paddings& fixed,
 }
 
 Tensors run_all(Predictor& predictor, const Model& model, const Feeding& data,
-                std::optional<int64_t> batch_size) {
+                std::optional<int64_t> batch_size, bool has_budget) {
   const Paddings fixed = fixed_lengths(data.samples, predictor.inputs());
   std::map<Lengths, int64_t> groups;
   visit_padded_lengths(data.samples, fixed, [&](const Lengths& own) { ++groups[own]; });
@@ -72,18 +72,37 @@ Tensors run_all(Predictor& predictor, const Model& model, const Feeding& data,
 
   const int64_t samples = data.samples.size(), most = batch_size.value_or(full.value_or(samples));
   const RunOrder order = order_by_group(data.samples, fixed, groups);
+  // Calls visit(batch, count, rows). With `skips`, a group's batches of one shape count as one.
+  const auto for_each_batch = [&](bool skips, const auto& visit) {
+    for (int64_t done = 0; const auto& [lengths, size] : groups) {
+      Paddings paddings;
+      for (const auto& [name, length] : lengths) paddings[name] = {length};
+      for (const int64_t end = done + size; done < end;) {
+        const int64_t count = std::min(most, end - done), rows = full ? most : count;
+        visit(read_batch(data, order.samples(done, count), rows, paddings), count, rows);
+        done += skips ? (end - done) / count * count : count;
+      }
+    }
+  };
+  if (has_budget) {
+    // A refusal then comes before any work, and its minimum serves the whole run.
+    std::optional<BudgetError> largest;
+    for_each_batch(true, [&](const Tensors& batch, int64_t /*count*/, int64_t /*rows*/) {
+      try {
+        predictor.plan(batch);
+      } catch (const BudgetError& error) {
+        if (!largest || error.minimum_bytes() > largest->minimum_bytes()) largest = error;
+      }
+    });
+    if (largest) throw BudgetError(*largest);
+  }
   JoinedOutputs outputs;
   ProgressBar bar;
-  for (int64_t done = 0; const auto& [lengths, size] : groups) {
-    Paddings paddings;
-    for (const auto& [name, length] : lengths) paddings[name] = {length};
-    for (const int64_t end = done + size; done < end;) {
-      const int64_t count = std::min(most, end - done), rows = full ? most : count;
-      outputs.add(predictor.run(read_batch(data, order.samples(done, count), rows, paddings)),
-                  count, rows);
-      bar.show("sample", done += count, samples);
-    }
-  }
+  int64_t done = 0;
+  for_each_batch(false, [&](const Tensors& batch, int64_t count, int64_t rows) {
+    outputs.add(predictor.run(batch), count, rows);
+    bar.show("sample", done += count, samples);
+  });
   return std::move(outputs).join(order, model);
 }
 
@@ -98,7 +117,8 @@ void run_command(const RunFlags& flags, const Report& report) {
   Predictor predictor(model, options);
   const Feeding data =
       choose_arrays(open_data(flags.job.data), predictor.inputs(), predictor.optional_inputs());
-  const Tensors outputs = run_all(predictor, model, data, flags.batch_size);
+  const Tensors outputs =
+      run_all(predictor, model, data, flags.batch_size, options.memory.has_value());
   for (const auto& [name, value] : outputs) {
     if (flags.output && flags.output->ends_with(".npy") && outputs.contains(name + ".lengths")) {
       throw InputError(fmt::format(

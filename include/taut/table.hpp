@@ -29,14 +29,14 @@ inline constexpr std::string_view no_flag = "-";
 /// One row of a table.
 struct Option {
   /// The heading in the command's help, for this row and those that follow it.
-  std::string_view section;
+  std::string_view section = {};
   /// The flag, where it is not the name with dashes for underscores.
-  std::string_view flag;
+  std::string_view flag = {};
   /// What the help shows after the flag, such as "FILE".
-  std::string_view value;
-  std::optional<int64_t> minimum;
+  std::string_view value = {};
+  std::optional<int64_t> minimum = {};
   Scope scope = recipe;
-  std::string_view name, help;
+  std::string_view name = {}, help = {};
 };
 
 /// Marks a number of bytes, which may also be given as a size such as "512MiB".

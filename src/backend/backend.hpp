@@ -147,9 +147,10 @@ class Backend {
   virtual bool takes_epilogue(const Node& node) const = 0;
 
   /// Returns the kernel for a node that is not a view, whose operands now have these strides. With
-  /// `may_pack`, operand 1 is a fixed weight.
+  /// `may_pack`, operand 1 is a fixed weight. A kernel whose scratch would be above `scratch_limit`
+  /// works less in parallel, as far as that helps.
   virtual Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
-                            bool may_pack) = 0;
+                            bool may_pack, int64_t scratch_limit) = 0;
   /// Returns a kernel that copies one tensor from any strides to dense ones.
   virtual Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) = 0;
 };

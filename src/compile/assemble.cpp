@@ -59,7 +59,12 @@ Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const Kerne
     int64_t& total = is_weight ? plan.weight_bytes : plan.state_bytes;
     (each.is_offloaded ? plan.offloaded_bytes : total) += each.bytes();
   }
-  const HostBytes host = kernels.host_bytes();
+  HostBytes host = kernels.host_bytes();
+  for (const Program::State& each : state) {
+    // Packing copies a weight first, and a formula runs as a program with an arena of its own.
+    const int64_t copies = !each.is_needed ? 0 : each.input.formula ? 4 : each.packing ? 1 : 0;
+    host.temporary = std::max(host.temporary, copies * each.input.whole_type().byte_size());
+  }
   plan.overhead_bytes = host.tables + host.temporary + host.library;
   plan.total_bytes = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes +
                      plan.overhead_bytes;
@@ -82,8 +87,8 @@ memory::SpillRequest request_for(const Graph& graph, const Lowered& lowered, int
 }  // namespace
 
 Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options,
-                 const std::optional<Offload>& offload) {
-  KernelTable kernels(backend, options.outline);
+                 const std::optional<Offload>& offload, int64_t scratch_limit) {
+  KernelTable kernels(backend, options.outline, scratch_limit);
   Lowered lowered = lower(graph, kernels, offload ? offload->state : std::set<std::string>());
   memory::remove_dead_ops(lowered.module);
   mark_needed_state(lowered.module.graphs[0], lowered.state);
@@ -100,7 +105,8 @@ Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOpt
   Program program = {.state = std::move(lowered.state),
                      .constants = std::make_shared<Program::Constants>(kernels.constants()),
                      .spills = std::move(spills),
-                     .table_bytes = kernels.host_bytes().tables};
+                     .table_bytes = kernels.host_bytes().tables,
+.largest_scratch = kernels.largest_scratch()};
   for (const Value input : graph.inputs()) {
     if (input.defined_by<Input>()->role == Role::data)
       program.inputs.push_back({input.name(), input.type()});

@@ -418,10 +418,37 @@ Program plain_program(const Compilation& compilation, Backend& backend) {
 
 Program fit_to_budget(const Compilation& compilation, Program plain, int64_t budget,
                       bool may_offload, Backend& backend) {
-  const double slowdown = std::exchange(plain.plan.estimated_slowdown, 1);
-  Program program = Search(compilation, budget, backend, std::move(plain)).run(may_offload);
-  program.plan.estimated_slowdown *= slowdown;
-  return program;
+  const auto search = [&](const Compilation& own, Program first) {
+    const double slowdown = std::exchange(first.plan.estimated_slowdown, 1);
+    Program program = Search(own, budget, backend, std::move(first)).run(may_offload);
+    program.plan.estimated_slowdown *= slowdown;
+    if (own.scratch_limit == INT64_MAX) return program;
+    program.plan.savings.push_back(fmt::format("fewer threads: each kernel's scratch is held to {}",
+                                               format_bytes(program.largest_scratch)));
+    return program;
+  };
+  const int64_t scratch = plain.largest_scratch;
+  Program best = search(compilation, std::move(plain));
+  constexpr int64_t least_gain = 256 << 10;
+  if (best.plan.total_bytes <= budget || scratch < least_gain) return best;
+
+  // Most scratch is per thread. Idle threads cost more time than the other savings, so this comes
+  // last, and gives up as few as it can.
+  Compilation limited = compilation;
+  limited.scratch_limit = 0;
+  Program lean = plain_program(limited, backend);
+  const int64_t least_scratch = lean.largest_scratch;
+  if (scratch - least_scratch < least_gain) return best;
+  lean = search(limited, std::move(lean));
+  if (lean.plan.total_bytes < best.plan.total_bytes) std::swap(best, lean);
+  lean = {};
+  for (limited.scratch_limit = scratch / 2;
+       best.plan.total_bytes <= budget && limited.scratch_limit > least_scratch / 2; limited.scratch_limit /= 2) {
+    Program faster = search(limited, plain_program(limited, backend));
+    if (faster.plan.total_bytes <= budget) return faster;
+    if (limited.scratch_limit < least_gain) break;
+  }
+  return best;
 }
 
 }  // namespace taut

@@ -30,7 +30,7 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
     }
   }
   const int kernel =
-      add(backend_.kernel_for(node, operand_strides, may_pack), operands, *node.types);
+      add(backend_.kernel_for(node, operand_strides, may_pack, scratch_limit_), operands, *node.types);
   if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, may_pack, kernel});
   return kernel;
 }
@@ -49,6 +49,12 @@ HostBytes KernelTable::host_bytes() const {
     all = {all.tables + tables, std::max(all.temporary, temporary), std::max(all.library, library)};
   }
   return all;
+}
+
+int64_t KernelTable::largest_scratch() const {
+  int64_t most = 0;
+  for (const auto& kernel : kernels_) most = std::max(most, kernel->scratch_bytes);
+  return most;
 }
 
 int KernelTable::code_for(const Invocation& invocation) {

@@ -16,7 +16,7 @@ namespace taut {
 class KernelTable {
  public:
   /// Without `reuse`, every node gets a kernel of its own.
-  KernelTable(Backend& backend, bool reuse) : backend_(backend), reuse_(reuse) {}
+  KernelTable(Backend& backend, bool reuse, int64_t scratch_limit = INT64_MAX) : backend_(backend), reuse_(reuse), scratch_limit_(scratch_limit) {}
 
   /// One address of a call.
   struct Argument {
@@ -42,6 +42,7 @@ class KernelTable {
 
   /// Returns the sum of the kernels' tables, and the largest of their other bytes on the host.
   HostBytes host_bytes() const;
+  int64_t largest_scratch() const;
 
   int code_for(const Invocation& invocation);
   const Invocation& invocation(int code) const { return *invocations_[code]; }
@@ -64,6 +65,7 @@ class KernelTable {
 
   Backend& backend_;
   bool reuse_;
+  int64_t scratch_limit_;
   std::deque<std::shared_ptr<const Kernel>> kernels_;
   /// The key is a hash of the op and its types.
   std::unordered_multimap<size_t, Known> known_;

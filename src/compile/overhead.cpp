@@ -93,7 +93,8 @@ int64_t cached_bytes(const Program& program) {
     bytes += per_block + sizeof(Block::Death) * deaths.size();
     for (const Step& each : steps) {
       bytes += sizeof(Step) + per_block;
-      if (const auto* bind = std::get_if<step::Bind>(&each)) bytes += sizeof(Location) * bind->to.size();
+      if (const auto* bind = std::get_if<step::Bind>(&each))
+        bytes += sizeof(Location) * bind->to.size();
       if (const auto* run = std::get_if<step::Run>(&each)) {
         bytes += sizeof(Location) * run->locations.size() + run->name.size();
         kernels.insert(run->kernel.get());
@@ -102,7 +103,8 @@ int64_t cached_bytes(const Program& program) {
   }
   if (program.plan.internals) {
     const int64_t transfers = 2 * std::ssize(program.spills.transfers);
-    bytes += schedule_per_step * (program.plan.steps + transfers) + schedule_per_state * std::ssize(program.state);
+    bytes += schedule_per_step * (program.plan.steps + transfers) +
+             schedule_per_state * std::ssize(program.state);
   }
   return bytes + per_kernel * std::ssize(kernels) + folded_bytes(program) + program.table_bytes;
 }
@@ -125,11 +127,9 @@ void Overhead::count(const Program& plain) {
   kernel_bytes_ = plain.plan.overhead_bytes;
   program_bytes_ = cached_bytes(plain) - plain.table_bytes;
   if (std::getenv("TAUT_COUNTS"))
-    fmt::print(
-        stderr,
-        "COUNTS nodes {} steps {} states {} tables {} folded {} kernel {} batch {} session {}\n",
-        imported_nodes_, steps_, states_, table_bytes_, folded_bytes_, kernel_bytes_, batch_bytes_,
-        budget_.session_bytes);
+    fmt::print(stderr, "COUNTS nodes {} steps {} states {} kernel {} batch {} session {}\n",
+               imported_nodes_, steps_, states_, kernel_bytes_, batch_bytes_,
+               budget_.session_bytes);
 }
 
 int64_t Overhead::beside_run() const {

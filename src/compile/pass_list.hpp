@@ -44,6 +44,8 @@ struct Compilation {
   experimental::CompilerOptions options;
   Precision precision = Precision::f32;
   std::optional<Marks> marks;
+  /// A kernel that would take more scratch than this runs on fewer threads.
+  int64_t scratch_limit = INT64_MAX;
 };
 
 // TAUT_TRACE=time prints the time of each pass to standard error, and TAUT_TRACE=ir also the graph

@@ -86,7 +86,7 @@ class CpuBackend final : public Backend {
       if (!x.defined_by<Broadcast>()) bytes += x.type().byte_size();
     }
     for (const TensorType& y : node.types) bytes += y.byte_size();
-    const Kernel kernel = kernel_for(node, strides, false);
+    const Kernel kernel = kernel_for(node, strides, false, INT64_MAX);
     return call_seconds + kernel.flops / flops_per_second +
            (kernel.is_reference ? 50 : 1) * bytes / bytes_per_second;
   }
@@ -94,13 +94,19 @@ class CpuBackend final : public Backend {
   bool takes_epilogue(const Node& node) const override { return cpu::takes_epilogue(node); }
 
   Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
-                    bool may_pack) override {
+                    bool may_pack, int64_t scratch_limit) override {
     const Site site = {node, operand_strides, threads_, DType::f32, may_pack};
     const auto is_empty = [](Value x) { return x.size() == 0; };
     if (std::any_of(node.operands.begin(), node.operands.end(), is_empty))
       return reference_kernel(node, *this);
     const ThreadCountScope scope(threads_.count());
     MaybeKernel kernel = find_kernel(site);
+    for (Threads fewer = threads_; kernel && kernel->scratch_bytes > scratch_limit && fewer.count() > 1;) {
+      fewer = fewer.halved();
+      const ThreadCountScope own_scope(fewer.count());
+      MaybeKernel other = find_kernel({node, operand_strides, fewer, DType::f32, may_pack});
+      if (other && other->scratch_bytes < kernel->scratch_bytes) kernel = std::move(other);
+    }
     if (!kernel) kernel = check_kernel(site, status_);
     return kernel ? std::move(*kernel) : reference_kernel(node, *this);
   }

@@ -69,7 +69,7 @@ class Call {
   std::vector<dnnl_exec_arg_t> arguments_;
   int64_t scratch_bytes_;
   /// The number of threads that OpenMP offered when the primitive was described.
-  Threads threads_{0};
+  Threads threads_ = Threads::of_scope();
 };
 
 /// Copies its first argument to its second, in another layout.

@@ -58,6 +58,14 @@ Threads::Threads(int count)
       pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 }
 
+Threads Threads::of_scope() { return Threads(omp_get_max_threads()); }
+
+Threads Threads::halved() const {
+  Threads fewer = *this;
+  fewer.count_ -= count_ / 2;
+  return fewer;
+}
+
 int64_t Threads::parts(int64_t items, int64_t cost) const {
   return std::max<int64_t>(std::min({items * cost / least_cost_per_part, items, int64_t{count_}}),
                            1);
@@ -65,7 +73,7 @@ int64_t Threads::parts(int64_t items, int64_t cost) const {
 
 void Threads::run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const {
   if (parts == 1) return body({0, 0, items});
-  on_each_thread(count_, [&] {
+  on_each_thread(team_, [&] {
     const FlushDenormalsScope flush;
     for (int64_t i = omp_get_thread_num(); i < parts; i += omp_get_num_threads()) {
       body({i, items * i / parts, items * (i + 1) / parts});
@@ -79,7 +87,7 @@ void Threads::in_rounds(int64_t workers, int64_t rounds,
     for (int64_t round = 0; round < rounds; ++round) body(0, round);
     return;
   }
-  on_each_thread(count_, [&] {
+  on_each_thread(team_, [&] {
     const FlushDenormalsScope flush;
     for (int64_t round = 0; round < rounds; ++round) {
       for (int64_t i = omp_get_thread_num(); i < workers; i += omp_get_num_threads())
@@ -90,14 +98,12 @@ void Threads::in_rounds(int64_t workers, int64_t rounds,
 }
 
 void Threads::lend(const std::function<void()>& call) const {
+  const ThreadCountScope scope(count_);
   if (count_ == 1) return call();
   if (omp_in_parallel()) {
     // Inside the application's own parallel region oneDNN would get only one thread. A new thread
     // has a pool of its own.
-    std::thread outside([&] {
-      const ThreadCountScope scope(count_);
-      lend(call);
-    });
+    std::thread outside([&] { lend(call); });
     return outside.join();
   }
   static thread_local Denormals own_mode = Denormals::kept;

@@ -22,6 +22,11 @@ class Threads {
   /// quota allow. No more are taken than OMP_THREAD_LIMIT allows.
   explicit Threads(int count);
 
+  /// Returns as many as the innermost ThreadCountScope names.
+  static Threads of_scope();
+  /// Returns half as many threads of the same pool, rounded up.
+  Threads halved() const;
+
   int count() const { return count_; }
 
   /// Returns into how many parts `split` cuts a loop, where `cost` is about the number of elements
@@ -87,6 +92,8 @@ class Threads {
   void run_parts(int64_t items, int64_t parts, const std::function<void(Part)>& body) const;
 
   int count_;
+  /// A parallel region starts this many, also if fewer have work.
+  int team_ = count_;
 };
 
 /// Until the end of the scope, oneDNN makes and runs its primitives for this many threads.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/pieces.hpp"
 #include "ops/shape.hpp"
 
 namespace taut {
@@ -28,7 +29,8 @@ Value true_constant(Graph& graph) { return full(graph, {DType::boolean, {}}, 1);
 
 bool is_uniform(const Tensor& tensor) {
   const std::string_view bytes = bytes_of(tensor);
-  return bytes.empty() || bytes.starts_with(bytes.substr(size_of(tensor.dtype())));
+  const size_t size = size_of(tensor.dtype());
+  return bytes.empty() || are_same_bytes(bytes.substr(0, bytes.size() - size), bytes.substr(size));
 }
 
 std::optional<double> uniform_value(Value x) {

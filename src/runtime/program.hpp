@@ -143,6 +143,7 @@ struct Program {
   Plan plan;
   /// What the kernels hold on the host. It is a part of the plan's overhead.
   int64_t table_bytes = 0;
+  int64_t largest_scratch = 0;
 
   /// The constants follow the arena, in the same piece of memory.
   int64_t constants_offset() const { return round_up(plan.arena_bytes, memory::alignment); }

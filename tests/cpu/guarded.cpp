@@ -111,7 +111,7 @@ testing::AssertionResult matches_when_guarded(const Op& product, const Types& op
     offered.push_back(dense_strides(type.shape, order));
   }
   const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
-  const Kernel kernel = backend->kernel_for(node, offered, random_below(4, random) == 0);
+  const Kernel kernel = backend->kernel_for(node, offered, random_below(4, random) == 0, INT64_MAX);
   if (kernel.is_reference) return failure("it has no kernel");
 
   const auto copy = [&](const TensorType& type, const void* from, const Ints& from_strides,

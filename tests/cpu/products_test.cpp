@@ -109,7 +109,7 @@ bool goes_to_onednn(const Conv& conv, const Shape& x, const Shape& w) {
   const auto formula = [&](const Values& in) { return Values{convolve(conv, in[0], in[1])}; };
   const Graph graph = graph_of({f32(x), f32(w)}, formula);
   const Kernel kernel = make_cpu_backend(1)->kernel_for(
-      graph.outputs[0].value.node(), {row_major_strides(x), row_major_strides(w)}, true);
+      graph.outputs[0].value.node(), {row_major_strides(x), row_major_strides(w)}, true, INT64_MAX);
   EXPECT_FALSE(kernel.is_reference);
   return kernel.packing && kernel.packing->layout.starts_with("blocked");
 }

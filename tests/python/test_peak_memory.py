@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import taut
+from budgets import assert_same_steps, savings_of
 from command import run, run_json
 from peaks import Net, draw_job, peak_bytes, perceptron
 
@@ -65,3 +66,22 @@ def test_a_predictor_stays_within_its_budget_on_any_number_of_shapes():
     net.finish(x, [1, 256, "frames"])
     growth, budget = map(int, subprocess.check_output([sys.executable, "-c", MANY_SHAPES]).split())
     assert growth <= budget
+
+
+def test_a_job_that_fits_on_two_threads_fits_on_many_with_room_for_their_stacks():
+    net = Net(np.random.default_rng(0))
+    x = net.builder.input("x", "float32", [4, 128, 28, 28])
+    for _ in range(2):
+        x = net.op("Conv", x, net.weight(128, 128, 3, 3), pads=[1] * 4)
+    net.finish(x, [4, 128, 28, 28])
+    batch = {"x": net.noise(4, 128, 28, 28), "target": net.noise(4, 128, 28, 28)}
+
+    def make(**options):
+        return taut.Trainer("model.onnx", taut.MeanSquaredError("logits"), taut.SGD(0.1), **options)
+
+    few, many = make(threads=2).plan(batch), make(threads=64).plan(batch)
+    budget = few.total_bytes - few.overhead_bytes + many.overhead_bytes
+    assert many.arena_bytes > 2 * few.arena_bytes
+    tight = make(threads=64, memory=budget)
+    assert "fewer threads" in savings_of(tight, batch)
+    assert_same_steps(tight, make(threads=2), batch)

@@ -104,7 +104,7 @@ class HashingBackend final : public Backend {
   double estimate_seconds(const Node&) override { return 0; }
   bool takes_epilogue(const Node&) const override { return false; }
   void execute(const std::function<void()>& steps) override { steps(); }
-  Kernel kernel_for(const Node&, const std::vector<Ints>&, bool) override { return {}; }
+  Kernel kernel_for(const Node&, const std::vector<Ints>&, bool, int64_t) override { return {}; }
 
   /// Not a copy: the shape holds the modulus, and the strides the operands' and results' sizes.
   Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) override {

@@ -103,8 +103,8 @@ Status DeferredBackend::synchronize() {
 }
 
 Kernel DeferredBackend::kernel_for(const Node& node, const std::vector<Ints>& strides,
-                                   bool may_pack) {
-  Kernel kernel = cpu_->kernel_for(node, strides, may_pack);
+                                   bool may_pack, int64_t scratch_limit) {
+  Kernel kernel = cpu_->kernel_for(node, strides, may_pack, scratch_limit);
   const bool may_throw = node.op.as<CustomCall>() || node.op.as<CheckTargets>();
   if (kernel.runs_on_host && (falls_back || may_throw)) return reference_kernel(node, *this);
   kernel.runs_on_host = false;
