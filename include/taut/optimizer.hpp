@@ -112,6 +112,9 @@ struct Adadelta {
 
 using Optimizer = std::variant<SGD, Adam, AdamW, Adamax, Lamb, Adagrad, RMSprop, Adadelta>;
 
+/// How an optimizer stores its state. It computes in f32 with each.
+enum class OptimizerState : uint8_t { f32, bf16, int8 };
+
 /// An optimizer's fields by name. The betas are "beta1" and "beta2", and a bool is 0 or 1.
 using Hyperparameters = std::map<std::string, double>;
 
@@ -143,6 +146,7 @@ namespace table {
 inline Choices choices(const Optimizer&) {
   return {"sgd", "adam", "adamw", "adamax", "lamb", "adagrad", "rmsprop", "adadelta"};
 }
+inline Choices choices(OptimizerState) { return {"f32", "bf16", "int8"}; }
 inline Choices choices(LRSchedule::Decay) { return {"constant", "linear", "cosine", "step"}; }
 
 /// A setting means the same in every optimizer that has it, so they share one table.

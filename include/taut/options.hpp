@@ -43,6 +43,7 @@ struct TrainerOptions {
   bool repair = true;
 
   std::vector<ParameterGroup> groups;
+  OptimizerState optimizer_state = OptimizerState::f32;
   LRSchedule lr_schedule;
   int64_t accumulate = 1;
   Accumulation accumulation = Accumulation::mean;
@@ -159,6 +160,7 @@ void list_fields(TrainerOptions& x, auto field) {
   field(x.optimizer, "optimizer", "The update rule, as in torch.optim", {.section = "Optimizer"});
   field(x.groups, "groups", "Other settings for some weights; the later group wins",
         {.flag = "group", .value = "GLOB:NAME=VALUE,..."});
+  field(x.optimizer_state, "optimizer_state", "Store the optimizer's state in fewer bits");
   field(x.lr_schedule, "lr_schedule", "A factor on every learning rate", {.section = "Schedule"});
   field(x.loss_scale, "loss_scale",
         "A rule or a fixed factor for the loss; by default auto for f16",

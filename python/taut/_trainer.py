@@ -48,6 +48,7 @@ class Trainer:
         stop_gradient: Globs of tensors that let no gradient pass. By default the checkpoint's.
         repair: Whether to undo what an exporter did to the parameters, such as splitting a tie.
         groups: Other optimizer settings by glob, such as `{"*.bias": {"weight_decay": 0}}`.
+        optimizer_state: How the optimizer stores its state: "f32", or in less memory.
         lr_schedule: A factor on every learning rate.
         accumulate: `step` cuts its batch into this many micro-batches, and makes one update.
         accumulation: How their losses and gradients are combined.
@@ -87,6 +88,7 @@ class Trainer:
         stop_gradient: Iterable[str] = (),
         repair: bool | EllipsisType = ...,
         groups: Mapping[str, Hyperparameters] | EllipsisType | None = ...,
+        optimizer_state: Literal["f32", "bf16", "int8"] | EllipsisType = ...,
         lr_schedule: LRSchedule | EllipsisType = ...,
         accumulate: int | EllipsisType = ...,
         accumulation: Literal["mean", "sum", "running_mean"] | EllipsisType = ...,

@@ -1,6 +1,7 @@
 // The one kernel for all elementwise work, from a single add to an optimizer's update.
 
 #include "cpu/kernels.hpp"
+#include "cpu/narrow_tiles.hpp"
 #include "cpu/tile_program.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/regions.hpp"
@@ -11,6 +12,7 @@ namespace {
 Region body_of(const Node& node) {
   if (const auto* map = node.op.as<Map>()) return map->body;
   if (const auto* map = node.op.as<MapSum>()) return map->body;
+  if (const auto* map = node.op.as<NarrowMap>()) return map->body;
   if (!node.op.as<Elementwise>() && !node.op.as<Cast>()) return nullptr;
   Graph body;
   for (const Value operand : node.operands) body.add_input("", TensorType{operand.dtype(), {}});
@@ -51,11 +53,12 @@ Ints commonest_order(const Shape& shape, const std::vector<Ints>& operands) {
 
 /// How the elements of a Map are divided among threads.
 struct Tiling {
-  Tiling(const TileProgram& program, int64_t elements, const Threads& pool)
-      : size(elements),
+  Tiling(const TileProgram& program, const Site& site, std::optional<NarrowTiles> narrow_tiles)
+      : narrow(std::move(narrow_tiles)),
+        size(narrow ? narrow->padded_size() : element_count(site.shape(0))),
         tiles(ceil_div(size, TileProgram::tile)),
         cost(TileProgram::tile * ceil_div(program.instruction_count(), 4)),
-        threads(pool) {}
+        threads(site.threads) {}
 
   int64_t parts() const { return threads.parts(tiles, cost); }
 
@@ -68,6 +71,11 @@ struct Tiling {
     });
   }
 
+  void run(const TileRun& tile_run, const Addresses& at, Part part) const {
+    narrow ? narrow->run(tile_run, at, part) : tile_run.range(part.begin, part.end);
+  }
+
+  std::optional<NarrowTiles> narrow;
   int64_t size, tiles, cost;
   Threads threads;
 };
@@ -87,8 +95,7 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
       double* const sums = sums_of(part.index);
       auto** const results = reinterpret_cast<std::byte**>(sums + count);
       for (size_t i = 0; i < count; ++i) results[i] = reinterpret_cast<std::byte*>(&(sums[i] = 0));
-      TileRun(program, at.operands, results, at.scratch + part.index * each + head)
-          .range(part.begin, part.end);
+      tiling.run({program, at.operands, results, at.scratch + part.index * each + head}, at, part);
     });
     for (size_t i = 0; i < count; ++i) {
       double total = 0;
@@ -103,26 +110,9 @@ Kernel summing_kernel(const Site& site, const TileProgram& program, const Tiling
   return kernel;
 }
 
-}  // namespace
-
-MaybeKernel map_kernel(const Site& site) {
-  using enum TileProgram::Sum;
-  const bool sums = site.node.op.as<MapSum>() != nullptr;
-  const Region whole = body_of(site.node), bases = sums ? before_squaring(*whole) : nullptr;
-  const Region& body = bases ? bases : whole;
-  if (!body || !TileProgram::can_run(*body)) return std::nullopt;
-
-  const Shape& shape = site.shape(0);
-  const Ints order = commonest_order(shape, site.strides);
-  std::vector<Walk> walks;
-  for (const Ints& strides : site.strides) {
-    walks.emplace_back(permute(shape, order), permute(strides, order));
-  }
-  const TileProgram program(*body, walks, bases ? squares : sums ? elements : none);
-  const Tiling tiling(program, element_count(shape), site.threads);
-  if (sums) return summing_kernel(site, program, tiling);
-
-  Kernel kernel = {site.strides, std::vector(site.node.types.size(), dense_strides(shape, order))};
+Kernel mapping_kernel(const Site& site, const TileProgram& program, const Tiling& tiling,
+                      const Ints& strides) {
+  Kernel kernel = {site.strides, std::vector(site.node.types.size(), strides)};
   for (size_t operand = 0; operand < site.strides.size(); ++operand) {
     for (size_t result = 0; result < site.node.types.size(); ++result) {
       kernel.in_place.push_back({result, operand});
@@ -131,10 +121,40 @@ MaybeKernel map_kernel(const Site& site) {
   kernel.scratch_bytes = tiling.parts() * program.scratch_bytes();
   kernel.run = [=](const Addresses& at) {
     tiling.split([&](Part part) {
-      TileRun(program, at.operands, at.results, at.scratch + part.index * program.scratch_bytes())
-          .range(part.begin, part.end);
+      std::byte* const scratch = at.scratch + part.index * program.scratch_bytes();
+      tiling.run({program, at.operands, at.results, scratch}, at, part);
     });
   };
+  return kernel;
+}
+
+}  // namespace
+
+MaybeKernel map_kernel(const Site& site) {
+  using enum TileProgram::Sum;
+  const auto* narrow_map = site.node.op.as<NarrowMap>();
+  const bool sums = site.node.op.as<MapSum>() || (narrow_map && narrow_map->replaces.empty());
+  const Region whole = body_of(site.node), bases = sums ? before_squaring(*whole) : nullptr;
+  const Region& body = bases ? bases : whole;
+  if (!body || !TileProgram::can_run(*body)) return std::nullopt;
+
+  const Shape& shape = site.shape(0);
+  std::optional<NarrowTiles> narrow;
+  if (narrow_map) narrow.emplace(site.node);
+  const TileProgram::Staged staged = narrow ? narrow->staged() : TileProgram::Staged();
+  const Ints order =
+      narrow ? indices_up_to(std::ssize(shape)) : commonest_order(shape, site.strides);
+  std::vector<Walk> walks;
+  for (int64_t i = 0; i < std::ssize(body->inputs()); ++i) {
+    const Ints strides =
+        std::ranges::count(staged.operands, i) > 0 ? row_major_strides(shape) : site.strides[i];
+    walks.emplace_back(permute(shape, order), permute(strides, order));
+  }
+  const TileProgram program(*body, walks, bases ? squares : sums ? elements : none, staged);
+  const Tiling tiling(program, site, narrow);
+  Kernel kernel = sums ? summing_kernel(site, program, tiling)
+                       : mapping_kernel(site, program, tiling, dense_strides(shape, order));
+  if (narrow) narrow->describe(site, kernel);
   return kernel;
 }
 

@@ -41,9 +41,15 @@ bool TileProgram::can_run(const Graph& body) {
   });
 }
 
-TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands, Sum sum)
+TileProgram::TileProgram(const Graph& body, const std::vector<Walk>& operands, Sum sum,
+                         const Staged& staged)
     : sum_(sum) {
   translate(body, operands);
+  for (const int64_t index : staged.operands) {
+    loads_[index].is_staged = true;
+    slots_[loads_[index].slot].is_uniform = false;
+  }
+  for (const int64_t index : staged.results) stores_[index].is_staged = true;
   if (sum == Sum::none) choose_direct_stores();
   assign_registers();
 }
@@ -209,7 +215,7 @@ void TileRun::run_tile(const Block& tile, const float* head, int64_t ahead) cons
       *known++ = current + ahead;
   };
   for (const TileProgram::Load& load : program_.loads_) {
-    if (program_.slots_[load.slot].is_uniform) continue;
+    if (program_.slots_[load.slot].is_uniform || load.is_staged) continue;
     float*& data = slots_[load.slot].data;
     auto* const operand = reinterpret_cast<float*>(operands_[load.index]);
     const int64_t row = load.walk.inner().size;
@@ -225,7 +231,8 @@ void TileRun::run_tile(const Block& tile, const float* head, int64_t ahead) cons
     }
   }
   for (const TileProgram::Transfer& store : program_.stores_) {
-    if (program_.sum_ != TileProgram::Sum::none || store.dtype != DType::f32) continue;
+    if (program_.sum_ != TileProgram::Sum::none || store.dtype != DType::f32 || store.is_staged)
+      continue;
     float* const in_result = reinterpret_cast<float*>(results_[store.index]) + tile.first;
     slots_[store.slot].data = store.is_direct && is_whole ? in_result : home(store.slot);
     if (tile.rows == 1) prefetch_after(in_result);
@@ -234,7 +241,8 @@ void TileRun::run_tile(const Block& tile, const float* head, int64_t ahead) cons
   simd::run_tile(program_.instructions_, slots_, padded, {streams.begin(), known});
 
   for (const TileProgram::Transfer& store : program_.stores_) {
-    if (slots_[store.slot].data == home(store.slot)) store_from_home(store, tile);
+    if (slots_[store.slot].data == home(store.slot) && !store.is_staged)
+      store_from_home(store, tile);
   }
 }
 
@@ -245,6 +253,12 @@ void TileRun::range(int64_t begin, int64_t end, const float* head) const {
     run_tile({first, 1, std::min(tile, end - first), 0}, head ? head + (first - begin) : nullptr,
              prefetches && first + 2 * tile <= end ? tile : 0);
   }
+}
+
+void TileRun::staged_tile(int64_t first, int64_t count) const {
+  const int64_t size = program_.loads_[0].walk.size();
+  const bool prefetches = size >= least_to_prefetch && first + 2 * TileProgram::tile <= size;
+  run_tile({first, 1, count, 0}, nullptr, prefetches ? count : 0);
 }
 
 void TileRun::block(const Block& block, const float* head) const {

@@ -24,8 +24,14 @@ class TileProgram {
   /// With any but `none`, each result is a double to which its elements or their squares are added.
   enum class Sum : uint8_t { none, elements, squares };
 
+  /// The operands and results that stay in registers, which the caller fills and reads.
+  struct Staged {
+    Ints operands, results;
+  };
+
   /// `operands` walks each operand in the order in which the dense results lie.
-  TileProgram(const Graph& body, const std::vector<Walk>& operands, Sum sum = Sum::none);
+  TileProgram(const Graph& body, const std::vector<Walk>& operands, Sum sum = Sum::none,
+              const Staged& staged = {});
 
   /// Whether all values are f32 or bool, but for results that are rounded to 16 bits.
   static bool can_run(const Graph& body);
@@ -44,6 +50,7 @@ class TileProgram {
     DType dtype;
     /// Whether the slot may point straight into the tensor.
     bool is_direct;
+    bool is_staged = false;
   };
   struct Load : Transfer {
     Walk walk;
@@ -85,6 +92,11 @@ class TileRun {
   void range(int64_t begin, int64_t end, const float* head = nullptr) const;
   /// The rows of `head` have no gaps between them.
   void block(const Block& block, const float* head) const;
+
+  /// Computes one tile, whose staged operands and results are in the registers below.
+  void staged_tile(int64_t first, int64_t count) const;
+  float* operand(size_t index) const { return home(program_.loads_[index].slot); }
+  const float* result(size_t index) const { return home(program_.stores_[index].slot); }
 
  private:
   float* home(int slot) const;

@@ -22,7 +22,7 @@ struct PrefixGroup {
 
 constexpr PrefixGroup groups[] = {
     {"optimizer state",
-     "Accl Accl1 Accl2 Accl3 Step AcclIntoReduce AcclIntoUpdate AcclOutOfAcclUpdate"},
+     "Accl Accl1 Accl2 Accl3 Step Scales AcclIntoReduce AcclIntoUpdate AcclOutOfAcclUpdate"},
     {"accumulators", "Accum Counter"},
     {"update terms",
      "AdamUpdater AdaptiveUpdater LambR1Sq LambR2Sq FinalReducedGradient GlobalNorm UpdatedVar"},

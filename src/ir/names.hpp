@@ -19,6 +19,8 @@ inline constexpr std::string_view third_moment = "Accl3___";
 inline constexpr std::string_view step = "Step___";
 inline constexpr std::array optimizer_state = {combined_velocity, first_moment, second_moment,
                                                third_moment, step};
+/// It precedes the name of 8-bit state.
+inline constexpr std::string_view scales = "Scales___";
 inline constexpr std::string_view accumulator = "Accum___";
 inline constexpr std::string_view weight_norm = "LambR1Sq___";
 inline constexpr std::string_view update_norm = "LambR2Sq___";

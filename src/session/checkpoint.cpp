@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/pieces.hpp"
 #include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
 #include "ir/names.hpp"
+#include "ops/narrow_map.hpp"
 
 namespace taut {
 namespace {
@@ -25,6 +27,48 @@ void require_all_stored(const Checkpoint& checkpoint) {
             "initializers\n  hint: without resuming, its weights can still be trained.",
             name);
   }
+}
+
+/// Takes a piece of state and its scales out of `left`.
+NarrowTensor take_state(Tensors& left, const std::string& name, const TensorType& weight) {
+  NarrowTensor stored = {left.extract(name).mapped()};
+  const DType dtype = stored.codes.dtype();
+  const bool is_narrowed = weight.dtype == DType::f32 && is_narrow(dtype);
+  require(stored.codes.shape() == weight.shape && (dtype == weight.dtype || is_narrowed),
+          "the checkpoint's \"{}\" is {}, but its weight is {}", name, type_of(stored.codes),
+          weight);
+  if (has_scales(dtype)) {
+    const auto scales = left.extract(prefixed(prefix::scales, name));
+    require(scales && type_of(scales.mapped()) == scales_type(weight.shape),
+            "the checkpoint's \"{}\" needs its scales, \"{}\" of the type {}", name,
+            prefixed(prefix::scales, name), scales_type(weight.shape));
+    stored.scales = scales.mapped();
+  }
+  return stored;
+}
+
+NarrowTensor converted(const NarrowTensor& x, DType dtype,
+                       const std::optional<std::string>& folder) {
+  if (x.codes.dtype() == dtype) return x;
+  const Shape& shape = x.codes.shape();
+  const Shape blocks = scales_type(shape).shape;
+  const int64_t columns = row_length(shape);
+  Tensor scales(DType::f32, blocks);
+  const auto change = [&](const Tensor& rows, int64_t first) {
+    NarrowTensor piece = {rows};
+    if (has_scales(rows.dtype())) {
+      piece.scales = Tensor::borrow(DType::f32, scales_type(rows.shape()).shape,
+                                    Elements(x.scales).address(first * blocks[1]));
+    }
+    if (!is_narrow(dtype)) return decode(piece);
+    piece = encode(decode(piece), dtype, {static_cast<uint32_t>(first * columns), columns});
+    if (has_scales(dtype))
+      std::ranges::copy(piece.scales.values<float>(),
+                        &scales.mutable_values<float>()[first * blocks[1]]);
+    return piece.codes;
+  };
+  const Tensor codes = map_in_pieces(x.codes.reshaped({blocks[0], columns}), dtype, folder, change);
+  return {codes.reshaped(shape), scales};
 }
 
 }  // namespace
@@ -66,12 +110,13 @@ void restore_state(Session& session, const TrainerOptions& options,
   }
   for_each_state(optimizer.plan(), [&](const std::string& weight, const std::string& name) {
     session.source().require_free(name, fmt::format("the optimizer state of \"{}\"", weight));
-    if (!is_taken || !left.contains(name)) return;
-    const Tensor value = left.extract(name).mapped();
-    const TensorType needed = type_of(*session.weights().view(weight));
-    require(type_of(value) == needed, "the checkpoint's \"{}\" is {}, but its weight is {}", name,
-            type_of(value), needed);
-    session.weights().restore(name, value);
+    if (!is_taken || !left.contains(name) || name.starts_with(prefix::scales)) return;
+    const TensorType whole = type_of(*session.weights().view(weight));
+    const DType needed = state_type(optimizer.plan(), weight, name, whole).dtype;
+    const auto [codes, scales] =
+        converted(take_state(left, name, whole), needed, session.scratch_folder());
+    session.weights().restore(name, codes);
+    if (has_scales(needed)) session.weights().restore(prefixed(prefix::scales, name), scales);
   });
   if (left.empty()) return;
 

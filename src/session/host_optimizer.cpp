@@ -32,6 +32,12 @@ HostOptimizer::HostOptimizer(const TrainerOptions& options,
   form_cohorts(updates, names);
   plan_.cohorts = settle(defaults_, groups_);
   form_clip_groups(options, names);
+  plan_.state = options.optimizer_state;
+  const auto is_centered = [](const Settings& settings) { return settings.is_set("centered"); };
+  require<UnsupportedError>(
+      plan_.state == OptimizerState::f32 || std::ranges::none_of(plan_.cohorts, is_centered),
+      "centered RMSprop needs the optimizer_state \"f32\", since its variance is a difference of "
+      "two averages that rounding would ruin");
 }
 
 void HostOptimizer::form_cohorts(const std::map<std::string, int64_t>& updates,
@@ -155,8 +161,9 @@ Tensors HostOptimizer::feeds(int64_t first_step, std::optional<int64_t> last_ste
     now.update = cohorts_[i].updates + 1;
     const Factors row = factors_for(plan_.cohorts[i], now);
     table.insert(table.end(), row.begin(), row.end());
+    if (plan_.factor_columns() > factor_count) table.push_back(static_cast<double>(now.update));
   }
-  return {{factors_name, Tensor({std::ssize(cohorts_), factor_count}, table)},
+  return {{factors_name, Tensor({std::ssize(cohorts_), plan_.factor_columns()}, table)},
           {port::loss_scale, scalar_tensor(DType::f64, scale_.scale)}};
 }
 

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/names.hpp"
 #include "ops/checks.hpp"
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/losses.hpp"
+#include "ops/narrow_map.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
 #include "train/gate.hpp"
@@ -16,10 +18,18 @@ namespace {
 
 Value flat(Value x) { return reshape(x, {x.size()}); }
 
+/// Returns the number of elements of which a weight's shards are multiples, so that no block of
+/// 8-bit state lies on two ranks.
+int64_t unit_of(const UpdatePlan& plan, Value weight) {
+  if (!has_blocks(plan, weight.type())) return 1;
+  return weight.rank() > 1 ? row_length(weight.shape()) : narrow_block;
+}
+
 /// Returns how many of a weight's elements each rank's shard holds. The last shards may be short or
 /// empty.
-int64_t run_of(const TrainedWeight& whole) {
-  return ceil_div(whole.weight.size(), std::ssize(whole.holders));
+int64_t run_of(const UpdatePlan& plan, const TrainedWeight& whole) {
+  return round_up(ceil_div(whole.weight.size(), std::ssize(whole.holders)),
+                  unit_of(plan, whole.weight));
 }
 
 }  // namespace
@@ -94,7 +104,7 @@ UpdateReport Replicas::add_updates(const UpdatePlan& plan, std::vector<TrainedWe
   std::vector<CollectiveBuilder::Message> messages;
   for (TrainedWeight& each : weights) {
     if (each.holders.empty()) each.holders = team_.everyone();
-    const int64_t count = std::ssize(each.holders), run = run_of(each);
+    const int64_t count = std::ssize(each.holders), run = run_of(plan, each);
     const Value x = team_.replicas() > 1 ? weighted(each.gradient) : widen(each.gradient);
     messages.push_back(
         {shards ? reshape(fit_axis(flat(x), 0, count * run), {count, run}) : x, each.holders});
@@ -121,34 +131,41 @@ UpdateReport Replicas::add_updates(const UpdatePlan& plan, std::vector<TrainedWe
 
   partial.of_one_weight = total;
   const std::vector<TrainedWeight> wholes = weights;
-  take_shards(weights);
+  take_shards(plan, weights);
   UpdateReport report = add_optimizer(graph_, plan, weights, partial);
-  join_shards(wholes, weights);
+  join_shards(plan, wholes, weights);
   return report;
 }
 
-void Replicas::take_shards(std::vector<TrainedWeight>& weights) {
+void Replicas::take_shards(const UpdatePlan& plan, std::vector<TrainedWeight>& weights) {
   for (TrainedWeight& each : weights) {
     const std::string name = each.weight.name();
     const int64_t place = std::ranges::find(each.holders, team_.rank) - each.holders.begin();
-    const int64_t size = each.weight.size(), first = std::min(place * run_of(each), size);
-    const int64_t count = std::min(run_of(each), size - first);
-    shards_[name] = first;
-    each.gradient = slice_axis(each.gradient, 0, 0, count);
-    each.weight = slice_axis(flat(each.weight), 0, first, count);
+    const int64_t size = each.weight.size(), first = std::min(place * run_of(plan, each), size);
+    const int64_t count = std::min(run_of(plan, each), size - first);
+    const int64_t unit = unit_of(plan, each.weight);
+    const Shape shape =
+        unit > 1 && each.weight.rank() > 1 ? Shape{count / unit, unit} : Shape{count};
+    shards_[name] = each.first = first;
+    if (unit > 1)
+      shards_[prefixed(prefix::scales, name)] =
+          ceil_div(first, unit) * ceil_div(unit, narrow_block);
+    each.whole = each.weight;
+    each.gradient = reshape(slice_axis(each.gradient, 0, 0, count), shape);
+    each.weight = reshape(slice_axis(flat(each.weight), 0, first, count), shape);
     each.weight.suggest_name(name);
   }
 }
 
 /// Turns each update of a shard into one of its whole weight.
-void Replicas::join_shards(const std::vector<TrainedWeight>& wholes,
+void Replicas::join_shards(const UpdatePlan& plan, const std::vector<TrainedWeight>& wholes,
                            const std::vector<TrainedWeight>& shards) {
   std::unordered_map<Value, Update*> updates;
   for (Update& update : graph_.updates) updates[update.state] = &update;
   std::vector<CollectiveBuilder::Message> messages;
   for (size_t i = 0; i < shards.size(); ++i) {
-    const Value shard = widen(updates.at(shards[i].weight)->value);
-    messages.push_back({fit_axis(shard, 0, run_of(wholes[i])), wholes[i].holders});
+    const Value shard = flat(widen(updates.at(shards[i].weight)->value));
+    messages.push_back({fit_axis(shard, 0, run_of(plan, wholes[i])), wholes[i].holders});
   }
   const Values joined = collectives_.in_bulk(Collective::gather, messages);
   for (size_t i = 0; i < shards.size(); ++i) {

@@ -16,6 +16,7 @@ namespace taut {
 inline const std::string sample_count = "Counter___samples";
 
 /// Maps a weight's name to the first of its elements for which this rank has optimizer state.
+/// That name after prefix::scales maps to the first of the scales, if the state has any.
 using Shards = std::map<std::string, int64_t>;
 
 /// Returns the graph's input `sample_count`, and adds it if necessary.
@@ -41,8 +42,8 @@ class Replicas {
  private:
   void average_statistics(Value share);
   Value weighted(Value gradient) const;
-  void take_shards(std::vector<TrainedWeight>& weights);
-  void join_shards(const std::vector<TrainedWeight>& wholes,
+  void take_shards(const UpdatePlan& plan, std::vector<TrainedWeight>& weights);
+  void join_shards(const UpdatePlan& plan, const std::vector<TrainedWeight>& wholes,
                    const std::vector<TrainedWeight>& shards);
 
   Graph& graph_;

@@ -197,4 +197,12 @@ std::vector<std::string_view> state_prefixes(const Settings& settings) {
   return prefixes;
 }
 
+bool is_unsigned_state(const Settings& settings, std::string_view prefix) {
+  const auto formula = rule_for(settings).formula;
+  if (formula == adam_formula) return prefix != prefix::first_moment;
+  return formula == adaptive_formula &&
+         (prefix == prefix::first_moment ||
+          (prefix == prefix::second_moment && !settings.is_set("centered")));
+}
+
 }  // namespace taut

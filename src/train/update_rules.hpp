@@ -32,5 +32,7 @@ void trace_update(const Settings& settings, Element& x);
 
 /// Returns the prefixes of the state that each weight has.
 std::vector<std::string_view> state_prefixes(const Settings& settings);
+/// Whether the state is a square or a magnitude, and so is never negative.
+bool is_unsigned_state(const Settings& settings, std::string_view prefix);
 
 }  // namespace taut

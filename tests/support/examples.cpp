@@ -5,6 +5,7 @@
 #include "ops/attention.hpp"
 #include "ops/determinant.hpp"
 #include "ops/fourier.hpp"
+#include "ops/narrow_map.hpp"
 #include "ops/projected_entropy.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/region_pool.hpp"
@@ -283,6 +284,10 @@ const Example table[] = {
     {"f64[2,3] f64[3]",
      [](const Values& x) { return sum_elements(x, FORMULA(x[0] * x[1], x[0])); }},
     {"f32[2,3] f32[3,2]", [](const Values& x) { return mixed(DType::bf16, Op(MatMul{}), x); }},
+    {"i8[2,3] f32[2,1] f64[] bool[]",
+     [](const Values& x) {
+       return emit_all(NarrowMap{scalar_body({x[1]}, FORMULA(x[0] * 0.9)), {0}, 0, 3}, x);
+     }},
     {"i64[] i64[]", FORMULA(mix_key(x[0], x[1]))},
     {"i64[]", FORMULA(emit(Draw{{2, 3}}, x[0]))},
     {"f32[] i64[]", FORMULA(emit(Draw{{5}}, x[1], x[0]))},

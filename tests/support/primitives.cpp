@@ -15,6 +15,7 @@
 #include "ops/indexing.hpp"
 #include "ops/markers.hpp"
 #include "ops/matmul.hpp"
+#include "ops/narrow_map.hpp"
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
 #include "ops/projected_entropy.hpp"
@@ -45,7 +46,7 @@ std::vector<Op> list_primitives() {
                   BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
                   Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss,
                   CtcSearch, Attention, AttentionGradient, ProjectedEntropy, ProjectedSummary,
-                  ProjectedEntropyGradient, Recurrence, RecurrenceGradient>();
+                  ProjectedEntropyGradient, Recurrence, RecurrenceGradient, NarrowMap>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
     ops.emplace_back(Softmax{0, guard});
   for (const Reduction kind : {Reduction::sum, Reduction::product, Reduction::log_sum_exp}) {
