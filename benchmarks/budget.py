@@ -21,7 +21,6 @@ SHARES = (1, 0.75, 0.5, 0.35, 0.25)
 # By the share of the arena: how many times as long a step may take, and on which models.
 TARGETS = {0.5: (1.2, NAMES), 0.25: (1.4, ["encoder", "gpt-long"])}
 PEERS = {"PyTorch": [], "PyTorch, checkpointed": ["checkpoint"]}
-OVERHEAD_BYTES = 48 * 2**20
 
 
 def plan_for(folder: Path, name: str, budget: int | None = None) -> taut.Plan:
@@ -49,7 +48,7 @@ def compare(folder: Path, name: str, rounds: int) -> Samples:
         own = samples[str(share)]
         ratio, growth = lead(samples["1"], own), own[-1].peak_bytes
         most, names = TARGETS.get(share, (0.0, []))
-        is_met = growth <= plan.total_bytes + OVERHEAD_BYTES and (
+        is_met = growth <= plan.total_bytes and (
             name not in names or ratio <= most
         )
         print(
@@ -85,7 +84,8 @@ def plot(results: dict[str, Samples], path: Path) -> None:
 
 
 def check_steadiness(folder: Path, steps: int = 10_000) -> None:
-    budget = plan_for(folder, "mlp").total_bytes // 2
+    plan = plan_for(folder, "mlp")
+    budget = (plan.total_bytes + plan.overhead_bytes) // 2
     for offload in (None, folder):
         trainer, batch = open_workload(folder, "mlp", memory=offload and budget, offload=offload)
         readings = []

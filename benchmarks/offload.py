@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from budget import OVERHEAD_BYTES
 from contest import Contender, hold, lead, median_seconds, verdict
 from models import exported
 from real_models import GPT2
@@ -60,7 +59,7 @@ def main() -> None:
         print(f"{'':<24} step, s  time  growth, MiB")
         for title, own in samples.items():
             ratio, growth = lead(samples["no budget"], own), own[-1].peak_bytes
-            is_met = growth <= BUDGET + OVERHEAD_BYTES and (
+            is_met = growth <= BUDGET and (
                 title != "256 MiB" or ratio <= MOST_TIME
             )
             print(

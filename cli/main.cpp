@@ -54,7 +54,8 @@ void add_table(CLI::App& command, GivenFlags& given) {
   }
 }
 
-/// Shows a switch and its negation as one, and moves the common flags to the top.
+/// Shows a switch and its negation without the parser's marks, and moves the common flags to the
+/// top.
 class HelpFormat : public CLI::Formatter {
  public:
   static inline const std::string top = "Common flags";
@@ -62,7 +63,8 @@ class HelpFormat : public CLI::Formatter {
   std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
     const std::vector<std::string>& names = option->get_lnames();
     const bool is_negatable = names.size() == 2 && names[1] == "no-" + names[0];
-    return is_negatable ? "--[no-]" + names[0] : Formatter::make_option_name(option, is_positional);
+    return is_negatable ? "--" + names[0] + ",--" + names[1]
+                        : Formatter::make_option_name(option, is_positional);
   }
 
   static void put_on_top(CLI::App& command) {

@@ -14,7 +14,7 @@ enum { samples = 64, steps = 200 };
 static const char* const options =
     "{\"head\": {\"tensor\": \"hidden\", \"classes\": 2},"
     " \"loss\": {\"type\": \"cross_entropy\", \"logits\": \"logits\"},"
-    " \"optimizer\": {\"type\": \"adam\", \"lr\": 0.02}, \"memory\": \"16MiB\"}";
+    " \"optimizer\": {\"type\": \"adam\", \"lr\": 0.02}, \"memory\": \"48MiB\"}";
 
 static void check(taut_error* error) {
   if (!error) return;

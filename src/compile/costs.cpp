@@ -55,7 +55,8 @@ std::string largest_part(const Plan& plan, int64_t needed, bool offloads) {
   if (state >= plan.arena_bytes) {
     return fmt::format("Weights and optimizer state take {}{}.", format_bytes(state),
                        offloads ? ", in pieces that are too small to offload"
-                                : "; with an offload folder they can lie on a disk");
+                                : "; optimizer_state can shrink the state, and with an offload "
+                                  "folder both can lie on a disk");
   }
   std::string text = fmt::format("The arena takes {}", format_bytes(plan.arena_bytes));
   if (!plan.largest_at_peak.empty()) {

@@ -2,7 +2,7 @@
 
 // All that a job takes beside its weights, state, constants and arena. Each figure is a bound that
 // is worked out from counts, and never from a reading of the process, so that plans repeat.
-// benchmarks/overhead.py compares the bounds with real peaks.
+// tests/python/test_peak_memory.py compares the bounds with real peaks.
 
 #include "compile/job.hpp"
 #include "formats/onnx.hpp"
@@ -12,6 +12,9 @@ namespace taut {
 
 /// Every budget has this much room for cached programs other than the one that runs.
 inline constexpr int64_t least_cache_bytes = 1 << 20;
+
+/// What MPI's library and its shared buffers take in each rank.
+inline constexpr int64_t mpi_bytes = 16 << 20;
 
 /// Adds what a session on this model holds before it compiles anything, with Taut's code.
 void count_model(const onnx::Model& model, Budget& budget);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/globs.hpp"
+#include "compile/overhead.hpp"
 #include "ir/names.hpp"
 #include "tune/narrow_weights.hpp"
 
@@ -158,6 +159,7 @@ Names choose_parameters(const PreparedModel& source, const TrainerOptions& optio
 Job evaluation_job(Job base, const PreparedModel& source, const TrainerOptions& options,
                    UpdatePlan update, RankLayout team) {
   base.purpose = Purpose::evaluate;
+  if (!team.is_alone()) base.budget.session_bytes += mpi_bytes;
   base.recipe = make_recipe(source, options, std::move(update), std::move(team));
   base.inputs = inputs_with_truth(source, options.loss);
   return base;

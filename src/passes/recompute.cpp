@@ -12,6 +12,7 @@
 #include "ops/communication.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/markers.hpp"
+#include "ops/narrow_map.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
 #include "passes/marks.hpp"
@@ -38,8 +39,8 @@ std::vector<bool> find_tail(const Graph& graph) {
   for (size_t i = is_tail.size(); i-- > 0;) {
     const Node& node = *graph.nodes()[i];
     const Op& op = node.op;
-    const bool is_elementwise =
-        is_view(op) || op.as<Elementwise>() || op.as<Cast>() || op.as<Map>() || op.as<MapSum>();
+    const bool is_elementwise = is_view(op) || op.as<Elementwise>() || op.as<Cast>() ||
+                                op.as<Map>() || op.as<MapSum>() || op.as<NarrowMap>();
     const bool is_collective =
         op.as<StartCollective>() || op.as<FinishCollective>() || op.as<Verdict>();
     const bool fills_bucket = feeds_collective[i] && (op.as<Concat>() || op.as<Pad>());

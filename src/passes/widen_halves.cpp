@@ -5,6 +5,7 @@
 #include "ops/custom.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
+#include "ops/narrow_map.hpp"
 #include "ops/regions.hpp"
 #include "ops/rules.hpp"
 #include "ops/shape.hpp"
@@ -23,7 +24,7 @@ Values widened(Node& node) {
   // A user's kernel was promised the types that the model has.
   if (node.op.as<CustomCall>()) return {};
   if (std::ranges::none_of(node.operands, is_narrow) || node.op.as<Cast>() || node.op.as<Mixed>() ||
-      only_moves_bits(node.op))
+      node.op.as<NarrowMap>() || only_moves_bits(node.op))
     return {};
   Values operands = node.operands;
   for (Value& x : operands) x = widen(x);

@@ -187,7 +187,8 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   Signature& signature = request.signature;
   signature.idle_state_bytes = job.budget.may_offload ? 0 : optimizer_bytes_;
   const ValueSource values = value_source(request);
-  if (Entry* const found = programs_.find(job, signature, values, request.needs_schedule)) return *found;
+  if (Entry* const found = programs_.find(job, signature, values, request.needs_schedule))
+    return *found;
 
   if (provisional_trips_.contains(&job)) signature.provisional_trips = provisional_trips_.at(&job);
   make_room();
@@ -198,7 +199,9 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
     optimizer_bytes_ = optimizer_bytes_of(compiled.program);
   require_within_budget(compiled, job.budget);
   for_each_state(job.recipe.update, [&](const std::string& weight, const std::string& name) {
-    if (compiled.shards.contains(weight)) weights_.shard(name, compiled.shards.at(weight));
+    const std::string key =
+        name.starts_with(prefix::scales) ? prefixed(prefix::scales, weight) : weight;
+    if (compiled.shards.contains(key)) weights_.shard(name, compiled.shards.at(key));
   });
   Entry& entry = programs_.add(job, signature, std::move(compiled));
   programs_.make_room(prepared_);

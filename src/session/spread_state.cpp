@@ -82,8 +82,9 @@ std::map<std::string, TensorType> list_state(const Weights& weights, const Updat
   for (const auto& entry : weights.roles())
     types[entry.first] = type_of(weights.initial_value(entry.first));
   if (!update) return types;
-  for_each_state(*update,
-                 [&](const auto& weight, const auto& name) { types[name] = types.at(weight); });
+  for_each_state(*update, [&](const auto& weight, const auto& name) {
+    types[name] = state_type(*update, weight, name, types.at(weight));
+  });
   return types;
 }
 

@@ -39,7 +39,7 @@ Options options_for(const Model& model) {
   const std::string& version = ModelAccess::proto(model).producer_version;
   const int choices = version.size() == 1 ? version[0] : 0;
   Options options = {.threads = choices & 1 ? 3 : 1, .max_trips = 4};
-  options.memory = 64 * small_bytes;  // Even a plan may run a probe.
+  options.memory = (64 << 20) + 64 * small_bytes;  // Even a plan may run a probe.
   options.on_warning = [](const std::string&) {};
   if (choices & 2) options.precision = Precision::bf16;
   if (choices & 4) options.mode = Mode::train;
@@ -51,7 +51,7 @@ void compile_and_run(const Model& model) {
   // A model may ask for as many trips as it likes.
   const bool ends = !inspect(model).ops.contains("Loop");
   const auto is_small = [&](const Plan& plan) {
-    return ends && plan.total_bytes <= small_bytes && plan.flops <= 16 * small_bytes;
+    return ends && plan.total_bytes - plan.overhead_bytes <= small_bytes && plan.flops <= 16 * small_bytes;
   };
 
   const Shapes shapes = shapes_for(model);

@@ -85,7 +85,8 @@ def check_output(block, printed):
 
 
 def check_quotation(block):
-    source = " ".join(" ".join(x.read_text().split()) for x in ROOT.glob("src/**/*.[ch]pp"))
+    files = [*ROOT.glob("src/**/*.[ch]pp"), *ROOT.glob("include/taut/*.hpp")]
+    source = " ".join(" ".join(x.read_text().split()) for x in files)
     for part in block.code.split("\n\n"):
         assert " ".join(part.split()) in source, f"{block.place} quotes what src/ lacks:\n{part}"
 

@@ -57,6 +57,7 @@ const std::set<std::string_view> refuses_gradient = {"check_finite",
                                                      "attention_gradient",
                                                      "projected_entropy_gradient",
                                                      "map_sum",
+                                                     "narrow_map",
                                                      "recurrence_gradient",
                                                      "fused",
                                                      "mixed"};
