@@ -48,9 +48,7 @@ def compare(folder: Path, name: str, rounds: int) -> Samples:
         own = samples[str(share)]
         ratio, growth = lead(samples["1"], own), own[-1].peak_bytes
         most, names = TARGETS.get(share, (0.0, []))
-        is_met = growth <= plan.total_bytes and (
-            name not in names or ratio <= most
-        )
+        is_met = growth <= plan.total_bytes and (name not in names or ratio <= most)
         print(
             f"{name:<12}{share:>6.2f}{plan.arena_bytes / 2**20:>12.0f}"
             f"{plan.arena_bytes / plan.lower_bound_bytes:>12.3f}"

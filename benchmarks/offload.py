@@ -59,9 +59,7 @@ def main() -> None:
         print(f"{'':<24} step, s  time  growth, MiB")
         for title, own in samples.items():
             ratio, growth = lead(samples["no budget"], own), own[-1].peak_bytes
-            is_met = growth <= BUDGET and (
-                title != "256 MiB" or ratio <= MOST_TIME
-            )
+            is_met = growth <= BUDGET and (title != "256 MiB" or ratio <= MOST_TIME)
             print(
                 f"{title:<24}{median_seconds(own):>8.2f}{ratio:>6.2f}{growth / 2**20:>13.0f} ",
                 verdict(is_met) if title.startswith("256") else "",

@@ -43,11 +43,6 @@ std::string round_size_up(int64_t bytes) {
 std::string largest_part(const Plan& plan, int64_t needed, bool offloads) {
   // This includes the optimizer state that an evaluation leaves idle.
   const int64_t state = needed - plan.arena_bytes - plan.constant_bytes - plan.overhead_bytes;
-  if (plan.overhead_bytes >= std::max({plan.arena_bytes, state, plan.constant_bytes})) {
-    return fmt::format(
-        "Taut's code and threads, the graph, compiling it and the copies of a batch take {}.",
-        format_bytes(plan.overhead_bytes));
-  }
   if (plan.constant_bytes >= std::max(plan.arena_bytes, state)) {
     return fmt::format("Constants, such as quantised weights, take {} and always stay in memory.",
                        format_bytes(plan.constant_bytes));
@@ -170,8 +165,11 @@ std::vector<std::string> describe_offload(const Program& program) {
 }
 
 std::string refusal_hint(const Plan& smallest, int64_t needed, bool offloads) {
-  return fmt::format("a budget of {} would hold that. {}", round_size_up(needed),
-                     largest_part(smallest, needed, offloads));
+  return fmt::format(
+      "a budget of {} would hold that, of which {} is overhead such as Taut's code and the graph. "
+      "{}",
+      round_size_up(needed), format_bytes(smallest.overhead_bytes),
+      largest_part(smallest, needed, offloads));
 }
 
 }  // namespace taut

@@ -14,8 +14,8 @@ namespace {
 
 constexpr int64_t kib = 1 << 10, mib = 1 << 20;
 
-// The pages of Taut's and the system's libraries, and the heap of a job with no nodes.
-constexpr int64_t code_bytes = 20 * mib;
+// The pages of Taut's and the system's libraries, and the heap of a job with a small model.
+constexpr int64_t code_bytes = 20 * mib, small_model_bytes = 512 * kib;
 // The buffers and the touched pages of whichever file is being read or written.
 constexpr int64_t stream_bytes = 6 * mib;
 
@@ -82,7 +82,8 @@ void count_model(const onnx::Model& model, Budget& budget) {
   for (const onnx::Function& function : model.functions) size.add(function.nodes);
   budget.graph_bytes = size.own;
   // The caller may still hold the model of which the session has a copy.
-  budget.session_bytes += code_bytes + 2 * size.own + size.shared;
+  budget.session_bytes +=
+      code_bytes + std::max(2 * size.own + size.shared - small_model_bytes, int64_t{0});
 }
 
 int64_t cached_bytes(const Program& program) {

@@ -21,10 +21,15 @@ std::vector<std::string> choose_cuts(const PreparedModel& model, const Job& job,
   Graph graph = JobImporter(model, job, signature, values).import(unused);
   remove_dead_code(graph);
   Costs costs(backend);
+  int64_t overhead = INT64_MAX;
   const auto needs_of = [&](const Cuts& cuts, int stage, int64_t budget) {
     Job own = job;
     own.recipe.team.cuts = cuts, own.recipe.team.rank = stage, own.budget.bytes = budget;
-    return compile(model, own, signature, values, backend).needed_bytes();
+    const Compiled compiled = compile(model, own, signature, values, backend);
+    // Only the smallest programs count, since those do not depend on the budget.
+    if (compiled.needed_bytes() > budget)
+      overhead = std::min(overhead, compiled.program.plan.overhead_bytes);
+    return compiled.needed_bytes();
   };
 
   // Equal shares are fastest. While a stage does not fit, work moves from the stages with larger
@@ -45,9 +50,11 @@ std::vector<std::string> choose_cuts(const PreparedModel& model, const Job& job,
         if (bytes[stage] <= job.budget.bytes) bytes[stage] = needs_of(cuts, stage, 0);
       }
     }
-    // Memory is seldom proportional to work, so whole steps would overshoot.
+    // Memory is seldom proportional to work, so whole steps would overshoot. The overhead that all
+    // stages have does not move with the work.
     for (int stage = 0; stage < stages; ++stage)
-      shares[stage] *= std::sqrt(static_cast<double>(bytes[0]) / bytes[stage]);
+      shares[stage] *=
+          std::sqrt(static_cast<double>(bytes[0] - overhead) / (bytes[stage] - overhead));
   }
   const auto largest = [](const auto& entry) { return std::ranges::max(entry.second); };
   return std::ranges::min_element(minima, {}, largest)->first;

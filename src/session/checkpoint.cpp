@@ -7,6 +7,7 @@
 #include "data/inputs.hpp"
 #include "ir/names.hpp"
 #include "ops/narrow_map.hpp"
+#include "taut/scratch.hpp"
 
 namespace taut {
 namespace {
@@ -47,28 +48,31 @@ NarrowTensor take_state(Tensors& left, const std::string& name, const TensorType
   return stored;
 }
 
-NarrowTensor converted(const NarrowTensor& x, DType dtype,
-                       const std::optional<std::string>& folder) {
+/// Works on a few rows at a time, and leaves a large result in a file, so that a budget holds.
+NarrowTensor converted(const NarrowTensor& x, DType dtype) {
   if (x.codes.dtype() == dtype) return x;
+  constexpr int64_t piece_elements = 1 << 16;
   const Shape& shape = x.codes.shape();
   const Shape blocks = scales_type(shape).shape;
-  const int64_t columns = row_length(shape);
-  Tensor scales(DType::f32, blocks);
-  const auto change = [&](const Tensor& rows, int64_t first) {
-    NarrowTensor piece = {rows};
-    if (has_scales(rows.dtype())) {
-      piece.scales = Tensor::borrow(DType::f32, scales_type(rows.shape()).shape,
-                                    Elements(x.scales).address(first * blocks[1]));
-    }
-    if (!is_narrow(dtype)) return decode(piece);
-    piece = encode(decode(piece), dtype, {static_cast<uint32_t>(first * columns), columns});
-    if (has_scales(dtype))
-      std::ranges::copy(piece.scales.values<float>(),
-                        &scales.mutable_values<float>()[first * blocks[1]]);
-    return piece.codes;
-  };
-  const Tensor codes = map_in_pieces(x.codes.reshaped({blocks[0], columns}), dtype, folder, change);
-  return {codes.reshaped(shape), scales};
+  const int64_t columns = row_length(shape), step = ceil_div(piece_elements, columns);
+  Scratch codes, scales;
+  for (int64_t first = 0; first < blocks[0]; first += step) {
+    const auto rows_of = [&](const Tensor& whole, int64_t width) {
+      Tensor rows(whole.dtype(), {std::min(step, blocks[0] - first), width});
+      const int64_t start = first * width * size_of(whole.dtype());
+      copy_in_pieces(bytes_of(whole).substr(start, rows.byte_size()), rows.mutable_data());
+      return rows;
+    };
+    NarrowTensor piece = {rows_of(x.codes, columns)};
+    if (has_scales(x.codes.dtype())) piece.scales = rows_of(x.scales, blocks[1]);
+    piece = {decode(piece)};
+    if (is_narrow(dtype))
+      piece = encode(piece.codes, dtype, {static_cast<uint32_t>(first * columns), columns});
+    codes.append(piece.codes);
+    if (has_scales(dtype)) scales.append(piece.scales);
+  }
+  return {std::move(codes).to_tensor(dtype, shape),
+          has_scales(dtype) ? std::move(scales).to_tensor(DType::f32, blocks) : Tensor()};
 }
 
 }  // namespace
@@ -113,8 +117,7 @@ void restore_state(Session& session, const TrainerOptions& options,
     if (!is_taken || !left.contains(name) || name.starts_with(prefix::scales)) return;
     const TensorType whole = type_of(*session.weights().view(weight));
     const DType needed = state_type(optimizer.plan(), weight, name, whole).dtype;
-    const auto [codes, scales] =
-        converted(take_state(left, name, whole), needed, session.scratch_folder());
+    const auto [codes, scales] = converted(take_state(left, name, whole), needed);
     session.weights().restore(name, codes);
     if (has_scales(needed)) session.weights().restore(prefixed(prefix::scales, name), scales);
   });

@@ -70,7 +70,11 @@ void Stepper::require_finite_weights() const {
 
 void Stepper::write(const std::string& path, const UpdatePlan* update,
                     const std::function<void()>& writer) {
-  session_.make_room();
+  try {
+    session_.make_room();
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): a full offload disk must not stop a save.
+  }
   write_on_first_rank(*ranks_, session_.weights(), update, path, [&] {
     const onnx::Model& model = source().model;
     for (const auto& file : model.files) {

@@ -156,7 +156,7 @@ def outputs_of(module, batch):
     return module(batch["x"], batch["hint"])
 
 
-@pytest.mark.parametrize("options", [{}, {"memory": "16MiB"}, {"mode": "train"}])
+@pytest.mark.parametrize("options", [{}, {"memory": "64MiB"}, {"mode": "train"}])
 def test_each_mode_runs_its_own_branches_on_the_same_weights(moody, options, tmp_path):
     module, path, batch = copy.deepcopy(moody)
     trainer = taut.Trainer(path, LOSS, taut.SGD(lr=0.1), fetch=["output", "aux"], **options)

@@ -50,6 +50,11 @@ def stack(kinds, random):
     return build(body, *ends, weights, opset=20), taut.MeanSquaredError(f"x{len(kinds)}")
 
 
+def with_overhead(make, batch, own_bytes):
+    """The budget that leaves so many bytes for the weights, the state and the arena."""
+    return make().plan(batch).overhead_bytes + own_bytes
+
+
 def minimum_of(make, batch):
     with pytest.raises(taut.BudgetError) as refusal:
         make(memory=0).plan(batch)

@@ -1,5 +1,6 @@
 """Peak resident memory as the system reports it, and random jobs to measure."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 
 import taut
+from command import run
 
 # A child's peak starts at its parent's size, so a small process starts the command.
 MEASURE = """
@@ -19,6 +21,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 def peak_bytes(arguments):
     command = [sys.executable, "-S", "-c", MEASURE, "taut", *shlex.split(arguments)]
     return 1024 * int(subprocess.check_output(command))
+
+
+def minimum_of_command(arguments):
+    return int(re.search(r"\((\d+) bytes\)", run(f"{arguments} --memory 1", 3).stderr)[1])
 
 
 class Net:

@@ -20,7 +20,7 @@ from budgets import (
 from command import run, run_json
 from layered_models import TOKENS, VOCABULARY, transformer
 from taut.experimental import CompilerOptions, schedule
-from text_models import build, noise
+from text_models import build, noise, with_open_batch
 
 pytestmark = pytest.mark.filterwarnings("ignore:there is no fast path", "ignore:the offload folder")
 
@@ -60,7 +60,7 @@ def test_cheap_values_go_first_and_nothing_goes_without_need():
 
 @pytest.mark.parametrize("inline_calls", [True, False])
 def test_a_deep_model_fits_in_a_third_for_one_more_forward_pass(inline_calls):
-    ids = np.random.default_rng(0).integers(VOCABULARY, size=(64, TOKENS))
+    ids = np.random.default_rng(0).integers(VOCABULARY, size=(256, TOKENS))
     batch, options = {"ids": ids, "labels": ids}, CompilerOptions(inline_calls=inline_calls)
 
     def make(**budget):
@@ -77,9 +77,12 @@ def test_a_deep_model_fits_in_a_third_for_one_more_forward_pass(inline_calls):
 def test_a_large_graph_is_fitted_or_refused_with_few_programs(
     offloads, tmp_path, monkeypatch, capfd
 ):
+    # With a small batch, a search would take the compiler more memory than it could save.
     model, loss = stack([0] * 1000, np.random.default_rng(0))
-    batch = batch_of()
-    make = partial(taut.Trainer, model, loss, taut.SGD(0.1), offload=tmp_path if offloads else None)
+    model, batch = with_open_batch(model), batch_of((4096, *SHAPE[1:]))
+    # The fetch rules out slices of the batch, so that recomputation must do the work.
+    options = {"offload": tmp_path if offloads else None, "fetch": ["x1000"]}
+    make = partial(taut.Trainer, model, loss, taut.SGD(0.1), **options)
     free = make().plan(batch)
     monkeypatch.setenv("TAUT_TRACE", "time")
 
@@ -156,7 +159,8 @@ def test_a_budget_shrinks_the_tables_of_ctc_as_far_as_by_hand(seed, tmp_path):
 
     free, minimum = make().plan(batch).total_bytes, minimum_of(make, batch)
     least_tables = minimum_of(partial(make, 0), batch)
-    assert minimum <= minimum_of(partial(make, least_tables), batch) < free / 2
+    half = (free + make().plan(batch).overhead_bytes) / 2
+    assert minimum <= minimum_of(partial(make, least_tables), batch) < half
     for budget in (minimum, (minimum + free) // 2):
         tight = make(memory=budget)
         assert tight.plan(batch).total_bytes <= budget
@@ -227,7 +231,8 @@ def test_a_loop_saves_only_what_it_carries():
     def make(**budget):
         return taut.Trainer(model, taut.MeanSquaredError("y"), taut.SGD(0.1), **budget)
 
-    tight = make(memory=make().plan(batch).total_bytes // 2)
+    free = make().plan(batch)
+    tight = make(memory=(free.total_bytes + free.overhead_bytes) // 2)
     assert "each trip of a loop" in savings_of(tight, batch)
     assert_same_steps(tight, make(), batch)
 
@@ -334,8 +339,9 @@ def test_an_evaluation_holds_no_logits_and_counts_the_optimizer_state():
     for job in (trainer.plan, trainer.evaluate):
         with pytest.raises(taut.BudgetError) as refusal:
             job(batch)
-    minimum, plan = refusal.value.minimum_bytes, taut.Trainer(model, loss).plan(batch)
-    assert 0 < minimum - plan.weight_bytes - plan.state_bytes < logits.nbytes / 2
+    minimum, plan = refusal.value.minimum_bytes, taut.Trainer(model, loss, threads=1).plan(batch)
+    overhead = float(re.search(r"of which (\S+) MiB", str(refusal.value))[1]) * 2**20
+    assert 0 < minimum - overhead - plan.weight_bytes - plan.state_bytes < logits.nbytes / 2
     for memory in (None, minimum):
         actual = taut.Trainer(model, loss, memory=memory, threads=1).evaluate(batch)
         assert actual["accuracy"] == expected["accuracy"]

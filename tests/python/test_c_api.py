@@ -123,7 +123,7 @@ def test_it_trains_as_python_does(tmp_path):
         "clip_norm": 0.5,
         "accumulate": 2,
         "fetch": ["logits"],
-        "memory": "1MiB",
+        "memory": "64MiB",
         "groups": {"*.bias": {"lr": 0.5}},
     }
     ours = open_one(
@@ -151,7 +151,8 @@ def test_it_trains_as_python_does(tmp_path):
             theirs.plan(BATCH).total_bytes,
             theirs.plan(BATCH).arena_bytes,
         )
-        assert not any(plan[7:])
+        assert plan[7] == theirs.plan(BATCH).overhead_bytes
+        assert not any(plan[8:])
         batch[0].data = None
 
     bias = theirs.weights["fc2.bias"] = np.float32([1, 2, 3])

@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import safetensors.numpy
 
 import taut
+from budgets import minimum_of
 from command import error_of
 from small_models import assert_same_arrays, mlp, samples, weights_of
 
@@ -53,8 +55,8 @@ RECIPES = {
     "plain": {},
     "frozen": {"freeze": ["fc1.*"]},
     "lora": {"lora": taut.LoRA(2)},
-    "budget": {"lora": taut.LoRA(2, frozen="int8"), "memory": "4MiB"},
-    "offloaded": {"freeze": ["fc1.*"], "memory": "130KiB", "offload": "."},
+    "budget": {"lora": taut.LoRA(2, frozen="int8"), "memory": "64MiB"},
+    "offloaded": {"freeze": ["fc1.*"], "offload": "."},
 }
 
 
@@ -90,7 +92,10 @@ def test_a_run_does_not_depend_on_its_models_file(change, recipe, external):
     def train(model, folder, between):
         model = taut.Model(model)
         between(0)
-        trainer = taut.Trainer(model, LOSS, taut.SGD(0.01), threads=1, **RECIPES[recipe])
+        make = partial(taut.Trainer, model, LOSS, taut.SGD(0.01), threads=1, **RECIPES[recipe])
+        if recipe == "offloaded":
+            make = partial(make, memory=minimum_of(make, samples(1)))
+        trainer = make()
         losses = {}
         for step in range(2):
             between(1 + step)

@@ -176,12 +176,13 @@ def routed(body=ROUTED, width=4):
 
 @pytest.mark.parametrize("way", ["plain", "recomputed", "offloaded"])
 def test_training_follows_the_rows_that_a_router_picks(way, tmp_path):
+    model, weights = routed(width=384)
+    overhead = taut.Trainer(model).plan(batches(384)[0]).overhead_bytes
     options = {
         "plain": {},
         "recomputed": {"recompute": taut.Recompute("all")},
-        "offloaded": {"memory": "600KiB", "offload": tmp_path},
+        "offloaded": {"memory": overhead + 600 * 1024, "offload": tmp_path},
     }[way]
-    model, weights = routed(width=384)
     lr = 1e-6
     trainer = taut.Trainer(model, optimizer=taut.SGD(lr=lr, momentum=0.5), **options)
     w, expert = np.float64(weights["w"]), np.float64(weights["expert"])

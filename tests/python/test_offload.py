@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from budgets import (
     minimum_of,
     savings_of,
     stack,
+    with_overhead,
 )
 from command import error_of, run, run_json
 from text_models import assert_matches, build, noise, with_open_batch
@@ -77,7 +79,7 @@ def test_a_table_larger_than_the_budget_trains_in_slices(tied, recipe, tmp_path)
         return taut.Trainer(model, loss, **options)
 
     assert_keeps_budgets(make, batch, tmp_path, np.random.default_rng(0))
-    table = make().weights["table"].nbytes
+    table = with_overhead(make, batch, make().weights["table"].nbytes)
     assert 'sliced: "' in savings_of(make(offload=tmp_path, memory=table), batch)
 
 
@@ -87,13 +89,16 @@ def job(tmp_path):
     model, loss, batch = language_model()
     (tmp_path / "model.onnx").write_bytes(model)
     options = {"loss": loss, "optimizer": taut.AdamW(1e-2, eps=1e-3), "threads": 1}
-    return tmp_path / "model.onnx", options, {"memory": 550_000, "offload": tmp_path}, batch
+    memory = with_overhead(
+        partial(taut.Trainer, tmp_path / "model.onnx", **options), batch, 550_000
+    )
+    return tmp_path / "model.onnx", options, {"memory": memory, "offload": tmp_path}, batch
 
 
 @pytest.mark.parametrize("memory", [550_000, 1_500_000, 2_500_000])
 def test_state_follows_evaluations_edits_and_checkpoints(job, memory, tmp_path):
     path, options, budget, batch = job
-    budget["memory"] = memory
+    budget["memory"] += memory - 550_000
     tight, free = taut.Trainer(path, **options, **budget), taut.Trainer(path, **options)
     for edit in ("table", "up"):
         for _ in range(2):
@@ -127,7 +132,10 @@ def test_a_predictor_reads_its_weights_from_the_model(tmp_path):
     x, weights = noise(2, 300), {"u": noise(300, 400), "v": noise(400, 300)}
     path = tmp_path / "model.onnx"
     path.write_bytes(build("p = MatMul(x, u) y = MatMul(p, v)", {"x": x}, {"y": x}, weights))
-    predictor = taut.Predictor(path, memory="200KiB", offload=tmp_path, threads=1)
+    make = partial(taut.Predictor, path, offload=tmp_path, threads=1)
+    predictor = make(memory=minimum_of(make, {"x": x}))
+    plan = predictor.plan({"x": x})
+    assert plan.total_bytes - plan.overhead_bytes < 200 * 1024
     expected = x @ weights["u"] @ weights["v"]
     np.testing.assert_allclose(predictor.run({"x": x})["y"], expected, 1e-4, 1e-3)
     assert sum(file.stat().st_size for file in offload_files(tmp_path)) < weights["u"].nbytes / 4
@@ -169,7 +177,8 @@ def test_a_failed_write_spares_the_last_checkpoint(tmp_path):
     path, batch = tmp_path / "model.onnx", {"x": x, "target": x}
     body = "p = MatMul(x, up) h = Tanh(p) y = MatMul(h, down)"
     path.write_bytes(build(body, {"x": x}, {"y": x}, weights))
-    tight = taut.Trainer(path, taut.MeanSquaredError("y"), memory="300KiB", offload=tmp_path)
+    make = partial(taut.Trainer, path, taut.MeanSquaredError("y"), offload=tmp_path)
+    tight = make(memory=with_overhead(make, batch, 300 * 1024))
     tight.step(batch)
     tight.save(path)
     saved = path.read_bytes()
@@ -186,12 +195,13 @@ def test_a_momentum_that_comes_back_starts_afresh_in_its_old_place(job, tmp_path
     options["optimizer"] = taut.SGD(0.1, 0.5)
     tight, free = taut.Trainer(path, **options, **budget), taut.Trainer(path, **options)
     sizes = []
-    for momentum in (0, 0.5) * 3:
+    for momentum in (0, 0.5) * 5:
         for trainer in (tight, free):
             trainer.set_hyperparameters(momentum=momentum)
         assert_same_steps(tight, free, batch)
         sizes.append(sum(file.stat().st_size for file in offload_files(tmp_path)))
-    assert sizes[-1] == sizes[1]
+    # Small tensors go to the file only to make room for compiling, and so a little later.
+    assert sizes[-1] == sizes[5] < 1.01 * sizes[1]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -213,9 +223,10 @@ def test_a_forked_process_leaves_the_files_alone(job):
 
 
 def test_the_command_offloads(job, tmp_path):
-    path, _, _, batch = job
+    path, _, budget, batch = job
     taut.save_tensors(tmp_path / "data.npz", batch)
-    command = f"{path} --data {tmp_path}/data.npz --loss cross-entropy --threads 1 --memory 550kB"
+    command = f"{path} --data {tmp_path}/data.npz --loss cross-entropy --threads 1"
+    command += f" --memory {budget['memory']}"
     assert "offload folder" in error_of(f"plan {command}", 3)
     assert "No such file" in error_of(f"plan {command} --offload {tmp_path}/none")
     assert run_json(f"plan {command} --offload {tmp_path}")["offloaded_bytes"] > 2_000_000
@@ -232,7 +243,7 @@ idle, path, folder = status("VmRSS"), *sys.argv[1:]
 batch = {"ids": np.arange(8), "labels": np.arange(8)}
 for _ in range(2):
     recipe = taut.CrossEntropy("z"), taut.SGD(1, 0.5)
-    trainer = taut.Trainer(path, *recipe, memory="16MiB", offload=folder)
+    trainer = taut.Trainer(path, *recipe, memory="64MiB", offload=folder)
     trainer.step(batch), trainer.evaluate(batch), trainer.step(batch)
     trainer.save(path)
     trainer.save_weights(folder + "/weights.safetensors")
@@ -254,13 +265,13 @@ def test_the_process_keeps_the_budget_through_loading_training_and_saving(dtype,
     )
     (tmp_path / "model.onnx").write_bytes(model)
     command = [sys.executable, "-W", "ignore", "-c", MEASURE, tmp_path / "model.onnx", tmp_path]
-    assert int(subprocess.check_output(command)) < (16 + 48) * 2**20 < 4 * table.size
+    assert int(subprocess.check_output(command)) < 64 * 2**20 < 4 * table.size
 
 
 MEASURE_SHAPES = (
     MEASURE.partition("batch =")[0]
     + """
-trainer = taut.Trainer(path, taut.MeanSquaredError("y"), train=["w"], memory="48MiB", threads=1)
+trainer = taut.Trainer(path, taut.MeanSquaredError("y"), train=["w"], memory="80MiB", threads=1)
 for count in range(1, 5):
     batch = {"ids": np.arange(count), "target": np.zeros((count, 256), "f")}
     trainer.step(batch), trainer.evaluate(batch)
@@ -275,4 +286,4 @@ def test_the_constants_of_all_programs_are_held_once(tmp_path):
     model = build(body, {"ids": np.arange(1)}, {"y": noise(1, 256)}, weights)
     (tmp_path / "model.onnx").write_bytes(with_open_batch(model))
     command = [sys.executable, "-c", MEASURE_SHAPES, tmp_path / "model.onnx", tmp_path]
-    assert int(subprocess.check_output(command)) < (48 + 48) * 2**20
+    assert int(subprocess.check_output(command)) < 80 * 2**20

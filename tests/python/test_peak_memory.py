@@ -1,6 +1,5 @@
 """A budget is what the system sees: the command's whole peak, and all that a library adds."""
 
-import re
 import subprocess
 import sys
 
@@ -9,8 +8,8 @@ import pytest
 
 import taut
 from budgets import assert_same_steps, savings_of
-from command import run, run_json
-from peaks import Net, draw_job, peak_bytes, perceptron
+from command import run_json
+from peaks import Net, draw_job, minimum_of_command, peak_bytes, perceptron
 
 
 @pytest.fixture(autouse=True)
@@ -19,14 +18,10 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
 
 
-def minimum_of(job):
-    return int(re.search(r"\((\d+) bytes\)", run(f"{job} --memory 1", 3).stderr)[1])
-
-
 @pytest.mark.parametrize("seed", range(24))
 def test_the_command_stays_within_its_own_minimum(seed):
     job = draw_job(seed)
-    minimum = minimum_of(job)
+    minimum = minimum_of_command(job)
     assert peak_bytes(f"{job} --memory {minimum}") <= minimum, job
 
 

@@ -26,6 +26,8 @@ def cut_to_fit():
     stages = taut.world().size
     make = partial(alone, pipeline_stages=stages)
 
+    overhead = make().plan(batch).overhead_bytes
+
     def least_for(**cuts):
         with pytest.raises(taut.BudgetError) as refusal:
             make(memory=0, **cuts).step(batch)
@@ -36,9 +38,10 @@ def cut_to_fit():
     assert roomy.pipeline_cuts == free.pipeline_cuts
 
     minimum = least_for()
-    assert minimum < 0.8 * least_for(pipeline_cuts=free.pipeline_cuts)
+    assert minimum - overhead < 0.8 * (least_for(pipeline_cuts=free.pipeline_cuts) - overhead)
     every_choice = itertools.combinations([f"x{i}" for i in range(4, 2 * LAYERS)], stages - 1)
-    assert minimum <= 1.1 * min(least_for(pipeline_cuts=list(cuts)) for cuts in every_choice)
+    best = min(least_for(pipeline_cuts=list(cuts)) for cuts in every_choice)
+    assert minimum - overhead <= 1.1 * (best - overhead)
     tight = make(memory=minimum)
     assert tight.plan(batch).total_bytes <= minimum
     assert_same_steps(tight, alone(), batch)

@@ -248,7 +248,7 @@ def with_bad(name, value, row):
 
 
 @pytest.mark.parametrize(("name", "value"), [("labels", 3), ("x", np.nan), ("x", np.inf)])
-@pytest.mark.parametrize("options", [{}, {"accumulate": 2}, {"memory": "1MiB"}])
+@pytest.mark.parametrize("options", [{}, {"accumulate": 2}, {"memory": "32MiB", "threads": 1}])
 def test_a_bad_sample_is_named_and_the_steps_before_it_are_saved(name, value, options):
     for row in (0, 17, 43):
         trainer = taut.Trainer("net.onnx", LOSS, **options)

@@ -9,14 +9,11 @@ import pytest
 from onnx import helper, numpy_helper
 
 import taut
-from command import run_json
-from peaks import peak_bytes
+from peaks import minimum_of_command, peak_bytes
 from text_models import build, noise, with_open_batch
 
 # What a plan sets aside for all buffers and touched pages of files, in MiB.
 STREAMING = 6
-# With less room, large weights are cut into many slices, and the graph grows with them.
-ROOM = 8
 
 
 @pytest.fixture(autouse=True)
@@ -164,12 +161,11 @@ def save_layers(width, dtype=np.float32, is_raw=True):
     np.savez("data.npz", h0=x, target=x)
 
 
-def offloaded_growth(make_job, small, large, flags):
-    """Both jobs get the memory that the small one needs, and ROOM more."""
-    make_job(small)
-    needed = run_json(f"{TRAIN.replace('train', 'plan')} {flags} --threads 1")["total_bytes"]
-    budget = f"--offload . --memory {needed + ROOM * 2**20}"
-    return growth(lambda size: f"{make_job(size)} {budget}", small, large)
+def assert_keeps_its_minimum(job):
+    """With offload the minimum is mostly overhead, so one weight that is held whole would show."""
+    job += " --offload . --threads 1"
+    minimum = minimum_of_command(job)
+    assert peak_bytes(f"{job} --memory {minimum}") <= minimum
 
 
 @pytest.mark.parametrize(
@@ -187,7 +183,7 @@ def test_weights_stay_in_their_files(dtype, is_raw, flags):
         save_layers(width, dtype, is_raw)
         return f"{TRAIN} {flags} -o out.onnx --save-weights out.safetensors"
 
-    assert offloaded_growth(job, 64, 8192, flags) < ROOM + STREAMING
+    assert_keeps_its_minimum(job(8192))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -201,5 +197,5 @@ def test_loading_holds_no_whole_weight(dtype):
         np.savez("in.npz", table=-table.astype(dtype), w=noise(64))
         return f"{TRAIN} --train w --load-weights in.npz --save-weights out.npz"
 
-    assert offloaded_growth(job, 64, 120_000, "--train w") < ROOM + STREAMING
+    assert_keeps_its_minimum(job(240_000))
     np.testing.assert_array_equal(np.load("out.npz")["table"], np.load("in.npz")["table"])

@@ -183,7 +183,7 @@ def test_a_plan_is_the_same_from_arrays_and_from_shapes():
     assert plan.state_bytes >= 2 * sum(weight.nbytes for weight in INITIAL.values())
     assert 0 < plan.lower_bound_bytes <= plan.arena_bytes
     parts = plan.weight_bytes + plan.state_bytes + plan.constant_bytes + plan.arena_bytes
-    assert plan.total_bytes == parts
+    assert plan.total_bytes == parts + plan.overhead_bytes
     assert "arena" in str(plan).lower()
     assert trainer.plan({"x": (4096, FEATURES)}).arena_bytes > plan.arena_bytes
 

@@ -1,10 +1,13 @@
 """Valid models in which one feature of the importer or of a pass meets another."""
 
+from functools import partial
+
 import numpy as np
 import onnx.parser
 import pytest
 
 import taut
+from budgets import with_overhead
 from small_models import assert_close, run_onnxruntime
 from text_models import build, f32, noise
 
@@ -122,10 +125,8 @@ def test_slicing_the_batch_visits_each_term_of_the_loss_once():
     for i in range(20):
         body += f" d{i} = Sub(s0, s{i}) m{i} = Mul(d{i}, c) s{i + 1} = Add(s{i}, m{i})"
     inputs, weights = {"x": noise(512, 8)}, {"up": noise(8, 512), "down": noise(512, 4)}
-    tight, free = (
-        trainer_of(body + " loss = Identity(s20)", inputs, weights, memory=memory, threads=1)
-        for memory in (600_000, None)
-    )
+    make = partial(trainer_of, body + " loss = Identity(s20)", inputs, weights, threads=1)
+    tight, free = make(memory=with_overhead(make, inputs, 600_000)), make()
     assert "the batch" in "".join(tight.plan(inputs).savings)
     assert_close(tight.step(inputs)["loss"], free.step(inputs)["loss"])
 

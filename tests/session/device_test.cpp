@@ -176,7 +176,9 @@ TEST(Device, OffloadsUnderABudgetInBoundedPieces) {
       x = b.op("Tanh", {b.op("MatMul", {x, b.parameter(name, small_weights({wide, wide}, 7))})});
     return x;
   });
-  options.memory = 30 << 20;
+  options.memory =
+      (30 << 20) +
+      Stepper::open(model, options)->plan(Purpose::train, batch_of(8, 0), 1).overhead_bytes;
   Twins twins(model, options);
   twins.step(batch_of(8, 0));
   EXPECT_GT(twins.plan.offloaded_bytes, staging_bytes);
