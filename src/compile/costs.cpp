@@ -48,10 +48,12 @@ std::string largest_part(const Plan& plan, int64_t needed, bool offloads) {
                        format_bytes(plan.constant_bytes));
   }
   if (state >= plan.arena_bytes) {
-    return fmt::format("Weights and optimizer state take {}{}.", format_bytes(state),
-                       offloads ? ", in pieces that are too small to offload"
-                                : "; optimizer_state can shrink the state, and with an offload "
-                                  "folder both can lie on a disk");
+    const bool is_mostly_state = plan.state_bytes > plan.weight_bytes;
+    return fmt::format(
+        "Weights and optimizer state take {}{}.{}", format_bytes(state),
+        offloads ? ", in pieces that are too small to offload"
+                 : "; with an offload folder they can lie on a disk",
+        is_mostly_state ? " The option optimizer_state can make the state smaller." : "");
   }
   std::string text = fmt::format("The arena takes {}", format_bytes(plan.arena_bytes));
   if (!plan.largest_at_peak.empty()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 
 #include "base/elements.hpp"
 #include "base/mapped_file.hpp"
@@ -41,7 +42,9 @@ struct ModelSize {
   void add(const onnx::ValueInfo& value) { add(value.name), add(value.type), add(value.unknown); }
   void add(const onnx::Initializer& tensor) {
     own += per_entry, add(tensor.name), add(tensor.unknown);
-    if (const auto* values = std::get_if<Tensor>(&tensor.content)) shared += heap_bytes_of(*values);
+    const auto* values = std::get_if<Tensor>(&tensor.content);
+    if (values && heap_bytes_of(*values) > 0 && seen.insert(values->data()).second)
+      shared += values->byte_size();
   }
   void add(const onnx::Node& node) {
     own += per_entry, add(node.name), add(node.inputs), add(node.outputs), add(node.unknown);
@@ -59,7 +62,13 @@ struct ModelSize {
   }
   void add(const auto& scalar) { own += sizeof(scalar); }
 
+  void add(const onnx::Model& model) {
+    add(model.graph);
+    for (const onnx::Function& function : model.functions) add(function.nodes);
+  }
+
   int64_t own = 0, shared = 0;
+  std::unordered_set<const void*> seen;
 };
 
 int64_t bytes_of(const std::vector<Program::Port>& ports) {
@@ -76,10 +85,12 @@ int64_t folded_bytes(const Program& program) {
 
 }  // namespace
 
-void count_model(const onnx::Model& model, Budget& budget) {
+void count_model(const onnx::Model& source, const onnx::Model& model, Budget& budget) {
   ModelSize size;
-  size.add(model.graph);
-  for (const onnx::Function& function : model.functions) size.add(function.nodes);
+  // The tensors of a model that lies in memory are the caller's.
+  size.add(source);
+  size.own = size.shared = 0;
+  size.add(model);
   budget.graph_bytes = size.own;
   // The caller may still hold the model of which the session has a copy.
   budget.session_bytes +=
@@ -126,7 +137,7 @@ void Overhead::count(const Program& plain) {
   batch_bytes_ = 3 * bytes_of(plain.inputs) + 2 * bytes_of(plain.outputs);
   folded_bytes_ = folded_bytes(plain);
   kernel_bytes_ = plain.plan.overhead_bytes;
-  program_bytes_ = cached_bytes(plain) - plain.table_bytes;
+  program_bytes_ = cached_bytes(plain) - plain.table_bytes - folded_bytes_;
   if (std::getenv("TAUT_COUNTS"))
     fmt::print(stderr, "COUNTS nodes {} steps {} states {} kernel {} batch {} session {}\n",
                imported_nodes_, steps_, states_, kernel_bytes_, batch_bytes_,
@@ -134,7 +145,8 @@ void Overhead::count(const Program& plain) {
 }
 
 int64_t Overhead::beside_run() const {
-  return budget_.session_bytes + stream_bytes + least_cache_bytes + batch_bytes_ +
+  // Savings make a program longer, and its blocks pin pages of the heap that compiling has freed.
+  return budget_.session_bytes + stream_bytes + least_cache_bytes + batch_bytes_ + folded_bytes_ +
          2 * program_bytes_;
 }
 

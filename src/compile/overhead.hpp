@@ -16,8 +16,9 @@ inline constexpr int64_t least_cache_bytes = 1 << 20;
 /// What MPI's library and its shared buffers take in each rank.
 inline constexpr int64_t mpi_bytes = 16 << 20;
 
-/// Adds what a session on this model holds before it compiles anything, with Taut's code.
-void count_model(const onnx::Model& model, Budget& budget);
+/// Adds what a session holds before it compiles anything: Taut's code, and the `model` that it has
+/// prepared from the caller's `source`.
+void count_model(const onnx::Model& source, const onnx::Model& model, Budget& budget);
 
 /// Returns what the program holds while it is cached, without its arena and its state.
 int64_t cached_bytes(const Program& program);

@@ -73,7 +73,7 @@ Session::Session(const Model& source, const Preparation& preparation, Resources 
   }
   budget_ = {resources_.memory.value_or(available_bytes_), resources_.memory.has_value(),
              resources_.offload.has_value(), backend_->host_bytes()};
-  count_model(source_.model, budget_);
+  count_model(ModelAccess::proto(source), source_.model, budget_);
   executor_.poison_arena = extra_checks_wanted();
   for (const InitializerInfo& info : source_.initializers) {
     if (info.role == InitializerInfo::Role::constant) continue;
