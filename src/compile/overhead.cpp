@@ -138,10 +138,6 @@ void Overhead::count(const Program& plain) {
   folded_bytes_ = folded_bytes(plain);
   kernel_bytes_ = plain.plan.overhead_bytes;
   program_bytes_ = cached_bytes(plain) - plain.table_bytes - folded_bytes_;
-  if (std::getenv("TAUT_COUNTS"))
-    fmt::print(stderr, "COUNTS nodes {} steps {} states {} kernel {} batch {} session {}\n",
-               imported_nodes_, steps_, states_, kernel_bytes_, batch_bytes_,
-               budget_.session_bytes);
 }
 
 int64_t Overhead::beside_run() const {

@@ -87,8 +87,23 @@ void read_weights(const Site& site, const DirectGeometry& geometry, const Descri
   };
 }
 
-bool is_scalar_code(const dnnl::primitive_desc_base& descriptor) {
-  return std::string_view(descriptor.impl_info_str()).starts_with("ref");
+/// An implementation on batched products may generate a kernel for each width up to that of a row.
+/// Adds a bound on that code, which was measured on random shapes, or declines the implementation.
+bool accept(const dnnl::primitive_desc_base& descriptor, const Convolution& conv, const Site& site,
+            Kernel& kernel) {
+  const std::string_view name = descriptor.impl_info_str();
+  // The reference implementations are scalar code.
+  if (name.starts_with("ref")) return false;
+  if (name.find("brg") == std::string_view::npos) return true;
+  constexpr int64_t short_row = 512;
+  const int64_t width = (conv.result == Convolution::Result::x ? conv.x : conv.y).back();
+  // For audio, that is tens of megabytes and a tenth of a second. The tapwise method is as fast on
+  // long rows, unless a picture's few channels starve it.
+  if (width > short_row && site.operand_dtype == DType::f32 &&
+      (conv.w[1] >= 16 || conv.x.size() == 3))
+    return false;
+  kernel.host_bytes.tables += (384 + 4 * std::min(width, short_row) + width) << 10;
+  return true;
 }
 
 bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
@@ -102,20 +117,20 @@ bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
   const DirectGeometry geometry = geometry_for(conv.result);
   if (conv.result == y) {
     const auto forward = geometry.forward();
-    if (is_scalar_code(forward)) return false;
+    if (!accept(forward, conv, site, kernel)) return false;
     read_weights(site, geometry, forward.weights_desc(),
                  {forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}}, kernel);
     return true;
   }
   if (conv.result == x) {
     const auto backward = geometry.backward<dnnl::convolution_backward_data>(geometry_for(y));
-    if (is_scalar_code(backward)) return false;
+    if (!accept(backward, conv, site, kernel)) return false;
     read_weights(site, geometry, backward.weights_desc(),
                  {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC}}, kernel);
     return true;
   }
   const auto descriptor = geometry.backward<dnnl::convolution_backward_weights>(geometry_for(y));
-  if (is_scalar_code(descriptor)) return false;
+  if (!accept(descriptor, conv, site, kernel)) return false;
   const Descriptor blocked = descriptor.diff_weights_desc();
   const Call backward(descriptor, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
   const Call unpack = onednn::reorder(blocked, geometry.stored_weights());

@@ -68,10 +68,7 @@ Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<in
 }
 
 void Call::count(HostBytes& bytes) const {
-  // An implementation on batched products generates a kernel for each kind of edge.
-  const bool has_many =
-      std::string_view(descriptor_.impl_info_str()).find("brg") != std::string_view::npos;
-  bytes.tables += has_many ? 1 << 20 : 128 << 10;
+  bytes.tables += 128 << 10;
   bytes.library = 12 << 20;
 }
 

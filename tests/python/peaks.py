@@ -111,6 +111,19 @@ def convolutions(net, samples):
     return {"x": net.noise(samples, 3, side, side), "labels": np.arange(samples) % 10}, ""
 
 
+def audio(net, samples):
+    """Rows this long make a library of convolutions generate the most code."""
+    length, channels = net.size(2000, 40_000), 1
+    x = net.builder.input("x", "float32", ["batch", 1, length])
+    for _ in range(net.size(2, 5)):
+        size, stride, out = net.size(2, 10), net.size(1, 2), 16 * net.size(1, 8)
+        x = net.op("Relu", net.op("Conv", x, net.weight(out, channels, size), strides=[stride]))
+        channels = out
+    x = net.op("Flatten", net.op("GlobalAveragePool", x))
+    net.finish(net.op("MatMul", x, net.weight(channels, 10)), ["batch", 10])
+    return {"x": net.noise(samples, 1, length), "labels": np.arange(samples) % 10}, ""
+
+
 def recurrence(net, samples):
     steps, width = net.size(4, 300), net.size(8, 200)
     x = net.builder.input("x", "float32", ["batch", steps, width])
@@ -122,7 +135,7 @@ def recurrence(net, samples):
     return {"x": net.noise(samples, steps, width), "labels": np.arange(samples) % 10}, ""
 
 
-FAMILIES = [perceptron, decoder, convolutions, recurrence]
+FAMILIES = [perceptron, decoder, convolutions, audio, recurrence]
 ANY_JOB = ["--offload .", "--precision bf16"]
 TRAINING = [
     "--optimizer sgd",
