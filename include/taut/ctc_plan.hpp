@@ -57,7 +57,7 @@ struct InferencePlan {
 };
 
 struct PlanOptions {
-  /// 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+  /// 0 takes OMP_NUM_THREADS, or else each physical core that the process may use.
   int threads = 0;
   /// The limit on scratch bytes. The default is 256 MiB, or the least that works if that is more.
   std::optional<int64_t> memory;

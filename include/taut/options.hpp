@@ -125,7 +125,7 @@ void list_common(auto& x, auto field) {
         {.section = "The job", .minimum = 0, .scope = process});
   field(x.offload, "offload", "Keep what does not fit in this folder, until the job ends",
         {.value = "DIR", .scope = process});
-  field(x.threads, "threads", "0 takes every core that may be used, or OMP_NUM_THREADS",
+  field(x.threads, "threads", "0 takes OMP_NUM_THREADS, or each physical core",
         {.minimum = 0, .scope = process});
   field(x.fetch, "fetch", "Also return this tensor", {.value = "TENSOR", .scope = job});
   // The ranks compare the seed that results, which may be a checkpoint's.

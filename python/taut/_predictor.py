@@ -22,7 +22,7 @@ class Predictor:
         memory: Bytes, or a size such as "512MiB"; by default what the machine has. The job is
             made to fit, or else `BudgetError` is raised.
         offload: A folder on a disk, for whatever does not fit. Nothing is left behind in it.
-        threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+        threads: 0 takes OMP_NUM_THREADS, or else each physical core that the process may use.
         precision: What products and convolutions round their operands to.
         mode: How BatchNormalization and Dropout run; None for as the file states.
         seed: Keys the random ops, together with the number of runs so far.

@@ -66,7 +66,7 @@ class Trainer:
         shard_optimizer: Gives each rank only its share of the optimizer's state.
         pipeline_stages: So many ranks share one copy of the model, each with some of its layers.
         pipeline_cuts: The tensor with which each stage but the last ends; by default, by cost.
-        threads: 0 takes every core that the process may use, or OMP_NUM_THREADS if that is set.
+        threads: 0 takes OMP_NUM_THREADS, or else each physical core that the process may use.
         seed: Keys dropout and the order of the samples. By default the checkpoint's, or 0.
         resume: If False, only the weights of a checkpoint are taken.
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
