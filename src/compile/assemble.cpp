@@ -106,7 +106,7 @@ Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOpt
                      .constants = std::make_shared<Program::Constants>(kernels.constants()),
                      .spills = std::move(spills),
                      .table_bytes = kernels.host_bytes().tables,
-.largest_scratch = kernels.largest_scratch()};
+                     .largest_scratch = kernels.largest_scratch()};
   for (const Value input : graph.inputs()) {
     if (input.defined_by<Input>()->role == Role::data)
       program.inputs.push_back({input.name(), input.type()});

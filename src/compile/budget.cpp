@@ -320,8 +320,8 @@ class Search {
       if (!fits(best_)) try_recomputing(own);
     };
     if (facts_.trains_loops) try_more({.checkpoints_loops = true});
-    const int64_t slice =
-        facts_.weight_slice(std::max(facts_.largest_weight / 8, facts_.all_weights / most_slices_in_memory));
+    const int64_t slice = facts_.weight_slice(
+        std::max(facts_.largest_weight / 8, facts_.all_weights / most_slices_in_memory));
     if (slice > 0 && facts_.largest_weight > plain_.arena_bytes / 8)
       try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice});
     std::optional<Draft> finest;
@@ -443,7 +443,8 @@ Program fit_to_budget(const Compilation& compilation, Program plain, int64_t bud
   if (lean.plan.total_bytes < best.plan.total_bytes) std::swap(best, lean);
   lean = {};
   for (limited.scratch_limit = scratch / 2;
-       best.plan.total_bytes <= budget && limited.scratch_limit > least_scratch / 2; limited.scratch_limit /= 2) {
+       best.plan.total_bytes <= budget && limited.scratch_limit > least_scratch / 2;
+       limited.scratch_limit /= 2) {
     Program faster = search(limited, plain_program(limited, backend));
     if (faster.plan.total_bytes <= budget) return faster;
     if (limited.scratch_limit < least_gain) break;

@@ -29,8 +29,8 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
       return known.kernel;
     }
   }
-  const int kernel =
-      add(backend_.kernel_for(node, operand_strides, may_pack, scratch_limit_), operands, *node.types);
+  const int kernel = add(backend_.kernel_for(node, operand_strides, may_pack, scratch_limit_),
+                         operands, *node.types);
   if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, may_pack, kernel});
   return kernel;
 }

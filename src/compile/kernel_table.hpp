@@ -16,7 +16,8 @@ namespace taut {
 class KernelTable {
  public:
   /// Without `reuse`, every node gets a kernel of its own.
-  KernelTable(Backend& backend, bool reuse, int64_t scratch_limit = INT64_MAX) : backend_(backend), reuse_(reuse), scratch_limit_(scratch_limit) {}
+  KernelTable(Backend& backend, bool reuse, int64_t scratch_limit = INT64_MAX)
+      : backend_(backend), reuse_(reuse), scratch_limit_(scratch_limit) {}
 
   /// One address of a call.
   struct Argument {

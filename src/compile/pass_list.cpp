@@ -187,7 +187,9 @@ Program make_program(Graph graph, const Compilation& compilation, Backend& backe
   run_passes(last_passes(backend), graph);
   verify(graph);
   Program program;
-  timed("assemble", [&] { program = assemble(graph, backend, compilation.options, offload, compilation.scratch_limit); });
+  timed("assemble", [&] {
+    program = assemble(graph, backend, compilation.options, offload, compilation.scratch_limit);
+  });
   return program;
 }
 

@@ -93,15 +93,16 @@ class CpuBackend final : public Backend {
 
   bool takes_epilogue(const Node& node) const override { return cpu::takes_epilogue(node); }
 
-  Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides,
-                    bool may_pack, int64_t scratch_limit) override {
+  Kernel kernel_for(const Node& node, const std::vector<Ints>& operand_strides, bool may_pack,
+                    int64_t scratch_limit) override {
     const Site site = {node, operand_strides, threads_, DType::f32, may_pack};
     const auto is_empty = [](Value x) { return x.size() == 0; };
     if (std::any_of(node.operands.begin(), node.operands.end(), is_empty))
       return reference_kernel(node, *this);
     const ThreadCountScope scope(threads_.count());
     MaybeKernel kernel = find_kernel(site);
-    for (Threads fewer = threads_; kernel && kernel->scratch_bytes > scratch_limit && fewer.count() > 1;) {
+    for (Threads fewer = threads_;
+         kernel && kernel->scratch_bytes > scratch_limit && fewer.count() > 1;) {
       fewer = fewer.halved();
       const ThreadCountScope own_scope(fewer.count());
       MaybeKernel other = find_kernel({node, operand_strides, fewer, DType::f32, may_pack});

@@ -136,7 +136,7 @@ void Interpreter::perform(const step::Run& step) {
 }
 
 void Interpreter::perform(const step::Bind& step) {
- for (int slot = step.first_slot; const Location& to : step.to) slots_[slot++] = address(to);
+  for (int slot = step.first_slot; const Location& to : step.to) slots_[slot++] = address(to);
 }
 
 void Interpreter::perform(const step::Copy& step) {

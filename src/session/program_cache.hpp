@@ -27,7 +27,8 @@ class ProgramCache {
   };
 
   /// Returns null unless a program suits the signature, and the values that decided its shapes.
-  Entry* find(const Job& job, const Signature& signature, const ValueSource& values, bool needs_schedule);
+  Entry* find(const Job& job, const Signature& signature, const ValueSource& values,
+              bool needs_schedule);
   Entry& add(const Job& job, const Signature& signature, Compiled compiled);
   /// Returns the one that was last found or added.
   Entry& latest() { return entries_.front(); }
@@ -43,8 +44,8 @@ class ProgramCache {
   void make_room(const PreparedWeights& prepared);
 
  private:
-  /// Most of a program is the planner's data, which only reports and schedules read. This drops that
-  /// of all but the latest, and returns whether there was any.
+  /// Most of a program is the planner's data, which only reports and schedules read. This drops
+  /// that of all but the latest, and returns whether there was any.
   bool drop_schedules();
 
   /// The most recently used comes first.

@@ -194,10 +194,11 @@ Tensors Stepper::step(const Tensors& batch, const StepOptions& how) {
   require<InputError>(refusal_.empty(), "{}", refusal_);
   const int64_t steps = optimizer_.steps();
   const auto last_step = how.steps_left ? std::optional(steps + *how.steps_left) : std::nullopt;
-  Tensors results = run(training_, batch,
-                        {random_key(seed_, Stream::step, steps), how.micro_batches,
-                         optimizer_.feeds(progress_.run.first_step, last_step), profiler_.get(), how.plan != nullptr},
-                        how.is_filler);
+  Tensors results = run(
+      training_, batch,
+      {random_key(seed_, Stream::step, steps), how.micro_batches,
+       optimizer_.feeds(progress_.run.first_step, last_step), profiler_.get(), how.plan != nullptr},
+      how.is_filler);
   const bool is_skipped = optimizer_.conclude(results);
   if (how.plan) *how.plan = session_.last_program().plan;
   if (how.advance) how.advance(results, is_skipped, progress_);

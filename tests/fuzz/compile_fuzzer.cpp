@@ -51,7 +51,8 @@ void compile_and_run(const Model& model) {
   // A model may ask for as many trips as it likes.
   const bool ends = !inspect(model).ops.contains("Loop");
   const auto is_small = [&](const Plan& plan) {
-    return ends && plan.total_bytes - plan.overhead_bytes <= small_bytes && plan.flops <= 16 * small_bytes;
+    return ends && plan.total_bytes - plan.overhead_bytes <= small_bytes &&
+           plan.flops <= 16 * small_bytes;
   };
 
   const Shapes shapes = shapes_for(model);

@@ -31,7 +31,8 @@ class DeferredBackend final : public Backend {
   bool is_faster_in_f32(const Node& node) const override { return cpu_->is_faster_in_f32(node); }
   double estimate_seconds(const Node& node) override { return cpu_->estimate_seconds(node); }
   bool takes_epilogue(const Node& node) const override { return cpu_->takes_epilogue(node); }
-  Kernel kernel_for(const Node& node, const std::vector<Ints>& strides, bool may_pack, int64_t scratch_limit) override;
+  Kernel kernel_for(const Node& node, const std::vector<Ints>& strides, bool may_pack,
+                    int64_t scratch_limit) override;
   Kernel copy_kernel(const TensorType& type, const Ints& from, const Ints& to) override {
     return cpu_->copy_kernel(type, from, to);
   }
