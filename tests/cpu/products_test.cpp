@@ -116,8 +116,8 @@ bool goes_to_onednn(const Conv& conv, const Shape& x, const Shape& w) {
 
 TEST(Products, OneDnnGetsNoSampleThatAnIntCannotCount) {
   const Conv conv = {{{3, 3}, {3, 3}, {1, 1}, {0, 0}, {0, 0}}};
-  EXPECT_TRUE(goes_to_onednn(conv, {16, 16, 4096, 4096}, {16, 16, 3, 3}));
-  EXPECT_FALSE(goes_to_onednn(conv, {1, 16, 16384, 8192}, {16, 16, 3, 3}));
+  EXPECT_TRUE(goes_to_onednn(conv, {16, 16, 32768, 512}, {16, 16, 3, 3}));
+  EXPECT_FALSE(goes_to_onednn(conv, {1, 16, 262144, 512}, {16, 16, 3, 3}));
 }
 
 }  // namespace
