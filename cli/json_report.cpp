@@ -138,6 +138,8 @@ void print_plan(const PlanReport& report) {
                    {"reference_steps", plan.reference_steps},
                    {"largest_reference_bytes", plan.largest_reference_bytes},
                    {"flops", plan.flops},
+                   {"row_share", plan.row_share},
+                   {"rows_kept_by", plan.rows_kept_by},
                    {"offloaded_bytes", plan.offloaded_bytes},
                    {"unconstrained_bytes", plan.unconstrained_bytes},
                    {"savings", plan.savings},

@@ -34,6 +34,9 @@ struct Serialization {
   bool operator==(const Serialization&) const = default;
 };
 
+/// When a batch runs on only the rows that can reach a result.
+enum class RowPacking : uint8_t { if_faster, always, never };
+
 /// None of these changes a result, beyond rounding. Their table is at the end of this file.
 struct CompilerOptions {
   bool inline_calls = true;
@@ -44,6 +47,7 @@ struct CompilerOptions {
   /// The key names a weight, and stands for the products whose right operand is a view of it. Where
   /// the weight is cut, each slice has its own gradient, accumulator and update.
   std::map<std::string, Serialization> serialize;
+  RowPacking pack_rows = RowPacking::if_faster;
   bool operator==(const CompilerOptions&) const = default;
 };
 
@@ -263,6 +267,7 @@ void set_interruption_check(void (*check)());
 namespace taut::table {
 
 inline Choices choices(experimental::CopyStrategy) { return {"just_in_time", "on_enter_and_exit"}; }
+inline Choices choices(experimental::RowPacking) { return {"if_faster", "always", "never"}; }
 inline Choices choices(experimental::SerializeMode) {
   return {"input_channels", "reducing_dim", "output_channels"};
 }
@@ -283,6 +288,7 @@ void list_fields(experimental::CompilerOptions& x, auto field) {
   field(x.serialize, "serialize",
         "Cut its products along output-channels (the default), input-channels or reducing-dim",
         {.value = "WEIGHT=[MODE,]FACTOR"});
+  field(x.pack_rows, "pack_rows", "When to skip the rows that cannot reach a result");
 }
 
 }  // namespace taut::table

@@ -38,6 +38,11 @@ struct Plan {
   int64_t largest_reference_bytes = 0;
   /// Floating-point operations in matrix products and convolutions.
   int64_t flops = 0;
+  /// The share of the products' rows, weighted by their work, that runs for the planned batch. The
+  /// others cannot reach a result. All other figures are for a batch in which every row can.
+  double row_share = 1;
+  /// Names what needs the padded rows too, or is empty.
+  std::string rows_kept_by;
 
   /// The names and bytes of the largest tensors at the arena's peak.
   std::vector<std::pair<std::string, int64_t>> largest_at_peak;

@@ -27,6 +27,9 @@ struct Profile {
   /// The kernels are sorted with the slowest first.
   std::vector<Kernel> kernels;
   std::vector<Call> last_run;
+  /// The mean share of the rows that ran, and what kept padded rows in the last run. See Plan.
+  double row_share = 1;
+  std::string rows_kept_by;
 
   /// Returns the mean time of one run.
   double seconds() const;

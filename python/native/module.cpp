@@ -173,6 +173,9 @@ void bind_plan(nb::module_& module) {
       .def_ro("largest_reference_bytes", &Plan::largest_reference_bytes,
               "The largest tensor that any reference step touches.")
       .def_ro("flops", &Plan::flops, "Operations in matrix products and convolutions.")
+      .def_ro("row_share", &Plan::row_share,
+              "The share of the rows that runs for this batch, weighted by their work.")
+      .def_ro("rows_kept_by", &Plan::rows_kept_by, "What needs the padded rows too, or nothing.")
       .def_ro("largest_at_peak", &Plan::largest_at_peak,
               "The names and bytes of the largest tensors at the arena's peak.")
       .def_ro("savings", &Plan::savings,

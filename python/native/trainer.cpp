@@ -57,6 +57,9 @@ void bind_reports(nb::module_& module) {
       .def_ro("bytes", &Profile::Kernel::bytes);
   nb::class_<Profile>(module, "Profile", "Where the time of a program goes. It prints as tables.")
       .def_ro("runs", &Profile::runs)
+      .def_ro("row_share", &Profile::row_share, "The mean share of the rows that ran.")
+      .def_ro("rows_kept_by", &Profile::rows_kept_by,
+              "What needed the padded rows too, or nothing.")
       .def_ro("kernels", &Profile::kernels, "The slowest first.")
       .def_prop_ro("seconds", &Profile::seconds, "The mean time of one run.")
       .def(

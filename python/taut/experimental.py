@@ -77,6 +77,7 @@ class CompilerOptions:
         copies: When the operands and results of a call cross into and out of the called graph.
         share_buffers: Let a called graph work on its caller's memory, so that a copy moves nothing.
         serialize: By the name of a weight, how to cut the products whose right operand it is.
+        pack_rows: When to skip the rows that cannot reach a result, such as padding.
     """
 
     inline_calls: bool = True
@@ -85,6 +86,7 @@ class CompilerOptions:
     copies: Literal["just_in_time", "on_enter_and_exit"] = "just_in_time"
     share_buffers: bool = True
     serialize: Mapping[str, Serialization] = field(default_factory=dict)
+    pack_rows: Literal["if_faster", "always", "never"] = "if_faster"
 
 
 def lineage(

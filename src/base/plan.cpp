@@ -8,8 +8,15 @@
 #include <ostream>
 
 #include "base/errors.hpp"
+#include "base/row_share.hpp"
 
 namespace taut {
+
+std::string describe_rows(double share, const std::string& kept_by) {
+  if (share > 0.995 && kept_by.empty()) return "";
+  return fmt::format("{:.0f}% of the rows run{}{}", 100 * share,
+                     kept_by.empty() ? "" : "; padding is kept by ", kept_by);
+}
 
 std::string to_string(const Plan& plan) {
   const auto row = [](std::string_view label, int64_t bytes, const std::string& note = "") {
@@ -28,6 +35,8 @@ std::string to_string(const Plan& plan) {
     text += fmt::format("; {} in scalar code, on at most {}", plan.reference_steps,
                         format_bytes(plan.largest_reference_bytes));
   }
+  if (const std::string rows = describe_rows(plan.row_share, plan.rows_kept_by); !rows.empty())
+    text += "\n" + rows;
   if (!plan.largest_at_peak.empty()) text += "\nlargest at the peak:";
   for (const auto& [name, bytes] : plan.largest_at_peak)
     text += fmt::format("\n{:>12}  {}", format_bytes(bytes), name);

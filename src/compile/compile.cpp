@@ -7,6 +7,7 @@
 #include "compile/job_import.hpp"
 #include "compile/overhead.hpp"
 #include "ops/elementwise.hpp"
+#include "passes/rows/pack_rows.hpp"
 
 namespace taut {
 namespace {
@@ -37,12 +38,28 @@ bool returns_only_sums(const Job& job) {
          (!job.is_training() || (recipe.gradients.empty() && !recipe.histogram));
 }
 
+/// The first attempt at a program chooses the packed sizes, and the others keep to them.
+bool pack_live_rows(Graph& graph, const Job& job, const Signature& signature,
+                    const ValueSource& values, MicroBatches& batches, Compiled& compiled) {
+  if (!compiled.rows) {
+    compiled.rows = std::make_shared<const RowChooser>(graph, job, batches);
+    const LiveRows live = signature.packs_rows ? compiled.rows->choose(values) : LiveRows();
+    compiled.packed_sizes = live.sizes;
+    for (const auto& [name, feed] : live.feeds) batches.inputs.insert(name);
+    remove_dead_code(graph);
+  }
+  return !compiled.packed_sizes.empty() &&
+         pack_rows(graph, Demands(graph, true), compiled.packed_sizes);
+}
+
 /// Makes the program, with savings if it needs them, and adds the overhead to its plan.
 void make_fitting_program(const Compilation& compilation, const Budget& budget, Overhead overhead,
                           Backend& backend, Compiled& compiled) {
   Program program = plain_program(compilation, backend);
   overhead.count(program);
-  const int64_t beside = overhead.beside_run();
+  const int64_t beside =
+      overhead.beside_run() +
+      (compiled.rows ? compiled.rows->bytes() + compiled.rows->working_bytes() : 0);
   const int64_t unconstrained =
       std::max(program.plan.total_bytes + beside, overhead.compiling_peak(false));
   // Without room in the cache, each change of shape would compile again.
@@ -70,9 +87,9 @@ Compiled compile(const PreparedModel& model, const Job& job, const Signature& si
                  const ValueSource& values, Backend& backend) {
   Compiled compiled;
   JobImporter importer(model, job, signature, values);
-  const MicroBatches& batches = importer.micro_batches();
   // Only the import shows whether this is a probe.
   std::optional<Graph> first = importer.import(compiled);
+  MicroBatches batches = importer.micro_batches();
   Overhead overhead(job.budget, *first);
   Compilation compilation = {
       .import = [&] { return first ? *std::exchange(first, {}) : importer.import(compiled); },
@@ -92,6 +109,12 @@ Compiled compile(const PreparedModel& model, const Job& job, const Signature& si
     compilation.may_slice_weights = !is_distributed;
     compilation.stashes = job.is_stage() && job.is_training();
     compilation.marks = job.marks;
+    // The stages of a pipeline exchange whole tensors.
+    if (!job.is_stage() && job.compiler.pack_rows != experimental::RowPacking::never) {
+      compilation.pack_rows = [&](Graph& graph) {
+        return pack_live_rows(graph, job, signature, values, batches, compiled);
+      };
+    }
   }
   if (!job.is_training() || compiled.is_probe) compiled.other_bytes = signature.idle_state_bytes;
   make_fitting_program(compilation, job.budget, overhead, backend, compiled);

@@ -8,6 +8,7 @@
 
 #include "backend/backend.hpp"
 #include "compile/job.hpp"
+#include "compile/live_rows.hpp"
 #include "compile/prepared_model.hpp"
 #include "import/import.hpp"
 #include "runtime/program.hpp"
@@ -24,10 +25,9 @@ struct Signature {
   int64_t provisional_trips = ImportOptions().provisional_trips;
   /// The optimizer state that stays in memory beside any program that does not use it.
   int64_t idle_state_bytes = 0;
+  /// Whether the program may be one for only so many live rows as the batch has.
+  bool packs_rows = false;
 };
-
-/// Returns the value of an input or a weight that decides a shape, if it is known.
-using ValueSource = std::function<std::optional<Tensor>(const std::string& name)>;
 
 struct Compiled {
   Program program;
@@ -44,6 +44,10 @@ struct Compiled {
   std::map<std::string, std::pair<std::string, int>> row_counts;
   /// For each weight whose optimizer state is sharded, where this rank's share starts.
   Shards shards;
+  /// It is null if the job never packs rows.
+  std::shared_ptr<const RowChooser> rows;
+  /// The program is good only for batches that have these LiveRows::sizes.
+  Ints packed_sizes;
 
   int64_t needed_bytes() const { return program.plan.total_bytes + other_bytes; }
 };

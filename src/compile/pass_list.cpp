@@ -7,6 +7,7 @@
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
 #include "ops/control_flow.hpp"
+#include "passes/rows/pack_rows.hpp"
 #include "runtime/executor.hpp"
 #include "train/accumulation.hpp"
 
@@ -75,8 +76,7 @@ Passes unmark() {
           everywhere("widen_halves", widen_halves)};
 }
 
-Passes forward_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
-                      bool finishes) {
+Passes forward_passes(const Compilation& compilation, Backend& backend, bool finishes) {
   const FusionLimits limits = backend.fusion_limits();
   Passes passes = joined({
       {compilation.options.inline_calls ? everywhere("inline_calls", inline_calls)
@@ -91,14 +91,10 @@ Passes forward_passes(const Compilation& compilation, const Savings& savings, Ba
        everywhere(
            "fuse_attention",
            [=](Graph& graph) { return fuse_attention(graph, limits.min_attention_queries); }),
-       everywhere("fold_tables", fold_tables),
-       // This follows the patterns, which it would break up.
-       everywhere("skip_unread_rows", skip_unread_rows)},
+       everywhere("fold_tables", fold_tables)},
   });
   if (compilation.precision != Precision::f16 || limits.has_f16_entropy)
     passes.push_back(everywhere("fuse_entropy", fuse_entropy));
-  if (const int64_t bytes = savings.weight_slice_bytes; bytes > 0)
-    passes.push_back({"slice_weights", [=](Graph& graph) { slice_weights(graph, bytes); }});
   return passes;
 }
 
@@ -160,6 +156,37 @@ void run_passes(const Passes& passes, Graph& graph) {
   }
 }
 
+bool pack_constant_rows_and_tidy(Graph& graph) {
+  if (!pack_constant_rows(graph)) return false;
+  remove_dead_code(graph);
+  run_passes(tidy_up(), graph);
+  return true;
+}
+
+/// These follow the patterns, which they would break up. The rows of a packed batch are not sliced,
+/// and so a batch in slices is packed afterwards.
+bool pack_and_slice(Graph& graph, const Compilation& compilation, const Savings& savings) {
+  const auto pack_constants = [&] {
+    if (compilation.options.pack_rows == experimental::RowPacking::never) return;
+    run_passes({everywhere("pack_constant_rows", pack_constant_rows_and_tidy)}, graph);
+  };
+  bool is_packed = false;
+  if (compilation.pack_rows) {
+    run_passes({in_main("pack_rows", [&](Graph& own) { is_packed = compilation.pack_rows(own); })},
+               graph);
+    if (is_packed) run_passes(tidy_up(), graph);
+  }
+  if (is_packed && savings.batch_slices > 1) return false;
+  if (!is_packed && savings.batch_slices == 1) pack_constants();
+  if (const int64_t bytes = savings.weight_slice_bytes; bytes > 0)
+    run_passes({{"slice_weights", [=](Graph& own) { slice_weights(own, bytes); }}}, graph);
+  if (savings.batch_slices == 1) return true;
+  if (!slice_batch(graph, savings.batch_slices, slice_index)) return false;
+  remove_dead_code(graph);
+  pack_constants();
+  return true;
+}
+
 }  // namespace
 
 bool extra_checks_wanted() { return !environment("TAUT_CHECK").empty(); }
@@ -175,9 +202,8 @@ std::optional<Graph> optimize(const Compilation& compilation, const Savings& sav
   std::optional<Marks> marks = compilation.marks;
   if (marks) mark_under_views(graph, *marks);
   const bool finishes = compilation.needs_finish || savings.batch_slices > 1;
-  run_passes(forward_passes(compilation, savings, backend, finishes), graph);
-  if (savings.batch_slices > 1 && !slice_batch(graph, savings.batch_slices, slice_index))
-    return std::nullopt;
+  run_passes(forward_passes(compilation, backend, finishes), graph);
+  if (!pack_and_slice(graph, compilation, savings)) return std::nullopt;
   run_passes(step_passes(compilation, savings, backend, finishes, marks), graph);
   return graph;
 }

@@ -31,6 +31,8 @@ struct Savings {
 struct Compilation {
   /// Gives the imported graph with its outputs set, anew for each attempt.
   std::function<Graph()> import;
+  /// If it is set, it may pack the live rows of the optimised forward graph, and says if it has.
+  std::function<bool(Graph&)> pack_rows;
   /// Appends to the optimised forward graph its backward pass, its updates and its loop over
   /// micro-batches. Without `needs_finish` it is called only for a batch in slices.
   std::function<void(Graph&, const Savings&)> finish;

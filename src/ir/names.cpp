@@ -30,7 +30,7 @@ constexpr PrefixGroup groups[] = {
     {"results", "anchorSum anchorFinal cycleCount RowCount"},
     {"generated",
      "Init ConcatInit ConstValue Index Iterator LoopCond Stashed Restored RemoteArg randomSeed "
-     "randomSeedModifier"},
+     "randomSeedModifier LiveRows LivePlaces"},
     {"hyperparameters", "Factors"},
 };
 

@@ -88,12 +88,6 @@ void slice_weights(Graph& graph, int64_t most_bytes);
 /// up to the old ones. Returns false, and leaves the outputs as they were, if it cannot prove that.
 bool slice_batch(Graph& graph, int64_t count, std::string_view index);
 
-/// Where only a slice of a value is read, as a classifier reads one position, makes the products
-/// and the other row-wise ops before it compute only that slice.
-///
-/// Expects: no dead code, which would count as a reader.
-bool skip_unread_rows(Graph& graph);
-
 /// Makes one node of GELU, by erf or by tanh, in whichever order its factors come.
 bool find_gelu(Graph& graph);
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/atomic_file.hpp"
+#include "base/row_share.hpp"
 
 namespace taut {
 namespace {
@@ -76,8 +77,10 @@ void Profile::save_trace(const std::string& path) const {
 
 std::string to_string(const Profile& profile, int64_t most_rows) {
   const double total = profile.seconds();
+  const std::string rows = describe_rows(profile.row_share, profile.rows_kept_by);
   return fmt::format("{:.3f} ms in kernels, as the mean of {} run(s)\n", 1e3 * total,
                      profile.runs) +
+         (rows.empty() ? "" : rows + "\n") +
          table_of(by_kind(profile.kernels), "kind", total, most_rows) +
          table_of(profile.kernels, "kernel", total, most_rows);
 }

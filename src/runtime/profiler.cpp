@@ -58,7 +58,11 @@ void Profiler::end_run() {
 Profile Profiler::profile() const {
   Ints order = indices_up_to(std::ssize(totals_.kernels)), ranks(order.size());
   std::ranges::sort(order, {}, [&](int64_t place) { return -totals_.kernels[place].seconds; });
-  Profile profile = {totals_.runs, {}, totals_.last_run};
+  Profile profile = {totals_.runs,
+                     {},
+                     totals_.last_run,
+                     batches_ > 0 ? shares_ / batches_ : 1,
+                     totals_.rows_kept_by};
   for (const int64_t place : order) {
     ranks[place] = std::ssize(profile.kernels);
     Profile::Kernel& kernel = profile.kernels.emplace_back(totals_.kernels[place]);

@@ -22,6 +22,11 @@ class Profiler {
   }
   /// A run that fails never gets here, and so does not count.
   void end_run();
+  /// Call it after each run that counts. See Profile.
+  void note_rows(double share, const std::string& kept_by) {
+    shares_ += share, ++batches_;
+    totals_.rows_kept_by = kept_by;
+  }
 
   Profile profile() const;
 
@@ -35,6 +40,7 @@ class Profiler {
   /// It holds sums in place of means, and lists the kernels in the order of their first calls.
   Profile totals_;
   std::map<std::pair<std::string, std::string>, int64_t> places_;
+  double shares_ = 0, batches_ = 0;
 };
 
 }  // namespace taut

@@ -28,15 +28,25 @@ bool suits(const ProgramCache::Entry& entry, const Signature& wanted, const Valu
          std::ranges::all_of(compiled.decisive, is_unchanged);
 }
 
+int64_t bytes_of(const Compiled& compiled) {
+  const int64_t rows = compiled.rows ? compiled.rows->bytes() : 0;
+  return rows + (compiled.program.blocks.empty() ? 0 : cached_bytes(compiled.program));
+}
+
 }  // namespace
 
 ProgramCache::Entry* ProgramCache::find(const Job& job, const Signature& signature,
-                                        const ValueSource& values, bool needs_schedule) {
+                                        const ValueSource& values, bool needs_schedule,
+                                        std::optional<LiveRows>& live) {
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.job == &job && suits(entry, signature, values);
+    if (entry.job != &job || !suits(entry, signature, values)) return false;
+    const Compiled& compiled = entry.compiled;
+    if (!signature.packs_rows || !compiled.rows) return compiled.packed_sizes.empty();
+    if (!live) live = compiled.rows->choose(values);
+    return compiled.packed_sizes == live->sizes;
   });
   if (found == entries_.end()) return nullptr;
-  if (needs_schedule && !found->compiled.program.plan.internals) {
+  if (needs_schedule && !found->compiled.program.plan.internals && !found->is_too_large()) {
     entries_.erase(found);
     return nullptr;
   }
@@ -46,7 +56,7 @@ ProgramCache::Entry* ProgramCache::find(const Job& job, const Signature& signatu
 
 ProgramCache::Entry& ProgramCache::add(const Job& job, const Signature& signature,
                                        Compiled compiled) {
-  const int64_t bytes = cached_bytes(compiled.program);
+  const int64_t bytes = bytes_of(compiled);
   entries_.push_front({&job, signature, std::move(compiled), bytes});
   return latest();
 }
@@ -71,7 +81,7 @@ bool ProgramCache::drop_schedules() {
   for (Entry& entry : entries_) {
     Program& program = entry.compiled.program;
     if (&entry == &latest() || !std::exchange(program.plan.internals, nullptr)) continue;
-    entry.bytes = cached_bytes(program), has_dropped = true;
+    entry.bytes = bytes_of(entry.compiled), has_dropped = true;
   }
   return has_dropped;
 }

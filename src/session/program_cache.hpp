@@ -24,11 +24,16 @@ class ProgramCache {
     /// The state's generation at binding; a mismatch means that the addresses are stale.
     int64_t generation = 0;
     std::vector<DeviceMemory> prepared;
+
+    /// Whether it only records that the program for its packed sizes does not fit the budget.
+    bool is_too_large() const { return compiled.program.blocks.empty(); }
   };
 
-  /// Returns null unless a program suits the signature, and the values that decided its shapes.
+  /// Returns null unless a program suits the signature, the values that decided its shapes, and the
+  /// batch's live rows. `live` gets those if it is empty and any program of this shape can find
+  /// them.
   Entry* find(const Job& job, const Signature& signature, const ValueSource& values,
-              bool needs_schedule);
+              bool needs_schedule, std::optional<LiveRows>& live);
   Entry& add(const Job& job, const Signature& signature, Compiled compiled);
   /// Returns the one that was last found or added.
   Entry& latest() { return entries_.front(); }

@@ -130,6 +130,7 @@ Session::Request Session::make_request(const Shapes& shapes, Tensors batch,
 Session::Request Session::make_request(const Job& job, const Tensors& batch,
                                        const RunOptions& options) {
   Request request = make_request(shapes_of(batch), batch, options);
+  request.signature.packs_rows = true;
   // Micro-batches share a program, and no stage has all the weights.
   if (options.micro_batches == 1 && !job.is_stage()) request.signature.probed.emplace();
   return request;
@@ -183,18 +184,17 @@ void Session::make_room() {
   trim_heap();
 }
 
-Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
-  Signature& signature = request.signature;
-  signature.idle_state_bytes = job.budget.may_offload ? 0 : optimizer_bytes_;
-  const ValueSource values = value_source(request);
-  if (Entry* const found = programs_.find(job, signature, values, request.needs_schedule))
-    return *found;
-
+Session::Entry& Session::compile_and_add(const Job& job, Signature& signature,
+                                         const ValueSource& values) {
   if (provisional_trips_.contains(&job)) signature.provisional_trips = provisional_trips_.at(&job);
   make_room();
   Compiled compiled = compile(source_, job, signature, values, *backend_);
-  most_running_bytes_ = std::max(most_running_bytes_, compiled.running_bytes);
   most_compiler_bytes_ = std::max(most_compiler_bytes_, compiled.compiler_bytes);
+  if (!compiled.packed_sizes.empty() && compiled.needed_bytes() > job.budget.bytes) {
+    compiled.program = {}, compiled.running_bytes = 0;
+    return programs_.add(job, signature, std::move(compiled));
+  }
+  most_running_bytes_ = std::max(most_running_bytes_, compiled.running_bytes);
   if (job.is_training() && !compiled.is_probe)
     optimizer_bytes_ = optimizer_bytes_of(compiled.program);
   require_within_budget(compiled, job.budget);
@@ -209,10 +209,29 @@ Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
   return entry;
 }
 
+Session::Entry& Session::find_or_compile(const Job& job, Request& request) {
+  Signature& signature = request.signature;
+  signature.idle_state_bytes = job.budget.may_offload ? 0 : optimizer_bytes_;
+  const ValueSource values = value_source(request);
+  Entry* entry = programs_.find(job, signature, values, request.needs_schedule, request.live);
+  if (!entry) entry = &compile_and_add(job, signature, values);
+  const RowChooser* const rows = entry->compiled.rows.get();
+  if (!entry->is_too_large()) {
+    if (rows && !request.live) request.live = rows->choose(values);
+    return *entry;
+  }
+  // The dense program has more ways to save memory, since its batch can be sliced.
+  signature.packs_rows = false;
+  request.live = rows->dense();
+  request.live->kept_by = "the memory budget";
+  return find_or_compile(job, request);
+}
+
 Session::Entry& Session::find_program(const Job& job, Request& request,
                                       std::optional<Plan>* largest) {
   std::optional<std::vector<Tensor>>& probed = request.signature.probed;
   if (probed) probed->clear();
+  request.live.reset();
   while (true) {
     Entry& entry = find_or_compile(job, request);
     if (!entry.compiled.is_probe) return entry;
@@ -261,7 +280,17 @@ Tensors Session::run(const Job& job, const Tensors& values, const RunOptions& op
   Request request = make_request(job, values, options);
   return with_room_for_loops(job, [&] {
     Entry& entry = find_program(job, request);
+    if (request.live) {
+      for (const auto& [name, feed] : request.live->feeds) {
+        source_.require_free(name, "a list of rows");
+        request.values[name] = feed;
+      }
+    }
     std::vector<Tensor> outputs = execute(entry, request.values, options.profiler);
+    if (options.profiler) {
+      const LiveRows live = request.live.value_or(LiveRows());
+      options.profiler->note_rows(live.share, live.kept_by);
+    }
     Tensors results;
     for (size_t i = 0; i < outputs.size(); ++i)
       results.emplace(entry.compiled.program.outputs[i].name, std::move(outputs[i]));
@@ -285,9 +314,12 @@ const Program& Session::prepare(const Job& job, const Tensors& values, const Run
 
 Plan Session::plan_for(const Job& job, Request request) {
   request.needs_schedule = true;
+  // Only the dense program says whether every batch of this shape will fit.
+  request.signature.packs_rows = false;
   return with_room_for_loops(job, [&] {
     std::optional<Plan> probe;
-    const Plan& own = find_program(job, request, &probe).compiled.program.plan;
+    Plan own = find_program(job, request, &probe).compiled.program.plan;
+    if (request.live) own.row_share = request.live->share, own.rows_kept_by = request.live->kept_by;
     return probe && probe->total_bytes > own.total_bytes ? *probe : own;
   });
 }

@@ -85,6 +85,8 @@ class Session {
     /// The batch, if there is one, and the feeds.
     Tensors values;
     bool needs_schedule = false;
+    /// The batch's live rows, once a program has been found.
+    std::optional<LiveRows> live;
   };
 
   static Request make_request(const Shapes& shapes, Tensors batch, const RunOptions& options);
@@ -94,6 +96,7 @@ class Session {
   auto with_room_for_loops(const Job& job, const Work& work);
   /// Returns whether compiling another program beside all that is held now might pass the budget.
   bool is_tight() const;
+  Entry& compile_and_add(const Job& job, Signature& signature, const ValueSource& values);
   Entry& find_or_compile(const Job& job, Request& request);
   /// Runs any probes, and returns the job's own program. `largest` gets the largest probe's plan.
   Entry& find_program(const Job& job, Request& request, std::optional<Plan>* largest = nullptr);
