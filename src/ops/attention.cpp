@@ -4,6 +4,7 @@
 
 #include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/random.hpp"
 #include "ops/reduce.hpp"
@@ -73,6 +74,87 @@ Value spelled_out(const Attention& op, const Values& in) {
   return matmul(dropped(op, in, weights_of(op, in)), for_each_head(in, 2));
 }
 
+Values spelled_out_gradients(const Attention& op, const Values& in, Value weights, Value dy) {
+  const Value dweights = dropped(op, in, matmul(dy, transpose_matrices(for_each_head(in, 2))));
+  const Value dscores =
+      unless_replaced(op, in, emit(SoftmaxGradient{dy.rank() - 1}, weights, dweights) * op.scale);
+  const Value dk = matmul(transpose_matrices(dscores), in[0]),
+              dv = matmul(transpose_matrices(dropped(op, in, weights)), dy);
+  return {matmul(dscores, for_each_head(in, 1)), summed_over_groups(dk, in[1]),
+          summed_over_groups(dv, in[2])};
+}
+
+/// The gradient of a mask is as large as the weights, so tiles would save nothing.
+bool has_tiled_gradient(const Backward& op) {
+  for (size_t i = Attention::bias_operand; i < op.inputs().size(); ++i) {
+    if (op.needs(i)) return false;
+  }
+  return true;
+}
+
+template <class Forward>
+Types gradient_types(const Forward& forward, const Types& operands) {
+  require(!operands.empty(), "the output's gradient is missing");
+  require_type(operands.back(), forward.infer({operands.begin(), operands.end() - 1}),
+               "the output's gradient");
+  return {operands[0], operands[1], operands[2]};
+}
+
+/// The dense shape of packed queries or keys, of which each sample has `length`.
+Shape dense_shape(const PackedAttention& op, const Shape& packed, int64_t length) {
+  Shape heads = part_of(op.scores, 0, static_cast<int>(op.scores.size()) - 2);
+  const int64_t all = element_count(heads), own = op.samples * packed[1];
+  if (!heads.empty() && own > 0 && own < all) heads.back() /= all / own;
+  require(element_count(heads) == own, "{} samples of {} heads do not fit the scores", op.samples,
+          packed[1]);
+  return joined(heads, {length, packed[2]});
+}
+
+/// Moves the queries or the keys of a PackedAttention between their packed and dense forms.
+class PackedRows {
+ public:
+  PackedRows(const PackedAttention& op, Value rows, int64_t length)
+      : op_(op), rows_(rows), length_(length) {}
+
+  Value without_fillers(Value packed) const {
+    const Value before = fit_axis(rows_ + 1, 0, rows_.size(), 1);
+    return select(reshape(less_equal(before, rows_), {rows_.size(), 1, 1}), packed, 0);
+  }
+
+  Value unpack(Value packed) const {
+    const int64_t heads = packed.shape()[1], width = packed.shape()[2];
+    const Value zeros =
+        full(packed.graph(), {packed.dtype(), {op_.samples * length_, heads, width}}, 0);
+    const Value all = scatter_add(zeros, rows_, without_fillers(packed), 0);
+    return reshape(move_axis(reshape(all, {op_.samples, length_, heads, width}), 2, 1),
+                   dense_shape(op_, packed.shape(), length_));
+  }
+
+  Value pack(Value dense) const {
+    const int64_t heads = element_count(part_of(dense.shape(), 0, dense.rank() - 2)) / op_.samples,
+                  width = dense.shape().back();
+    const Value all = move_axis(reshape(dense, {op_.samples, heads, length_, width}), 1, 2);
+    return gather(reshape(all, {op_.samples * length_, heads, width}), rows_, 0);
+  }
+
+ private:
+  const PackedAttention& op_;
+  Value rows_;
+  int64_t length_;
+};
+
+/// A PackedAttention's operands, as its dense op would get them.
+struct Unpacked {
+  Unpacked(const PackedAttention& op, const Values& packed)
+      : queries(op, packed.end()[-2], op.scores.end()[-2]),
+        keys(op, packed.back(), op.scores.back()),
+        in(joined({{queries.unpack(packed[0]), keys.unpack(packed[1]), keys.unpack(packed[2])},
+                   part_of(packed, Attention::bias_operand, packed.size() - 2)})) {}
+
+  PackedRows queries, keys;
+  Values in;
+};
+
 }  // namespace
 
 int64_t group_size(const Shape& queries, const Shape& keys) {
@@ -113,15 +195,10 @@ TensorType Attention::infer(const Types& operands) const {
 }
 
 Gradients Attention::gradient(const Backward& op) const {
-  // The gradient of a bias is as large as the weights, so tiles would save nothing.
-  for (size_t i = bias_operand; i < op.inputs().size(); ++i) {
-    if (!op.needs(i)) continue;
-    const size_t first = op.input().graph().nodes().size();
-    return op.through(first, {spelled_out(*this, op.inputs())});
-  }
-  Values operands = op.inputs();
-  operands.push_back(op.output_gradient());
-  return emit_all(AttentionGradient{*this}, operands);
+  if (has_tiled_gradient(op))
+    return emit_all(AttentionGradient{*this}, joined({op.inputs(), {op.output_gradient()}}));
+  const size_t first = op.input().graph().nodes().size();
+  return op.through(first, {spelled_out(*this, op.inputs())});
 }
 
 void Attention::evaluate(const Evaluation& op) const {
@@ -129,24 +206,81 @@ void Attention::evaluate(const Evaluation& op) const {
 }
 
 Types AttentionGradient::infer(const Types& operands) const {
-  require(!operands.empty(), "the output's gradient is missing");
-  require_type(operands.back(), forward.infer({operands.begin(), operands.end() - 1}),
-               "the output's gradient");
-  return {operands[0], operands[1], operands[2]};
+  return gradient_types(forward, operands);
 }
 
 void AttentionGradient::evaluate(const Evaluation& op) const {
   evaluate_as(op, [&](const Values& in) {
-    const Value dy = in.back(), weights = weights_of(forward, in);
-    const Value dweights =
-        dropped(forward, in, matmul(dy, transpose_matrices(for_each_head(in, 2))));
-    const Value dscores = unless_replaced(
-        forward, in, emit(SoftmaxGradient{dy.rank() - 1}, weights, dweights) * forward.scale);
-    const Value dk = matmul(transpose_matrices(dscores), in[0]),
-                dv = matmul(transpose_matrices(dropped(forward, in, weights)), dy);
-    return Values{matmul(dscores, for_each_head(in, 1)), summed_over_groups(dk, in[1]),
-                  summed_over_groups(dv, in[2])};
+    return spelled_out_gradients(forward, in, weights_of(forward, in), in.back());
   });
+}
+
+Fields PackedAttention::fields() {
+  Fields all = dense.fields();
+  all.push_back({"scores", &scores});
+  all.push_back({"samples", &samples});
+  return all;
+}
+
+TensorType PackedAttention::infer(const Types& operands) const {
+  require(operands.size() >= 5, "packed attention has too few operands");
+  require(scores.size() >= 2 && samples > 0, "packed attention lacks its dense shape");
+  Types unpacked(operands.begin(), operands.end() - 2);
+  for (const int i : {0, 1, 2}) {
+    const Shape& shape = operands[i].shape;
+    require(shape.size() == 3, "{} is not rows by heads by features", operands[i]);
+    require_type(operands.end()[i == 0 ? -2 : -1], {DType::i64, {shape[0]}}, "the rows");
+    unpacked[i].shape = dense_shape(*this, shape, scores.end()[i == 0 ? -2 : -1]);
+  }
+  require(std::equal(scores.begin(), scores.end() - 1, unpacked[0].shape.begin()),
+          "the queries {} have too few heads", operands[0]);
+  const TensorType result = dense.infer(unpacked);
+  return {result.dtype, with_size(operands[0].shape, 2, result.shape.back())};
+}
+
+Gradients PackedAttention::gradient(const Backward& op) const {
+  if (has_tiled_gradient(op))
+    return emit_all(PackedAttentionGradient{*this}, joined({op.inputs(), {op.output_gradient()}}));
+  const size_t first = op.input().graph().nodes().size();
+  const auto [queries, keys, in] = Unpacked(*this, op.inputs());
+  return op.through(first, {queries.without_fillers(queries.pack(spelled_out(dense, in)))});
+}
+
+void PackedAttention::evaluate(const Evaluation& op) const {
+  evaluate_as(op, [&](const Values& packed) {
+    const auto [queries, keys, in] = Unpacked(*this, packed);
+    return Values{queries.pack(spelled_out(dense, in))};
+  });
+}
+
+Types PackedAttentionGradient::infer(const Types& operands) const {
+  return gradient_types(forward, operands);
+}
+
+void PackedAttentionGradient::evaluate(const Evaluation& op) const {
+  evaluate_as(op, [&](const Values& packed) {
+    const auto [queries, keys, in] = Unpacked(forward, part_of(packed, 0, packed.size() - 1));
+    // An absent query may have no keys, and its weights of NaN must not reach the gradients.
+    const Value dy = packed.back(),
+                ones = full(dy.graph(), {dy.dtype(), with_size(dy.shape(), 2, 1)}, 1);
+    const Value weights = select(less(0, queries.unpack(ones)), weights_of(forward.dense, in), 0);
+    Values gradients = spelled_out_gradients(forward.dense, in, weights, queries.unpack(dy));
+    gradients[0] = queries.without_fillers(queries.pack(gradients[0]));
+    for (const int i : {1, 2}) gradients[i] = keys.without_fillers(keys.pack(gradients[i]));
+    return gradients;
+  });
+}
+
+Value packed_attention(Value dense, int64_t samples, Value q, Value k, Value v, Value query_rows,
+                       Value key_rows) {
+  const Attention* op = dense.defined_by<Attention>();
+  require(op != nullptr, "only an attention can be packed");
+  const Values& in = dense.node().operands;
+  const Shape scores = with_size(dense.shape(), dense.rank() - 1, in[1].shape().end()[-2]);
+  return emit_all(
+      PackedAttention{*op, scores, samples},
+      joined(
+          {{q, k, v}, part_of(in, Attention::bias_operand, in.size()), {query_rows, key_rows}}))[0];
 }
 
 }  // namespace taut

@@ -18,6 +18,9 @@ namespace taut {
 ///
 /// Causal order, a window, a cache's length and packed samples are spans, and padding is a bias of
 /// one row. Where the mask is -inf, it hides even a score of NaN.
+///
+/// A pass finds the mask at `bias_operand` if `has_bias`, at `spans_operand()` if `has_spans`, and
+/// at `fill_operand()` if `has_fill`. Each is usually a Broadcast of something much smaller.
 struct Attention {
   static constexpr std::string_view name = "attention";
 
@@ -63,5 +66,45 @@ struct AttentionGradient {
   Types infer(const Types& operands) const;
   void evaluate(const Evaluation& op) const;
 };
+
+/// An Attention of which only some queries and keys exist, packed into rows:
+///
+///   (q [p, heads, d], k [r, key heads, d], v [r, key heads, e], the dense op's other operands,
+///    query rows i64[p], key rows i64[r]) -> [p, heads, e]
+///
+/// The dense op's leading axes, flattened, are samples by heads. A row's number is sample * m +
+/// position for a query, and sample * n + position for a key. The numbers ascend, except that the
+/// last one may repeat to fill the list. Such a filler query gets a copy of the result that it
+/// repeats. Otherwise fillers are ignored, as are their gradients, and they get gradients of 0.
+///
+/// An absent key has k = v = 0. The mask must hide it from each query, since a kernel may skip it.
+/// Results and dropout are then those of the dense op at these rows.
+struct PackedAttention {
+  static constexpr std::string_view name = "packed_attention";
+  Attention dense;
+  /// The shape of the dense op's scores, [..., m, n].
+  Shape scores;
+  int64_t samples = 1;
+
+  Fields fields();
+  TensorType infer(const Types& operands) const;
+  Gradients gradient(const Backward& op) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// (PackedAttention's operands, dy) -> (dq, dk, dv)
+struct PackedAttentionGradient {
+  static constexpr std::string_view name = "packed_attention_gradient";
+  PackedAttention forward;
+
+  Fields fields() { return forward.fields(); }
+  Types infer(const Types& operands) const;
+  void evaluate(const Evaluation& op) const;
+};
+
+/// Returns the PackedAttention that has the attributes, the mask and the dropout of `dense`, which
+/// is the result of an Attention.
+Value packed_attention(Value dense, int64_t samples, Value q, Value k, Value v, Value query_rows,
+                       Value key_rows);
 
 }  // namespace taut

@@ -30,10 +30,25 @@ struct Draw {
   void evaluate(const Evaluation& op) const;
 };
 
+/// (Draw's operands, rows i64[p]) -> [p, width]: those rows of a Draw whose elements are seen as
+/// rows of `width`. It draws no others.
+struct DrawRows {
+  static constexpr std::string_view name = "draw_rows";
+  int64_t width = 1;
+
+  Fields fields() { return {{"width", &width}}; }
+  TensorType infer(const Types& operands) const;
+  Gradients gradient(const Backward&) const { return {}; }
+  void evaluate(const Evaluation& op) const;
+};
+
+/// Returns the DrawRows for `dense`, which is the result of a Draw.
+Value draw_rows(Value dense, Value rows, int64_t width);
+
 uint64_t mix_key(uint64_t key, uint64_t number);
 inline Value mix_key(Value key, Value number) { return emit(MixKey{}, key, number); }
 
-/// Writes the numbers that Draw gives from the index `first` on, which is a multiple of 4.
+/// Writes the numbers that Draw gives from the index `first` on.
 void draw_uniform(uint64_t key, int64_t first, std::span<float> numbers);
 
 }  // namespace taut

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 
 #include "backend/backend.hpp"
 #include "backend/layout.hpp"
@@ -94,21 +95,17 @@ void for_each_seed(int64_t count, const std::function<void(std::mt19937&)>& test
   sigaction(SIGSEGV, &previous, nullptr);
 }
 
-testing::AssertionResult matches_when_guarded(const Op& product, const Types& operands, DType dtype,
-                                              int threads, std::mt19937& random) {
-  const Graph graph = graph_of(operands, [&](const Values& x) {
-    return dtype == DType::f32 ? x[0].graph().add(product, x).results() : mixed(dtype, product, x);
-  });
+testing::AssertionResult matches_when_guarded(Node& node, Evaluator& value_of, int threads,
+                                              std::mt19937& random) {
   const auto failure = [&](std::string_view what) {
     return testing::AssertionFailure() << what << ", on " << threads << " thread(s)\n"
-                                       << print(graph);
+                                       << print(*node.graph);
   };
-  const Node& node = graph.outputs[0].value.node();
   std::vector<Ints> offered;
-  for (const TensorType& type : operands) {
-    Ints order = indices_up_to(type.rank());
-    if (random_below(2, random) == 0) std::swap(order.end()[-2], order.back());
-    offered.push_back(dense_strides(type.shape, order));
+  for (const Value x : node.operands) {
+    Ints order = indices_up_to(x.rank());
+    if (x.rank() >= 2 && random_below(2, random) == 0) std::swap(order.end()[-2], order.back());
+    offered.push_back(dense_strides(x.shape(), order));
   }
   const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
   const Kernel kernel = backend->kernel_for(node, offered, random_below(4, random) == 0, INT64_MAX);
@@ -119,41 +116,50 @@ testing::AssertionResult matches_when_guarded(const Op& product, const Types& op
     cpu::StridedCopy(type, from_strides, to_strides, cpu::Threads(1))(
         static_cast<const std::byte*>(from), static_cast<std::byte*>(to));
   };
-  const std::vector inputs = {exact_tensor(operands[0], random), exact_tensor(operands[1], random)};
-  Evaluator value_of = evaluator_for(graph, inputs);
-  const TensorType& type = node.types[0];
-  const Guarded a(node.operands[0].type().byte_size(), random),
-      b(node.operands[1].type().byte_size(), random), result(type.byte_size(), random),
-      packed(kernel.packing ? kernel.packing->bytes : 0, random),
-      scratch(kernel.scratch_bytes, random);
-  std::array addresses = {a.data(), b.data()};
-  for (const size_t i : {0, 1}) {
+  std::deque<Guarded> buffers;
+  std::vector<std::byte*> operands, results;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
     const Value x = node.operands[i];
-    copy(x.type(), value_of(x).data(), row_major_strides(x.shape()), addresses[i],
+    operands.push_back(buffers.emplace_back(x.type().byte_size(), random).data());
+    copy(x.type(), value_of(x).data(), row_major_strides(x.shape()), operands[i],
          kernel.operand_strides[i]);
+    buffers.back().forbid_writing();
   }
-  a.forbid_writing();
-  b.forbid_writing();
-  std::byte* const result_address = result.data();
+  for (const TensorType& type : node.types)
+    results.push_back(buffers.emplace_back(type.byte_size(), random).data());
+  const Guarded &packed = buffers.emplace_back(kernel.packing ? kernel.packing->bytes : 0, random),
+                &scratch = buffers.emplace_back(kernel.scratch_bytes, random);
   backend->execute([&] {
     if (kernel.packing) {
       std::memset(packed.data(), 0, kernel.packing->bytes);
-      kernel.packing->run(b.data(), packed.data());
+      kernel.packing->run(operands[1], packed.data());
       packed.forbid_writing();
-      addresses[1] = packed.data();
+      operands[1] = packed.data();
     }
-    kernel.run({addresses.data(), &result_address, scratch.data()});
+    kernel.run({operands.data(), results.data(), scratch.data()});
   });
-  if (!result.has_its_canaries() || !packed.has_its_canaries() || !scratch.has_its_canaries())
+  if (!std::ranges::all_of(buffers, &Guarded::has_its_canaries))
     return failure("it writes outside its memory");
 
-  Tensor found(type.dtype, type.shape);
-  copy(type, result.data(), kernel.result_strides[0], found.mutable_data(),
-       row_major_strides(type.shape));
-  // One wrong term is at least 1/64. Only Winograd's method rounds at all.
-  const testing::AssertionResult verdict =
-      are_close({found}, {value_of(graph.outputs[0].value)}, 1e-4);
-  return verdict ? verdict : failure(verdict.message());
+  for (const Value y : node.results()) {
+    Tensor found(y.dtype(), y.shape());
+    copy(y.type(), results[y.index()], kernel.result_strides[y.index()], found.mutable_data(),
+         row_major_strides(y.shape()));
+    // One wrong term of a product is at least 1/64. Only Winograd's method rounds at all.
+    const testing::AssertionResult verdict = are_close({found}, {value_of(y)}, 1e-4);
+    if (!verdict) return failure(verdict.message());
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult matches_when_guarded(const Op& product, const Types& operands, DType dtype,
+                                              int threads, std::mt19937& random) {
+  const Graph graph = graph_of(operands, [&](const Values& x) {
+    return dtype == DType::f32 ? x[0].graph().add(product, x).results() : mixed(dtype, product, x);
+  });
+  const std::vector inputs = {exact_tensor(operands[0], random), exact_tensor(operands[1], random)};
+  Evaluator value_of = evaluator_for(graph, inputs);
+  return matches_when_guarded(graph.outputs[0].value.node(), value_of, threads, random);
 }
 
 }  // namespace taut

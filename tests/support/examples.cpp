@@ -16,6 +16,14 @@
 namespace taut {
 namespace {
 
+PackedAttention two_samples(const Attention& dense = {}) { return {dense, {2, 2, 4, 3}, 2}; }
+
+/// Appends the rows of three queries, and those of four keys and a filler.
+Values with_rows(const Values& x) {
+  return joined({x, {constant(x[0].graph(), Tensor({3}, Ints{0, 2, 5})),
+                     constant(x[0].graph(), Tensor({5}, Ints{0, 2, 4, 5, 5}))}});
+}
+
 struct Example {
   std::string_view operands;
   Values (*formula)(const Values&);
@@ -221,6 +229,12 @@ const Example table[] = {
        const Value fill = full(x[0].graph(), {DType::f64, {4, 1, 4}}, -1);
        return joined({emit_all(Attention{.has_spans = true}, in), emit_all(filled, joined({in, {fill}}))});
      }},
+    {"f64[3,2,2] f64[5,1,2] f64[5,1,3]", FORMULA(emit_all(two_samples(), with_rows(x)))},
+    {"f64[3,2,2] f64[5,1,2] f64[5,1,3] f64[2,2,1,3]",
+     FORMULA(emit_all(two_samples({.has_bias = true}), with_rows(x)))},
+    {"f64[3,2,2] f64[5,1,2] f64[5,1,3] f64[3,2,3]",
+     FORMULA(emit_all(PackedAttentionGradient{two_samples()},
+                      joined({with_rows(part_of(x, 0, 3)), {x[3]}})))},
     {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]",
      FORMULA(emit_all(Recurrence{on_scalars(5, gated_cell)}, x))},
     {"f64[3,2,4] f64[4,2] f64[2,2] f64[2,2] f64[3,2,2]",
@@ -291,6 +305,7 @@ const Example table[] = {
     {"i64[] i64[]", FORMULA(mix_key(x[0], x[1]))},
     {"i64[]", FORMULA(emit(Draw{{2, 3}}, x[0]))},
     {"f32[] i64[]", FORMULA(emit(Draw{{5}}, x[1], x[0]))},
+    {"f32[] i64[] i64[2]", FORMULA(emit(DrawRows{3}, x[1], x[2]), emit(DrawRows{5}, x[1], x[0], x[2]))},
 };
 
 struct Convolution {

@@ -42,10 +42,11 @@ std::vector<Op> list_primitives() {
                   ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
                   MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
                   SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
-                  MapSum, Mixed, Fused, MixKey, Draw, BitCast, StraightThrough, MaxPoolIndices,
-                  BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes, Fourier,
-                  Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss,
-                  CtcSearch, Attention, AttentionGradient, ProjectedEntropy, ProjectedSummary,
+                  MapSum, Mixed, Fused, MixKey, Draw, DrawRows, BitCast, StraightThrough,
+                  MaxPoolIndices, BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes,
+                  Fourier, Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets,
+                  CtcLoss, CtcSearch, Attention, AttentionGradient, PackedAttention,
+                  PackedAttentionGradient, ProjectedEntropy, ProjectedSummary,
                   ProjectedEntropyGradient, Recurrence, RecurrenceGradient, NarrowMap>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
     ops.emplace_back(Softmax{0, guard});

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <vector>
+
+#include "cpu/kernels.hpp"
+#include "cpu/simd/tiles.hpp"
+#include "cpu/walk.hpp"
+#include "ops/attention.hpp"
+
+// What the attention kernel knows before it runs: the sizes, and where each matrix lies.
+
+namespace taut::cpu::attention {
+
+inline constexpr int64_t block_rows = 48;
+
+struct Range {
+  int64_t first = 0, end = 0;
+
+  int64_t size() const { return end - first; }
+};
+
+/// Where the matrices of one operand or result lie.
+struct Stack {
+  Stack(const Shape& shape, const Ints& strides);
+
+  template <class Element>
+  simd::Matrix<Element> of(Element* data, int64_t head) const {
+    return {data + heads.offsets(head).first, row_stride, column_stride};
+  }
+
+  Walk heads;
+  int64_t row_stride, column_stride;
+};
+
+/// Heads are numbered through all samples. A dense op counts as one sample. The matrix of a packed
+/// operand has the rows of all samples.
+struct Problem {
+  Attention op;
+  bool is_gradient = false;
+  /// These are the sizes of the dense op.
+  int64_t heads = 0, queries = 0, keys = 0, depth = 0, width = 0;
+  /// How many neighbouring heads share their keys and values.
+  int64_t group_size = 1;
+  int64_t samples = 1;
+  /// The lengths of the lists of rows, with their fillers. They are 0 for a dense op.
+  int64_t packed_queries = 0, packed_keys = 0;
+  /// The blocks of each head are dealt in turn to this many tasks, so that threads can share it.
+  int64_t parts = 1;
+  int64_t workers = 1;
+  std::vector<Stack> operands, results;
+
+  bool is_packed() const { return packed_queries > 0; }
+  int64_t key_heads() const { return heads / group_size; }
+  int64_t tasks_per_key_head() const { return group_size * parts; }
+  /// The list of the keys' rows follows this one.
+  size_t query_rows_operand() const { return operands.size() - (is_gradient ? 3 : 2); }
+
+  template <class Element = float>
+  simd::Matrix<const Element> operand(const Addresses& at, size_t index, int64_t head) const {
+    return operands[index].of(at.in<Element>(index), head);
+  }
+  simd::Target result(const Addresses& at, size_t index, int64_t head) const {
+    return results[index].of(at.out(index), head);
+  }
+};
+
+/// Returns nothing unless the node is a form of attention in f32. Otherwise it also sets the
+/// kernel's strides and flops.
+std::optional<Problem> describe(const Site& site, Kernel& kernel);
+
+}  // namespace taut::cpu::attention
