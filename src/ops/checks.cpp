@@ -68,7 +68,10 @@ std::string user_name(Value x) {
 }
 
 Value check_index(Value indices, int64_t size) {
-  return emit(CheckIndex{size, "index", user_name(indices)}, indices);
+  // Indices that repeat are checked once, and passes can still see that they repeat.
+  const bool repeats = indices.defined_by<Broadcast>() && indices.size() > 0;
+  const Value stored = repeats ? indices.operand(0) : indices;
+  return broadcast_to(emit(CheckIndex{size, "index", user_name(indices)}, stored), indices.shape());
 }
 
 Value check_range(Value numbers, int64_t most, std::string kind) {

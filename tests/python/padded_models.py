@@ -6,14 +6,23 @@ import taut
 
 WORDS, WIDTH, HEADS, IGNORED = 1030, 16, 4, -100
 LOWEST = float(np.finfo(np.float32).min)
-HEADS_OF_MODELS = ["tokens", "shifted", "weighted", "first", "last", "mean", "mean-by-product", "max"]
+HEADS_OF_MODELS = [
+    "tokens",
+    "shifted",
+    "weighted",
+    "first",
+    "last",
+    "mean",
+    "mean-by-product",
+    "max",
+]
 MIXERS = ["convolution", "running sum", "plain mean", "batch norm"]
 
 
 class Transformer:
-    def __init__(self, random, head, mixer=None, dropout=0.2, hiding=None):
+    def __init__(self, random, head, mixer=None, dropout=0.2, hiding=None, words=WORDS):
         self.random, self.builder, self.weights = random, taut.Builder(), []
-        self.head, self.dropout = head, dropout
+        self.head, self.dropout, self.words = head, dropout, words
         self.hiding = hiding or self.choose([LOWEST, -np.inf])
         self.is_time_major = head in ("tokens", "weighted") and not mixer and self.choose([0, 0, 1])
         self.merges_heads, self.key_heads = self.choose([(0, 4), (0, 2), (1, 4)])
@@ -62,10 +71,12 @@ class Transformer:
     def embed(self, ids):
         places = self.op("Gather", self.weight(64, WIDTH), self.positions(ids))
         places = self.op("Unsqueeze", places, [1 if self.is_time_major else 0])
-        return self.drop(self.op("Add", self.op("Gather", self.weight(WORDS, WIDTH), ids), places))
+        return self.drop(self.op("Add", self.op("Gather", self.weight(self.words, WIDTH), ids), places))
 
     def padding_bias(self, mask):
-        mask = self.op("Unsqueeze", self.op("Transpose", mask) if self.is_time_major else mask, [1, 2])
+        mask = self.op(
+            "Unsqueeze", self.op("Transpose", mask) if self.is_time_major else mask, [1, 2]
+        )
         if np.isfinite(self.hiding) and self.choose([0, 1]):
             return self.op("Mul", self.op("Sub", 1.0, mask), self.hiding)
         return self.op("Where", self.op("Cast", mask, to=9), 0.0, self.hiding)
@@ -74,7 +85,9 @@ class Transformer:
         bias, positions = self.padding_bias(self.mask), self.positions(self.ids)
         if order == "any":
             return bias
-        age = self.op("Sub", self.op("Unsqueeze", positions, [1]), self.op("Unsqueeze", positions, [0]))
+        age = self.op(
+            "Sub", self.op("Unsqueeze", positions, [1]), self.op("Unsqueeze", positions, [0])
+        )
         seen = self.op("GreaterOrEqual", age, 0)
         if order == "window":
             seen = self.op("And", seen, self.op("Less", age, 3))
@@ -98,7 +111,11 @@ class Transformer:
         q, k, v = heads(x, HEADS), heads(memory, self.key_heads), heads(memory, self.key_heads)
         if x == memory:
             # Like a rotary embedding, this differs by position after the heads have been split.
-            angle = op("Cast", op("Unsqueeze", op("Range", 0, op("Gather", op("Shape", q), 2), 1), [1]), to=1)
+            angle = op(
+                "Cast",
+                op("Unsqueeze", op("Range", 0, op("Gather", op("Shape", q), 2), 1), [1]),
+                to=1,
+            )
             q = op("Mul", q, op("Cos", angle))
         bias = op("Expand", bias, [1, HEADS, 1, 1]) if self.merges_heads else bias
         scores = op("MatMul", merged(q), merged(op("Transpose", k, perm=[0, 1, 3, 2])))
@@ -145,7 +162,9 @@ class Transformer:
             return op("Gather", x, 0, axis=1)
         if self.head == "last":
             last = op("ArgMax", op("Cast", column, to=7), axis=1, select_last_index=1)
-            return op("Squeeze", op("GatherElements", x, op("Expand", last, [1, 1, WIDTH]), axis=1), [1])
+            return op(
+                "Squeeze", op("GatherElements", x, op("Expand", last, [1, 1, WIDTH]), axis=1), [1]
+            )
         if self.head == "max":
             return op("ReduceMax", op("Where", op("Cast", column, to=9), x, -9.0), [1], keepdims=0)
         if self.head == "mean":
@@ -157,17 +176,22 @@ class Transformer:
     def finish(self, x):
         op = self.op
         if self.head not in ("tokens", "shifted", "weighted"):
-            self.builder.output(op("Identity", self.linear(self.pool(x), 3), name="logits"), "float32", ["batch", 3])
+            self.builder.output(
+                op("Identity", self.linear(self.pool(x), 3), name="logits"), "float32", ["batch", 3]
+            )
             return taut.CrossEntropy("logits")
-        logits = op("Identity", self.linear(x, WORDS), name="logits")
+        logits = op("Identity", self.linear(x, self.words), name="logits")
         if self.head == "tokens":
-            self.builder.output(logits, "float32", ["a", "b", WORDS])
+            self.builder.output(logits, "float32", ["a", "b", self.words])
             return taut.CrossEntropy("logits", axis=-1)
         labels, reduction = self.input("labels", "int64"), "none"
         if self.head == "shifted":
-            logits, labels = op("Slice", logits, [0], [-1], [1]), op("Slice", labels, [1], [99], [1])
+            logits, labels = (
+                op("Slice", logits, [0], [-1], [1]),
+                op("Slice", labels, [1], [99], [1]),
+            )
             reduction = "sum"
-        flat = op("Reshape", logits, [-1, WORDS]), op("Reshape", labels, [-1])
+        flat = op("Reshape", logits, [-1, self.words]), op("Reshape", labels, [-1])
         loss = op("SoftmaxCrossEntropyLoss", *flat, ignore_index=IGNORED, reduction=reduction)
         if self.head == "weighted":
             loss = op("ReduceSum", op("Mul", loss, op("Reshape", self.mask, [-1])), keepdims=0)
@@ -194,15 +218,19 @@ class Transformer:
     def batch(self, samples, length, is_tame=False):
         """A tame batch is padded on the right to at least twice its length, and has no label there."""
         random, mask = self.random, self.draw_mask(samples, length, is_tame)
-        batch = {"ids": random.integers(WORDS, size=mask.shape), "mask": mask}
+        batch = {"ids": random.integers(self.words, size=mask.shape), "mask": mask}
         if self.has_source:
             longest = self.choose([length, length + 3])
-            batch["source"] = random.integers(WORDS, size=(samples, longest))
+            batch["source"] = random.integers(self.words, size=(samples, longest))
             batch["source_mask"] = self.draw_mask(samples, longest, is_tame)
         if self.head in ("tokens", "shifted", "weighted"):
             on_padding = 0 if is_tame else self.choose([0, 0, 0.1])
-            is_labelled = random.random(mask.shape) < np.where(mask, self.choose([0.2, 1]), on_padding)
-            batch["labels"] = np.where(is_labelled, random.integers(WORDS, size=mask.shape), IGNORED)
+            is_labelled = random.random(mask.shape) < np.where(
+                mask, self.choose([0.2, 1]), on_padding
+            )
+            batch["labels"] = np.where(
+                is_labelled, random.integers(self.words, size=mask.shape), IGNORED
+            )
         else:
             batch["labels"] = random.choice([0, 1, 2, IGNORED], samples)
         return {k: x.T.copy() for k, x in batch.items()} if self.is_time_major else batch

@@ -10,9 +10,10 @@ import taut
 from budgets import minimum_of
 from command import run
 from padded_models import HEADS_OF_MODELS, IGNORED, LOWEST, MIXERS, WORDS, Transformer
-from ranks import own_rows, passes_on_ranks
+from ranks import layouts, own_rows, passes_on_ranks
 from small_models import run_onnxruntime
 from taut.experimental import CompilerOptions
+from text_models import assert_matches
 
 ALWAYS = CompilerOptions(pack_rows="always")
 
@@ -28,7 +29,9 @@ def assert_same(actual, expected, tolerance=1e-4):
     largest = max(np.abs(x).max() for name, x in expected.items() if name.startswith("Gradient"))
     for name, value in expected.items():
         assert np.isfinite(value).all(), name
-        np.testing.assert_allclose(actual[name], value, tolerance, tolerance * largest, err_msg=name)
+        np.testing.assert_allclose(
+            actual[name], value, tolerance, tolerance * largest, err_msg=name
+        )
 
 
 def assert_steps_agree(net, batches, tolerance=1e-4, **options):
@@ -54,7 +57,7 @@ def test_evaluation_counts_the_same_labels(seed):
     net = draw(seed)
     batch = net.batch(5, 12)
     packed, dense = (net.trainer(how).evaluate(batch) for how in ("always", "never"))
-    assert packed == pytest.approx(dense, 1e-5)
+    assert_matches(packed, dense, 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -126,7 +129,7 @@ def test_a_predictor_pools_as_onnxruntime_does(head, seed):
     [
         ({"accumulate": 3}, 1e-4),
         ({"precision": "bf16"}, 3e-2),
-        ({"recompute": "all"}, 1e-4),
+        ({"recompute": taut.Recompute("all")}, 1e-4),
         ({"threads": 5, "clip_norm": 0.1}, 1e-4),
     ],
 )
@@ -140,7 +143,13 @@ def test_adapters_train_on_packed_rows():
     net = draw(1, "shifted")
     batch = net.batch(4, 24)
     packed, dense = (
-        taut.Trainer(net.model, net.loss, taut.SGD(0.1), lora=taut.LoRA(2), experimental=CompilerOptions(pack_rows=how))
+        taut.Trainer(
+            net.model,
+            net.loss,
+            taut.SGD(0.1),
+            lora=taut.LoRA(2),
+            experimental=CompilerOptions(pack_rows=how),
+        )
         for how in ("always", "never")
     )
     for _ in range(3):
@@ -164,7 +173,7 @@ def test_a_budget_that_suits_the_dense_program_takes_any_batch(head, offloads, t
 
 def replicas_follow_one_process():
     net = draw(3, "shifted", dropout=0)
-    ours, alone = net.trainer("always", replicas=2, threads=1), net.trainer("never", threads=1)
+    ours, alone = net.trainer("always", threads=1, **layouts()[0]), net.trainer("never", threads=1)
     for _ in range(3):
         batch = net.batch(6, 20)
         ours.step(own_rows(ours, batch)), alone.step(batch)
@@ -177,10 +186,10 @@ def test_each_replica_packs_its_own_rows():
 
 
 def test_large_jobs_pack_by_default_and_batches_share_programs():
-    net = draw(1, "shifted")
+    net = draw(1, "shifted", words=50_000)
     trainer = taut.Trainer(net.model, net.loss, profile=True)
     for _ in range(12):
-        batch = net.batch(200, 60, is_tame=True)
+        batch = net.batch(32, 60, is_tame=True)
         batch["labels"] = np.where(batch["mask"], 1, IGNORED)
         trainer.step(batch)
     profile = trainer.profile()
@@ -192,8 +201,10 @@ def test_large_jobs_pack_by_default_and_batches_share_programs():
 
 def test_the_command_plans_with_the_share_of_its_first_batch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    net = draw(1, "shifted")
+    net = draw(1, "shifted", words=50_000)
     net.model.save("model.onnx")
-    np.savez("data.npz", **net.batch(200, 60, is_tame=True))
-    plan = json.loads(run("plan model.onnx --data data.npz --batch-size 200 --loss loss --json").stdout)
+    np.savez("data.npz", **net.batch(32, 60, is_tame=True))
+    plan = json.loads(
+        run("plan model.onnx --data data.npz --batch-size 32 --loss loss --json").stdout
+    )
     assert plan["row_share"] < 0.4

@@ -209,21 +209,21 @@ class Analysis {
   }
 
   /// Returns the rows of an operand of y that a mask leaves, if that narrows what is needed.
-  std::optional<Rows> unmasked(Value mask, Kind kind, const RowLayout& layout, const Rows& rows) {
+  std::optional<Rows> unmasked(Value y, Value mask, Kind kind, const RowLayout& layout) {
     for (; applies(mask, Function::logical_not); mask = mask.operand(0))
       kind = kind == Kind::zero ? Kind::nonzero : Kind::zero;
+    const Rows& rows = result_.nodes[y.node().position].rows;
     const bool is_same = !rows.is_whole() && rows.layout == layout;
-    if (layout.rows() == 1 || (!is_same && layout.rows() <= rows.layout.rows()))
+    // Among packed layers, a mask is just one more op. Otherwise each layer would get its own set.
+    if (is_same ? facts_[y.node().position].feeds_product : layout.rows() <= rows.layout.rows())
       return std::nullopt;
     const int from = is_same ? rows.set : RowSet::all;
     return Rows{layout, sets_.add({kind, layout.rows(), from, RowSet::all, mask}, true)};
   }
 
-  /// Among packed layers, a mask is just one more op. Otherwise each layer would get its own set.
   bool mask(Value y, Demand& demand) {
     const Values& in = y.node().operands;
-    if (is_known(y) || (!demand.rows.is_whole() && facts_[y.node().position].feeds_product))
-      return false;
+    if (is_known(y)) return false;
     std::vector<Rows> needs(in.size());
     const auto narrow = [&](size_t by, size_t index, Kind kind) {
       const Value thin = skip<Broadcast>(in[by]);
@@ -232,7 +232,7 @@ class Analysis {
       // A factor for each element is no mask, and must not displace one that is.
       if (thin.size() == y.size() && !demand.rows.is_whole() && layout != demand.rows.layout)
         return;
-      needs[index] = unmasked(thin, kind, layout, demand.rows).value_or(Rows());
+      needs[index] = unmasked(y, thin, kind, layout).value_or(Rows());
     };
     if (applies(y, Function::select)) {
       narrow(0, 1, Kind::nonzero), narrow(0, 2, Kind::zero);
@@ -241,8 +241,8 @@ class Analysis {
     } else if (y.defined_by<MatMul>() && is_data(in[0]) && in[0].shape().end()[-2] == 1) {
       // A row of weights for the positions pools them.
       const RowLayout layout = RowLayout::leading(in[1].shape(), in[1].rank() - 1);
-      if (!root_weight(in[1]))
-        needs[1] = unmasked(in[0], Kind::nonzero, layout, {}).value_or(Rows());
+      if (!root_weight(in[1]) && layout != demand.rows.layout)
+        needs[1] = unmasked(y, in[0], Kind::nonzero, layout).value_or(Rows());
     }
     if (std::ranges::all_of(needs, &Rows::is_whole)) return false;
     demand = {.method = Method::mask, .needs = std::move(needs)};

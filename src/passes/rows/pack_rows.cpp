@@ -67,8 +67,9 @@ class Packer {
     if (known) return known;
     const int64_t all = sets_[set].rows;
     if (sets_.reads_data(set)) {
-      return known = lists_places ? graph_.add_input(places_input(set), {DType::i64, {all}})
-                                  : graph_.add_input(rows_input(set), {DType::i64, {sizes_[set]}});
+      return known = lists_places
+                         ? graph_.add_input(places_input(set), TensorType{DType::i64, {all}})
+                         : graph_.add_input(rows_input(set), TensorType{DType::i64, {sizes_[set]}});
     }
     const std::vector<int64_t> entries =
         lists_places ? constants_.places(set, all) : constants_.sets[set];
