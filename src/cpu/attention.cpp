@@ -37,6 +37,8 @@ struct Scratch {
     dk = matrix(back * problem.keys, problem.depth);
     dv = matrix(back * problem.keys, problem.width);
     gains = allocator.take<float>({problem.op.has_dropout ? long_row : 0});
+    piece = allocator.take<float>(
+        {problem.workers > 1 && problem.tasks_per_piece() > 1 ? problem.piece_size : 0});
     extents = allocator.take<Extent>({ceil_div(problem.queries, block_rows)});
     bytes = allocator.bytes();
   }
@@ -44,6 +46,8 @@ struct Scratch {
   Target transposed_keys = {}, weights = {}, values = {}, turned_values = {}, keys = {},
          dweights = {}, queries = {}, dy = {}, dk = {}, dv = {};
   float* gains;
+  /// For the piece of the term's gradient that an earlier worker has begun.
+  float* piece;
   Extent* extents;
   int64_t bytes;
 };
@@ -63,6 +67,7 @@ class Worker {
 
   /// A head of keys that an earlier worker has begun comes last, so its sums stay in the scratch.
   void run() {
+    if (problem_.piece_size > 0) clear_pieces();
     const int64_t sharing = problem_.tasks_per_key_head(), own = round_up(tasks_.first, sharing);
     for (int64_t task = own; task < tasks_.end; task += sharing) {
       run_tasks({task, std::min(task + sharing, tasks_.end)});
@@ -84,7 +89,25 @@ class Worker {
     });
   }
 
+  void add_piece() const {
+    simd::add_to(stored_piece(tasks_.first), memory_.piece, problem_.piece_size);
+  }
+
  private:
+  float* stored_piece(int64_t task) const {
+    return at_.out(3) + task / problem_.tasks_per_piece() * problem_.piece_size;
+  }
+  /// Returns where this worker sums the piece of the term's gradient to which a task adds.
+  float* own_piece(int64_t task) const {
+    return task - task % problem_.tasks_per_piece() < tasks_.first ? memory_.piece
+                                                                   : stored_piece(task);
+  }
+  void clear_pieces() const {
+    for (int64_t task = tasks_.first; task < tasks_.end;
+         task = round_up(task + 1, problem_.tasks_per_piece()))
+      simd::fill(own_piece(task), problem_.piece_size, 0);
+  }
+
   void multiply(simd::ProductSizes sizes, Source a, Source b, Target c,
                 bool accumulates = false) const {
     multiply_(sizes, a, b, c, accumulates, {});
@@ -97,9 +120,12 @@ class Worker {
   Target result(size_t index) const { return problem_.result(at_, index, head_in(index)); }
 
   void go_to(int64_t task) {
-    head_ = schedule_.head_of(task);
+    head_ = problem_.head_of(task);
     sample_ = &schedule_.sample_of(head_);
     hull_ = sample_->keys.hull();
+    if (problem_.piece_size == 0) return;
+    dterm_ = result(3);
+    dterm_.data = own_piece(task) + (dterm_.data - stored_piece(task));
   }
 
   /// Calls visit(the operand's row, the scratch's row, count).
@@ -226,7 +252,11 @@ class Worker {
       const float* const gains = draw_gains(row);
       drop(gains, dscores.row(row));
       simd::softmax_gradient(memory_.weights.row(row), dscores.row(row), 1, keys, dscores.row(row));
-      mask_.clear_replaced(block_.position(row), columns_, dscores.row(row));
+      const int64_t query = block_.position(row);
+      if (dterm_.data)
+        mask_.add_unless_hidden(query, columns_, dscores.row(row),
+                                dterm_.row(query) + columns_.first);
+      mask_.clear_replaced(query, columns_, dscores.row(row));
       drop(gains, memory_.weights.row(row));
     }
     multiply({rows, depth, keys}, dscores, memory_.keys.from(key), first_result());
@@ -245,6 +275,7 @@ class Worker {
   int64_t head_ = 0;
   const Sample *sample_ = nullptr, *searched_sample_ = nullptr;
   Mask mask_;
+  Target dterm_ = {};
   Segment block_;
   /// These are positions of keys: all of the sample's, and those that the block sees.
   Range hull_, columns_;
@@ -302,6 +333,9 @@ void run(const Problem& problem, const Threads& threads, const Addresses& at) {
   if (!problem.is_gradient) return;
   join_sums(schedule, threads, problem.tasks_per_key_head(),
             [&](int64_t index) { worker(index).add_gradients(); });
+  if (problem.piece_size == 0) return;
+  join_sums(schedule, threads, problem.tasks_per_piece(),
+            [&](int64_t index) { worker(index).add_piece(); });
 }
 
 }  // namespace

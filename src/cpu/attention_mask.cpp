@@ -25,10 +25,12 @@ Mask::Mask(const Problem& problem, const Addresses& at, int64_t head, Range keys
   if (op_->has_bias) bias_ = problem.operand(at, Attention::bias_operand, head);
   if (op_->has_spans) spans_ = problem.operand<int64_t>(at, op_->spans_operand(), head);
   if (op_->has_fill) fill_ = problem.operand(at, op_->fill_operand(), head).data;
+  if (op_->has_term) term_ = problem.operand(at, op_->term_operand(), head);
 }
 
 bool Mask::is_same(const Mask& other) const {
-  return bias_.data == other.bias_.data && spans_.data == other.spans_.data && fill_ == other.fill_;
+  return bias_.data == other.bias_.data && spans_.data == other.spans_.data &&
+         fill_ == other.fill_ && term_.data == other.term_.data;
 }
 
 /// The part of these keys that lies in the query's span.
@@ -42,7 +44,13 @@ Range Mask::inside(int64_t query, Range keys) const {
 /// The keys to which a query may give weight, provided that the fill hides.
 Range Mask::visible_keys(int64_t query) const {
   const Range span = inside(query, keys_);
-  const Range seen = bias_.data ? trimmed(span, bias_.row(query)) : span;
+  Range seen = bias_.data ? trimmed(span, bias_.row(query)) : span;
+  // A term may hide keys too, and both must show the keys at the ends.
+  while (term_.data) {
+    const Range shown = trimmed(seen, term_.row(query));
+    if (shown.size() == seen.size()) break;
+    seen = bias_.data ? trimmed(shown, bias_.row(query)) : shown;
+  }
   if (seen.size() > 0) return seen;
   // Where all keys are hidden, the least hidden share the weight, or else all weights are NaN.
   return fill_ || op_->guard == static_cast<int>(Softmax::Guard::none) ? keys_ : span;
@@ -93,8 +101,21 @@ void Mask::clear_replaced(int64_t query, Range columns, float* scores) const {
                 });
 }
 
+void Mask::add_unless_hidden(int64_t query, Range columns, const float* x, float* y) const {
+  if (!op_->hides_term) return simd::add_bias(y, x, columns.size());
+  for_each_part(query, columns, 0, [&](int64_t at, const float* mask, int64_t count, bool) {
+    if (mask) simd::add_bias_above(y + at, x + at, count, mask, Attention::hiding_bias);
+  });
+  if (bias_.data) return;
+  const Range span = inside(query, columns);
+  const int64_t at = span.first - columns.first;
+  simd::add_bias(y + at, x + at, span.size());
+}
+
 void Mask::apply(int64_t query, const Extent& extent, float* scores) const {
   clear_replaced(query, extent.visible, scores);
+  if (term_.data)
+    add_unless_hidden(query, extent.visible, term_.row(query) + extent.visible.first, scores);
   for_each_part(query, extent.visible, extent.plain_end,
                 [&](int64_t at, const float* mask, int64_t count, bool) {
                   mask ? simd::add_bias(scores + at, mask, count)

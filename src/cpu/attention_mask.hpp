@@ -12,8 +12,8 @@ struct Extent {
   int64_t plain_end = 0;
 };
 
-/// The mask of one head, for the keys in the hull of its sample. Queries and keys are named by
-/// their positions in the dense op. A row of scores starts at the first of its `columns`.
+/// The mask and the term of one head, for the keys in the hull of its sample. Queries and keys are
+/// named by their positions in the dense op. A row of scores starts at the first of its `columns`.
 class Mask {
  public:
   Mask() = default;
@@ -26,6 +26,8 @@ class Mask {
   void apply(int64_t query, const Extent& extent, float* scores) const;
   /// Clears what the mask replaces in a row of the scores or of their gradients.
   void clear_replaced(int64_t query, Range columns, float* scores) const;
+  /// Adds x to y, except where the mask hides the term.
+  void add_unless_hidden(int64_t query, Range columns, const float* x, float* y) const;
 
  private:
   Range inside(int64_t query, Range keys) const;
@@ -35,7 +37,7 @@ class Mask {
 
   const Attention* op_ = nullptr;
   Range keys_;
-  simd::Source bias_ = {};
+  simd::Source bias_ = {}, term_ = {};
   simd::Matrix<const int64_t> spans_ = {};
   const float* fill_ = nullptr;
 };

@@ -1,6 +1,7 @@
 #include "cpu/attention_problem.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/shape.hpp"
 
@@ -47,6 +48,34 @@ Stack activations(const Problem& problem, const Shape& shape, const Ints& stride
   return {{problem.samples, shape[1], shape[0], shape[2]}, {0, strides[1], strides[0], strides[2]}};
 }
 
+/// For a mask, the term or its gradient. What has the size 1 serves all heads or all queries.
+Stack shared(const Shape& dense_heads, const Shape& shape, const Ints& strides) {
+  const Broadcast all = {joined(dense_heads, {shape.end()[-2], shape.back()})};
+  Stack stack(all.shape, all.strides(shape, strides));
+  if (shape.end()[-2] == 1) stack.row_stride = 0;
+  return stack;
+}
+
+Shape dense_heads(const Site& site) {
+  const auto* gradient = site.node.op.as<PackedAttentionGradient>();
+  const auto* packed = gradient ? &gradient->forward : site.node.op.as<PackedAttention>();
+  const Shape& shape = packed ? packed->scores : site.shape(0);
+  return part_of(shape, 0, static_cast<int>(shape.size()) - 2);
+}
+
+/// Brings together the heads that add to the same part of the term's gradient, so that a worker
+/// shares at most one piece with the worker before it.
+void order_by_piece(const Shape& term, Problem& problem) {
+  const bool varies_by_head = term.size() > 2 && term.end()[-3] > 1;
+  problem.piece_size = (varies_by_head ? problem.group_size : 1) * term.end()[-2] * term.back();
+  problem.key_heads_per_piece = problem.key_heads() / (element_count(term) / problem.piece_size);
+  problem.order.resize(problem.key_heads());
+  std::iota(problem.order.begin(), problem.order.end(), 0);
+  std::ranges::stable_sort(problem.order, {}, [&](int64_t key_head) {
+    return problem.results[3].heads.offsets(key_head * problem.group_size).first;
+  });
+}
+
 void lay_out(const Site& site, Problem& problem, Kernel& kernel) {
   const int last = static_cast<int>(site.shape(0).size()) - 1;
   for (size_t i = 0; i < site.strides.size(); ++i) {
@@ -61,17 +90,20 @@ void lay_out(const Site& site, Problem& problem, Kernel& kernel) {
       problem.operands.push_back(activations(problem, shape, strides));
     } else {
       if (given.back() == 1) strides = given;
-      problem.operands.emplace_back(shape, strides);
-      if (shape.end()[-2] == 1) problem.operands[i].row_stride = 0;
+      problem.operands.push_back(shared(dense_heads(site), shape, strides));
     }
   }
-  for (size_t i = 0; i < site.node.types.size(); ++i) {
+  for (size_t i = 0; i < (problem.is_gradient ? 3 : 1); ++i) {
     const Shape& shape = site.result_shape(i);
     // In the order of the operands, so that joining the heads again moves nothing.
     if (!problem.is_packed())
       kernel.result_strides[i] = dense_like(shape, kernel.operand_strides[i], {last});
     problem.results.push_back(activations(problem, shape, kernel.result_strides[i]));
   }
+  if (site.node.types.size() < 4) return;
+  problem.results.push_back(
+      shared(dense_heads(site), site.result_shape(3), kernel.result_strides[3]));
+  order_by_piece(site.result_shape(3), problem);
 }
 
 }  // namespace

@@ -49,9 +49,21 @@ struct Problem {
   int64_t workers = 1;
   std::vector<Stack> operands, results;
 
+  /// The term's gradient is summed in pieces of this many elements. It is 0 if there is none.
+  int64_t piece_size = 0;
+  /// How many heads of keys add to each piece, and to no other.
+  int64_t key_heads_per_piece = 1;
+  /// If it is not empty, the heads of keys are taken in this order, which is that of their pieces.
+  std::vector<int64_t> order;
+
   bool is_packed() const { return packed_queries > 0; }
   int64_t key_heads() const { return heads / group_size; }
   int64_t tasks_per_key_head() const { return group_size * parts; }
+  int64_t tasks_per_piece() const { return key_heads_per_piece * tasks_per_key_head(); }
+  int64_t head_of(int64_t task) const {
+    const int64_t turn = task / tasks_per_key_head();
+    return (order.empty() ? turn : order[turn]) * group_size + task / parts % group_size;
+  }
   /// The list of the keys' rows follows this one.
   size_t query_rows_operand() const { return operands.size() - (is_gradient ? 3 : 2); }
 

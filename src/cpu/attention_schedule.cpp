@@ -53,7 +53,7 @@ Range Schedule::find_segments(const int64_t* list, int64_t count, int64_t length
 int64_t Schedule::cost_of(int64_t task) const {
   // In units of one score: loading a key takes about as long as several, and so does a bare row.
   constexpr int64_t per_key = 8, per_row = 16;
-  const auto& [queries, keys] = sample_of(head_of(task));
+  const auto& [queries, keys] = sample_of(problem_.head_of(task));
   const int64_t columns = keys.hull().size(), step = problem_.parts * block_rows;
   int64_t cost = task % problem_.tasks_per_key_head() == 0 ? per_key * columns : 0;
   for (int64_t row = task % problem_.parts * block_rows; row < queries.count; row += step)

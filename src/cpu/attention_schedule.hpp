@@ -46,7 +46,6 @@ class Schedule {
   /// Some of the problem's workers may be left without a task, and do not count.
   int64_t workers() const { return workers_; }
   Range tasks_of(int64_t worker) const { return {first_tasks_[worker], first_tasks_[worker + 1]}; }
-  int64_t head_of(int64_t task) const { return task / problem_.parts; }
   const Sample& sample_of(int64_t head) const {
     return samples_[head / (problem_.heads / problem_.samples)];
   }

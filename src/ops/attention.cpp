@@ -55,10 +55,18 @@ Value unless_replaced(const Attention& op, const Values& in, Value x) {
   return select(less_equal(mask_of(op, in), Attention::hiding_bias), 0, x);
 }
 
+/// The term or the scores' gradients, with zeros where the mask hides the term.
+Value unless_hidden(const Attention& op, const Values& in, Value x) {
+  return op.hides_term ? select(less_equal(mask_of(op, in), Attention::hiding_bias), 0, x) : x;
+}
+
 Value weights_of(const Attention& op, const Values& in) {
   Value scores = matmul(in[0], transpose_matrices(for_each_head(in, 1))) * op.scale;
-  if (op.has_bias || op.has_spans) {
-    const Value mask = mask_of(op, in);
+  if (op.has_bias || op.has_spans || op.has_term) {
+    Value mask = mask_of(op, in);
+    if (op.has_term)
+      mask =
+          select(equal(mask, -INFINITY), mask, mask + unless_hidden(op, in, in[op.term_operand()]));
     scores = select(equal(mask, -INFINITY), -INFINITY, unless_replaced(op, in, scores) + mask);
   }
   return emit(Softmax{scores.rank() - 1, static_cast<Softmax::Guard>(op.guard)}, scores);
@@ -74,30 +82,50 @@ Value spelled_out(const Attention& op, const Values& in) {
   return matmul(dropped(op, in, weights_of(op, in)), for_each_head(in, 2));
 }
 
-Values spelled_out_gradients(const Attention& op, const Values& in, Value weights, Value dy) {
+Values spelled_out_gradients(const AttentionGradient& gradient, const Values& in, Value weights,
+                             Value dy) {
+  const Attention& op = gradient.forward;
   const Value dweights = dropped(op, in, matmul(dy, transpose_matrices(for_each_head(in, 2))));
-  const Value dscores =
-      unless_replaced(op, in, emit(SoftmaxGradient{dy.rank() - 1}, weights, dweights) * op.scale);
+  const Value dsums = emit(SoftmaxGradient{dy.rank() - 1}, weights, dweights),
+              dscores = unless_replaced(op, in, dsums * op.scale);
   const Value dk = matmul(transpose_matrices(dscores), in[0]),
               dv = matmul(transpose_matrices(dropped(op, in, weights)), dy);
-  return {matmul(dscores, for_each_head(in, 1)), summed_over_groups(dk, in[1]),
-          summed_over_groups(dv, in[2])};
+  Values results = {matmul(dscores, for_each_head(in, 1)), summed_over_groups(dk, in[1]),
+                    summed_over_groups(dv, in[2])};
+  if (gradient.learns_term)
+    results.push_back(sum_to(unless_hidden(op, in, dsums), in[op.term_operand()].shape()));
+  return results;
 }
 
-/// The gradient of a mask is as large as the weights, so tiles would save nothing.
-bool has_tiled_gradient(const Backward& op) {
-  for (size_t i = Attention::bias_operand; i < op.inputs().size(); ++i) {
-    if (op.needs(i)) return false;
+/// Returns nothing if the mask or the gain needs a gradient, which only the formula gives.
+template <class Gradient>
+Gradients tiled_gradients(Gradient gradient, const Attention& dense, const Backward& op) {
+  const size_t term = dense.term_operand();
+  for (size_t i = Attention::bias_operand; i < term; ++i) {
+    if (op.needs(i)) return {};
   }
-  return true;
+  gradient.learns_term = dense.has_term && op.needs(term);
+  const Values results = emit_all(gradient, joined({op.inputs(), {op.output_gradient()}}));
+  return joined(
+      {part_of(results, 0, 3), Values(term - 3, Value()), part_of(results, 3, results.size())});
 }
 
-template <class Forward>
-Types gradient_types(const Forward& forward, const Types& operands) {
+template <class Gradient>
+Fields gradient_fields(Gradient& op) {
+  Fields all = op.forward.fields();
+  all.push_back({"learns_term", &op.learns_term});
+  return all;
+}
+
+template <class Gradient>
+Types gradient_types(const Gradient& op, const Attention& dense, const Types& operands) {
   require(!operands.empty(), "the output's gradient is missing");
-  require_type(operands.back(), forward.infer({operands.begin(), operands.end() - 1}),
+  require_type(operands.back(), op.forward.infer({operands.begin(), operands.end() - 1}),
                "the output's gradient");
-  return {operands[0], operands[1], operands[2]};
+  require(dense.has_term || !op.learns_term, "there is no term to learn");
+  Types results = {operands[0], operands[1], operands[2]};
+  if (op.learns_term) results.push_back(operands[dense.term_operand()]);
+  return results;
 }
 
 /// The dense shape of packed queries or keys, of which each sample has `length`.
@@ -163,7 +191,7 @@ int64_t group_size(const Shape& queries, const Shape& keys) {
 }
 
 TensorType Attention::infer(const Types& operands) const {
-  require(operands.size() == key_operand() + (has_dropout ? 3 : 0),
+  require(operands.size() == term_operand() + (has_term ? 1 : 0),
           "attention has the wrong number of operands");
   require(0 <= guard && guard <= static_cast<int>(Softmax::Guard::any), "there is no guard {}",
           guard);
@@ -189,14 +217,21 @@ TensorType Attention::infer(const Types& operands) const {
   if (has_fill) require_type(operands[fill_operand()], row, "the fill");
   if (has_dropout) {
     Draw().infer({operands[key_operand()], operands[key_operand() + 1]});
-    require_type(operands.back(), {scores.dtype, {}}, "the gain");
+    require_type(operands[key_operand() + 2], {scores.dtype, {}}, "the gain");
+  }
+  if (has_term) {
+    TensorType term = scores;
+    for (int axis = 0; axis + 1 < std::min(scores.rank(), operands.back().rank()); ++axis) {
+      if (operands.back().shape[axis] == 1) term.shape[axis] = 1;
+    }
+    require_type(operands.back(), term, "the term");
   }
   return MatMul().infer(scores, values);
 }
 
 Gradients Attention::gradient(const Backward& op) const {
-  if (has_tiled_gradient(op))
-    return emit_all(AttentionGradient{*this}, joined({op.inputs(), {op.output_gradient()}}));
+  if (Gradients tiled = tiled_gradients(AttentionGradient{*this}, *this, op); !tiled.empty())
+    return tiled;
   const size_t first = op.input().graph().nodes().size();
   return op.through(first, {spelled_out(*this, op.inputs())});
 }
@@ -205,13 +240,15 @@ void Attention::evaluate(const Evaluation& op) const {
   evaluate_as(op, [&](const Values& in) { return Values{spelled_out(*this, in)}; });
 }
 
+Fields AttentionGradient::fields() { return gradient_fields(*this); }
+
 Types AttentionGradient::infer(const Types& operands) const {
-  return gradient_types(forward, operands);
+  return gradient_types(*this, forward, operands);
 }
 
 void AttentionGradient::evaluate(const Evaluation& op) const {
   evaluate_as(op, [&](const Values& in) {
-    return spelled_out_gradients(forward, in, weights_of(forward, in), in.back());
+    return spelled_out_gradients(*this, in, weights_of(forward, in), in.back());
   });
 }
 
@@ -239,8 +276,8 @@ TensorType PackedAttention::infer(const Types& operands) const {
 }
 
 Gradients PackedAttention::gradient(const Backward& op) const {
-  if (has_tiled_gradient(op))
-    return emit_all(PackedAttentionGradient{*this}, joined({op.inputs(), {op.output_gradient()}}));
+  if (Gradients tiled = tiled_gradients(PackedAttentionGradient{*this}, dense, op); !tiled.empty())
+    return tiled;
   const size_t first = op.input().graph().nodes().size();
   const auto [queries, keys, in] = Unpacked(*this, op.inputs());
   return op.through(first, {queries.without_fillers(queries.pack(spelled_out(dense, in)))});
@@ -253,8 +290,10 @@ void PackedAttention::evaluate(const Evaluation& op) const {
   });
 }
 
+Fields PackedAttentionGradient::fields() { return gradient_fields(*this); }
+
 Types PackedAttentionGradient::infer(const Types& operands) const {
-  return gradient_types(forward, operands);
+  return gradient_types(*this, forward.dense, operands);
 }
 
 void PackedAttentionGradient::evaluate(const Evaluation& op) const {
@@ -264,7 +303,8 @@ void PackedAttentionGradient::evaluate(const Evaluation& op) const {
     const Value dy = packed.back(),
                 ones = full(dy.graph(), {dy.dtype(), with_size(dy.shape(), 2, 1)}, 1);
     const Value weights = select(less(0, queries.unpack(ones)), weights_of(forward.dense, in), 0);
-    Values gradients = spelled_out_gradients(forward.dense, in, weights, queries.unpack(dy));
+    Values gradients =
+        spelled_out_gradients({forward.dense, learns_term}, in, weights, queries.unpack(dy));
     gradients[0] = queries.without_fillers(queries.pack(gradients[0]));
     for (const int i : {1, 2}) gradients[i] = keys.without_fillers(keys.pack(gradients[i]));
     return gradients;

@@ -7,7 +7,7 @@
 #include "ops/constant.hpp"
 #include "ops/matmul.hpp"
 #include "ops/random.hpp"
-#include "passes/mask_reader.hpp"
+#include "passes/mask_terms.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 
@@ -17,8 +17,8 @@ namespace {
 /// Walks back from the product with the values. Nothing else may read what it passes.
 class Match {
  public:
-  Match(Value y, const UseCounts& readers, MaskReader& mask_reader)
-      : readers_(readers), mask_reader_(mask_reader), y_(y) {}
+  Match(Value y, const UseCounts& readers, MaskReader& mask_reader, TermSplitter& splitter)
+      : readers_(readers), mask_reader_(mask_reader), splitter_(splitter), y_(y) {}
 
   Value fused(int64_t min_queries) && {
     if (!go_to(y_.operand(0)) || !pass_dropout()) return {};
@@ -36,10 +36,14 @@ class Match {
                        transpose_matrices(without_factor(at_.operand(1), scale_)), y_.operand(1)};
     if (!std::isnormal(static_cast<float>(scale_))) return {};
     Attention op = {scale_, static_cast<int>(softmax->guard)};
-    if (!masks_.empty() && !add_mask(op, operands)) return {};
+    const Addends addends = masks_.empty() ? Addends() : splitter_.split(total_of(masks_));
+    if (!add_mask(addends.mask, op, operands)) return {};
     op.has_dropout = !dropout_.empty();
     operands.insert(operands.end(), dropout_.begin(), dropout_.end());
     if (op.has_dropout) operands.back() = reshape(operands.back(), {});
+    op.has_term = static_cast<bool>(addends.term);
+    op.hides_term = addends.hides_term;
+    if (op.has_term) operands.push_back(addends.term);
     return emit_all(op, operands)[0];
   }
 
@@ -100,7 +104,7 @@ class Match {
   }
 
   /// What these masks make of scores that are all 0.
-  MaskOperands describe(const std::vector<Mask>& masks) const {
+  Value total_of(const std::vector<Mask>& masks) const {
     const Shape& shape = masks.back().value.shape();
     Value total = full(y_.graph(), {y_.dtype(), shape}, 0);
     for (auto mask = masks.rbegin(); mask != masks.rend(); ++mask) {
@@ -109,23 +113,25 @@ class Match {
               : mask->hides ? select(x, *mask->filler, total)
                             : select(x, total, *mask->filler);
     }
-    return mask_reader_.describe(reshape(total, at_.shape()));
+    return reshape(total, at_.shape());
   }
 
   /// False if Attention cannot say which scores are replaced. That matters for a finite filler: in
   /// a row that is hidden throughout, replaced scores have weights but no gradient.
-  bool add_mask(Attention& op, Values& operands) const {
-    const auto [bias, spans, fill] = describe(masks_);
+  bool add_mask(const MaskOperands& described, Attention& op, Values& operands) const {
+    const auto [bias, spans, fill] = described;
     std::vector<Mask> replacing;
     for (const Mask& mask : masks_) {
       if (mask.has_finite_filler()) replacing.push_back({mask.value, mask.hides, -INFINITY});
     }
     if (!replacing.empty()) {
-      const bool all_hide = std::ranges::all_of(masks_, [](const Mask& mask) {
-        return mask.filler && *mask.filler <= Attention::hiding_bias;
+      const bool all_hide = std::ranges::all_of(masks_, [&](const Mask& mask) {
+        return mask.filler ? *mask.filler <= Attention::hiding_bias
+                           : splitter_.is_only_term(mask.value);
       });
       op.replaces = all_hide ? Attention::hidden : Attention::outside;
-      if (!all_hide && (!spans || describe(replacing) != MaskOperands{.spans = spans}))
+      if (!all_hide &&
+          (!spans || mask_reader_.describe(total_of(replacing)) != MaskOperands{.spans = spans}))
         return false;
     }
     const Shape heads = part_of(at_.shape(), 0, at_.rank() - 2);
@@ -141,6 +147,7 @@ class Match {
 
   const UseCounts& readers_;
   MaskReader& mask_reader_;
+  TermSplitter& splitter_;
   Value y_, at_;
   double scale_ = 1;
   std::vector<Mask> masks_;
@@ -181,8 +188,10 @@ bool fuse_attention(Graph& graph, int64_t min_queries) {
   if (!has_node<Softmax>(graph)) return false;
   const UseCounts readers(graph);
   MaskReader mask_reader;
+  TermSplitter splitter(mask_reader);
   const bool has_fused = rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
-    return y.dtype() == DType::f32 ? Match(y, readers, mask_reader).fused(min_queries) : Value();
+    return y.dtype() == DType::f32 ? Match(y, readers, mask_reader, splitter).fused(min_queries)
+                                   : Value();
   });
   // A match that fails may also leave nodes behind.
   if (!has_fused) return true;

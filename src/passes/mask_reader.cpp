@@ -129,7 +129,13 @@ Value deciding_operand(Function function, const Values& operands) {
 
 }  // namespace
 
-MaskOperands MaskReader::describe(Value mask) {
+Value thin_view(Value x, Views views) {
+  for (; is_view(x.node().op); x = x.operand(0)) views.push_back(x);
+  for (auto view = views.rbegin(); view != views.rend(); ++view) x = view_thin(x, *view);
+  return x;
+}
+
+MaskOperands MaskReader::describe(Value mask, bool has_term) {
   mask_ = mask;
   queries_ = mask.shape().end()[-2];
   keys_ = mask.shape().back();
@@ -157,7 +163,7 @@ MaskOperands MaskReader::describe(Value mask) {
   result.spans = stretched(apply(Op(Cast{DType::i64}), {bounds}), {queries_, 2});
   const double fill = uniform_value(own.outside).value_or(0);
   const bool is_never_seen =
-      fill <= Attention::hiding_bias && !result.bias && has_keys(own.span) == 1;
+      fill <= Attention::hiding_bias && !result.bias && !has_term && has_keys(own.span) == 1;
   if (fill != -INFINITY && !is_never_seen) result.fill = stretched(own.outside, {1, keys_});
   return result;
 }
@@ -179,8 +185,7 @@ MaskReader::MaybeForm MaskReader::read(Value x, Views views) {
 }
 
 MaskReader::MaybeForm MaskReader::read_new(Value x, const Views& views) {
-  Value thin = x;
-  for (auto view = views.rbegin(); view != views.rend(); ++view) thin = view_thin(thin, *view);
+  const Value thin = thin_view(x, views);
   if (!varies_by_key(thin) || !varies_by_query(thin)) return of_thin(folded(thin));
   if (const Value sums = sums_before_broadcast(x); sums != x && sums.defined_by<Broadcast>())
     return read(sums, views);

@@ -16,6 +16,13 @@ struct MaskOperands {
   bool operator==(const MaskOperands&) const = default;
 };
 
+/// The views that lead from a value to a mask, the last one first.
+using Views = std::vector<Value>;
+
+/// Returns what these views, and those that make x, show of it. It leaves out their broadcasts as
+/// far as it can, so the result only broadcasts to the last view.
+Value thin_view(Value x, Views views);
+
 /// Finds in the formula of a mask [..., queries, keys] that each query has a span of keys, inside
 /// and outside which the mask depends on the key alone.
 ///
@@ -28,8 +35,8 @@ struct MaskOperands {
 class MaskReader {
  public:
   /// A mask that has no such form is returned as the bias. Equal spans that are constant are one
-  /// value.
-  MaskOperands describe(Value mask);
+  /// value. `has_term` says that something else is added too, which may hide all of a span.
+  MaskOperands describe(Value mask, bool has_term = false);
 
  private:
   /// Each bound is f64[..., queries, 1], or null for the first key and for the end of all.
@@ -51,9 +58,6 @@ class MaskReader {
     bool is_by_diagonal = false;
   };
   using MaybeForm = std::optional<Form>;
-
-  /// The views that lead from a value to the mask, the last one first.
-  using Views = std::vector<Value>;
 
   MaybeForm read(Value x, Views views);
   MaybeForm read_new(Value x, const Views& views);

@@ -38,6 +38,8 @@ class Batch {
            .has_spans = below(2) == 0,
            .replaces = below(4) == 0 ? Attention::hidden : Attention::none};
     op_.has_fill = op_.has_spans && below(2) == 0;
+    op_.has_term = below(3) != 0;
+    op_.hides_term = op_.has_term && below(2) == 0;
     for (int64_t sample = 0; sample < samples_; ++sample) add_sample(sample);
     real_queries_ = std::ssize(query_rows_);
     real_keys_ = std::ssize(key_rows_);
@@ -51,8 +53,9 @@ class Batch {
     // The queries and dy are slices of one tensor, and so are the keys and the values.
     const Types types = {f32({samples_ * queries_, heads_, depth + width}),
                          f32({samples_ * keys_, key_heads_, depth + width})};
-    const bool is_flat = below(2) == 0;
+    const bool is_flat = below(3) == 0, learns_term = op_.has_term && below(4) != 0;
     Values expected;
+    Value dense_gradient;
     Graph graph = graph_of(types, [&](const Values& x) {
       const Value query_rows = list(x[0].graph(), query_rows_),
                   key_rows = list(x[0].graph(), key_rows_);
@@ -64,7 +67,7 @@ class Batch {
         return move_axis(reshape(slice_axis(rows, 2, first, count), shape), 2, 1);
       };
       Values in = joined({{dense(x[0], 0, depth), dense(x[1], 0, depth), dense(x[1], depth, width)},
-                          other_operands(x[0].graph()),
+                          other_operands(x[0].graph(), is_flat),
                           {dense(only_real, depth, width)}});
       for (Value& each : in) {
         if (is_flat && each.rank() == 4)
@@ -72,10 +75,12 @@ class Batch {
               reshape(each, joined({each.shape()[0] * each.shape()[1]}, part_of(each.shape(), 2)));
       }
       const Value y = emit_all(op_, part_of(in, 0, in.size() - 1))[0];
-      const Values gradients = emit_all(AttentionGradient{op_}, in);
+      const Values gradients = emit_all(AttentionGradient{op_, learns_term}, in);
       expected = {
           picked(y, query_rows, query_rows.size()), picked(gradients[0], query_rows, real_queries_),
           picked(gradients[1], key_rows, real_keys_), picked(gradients[2], key_rows, real_keys_)};
+      if (learns_term) expected.push_back(gradients[3]);
+      dense_gradient = gradients[0];
 
       // What fillers hold must not matter.
       const auto packed = [&](Value all, Value rows, int64_t real) {
@@ -89,7 +94,7 @@ class Batch {
       const Value own =
           packed_attention(y, samples_, slice_axis(q, 2, 0, depth), slice_axis(kv, 2, 0, depth),
                            slice_axis(kv, 2, depth, width), query_rows, key_rows);
-      const PackedAttentionGradient gradient = {*own.defined_by<PackedAttention>()};
+      const PackedAttentionGradient gradient = {*own.defined_by<PackedAttention>(), learns_term};
       return joined(
           {{own},
            emit_all(gradient, joined({own.node().operands, {slice_axis(q, 2, depth, width)}}))});
@@ -101,9 +106,9 @@ class Batch {
     const Values found = graph.output_values();
     for (size_t i = 0; i < found.size(); ++i)
       EXPECT_TRUE(are_close({evaluator(found[i])}, {results[i]}, 1e-5)) << i;
-    for (const int i : {0, 1})
-      EXPECT_TRUE(matches_when_guarded(found[i].node(), evaluator, static_cast<int>(1 + below(7)),
-                                       random_));
+    for (const Value each : {found[0], found[1], dense_gradient})
+      EXPECT_TRUE(
+          matches_when_guarded(each.node(), evaluator, static_cast<int>(1 + below(7)), random_));
     expect_match(extract(graph, graph.inputs(), found), inputs, results);
   }
 
@@ -143,16 +148,21 @@ class Batch {
     }
   }
 
-  Values other_operands(Graph& graph) const {
+  Values other_operands(Graph& graph, bool is_flat) {
     const auto for_heads = [&](const Tensor& x) {
       return broadcast_to(constant(graph, x), with_size(x.shape(), 1, heads_));
     };
     Values in = {for_heads(Tensor({samples_, 1, 1, keys_}, bias_))};
     if (op_.has_spans) in.push_back(for_heads(Tensor({samples_, 1, queries_, 2}, spans_)));
     if (op_.has_fill) in.push_back(full(graph, in[0].type(), lowest));
-    if (!op_.has_dropout) return in;
-    return joined(
-        {in, {index_constant(graph, 5), full(graph, f32({}), 0.25), full(graph, f32({}), 2)}});
+    if (op_.has_dropout)
+      in = joined(
+          {in, {index_constant(graph, 5), full(graph, f32({}), 0.25), full(graph, f32({}), 2)}});
+    if (!op_.has_term) return in;
+    const auto or_one = [&](int64_t size) { return below(2) == 0 ? 1 : size; };
+    Shape term = {or_one(samples_), or_one(heads_), or_one(queries_), keys_};
+    if (is_flat && term[0] * term[1] > 1) term = {samples_, heads_, term[2], keys_};
+    return joined({in, {constant(graph, random_tensor(f32(term), random_))}});
   }
 
   /// Returns these rows of a dense result, with zeros after the first `count`.

@@ -145,8 +145,7 @@ def test_all_attention_is_tiled(name, recipe):
     trainer.step(as_arrays(case.inputs | {"target": with_target(case.module, case.inputs)}))
     kinds = {kernel.name.split()[0] for kernel in trainer.profile().kernels}
     assert "attention" in kinds
-    # T5 learns its bias, whose gradient needs the weights whole.
-    assert name == "t5" or not any("softmax" in kind for kind in kinds)
+    assert not any("softmax" in kind for kind in kinds)
 
 
 @pytest.mark.parametrize("recipe", zoo.RECIPES)

@@ -110,3 +110,68 @@ def test_heads_share_their_keys_and_values(name, graph_after):
     model, batch = job(BODIES[name], 30)
     graph = graph_after("fuse_attention", lambda: taut.Trainer(model, LOSS).plan(batch))
     assert " = attention %q, %k, %v, " in graph
+
+
+# The weight `table` has a number for each head and distance, as T5's has.
+TERMS = """apart = Sub(i, j)  far = Abs(apart)  most = Constant<value_int=6>()
+    bucket = Min(far, most)  picked = Gather(table, bucket)  term = Transpose<perm=[2,0,1]>(picked)
+    order = Where(causal, zero, lowest)  distance = Cast<to=1>(far)
+    slopes = Constant<value=float[4,1,1] {-0.5, -0.25, -0.125, -0.0625}>()
+    alibi = Mul(slopes, distance)"""
+SOFTMAX = "p = Softmax(a)"
+# Each of these leaves a term that all samples share.
+SHARED_TERMS = {
+    "alone": f"bias = Identity(term) {ADDED}",
+    "summed with masks": f"b = Add(term, padding)  bias = Add(order, b) {ADDED}",
+    "added in turn": f"b = Add(s, term)  a = Add(b, padding) {SOFTMAX}",
+    "chosen by padding": f"bias = Where(real, term, lowest) {ADDED}",
+    "chosen by a span": f"bias = Where(causal, term, lowest) {ADDED}",
+    "chosen by both, with dropout": """bias = Where(seen, term, lowest)  a = Add(s, bias)
+        w = Softmax(a)  p = Dropout(w, rate, on)""",
+    "chosen, then padded": f"b = Where(causal, term, lowest)  bias = Add(b, padding) {ADDED}",
+    "chosen against -inf": """b = Where(real, term, never)  bias = Add(b, order)  a = Add(s, bias)
+        w = Softmax(a)  bad = IsNaN(w)  p = Where(bad, zero, w)""",
+    "replaced with the scores": f"b = Add(s, term)  a = Where(seen, b, lowest) {SOFTMAX}",
+    "added to replaced scores": f"b = Where(causal, s, low)  a = Add(b, term) {SOFTMAX}",
+    "beside a constant table": f"b = Add(alibi, padding)  bias = Add(b, term) {ADDED}",
+    "one that hides": f"""summed = Add(term, order)  b = Mul(summed, rate)  c = Sub(b, one)
+        d = Min(c, summed)  bias = Add(d, padding) {ADDED}""",
+}
+OTHER_TERMS = {
+    "chosen against a mild filler": f"bias = Where(real, term, rate) {ADDED}",
+    "chosen, then ordered": f"b = Where(real, term, lowest) bias = Add(b, order) {ADDED}",
+    "added to padded scores": f"b = Where(real, s, lowest)  a = Add(b, term) {SOFTMAX}",
+}
+
+
+def job_with_term(body, length, samples=3):
+    places = np.arange(length)
+    rows = [places >= 0.55 * length, (places < 0.6 * length) & (places % 5 != 2), places < 0]
+    inputs = {"mask": np.array(rows * (samples // 3), np.int64)}
+    k = noise(samples, 2, length, 4)
+    weights = {"q": 2 * noise(samples, 4, length, 4), "k": k, "v": np.roll(k, 5)}
+    text = f"{SETUP} {TERMS} {body} y = MatMul(p, values) scores = Identity(s)"
+    model = build(text, inputs, {"y": weights["q"]}, weights | {"table": noise(7, 4)}, opset=24)
+    return model, inputs | {"target": -weights["q"]}
+
+
+@pytest.mark.parametrize("name", SHARED_TERMS | OTHER_TERMS)
+def test_a_learnt_term_has_the_gradients_of_the_dense_graph(name, graph_after):
+    model, batch = job_with_term((SHARED_TERMS | OTHER_TERMS)[name], 110)
+    expected = step(model, batch, "Gradient___table", "scores")
+    assert all(np.isfinite(x).all() for x in expected.values())
+    for threads in (1, 5):
+        assert_matches(step(model, batch, "Gradient___table", threads=threads), expected, 2e-5)
+    assert_matches(step(model, batch, "Gradient___table", precision="bf16"), expected, 2e-2)
+    graph = graph_after("fuse_epilogues", lambda: taut.Trainer(model, LOSS).plan(batch))
+    assert "learns_term=true" in graph
+
+
+@pytest.mark.parametrize("body", SHARED_TERMS.values(), ids=SHARED_TERMS)
+def test_a_shared_term_leaves_no_table_for_each_sample(body):
+    def planned(samples):
+        model, batch = job_with_term(body, 512, samples)
+        return taut.Trainer(model, LOSS, threads=1).plan(batch).arena_bytes
+
+    # Three more tables of flags would take 3 * 512 * 512 bytes.
+    assert planned(6) - planned(3) < 3 * 512 * 512

@@ -52,7 +52,7 @@ ATTENTION = {
     "seen": ("a = Mul(c, s) b = Where(seen, a, never) p = Softmax(b)", BOTH),
     "hidden, and a bias": ("a = Where(hidden, never, s) b = Add(a, lowest) p = Softmax(b)", BOTH),
     "dropout": ("a = Add(s, causal) w = Softmax(a) p = Dropout(w, c, on)", BOTH),
-    "a learnt bias": ("a = Add(s, bias) p = Softmax(a)", {"attention"}),
+    "a learnt bias": ("a = Add(s, bias) p = Softmax(a)", BOTH),
     "another axis": ("p = Softmax<axis=2>(s)", set()),
     "a finite filler": ("a = Where(seen, s, low) p = Softmax(a)", set()),
     "a scaled mask": ("a = Add(s, bias) b = Mul(a, c) p = Softmax(b)", set()),

@@ -166,11 +166,19 @@ void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weigh
   });
 }
 
+HWY_INLINE V with_bias(V x, V bias) {
+  return hn::IfThenElse(hn::Eq(bias, splat(-INFINITY)), bias, hn::Add(x, bias));
+}
+
 void add_bias(float* x, const float* bias, int64_t count) {
+  for_each_vector(
+      count, [=](auto part) HWY_ATTR { part.store(with_bias(part.load(x), part.load(bias)), x); });
+}
+
+void add_bias_above(float* x, const float* bias, int64_t count, const float* mask, float bound) {
   for_each_vector(count, [=](auto part) HWY_ATTR {
-    const V term = part.load(bias);
-    part.store(hn::IfThenElse(hn::Eq(term, splat(-INFINITY)), term, hn::Add(part.load(x), term)),
-               x);
+    const V own = hn::IfThenZeroElse(hn::Le(part.load(mask), splat(bound)), part.load(bias));
+    part.store(with_bias(part.load(x), own), x);
   });
 }
 
@@ -224,6 +232,11 @@ void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weigh
 HWY_EXPORT(add_bias);
 void add_bias(float* x, const float* bias, int64_t count) {
   HWY_DYNAMIC_DISPATCH(add_bias)(x, bias, count);
+}
+
+HWY_EXPORT(add_bias_above);
+void add_bias_above(float* x, const float* bias, int64_t count, const float* mask, float bound) {
+  HWY_DYNAMIC_DISPATCH(add_bias_above)(x, bias, count, mask, bound);
 }
 
 HWY_EXPORT(count_leading_zeros);

@@ -70,6 +70,8 @@ void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weigh
 
 /// x += bias, where -inf wins over NaN and inf.
 void add_bias(float* x, const float* bias, int64_t count);
+/// Does the same, but only where `mask` is not at most `bound`.
+void add_bias_above(float* x, const float* bias, int64_t count, const float* mask, float bound);
 
 int64_t count_leading_zeros(const float* x, int64_t count);
 /// Counts the elements at the end that are at most `bound`.
