@@ -57,8 +57,12 @@ std::optional<Axes> operand_axes(Value y, int axis) {
     return first_if(axis == 0, 0);
   if (const auto* own = op.as<Norm>())
     return first_if(own->kind != NormKind::batch && y.index() == 0 && axis != last, axis);
-  if (const auto* own = op.as<Attention>())
-    return all_if(!own->has_dropout && axis < last - 1 && in[1].shape()[axis] == y.shape()[axis]);
+  if (const auto* own = op.as<Attention>()) {
+    std::optional<Axes> axes =
+        all_if(!own->has_dropout && axis < last - 1 && in[1].shape()[axis] == y.shape()[axis]);
+    if (axes && own->has_term && in.back().shape()[axis] == 1) axes->back() = whole;
+    return axes;
+  }
   if (op.as<ProjectedEntropy>() || op.as<ProjectedSummary>()) return Axes{0, whole, whole, 0};
   if (op.as<CtcLoss>() && y.index() == 0) return Axes{1, 0, 0, 0};
   if (op.as<Recurrence>() && axis == last - 1) {
