@@ -5,9 +5,9 @@
 
 #include "cpu/attention_mask.hpp"
 #include "cpu/product.hpp"
+#include "cpu/simd/random.hpp"
 #include "cpu/simd/simd.hpp"
 #include "cpu/softmax.hpp"
-#include "ops/random.hpp"
 
 namespace taut::cpu {
 namespace attention {
@@ -224,15 +224,13 @@ class Worker {
     const size_t key = problem_.op.key_operand();
     const int64_t index =
         (head_ * problem_.queries + block_.position(row)) * problem_.keys + columns_.first;
-    const std::span<float> numbers(memory_.gains, columns_.size());
-    draw_uniform(*at_.in<uint64_t>(key), index, numbers);
-    const float threshold = *at_.in(key + 1), gain = *at_.in(key + 2);
-    for (float& number : numbers) number = number >= threshold ? gain : 0;
+    simd::draw_gains({*at_.in<uint64_t>(key), index, columns_.size()}, *at_.in(key + 1),
+                     *at_.in(key + 2), memory_.gains);
     return memory_.gains;
   }
 
   void drop(const float* gains, float* x) const {
-    if (gains) std::transform(x, x + columns_.size(), gains, x, std::multiplies());
+    if (gains) simd::multiply_by(x, gains, columns_.size());
   }
 
   void forward() const {

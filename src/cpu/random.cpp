@@ -1,9 +1,7 @@
 #include "ops/random.hpp"
 
-#include <algorithm>
-#include <array>
-
 #include "cpu/kernels.hpp"
+#include "cpu/simd/random.hpp"
 
 namespace taut::cpu {
 namespace {
@@ -11,15 +9,9 @@ namespace {
 /// Writes `count` numbers or flags from the index `first` on, to the result's elements from `to`
 /// on.
 void draw(const Addresses& at, bool is_mask, int64_t first, int64_t count, int64_t to) {
-  const uint64_t key = *at.in<uint64_t>(0);
-  if (!is_mask) return draw_uniform(key, first, {at.out() + to, static_cast<size_t>(count)});
-  std::array<float, 256> numbers;
-  for (int64_t i = 0; i < count; i += std::ssize(numbers)) {
-    const std::span part(numbers.data(), std::min(count - i, std::ssize(numbers)));
-    draw_uniform(key, first + i, part);
-    std::ranges::transform(part, at.out<bool>() + to + i,
-                           [threshold = *at.in(1)](float number) { return number >= threshold; });
-  }
+  const simd::Draws draws = {*at.in<uint64_t>(0), first, count};
+  is_mask ? simd::draw_flags(draws, *at.in(1), at.out<bool>() + to)
+          : simd::draw_numbers(draws, at.out() + to);
 }
 
 }  // namespace

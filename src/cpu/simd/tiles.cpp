@@ -166,6 +166,11 @@ void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weigh
   });
 }
 
+void multiply_by(float* x, const float* factors, int64_t count) {
+  for_each_vector(
+      count, [=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(x), part.load(factors)), x); });
+}
+
 HWY_INLINE V with_bias(V x, V bias) {
   return hn::IfThenElse(hn::Eq(bias, splat(-INFINITY)), bias, hn::Add(x, bias));
 }
@@ -227,6 +232,11 @@ HWY_EXPORT(rescale_columns);
 void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
                      const float* shifts, const float* largest) {
   HWY_DYNAMIC_DISPATCH(rescale_columns)(x, rows, columns, weights, shifts, largest);
+}
+
+HWY_EXPORT(multiply_by);
+void multiply_by(float* x, const float* factors, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(multiply_by)(x, factors, count);
 }
 
 HWY_EXPORT(add_bias);

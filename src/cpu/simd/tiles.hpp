@@ -68,6 +68,9 @@ void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* larges
 void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
                      const float* shifts, const float* largest);
 
+/// x *= factors
+void multiply_by(float* x, const float* factors, int64_t count);
+
 /// x += bias, where -inf wins over NaN and inf.
 void add_bias(float* x, const float* bias, int64_t count);
 /// Does the same, but only where `mask` is not at most `bound`.
