@@ -2,6 +2,8 @@
 // is over a whole row, and needs no running correction.
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "cpu/attention_mask.hpp"
 #include "cpu/product.hpp"
@@ -36,7 +38,8 @@ struct Scratch {
     dy = matrix(back * block_rows, problem.width);
     dk = matrix(back * problem.keys, problem.depth);
     dv = matrix(back * problem.keys, problem.width);
-    gains = allocator.take<float>({problem.op.has_dropout ? long_row : 0});
+    numbers = matrix(problem.op.has_dropout ? block_rows : 0,
+                     round_up(problem.keys + key_run + simd::draw_slack, 32) + 16);
     piece = allocator.take<float>(
         {problem.workers > 1 && problem.tasks_per_piece() > 1 ? problem.piece_size : 0});
     extents = allocator.take<Extent>({ceil_div(problem.queries, block_rows)});
@@ -44,17 +47,12 @@ struct Scratch {
   }
 
   Target transposed_keys = {}, weights = {}, values = {}, turned_values = {}, keys = {},
-         dweights = {}, queries = {}, dy = {}, dk = {}, dv = {};
-  float* gains;
+         dweights = {}, queries = {}, dy = {}, dk = {}, dv = {}, numbers = {};
   /// For the piece of the term's gradient that an earlier worker has begun.
   float* piece;
   Extent* extents;
   int64_t bytes;
 };
-
-void clear(Target x, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) simd::fill(x.row(row), columns, 0);
-}
 
 class Worker {
  public:
@@ -79,7 +77,6 @@ class Worker {
   /// Adds what `run` has left in the scratch to what the earlier worker has stored.
   void add_gradients() {
     go_to(tasks_.first);
-    pack(memory_.dk, hull_.size(), problem_.depth, memory_.dk, scale());
     const Target dk = result(1), dv = result(2);
     for_each_run_of_keys([&](int64_t row, int64_t key, int64_t count) {
       for (int64_t i = 0; i < count; ++i) {
@@ -138,8 +135,14 @@ class Worker {
 
   /// Copies k or v to the scratch, as it is or transposed.
   void load(size_t index, int64_t features, Target to, bool transposes, float factor) const {
-    if (sample_->keys.count < hull_.size())
-      transposes ? clear(to, features, hull_.size()) : clear(to, hull_.size(), features);
+    // Transposed rows end with a whole run of keys, of which the last may be zeros.
+    const bool has_holes = sample_->keys.count < hull_.size();
+    if (transposes) {
+      const int64_t first = has_holes ? 0 : hull_.size() / key_run * key_run;
+      simd::fill_rows(to.from(0, first), features, round_up(hull_.size(), key_run) - first, 0);
+    } else if (has_holes) {
+      simd::fill_rows(to, hull_.size(), features, 0);
+    }
     const Source x = operand(index);
     for_each_run_of_keys([&](int64_t row, int64_t key, int64_t count) {
       transposes ? pack(x.from(row).transposed(), features, count, to.from(0, key), factor)
@@ -154,7 +157,7 @@ class Worker {
       simd::fill(memory_.dv.data, hull_.size() * width, 0);
     }
     if (sample_->queries.count == 0) return;
-    load(1, depth, memory_.transposed_keys, true, scale());
+    load(1, depth, memory_.transposed_keys, true, 1);
     if (!problem_.is_gradient) return load(2, width, memory_.values, false, 1);
     load(1, depth, memory_.keys, false, scale());
     load(2, width, memory_.turned_values, true, 1);
@@ -163,7 +166,7 @@ class Worker {
   void store_gradients() const {
     const Target dk = result(1), dv = result(2);
     for_each_run_of_keys([&](int64_t row, int64_t key, int64_t count) {
-      pack(memory_.dk.from(key), count, problem_.depth, dk.from(row), scale());
+      pack(memory_.dk.from(key), count, problem_.depth, dk.from(row));
       pack(memory_.dv.from(key), count, problem_.width, dv.from(row));
     });
   }
@@ -193,12 +196,13 @@ class Worker {
     const int64_t first = block * block_rows;
     block_ = sample_->queries.part(first, std::min(block_rows, sample_->queries.count - first));
     if (hull_.size() == 0)
-      return clear(first_result(), block_.count,
-                   problem_.is_gradient ? problem_.depth : problem_.width);
+      return simd::fill_rows(first_result(), block_.count,
+                             problem_.is_gradient ? problem_.depth : problem_.width, 0);
     Extent& extent = memory_.extents[block];
     if (extent.visible.size() == 0) extent = mask_.find_extent(block_);
     columns_ = extent.visible;
     compute_weights(extent);
+    draw();
     problem_.is_gradient ? backward() : forward();
   }
 
@@ -206,57 +210,69 @@ class Worker {
   /// Where the block's first column lies in the scratch.
   int64_t first_key() const { return columns_.first - hull_.first; }
 
+  /// Rows of scores are filled up with hidden keys, since a part of a vector takes longer than all.
+  int64_t padded_columns() const { return round_up(columns_.size(), key_run); }
+
+  // Each step is done for all rows before the next, so that the processor can overlap short rows.
+
   void compute_weights(const Extent& extent) const {
-    pack(operand(0).from(block_.first), block_.count, problem_.depth, memory_.queries);
-    multiply({block_.count, columns_.size(), problem_.depth}, memory_.queries,
-             memory_.transposed_keys.from(0, first_key()), memory_.weights);
-    for (int64_t row = 0; row < block_.count; ++row) {
-      float* const weights = memory_.weights.row(row);
-      mask_.apply(block_.position(row), extent, weights);
-      guarded_softmax(static_cast<Softmax::Guard>(problem_.op.guard), weights, columns_.size(),
-                      weights);
-    }
+    const int64_t rows = block_.count, keys = columns_.size(), padded = padded_columns();
+    const Target weights = memory_.weights;
+    pack(operand(0).from(block_.first), rows, problem_.depth, memory_.queries, scale());
+    multiply({rows, padded, problem_.depth}, memory_.queries,
+             memory_.transposed_keys.from(0, first_key()), weights);
+    simd::fill_rows(weights.from(0, keys), rows, padded - keys, -INFINITY);
+    for (int64_t row = 0; row < rows; ++row)
+      mask_.apply(block_.position(row), extent, weights.row(row));
+    const auto guard = static_cast<Softmax::Guard>(problem_.op.guard);
+    for (int64_t row = 0; row < rows; ++row)
+      guarded_softmax(guard, weights.row(row), padded, weights.row(row));
   }
 
-  /// For each weight of a row, 0 or dropout's gain; null without dropout.
-  const float* draw_gains(int64_t row) const {
-    if (!problem_.op.has_dropout) return nullptr;
+  std::span<const int64_t> first_draws() const {
+    return std::span(first_draws_).first(block_.count);
+  }
+
+  void draw() {
+    if (!problem_.op.has_dropout) return;
+    for (int64_t row = 0; row < block_.count; ++row)
+      first_draws_[row] =
+          (head_ * problem_.queries + block_.position(row)) * problem_.keys + columns_.first;
+    simd::draw_tile(*at_.in<uint64_t>(problem_.op.key_operand()), first_draws(), padded_columns(),
+                    memory_.numbers);
+  }
+
+  void drop(Target x) const {
+    if (!problem_.op.has_dropout) return;
     const size_t key = problem_.op.key_operand();
-    const int64_t index =
-        (head_ * problem_.queries + block_.position(row)) * problem_.keys + columns_.first;
-    simd::draw_gains({*at_.in<uint64_t>(key), index, columns_.size()}, *at_.in(key + 1),
-                     *at_.in(key + 2), memory_.gains);
-    return memory_.gains;
-  }
-
-  void drop(const float* gains, float* x) const {
-    if (gains) simd::multiply_by(x, gains, columns_.size());
+    simd::drop_tile(memory_.numbers, first_draws(), padded_columns(), *at_.in(key + 1),
+                    *at_.in(key + 2), x);
   }
 
   void forward() const {
-    for (int64_t row = 0; row < block_.count; ++row)
-      drop(draw_gains(row), memory_.weights.row(row));
+    drop(memory_.weights);
     multiply({block_.count, problem_.width, columns_.size()}, memory_.weights,
              memory_.values.from(first_key()), first_result());
   }
 
   void backward() const {
     const int64_t depth = problem_.depth, width = problem_.width, rows = block_.count;
-    const int64_t key = first_key(), keys = columns_.size();
+    const int64_t key = first_key(), keys = columns_.size(), padded = padded_columns();
     const Target dscores = memory_.dweights;
     pack(operand(problem_.operands.size() - 1).from(block_.first), rows, width, memory_.dy);
-    multiply({rows, keys, width}, memory_.dy, memory_.turned_values.from(0, key), dscores);
+    multiply({rows, padded, width}, memory_.dy, memory_.turned_values.from(0, key), dscores);
+    drop(dscores);
+    for (int64_t row = 0; row < rows; ++row)
+      simd::softmax_gradient(memory_.weights.row(row), dscores.row(row), 1, padded,
+                             dscores.row(row));
     for (int64_t row = 0; row < rows; ++row) {
-      const float* const gains = draw_gains(row);
-      drop(gains, dscores.row(row));
-      simd::softmax_gradient(memory_.weights.row(row), dscores.row(row), 1, keys, dscores.row(row));
       const int64_t query = block_.position(row);
       if (dterm_.data)
         mask_.add_unless_hidden(query, columns_, dscores.row(row),
                                 dterm_.row(query) + columns_.first);
       mask_.clear_replaced(query, columns_, dscores.row(row));
-      drop(gains, memory_.weights.row(row));
     }
+    drop(memory_.weights);
     multiply({rows, depth, keys}, dscores, memory_.keys.from(key), first_result());
     multiply({keys, depth, rows}, dscores.transposed(), memory_.queries, memory_.dk.from(key),
              true);
@@ -275,6 +291,8 @@ class Worker {
   Mask mask_;
   Target dterm_ = {};
   Segment block_;
+  /// For each row of the block, the index in the dense op's dropout of its first column.
+  std::array<int64_t, block_rows> first_draws_ = {};
   /// These are positions of keys: all of the sample's, and those that the block sees.
   Range hull_, columns_;
 };

@@ -8,9 +8,6 @@
 namespace taut::cpu::attention {
 namespace {
 
-/// A block takes or skips keys in runs of this many.
-constexpr int64_t key_run = 16;
-
 /// Takes from both ends of these keys the ones that a row of the mask hides.
 Range trimmed(Range keys, const float* mask) {
   keys.end -= simd::count_trailing_below(mask + keys.first, keys.size(), Attention::hiding_bias);

@@ -12,6 +12,8 @@
 namespace taut::cpu::attention {
 
 inline constexpr int64_t block_rows = 48;
+/// A block takes or skips keys in runs of this many.
+inline constexpr int64_t key_run = 16;
 
 struct Range {
   int64_t first = 0, end = 0;

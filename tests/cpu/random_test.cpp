@@ -23,18 +23,21 @@ TEST(VectorDraws, AreTheScalarOnes) {
     const float threshold = numbers[below(draws.count + 1)];
 
     for_each_target([&](const char* target) {
-      std::vector<float> found(numbers.size(), -1), gains = found;
+      std::vector<float> found(numbers.size(), -1), gains(numbers.size(), 2),
+          tile(draws.count + simd::draw_slack);
       std::array<bool, 1201> flags = {};
       flags[draws.count] = true;
       simd::draw_numbers(draws, found.data());
       simd::draw_flags(draws, threshold, flags.data());
-      simd::draw_gains(draws, threshold, 1.25F, gains.data());
+      simd::draw_tile(key, {&draws.first, 1}, draws.count, {tile.data(), 0});
+      simd::drop_tile({tile.data(), 0}, {&draws.first, 1}, draws.count, threshold, 1.25F,
+                      {gains.data(), 0});
       ASSERT_EQ(found, numbers) << target;
       for (int64_t i = 0; i < draws.count; ++i) {
         ASSERT_EQ(flags[i], numbers[i] >= threshold) << target;
-        ASSERT_EQ(gains[i], numbers[i] >= threshold ? 1.25F : 0) << target;
+        ASSERT_EQ(gains[i], numbers[i] >= threshold ? 2.5F : 0) << target;
       }
-      EXPECT_TRUE(flags[draws.count] && gains.back() == -1) << target;
+      EXPECT_TRUE(flags[draws.count] && gains.back() == 2) << target;
     });
   });
 }

@@ -97,13 +97,22 @@ void draw_flags(Draws draws, float threshold, bool* y) {
   });
 }
 
-void draw_gains(Draws draws, float threshold, float gain, float* y) {
-  for_each_chunk(draws, [=](const float* numbers, int64_t count, int64_t done) HWY_ATTR {
-    for_each_vector(count, [=](auto part) HWY_ATTR {
-      part.store(hn::IfThenElseZero(hn::Ge(part.load(numbers), splat(threshold)), splat(gain)),
-                 y + done);
+void draw_tile(uint64_t key, std::span<const int64_t> firsts, int64_t columns, Target y) {
+  for (const int64_t first : firsts) {
+    draw_blocks(key, first / 4, (first % 4 + columns + 3) / 4, y.data);
+    y = y.from(1);
+  }
+}
+
+void drop_tile(Source numbers, std::span<const int64_t> firsts, int64_t columns, float threshold,
+               float gain, Target x) {
+  for (int64_t row = 0; row < std::ssize(firsts); ++row) {
+    const float* const own = numbers.row(row) + firsts[row] % 4;
+    for_each_vector(columns, [=, to = x.row(row)](auto part) HWY_ATTR {
+      const V factor = hn::IfThenElseZero(hn::Ge(part.load(own), splat(threshold)), splat(gain));
+      part.store(hn::Mul(part.load(to), factor), to);
     });
-  });
+  }
 }
 
 }  // namespace taut::cpu::simd::HWY_NAMESPACE
@@ -120,9 +129,15 @@ void draw_flags(Draws draws, float threshold, bool* y) {
   HWY_DYNAMIC_DISPATCH(draw_flags)(draws, threshold, y);
 }
 
-HWY_EXPORT(draw_gains);
-void draw_gains(Draws draws, float threshold, float gain, float* y) {
-  HWY_DYNAMIC_DISPATCH(draw_gains)(draws, threshold, gain, y);
+HWY_EXPORT(draw_tile);
+void draw_tile(uint64_t key, std::span<const int64_t> firsts, int64_t columns, Target y) {
+  HWY_DYNAMIC_DISPATCH(draw_tile)(key, firsts, columns, y);
+}
+
+HWY_EXPORT(drop_tile);
+void drop_tile(Source numbers, std::span<const int64_t> firsts, int64_t columns, float threshold,
+               float gain, Target x) {
+  HWY_DYNAMIC_DISPATCH(drop_tile)(numbers, firsts, columns, threshold, gain, x);
 }
 
 }  // namespace taut::cpu::simd

@@ -84,7 +84,9 @@ HWY_NOINLINE void multiply_strip(int64_t rows, int64_t depth, Source a, Source b
   }
   for (; row + 4 <= rows; row += 4)
     multiply_block<4, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, prefetcher);
-  for (; row < rows; ++row)
+  for (; row + 2 <= rows; row += 2)
+    multiply_block<2, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, prefetcher);
+  if (row < rows)
     multiply_block<1, vectors>(depth, a.from(row), b, c.from(row), accumulates, part, prefetcher);
 }
 
@@ -134,10 +136,16 @@ void pack(Source x, int64_t rows, int64_t columns, Target y, float factor) {
     x = y;
   }
   for (int64_t row = 0; row < rows; ++row) {
-    for_each_vector(columns, [&](auto part) HWY_ATTR {
-      part.store(hn::Mul(part.load(x.row(row)), splat(factor)), y.row(row));
+    for_each_vector(columns, [from = x.row(row), to = y.row(row), factor](auto part) HWY_ATTR {
+      part.store(hn::Mul(part.load(from), splat(factor)), to);
     });
   }
+}
+
+void fill_rows(Target y, int64_t rows, int64_t columns, float value) {
+  for (int64_t row = 0; row < rows; ++row)
+    for_each_vector(columns,
+                    [to = y.row(row), value](auto part) HWY_ATTR { part.store(splat(value), to); });
 }
 
 void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums) {
@@ -164,11 +172,6 @@ void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weigh
     for (float* row = x; row < x + rows * columns; row += columns)
       part.store(hn::IfThenZeroElse(is_zero, hn::Mul(part.load(row), factor)), row);
   });
-}
-
-void multiply_by(float* x, const float* factors, int64_t count) {
-  for_each_vector(
-      count, [=](auto part) HWY_ATTR { part.store(hn::Mul(part.load(x), part.load(factors)), x); });
 }
 
 HWY_INLINE V with_bias(V x, V bias) {
@@ -223,6 +226,11 @@ void pack(Source x, int64_t rows, int64_t columns, Target y, float factor) {
   HWY_DYNAMIC_DISPATCH(pack)(x, rows, columns, y, factor);
 }
 
+HWY_EXPORT(fill_rows);
+void fill_rows(Target y, int64_t rows, int64_t columns, float value) {
+  HWY_DYNAMIC_DISPATCH(fill_rows)(y, rows, columns, value);
+}
+
 HWY_EXPORT(exponentiate_columns);
 void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums) {
   HWY_DYNAMIC_DISPATCH(exponentiate_columns)(x, rows, columns, largest, sums);
@@ -232,11 +240,6 @@ HWY_EXPORT(rescale_columns);
 void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
                      const float* shifts, const float* largest) {
   HWY_DYNAMIC_DISPATCH(rescale_columns)(x, rows, columns, weights, shifts, largest);
-}
-
-HWY_EXPORT(multiply_by);
-void multiply_by(float* x, const float* factors, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(multiply_by)(x, factors, count);
 }
 
 HWY_EXPORT(add_bias);

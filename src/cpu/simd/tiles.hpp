@@ -60,6 +60,9 @@ int64_t strip_columns();
 /// y = x * factor. The rows of y have no gaps.
 void pack(Source x, int64_t rows, int64_t columns, Target y, float factor = 1);
 
+/// The rows of y have no gaps.
+void fill_rows(Target y, int64_t rows, int64_t columns, float value);
+
 /// Takes one step of an online softmax down the columns of a contiguous tile. It raises `largest`
 /// to the tile's maxima, turns x into exp(x - largest), and updates the running `sums`.
 void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* largest, float* sums);
@@ -67,9 +70,6 @@ void exponentiate_columns(float* x, int64_t rows, int64_t columns, float* larges
 /// x *= weights exp(shifts - largest), by column. A factor of 0 gives 0, whatever x is.
 void rescale_columns(float* x, int64_t rows, int64_t columns, const float* weights,
                      const float* shifts, const float* largest);
-
-/// x *= factors
-void multiply_by(float* x, const float* factors, int64_t count);
 
 /// x += bias, where -inf wins over NaN and inf.
 void add_bias(float* x, const float* bias, int64_t count);
