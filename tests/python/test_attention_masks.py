@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import taut
+from budgets import assert_same_steps, minimum_of, savings_of
 from small_models import run_onnxruntime
 from text_models import assert_matches, build, noise
 
@@ -175,3 +176,21 @@ def test_a_shared_term_leaves_no_table_for_each_sample(body):
 
     # Three more tables of flags would take 3 * 512 * 512 bytes.
     assert planned(6) - planned(3) < 3 * 512 * 512
+
+
+def test_slices_of_the_batch_share_the_term():
+    inputs = {"x": noise(48, 2, 20, 2)}
+    weights = {"up": noise(2, 64), "down": noise(64, 2) / 64, "term": noise(2, 20, 20)}
+    body = """h = MatMul(x, up)  turned = Transpose<perm=[0,1,3,2]>(h)  s = MatMul(h, turned)
+        a = Add(s, term)  p = Softmax(a)  mixed = MatMul(p, h)  y = MatMul(mixed, down)"""
+    model, batch = (
+        build(body, inputs, {"y": inputs["x"]}, weights),
+        inputs | {"target": inputs["x"]},
+    )
+
+    def make(**budget):
+        return taut.Trainer(model, LOSS, taut.SGD(0.01), threads=1, **budget)
+
+    tight = make(memory=minimum_of(make, batch))
+    assert "the batch" in savings_of(tight, batch)
+    assert_same_steps(tight, make(), batch)
