@@ -20,8 +20,9 @@ PackedAttention two_samples(const Attention& dense = {}) { return {dense, {2, 2,
 
 /// Appends the rows of three queries, and those of four keys and a filler.
 Values with_rows(const Values& x) {
-  return joined({x, {constant(x[0].graph(), Tensor({3}, Ints{0, 2, 5})),
-                     constant(x[0].graph(), Tensor({5}, Ints{0, 2, 4, 5, 5}))}});
+  return joined({x,
+                 {constant(x[0].graph(), Tensor({3}, Ints{0, 2, 5})),
+                  constant(x[0].graph(), Tensor({5}, Ints{0, 2, 4, 5, 5}))}});
 }
 
 struct Example {
