@@ -20,12 +20,16 @@ MIXERS = ["convolution", "running sum", "plain mean", "batch norm"]
 
 
 class Transformer:
-    def __init__(self, random, head, mixer=None, dropout=0.2, hiding=None, words=WORDS):
+    def __init__(
+        self, random, head, mixer=None, dropout=0.2, hiding=None, words=WORDS, learns_bias=None
+    ):
         self.random, self.builder, self.weights = random, taut.Builder(), []
         self.head, self.dropout, self.words = head, dropout, words
         self.hiding = hiding or self.choose([LOWEST, -np.inf])
         self.is_time_major = head in ("tokens", "weighted") and not mixer and self.choose([0, 0, 1])
         self.merges_heads, self.key_heads = self.choose([(0, 4), (0, 2), (1, 4)])
+        learns_bias = self.choose([0, 0, 1]) if learns_bias is None else learns_bias
+        self.learnt = self.weight(HEADS, 64) if learns_bias else None
         self.ids, self.mask = self.input("ids", "int64"), self.input("mask", "float32")
         self.has_source = not self.is_time_major and self.choose([0, 0, 1])
         source = None
@@ -71,7 +75,9 @@ class Transformer:
     def embed(self, ids):
         places = self.op("Gather", self.weight(64, WIDTH), self.positions(ids))
         places = self.op("Unsqueeze", places, [1 if self.is_time_major else 0])
-        return self.drop(self.op("Add", self.op("Gather", self.weight(self.words, WIDTH), ids), places))
+        return self.drop(
+            self.op("Add", self.op("Gather", self.weight(self.words, WIDTH), ids), places)
+        )
 
     def padding_bias(self, mask):
         mask = self.op(
@@ -83,6 +89,9 @@ class Transformer:
 
     def self_bias(self, order):
         bias, positions = self.padding_bias(self.mask), self.positions(self.ids)
+        if self.learnt:
+            by_key = self.op("Gather", self.learnt, positions, axis=1)
+            bias = self.op("Add", bias, self.op("Unsqueeze", by_key, [1]))
         if order == "any":
             return bias
         age = self.op(

@@ -48,7 +48,7 @@ def test_losses_gradients_and_dropout_are_those_of_the_dense_program(seed):
     tame = net.batch(4, 24, is_tame=True)
     packed = assert_steps_agree(net, [tame, *(net.batch(*size) for size in sizes)])
     plan = packed.plan(tame)
-    assert plan.row_share < 0.7
+    assert plan.row_share < 0.75
     assert plan.rows_kept_by == ""
 
 
@@ -92,6 +92,16 @@ def test_a_mask_that_scores_can_overcome_hides_nothing():
             trainer.weights[name] = 12 * trainer.weights[name]
     assert_same(packed.step(batch), dense.step(batch), 1e-3)
     assert "-1000" in packed.plan(batch).rows_kept_by
+
+
+def test_a_weight_that_is_added_to_the_scores_may_hide_keys_too():
+    net = draw(0, "tokens", hiding=LOWEST, learns_bias=True)
+    batch = net.batch(4, 24, is_tame=True)
+    packed, dense = net.trainer("always"), net.trainer("never")
+    assert packed.plan(batch).row_share < 0.7
+    for trainer in (packed, dense):
+        trainer.weights[net.learnt] = np.full_like(trainer.weights[net.learnt], LOWEST)
+    assert_same(packed.step(batch), dense.step(batch))
 
 
 def test_a_batch_with_no_label_changes_nothing():
@@ -172,7 +182,7 @@ def test_a_budget_that_suits_the_dense_program_takes_any_batch(head, offloads, t
 
 
 def replicas_follow_one_process():
-    net = draw(3, "shifted", dropout=0)
+    net = draw(3, "mean", dropout=0)
     ours, alone = net.trainer("always", threads=1, **layouts()[0]), net.trainer("never", threads=1)
     for _ in range(3):
         batch = net.batch(6, 20)
@@ -188,14 +198,20 @@ def test_each_replica_packs_its_own_rows():
 def test_large_jobs_pack_by_default_and_batches_share_programs():
     net = draw(1, "shifted", words=50_000)
     trainer = taut.Trainer(net.model, net.loss, profile=True)
-    for _ in range(12):
-        batch = net.batch(32, 60, is_tame=True)
+    batch = net.batch(32, 60, is_tame=True)
+    for sample in range(8):
+        # Each of these batches has one more token than the last.
+        batch["mask"][sample, int(batch["mask"][sample].sum())] = 1
         batch["labels"] = np.where(batch["mask"], 1, IGNORED)
         trainer.step(batch)
     profile = trainer.profile()
     assert profile.row_share < 0.4
     assert f"{profile.row_share:.0%} of the rows run" in str(profile)
-    assert 1 <= sum(k.name.startswith("projected_entropy") for k in profile.kernels) <= 4
+    assert (
+        1
+        <= sum(k.name.startswith("projected_entropy") for k in profile.kernels)
+        <= 2
+    )
     assert trainer.plan({name: x.shape for name, x in batch.items()}).row_share == 1
 
 

@@ -249,6 +249,17 @@ class Analysis {
     return true;
   }
 
+  /// Returns false unless the term is a plain formula of weights and constants.
+  bool find_weights(Value term, std::vector<Value>& weights) const {
+    const auto is_opaque = [&](Value x) {
+      const Input* input = x.defined_by<Input>();
+      if (input && input->role != Role::data) weights.push_back(x);
+      if (input) return input->role == Role::data;
+      return is_float(x.dtype()) && !is_exact(x.node()) && !x.defined_by<Marker>();
+    };
+    return !first_producer(term, is_opaque, [](Value x) { return is_float(x.dtype()); });
+  }
+
   /// What the host cannot compute of a mask is left out, so that more keys count as seen.
   KeyMask read_mask(const Attention& op, Value y) const {
     const auto thin = [&](bool has, size_t index) {
@@ -261,7 +272,8 @@ class Analysis {
                     .spans = thin(op.has_spans, op.spans_operand()),
                     .fill = thin(op.has_fill, op.fill_operand())};
     const auto is_unknown = [&](Value x) { return x && !is_known(x); };
-    if (is_unknown(mask.spans) || is_unknown(mask.fill) || (is_unknown(mask.bias) && mask.fill))
+    if (is_unknown(mask.spans) || is_unknown(mask.fill) || (is_unknown(mask.bias) && mask.fill) ||
+        (op.has_term && !find_weights(y.operand(op.term_operand()), mask.term_weights)))
       mask.bias = mask.spans = mask.fill = {};
     if (is_unknown(mask.bias)) mask.bias = {};
     return mask;
@@ -334,7 +346,7 @@ class Analysis {
       return std::string(node.origin ? *node.origin : node.op.name());
     };
     const auto [reader, output] = facts_[y.node().position].cause;
-    if (!is_known(y.operand(Attention::bias_operand))) {
+    if (!read_mask(op, y).bias) {
       result_.kept_by =
           "the mask of " + describe(y.node()) + ", which is no plain function of the data";
     } else if (demand.rows.is_whole() || demand.method != Method::attend) {

@@ -57,7 +57,13 @@ class Sight {
         bias_(mask.bias, joined(mask.heads, {mask.queries, mask.keys}), evaluate),
         spans_(mask.spans, joined(mask.heads, {mask.queries, 2}), evaluate),
         fill_(mask.fill, joined(mask.heads, {1, mask.keys}), evaluate),
-        found_(found) {}
+        found_(found) {
+    for (const Value weight : mask.term_weights) {
+      const Tensor values = evaluate(weight);
+      for (int64_t i = 0; i < values.size(); ++i)
+        is_overruled_ |= !(std::abs(Elements(values).real(i)) < 1e9);
+    }
+  }
 
   void mark(const Flags& queries, Flags& keys) {
     const int64_t heads = element_count(mask_.heads), run = heads / mask_.samples;
@@ -102,7 +108,7 @@ class Sight {
                                outside = count_visible(fill_, head, 0, -INFINITY);
     std::vector<int64_t> spans(all + 1);
     // If a query sees no key, the hidden ones share its weight.
-    bool is_any_blind = false;
+    bool is_any_blind = is_overruled_;
     for (const int64_t query : queries) {
       const auto bound = [&](int side, int64_t least, int64_t otherwise) {
         const double value = spans_.at(head, query, side, static_cast<double>(otherwise));
@@ -123,6 +129,7 @@ class Sight {
   const KeyMask& mask_;
   Stack bias_, spans_, fill_;
   FoundRows& found_;
+  bool is_overruled_ = false;
 };
 
 Flags find_reached(const RowSet& set, const Flags& from, Evaluator& evaluate, FoundRows& found) {
@@ -195,8 +202,10 @@ RowFinder::RowFinder(Graph& graph, const RowSets& sets, const std::vector<int>& 
     RowSet& set = step.set;
     if (set.kind == Kind::picked) set.value = picked_rows(set.value);
     places.push_back(&set.value);
-    for (KeyMask& mask : set.masks)
+    for (KeyMask& mask : set.masks) {
       places.insert(places.end(), {&mask.bias, &mask.spans, &mask.fill});
+      for (Value& weight : mask.term_weights) places.push_back(&weight);
+    }
     elements_ += set.rows;
   }
   std::erase_if(places, [](const Value* place) { return !*place; });

@@ -17,6 +17,8 @@ struct KeyMask {
   bool is_time_major = false;
   /// These are broadcast to Attention's operands of the same names, or are null.
   Value bias, spans, fill;
+  /// The weights of which a learnt term is made. If one is huge, the term may hide keys too.
+  std::vector<Value> term_weights;
 
   bool operator==(const KeyMask&) const = default;
 };
