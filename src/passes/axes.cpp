@@ -63,7 +63,11 @@ std::optional<Axes> operand_axes(Value y, int axis) {
     if (axes && own->has_term && in.back().shape()[axis] == 1) axes->back() = whole;
     return axes;
   }
-  if (op.as<ProjectedEntropy>() || op.as<ProjectedSummary>()) return Axes{0, whole, whole, 0};
+  if (op.as<ProjectedEntropy>() || op.as<ProjectedSummary>()) {
+    Axes axes(in.size(), whole);
+    axes[0] = axes[3] = 0;
+    return axes;
+  }
   if (op.as<CtcLoss>() && y.index() == 0) return Axes{1, 0, 0, 0};
   if (op.as<Recurrence>() && axis == last - 1) {
     Axes axes;
