@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 from ._torch_watch import Interceptor
@@ -32,6 +33,31 @@ def instance_norm(
     for statistic, of_samples in zip((running_mean, running_var), observed, strict=True):
         statistic.copy_((1 - momentum) * statistic + momentum * of_samples.mean(0))
     return functional.instance_norm(x, **options)
+
+
+def cross_entropy(
+    x: torch.Tensor, target: torch.Tensor, label_smoothing: float, **options: Any
+) -> torch.Tensor:
+    """Dynamo leaves the smoothing out, and TorchScript refuses it."""
+    axis, weight, reduction = min(x.ndim - 1, 1), options["weight"], options["reduction"]
+    if options["size_average"] is not None or options["reduce"] is not None:
+        reduction = nn._reduction.legacy_get_string(options["size_average"], options["reduce"])
+    surprises = -x.log_softmax(axis)
+    if weight is not None:
+        surprises = surprises * weight.reshape(-1, *[1] * (x.ndim - axis - 1))
+    spread = surprises.mean(axis)
+    if target.is_floating_point():
+        losses, shares = (surprises * target).sum(axis), torch.ones_like(spread)
+    else:
+        ignored = options["ignore_index"]
+        losses = functional.cross_entropy(x, target, weight, ignore_index=ignored, reduction="none")
+        counts = target != ignored
+        spread = torch.where(counts, spread, 0)
+        shares = counts.to(x.dtype) if weight is None else weight[target * counts] * counts
+    losses = (1 - label_smoothing) * losses + label_smoothing * spread
+    if reduction == "none":
+        return losses
+    return losses.sum() / shares.sum() if reduction == "mean" else losses.sum()
 
 
 def randperm(count: int, **options: Any) -> torch.Tensor:
@@ -84,6 +110,8 @@ class Spellings(Interceptor):
         if func is functional.instance_norm:
             is_tracking = kwargs["use_input_stats"] and kwargs["running_mean"] is not None
             return instance_norm if is_tracking else None
+        if func is functional.cross_entropy:
+            return cross_entropy if kwargs["label_smoothing"] else None
         if func is torch.Tensor.uniform_:
             return None if kwargs else uniform_
         if func is torch.normal:
