@@ -25,19 +25,27 @@ using simd::Target;
 constexpr int64_t vector_tile_classes = 96, split_tile_classes = 192;
 // Each chunk reads the weights twice and adds to their gradient, so fewer rows are slower. With a
 // power of two, the rows of a tile would evict each other.
-constexpr int64_t most_chunk_rows = 192;
+constexpr int64_t usual_chunk_rows = 192;
+// A chunk is padded to whole cache lines, or every vector of a tile would straddle two.
+constexpr int64_t line_floats = 16;
+
+/// The chunks grow to take in a short remainder, which would cost its own passes over the weights.
+int64_t chunk_for(int64_t rows) {
+  const int64_t chunks = std::max<int64_t>((rows + usual_chunk_rows / 2) / usual_chunk_rows, 1);
+  return std::min(rows, round_up(ceil_div(rows, chunks), 2 * line_floats));
+}
 
 struct EntropyProblem {
   int64_t rows, features, classes;
   bool is_gradient, with_weights;
   Ints x_strides, w_strides;
   simd::Multiply multiply;
-  /// Whether the weights' gradient is added to a total.
-  bool accumulates;
   int64_t chunk = 0, tile = vector_tile_classes, workers = 1;
   bool splits = false, is_summary = false;
-  /// The offset from a row's weight for its log-sum-exp to its weight for its label.
-  int64_t to_label_weight = 0;
+  /// The rows of a gradient's dlosses, and of its losses.
+  int64_t terms = 1;
+  /// The places of these operands, or 0 if they are absent.
+  size_t class_weights = 0, total = 0;
 
   int64_t tiles() const { return ceil_div(classes, tile); }
   bool has_a_row_for_each_class() const { return w_strides[0] == 1; }
@@ -46,7 +54,7 @@ struct EntropyProblem {
 struct EntropyScratch {
   EntropyScratch(const EntropyProblem& problem, std::byte* block) {
     BumpAllocator allocator(block);
-    const int64_t chunk = problem.chunk, back = problem.is_gradient ? 1 : 0;
+    const int64_t chunk = round_up(problem.chunk, line_floats), back = problem.is_gradient ? 1 : 0;
     const int64_t kept_tiles = problem.is_gradient ? problem.tiles() : problem.workers;
     logits = allocator.take<float>({kept_tiles, problem.tile, chunk});
     shifts = allocator.take<float>({back * kept_tiles, chunk});
@@ -55,6 +63,7 @@ struct EntropyScratch {
     largest = allocator.take<float>({problem.workers + 1, chunk});
     sums = allocator.take<float>({problem.workers + 1, chunk});
     scores = allocator.take<float>({chunk});
+    weighted_sums = allocator.take<float>({problem.workers, chunk});
     earlier_largest = allocator.take<float>({problem.is_summary * problem.workers, chunk});
     best = allocator.take<int64_t>({problem.is_summary * problem.workers, chunk});
     transposed_dx = allocator.take<float>({back * problem.workers, problem.features, chunk});
@@ -78,6 +87,8 @@ struct EntropyScratch {
   float *largest, *sums;
   /// The logit of each label.
   float* scores;
+  /// By worker: the sums of the logits times the class weights.
+  float* weighted_sums;
   /// For a summary, by worker: the largest logits before a tile, and the classes of those so far.
   float* earlier_largest;
   int64_t* best;
@@ -95,16 +106,18 @@ class Chunk {
         memory_(problem, at.scratch),
         first_(first),
         rows_(std::min(problem.chunk, problem.rows - first)),
+        width_(round_up(rows_, line_floats)),
         w_{at.in(1), problem.w_strides[0], problem.w_strides[1]},
         labels_(at.in<int64_t>(3) + first) {}
 
   void run(const Threads& threads) const {
     const int64_t features = problem_.features;
     const Source x = Source{at_.in(0), problem_.x_strides[0], problem_.x_strides[1]}.from(first_);
-    pack(x.transposed(), features, rows_, {memory_.transposed_x, rows_});
+    if (rows_ < width_) simd::fill(memory_.transposed_x, features * width_, 0);
+    pack(x.transposed(), features, rows_, {memory_.transposed_x, width_});
     const Source transposed_x =
-        as_right({memory_.transposed_x, rows_}, features, rows_, memory_.split_turned_x);
-    simd::fill(memory_.scores, rows_, 0);
+        as_right({memory_.transposed_x, width_}, features, width_, memory_.split_turned_x);
+    simd::fill(memory_.scores, width_, 0);
     threads.each_alone(problem_.workers, [&](int64_t worker) { forward(worker, transposed_x); });
     finish_losses();
     if (!problem_.is_gradient) return;
@@ -113,7 +126,7 @@ class Chunk {
     const Source scaled_x = as_right(memory_.x, rows_, features, memory_.split_x);
     threads.each_alone(problem_.workers, [&](int64_t worker) { backward(worker, scaled_x); });
     for (int64_t worker = 1; worker < problem_.workers; ++worker)
-      simd::add_to(transposed_dx(0).data, transposed_dx(worker).data, features * rows_);
+      simd::add_to(transposed_dx(0).data, transposed_dx(worker).data, features * width_);
     pack(transposed_dx(0).transposed(), rows_, features,
          {at_.out(1) + first_ * features, features});
   }
@@ -132,8 +145,8 @@ class Chunk {
       const int64_t first = i * problem_.tile, place = problem_.is_gradient ? i : worker;
       visit(Tile{first,
                  std::min(problem_.tile, problem_.classes - first),
-                 {memory_.logits + place * problem_.tile * rows_, rows_},
-                 problem_.is_gradient ? memory_.shifts + i * rows_ : nullptr});
+                 {memory_.logits + place * problem_.tile * width_, width_},
+                 problem_.is_gradient ? memory_.shifts + i * width_ : nullptr});
     }
   }
 
@@ -153,7 +166,7 @@ class Chunk {
     return room;
   }
 
-  float factor() const { return problem_.accumulates ? *at_.in(6) : 1; }
+  float factor() const { return problem_.total ? *at_.in(problem_.total + 1) : 1; }
 
   /// A tile's part of a matrix that lies as the weights do, for the products to prefetch.
   simd::Rows part_of(Source whole, int64_t first) const {
@@ -163,40 +176,55 @@ class Chunk {
                ? simd::rows_of(data, count, problem_.features, whole.column_stride)
                : simd::rows_of(data, problem_.features, count, whole.row_stride);
   }
-  simd::Rows logits_after(const Tile& tile) const {
-    return simd::rows_of(tile.logits.row(problem_.tile), problem_.is_gradient ? problem_.tile : 0,
-                         rows_, rows_);
+  /// Returns the weights and the logits of the next tile.
+  simd::PrefetchList after(const Tile& tile) const {
+    return {part_of(w_, tile.first + problem_.tile),
+            simd::rows_of(tile.logits.row(problem_.tile), problem_.is_gradient ? problem_.tile : 0,
+                          width_, width_)};
   }
 
-  float* largest(int64_t worker) const { return memory_.largest + worker * rows_; }
-  float* sums(int64_t worker) const { return memory_.sums + worker * rows_; }
+  float* largest(int64_t worker) const { return memory_.largest + worker * width_; }
+  float* sums(int64_t worker) const { return memory_.sums + worker * width_; }
+  float* weighted_sums(int64_t worker) const { return memory_.weighted_sums + worker * width_; }
+  /// Returns the tile's class weights as a column.
+  Source class_weights(const Tile& tile) const {
+    return {at_.in(problem_.class_weights) + tile.first, 1};
+  }
+  /// Returns the chunk's part of a row of dlosses. A single row serves for all terms.
+  const float* dlosses(int64_t term) const {
+    return at_.in(4) + std::min(term, problem_.terms - 1) * problem_.rows + first_;
+  }
   Target transposed_dx(int64_t worker) const {
-    return {memory_.transposed_dx + worker * problem_.features * rows_, rows_};
+    return {memory_.transposed_dx + worker * problem_.features * width_, width_};
   }
 
   void forward(int64_t worker, Source transposed_x) const {
     // The start is finite, so that a tile of nothing but -inf gives zeros.
-    simd::fill(largest(worker), rows_, -FLT_MAX);
-    simd::fill(sums(worker), rows_, 0);
+    simd::fill(largest(worker), width_, -FLT_MAX);
+    simd::fill(sums(worker), width_, 0);
+    simd::fill(weighted_sums(worker), width_, 0);
     for_each_tile(worker, [&](const Tile& tile) {
       for (int64_t i = 0; i < tile.count; ++i)
-        simd::fill(tile.logits.row(i), rows_, at_.in(2)[tile.first + i]);
-      problem_.multiply({tile.count, rows_, problem_.features}, w_.from(0, tile.first).transposed(),
-                        transposed_x, tile.logits, true,
-                        {part_of(w_, tile.first + problem_.tile), logits_after(tile)});
+        simd::fill(tile.logits.row(i), width_, at_.in(2)[tile.first + i]);
+      problem_.multiply({tile.count, width_, problem_.features},
+                        w_.from(0, tile.first).transposed(), transposed_x, tile.logits, true,
+                        after(tile));
       for_each_label(tile, [&](int64_t row, float logit) { memory_.scores[row] = logit; });
+      if (problem_.class_weights)
+        simd::multiply({1, width_, tile.count}, class_weights(tile).transposed(), tile.logits,
+                       {weighted_sums(worker), width_}, true);
       if (problem_.is_summary)
-        std::copy_n(largest(worker), rows_, memory_.earlier_largest + worker * rows_);
-      simd::exponentiate_columns(tile.logits.data, tile.count, rows_, largest(worker),
+        std::copy_n(largest(worker), width_, memory_.earlier_largest + worker * width_);
+      simd::exponentiate_columns(tile.logits.data, tile.count, width_, largest(worker),
                                  sums(worker));
-      if (tile.shifts) std::copy_n(largest(worker), rows_, tile.shifts);
+      if (tile.shifts) std::copy_n(largest(worker), width_, tile.shifts);
       if (problem_.is_summary) note_best(worker, tile);
     });
   }
 
   /// Few tiles hold a row's largest logit so far, and only those are searched.
   void note_best(int64_t worker, const Tile& tile) const {
-    for (int64_t row = 0, at = worker * rows_; row < rows_; ++row, ++at) {
+    for (int64_t row = 0, at = worker * width_; row < rows_; ++row, ++at) {
       if (tile.first > 0 && largest(worker)[row] == memory_.earlier_largest[at]) continue;
       int64_t best = 0;
       for (int64_t i = 1; i < tile.count; ++i) {
@@ -206,26 +234,39 @@ class Chunk {
     }
   }
 
-  void summarize(int64_t row, float top, float sum) const {
+  float weighted_sum(int64_t row) const {
+    float total = 0;
+    for (int64_t worker = 0; worker < problem_.workers; ++worker)
+      total += weighted_sums(worker)[row];
+    return total;
+  }
+
+  void summarize(int64_t row, float top) const {
     int64_t worker = 0;
     while (worker + 1 < problem_.workers && largest(worker)[row] < top) ++worker;
-    at_.out(0)[first_ + row] = top + std::log(sum);
     at_.out(1)[first_ + row] = memory_.scores[row];
     at_.out(2)[first_ + row] = top;
-    at_.out<int64_t>(3)[first_ + row] = memory_.best[worker * rows_ + row];
+    at_.out<int64_t>(3)[first_ + row] = memory_.best[worker * width_ + row];
+    if (problem_.class_weights) at_.out(4)[first_ + row] = weighted_sum(row);
   }
 
   /// Leaves the largest logit of each row, and in place of its sum the weight of its exponentials.
   void finish_losses() const {
     const int64_t all = problem_.workers;
+    simd::fill(largest(all), width_, 0);
+    simd::fill(sums(all), width_, 0);
     for (int64_t row = 0; row < rows_; ++row) {
       float top = -FLT_MAX, sum = 0;
       for (int64_t worker = 0; worker < all; ++worker) top = std::max(top, largest(worker)[row]);
       for (int64_t worker = 0; worker < all; ++worker)
         sum += sums(worker)[row] * std::exp(largest(worker)[row] - top);
-      at_.out()[first_ + row] = top - memory_.scores[row] + std::log(sum);
-      if (problem_.is_summary) summarize(row, top, sum);
-      const float weight = problem_.is_gradient ? at_.in(4)[first_ + row] : 0;
+      float* const loss = at_.out() + first_ + row;
+      const bool is_plain = !problem_.is_summary && problem_.terms == 1;
+      *loss = (is_plain ? top - memory_.scores[row] : top) + std::log(sum);
+      if (problem_.terms > 1) loss[problem_.rows] = -memory_.scores[row];
+      if (problem_.terms > 2) loss[2 * problem_.rows] = weighted_sum(row);
+      if (problem_.is_summary) summarize(row, top);
+      const float weight = problem_.is_gradient ? dlosses(0)[row] : 0;
       largest(all)[row] = top;
       sums(all)[row] = weight == 0 ? 0 : weight / sum;
     }
@@ -233,23 +274,25 @@ class Chunk {
 
   void backward(int64_t worker, Source scaled_x) const {
     const int64_t all = problem_.workers;
-    simd::fill(transposed_dx(worker).data, problem_.features * rows_, 0);
+    simd::fill(transposed_dx(worker).data, problem_.features * width_, 0);
     for_each_tile(worker, [&](const Tile& tile) {
-      simd::rescale_columns(tile.logits.data, tile.count, rows_, sums(all), tile.shifts,
+      simd::rescale_columns(tile.logits.data, tile.count, width_, sums(all), tile.shifts,
                             largest(all));
-      for_each_label(tile, [&](int64_t row, float& slope) {
-        slope -= at_.in(4)[problem_.to_label_weight + first_ + row];
-      });
+      for_each_label(tile, [&](int64_t row, float& slope) { slope -= dlosses(1)[row]; });
+      if (problem_.class_weights)
+        simd::multiply({tile.count, rows_, 1}, class_weights(tile), {dlosses(2), width_},
+                       tile.logits, true);
 
       std::array<float, split_tile_classes> dbias;
-      simd::reduce_rows(Reduction::sum, tile.logits.data, tile.count, rows_, dbias.data());
+      simd::reduce_rows(Reduction::sum, tile.logits.data, tile.count, width_, dbias.data());
       if (first_ == 0) simd::fill(at_.out(2) + tile.first, tile.count, 0);
       simd::add_to(at_.out(2) + tile.first, dbias.data(), tile.count);
 
-      const simd::Rows of_dw = problem_.with_weights ? part_of(dw(), tile.first) : simd::Rows();
-      problem_.multiply({problem_.features, rows_, tile.count}, w_.from(0, tile.first),
-                        as_right(tile.logits, tile.count, rows_, memory_.split_tiles.from(worker)),
-                        transposed_dx(worker), true, {of_dw});
+      const simd::PrefetchList ahead =
+          problem_.with_weights ? simd::PrefetchList{part_of(dw(), tile.first)} : after(tile);
+      problem_.multiply({problem_.features, width_, tile.count}, w_.from(0, tile.first),
+                        as_right(tile.logits, tile.count, width_, memory_.split_tiles.from(worker)),
+                        transposed_dx(worker), true, ahead);
       if (problem_.with_weights && factor() != 0) add_to_weights(worker, tile, scaled_x);
     });
   }
@@ -261,16 +304,16 @@ class Chunk {
 
   void add_to_weights(int64_t worker, const Tile& tile, Source scaled_x) const {
     const int64_t features = problem_.features;
-    const bool adds = first_ > 0 || problem_.accumulates;
-    const simd::PrefetchList ahead = {logits_after(tile), part_of(w_, tile.first + problem_.tile)};
+    const bool adds = first_ > 0 || problem_.total;
+    const simd::PrefetchList ahead = after(tile);
     const Target own = dw().from(0, tile.first);
     if (problem_.has_a_row_for_each_class())
       return problem_.multiply({tile.count, features, rows_}, tile.logits, scaled_x,
                                own.transposed(), adds, ahead);
-    const Target turned = {memory_.transposed_tiles + worker * (problem_.tile + 16) * rows_,
+    const Target turned = {memory_.transposed_tiles + worker * (problem_.tile + 16) * width_,
                            problem_.tile + 16};
     pack(tile.logits.transposed(), rows_, tile.count, turned, factor());
-    problem_.multiply({features, tile.count, rows_}, {memory_.transposed_x, rows_},
+    problem_.multiply({features, tile.count, rows_}, {memory_.transposed_x, width_},
                       as_right(turned, rows_, tile.count, memory_.split_tiles.from(worker)), own,
                       adds, ahead);
   }
@@ -278,7 +321,8 @@ class Chunk {
   const EntropyProblem& problem_;
   const Addresses& at_;
   EntropyScratch memory_;
-  int64_t first_, rows_;
+  /// The tiles have `width_` columns, of which the first `rows_` are the chunk's rows.
+  int64_t first_, rows_, width_;
   Source w_;
   const int64_t* labels_;
 };
@@ -302,18 +346,20 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
                             kernel.operand_strides[1],
                             multiply_for(gradient  ? gradient->rounds
                                          : entropy ? entropy->rounds
-                                                   : summary->rounds),
-                            site.strides.size() > 5};
+                                                   : summary->rounds)};
   problem.is_summary = summary != nullptr;
-  if (gradient && site.shape(4).size() == 2) problem.to_label_weight = problem.rows;
+  const size_t operands = site.strides.size();
+  if (gradient && site.shape(4).size() == 2) problem.terms = site.shape(4)[0];
+  if (summary ? operands > 4 : problem.terms > 2) problem.class_weights = summary ? 4 : 5;
   if (problem.with_weights && problem.has_a_row_for_each_class())
     kernel.result_strides[3] = {1, problem.features};
-  if (problem.accumulates) {
-    kernel.operand_strides[5] = kernel.result_strides[3];
-    kernel.in_place = {{3, 5}};
+  if (operands > 6) {
+    problem.total = operands - 2;
+    kernel.operand_strides[problem.total] = kernel.result_strides[3];
+    kernel.in_place = {{3, problem.total}};
   }
 
-  problem.chunk = std::min(problem.rows, most_chunk_rows);
+  problem.chunk = chunk_for(problem.rows);
   if (gradient && gradient->chunk > 0) problem.chunk = std::min(problem.chunk, gradient->chunk);
   problem.splits = problem.multiply == simd::multiply &&
                    simd::amx::pays_to_split({problem.classes, problem.chunk, problem.features});
@@ -329,8 +375,8 @@ MaybeKernel projected_entropy_kernel(const Site& site) {
                                        : 1);
   kernel.scratch_bytes = EntropyScratch(problem, nullptr).bytes;
   kernel.run = [problem, threads = site.threads](const Addresses& at) {
-    if (problem.accumulates && at.in(5) != at.out(3))
-      std::copy_n(at.in(5), problem.features * problem.classes, at.out(3));
+    if (problem.total && at.in(problem.total) != at.out(3))
+      std::copy_n(at.in(problem.total), problem.features * problem.classes, at.out(3));
     for (int64_t first = 0; first < problem.rows; first += problem.chunk)
       Chunk(problem, at, first).run(threads);
   };

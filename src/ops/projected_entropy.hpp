@@ -23,14 +23,16 @@ struct ProjectedEntropy {
 /// label, the largest logit, the first class that has that)
 ///
 /// A label that is no class has the logit 0, so the summaries of slices of the classes can be
-/// joined. No gradient flows from the last two results.
+/// joined. No gradient flows from the third and the fourth result.
+///
+/// A fifth operand, class_weights [classes], adds a fifth result: the sum of each row's logits with
+/// those weights, which is all that label smoothing needs.
 struct ProjectedSummary {
   static constexpr std::string_view name = "projected_summary";
   bool rounds = false;
 
   Fields fields() { return {{"rounds", &rounds}}; }
-  Types infer(const TensorType& x, const TensorType& w, const TensorType& bias,
-              const TensorType& labels) const;
+  Types infer(const Types& operands) const;
   Gradients gradient(const Backward& op) const;
   void evaluate(const Evaluation& op) const;
 };
@@ -38,8 +40,9 @@ struct ProjectedSummary {
 /// (ProjectedEntropy's operands, dlosses) -> (losses, dx, dbias), and dw unless w is frozen.
 /// The losses come for free, so merge_entropy_passes can drop the forward node.
 ///
-/// If dlosses has two rows, the first is for the log-sum-exp and the second for minus the label's
-/// logit, as a ProjectedSummary has them.
+/// For a ProjectedSummary, dlosses and the losses have two rows: one for the log-sum-exp, and one
+/// for minus the label's logit. A third row is for the weighted sum of the logits, and then the
+/// class weights follow dlosses.
 ///
 /// If a total and a scalar factor follow the operands, the last result is total + factor * dw. A
 /// factor of 0 adds nothing, whatever dw is.

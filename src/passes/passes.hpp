@@ -105,12 +105,13 @@ bool find_norms(Graph& graph);
 bool fuse_attention(Graph& graph, int64_t min_queries);
 
 /// Makes one ProjectedEntropy of a product with many columns and its cross-entropy, unless
-/// something else reads the logits. If that is only an arg max, it makes a ProjectedSummary.
+/// something else reads the logits. If that is only an arg max, their log-sum-exp or a weighted sum
+/// over the classes, as in label smoothing, it makes a ProjectedSummary.
 ///
 /// Expects: no dead code.
 bool fuse_entropy(Graph& graph);
 
-/// Takes the losses of a ProjectedEntropy from its gradient, so that the logits are computed once.
+/// Takes the losses of a fused projection from its gradient, so that the logits are computed once.
 /// That cannot be if the weight of a row depends on the losses, as in a focal loss.
 bool merge_entropy_passes(Graph& graph);
 

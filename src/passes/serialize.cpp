@@ -193,15 +193,18 @@ Values sliced_projection(const Node& node, const Slices& slices) {
   Values totals, all;
   int64_t first = 0;
   for (const Value w : slices.of(in[1], 1)) {
-    const Value bias = slice_axis(in[2], 0, first, w.shape()[1]);
-    const Values own = emit_all(ProjectedSummary{}, {in[0], w, bias, in[3] - first});
+    const auto of_classes = [&](Value x) { return slice_axis(x, 0, first, w.shape()[1]); };
+    Values operands = {in[0], w, of_classes(in[2]), in[3] - first};
+    if (in.size() > 4) operands.push_back(of_classes(in[4]));
+    const Values own = emit_all(ProjectedSummary{}, operands);
     totals.push_back(own[0]);
     if (first == 0) {
       all = own;
     } else {
-      const Value is_larger = less(all[2], own[2]);
-      all = {
-          {}, all[1] + own[1], maximum(all[2], own[2]), select(is_larger, own[3] + first, all[3])};
+      all[1] = all[1] + own[1];
+      all[3] = select(less(all[2], own[2]), own[3] + first, all[3]);
+      all[2] = maximum(all[2], own[2]);
+      if (in.size() > 4) all[4] = all[4] + own[4];
     }
     first += w.shape()[1];
   }

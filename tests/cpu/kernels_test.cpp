@@ -230,7 +230,7 @@ Cases attention_cases() {
 Cases projected_entropy_cases() {
   Cases cases;
   // Rows, features and classes.
-  for (const Ints& n : std::vector<Ints>{{1, 1, 1}, {7, 19, 5}, {215, 3, 300}}) {
+  for (const Ints& n : std::vector<Ints>{{1, 1, 1}, {7, 19, 5}, {215, 3, 300}, {301, 3, 100}}) {
     const auto formula = [=](const Values& x) {
       const Values operands = {x[0], x[1], x[2], random_indices(x[0], {n[0]}, n[2]), relu(x[3])};
       Values results = emit_all(ProjectedEntropyGradient{}, operands);
@@ -242,6 +242,12 @@ Cases projected_entropy_cases() {
       Values sliced = {x[0], x[1], x[2], constant(x[0].graph(), Tensor({n[0]}, labels))};
       for (const Value y : emit_all(ProjectedSummary{}, sliced)) results.push_back(y);
       sliced.push_back(stack({relu(x[3]), x[3]}));
+      for (const Value y : emit_all(ProjectedEntropyGradient{}, sliced)) results.push_back(y);
+      const Value class_weights = x[2] / static_cast<double>(n[2]);
+      sliced.back() = class_weights;
+      for (const Value y : emit_all(ProjectedSummary{}, sliced)) results.push_back(y);
+      sliced.back() = stack({relu(x[3]), x[3], -x[3]});
+      sliced.insert(sliced.end(), {class_weights, x[1], full(x[0].graph(), f32({}), 0.5)});
       for (const Value y : emit_all(ProjectedEntropyGradient{}, sliced)) results.push_back(y);
       for (const double factor : {0.0, 0.5}) {
         Values with_total = operands;

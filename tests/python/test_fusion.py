@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import taut
+from budgets import language_model, minimum_of, savings_of
 from text_models import assert_matches, build, check_forward, f32, noise
 
 LENGTH, CLASSES = 150, 1100
@@ -138,7 +139,7 @@ PROJECTIONS = {
         f"{TIED} z = MatMul(h, w)",
         taut.CrossEntropy("z", label_smoothing=0.1),
         {},
-        set(),
+        ONE_PASS,
     ),
     "capped": (f"{TIED} m = MatMul(h, w) z = Tanh(m)", ENTROPY, {}, set()),
     "a bias for each row": (
@@ -162,6 +163,27 @@ def test_projection_and_cross_entropy(body, loss, options, expected):
     micro = {name: x[: 4 // options.get("accumulate", 1)] for name, x in batch.items()}
     model = build(body, micro, {"z": noise(len(micro["ids"]), 60, CLASSES)}, weights)
     assert fused_kinds(model, loss, batch, "z", **options) == expected
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize("tied", [True, False])
+def test_label_smoothing_follows_the_slices_of_a_table(tied, accumulate, tmp_path):
+    model, _, batch = language_model(tied)
+    batch = {name: np.concatenate([x] * accumulate) for name, x in batch.items()}
+    classes = len(taut.Trainer(model, ENTROPY).weights["bias"])
+    loss = taut.CrossEntropy("z", class_weights=1 + noise(classes), label_smoothing=0.2)
+
+    def make(**options):
+        return taut.Trainer(
+            model, loss, taut.SGD(lr=1), accumulate=accumulate, profile=True, **options
+        )
+
+    least = minimum_of(lambda memory: make(memory=memory, offload=tmp_path), batch)
+    sliced, dense = make(memory=least, offload=tmp_path), make(fetch=["z"])
+    assert ('sliced: "table"' if tied else 'sliced: "head"') in savings_of(sliced, batch)
+    assert_matches(sliced.step(batch), {"loss": dense.step(batch)["loss"]}, 1e-5)
+    assert_matches(dict(sliced.weights), dict(dense.weights), 1e-5)
+    assert any(k.name.startswith("projected_summary") for k in sliced.profile().kernels)
 
 
 def test_the_logits_never_exist_whole_and_a_bad_step_is_still_refused():
