@@ -7,7 +7,11 @@
 #   make fuzz            runs each fuzzer; takes FUZZERS="onnx compile" and MINUTES=10
 #   make parity          the tests that compare with PyTorch
 #   make exporters       the tests on files from Keras, scikit-learn, Paddle and the quantisers
-#   make bench           the next three; takes ROUNDS=5
+#   make bench           the next five; takes ROUNDS=5
+#   make bench-jobs      times fine-tuning jobs beside PyTorch; takes NAMES="classify vit", PEER,
+#                        PRECISION=bf16, WAY=eager, and EXPORTS=FOLDER to keep the exported jobs
+#   make bench-lengths   times compiling for ever new lengths; takes NAMES, PRECISION, EXPORTS
+#                        and STEPS=100
 #   make bench-training  times training beside PyTorch; takes MODELS="mlp encoder", and
 #                        PEER=PYTHON for a further interpreter with another build of PyTorch
 #   make bench-budget    times training with shares of the arena; takes MODELS and PLOT=FILE
@@ -51,10 +55,11 @@ TORCH_VENV := build/torch-venv/bin
 WHEEL_VENV := build/wheel-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
 CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
+FINE_TUNING := $(NAMES) $(PRECISION:%=--precision=%) $(EXPORTS:%=--exports=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]')
 
-.PHONY: release dev venv torch-venv demo test parity exporters bench bench-training \
-  bench-inference bench-start-up bench-budget bench-offload bench-compiler bench-packing \
+.PHONY: release dev venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
+  bench-training bench-inference bench-start-up bench-budget bench-offload bench-compiler bench-packing \
   bench-precision bench-state bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
   wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
@@ -106,7 +111,14 @@ exporters: dev
 	@scripts/venv.sh build/exporters-venv scripts/requirements/exporters.txt
 	$(WITH_DEV_BUILD) build/exporters-venv/bin/pytest tests/exporters
 
-bench: bench-training bench-budget bench-offload
+bench: bench-jobs bench-lengths bench-training bench-budget bench-offload
+
+bench-jobs: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/fine_tuning.py $(FINE_TUNING) \
+	  $(ROUNDS:%=--rounds=%) $(PEER:%=--peer=%) $(WAY:%=--way=%)
+
+bench-lengths: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/new_lengths.py $(FINE_TUNING) $(STEPS:%=--rounds=%)
 
 bench-training: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/compare.py $(CONTEST) $(PEER:%=--peer=%)

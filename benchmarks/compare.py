@@ -4,7 +4,16 @@ import argparse
 import statistics
 from collections.abc import Sequence
 
-from contest import Contender, Sample, Samples, hold, lead, median_seconds, verdict
+from contest import (
+    KEEP_FREED_PAGES,
+    Contender,
+    Sample,
+    Samples,
+    hold,
+    lead,
+    median_seconds,
+    verdict,
+)
 from models import MODELS, exported, parse_arguments
 from workloads import WORKLOADS, Workload
 
@@ -21,7 +30,6 @@ TARGETS = {
 }
 # A step that runs at this share of the FMA peak has met its target too.
 ENOUGH_OF_PEAK = 0.85
-KEEP_FREED_PAGES = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_MAX_": "0"}
 
 
 def measure(workload: Workload, rounds: int, peer: str | None) -> Samples:

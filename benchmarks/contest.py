@@ -16,6 +16,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+# PyTorch allocates in every step, and is faster if malloc keeps the pages that are freed.
+KEEP_FREED_PAGES = {"MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_MMAP_MAX_": "0"}
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -50,7 +53,9 @@ def _answer(title: str, process: subprocess.Popen[bytes], request: bytes = b"") 
     return json.loads(process.stdout.readline() or sys.exit(f"error: {title} failed"))
 
 
-def hold(name: str, contenders: Mapping[str, Contender], rounds: int) -> Samples:
+def hold(
+    name: str, contenders: Mapping[str, Contender], rounds: int, tolerance: float = 1e-3
+) -> Samples:
     """All must agree on their first result."""
     with ExitStack() as stack:
         processes, results = {}, {}
@@ -65,7 +70,7 @@ def hold(name: str, contenders: Mapping[str, Contender], rounds: int) -> Samples
             )
             processes[title] = stack.enter_context(process)
             results[title] = _answer(title, process)
-        if not math.isclose(min(results.values()), max(results.values()), rel_tol=1e-3):
+        if not math.isclose(min(results.values()), max(results.values()), rel_tol=tolerance):
             sys.exit(f"error: the results for {name} differ: {results}")
 
         samples: Samples = {title: [] for title in contenders}

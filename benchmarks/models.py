@@ -24,10 +24,12 @@ def exported(workload: Workload, **options: Any) -> Iterator[Path]:
         yield Path(folder)
 
 
-def parse_arguments(parser: argparse.ArgumentParser, known: Collection[str]) -> argparse.Namespace:
+def parse_arguments(
+    parser: argparse.ArgumentParser, known: Collection[str], rounds: int = 5
+) -> argparse.Namespace:
     """Adds `models` and `rounds`."""
     parser.add_argument("models", nargs="*", default=list(known), help=", ".join(known))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=rounds)
     args = parser.parse_args()
     if unknown := [name for name in args.models if name not in known]:
         parser.error(f"unknown model {unknown[0]!r}; choose from {', '.join(known)}")

@@ -5,7 +5,7 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 MINIMUM_STEPS = 2
@@ -13,6 +13,17 @@ MINIMUM_SECONDS = 1.0
 
 Step = Callable[[], float]
 """Makes one step, and returns a number by which the contenders' results are compared."""
+
+
+def one_pass(steps: Sequence[Callable[[], object]], result: float) -> Step:
+    """Makes one step of several. The caller gives its result, since dropout would change a loss."""
+
+    def run() -> float:
+        for step in steps:
+            step()
+        return result
+
+    return run
 
 
 def seconds_of(work: Callable[[], object]) -> float:
