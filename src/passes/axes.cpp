@@ -77,14 +77,17 @@ std::optional<Axes> operand_axes(Value y, int axis) {
   return std::nullopt;
 }
 
-Node& rebuild_for(Value y, const Shape& shape, const Values& operands) {
-  const Op op = y.node().op.edited([&](const Fields& fields) {
+Op with_shape(const Op& op, const Shape& shape) {
+  return op.edited([&](const Fields& fields) {
     for (const Field& field : fields) {
       if (field.name == "shape") *std::get<Ints*>(field.value) = shape;
     }
   });
+}
+
+Node& rebuild_for(Value y, const Shape& shape, const Values& operands) {
   const OriginScope scope(y.graph(), y.node().origin);
-  Node& node = y.graph().add(op, operands);
+  Node& node = y.graph().add(with_shape(y.node().op, shape), operands);
   for (const Value own : node.results()) own.suggest_name(y.node().names[own.index()]);
   return node;
 }

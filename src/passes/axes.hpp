@@ -16,6 +16,9 @@ using Axes = std::vector<int>;
 /// Returns each operand's axis that matches this axis of y, or nothing if the op mixes along it.
 std::optional<Axes> operand_axes(Value y, int axis);
 
+/// Returns the op with `shape` for its result's, if it names one.
+Op with_shape(const Op& op, const Shape& shape);
+
 /// Adds a copy of y's node that reads `operands`, and whose result has `shape` in y's place.
 Node& rebuild_for(Value y, const Shape& shape, const Values& operands);
 

@@ -8,11 +8,10 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "base/strides.hpp"
 #include "ir/search.hpp"
 #include "ops/indexing.hpp"
 #include "ops/reduce.hpp"
-#include "passes/axes.hpp"
+#include "passes/cuts.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 
@@ -20,13 +19,6 @@ namespace taut {
 namespace {
 
 constexpr int deepest_sum = 64;
-
-/// Entry i of the axis belongs to the slice (i / run) % count.
-struct Cut {
-  int axis = whole;
-  int64_t run = 1;
-};
-using Cuts = std::vector<Cut>;
 
 class Slicer {
  public:
@@ -90,7 +82,7 @@ class Slicer {
     while (!open.empty()) {
       const auto [x, cut] = open.back();
       const size_t depth = open.size();
-      const std::optional<Cuts> cuts = known(x, cut) ? std::nullopt : operand_cuts(x, cut);
+      const std::optional<Cuts> cuts = known(x, cut) ? std::nullopt : operand_cuts(x, cut, count_);
       if (!known(x, cut) && !cuts) {
         if (is_activation(x)) return {};
         known(x, cut) = cut_from_whole(x, cut);
@@ -109,30 +101,8 @@ class Slicer {
     return known(wanted, wanted_cut);
   }
 
-  std::optional<Cuts> operand_cuts(Value y, Cut cut) const {
-    if (y.node().operands.empty() || y.size() == 0) return std::nullopt;
-    if (y.defined_by<Reshape>()) {
-      const int64_t run = cut.run * row_major_strides(y.shape())[cut.axis];
-      const Shape& shape = y.operand(0).shape();
-      const Ints strides = row_major_strides(shape);
-      for (int axis = 0; axis < std::ssize(shape); ++axis) {
-        if (run % strides[axis] == 0 && strides[axis] * shape[axis] % (run * count_) == 0)
-          return Cuts{{axis, run / strides[axis]}};
-      }
-    }
-    const std::optional<Axes> axes = operand_axes(y, cut.axis);
-    if (!axes) return std::nullopt;
-    Cuts cuts;
-    for (const int axis : *axes) cuts.push_back({axis, cut.run});
-    return cuts;
-  }
-
-  Shape sliced_shape(Value x, Cut cut) const {
-    return with_size(x.shape(), cut.axis, x.shape()[cut.axis] / count_);
-  }
-
   void rebuild(Value x, Cut cut, const Values& operands) {
-    for (const Value own : rebuild_for(x, sliced_shape(x, cut), operands).results()) {
+    for (const Value own : rebuild_for(x, sliced_shape(x, cut, count_), operands).results()) {
       const Value old = x.node().result(own.index());
       if (old.shape() == x.shape()) known(old, cut) = own;
     }
@@ -143,7 +113,7 @@ class Slicer {
     const Shape runs = {x.shape()[cut.axis] / (count_ * cut.run), count_, cut.run};
     const Shape shape =
         joined(joined(part_of(x.shape(), 0, cut.axis), runs), part_of(x.shape(), cut.axis + 1));
-    return reshape(gather(reshape(x, shape), index_, cut.axis + 1), sliced_shape(x, cut));
+    return reshape(gather(reshape(x, shape), index_, cut.axis + 1), sliced_shape(x, cut, count_));
   }
 
   Graph& graph_;
