@@ -46,6 +46,7 @@ class Session {
           WarningHandler on_warning);
 
   const PreparedModel& source() const { return source_; }
+  Backend& backend() const { return *backend_; }
   Weights& weights() { return weights_; }
   const Weights& weights() const { return weights_; }
   /// Returns where large tensors that are made on the way should lie, if not in memory.
