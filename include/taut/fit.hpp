@@ -77,6 +77,8 @@ struct FitOptions {
   int64_t checkpoint_every = 0;
   int64_t buckets = 4;
   std::map<std::string, double> padding;
+  /// Whether the results of the model's frozen first part may be kept from epoch to epoch.
+  bool cache_frozen = true;
   std::optional<EarlyStopping> early_stopping;
   /// An exception from a callback ends `fit` between two steps, and the checkpoint is saved.
   std::function<void(const Progress&)> on_step;
@@ -112,6 +114,8 @@ void list_fields(FitOptions& x, auto field) {
   field(x.buckets, "buckets", "Pad samples to at most so many lengths", {.minimum = 1});
   field(x.padding, "padding", "What to pad an array with; by default 0, or an ignored label",
         {.flag = "pad", .value = "NAME=VALUE"});
+  field(x.cache_frozen, "cache_frozen",
+        "Run the model's frozen first part once for each sample, and keep its results in a file");
   field(x.early_stopping, "early_stopping", "When to give up");
   field(x.checkpoint, "checkpoint", "Where to save the run, at its end or on a failure",
         {.section = "Files", .value = "FILE", .scope = process});

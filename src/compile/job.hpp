@@ -31,6 +31,8 @@ struct Budget {
   bool operator==(const Budget&) const = default;
 };
 
+inline std::string stored_name(const std::string& tensor) { return "Stored___" + tensor; }
+
 /// One way of running a model, as plain data. With a model and a Signature, it decides a program.
 struct Job {
   Purpose purpose = Purpose::infer;
@@ -55,6 +57,8 @@ struct Job {
   std::set<std::string> stopped;
   /// The values that training computes again, if there are any.
   std::optional<Marks> marks;
+  /// These tensors are not computed. Each run is fed them, under the names from `stored_name`.
+  std::vector<std::string> stored;
 
   bool is_training() const { return purpose == Purpose::train; }
   bool is_stage() const { return recipe.team.stages > 1; }

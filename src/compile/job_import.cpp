@@ -6,6 +6,7 @@
 #include "import/body.hpp"
 #include "import/sequence.hpp"
 #include "ir/names.hpp"
+#include "ir/rewrite.hpp"
 #include "ops/markers.hpp"
 
 namespace taut {
@@ -64,7 +65,7 @@ JobImporter::JobImporter(const PreparedModel& model, const Job& job, const Signa
   }
 }
 
-Graph JobImporter::import(Compiled& compiled) {
+Imported JobImporter::import_with_tensors(Compiled& compiled) {
   options_.read_value = [&](const std::string& name) {
     return compiled.decisive[name] = read_decisive(name);
   };
@@ -79,7 +80,7 @@ Graph JobImporter::import(Compiled& compiled) {
         job_.budget.is_named && input.type().byte_size() > largest_prepared_under_budget;
     input.node().op = Op(Input{input.type(), is_large ? Role::weight : Role::fixed});
   }
-  return std::move(imported.graph);
+  return imported;
 }
 
 void JobImporter::choose_outputs(Body& body, DenseMap<std::string, Value>& tensors,
@@ -114,6 +115,19 @@ void JobImporter::choose_outputs(Body& body, DenseMap<std::string, Value>& tenso
     return tensors[name] = options_.watched.contains(name) ? watch(input) : input;
   };
   set_outputs(job_, body.graph, {existing, existing_or_new, add_output, job_.is_training()});
+  if (!job_.stored.empty()) feed_stored(body.graph, tensors);
+}
+
+/// This follows the whole import, since later shapes and the loss may look behind these tensors.
+void JobImporter::feed_stored(Graph& graph, const DenseMap<std::string, Value>& tensors) {
+  Replacements inputs;
+  for (const std::string& tensor : job_.stored) {
+    const std::string name = stored_name(tensor);
+    model_.require_free(name, "a stored result");
+    inputs[tensors.at(tensor)] = graph.add_input(name, tensors.at(tensor).type());
+    if (batches_.count > 1) batches_.inputs.insert(name);
+  }
+  replace_values(graph, inputs);
 }
 
 Tensor JobImporter::read_decisive(const std::string& name) const {

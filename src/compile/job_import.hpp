@@ -12,7 +12,8 @@ class JobImporter {
               const ValueSource& values);
 
   /// Imports anew, and notes in `compiled` what only an import can find out.
-  Graph import(Compiled& compiled);
+  Graph import(Compiled& compiled) { return import_with_tensors(compiled).graph; }
+  Imported import_with_tensors(Compiled& compiled);
   const MicroBatches& micro_batches() const { return batches_; }
 
  private:
@@ -23,6 +24,7 @@ class JobImporter {
   };
 
   void choose_outputs(Body& body, DenseMap<std::string, Value>& tensors, Compiled& compiled);
+  void feed_stored(Graph& graph, const DenseMap<std::string, Value>& tensors);
   Tensor read_decisive(const std::string& name) const;
 
   const PreparedModel& model_;

@@ -7,6 +7,7 @@
 
 #include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
+#include "data/shuffle.hpp"
 #include "options/warnings.hpp"
 
 namespace taut {
@@ -75,12 +76,36 @@ std::optional<std::string> Batches::mismatch(const FitPosition& at, int64_t step
   return std::nullopt;
 }
 
-int64_t Batches::start(FitPosition& at, std::optional<uint64_t> key) {
-  if (!at.order || at.samples_done == 0) {
-    const Ints lengths = key ? buckets_.lengths() : Ints();
-    at.order = {key.has_value(), key.value_or(0), sizes_.batch, lengths,
-                buckets_.fingerprint(lengths)};
+SampleOrder Batches::new_order(std::optional<uint64_t> key) const {
+  const Ints lengths = key ? buckets_.lengths() : Ints();
+  return {key.has_value(), key.value_or(0), sizes_.batch, lengths, buckets_.fingerprint(lengths)};
+}
+
+int64_t Batches::bucket_for(std::span<const int64_t> samples) const {
+  // A short batch always takes the largest, so that it needs only one program.
+  int64_t bucket = std::ssize(samples) < sizes_.batch ? buckets_.count() - 1 : 0;
+  for (const int64_t sample : samples) bucket = std::max(bucket, buckets_.of(sample));
+  return bucket;
+}
+
+void Batches::visit_samples(std::optional<uint64_t> key,
+                            const std::function<void(int64_t, int64_t)>& visit) const {
+  if (key) {
+    for_each_integer(
+        buckets_.shuffle(samples_, new_order(key)),
+        [&](int64_t /*place*/, int64_t sample) { visit(sample, buckets_.of(sample)); });
+    return;
   }
+  for (int64_t first = 0; first < samples_; first += sizes_.batch) {
+    Ints samples(std::min(sizes_.batch, samples_ - first));
+    std::iota(samples.begin(), samples.end(), first);
+    const int64_t bucket = bucket_for(samples);
+    for (const int64_t sample : samples) visit(sample, bucket);
+  }
+}
+
+int64_t Batches::start(FitPosition& at, std::optional<uint64_t> key) {
+  if (!at.order || at.samples_done == 0) at.order = new_order(key);
   order_.reset();
   if (at.order->is_shuffled) order_ = buckets_.shuffle(samples_, *at.order);
   return ceil_div(at.samples_done, sizes_.batch);
@@ -91,9 +116,7 @@ std::optional<Feed::Batch> Batches::next(FitPosition& at) {
   if (size == 0) return std::nullopt;
   Ints samples = order_ ? order_->integers(at.samples_done, size) : Ints(size);
   if (!order_) std::iota(samples.begin(), samples.end(), at.samples_done);
-  // A short batch always takes the largest, so that it needs only one program.
-  int64_t bucket = size < sizes_.batch ? buckets_.count() - 1 : 0;
-  for (const int64_t sample : samples) bucket = std::max(bucket, buckets_.of(sample));
+  const int64_t bucket = bucket_for(samples);
   at.samples = samples_;
   at.samples_done += size;
   if (!fills_ || size == sizes_.batch) return read(samples, bucket);
@@ -165,9 +188,16 @@ Feed::Batch Batches::read(std::span<const int64_t> samples, int64_t bucket) cons
                                 : samples.subspan(at + start_of(team_.replica()), count);
     batch.rows.insert(batch.rows.end(), own.begin(), own.end());
   }
-  batch.tensors = data_.samples.rows(batch.rows, buckets_.padding(bucket));
-  batch.tensors.insert(data_.shared.begin(), data_.shared.end());
+  batch.tensors = arrays_of(batch.rows, bucket);
   return batch;
+}
+
+std::vector<std::string> Batches::sample_arrays() const { return keys_of(data_.samples.shapes()); }
+
+Tensors Batches::arrays_of(std::span<const int64_t> samples, int64_t bucket) const {
+  Tensors arrays = data_.samples.rows(samples, buckets_.padding(bucket));
+  arrays.insert(data_.shared.begin(), data_.shared.end());
+  return arrays;
 }
 
 }  // namespace taut

@@ -37,7 +37,23 @@ class Batches final : public Feed {
   bool pads() const override { return !buckets_.padding(0).empty(); }
   std::string description() const override;
 
+  int64_t sample_count() const { return samples_; }
+  const Sizes& sizes() const { return sizes_; }
+  bool has_fixed_size() const { return is_fixed_; }
+  int64_t bucket_count() const { return buckets_.count(); }
+  /// Returns the names of the arrays that are cut into batches.
+  std::vector<std::string> sample_arrays() const;
+  /// Returns what a batch of these samples holds, with the padding of the bucket.
+  Tensors arrays_of(std::span<const int64_t> samples, int64_t bucket) const;
+  /// Visits each sample in the order that `start` would give a new epoch, with the bucket to which
+  /// most epochs pad it. With a key that is its own bucket, and otherwise its batch's.
+  void visit_samples(std::optional<uint64_t> key,
+                     const std::function<void(int64_t sample, int64_t bucket)>& visit) const;
+
  private:
+  SampleOrder new_order(std::optional<uint64_t> key) const;
+  /// Returns the bucket to which a batch of these samples is padded.
+  int64_t bucket_for(std::span<const int64_t> samples) const;
   /// Returns how many of the samples from `first` on can be used.
   int64_t usable_from(int64_t first) const;
   int64_t size_at(int64_t first) const;

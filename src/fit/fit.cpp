@@ -13,6 +13,7 @@
 #include "data/streamed_batches.hpp"
 #include "fit/bad_samples.hpp"
 #include "fit/checks.hpp"
+#include "fit/frozen_cache.hpp"
 #include "fit/journal.hpp"
 #include "fit/runs.hpp"
 #include "fit/saver.hpp"
@@ -168,12 +169,26 @@ class Fit {
     trainer_.set_progress(progress_);
   }
 
+  std::optional<uint64_t> shuffle_key(int64_t epochs_before) const {
+    if (!options_.shuffle) return std::nullopt;
+    return random_key(trainer_.seed(), Stream::shuffle, epochs_before);
+  }
+
+  /// The choice must not depend on how far the run has got, or resuming would change its rounding.
+  void open_caches() {
+    // A replica gets other samples in each epoch, so it would have to compute them all.
+    if (!options_.cache_frozen || options_.epochs == 1 || !team_.is_alone()) return;
+    training_cache_ = FrozenCache::open(trainer_, Purpose::train, training_.get(), shuffle_key(0));
+    validation_cache_ = FrozenCache::open(trainer_, Purpose::evaluate, validation_.get(), {});
+  }
+
   History run_epochs() {
     History reports;
     const bool has_epochs = has_work();
     bool has_made_last_epoch = epoch() > options_.epochs;
     // A call with nothing to do leaves the record of the last run as it is.
     has_epochs ? begin_run() : void(progress_ = trainer_.progress());
+    if (has_epochs) open_caches();
     for (bool ends = !has_epochs; !ends;) {
       const auto start = std::chrono::steady_clock::now();
       const bool was_all_skipped = train_epoch();
@@ -309,11 +324,10 @@ class Fit {
 
   /// Returns whether it got to the end, and every step was skipped.
   bool train_epoch() {
-    const uint64_t key = random_key(trainer_.seed(), Stream::shuffle, at_.epochs);
+    if (training_cache_) training_cache_->start_epoch();
     Progress now = {epoch()};
-    ranks_.together("start an epoch", [&] {
-      now.step = training_->start(at_, options_.shuffle ? std::optional(key) : std::nullopt);
-    });
+    ranks_.together("start an epoch",
+                    [&] { now.step = training_->start(at_, shuffle_key(at_.epochs)); });
     if (const std::optional<int64_t> left = training_->count_from(at_))
       now.steps_per_epoch = now.step + *left;
     while (!is_stopped_ && during("training", now.epoch, now.step + 1, [&] { return step(now); })) {
@@ -364,7 +378,10 @@ class Fit {
     };
     now.results = naming_bad_samples(trainer_, *training_, *own, "training", [&] {
       try {
-        return trainer_.step(own->tensors, how);
+        // The search for a bad sample has no room for the stored results, so they go before it.
+        StepOptions with_stored = how;
+        if (training_cache_) with_stored.stored = training_cache_->results_for(*own);
+        return trainer_.step(own->tensors, with_stored);
       } catch (const InputError& error) {
         if (has_exploded_) throw Divergence(error);
         throw;
@@ -383,6 +400,7 @@ class Fit {
   void validate(EpochReport& report) {
     FitPosition at;
     ranks_.together("start to validate", [&] { validation_->start(at, std::nullopt); });
+    if (validation_cache_) validation_cache_->start_epoch();
     ValidationTotals totals;
     for (int64_t step = 1; !is_stopped_; ++step) {
       const std::optional<Feed::Batch> own =
@@ -391,7 +409,10 @@ class Fit {
       totals.add(*own, [&](const Tensors& tensors) {
         return during("validation", report.epoch, step, [&] {
           return naming_bad_samples(trainer_, *validation_, *own, "validation", [&] {
-            Tensors results = trainer_.evaluate(tensors, own->micro_batches, own->is_filler);
+            const bool is_cached = validation_cache_ && &tensors == &own->tensors;
+            Tensors results =
+                trainer_.evaluate(tensors, own->micro_batches, own->is_filler,
+                                  is_cached ? validation_cache_->results_for(*own) : std::nullopt);
             // CTC's loss is infinite for a sample with too few frames, which a report can show.
             const double loss = results.at("loss").item();
             require<InputError>(options_.early_stopping ? std::isfinite(loss) : !std::isnan(loss),
@@ -410,6 +431,7 @@ class Fit {
   const RankLayout& team_;
   const FitOptions& options_;
   std::unique_ptr<Feed> training_, validation_;
+  std::unique_ptr<FrozenCache> training_cache_, validation_cache_;
   Journal journal_;
   std::optional<FitSaver> saver_;
   /// The trainer gets a copy whenever it reaches a point from which the run can be resumed.

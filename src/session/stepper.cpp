@@ -157,7 +157,8 @@ std::vector<std::string> Stepper::pipeline_cuts() const {
   return training_.recipe.team.cuts;
 }
 
-Tensors Stepper::run(const Job& job, const Tensors& batch, RunOptions options, bool is_filler) {
+Tensors Stepper::run(const Job& job, const Tensors& batch, RunOptions options, bool is_filler,
+                     const std::optional<StoredResults>& stored) {
   const RankLayout& team = ranks_->team();
   Tensors values;
   const auto take_values = [&] {
@@ -166,7 +167,9 @@ Tensors Stepper::run(const Job& job, const Tensors& batch, RunOptions options, b
   };
   if (team.is_alone()) {
     take_values();
-    return session_.run(job, values, options);
+    if (!stored || stored->changes != frozen_changes_) return session_.run(job, values, options);
+    options.feeds.insert(stored->values.begin(), stored->values.end());
+    return session_.run(splits_.at(job.purpose).rest, values, options);
   }
   // The first replica draws what a single process would.
   if (team.replica() > 0)
@@ -198,17 +201,19 @@ Tensors Stepper::step(const Tensors& batch, const StepOptions& how) {
       training_, batch,
       {random_key(seed_, Stream::step, steps), how.micro_batches,
        optimizer_.feeds(progress_.run.first_step, last_step), profiler_.get(), how.plan != nullptr},
-      how.is_filler);
+      how.is_filler, how.stored);
   const bool is_skipped = optimizer_.conclude(results);
   if (how.plan) *how.plan = session_.last_program().plan;
   if (how.advance) how.advance(results, is_skipped, progress_);
   return results;
 }
 
-Tensors Stepper::evaluate(const Tensors& batch, int64_t micro_batches, bool is_filler) {
+Tensors Stepper::evaluate(const Tensors& batch, int64_t micro_batches, bool is_filler,
+                          const std::optional<StoredResults>& stored) {
   const std::scoped_lock lock(mutex_);
   return run(evaluation_, batch,
-             {random_key(seed_, Stream::evaluation, optimizer_.steps()), micro_batches}, is_filler);
+             {random_key(seed_, Stream::evaluation, optimizer_.steps()), micro_batches}, is_filler,
+             stored);
 }
 
 Profile Stepper::profile() const {
@@ -231,6 +236,10 @@ void Stepper::set_hyperparameters(const Hyperparameters& values,
   std::set<std::string> unused;
   for_each_state(update, [&](const auto&, const auto& name) { unused.insert(name); });
   update = optimizer_.plan();
+  if (const auto split = splits_.find(Purpose::train); split != splits_.end()) {
+    session_.forget(split->second.rest);
+    split->second.rest.recipe.update = update;
+  }
   for_each_state(update, [&](const auto&, const auto& name) { unused.erase(name); });
   for (const std::string& name : unused) session_.weights().forget(name);
 }

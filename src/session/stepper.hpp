@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "compile/frozen_part.hpp"
 #include "data/feed.hpp"
 #include "data/fingerprint.hpp"
 #include "ranks/ranks.hpp"
@@ -28,6 +30,13 @@ struct FitProgress {
   bool follows_checkpoint = false;
 };
 
+/// The results of the model's frozen part for one batch, under their stored names.
+struct StoredResults {
+  Tensors values;
+  /// What Stepper::frozen_changes returned before they were computed.
+  int64_t changes = 0;
+};
+
 struct StepOptions {
   int64_t micro_batches = 1;
   /// A filler counts for nothing: it is run only so that this rank takes part.
@@ -38,6 +47,8 @@ struct StepOptions {
   Plan* plan = nullptr;
   /// Is given the results, and moves the progress on before another thread can save it.
   std::function<void(const Tensors& results, bool is_skipped, FitProgress&)> advance;
+  /// If they are given and still hold, the step does not run the frozen part.
+  std::optional<StoredResults> stored;
 };
 
 /// Makes the steps of training, and holds all that they change. Threads may share it. With several
@@ -64,7 +75,8 @@ class Stepper {
 
   Tensors step(const Tensors& batch, const StepOptions& how);
   /// Its results include the loss's weight and the counts of labels.
-  Tensors evaluate(const Tensors& batch, int64_t micro_batches, bool is_filler = false);
+  Tensors evaluate(const Tensors& batch, int64_t micro_batches, bool is_filler = false,
+                   const std::optional<StoredResults>& stored = {});
   /// Plans on this rank alone. It takes a batch or shapes.
   template <class Given>
   Plan plan(Purpose purpose, const Given& given, int64_t micro_batches) {
@@ -79,6 +91,19 @@ class Stepper {
   void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
   std::vector<std::string> pipeline_cuts() const;
   Profile profile() const;
+
+  /// Splits the job of this purpose into its frozen part and the rest, if that pays for so many
+  /// `groups` of samples like `largest`. A whole batch has up to `batch` samples. Returns the bytes
+  /// of one such group's results, or 0 if the job stays whole.
+  int64_t split(Purpose purpose, const SampleShapes& largest, int64_t groups, int64_t batch);
+  /// Returns the stored name and the type of each of one sample's results, if the frozen part runs
+  /// on `group` and gives what `batch` needs. Both halves must also fit the budget.
+  std::optional<ResultTypes> try_split(Purpose purpose, const SampleShapes& group,
+                                       const SampleShapes& batch, int64_t micro_batches);
+  /// Returns the results under their stored names.
+  Tensors run_frozen_part(Purpose purpose, const Tensors& group);
+  /// Returns how often something other than a trained weight has been set or loaded.
+  int64_t frozen_changes() const;
 
   int64_t step_count() const;
   void set_hyperparameters(const Hyperparameters& values, const std::optional<std::string>& group);
@@ -104,12 +129,20 @@ class Stepper {
   std::shared_ptr<CheckpointLock> claim_checkpoint(const std::string& path);
 
  private:
+  struct SplitJob {
+    Job frozen, rest;
+    /// The running statistics that training updates.
+    std::set<std::string> updated;
+  };
+
   // Their callers hold the mutex.
 
   void resume(const Model& model);
   void warn_of_findings() const;
   void choose_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
-  Tensors run(const Job& job, const Tensors& batch, RunOptions options, bool is_filler);
+  Tensors run(const Job& job, const Tensors& batch, RunOptions options, bool is_filler,
+              const std::optional<StoredResults>& stored);
+  void note_changes(const std::vector<std::string>& weights);
   std::string current_recipe() const;
   void require_finite_here(std::string_view consequence) const;
   /// Runs `writer` on the first rank, unless a weight is not finite.
@@ -123,6 +156,8 @@ class Stepper {
   const std::vector<std::string> parameters_;
   HostOptimizer optimizer_;
   Job evaluation_, training_;
+  std::map<Purpose, SplitJob> splits_;
+  int64_t frozen_changes_ = 0;
   BatchConsumer consumer_;
   BatchCheck check_labels_;
   std::unique_ptr<Profiler> profiler_;

@@ -46,6 +46,7 @@ Tensor Stepper::weight(const std::string& name) const {
 void Stepper::set_weight(const std::string& name, const Tensor& value) {
   const std::scoped_lock lock(mutex_);
   const std::string own = session_.weights().own_name(name);
+  note_changes({own});
   ranks_->together(fmt::format("set the weight \"{}\"", own),
                    [&] { session_.weights().write(own, value); });
   equalize_weights(*ranks_, session_, {own});
@@ -95,6 +96,8 @@ void Stepper::save_weights(const std::string& path, const std::vector<std::strin
 void Stepper::load_weights(const std::string& path, const std::vector<std::string>& names,
                            Match match) {
   const std::scoped_lock lock(mutex_);
+  // A load that fails may still have set some.
+  note_changes(names);
   std::vector<std::string> loaded;
   ranks_->together("load weights",
                    [&] { loaded = read_weight_file(session_, path, names, match); });

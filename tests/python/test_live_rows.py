@@ -207,11 +207,7 @@ def test_large_jobs_pack_by_default_and_batches_share_programs():
     profile = trainer.profile()
     assert profile.row_share < 0.4
     assert f"{profile.row_share:.0%} of the rows run" in str(profile)
-    assert (
-        1
-        <= sum(k.name.startswith("projected_entropy") for k in profile.kernels)
-        <= 2
-    )
+    assert 1 <= sum(k.name.startswith("projected_entropy") for k in profile.kernels) <= 2
     assert trainer.plan({name: x.shape for name, x in batch.items()}).row_share == 1
 
 
