@@ -101,7 +101,10 @@ template <Value (*formula)(Value, int)>
 Values softmax_like(const OnnxNode& node) {
   const Value x = node.input(0);
   if (node.opset() >= 13) return {formula(x, node.axis(x, -1))};
-  return {reshape(formula(flatten(x, node.axis(x, 1)), 1), x.shape())};
+  const int axis = node.axis(x, 1);
+  // Flattening would hide from later proofs that the other axes stay apart.
+  if (axis == x.rank() - 1) return {formula(x, axis)};
+  return {reshape(formula(flatten(x, axis), 1), x.shape())};
 }
 
 constexpr Lowering rows[] = {
