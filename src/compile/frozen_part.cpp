@@ -35,7 +35,7 @@ struct Survey {
          const SampleShapes& samples, FormulaTable& table)
       : formulas(
             samples.count,
-            [&](Value input) {
+            [&job, &updated, samples](Value input) {
               const std::string& name = input.name();
               if (std::ranges::count(samples.of_samples, name) > 0) return Source::samples;
               const bool is_given = samples.shapes.contains(name) || job.state.contains(name);
@@ -55,6 +55,16 @@ struct Survey {
     fold_tables(graph);
     for (const auto& [name, x] : graph.outputs | std::views::drop(own)) tensors.emplace(name, x);
     graph.outputs.resize(own);
+  }
+
+  std::optional<Ints> formulas_of(const std::vector<std::string>& names) {
+    Ints all;
+    for (const std::string& name : names) {
+      const auto formula = tensors.contains(name) ? formulas.of(tensors.at(name)) : std::nullopt;
+      if (!formula) return std::nullopt;
+      all.push_back(*formula);
+    }
+    return all;
   }
 
   Graph graph;
@@ -143,24 +153,6 @@ class Remainder {
   double cost_ = 0;
 };
 
-std::optional<ResultTypes> describe_results(const PreparedModel& model, const Job& job,
-                                            const std::vector<std::string>& results,
-                                            const std::set<std::string>& updated,
-                                            const SampleShapes& samples, FormulaTable& table,
-                                            Ints& formulas) {
-  Survey survey(model, job, updated, samples, table);
-  ResultTypes types;
-  for (const std::string& name : results) {
-    const auto found = survey.tensors.find(name);
-    const auto formula =
-        found == survey.tensors.end() ? std::nullopt : survey.formulas.of(found->second);
-    if (!formula) return std::nullopt;
-    formulas.push_back(*formula);
-    (types[stored_name(name)] = found->second.type()).shape[0] /= samples.count;
-  }
-  return types;
-}
-
 }  // namespace
 
 SampleShapes SampleShapes::with_count(int64_t samples) const {
@@ -208,12 +200,44 @@ std::optional<ResultTypes> prove_frozen_part(const PreparedModel& model, const J
                                              const std::set<std::string>& updated,
                                              const SampleShapes& one, const SampleShapes& other) {
   FormulaTable table;
-  Ints formulas, others;
-  auto types = describe_results(model, job, results, updated, one, table, formulas);
-  if (!types || one.shapes == other.shapes) return types;
-  const bool is_same =
-      describe_results(model, job, results, updated, other, table, others) && formulas == others;
-  return is_same ? types : std::nullopt;
+  std::optional<Ints> formulas;
+  if (one.shapes != other.shapes) {
+    formulas = Survey(model, job, updated, other, table).formulas_of(results);
+    if (!formulas) return std::nullopt;
+  }
+  Survey survey(model, job, updated, one, table);
+  const std::optional<Ints> own = survey.formulas_of(results);
+  if (!own || (formulas && own != formulas)) return std::nullopt;
+  ResultTypes types;
+  for (const std::string& name : results)
+    (types[stored_name(name)] = survey.tensors.at(name).type()).shape[0] /= one.count;
+  return types;
+}
+
+std::optional<PaddingProof> prove_padding_idle(const PreparedModel& model, const Job& job,
+                                               const std::vector<std::string>& results,
+                                               const std::set<std::string>& updated,
+                                               const SampleShapes& shorter,
+                                               const SampleShapes& longer) {
+  const auto graph_for_one = [&](const SampleShapes& group) -> std::optional<Graph> {
+    FormulaTable table;
+    const std::optional<Ints> formulas =
+        Survey(model, job, updated, group, table).formulas_of(results);
+    Survey one(model, job, updated, group.with_count(1), table);
+    if (!formulas || formulas != one.formulas_of(results)) return std::nullopt;
+    Graph& graph = one.graph;
+    graph.outputs.clear(), graph.updates.clear();
+    for (const std::string& name : results) graph.outputs.push_back({name, one.tensors.at(name)});
+    // This moves the work on masks in front of their broadcasts.
+    for (const auto pass : {remove_markers, simplify}) {
+      remove_dead_code(graph);
+      pass(graph);
+    }
+    return std::move(graph);
+  };
+  const std::optional<Graph> first = graph_for_one(shorter);
+  std::optional<Graph> second = first ? graph_for_one(longer) : std::nullopt;
+  return second ? PaddingProof::find(*first, *second) : std::nullopt;
 }
 
 }  // namespace taut

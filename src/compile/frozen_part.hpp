@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compile/compile.hpp"
+#include "passes/more_padding.hpp"
 
 // A job's *frozen part* computes, for each sample, tensors that depend on nothing but that sample,
 // weights that are not trained, and constants. So its results can be kept from epoch to epoch.
@@ -50,5 +51,13 @@ std::optional<ResultTypes> prove_frozen_part(const PreparedModel& model, const J
                                              const std::vector<std::string>& results,
                                              const std::set<std::string>& updated,
                                              const SampleShapes& one, const SampleShapes& other);
+
+/// Returns a proof that a sample's `results` in a group of the `shorter` shapes also serve for the
+/// `longer` ones. The proof takes the arrays of one sample.
+std::optional<PaddingProof> prove_padding_idle(const PreparedModel& model, const Job& job,
+                                               const std::vector<std::string>& results,
+                                               const std::set<std::string>& updated,
+                                               const SampleShapes& shorter,
+                                               const SampleShapes& longer);
 
 }  // namespace taut

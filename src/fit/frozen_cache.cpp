@@ -13,7 +13,7 @@
 namespace taut {
 namespace {
 
-/// Shuffled batches of ragged data each have a few samples that must be computed anew, and those
+/// A shuffled batch of ragged data may have a few samples that must be computed anew, and those
 /// take up a whole group. Smaller groups than this would slow the products down.
 int64_t choose_group_size(const Batches& data, bool shuffles) {
   constexpr int64_t least = 8;
@@ -40,7 +40,9 @@ std::unique_ptr<FrozenCache> FrozenCache::open(Stepper& trainer, Purpose purpose
                                 data->has_fixed_size() ? INT64_MAX : data->sample_count());
   const int64_t groups = ceil_div(data->sample_count(), size);
   const SampleShapes largest = shapes_of(*data, data->example(0)).with_count(size);
-  const int64_t bytes = trainer.split(purpose, largest, groups, data->sizes().batch);
+  // Each bucket has programs of its own to pay for.
+  const int64_t bytes =
+      trainer.split(purpose, largest, ceil_div(groups, data->bucket_count()), data->sizes().batch);
   // Checkpoints and exports need room on the disk too.
   const std::unique_ptr<File> file =
       bytes == 0 ? nullptr : file_on_disk(2 * bytes * (groups + data->bucket_count()));
@@ -128,6 +130,27 @@ std::optional<Tensors> FrozenCache::compute(Ints samples, int64_t bucket, Ints* 
   }
 }
 
+std::optional<int64_t> FrozenCache::print_if_padding_is_idle(int64_t sample, int64_t own,
+                                                             int64_t wanted) try {
+  const auto group_like = [&](const Tensors& one) {
+    return SampleShapes{shapes_of(one), data_.sample_arrays(), 1}.with_count(group_size_);
+  };
+  if (own > wanted || data_.has_fixed_size()) return std::nullopt;
+  Tensors shorter = data_.arrays_of({&sample, 1}, own);
+  const int64_t print = prints_of(shorter, 1)[0];
+  for (int64_t bucket = own; bucket < wanted; ++bucket) {
+    Tensors longer = data_.arrays_of({&sample, 1}, bucket + 1);
+    const auto [proof, is_new] = proofs_.try_emplace(bucket);
+    if (is_new)
+      proof->second = trainer_.prove_padding(purpose_, group_like(shorter), group_like(longer));
+    if (!proof->second || !proof->second->holds_for(shorter, longer)) return std::nullopt;
+    shorter = std::move(longer);
+  }
+  return print;
+} catch (const InputError&) {
+  return std::nullopt;  // The sample is bad, which its step will report.
+}
+
 int64_t FrozenCache::offset_of(int64_t group) {
   int64_t offset = offsets_.integers(group, 1)[0];
   if (offset != not_computed) return offset;
@@ -164,11 +187,14 @@ std::optional<StoredResults> FrozenCache::results_for(const Feed::Batch& batch) 
   Ints missing;
   for (int64_t row = 0; row < std::ssize(batch.rows); ++row) {
     const int64_t place = places_.integers(batch.rows[row], 1)[0], group = place / group_size_;
-    int64_t offset =
-        buckets_.integers(group, 1)[0] == batch.bucket ? offset_of(group) : not_computed;
+    const int64_t bucket = buckets_.integers(group, 1)[0];
+    const std::optional<int64_t> print =
+        bucket == batch.bucket ? prints[row]
+                               : print_if_padding_is_idle(batch.rows[row], bucket, batch.bucket);
+    int64_t offset = print ? offset_of(group) : not_computed;
     if (offset == refused) return std::nullopt;
     // A callback may have changed the arrays in place, as to augment them.
-    if (offset == not_computed || prints_.integers(place, 1)[0] != prints[row]) {
+    if (!print || prints_.integers(place, 1)[0] != *print) {
       missing.push_back(row);
       continue;
     }

@@ -18,7 +18,7 @@ namespace taut {
 /// groups follow from the data and the seed alone, and a resumed run computes the same ones.
 ///
 /// A group has the padding that its samples usually get. A batch that pads one of them further has
-/// that computed anew, since padding may change a result.
+/// that computed anew, unless it is proved that the padding changes nothing.
 class FrozenCache {
  public:
   /// Returns null unless the feed is a data set, storing pays, and a disk has the room. `key` is
@@ -43,6 +43,9 @@ class FrozenCache {
   std::optional<Tensors> compute(Ints samples, int64_t bucket, Ints* prints = nullptr);
   /// Returns a fingerprint of each sample's data.
   Ints prints_of(const Tensors& arrays, int64_t samples) const;
+  /// Returns the fingerprint of a sample's data with its group's padding, if its results there also
+  /// serve a batch in the `wanted` bucket.
+  std::optional<int64_t> print_if_padding_is_idle(int64_t sample, int64_t own, int64_t wanted);
   int64_t offset_of(int64_t group);
 
   Stepper& trainer_;
@@ -59,6 +62,8 @@ class FrozenCache {
   Scratch places_, samples_, prints_, buckets_, offsets_;
   /// What Stepper::try_split has said of each size and bucket of batch.
   std::map<std::pair<int64_t, int64_t>, std::optional<ResultTypes>> types_;
+  /// Each leads from a bucket to the next.
+  std::map<int64_t, std::optional<PaddingProof>> proofs_;
 };
 
 }  // namespace taut

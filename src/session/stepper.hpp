@@ -81,8 +81,7 @@ class Stepper {
   template <class Given>
   Plan plan(Purpose purpose, const Given& given, int64_t micro_batches) {
     const std::scoped_lock lock(mutex_);
-    return session_.plan(purpose == Purpose::train ? training_ : evaluation_, given,
-                         {.micro_batches = micro_batches});
+    return session_.plan(job_for(purpose), given, {.micro_batches = micro_batches});
   }
   /// Says how many shapes of batch will take turns, so that plans leave room to cache their
   /// programs.
@@ -100,6 +99,9 @@ class Stepper {
   /// on `group` and gives what `batch` needs. Both halves must also fit the budget.
   std::optional<ResultTypes> try_split(Purpose purpose, const SampleShapes& group,
                                        const SampleShapes& batch, int64_t micro_batches);
+  /// See prove_padding_idle.
+  std::optional<PaddingProof> prove_padding(Purpose purpose, const SampleShapes& shorter,
+                                            const SampleShapes& longer);
   /// Returns the results under their stored names.
   Tensors run_frozen_part(Purpose purpose, const Tensors& group);
   /// Returns how often something other than a trained weight has been set or loaded.
@@ -137,6 +139,9 @@ class Stepper {
 
   // Their callers hold the mutex.
 
+  const Job& job_for(Purpose purpose) const {
+    return purpose == Purpose::train ? training_ : evaluation_;
+  }
   void resume(const Model& model);
   void warn_of_findings() const;
   void choose_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);

@@ -21,7 +21,7 @@ int64_t Stepper::split(Purpose purpose, const SampleShapes& largest, int64_t gro
   const std::scoped_lock lock(mutex_);
   SplitJob& split = splits_[purpose];
   session_.forget(split.frozen), session_.forget(split.rest);
-  const Job& job = purpose == Purpose::train ? training_ : evaluation_;
+  const Job& job = job_for(purpose);
   // An import takes less than the compiler does, but needs its room.
   session_.make_room();
   split.updated = updated_statistics(source(), training_, largest);
@@ -56,12 +56,23 @@ std::optional<ResultTypes> Stepper::try_split(Purpose purpose, const SampleShape
   const auto& [frozen, rest, updated] = splits_.at(purpose);
   session_.make_room();
   std::optional<ResultTypes> types =
-      prove_frozen_part(source(), purpose == Purpose::train ? training_ : evaluation_, rest.stored,
-                        updated, group, batch.with_count(batch.count / micro_batches));
+      prove_frozen_part(source(), job_for(purpose), rest.stored, updated, group,
+                        batch.with_count(batch.count / micro_batches));
   if (!types) return types;
   session_.plan(rest, batch.shapes, {.micro_batches = micro_batches});
   session_.plan(frozen, group.shapes, {});
   return types;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+std::optional<PaddingProof> Stepper::prove_padding(Purpose purpose, const SampleShapes& shorter,
+                                                   const SampleShapes& longer) try {
+  const std::scoped_lock lock(mutex_);
+  const SplitJob& split = splits_.at(purpose);
+  session_.make_room();
+  return prove_padding_idle(source(), job_for(purpose), split.rest.stored, split.updated, shorter,
+                            longer);
 } catch (const Error&) {
   return std::nullopt;
 }

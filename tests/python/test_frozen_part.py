@@ -265,13 +265,16 @@ def test_it_does_without_if_no_file_can_be_that_large():
     assert_not_cached(trainer)
 
 
-def text_network(pooling):
-    body = f"y = Gather(table, ids) {BODY.format('y', 'features')} {pooling}"
-    weights = WEIGHTS | {"table": noise(50, NARROW), "positions": np.array([1])}
-    inputs, outputs = {"ids": np.zeros((1, 1), np.int64)}, {"logits": noise(1, CLASSES)}
-    data = build(f"{body} logits = MatMul(z, head)", inputs, outputs, weights)
+def text_network(pooling, context="y = Identity(e)"):
+    body = f"e = Gather(table, ids) {context} {BODY.format('y', 'features')} {pooling}"
+    weights = WEIGHTS | NUMBERS | {"table": noise(50, NARROW), "positions": np.array([1])}
+    weights |= {"third": np.array([2]), "unit": f32(1), "lowest": np.finfo(np.float32).min}
+    inputs = {"ids": np.zeros((1, 1), np.int64), "mask": noise(1, 1)}
+    weights = {name: np.asarray(x) for name, x in weights.items()}
+    data = build(f"{body} logits = MatMul(z, head)", inputs, {"logits": noise(1, CLASSES)}, weights)
     model = onnx.load_from_string(with_open_batch(data))
-    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "length"
+    for each in model.graph.input:
+        each.type.tensor_type.shape.dim[1].dim_param = "length"
     return taut.Model(model.SerializeToString())
 
 
@@ -282,7 +285,11 @@ UNMASKED = "z = ReduceMean<keepdims=0>(features, positions)"
 def texts(count=SAMPLES):
     random = np.random.default_rng(0)
     ids = [random.integers(1, 50, random.integers(1, 7)) for _ in range(count)]
-    return {"ids": ids, "labels": np.arange(count) % CLASSES}
+    return {
+        "ids": ids,
+        "mask": [np.ones(len(x), np.float32) for x in ids],
+        "labels": np.arange(count) % CLASSES,
+    }
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -294,10 +301,80 @@ def test_a_result_is_kept_only_for_its_own_padding(shuffle):
     assert passes_through_wide_layer(cached) < 0.55 * passes_through_wide_layer(whole)
 
 
+MASKED = (
+    """w = Unsqueeze(mask, third) t = Mul(features, w) z = ReduceSum<keepdims=0>(t, positions)"""
+)
+FIRST = "z = Gather<axis=1>(features, zero)"
+LENGTH = "s = Shape<start=1, end=2>(e) n = Squeeze(s)"
+
+
+def attention(hiding):
+    return f"""k = Transpose<perm=[0, 2, 1]>(e) scores = MatMul(e, k) row = Unsqueeze(mask, positions)
+        {hiding} p = Softmax(hidden) y = MatMul(p, e)"""
+
+
+ADDED = attention("off = Sub(unit, row) bias = Mul(off, lowest) hidden = Add(scores, bias)")
+CHOSEN = attention("on = Cast<to=9>(row) hidden = Where(on, scores, lowest)")
+CAUSAL = attention(
+    f"""{LENGTH} r = Range(zero, n, one) u = Unsqueeze(r, last) on = LessOrEqual(r, u)
+    hidden = Where(on, scores, lowest)"""
+)
+
+
+def passes_in_later_epochs(model, data, **how):
+    """Compares with a run that does not cache, and counts the work after the first epoch."""
+    marks = []
+
+    def callbacks(trainer, _):
+        return {"on_epoch": lambda _: marks.append(passes_through_wide_layer(trainer))}
+
+    fit_both_ways(model, data, callbacks=callbacks, buckets=3, **how)
+    return marks[-1] - marks[-4]
+
+
+@pytest.mark.parametrize("pooling", [MASKED, FIRST], ids=["masked", "first"])
+@pytest.mark.parametrize("context", [ADDED, CHOSEN, CAUSAL], ids=["added", "chosen", "causal"])
+def test_a_result_serves_longer_batches_if_their_padding_is_hidden(pooling, context):
+    assert passes_in_later_epochs(text_network(pooling, context), texts) == pytest.approx(
+        0, abs=1e-6
+    )
+
+
+SEES_PADDING = {
+    "no mask": (MASKED, attention("hidden = Identity(scores)")),
+    "a weak mask": (MASKED, attention("hidden = Add(scores, row)")),
+    "a plain mean": (UNMASKED, ADDED),
+    "a plain sum": ("z = ReduceSum<keepdims=0>(features, positions)", ADDED),
+    "a maximum": (MASKED.replace("ReduceSum", "ReduceMax"), ADDED),
+    "the last position": ("i = Neg(one) z = Gather<axis=1>(features, i)", ADDED),
+    "the length": (MASKED, f"{LENGTH} f = Cast<to=1>(n) y = Div(e, f)"),
+    "a sum from the end": (MASKED, "y = CumSum<reverse=1>(e, one)"),
+}
+
+
+@pytest.mark.parametrize("kind", SEES_PADDING)
+def test_it_does_not_if_the_model_sees_the_padding(kind):
+    assert passes_in_later_epochs(text_network(*SEES_PADDING[kind]), texts) > 0.1
+
+
+@pytest.mark.parametrize("context", [ADDED, CHOSEN], ids=["added", "chosen"])
+def test_nor_if_the_masks_do_not_hide_it(context):
+    def with_hidden_samples():
+        data = texts()
+        data["mask"][::2] = [0 * x for x in data["mask"][::2]]
+        return data
+
+    model = text_network(FIRST, context)
+    assert passes_in_later_epochs(model, with_hidden_samples) > 0.1
+    assert passes_in_later_epochs(model, texts, padding={"mask": 1}) > 0.1
+    assert passes_in_later_epochs(text_network(MASKED), texts, padding={"mask": 0.5}) > 0.1
+
+
+@pytest.mark.parametrize("layers", [(UNMASKED,), (MASKED, ADDED)], ids=["unmasked", "masked"])
 @pytest.mark.parametrize("steps", [5, 13, 20, 38])
-def test_a_resumed_run_has_the_same_bits(tmp_path, steps):
+def test_a_resumed_run_has_the_same_bits(tmp_path, layers, steps):
     how = {"batch_size": BATCH, "validation": texts(50), "progress": False}
-    straight, first = (trainer_of(text_network(UNMASKED)) for _ in range(2))
+    straight, first = (trainer_of(text_network(*layers)) for _ in range(2))
     expected = straight.fit(texts(), epochs=3, **how)
     path = tmp_path / "run.onnx"
     first.fit(
@@ -312,7 +389,7 @@ def test_a_resumed_run_has_the_same_bits(tmp_path, steps):
 
 @pytest.mark.parametrize("ragged", [False, True])
 def test_a_bad_sample_stops_the_same_step(ragged):
-    model, data = (text_network(UNMASKED), texts()) if ragged else (network(), samples())
+    model, data = (text_network(MASKED, ADDED), texts()) if ragged else (network(), samples())
     data["ids" if ragged else "x"][77][0] = 1000 if ragged else np.nan
     outcomes = []
     for caches in (False, True):
