@@ -115,7 +115,8 @@ void list_fields(FitOptions& x, auto field) {
   field(x.padding, "padding", "What to pad an array with; by default 0, or an ignored label",
         {.flag = "pad", .value = "NAME=VALUE"});
   field(x.cache_frozen, "cache_frozen",
-        "Run the model's frozen first part once for each sample, and keep its results in a file");
+        "Run the model's frozen first part once for each sample, and keep its results in a file",
+        {.scope = process});
   field(x.early_stopping, "early_stopping", "When to give up");
   field(x.checkpoint, "checkpoint", "Where to save the run, at its end or on a failure",
         {.section = "Files", .value = "FILE", .scope = process});

@@ -241,7 +241,7 @@ class Trainer:
         checkpoint_every: int = 0,
         buckets: int | EllipsisType = ...,
         padding: Mapping[str, float] | EllipsisType | None = ...,
-        cache_frozen: bool | EllipsisType = ...,
+        cache_frozen: bool = True,
         early_stopping: EarlyStopping | EllipsisType | None = ...,
         on_step: OnStep | None = None,
         on_epoch: OnEpoch | None = None,
@@ -269,8 +269,8 @@ class Trainer:
             buckets: Samples of different lengths are padded to at most this many; by default 4.
             padding: What to pad an array with. By default labels get a value that the loss
                 ignores, and all else 0.
-            cache_frozen: Whether a frozen first part of the model runs only once for each sample,
-                as by default. Its results are kept in a temporary file.
+            cache_frozen: Whether a frozen first part of the model runs only once for each sample.
+                Its results are kept in a temporary file.
             early_stopping: Ends it once the loss has stopped falling.
             on_step: Called with a `Progress`. If it returns True, `fit` is cut short.
             on_epoch: Called with an `EpochReport`. If it returns True, that epoch was the last.

@@ -309,8 +309,8 @@ LENGTH = "s = Shape<start=1, end=2>(e) n = Squeeze(s)"
 
 
 def attention(hiding):
-    return f"""k = Transpose<perm=[0, 2, 1]>(e) scores = MatMul(e, k) row = Unsqueeze(mask, positions)
-        {hiding} p = Softmax(hidden) y = MatMul(p, e)"""
+    return f"""k = Transpose<perm=[0, 2, 1]>(e) scores = MatMul(e, k)
+        row = Unsqueeze(mask, positions) {hiding} p = Softmax(hidden) y = MatMul(p, e)"""
 
 
 ADDED = attention("off = Sub(unit, row) bias = Mul(off, lowest) hidden = Add(scores, bias)")
