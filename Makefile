@@ -23,6 +23,7 @@
 #   make bench-packing   times the packer; takes PROBLEMS="a.csv b.csv"
 #   make bench-precision times bf16 and f16 beside f32
 #   make bench-state     trains distilgpt2 with f32, bf16 and int8 optimizer state
+#   make bench-frozen    times ten epochs of a head beside one
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
 #   make check-packages  installs the wheels, the CMake package and the .deb, and trains with each
@@ -60,7 +61,7 @@ CXX_FILES = $(shell find benchmarks cli examples include python src tests -name 
 
 .PHONY: release dev venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
   bench-training bench-inference bench-start-up bench-budget bench-offload bench-compiler bench-packing \
-  bench-precision bench-state bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
+  bench-precision bench-state bench-frozen bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
   wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
@@ -147,6 +148,9 @@ bench-packing: dev
 
 bench-precision: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/precision.py
+
+bench-frozen: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/frozen.py
 
 bench-state: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/optimizer_state.py

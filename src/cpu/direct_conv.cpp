@@ -70,7 +70,7 @@ int64_t reserve_scratch(Kernel& kernel, const Descriptor& blocked, const Call& a
 void read_weights(const Site& site, const DirectGeometry& geometry, const Descriptor& blocked,
                   const Call& conv, Kernel& kernel) {
   const Call pack = onednn::reorder(geometry.stored_weights(), blocked);
-  pack.count(kernel.host_bytes), conv.count(kernel.host_bytes);
+  Call::count(2, kernel.host_bytes);
   if (site.may_pack && pack.scratch_bytes() == 0) {
     kernel.packing = {onednn::layout_name(blocked), static_cast<int64_t>(blocked.get_size()),
                       [pack](const std::byte* from, std::byte* to) {
@@ -99,11 +99,13 @@ bool accept(const dnnl::primitive_desc_base& descriptor, const Convolution& conv
   const int64_t width = (conv.result == Convolution::Result::x ? conv.x : conv.y).back();
   // For audio, that is tens of megabytes and a tenth of a second. The tapwise method is as fast on
   // long rows, unless a picture's few channels starve it.
-  if (width > short_row && site.operand_dtype == DType::f32 &&
-      (conv.w[1] >= 16 || conv.x.size() == 3))
-    return false;
-  kernel.host_bytes.tables += (384 + 4 * std::min(width, short_row) + width) << 10;
-  return true;
+  const bool declines = width > short_row && site.operand_dtype == DType::f32 &&
+                        (conv.w[1] >= 16 || conv.x.size() == 3);
+  const int64_t widths = declines ? short_row : width;
+  kernel.host_bytes.tables += (384 + 4 * std::min(widths, short_row) + widths) << 10;
+  // A budget for the longest clip must also suit the shorter ones, which make two calls of oneDNN.
+  if (declines) Call::count(2, kernel.host_bytes);
+  return !declines;
 }
 
 bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
@@ -134,7 +136,7 @@ bool install(const Convolution& conv, const Site& site, Kernel& kernel) {
   const Descriptor blocked = descriptor.diff_weights_desc();
   const Call backward(descriptor, {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS});
   const Call unpack = onednn::reorder(blocked, geometry.stored_weights());
-  backward.count(kernel.host_bytes), unpack.count(kernel.host_bytes);
+  Call::count(2, kernel.host_bytes);
   const int64_t weight_bytes = reserve_scratch(kernel, blocked, backward, unpack);
   kernel.run = [=](const Addresses& at) {
     backward({at.in(0), at.in(1), at.scratch}, at.scratch + weight_bytes);

@@ -42,7 +42,7 @@ void install_primitive(Kernel& kernel, int64_t count, simd::ProductSizes sizes, 
                                  stack(DType::f32, m, n, {n, 1}))),
                              {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST});
   kernel.scratch_bytes = product.scratch_bytes();
-  product.count(kernel.host_bytes);
+  onednn::Call::count(1, kernel.host_bytes);
   kernel.run = [product](const Addresses& at) {
     product({at.in(0), at.in(1), at.out()}, at.scratch);
   };

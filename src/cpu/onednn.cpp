@@ -67,8 +67,8 @@ Call::Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<in
   if (scratch_bytes_ > 0) add(DNNL_ARG_SCRATCHPAD);
 }
 
-void Call::count(HostBytes& bytes) const {
-  bytes.tables += 128 << 10;
+void Call::count(int64_t calls, HostBytes& bytes) {
+  bytes.tables += calls * (128 << 10);
   bytes.library = 12 << 20;
 }
 

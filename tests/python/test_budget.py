@@ -320,10 +320,14 @@ def test_narrow_frozen_weights_do_not_raise_the_minimum(name, frozen, offloads, 
             model, taut.CrossEntropy("z"), taut.SGD(0.1), offload=folder, **options, **budget
         )
 
-    minimum = minimum_of(make, batch)
+    def least_for_tensors(frozen):
+        plan = make(frozen, memory=minimum_of(partial(make, frozen), batch)).plan(batch)
+        return plan.total_bytes - plan.overhead_bytes
+
     # With offload a slice is all there is, and it is held in both types beside the scales.
-    assert minimum <= minimum_of(partial(make, "f32"), batch) + offloads * weights["w"].nbytes / 25
-    tight = make(memory=minimum)
+    allowed = least_for_tensors("f32") + offloads * weights["w"].nbytes / 25
+    assert least_for_tensors(frozen) <= allowed
+    tight = make(memory=minimum_of(make, batch))
     assert tight.plan(batch).arena_bytes < weights["w"].nbytes / 2
     assert_same_steps(tight, make(), batch)
 
