@@ -55,7 +55,8 @@ class Call {
   Call(const dnnl::primitive_desc_base& descriptor, std::initializer_list<int> arguments);
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
-  /// Adds a bound on the code that so many calls generate, and on the pages of oneDNN that they touch.
+  /// Adds a bound on the code that so many calls generate, and on the pages of oneDNN that they
+  /// touch.
   static void count(int64_t calls, HostBytes& bytes);
   /// Runs the primitive, with one address for each of the arguments.
   void operator()(std::initializer_list<const void*> addresses, std::byte* scratch) const;
