@@ -283,12 +283,13 @@ void Elementwise::evaluate(const Evaluation& op) const {
   const Rules& rules = rules_of(function);
   const In &a = op.in.front(), &b = op.in[op.in.size() / 2];
   const Out& y = op.out[0];
+  const bool has_integers = is_integer(a.dtype()), is_signed = !is_unsigned(a.dtype());
   for (int64_t i = 0, size = y.size(); i < size; ++i) {
     if (rules.kind == selection) {
       y.set(i, op.in[a.integer(i) ? 1 : 2], i);
-    } else if (is_integer(a.dtype())) {
+    } else if (has_integers) {
       const Integers x = {static_cast<uint64_t>(a.integer(i)), static_cast<uint64_t>(b.integer(i)),
-                          !is_unsigned(a.dtype())};
+                          is_signed};
       y.set_integer(i, static_cast<int64_t>(rules.integer(x)));
     } else {
       y.set_real(i, rules.real({a.real(i), b.real(i), 0}));

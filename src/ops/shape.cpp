@@ -1,6 +1,9 @@
 #include "ops/shape.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cstring>
 
 #include "ops/reduce.hpp"
 #include "ops/rules.hpp"
@@ -9,21 +12,37 @@ namespace taut {
 namespace {
 
 void read_strided(const Evaluation& op, const Ints& strides, int64_t offset = 0) {
-  for_each_offset(op.out[0].shape(), strides, offset,
-                  [&](int64_t i, int64_t at) { op.out[0].set(i, op.in[0], at); });
+  // Folded tables and masks are mostly made by views, so a copy of a known size pays here.
+  const auto copy = [&]<class Element>(Element) {
+    for_each_offset(
+        op.out[0].shape(), strides, offset,
+        [to = op.out[0].mutable_address(), from = op.in[0].address()](int64_t i, int64_t at) {
+          std::memcpy(to + i * sizeof(Element), from + at * int64_t{sizeof(Element)},
+                      sizeof(Element));
+        });
+  };
+  switch (size_of(op.in[0].dtype())) {
+    case 1: return copy(uint8_t{});
+    case 2: return copy(uint16_t{});
+    case 4: return copy(uint32_t{});
+    default: return copy(uint64_t{});
+  }
 }
+
+/// A shape for a message, which costs nothing unless that is written.
+auto listed(const Ints& values) { return fmt::join(values, ","); }
 
 void require_inside(const Box& box, const Shape& part, const Shape& whole) {
   const size_t rank = whole.size();
   require(box.starts.size() == rank && box.steps.size() == rank && part.size() == rank,
-          "a slice of {} needs {} starts, steps and sizes", to_string(whole), rank);
+          "a slice of [{}] needs {} starts, steps and sizes", listed(whole), rank);
   for (const Shape& shape : {part, whole}) element_count(shape);  // Refuses absurd sizes.
   for (size_t axis = 0; axis < rank; ++axis) {
     const int64_t start = box.starts[axis], step = box.steps[axis], size = whole[axis];
     const bool inside = 0 <= start && start < size && step != 0 &&
                         part[axis] - 1 <= (step > 0 ? size - 1 - start : -start) / step;
-    require(part[axis] == 0 || inside, "{} elements from {} in steps of {} leave axis {} of {}",
-            part[axis], start, step, axis, to_string(whole));
+    require(part[axis] == 0 || inside, "{} elements from {} in steps of {} leave axis {} of [{}]",
+            part[axis], start, step, axis, listed(whole));
   }
 }
 
@@ -34,8 +53,8 @@ bool covers_all(const Box& box, const Shape& part, const Shape& whole) {
 }  // namespace
 
 TensorType Reshape::infer(const TensorType& x) const {
-  require(element_count(shape) == x.size(), "{} has {} elements, which do not fill the shape {}", x,
-          x.size(), to_string(shape));
+  require(element_count(shape) == x.size(), "{} has {} elements, which do not fill the shape [{}]",
+          x, x.size(), listed(shape));
   return {x.dtype, shape};
 }
 
@@ -50,7 +69,7 @@ void Reshape::evaluate(const Evaluation& op) const { copy_elements(op.in[0], op.
 TensorType Transpose::infer(const TensorType& x) const {
   const Ints axes = indices_up_to(x.rank());
   require(std::is_permutation(perm.begin(), perm.end(), axes.begin(), axes.end()),
-          "{} is not an order of the axes of {}", to_string(perm), x);
+          "[{}] is not an order of the axes of {}", listed(perm), x);
   return {x.dtype, permute(x.shape, perm)};
 }
 
@@ -68,7 +87,7 @@ TensorType Broadcast::infer(const TensorType& x) const {
   const auto stretches = [](int64_t from, int64_t to) { return from == 1 || from == to; };
   require(x.shape.size() <= shape.size() &&
               std::equal(x.shape.rbegin(), x.shape.rend(), shape.rbegin(), stretches),
-          "{} cannot be broadcast to {}", x, to_string(shape));
+          "{} cannot be broadcast to [{}]", x, listed(shape));
   return {x.dtype, shape};
 }
 

@@ -90,9 +90,16 @@ class Packer {
   Value packed(Value x, const Rows& need) {
     if (need.is_whole()) return x;
     const auto found = packed_.find(x);
-    if (found == packed_.end()) return need.layout.pack(x, rows(need.set));
-    if (found->second.rows.set == need.set) return found->second.value;
-    return need.layout.packed_from(take(x, need.layout, rows(need.set)), x.shape());
+    if (found != packed_.end() && found->second.rows.set == need.set) return found->second.value;
+    // All layers read the same tables, such as a rotary embedding's.
+    for (const auto& [value, own] : copies_[x]) {
+      if (own.set == need.set && own.layout == need.layout) return value;
+    }
+    const Value copy =
+        found == packed_.end()
+            ? need.layout.pack(x, rows(need.set))
+            : need.layout.packed_from(take(x, need.layout, rows(need.set)), x.shape());
+    return copies_[x].emplace_back(Packed{copy, need}).value;
   }
 
   /// The rows that x lacks are copies of one that it has, which its reader then masks.
@@ -159,6 +166,8 @@ class Packer {
   FoundRows constants_;
   std::map<std::pair<int, bool>, Value> tables_;
   std::unordered_map<Value, Packed> packed_;
+  /// The other packed forms that readers have needed.
+  std::unordered_map<Value, std::vector<Packed>> copies_;
 };
 
 }  // namespace
