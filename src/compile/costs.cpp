@@ -109,8 +109,11 @@ double Costs::of(const Graph& graph) {
 }
 
 double cost_of(const memory::Spills& spills) {
-  // This speed lies between those of the page cache and a fast disk.
-  constexpr double bytes_per_second = 2e9, call_seconds = 1e-5;
+  // The higher speed lies between those of the page cache and a fast disk. Whoever needs offload is
+  // unlikely to have a cache for very large files, which then have an ordinary disk's.
+  constexpr int64_t most_cached_bytes = int64_t{8} << 30;
+  constexpr double call_seconds = 1e-5;
+  const double bytes_per_second = spills.file_bytes > most_cached_bytes ? 5e8 : 2e9;
   return spills.moved_bytes / bytes_per_second + spills.transfers.size() * call_seconds;
 }
 
