@@ -67,7 +67,8 @@ void make_fitting_program(const Compilation& compilation, const Budget& budget, 
   const int64_t target =
       std::max(budget.bytes - compiled.other_bytes - cache, overhead.compiling_peak(true));
   const bool searches = unconstrained > target;
-  if (searches)
+  // The dense program takes the place of a packed one whose search alone would pass the budget.
+  if (searches && (compiled.packed_sizes.empty() || overhead.compiling_peak(true) <= budget.bytes))
     program = fit_to_budget(compilation, std::move(program), target - beside, budget.may_offload,
                             backend);
 

@@ -78,6 +78,8 @@ Passes unmark() {
 
 Passes forward_passes(const Compilation& compilation, Backend& backend, bool finishes) {
   const FusionLimits limits = backend.fusion_limits();
+  // Only a fused attention shows which keys are dead. In training, that saves more than it costs.
+  const int64_t masked_queries = compilation.needs_finish ? 1 : limits.min_attention_queries;
   Passes passes = joined({
       {compilation.options.inline_calls ? everywhere("inline_calls", inline_calls)
                                         : in_main("share_equal_callees", share_equal_callees)},
@@ -88,9 +90,10 @@ Passes forward_passes(const Compilation& compilation, Backend& backend, bool fin
        everywhere("find_gelu", find_gelu),
        everywhere("find_norms", find_norms),
        everywhere("remove_whole_scatters", remove_whole_scatters),
-       everywhere(
-           "fuse_attention",
-           [=](Graph& graph) { return fuse_attention(graph, limits.min_attention_queries); }),
+       everywhere("fuse_attention",
+                  [=](Graph& graph) {
+                    return fuse_attention(graph, limits.min_attention_queries, masked_queries);
+                  }),
        everywhere("fold_tables", fold_tables)},
   });
   if (compilation.precision != Precision::f16 || limits.has_f16_entropy)

@@ -20,7 +20,7 @@ class Match {
   Match(Value y, const UseCounts& readers, MaskReader& mask_reader, TermSplitter& splitter)
       : readers_(readers), mask_reader_(mask_reader), splitter_(splitter), y_(y) {}
 
-  Value fused(int64_t min_queries) && {
+  Value fused(int64_t min_queries, int64_t min_masked_queries) && {
     if (!go_to(y_.operand(0)) || !pass_dropout()) return {};
     const Softmax* softmax = at_.defined_by<Softmax>();
     if (!softmax || softmax->axis != at_.rank() - 1 || !go_to(at_.operand(0))) return {};
@@ -30,7 +30,9 @@ class Match {
     for (Value scaled; (scaled = without_factor(at_, scale_)) != at_;) {
       if (!go_to(scaled)) return {};
     }
-    if (at_.shape() != y_.operand(0).shape() || at_.shape().end()[-2] < min_queries) return {};
+    if (at_.shape() != y_.operand(0).shape() ||
+        at_.shape().end()[-2] < (masks_.empty() ? min_queries : min_masked_queries))
+      return {};
 
     Values operands = {without_factor(at_.operand(0), scale_),
                        transpose_matrices(without_factor(at_.operand(1), scale_)), y_.operand(1)};
@@ -184,14 +186,15 @@ Value with_shared_heads(const Attention& op, Value y) {
 
 }  // namespace
 
-bool fuse_attention(Graph& graph, int64_t min_queries) {
+bool fuse_attention(Graph& graph, int64_t min_queries, int64_t min_masked_queries) {
   if (!has_node<Softmax>(graph)) return false;
   const UseCounts readers(graph);
   MaskReader mask_reader;
   TermSplitter splitter(mask_reader);
   const bool has_fused = rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
-    return y.dtype() == DType::f32 ? Match(y, readers, mask_reader, splitter).fused(min_queries)
-                                   : Value();
+    return y.dtype() == DType::f32
+               ? Match(y, readers, mask_reader, splitter).fused(min_queries, min_masked_queries)
+               : Value();
   });
   // A match that fails may also leave nodes behind.
   if (!has_fused) return true;

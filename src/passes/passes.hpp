@@ -97,12 +97,12 @@ bool find_gelu(Graph& graph);
 bool find_norms(Graph& graph);
 
 /// Makes one Attention of softmax(q k' + masks) v, with any scaling and dropout, unless something
-/// else reads the scores or the weights, or there are fewer than `min_queries` queries. Masks
+/// else reads the scores or the weights, or there are too few queries. Masks
 /// become spans and rows where MaskReader can describe them, and repeated heads of keys and values
 /// are shared.
 ///
 /// Expects: no dead code.
-bool fuse_attention(Graph& graph, int64_t min_queries);
+bool fuse_attention(Graph& graph, int64_t min_queries, int64_t min_masked_queries);
 
 /// Makes one ProjectedEntropy of a product with many columns and its cross-entropy, unless
 /// something else reads the logits. If that is only an arg max, their log-sum-exp or a weighted sum

@@ -136,7 +136,7 @@ Outcome fuse(uint32_t seed, const std::function<Value(Conditions&, Value)>& mask
 
   remove_dead_code(graph);
   if (seed % 2 == 0) run_everywhere(graph, fold_constants);
-  fuse_attention(graph, 4);
+  fuse_attention(graph, 4, 4);
   remove_dead_code(graph);
   verify(graph);
   EXPECT_TRUE(are_close(evaluate(graph, inputs), expected, 1e-5)) << seed << "\n" << print(graph);
@@ -189,7 +189,7 @@ TEST(FuseAttention, HeadsThatTakeTurnsAreNotShared) {
     return Values{matmul(softmax(matmul(x[0], transpose_matrices(tiled)), 2), tiled)};
   });
   const std::vector<Tensor> inputs = random_inputs(graph), expected = evaluate(graph, inputs);
-  fuse_attention(graph, 4);
+  fuse_attention(graph, 4, 4);
   EXPECT_TRUE(graph.outputs[0].value.defined_by<Attention>());
   EXPECT_TRUE(are_close(evaluate(graph, inputs), expected, 1e-5));
 }

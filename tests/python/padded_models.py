@@ -21,7 +21,15 @@ MIXERS = ["convolution", "running sum", "plain mean", "batch norm"]
 
 class Transformer:
     def __init__(
-        self, random, head, mixer=None, dropout=0.2, hiding=None, words=WORDS, learns_bias=None
+        self,
+        random,
+        head,
+        mixer=None,
+        dropout=0.2,
+        hiding=None,
+        words=WORDS,
+        learns_bias=None,
+        hides_in_term=False,
     ):
         self.random, self.builder, self.weights = random, taut.Builder(), []
         self.head, self.dropout, self.words = head, dropout, words
@@ -29,6 +37,7 @@ class Transformer:
         self.is_time_major = head in ("tokens", "weighted") and not mixer and self.choose([0, 0, 1])
         self.merges_heads, self.key_heads = self.choose([(0, 4), (0, 2), (1, 4)])
         learns_bias = self.choose([0, 0, 1]) if learns_bias is None else learns_bias
+        self.hides_in_term = hides_in_term
         self.learnt = self.weight(HEADS, 64) if learns_bias else None
         self.ids, self.mask = self.input("ids", "int64"), self.input("mask", "float32")
         self.has_source = not self.is_time_major and self.choose([0, 0, 1])
@@ -91,7 +100,13 @@ class Transformer:
         bias, positions = self.padding_bias(self.mask), self.positions(self.ids)
         if self.learnt:
             by_key = self.op("Gather", self.learnt, positions, axis=1)
-            bias = self.op("Add", bias, self.op("Unsqueeze", by_key, [1]))
+            term = self.op("Unsqueeze", by_key, [1])
+            if self.hides_in_term:
+                later = self.op("Less", self.op("Unsqueeze", positions, [1]), positions)
+                term = self.op(
+                    "Mul", self.op("Add", term, self.op("Where", later, -np.inf, 0.0)), 0.5
+                )
+            bias = self.op("Add", bias, term)
         if order == "any":
             return bias
         age = self.op(
@@ -118,6 +133,12 @@ class Transformer:
             return op("Reshape", y, shape) if self.merges_heads else y
 
         q, k, v = heads(x, HEADS), heads(memory, self.key_heads), heads(memory, self.key_heads)
+        if x == memory and self.key_heads == HEADS and self.choose([0, 1]):
+            joint = op("Reshape", self.linear(x, 3 * WIDTH), [0, 0, 3, HEADS, depth])
+            order = [1, 2, 0, 3] if self.is_time_major else [0, 2, 1, 3]
+            q, k, v = (
+                op("Transpose", op("Gather", joint, i, axis=2), perm=order) for i in range(3)
+            )
         if x == memory:
             # Like a rotary embedding, this differs by position after the heads have been split.
             angle = op(
@@ -176,6 +197,9 @@ class Transformer:
             )
         if self.head == "max":
             return op("ReduceMax", op("Where", op("Cast", column, to=9), x, -9.0), [1], keepdims=0)
+        if self.head == "mean" and self.choose([0, 1]):
+            shares = op("Div", column, op("Max", op("ReduceSum", column, [1]), 1e-9))
+            return op("ReduceSum", op("Mul", x, shares), [1], keepdims=0)
         if self.head == "mean":
             total = op("ReduceSum", op("Mul", x, column), [1], keepdims=0)
         else:

@@ -44,7 +44,7 @@ def assert_steps_agree(net, batches, tolerance=1e-4, **options):
 @pytest.mark.parametrize("seed", range(96))
 def test_losses_gradients_and_dropout_are_those_of_the_dense_program(seed):
     net = draw(seed)
-    sizes = [(net.choose([1, 2, 5]), net.choose([5, 12, 55])) for _ in range(3)]
+    sizes = [(net.choose([1, 2, 5]), net.choose([2, 5, 12, 55])) for _ in range(3)]
     tame = net.batch(4, 24, is_tame=True)
     packed = assert_steps_agree(net, [tame, *(net.batch(*size) for size in sizes)])
     plan = packed.plan(tame)
@@ -102,6 +102,17 @@ def test_a_weight_that_is_added_to_the_scores_may_hide_keys_too():
     for trainer in (packed, dense):
         trainer.weights[net.learnt] = np.full_like(trainer.weights[net.learnt], LOWEST)
     assert_same(packed.step(batch), dense.step(batch))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_constant_in_a_learnt_term_may_hide_keys_too(seed):
+    net = draw(seed, "tokens", hiding=LOWEST, learns_bias=True, hides_in_term=True)
+    batch = net.batch(4, 12, is_tame=True)
+    axis = 0 if net.is_time_major else 1
+    batch["mask"] = np.flip(batch["mask"], axis).copy()
+    batch["labels"] = np.full_like(batch["labels"], IGNORED)
+    np.moveaxis(batch["labels"], axis, 0)[3] = 1
+    assert_steps_agree(net, [batch])
 
 
 def test_a_batch_with_no_label_changes_nothing():

@@ -53,6 +53,18 @@ bool is_exact(const Node& node) {
          op.as<CheckIndex>() || (op.as<Cumulative>() && !has_reals);
 }
 
+/// A mask that is divided by its sum has the mask's zeros. Where it is NaN instead, so is any
+/// product.
+Value with_same_zeros(Value x) {
+  while (x.defined_by<Reshape>() || (is_float(x.dtype()) && applies(x, Function::div)))
+    x = x.operand(0);
+  return x;
+}
+
+std::string describe(const Node& node) {
+  return std::string(node.origin ? *node.origin : node.op.name());
+}
+
 /// Whether one position of the result may read several of an operand, as a mean over them does.
 bool mixes_positions(Node& node) {
   const Value y = node.result();
@@ -109,6 +121,8 @@ class Analysis {
     bool is_read = false;
     /// Whether a product that reads these rows, directly or not, is packed.
     bool feeds_product = false;
+    /// Whether attention reads these rows with no product between.
+    bool feeds_attention = false;
     Cause cause;
   };
 
@@ -145,8 +159,14 @@ class Analysis {
     if (const auto* attention = node.op.as<Attention>()) {
       attend(*attention, y, demand);
       note_cause(*attention, y, demand);
-    } else if (!mask(y, demand) && !pick(y, demand, false) && !by_row(y, demand)) {
-      pick(y, demand, true);
+    } else if (!mask(y, demand)) {
+      // A slice on the way to attention takes the queries from a joint product, and no positions.
+      const bool picks = !facts.feeds_attention && pick(y, demand, false);
+      if (!picks && !by_row(y, demand)) pick(y, demand, true);
+      if (y.defined_by<Softmax>()) note_unfused(y, demand);
+    }
+    if (demand.method == Method::attend || (facts.feeds_attention && work_of(node) == 0)) {
+      for (const Value x : node.operands) facts_[x.node().position].feeds_attention = true;
     }
     const bool is_product = demand.method != Method::mask && work_of(node) > 0;
     const bool feeds = is_product || (demand.method != Method::mask && facts.feeds_product);
@@ -226,35 +246,38 @@ class Analysis {
     if (is_known(y)) return false;
     std::vector<Rows> needs(in.size());
     const auto narrow = [&](size_t by, size_t index, Kind kind) {
-      const Value thin = skip<Broadcast>(in[by]);
-      if (!is_data(thin)) return;
+      const Value thin = skip<Broadcast>(in[by]), zeros = with_same_zeros(thin);
+      if (!is_data(zeros)) return;
       const RowLayout layout = RowLayout::stretched(thin.shape(), y.shape());
       // A factor for each element is no mask, and must not displace one that is.
       if (thin.size() == y.size() && !demand.rows.is_whole() && layout != demand.rows.layout)
         return;
-      needs[index] = unmasked(y, thin, kind, layout).value_or(Rows());
+      needs[index] = unmasked(y, zeros, kind, layout).value_or(Rows());
     };
     if (applies(y, Function::select)) {
       narrow(0, 1, Kind::nonzero), narrow(0, 2, Kind::zero);
     } else if (applies(y, Function::mul) || applies(y, Function::logical_and)) {
       narrow(0, 1, Kind::nonzero), narrow(1, 0, Kind::nonzero);
-    } else if (y.defined_by<MatMul>() && is_data(in[0]) && in[0].shape().end()[-2] == 1) {
+    } else if (y.defined_by<MatMul>() && in[0].shape().end()[-2] == 1 &&
+               is_data(with_same_zeros(in[0]))) {
       // A row of weights for the positions pools them.
       const RowLayout layout = RowLayout::leading(in[1].shape(), in[1].rank() - 1);
       if (!root_weight(in[1]) && layout != demand.rows.layout)
-        needs[1] = unmasked(y, in[0], Kind::nonzero, layout).value_or(Rows());
+        needs[1] = unmasked(y, with_same_zeros(in[0]), Kind::nonzero, layout).value_or(Rows());
     }
     if (std::ranges::all_of(needs, &Rows::is_whole)) return false;
     demand = {.method = Method::mask, .needs = std::move(needs)};
     return true;
   }
 
-  /// Returns false unless the term is a plain formula of weights and constants.
+  /// Returns false unless the term is a plain formula of weights and moderate constants.
   bool find_weights(Value term, std::vector<Value>& weights) const {
     const auto is_opaque = [&](Value x) {
       const Input* input = x.defined_by<Input>();
       if (input && input->role != Role::data) weights.push_back(x);
       if (input) return input->role == Role::data;
+      if (const auto* own = x.defined_by<Constant>())
+        return is_float(x.dtype()) && !is_moderate(own->value);
       return is_float(x.dtype()) && !is_exact(x.node()) && !x.defined_by<Marker>();
     };
     return !first_producer(term, is_opaque, [](Value x) { return is_float(x.dtype()); });
@@ -342,9 +365,6 @@ class Analysis {
 
   void note_cause(const Attention& op, Value y, const Demand& demand) {
     if (!reads_data_ || !op.has_bias || !result_.kept_by.empty()) return;
-    const auto describe = [](const Node& node) {
-      return std::string(node.origin ? *node.origin : node.op.name());
-    };
     const auto [reader, output] = facts_[y.node().position].cause;
     if (!read_mask(op, y).bias) {
       result_.kept_by =
@@ -354,6 +374,19 @@ class Analysis {
                         : output ? fmt::format("the result \"{}\"", output->name)
                                  : describe(y.node());
     }
+  }
+
+  /// A softmax of masked scores that is left is attention in a form that has no kernel.
+  void note_unfused(Value y, const Demand& demand) {
+    if (!reads_data_ || !result_.kept_by.empty() || y.rank() < 2) return;
+    const auto crosses = [](Value x) {
+      return x.defined_by<Elementwise>() || is_view(x.node().op);
+    };
+    const bool is_masked = static_cast<bool>(first_producer(
+        y.operand(0), [&](Value x) { return is_data(x); }, crosses));
+    if (is_masked && demand.rows.layout.rows() <= y.shape()[0])
+      result_.kept_by =
+          describe(y.node()) + ", which is no part of an attention that Taut recognises";
   }
 
   void decide_packing(Node& node) {

@@ -58,11 +58,7 @@ class Sight {
         spans_(mask.spans, joined(mask.heads, {mask.queries, 2}), evaluate),
         fill_(mask.fill, joined(mask.heads, {1, mask.keys}), evaluate),
         found_(found) {
-    for (const Value weight : mask.term_weights) {
-      const Tensor values = evaluate(weight);
-      for (int64_t i = 0; i < values.size(); ++i)
-        is_overruled_ |= !(std::abs(Elements(values).real(i)) < 1e9);
-    }
+    for (const Value weight : mask.term_weights) is_overruled_ |= !is_moderate(evaluate(weight));
   }
 
   void mark(const Flags& queries, Flags& keys) {

@@ -1,6 +1,7 @@
 #include "passes/rows/sets.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/lineage.hpp"
 #include "ops/indexing.hpp"
@@ -10,6 +11,14 @@
 namespace taut {
 
 using Kind = RowSet::Kind;
+
+bool is_moderate(const Tensor& values) {
+  const Elements all(values);
+  for (int64_t i = 0; i < values.size(); ++i) {
+    if (!(std::abs(all.real(i)) < 1e9)) return false;
+  }
+  return true;
+}
 
 int RowSets::add(const RowSet& set, bool reads_data) {
   const auto known = std::ranges::find(entries_, set, &Entry::set);

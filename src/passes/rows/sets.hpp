@@ -23,6 +23,9 @@ struct KeyMask {
   bool operator==(const KeyMask&) const = default;
 };
 
+/// Whether all numbers are so small that no term made of a few of them can hide a key.
+bool is_moderate(const Tensor& values);
+
 /// A set of rows, as a formula over the data and over earlier sets. It is never empty.
 struct RowSet {
   enum class Kind : uint8_t {
