@@ -28,6 +28,8 @@ constexpr int64_t compiler_per_node = 1 * kib, compiler_per_step = 3 * kib,
                   compiler_per_state = 1 * kib;
 // A search holds its best program and up to three graphs beside the one that it is compiling.
 constexpr int64_t search_factor = 3;
+// What outlives one search pins pages of the heap, in which the next may not find room.
+constexpr int64_t most_pinned_bytes = 4 * mib;
 // A search that cuts weights into slices makes nodes and transfers for each.
 constexpr int64_t search_per_slice = 100 * kib;
 // The planner's data for a finished program, and a kernel with what its code has captured.
@@ -151,7 +153,8 @@ int64_t Overhead::compiler_bytes(bool searches) const {
                        compiler_per_state * states_ + table_bytes_ + 2 * folded_bytes_;
   if (!searches) return once + kernel_bytes_;
   const int64_t slices = most_weight_slices(weight_bytes_, budget_.may_offload);
-  return search_factor * once + 2 * kernel_bytes_ + search_per_slice * slices;
+  return search_factor * once + std::min(2 * once, most_pinned_bytes) + 2 * kernel_bytes_ +
+         search_per_slice * slices;
 }
 
 int64_t Overhead::compiling_peak(bool searches) const {
