@@ -192,6 +192,7 @@ Session::Entry& Session::compile_and_add(const Job& job, Signature& signature,
   most_compiler_bytes_ = std::max(most_compiler_bytes_, compiled.compiler_bytes);
   if (!compiled.packed_sizes.empty() && compiled.needed_bytes() > job.budget.bytes) {
     compiled.program = {}, compiled.running_bytes = 0;
+    trim_heap();
     return programs_.add(job, signature, std::move(compiled));
   }
   most_running_bytes_ = std::max(most_running_bytes_, compiled.running_bytes);

@@ -249,7 +249,7 @@ class Transformer:
         return mask
 
     def batch(self, samples, length, is_tame=False):
-        """A tame batch is padded on the right to at least twice its length, and has no label there."""
+        """The right half of a tame batch is padding, which has no label."""
         random, mask = self.random, self.draw_mask(samples, length, is_tame)
         batch = {"ids": random.integers(self.words, size=mask.shape), "mask": mask}
         if self.has_source:

@@ -136,7 +136,7 @@ def recurrence(net, samples):
 
 
 FAMILIES = [perceptron, decoder, convolutions, audio, recurrence]
-ANY_JOB = ["--offload .", "--precision bf16"]
+ANY_JOB = ["--offload .", "--precision bf16", "--pack-rows always"]
 TRAINING = [
     "--optimizer sgd",
     "--accumulate 2",

@@ -1,4 +1,4 @@
-"""Rows that cannot reach a result are not computed, and the results are those of the dense program."""
+"""Rows that cannot reach a result are not computed, and the results are the dense program's."""
 
 import json
 import warnings
