@@ -148,10 +148,12 @@ struct Reader {
     throw;
   }
 
+  // NOLINTBEGIN(bugprone-return-const-ref-from-parameter): callers pass parts of a live document.
   static const Json& as_object(const Json& json) {
     if (!json.is_object()) fail<InputError>("an object is needed, not {}", text_of(json));
     return json;
   }
+  // NOLINTEND(bugprone-return-const-ref-from-parameter)
 
   static size_t index_among(table::Choices names, const Json& name) {
     const auto index = std::ranges::find(names, name.get<std::string>()) - names.begin();

@@ -73,8 +73,8 @@ void Stepper::write(const std::string& path, const UpdatePlan* update,
                     const std::function<void()>& writer) {
   try {
     session_.make_room();
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): a full offload disk must not stop a save.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // A full offload disk must not stop a save.
   }
   write_on_first_rank(*ranks_, session_.weights(), update, path, [&] {
     const onnx::Model& model = source().model;

@@ -125,7 +125,8 @@ Shape RowLayout::packed_shape(const Shape& shape, int64_t count) const {
 }
 
 Value RowLayout::pack(Value x, Value rows) const {
-  const Shape shape = x.shape(), packed = packed_shape(shape, rows.size());
+  const Shape& shape = x.shape();
+  const Shape packed = packed_shape(shape, rows.size());
   const Value source = x.defined_by<Broadcast>() ? x.operand(0) : x;
   const Shape thin = joined(Shape(x.rank() - source.rank(), 1), source.shape());
   const Factors all(shape, *places_in(shape));
