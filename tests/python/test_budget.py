@@ -60,7 +60,8 @@ def test_cheap_values_go_first_and_nothing_goes_without_need():
 
 @pytest.mark.parametrize("inline_calls", [True, False])
 def test_a_deep_model_fits_in_a_third_for_one_more_forward_pass(inline_calls):
-    ids = np.random.default_rng(0).integers(VOCABULARY, size=(256, TOKENS))
+    # With fewer samples, a third of the arena is less than the search itself takes.
+    ids = np.random.default_rng(0).integers(VOCABULARY, size=(1024, TOKENS))
     batch, options = {"ids": ids, "labels": ids}, CompilerOptions(inline_calls=inline_calls)
 
     def make(**budget):
