@@ -66,7 +66,10 @@ def test_a_deep_model_fits_in_a_third_for_one_more_forward_pass(inline_calls):
 
     def make(**budget):
         model, loss = transformer(as_functions=True, layers=24), taut.CrossEntropy("logits")
-        return taut.Trainer(model, loss, taut.SGD(1e-6), experimental=options, **budget)
+        # The fetch rules out slices of the batch, so that recomputation must do the work.
+        return taut.Trainer(
+            model, loss, taut.SGD(1e-6), fetch=["logits"], experimental=options, **budget
+        )
 
     free = make().plan(batch)
     tight = make(memory=free.total_bytes - 2 * free.arena_bytes // 3)
