@@ -57,9 +57,9 @@ WHEEL_VENV := build/wheel-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
 CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 FINE_TUNING := $(NAMES) $(PRECISION:%=--precision=%) $(EXPORTS:%=--exports=%)
-CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]')
+CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cuh')
 
-.PHONY: release dev venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
+.PHONY: release dev cuda check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
   bench-training bench-inference bench-start-up bench-budget bench-offload bench-compiler bench-packing \
   bench-precision bench-state bench-frozen bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
   wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
@@ -75,6 +75,14 @@ dev: venv
 	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)
 	cmake --preset dev --log-level=WARNING
 	cmake --build --preset dev --parallel $(JOBS)
+
+# The package of cuDNN's C++ headers would bring a compiler for Python with it.
+cuda: venv
+	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES) libboost-context-dev
+	@test -d build/cudnn-frontend || $(VENV)/pip install --quiet --no-deps \
+	  --target build/cudnn-frontend --requirement scripts/requirements/cuda.txt
+	cmake --preset cuda --log-level=WARNING
+	cmake --build --preset cuda --parallel $(JOBS)
 
 sanitized:
 	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES) $(SANITIZER_PACKAGES)

@@ -14,8 +14,13 @@ target_link_libraries(test_graphs PUBLIC test_parser GTest::gtest)
 # Comparing tensors is where the kernels' tests would otherwise spend their time.
 set_source_files_properties(support/graphs.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-add_library(test_runner STATIC support/runner.cpp support/deferred_backend.cpp)
+add_library(test_runner STATIC support/runner.cpp support/deferred_backend.cpp support/guarded.cpp)
 target_link_libraries(test_runner PUBLIC test_graphs taut_compile taut_cpu)
+
+# These tests hold for every back end.
+file(GLOB kernel_tests CONFIGURE_DEPENDS kernels/*.cpp)
+add_library(test_kernels OBJECT ${kernel_tests})
+target_link_libraries(test_kernels PUBLIC test_runner)
 
 add_library(test_modules STATIC support/modules.cpp)
 target_include_directories(test_modules PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -45,7 +50,7 @@ taut_test(backend test_graphs)
 taut_test(passes test_graphs)
 taut_test(memory test_modules)
 taut_test(runtime test_runner test_modules taut_train)
-taut_test(cpu test_runner)
+taut_test(cpu test_kernels)
 taut_test(compile test_runner test_modules)
 taut_test(session test_runner)
 taut_test(api test_runner)
@@ -60,6 +65,9 @@ if(TAUT_WITH_MPI AND MPI_CXX_FOUND AND MPIEXEC_EXECUTABLE AND NOT CMAKE_CROSSCOM
     FAIL_REGULAR_EXPRESSION SKIPPED)
 endif()
 
+if(TAUT_WITH_CUDA)
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(fuzz)
 if(TAUT_SANITIZE)
   set_property(SOURCE compile/pass_list_test.cpp PROPERTY COMPILE_DEFINITIONS TAUT_SANITIZE)

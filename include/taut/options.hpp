@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "taut/device.hpp"
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/fit.hpp"
@@ -79,6 +80,7 @@ struct TrainerOptions {
   /// When a checkpoint is resumed, each option of its recipe that is left at the default here takes
   /// the checkpoint's value. To choose a default on purpose, start from `resumed_options`.
   bool takes_recipe = true;
+  Device device = Device::cpu;
 };
 
 /// Each of these means what it does for a Trainer.
@@ -96,6 +98,7 @@ struct PredictorOptions {
   bool profile = false;
   experimental::CompilerOptions experimental;
   WarningHandler on_warning;
+  Device device = Device::cpu;
 };
 
 /// Changes the options that a JSON object names, in the form that the C API takes. An unknown key
@@ -137,6 +140,7 @@ void list_common(auto& x, auto field) {
   field(x.profile, "profile", "Time each kernel", {.flag = no_flag, .scope = process});
   field(x.experimental, "experimental", "The compiler's options",
         {.section = "Experimental", .scope = process});
+  field(x.device, "device", "cuda needs a build with TAUT_WITH_CUDA", {.scope = process});
 }
 
 void list_fields(PredictorOptions& x, auto field) { list_common(x, field); }

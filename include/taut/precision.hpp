@@ -10,8 +10,8 @@
 namespace taut {
 
 /// The type to which matrix products and convolutions round their f32 operands. They sum in f32,
-/// and all else, the weights included, stays f32.
-enum class Precision : uint8_t { f32, bf16, f16 };
+/// and all else, the weights included, stays f32. A device that has no TF32 runs it as f32.
+enum class Precision : uint8_t { f32, bf16, f16, tf32 };
 
 /// Halves the scale at each step that overflows, and doubles it after growth_interval that do not.
 struct AutomaticLossScale {
@@ -39,7 +39,7 @@ using LossScale = std::variant<double, AutomaticLossScale, HistogramLossScale>;
 
 namespace table {
 
-inline Choices choices(Precision) { return {"f32", "bf16", "f16"}; }
+inline Choices choices(Precision) { return {"f32", "bf16", "f16", "tf32"}; }
 inline Choices choices(const LossScale&) { return {"", "auto", "histogram"}; }
 
 void list_fields(AutomaticLossScale& x, auto field) {

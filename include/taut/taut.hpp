@@ -16,6 +16,7 @@
 #include "taut/ctc.hpp"
 #include "taut/custom_op.hpp"
 #include "taut/data.hpp"
+#include "taut/device.hpp"
 #include "taut/error.hpp"
 #include "taut/experimental.hpp"
 #include "taut/feeding.hpp"

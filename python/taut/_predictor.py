@@ -29,6 +29,7 @@ class Predictor:
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
         profile: Times each kernel, so that `profile()` can report on them.
         experimental: Options of the compiler, which are open to change.
+        device: "cuda" is experimental, and needs a build with TAUT_WITH_CUDA.
     """
 
     def __init__(
@@ -39,12 +40,13 @@ class Predictor:
         memory: int | str | None = None,
         offload: Path | None = None,
         threads: int = 0,
-        precision: Literal["f32", "bf16", "f16"] = "f32",
+        precision: Literal["f32", "bf16", "f16", "tf32"] = "f32",
         mode: Literal["train", "eval"] | None = "eval",
         seed: int | None = 0,
         max_trips: int | None = None,
         profile: bool = False,
         experimental: CompilerOptions = CompilerOptions(),
+        device: Literal["cpu", "cuda"] = "cpu",
     ) -> None:
         options = _native.PredictorOptions()
         options.read(options_json(_ARGUMENTS, locals(), "model"))

@@ -72,6 +72,7 @@ class Trainer:
         max_trips: The most trips that a Loop may make, unless the model fixes their number.
         profile: Times each kernel, so that `profile()` can report on them.
         experimental: Options of the compiler, which are open to change.
+        device: "cuda" is experimental, and needs a build with TAUT_WITH_CUDA.
     """
 
     def __init__(
@@ -94,7 +95,7 @@ class Trainer:
         accumulation: Literal["mean", "sum", "running_mean"] | EllipsisType = ...,
         clip_norm: float | ClipGroups | EllipsisType | None = ...,
         clip_as_popart: bool | EllipsisType = ...,
-        precision: Literal["f32", "bf16", "f16"] | EllipsisType = ...,
+        precision: Literal["f32", "bf16", "f16", "tf32"] | EllipsisType = ...,
         loss_scale: LossScale | EllipsisType | None = ...,
         mode: Literal["train", "eval"] | EllipsisType | None = ...,
         memory: int | str | None = None,
@@ -110,6 +111,7 @@ class Trainer:
         max_trips: int | EllipsisType | None = ...,
         profile: bool = False,
         experimental: CompilerOptions = CompilerOptions(),
+        device: Literal["cpu", "cuda"] = "cpu",
     ) -> None:
         source = native_model(model)
         given = options_json(_TRAINER_ARGUMENTS, locals(), "model")

@@ -10,7 +10,9 @@ namespace taut {
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, {.repair = false}, {options.threads, options.memory, options.offload},
+      : session(model, {.repair = false},
+                {options.threads, options.memory, options.offload,
+                 backend_for(options.device, options.precision)},
                 options.on_warning),
         job(session.make_job(options.precision, options.max_trips, options.experimental)),
         profiler(options.profile ? std::make_unique<Profiler>() : nullptr),

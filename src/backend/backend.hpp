@@ -67,6 +67,9 @@ struct Kernel {
   /// If set, it is run once, and the kernel gets its result in place of that operand.
   std::optional<Packing> packing;
 
+  /// An operand that does not start at a multiple of this many bytes is copied first. It may be at
+  /// most a cache line.
+  int64_t operand_alignment = 1;
   /// The scratch is aligned to a cache line, and undefined when the kernel starts.
   int64_t scratch_bytes = 0;
   HostBytes host_bytes;
@@ -74,6 +77,11 @@ struct Kernel {
   int64_t flops = 0;
   /// Whether it is slow scalar code, which plans report.
   bool is_reference = false;
+  /// Whether it writes its results even after a check has failed, as a library's routine does. Such
+  /// a kernel is never given state to write.
+  bool ignores_gate = false;
+  /// Whether it suits only this node's constant operands, so that no other node may share it.
+  bool depends_on_values = false;
   /// Holds the op of a CheckIndex, CheckFinite or Abort that reports through the Status.
   std::optional<Op> check;
 
@@ -101,6 +109,14 @@ struct Status {
   int64_t element = 0;
 };
 
+/// The memory of a device that has its own. A budget then bounds this, and not the host's.
+struct OwnMemory {
+  /// What was free when the back end was made.
+  int64_t free_bytes = 0;
+  /// What the back end takes there beside tensors.
+  int64_t overhead_bytes = 0;
+};
+
 /// The host may compute with such an address, but reads it only if shares_host_memory is true.
 using DeviceMemory = std::shared_ptr<std::byte>;
 
@@ -117,6 +133,9 @@ class Backend {
   virtual void upload(const void* host, std::byte* device, int64_t bytes) = 0;
   virtual void download(const std::byte* device, void* host, int64_t bytes) = 0;
   virtual bool shares_host_memory() const = 0;
+  /// Makes transfers to and from this host memory fast, for as long as the result lives.
+  virtual std::shared_ptr<void> pin(void* /*host*/, int64_t /*bytes*/) { return nullptr; }
+  virtual std::optional<OwnMemory> own_memory() const { return std::nullopt; }
 
   // The next three add work to a queue, which runs in order, at any time until `synchronize`
   // returns. Kernels and device memory must live until then. Once a check has set the Status, the
@@ -126,6 +145,8 @@ class Backend {
   virtual void copy(const std::byte* from, std::byte* to, int64_t bytes) = 0;
   /// Repeats the eight bytes of `pattern`.
   virtual void fill(std::byte* to, int64_t bytes, int64_t pattern) = 0;
+  /// Tells the device to begin on the queue, since the host is about to wait for something else.
+  virtual void start() {}
   /// Waits until the queue is empty, and returns and clears the Status.
   virtual Status synchronize() = 0;
   /// Sets the device up for one run of a program. Kernels are launched only from inside `steps`.

@@ -1,6 +1,7 @@
 #include "base/file.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -46,6 +47,13 @@ File File::temporary(const std::string& folder) {
   if (descriptor < 0) fail_on_file("create a temporary file in", folder);
   ::unlink(path.c_str());
   return {descriptor, path};
+}
+
+File File::in_memory() {
+  const std::string name = "the host's memory";
+  const int descriptor = ::memfd_create("taut", MFD_CLOEXEC);
+  if (descriptor < 0) fail_on_file("create a file in", name);
+  return {descriptor, name};
 }
 
 File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}

@@ -16,6 +16,8 @@ class File {
   static std::string temporary_folder();
   /// Creates an empty file in the folder. It has no name, so it is gone however the process ends.
   static File temporary(const std::string& folder = temporary_folder());
+  /// Creates an empty file that lies in memory.
+  static File in_memory();
 
   /// Takes over `descriptor`. Errors will speak of `path`.
   File(int descriptor, std::string path);

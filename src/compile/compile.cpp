@@ -57,13 +57,13 @@ void make_fitting_program(const Compilation& compilation, const Budget& budget, 
                           Backend& backend, Compiled& compiled) {
   Program program = plain_program(compilation, backend);
   overhead.count(program);
-  const int64_t beside =
-      overhead.beside_run() +
-      (compiled.rows ? compiled.rows->bytes() + compiled.rows->working_bytes() : 0);
+  const RowChooser* const rows = budget.is_on_device ? nullptr : compiled.rows.get();
+  const int64_t beside = overhead.beside_run() + (rows ? rows->bytes() + rows->working_bytes() : 0);
   const int64_t unconstrained =
       std::max(program.plan.total_bytes + beside, overhead.compiling_peak(false));
   // Without room in the cache, each change of shape would compile again.
-  const int64_t cache = std::min((budget.programs - 1) * cached_bytes(program), budget.bytes / 8);
+  const int64_t others = budget.is_on_device ? 0 : budget.programs - 1;
+  const int64_t cache = std::min(others * cached_bytes(program), budget.bytes / 8);
   const int64_t target =
       std::max(budget.bytes - compiled.other_bytes - cache, overhead.compiling_peak(true));
   const bool searches = unconstrained > target;

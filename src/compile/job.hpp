@@ -28,6 +28,9 @@ struct Budget {
   /// How many programs will run in turn, as for buckets. A plan leaves room to cache them if it
   /// can.
   int64_t programs = 1;
+  /// Whether it bounds a device's own memory. Then nothing that lies on the host counts, and
+  /// `session_bytes` is what the back end takes on the device.
+  bool is_on_device = false;
   bool operator==(const Budget&) const = default;
 };
 

@@ -31,7 +31,8 @@ int KernelTable::kernel_for(const Node& node, const std::vector<Ints>& operand_s
   }
   const int kernel = add(backend_.kernel_for(node, operand_strides, may_pack, scratch_limit_),
                          operands, *node.types);
-  if (reuse_) known_.emplace(hash, Known{node.op, operands, operand_strides, may_pack, kernel});
+  if (reuse_ && !kernels_[kernel]->depends_on_values)
+    known_.emplace(hash, Known{node.op, operands, operand_strides, may_pack, kernel});
   return kernel;
 }
 

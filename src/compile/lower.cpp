@@ -221,8 +221,9 @@ class Lowerer {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const Value x = node.operands[i];
       const Ints& needed = kernel.operand_strides[i];
-      task.operands.push_back(same_strides(x.shape(), strides[i], needed) ? places_[x]
-                                                                          : copy(x, needed));
+      const bool suits = same_strides(x.shape(), strides[i], needed) &&
+                         is_aligned(places_[x], kernel.operand_alignment);
+      task.operands.push_back(suits ? places_[x] : copy(x, needed));
     }
     if (kernel.packing) task.operands[1] = packed(task.operands[1], *kernel.packing);
 
@@ -249,6 +250,13 @@ class Lowerer {
     task.is_urgent = !into_state && replaced && replaced.defined_by<Input>()->part;
     if (node.op.as<StartCollective>()) task.op.pins_results = true;
     tasks_.add(std::move(task));
+  }
+
+  bool is_aligned(const Place& place, int64_t bytes) const {
+    // A slice of a weight may start anywhere in the whole weight.
+    const bool is_slice =
+        place.kind == Place::Kind::state && shared_.out.state[place.index].input.part;
+    return bytes == 1 || (!is_slice && place.byte_offset() % bytes == 0);
   }
 
   bool is_fixed(const Place& place) const {
@@ -294,7 +302,7 @@ class Lowerer {
   /// A node writes state directly if its results have no other use, and it reads no state that
   /// another node replaces. Then no task ever waits for a writer of state, so none can deadlock.
   bool can_write_state(Node& node, const Kernel& kernel, const Places& operands) const {
-    if (uses_[node.position] != std::ssize(node.types)) return false;
+    if (kernel.ignores_gate || uses_[node.position] != std::ssize(node.types)) return false;
     std::set<int64_t> own;
     for (const Value y : node.results()) {
       const Value state = state_replaced_by_[y];

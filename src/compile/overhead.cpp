@@ -143,12 +143,14 @@ void Overhead::count(const Program& plain) {
 }
 
 int64_t Overhead::beside_run() const {
+  if (budget_.is_on_device) return budget_.session_bytes;
   // Savings make a program longer, and its blocks pin pages of the heap that compiling has freed.
   return budget_.session_bytes + stream_bytes + least_cache_bytes + batch_bytes_ + folded_bytes_ +
          2 * program_bytes_;
 }
 
 int64_t Overhead::compiler_bytes(bool searches) const {
+  if (budget_.is_on_device) return 0;
   const int64_t once = compiler_per_node * imported_nodes_ + compiler_per_step * steps_ +
                        compiler_per_state * states_ + table_bytes_ + 2 * folded_bytes_;
   if (!searches) return once + kernel_bytes_;
@@ -158,6 +160,7 @@ int64_t Overhead::compiler_bytes(bool searches) const {
 }
 
 int64_t Overhead::compiling_peak(bool searches) const {
+  if (budget_.is_on_device) return 0;
   // Writing a model also takes the arena's place, for a copy of the graph and its encoding.
   const int64_t writer_bytes = 2 * budget_.graph_bytes;
   const int64_t state = searches && budget_.may_offload ? 0 : state_bytes_;

@@ -5,11 +5,11 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/traffic.hpp"
 #include "base/heap.hpp"
 #include "base/huge_pages.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/strided_copy.hpp"
-#include "ops/shape.hpp"
 
 namespace taut {
 namespace cpu {
@@ -79,13 +79,7 @@ class CpuBackend final : public Backend {
   double estimate_seconds(const Node& node) override {
     // These rates are those of one core.
     constexpr double flops_per_second = 8e10, bytes_per_second = 8e9, call_seconds = 2e-7;
-    std::vector<Ints> strides;
-    int64_t bytes = 0;
-    for (const Value x : node.operands) {
-      strides.push_back(row_major_strides(x.shape()));
-      if (!x.defined_by<Broadcast>()) bytes += x.type().byte_size();
-    }
-    for (const TensorType& y : node.types) bytes += y.byte_size();
+    const auto [strides, bytes] = traffic_of(node);
     const Kernel kernel = kernel_for(node, strides, false, INT64_MAX);
     return call_seconds + kernel.flops / flops_per_second +
            (kernel.is_reference ? 50 : 1) * bytes / bytes_per_second;

@@ -2,13 +2,13 @@
 
 namespace taut {
 
-void Executor::offload_to(const std::string& folder) {
+void Executor::offload_to(const std::optional<std::string>& folder) {
   state_.offload_to(folder);
-  spill_file_.emplace(File::temporary(folder));
+  spill_space_.emplace(backend_, folder);
 }
 
 Binding Executor::bind(const Program& program, int64_t budget) {
-  if (spill_file_) spill_file_->reserve(program.spills.file_bytes);
+  if (spill_space_) spill_space_->reserve(program.spills.file_bytes);
   const int64_t room = budget - program.plan.total_bytes;
   if (arena_bytes_ - program.own_bytes() + state_.unused_bytes(program) > room) free_arena();
   return state_.bind(program, room);
@@ -51,10 +51,10 @@ std::vector<Tensor> Executor::run(const Program& program, const Binding& binding
     outputs.emplace_back(port.type.dtype, port.type.shape);
   }
 
-  const File* const spill_file = spill_file_ ? &*spill_file_ : nullptr;
+  const OffloadSpace* const spill_space = spill_space_ ? &*spill_space_ : nullptr;
   try {
-    interpreter_.run({&program, arena_.get(), &binding, spill_file, profiler, poison_arena}, inputs,
-                     outputs);
+    interpreter_.run({&program, arena_.get(), &binding, spill_space, profiler, poison_arena},
+                     inputs, outputs);
   } catch (...) {
     if (interpreter_.has_written_state()) state_.mark_lost();
     throw;

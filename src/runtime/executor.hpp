@@ -17,8 +17,8 @@ class Executor {
  public:
   explicit Executor(Backend& backend) : backend_(backend), state_(backend), interpreter_(backend) {}
 
-  /// A program that has transfers needs this call first.
-  void offload_to(const std::string& folder);
+  /// A program that has transfers needs this call first. See OffloadSpace.
+  void offload_to(const std::optional<std::string>& folder);
 
   StateStore& state() { return state_; }
 
@@ -48,7 +48,7 @@ class Executor {
   int64_t arena_bytes_ = -1;
   /// The constants that have been uploaded, which lie behind the arena.
   std::weak_ptr<const Program::Constants> uploaded_;
-  std::optional<File> spill_file_;
+  std::optional<OffloadSpace> spill_space_;
   Interpreter interpreter_;
 };
 

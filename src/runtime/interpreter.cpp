@@ -186,6 +186,7 @@ void Interpreter::perform(const step::Transfer& step) {
   if (step.waits) {
     static const step::Run waiting = {std::make_shared<Kernel>(), {}, "wait for the offload file"};
     const auto start = Profiler::Clock::now();
+    backend_.start();
     worker_->wait(tickets_[step.number]);
     if (setup_.profiler) setup_.profiler->add(waiting, start);
     return;
@@ -193,8 +194,9 @@ void Interpreter::perform(const step::Transfer& step) {
   // A transfer bypasses the queue, so the work before it must be done, and must have passed.
   synchronize();
   const auto& [home, bytes, is_store] = setup_.program->spills.transfers[step.number];
-  const Remote remote = home.external < 0 ? Remote{.file = setup_.spill_file, .offset = home.offset}
-                                          : setup_.state->remotes[home.external];
+  const Remote remote = home.external < 0
+                            ? Remote{.space = setup_.spill_space, .offset = home.offset}
+                            : setup_.state->remotes[home.external];
   has_written_state_ |= is_store && home.external >= 0;
   if (!is_store) unpoison(address(step.memory), bytes);
   tickets_[step.number] = worker_->start(std::bind_front(&Remote::move, remote, std::ref(backend_),

@@ -25,7 +25,7 @@ class Interpreter {
     const Program* program = nullptr;
     std::byte* arena = nullptr;
     const Binding* state = nullptr;
-    const File* spill_file = nullptr;
+    const OffloadSpace* spill_space = nullptr;
     Profiler* profiler = nullptr;
     /// See Executor::poison_arena.
     bool poisons = false;

@@ -3,15 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/backend.hpp"
-#include "base/file.hpp"
+#include "runtime/offload_space.hpp"
 
 namespace taut {
 
 /// A tensor outside the budget's memory, in equal rows.
 struct Remote {
-  const File* file = nullptr;
-  /// Without a file, the offset counts from here, and the tensor is only read.
+  const OffloadSpace* space = nullptr;
+  /// Without a space, the offset counts from here, and the tensor is only read.
   const char* mapped = nullptr;
   int64_t offset = 0;
   int64_t rows = 1, row_stride = 0;

@@ -29,8 +29,8 @@ Remote rows_of(const Input& input) {
 
 }  // namespace
 
-void StateStore::offload_to(const std::string& folder) {
-  file_.emplace(File::temporary(folder));
+void StateStore::offload_to(const std::optional<std::string>& folder) {
+  space_.emplace(backend_, folder);
   folder_ = folder;
   owner_ = ::getpid();
 }
@@ -75,13 +75,13 @@ Binding StateStore::bind(const Program& program, int64_t room) {
     if (need.is_offloaded && need.state->offset < 0 && (need.is_updated || !need.state->original))
       file_end += round_up(need.state->type.byte_size(), page_bytes);
   }
-  if (file_) file_->reserve(file_end);
+  if (space_) space_->reserve(file_end);
 
   // Evictions come first, to make room for what is loaded.
   int64_t unused = unused_bytes(program);
   for (const std::string& name : unused_names(program)) {
     State& state = state_.at(name);
-    if (unused <= room || (!state.original && !file_)) continue;
+    if (unused <= room || (!state.original && !space_)) continue;
     evict(state);
     unused -= state.type.byte_size();
   }
@@ -103,8 +103,8 @@ Binding StateStore::bind(const Program& program, int64_t room) {
       memory = state.memory.get() + remote.offset;
     } else if (state.original) {
       remote.mapped = bytes_of(*state.original).data();
-    } else if (file_) {
-      remote.file = &*file_;
+    } else if (space_) {
+      remote.space = &*space_;
       remote.offset += state.offset;
     }
   }
@@ -126,13 +126,13 @@ void StateStore::store_in_file(State& state, const Tensor& value) {
 }
 
 const File& StateStore::place_in_file(State& state) {
-  if (!file_) fail_internally("there is no offload file");
+  if (!space_) fail_internally("there is no offload file");
   if (state.offset < 0) {
     const int64_t end = file_end_ + round_up(state.type.byte_size(), page_bytes);
-    file_->reserve(end);
+    space_->reserve(end);
     state.offset = std::exchange(file_end_, end);
   }
-  return *file_;
+  return space_->file();
 }
 
 void StateStore::move_to_memory(State& state) {
@@ -160,7 +160,7 @@ void StateStore::declare(const std::string& name, const Tensor& value) {
 void StateStore::write(const std::string& name, const Tensor& value) {
   require_usable();
   State& state = find_or_add(name, type_of(value));
-  if (file_ && !state.memory) return store_in_file(state, value);
+  if (space_ && !state.memory) return store_in_file(state, value);
   store_in_memory(state, value);
   state.original.reset();
 }
@@ -171,18 +171,18 @@ Tensor StateStore::view_memory(const State& state) const {
     return Tensor::borrow(dtype, shape, state.memory.get(), state.memory);
   if (state.type.byte_size() < least_worth_a_file) return read(state);
   // A checkpoint holds views of all the state at once, which the host may have no room for.
-  const File file = File::temporary(folder_.value_or(File::temporary_folder()));
-  Remote{.file = &file}.move(backend_, state.memory.get(), state.type.byte_size(), true);
-  const auto mapping = std::make_shared<const MappedFile>(file);
+  const OffloadSpace copy(backend_, folder_.value_or(File::temporary_folder()));
+  copy.move(0, state.memory.get(), state.type.byte_size(), true);
+  const auto mapping = std::make_shared<const MappedFile>(copy.file());
   return Tensor::borrow(dtype, shape, mapping->bytes().data(), mapping);
 }
 
 Tensor StateStore::view(const State& state) const {
   if (state.memory) return view_memory(state);
   if (state.original) return *state.original;
-  if (state.offset < 0 || !file_) return {state.type.dtype, state.type.shape};
+  if (state.offset < 0 || !space_) return {state.type.dtype, state.type.shape};
   if (!mapping_ || std::ssize(mapping_->bytes()) < file_end_)
-    mapping_ = std::make_shared<const MappedFile>(*file_);
+    mapping_ = std::make_shared<const MappedFile>(space_->file());
   return Tensor::borrow(state.type.dtype, state.type.shape, mapping_->bytes().data() + state.offset,
                         mapping_);
 }
@@ -208,16 +208,17 @@ void StateStore::forget(const std::string& name) {
   const auto found = state_.find(name);
   if (found == state_.end()) return;
   State& state = found->second;
-  if (state.offset < 0 || !file_) return void(state_.erase(found));
+  if (state.offset < 0 || !space_) return void(state_.erase(found));
   // It keeps its place, or the file would grow each time.
   state.memory.reset(), state.original.reset();
   const std::string zeros(std::min<int64_t>(state.type.byte_size(), stream_bytes), '\0');
   for (int64_t at = 0; at < state.type.byte_size(); at += std::ssize(zeros))
-    file_->write(state.offset + at, std::string_view(zeros).substr(0, state.type.byte_size() - at));
+    space_->file().write(state.offset + at,
+                         std::string_view(zeros).substr(0, state.type.byte_size() - at));
 }
 
 void StateStore::require_usable() const {
-  require<Error>(!file_ || owner_ == ::getpid(),
+  require<Error>(!space_ || owner_ == ::getpid(),
                  "a forked process cannot use its parent's offload files");
   require<Error>(!is_lost_,
                  "the weights are half updated, since a step failed in the middle of its update\n  "

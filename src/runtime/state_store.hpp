@@ -26,7 +26,8 @@ class StateStore {
  public:
   explicit StateStore(Backend& backend) : backend_(backend) {}
 
-  void offload_to(const std::string& folder);
+  /// See OffloadSpace.
+  void offload_to(const std::optional<std::string>& folder);
 
   /// State that does not exist yet starts as zeros, and prepared weights are left for the caller to
   /// set. State that the program does not use is evicted, where it can be, down to `room` bytes.
@@ -79,7 +80,7 @@ class StateStore {
   Backend& backend_;
   std::unordered_map<std::string, State> state_;
   std::optional<std::string> folder_;
-  std::optional<File> file_;
+  std::optional<OffloadSpace> space_;
   /// The process that made the file.
   int owner_ = 0;
   int64_t file_end_ = 0;

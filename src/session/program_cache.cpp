@@ -28,7 +28,8 @@ bool suits(const ProgramCache::Entry& entry, const Signature& wanted, const Valu
          std::ranges::all_of(compiled.decisive, is_unchanged);
 }
 
-int64_t bytes_of(const Compiled& compiled) {
+int64_t bytes_of(const Job& job, const Compiled& compiled) {
+  if (job.budget.is_on_device) return 0;
   const int64_t rows = compiled.rows ? compiled.rows->bytes() : 0;
   return rows + (compiled.program.blocks.empty() ? 0 : cached_bytes(compiled.program));
 }
@@ -56,7 +57,7 @@ ProgramCache::Entry* ProgramCache::find(const Job& job, const Signature& signatu
 
 ProgramCache::Entry& ProgramCache::add(const Job& job, const Signature& signature,
                                        Compiled compiled) {
-  const int64_t bytes = bytes_of(compiled);
+  const int64_t bytes = bytes_of(job, compiled);
   entries_.push_front({&job, signature, std::move(compiled), bytes});
   return latest();
 }
@@ -81,7 +82,7 @@ bool ProgramCache::drop_schedules() {
   for (Entry& entry : entries_) {
     Program& program = entry.compiled.program;
     if (&entry == &latest() || !std::exchange(program.plan.internals, nullptr)) continue;
-    entry.bytes = bytes_of(entry.compiled), has_dropped = true;
+    entry.bytes = bytes_of(*entry.job, entry.compiled), has_dropped = true;
   }
   return has_dropped;
 }

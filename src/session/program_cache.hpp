@@ -17,7 +17,7 @@ class ProgramCache {
     const Job* job;
     Signature signature;
     Compiled compiled;
-    /// What the program holds while it is cached.
+    /// What the program takes of the budget while it is cached.
     int64_t bytes = 0;
     /// Where the program's state lies, once it has been about to run.
     std::optional<Binding> binding;

@@ -11,6 +11,7 @@
 #include "compile/overhead.hpp"
 #include "compile/pass_list.hpp"
 #include "cpu/backend.hpp"
+#include "cuda/backend.hpp"
 #include "data/inputs.hpp"
 #include "ir/names.hpp"
 #include "ops/control_flow.hpp"
@@ -56,6 +57,11 @@ Profile profile_of(const Profiler* profiler) {
   return profiler->profile();
 }
 
+std::shared_ptr<Backend> backend_for(Device device, Precision precision) {
+  if (device == Device::cpu) return nullptr;
+  return make_cuda_backend(precision == Precision::tf32);
+}
+
 Session::Session(const Model& source, const Preparation& preparation, Resources resources,
                  WarningHandler on_warning)
     : available_bytes_(resources.memory ? 0 : available_memory(resources.threads)),
@@ -66,14 +72,23 @@ Session::Session(const Model& source, const Preparation& preparation, Resources 
       executor_(*backend_),
       weights_(source_.model, source_.module.aliases, executor_.state()),
       prepared_(weights_, *backend_) {
-  if (const std::optional<std::string>& folder = resources_.offload) {
-    executor_.offload_to(*folder);
-    if (lies_in_memory(*folder))
+  const std::optional<std::string>& folder = resources_.offload;
+  const std::optional<OwnMemory> own = backend_->own_memory();
+  // What does not fit in a device's own memory can always wait on the host.
+  if (folder || own) executor_.offload_to(folder);
+  if (own) {
+    budget_ = {.bytes = resources_.memory.value_or(own->free_bytes),
+               .is_named = resources_.memory.has_value(),
+               .may_offload = true,
+               .session_bytes = own->overhead_bytes,
+               .is_on_device = true};
+  } else {
+    budget_ = {resources_.memory.value_or(available_bytes_), resources_.memory.has_value(),
+               folder.has_value(), backend_->host_bytes()};
+    count_model(ModelAccess::proto(source), source_.model, budget_);
+    if (folder && lies_in_memory(*folder))
       warn(fmt::format("the offload folder \"{}\" is itself in memory, so it saves none", *folder));
   }
-  budget_ = {resources_.memory.value_or(available_bytes_), resources_.memory.has_value(),
-             resources_.offload.has_value(), backend_->host_bytes()};
-  count_model(ModelAccess::proto(source), source_.model, budget_);
   executor_.poison_arena = extra_checks_wanted();
   for (const InitializerInfo& info : source_.initializers) {
     if (info.role == InitializerInfo::Role::constant) continue;
@@ -88,7 +103,7 @@ std::optional<std::string> Session::scratch_folder() const { return folder_for(r
 void Session::warn(const std::string& message) const { taut::warn(on_warning_, message); }
 
 void Session::park_idle_weights() {
-  if (!resources_.offload) executor_.offload_to(File::temporary_folder());
+  if (!budget_.may_offload) executor_.offload_to(File::temporary_folder());
 }
 
 Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
@@ -101,6 +116,8 @@ Job Session::make_job(Precision precision, std::optional<int64_t> max_trips,
                         quoted_list(weights_.names()));
     compiler.serialize[weights_.own_name(name)] = how;
   }
+  // TF32 is a choice of the back end's products, of which the passes know nothing.
+  if (precision == Precision::tf32) precision = Precision::f32;
   const DType narrow = narrow_dtype(precision);
   if (precision != Precision::f32 && !backend_->has_fast_products(narrow)) {
     warn(

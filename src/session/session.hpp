@@ -8,6 +8,7 @@
 #include "runtime/executor.hpp"
 #include "session/program_cache.hpp"
 #include "session/weights.hpp"
+#include "taut/device.hpp"
 
 namespace taut {
 
@@ -38,6 +39,9 @@ struct Resources {
   /// If it is null, the session makes a CPU back end with `threads`.
   std::shared_ptr<Backend> backend;
 };
+
+/// Returns null for the CPU, whose back end a session makes itself.
+std::shared_ptr<Backend> backend_for(Device device, Precision precision);
 
 /// A model's state on a device. It runs jobs on that state, and compiles their programs on demand.
 class Session {

@@ -4,8 +4,9 @@
 
 #include <array>
 
-#include "cpu/guarded.hpp"
-#include "cpu/matching.hpp"
+#include "cpu/targets.hpp"
+#include "kernels/matching.hpp"
+#include "support/guarded.hpp"
 
 namespace taut::cpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "cpu/guarded.hpp"
-#include "cpu/matching.hpp"
+#include "kernels/matching.hpp"
+#include "support/guarded.hpp"
 
 namespace taut {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 #include <thread>
 
-#include "cpu/matching.hpp"
+#include "kernels/matching.hpp"
 #include "support/runner.hpp"
 
 namespace taut {

@@ -26,6 +26,7 @@ LAYERS = [
     "ranks",
     "compile",
     "cpu",
+    "cuda",
     "session",
     "fit",
     "api",
@@ -70,6 +71,15 @@ def test_only_the_cpu_back_end_knows_onednn_and_highway():
         f"{path} includes {header}"
         for path, header in includes("src") + includes("include")
         if re.match("oneapi/|dnnl|hwy/", header) and not path.is_relative_to("src/cpu")
+    ]
+
+
+def test_only_the_plug_in_knows_nvidias_libraries():
+    assert not [
+        f"{path} includes {header}"
+        for path, header in includes("src") + includes("include")
+        if re.match("cuda_|cublas|cudnn|nvrtc", header)
+        and not path.is_relative_to("src/cuda/nvidia")
     ]
 
 

@@ -56,13 +56,31 @@ TEST_F(Deferred, RowsMoveToAndFromAFileInBoundedPieces) {
   std::generate(bytes.begin(), bytes.end(), std::minstd_rand());
   const DeviceMemory from = device->allocate(2 * row), to = device->allocate(2 * row);
   upload_in_pieces(*device, bytes, from.get());
-  const File file = File::temporary();
-  const Remote remote = {.file = &file, .offset = 3, .rows = 2, .row_stride = row + gap};
+  const OffloadSpace space(*device, File::temporary_folder());
+  const File& file = space.file();
+  const Remote remote = {.space = &space, .offset = 3, .rows = 2, .row_stride = row + gap};
   remote.move(*device, from.get(), 2 * row, true);
   remote.move(*device, to.get(), 2 * row, false);
   EXPECT_EQ(device->largest_transfer, staging_bytes);
   EXPECT_TRUE(file.head(file.size()).substr(3 + row + gap) == bytes.substr(row));
   device->download(to.get(), back.data(), 2 * row);
+  EXPECT_TRUE(back == bytes);
+}
+
+TEST_F(Deferred, PinnedMemoryTakesATransferAcrossItsWindowsWithoutStaging) {
+  constexpr int64_t size = 2 * staging_bytes, offset = 5;
+  std::string bytes(size, '\0'), back = bytes;
+  std::generate(bytes.begin(), bytes.end(), std::minstd_rand());
+  const DeviceMemory from = device->allocate(size), to = device->allocate(size);
+  upload_in_pieces(*device, bytes, from.get());
+  OffloadSpace space(*device, std::nullopt);
+  for (const int64_t end : {int64_t{100}, int64_t{50}, int64_t{70'000}, offset + size})
+    space.reserve(end);
+  space.move(offset, from.get(), size, true);
+  space.move(offset, to.get(), size, false);
+  EXPECT_GT(device->largest_transfer, staging_bytes);
+  EXPECT_TRUE(space.file().head(offset + size).substr(offset) == bytes);
+  device->download(to.get(), back.data(), size);
   EXPECT_TRUE(back == bytes);
 }
 

@@ -2,9 +2,8 @@
 #include <limits>
 #include <numeric>
 
-#include "cpu/matching.hpp"
 #include "ir/evaluate.hpp"
-#include "support/runner.hpp"
+#include "kernels/matching.hpp"
 
 namespace taut {
 namespace {
@@ -72,8 +71,7 @@ TEST(SpecialValues, OfEachElementwiseFunction) {
       return Values{cast(elementwise(function, terms), DType::f32)};
     });
     const Tensor expected = evaluate(graph, inputs)[0];
-    Runner runner(graph);
-    for_each_target([&](const char* target) {
+    for_each_runner(graph, [&](Runner& runner, const std::string& target) {
       const Tensor actual = runner.run(inputs)[0];
       const int64_t columns = actual.shape()[1];
       for (int64_t at = 0; at < actual.size(); ++at) {
@@ -140,12 +138,8 @@ TEST(SpecialValues, RoundingIsExactForEvery16BitNumberAndBetweenThem) {
     const Graph graph = graph_of({type_of(inputs[0]), type_of(inputs[1])}, [&](const Values& x) {
       return Values{cast(x[0], DType::f32), cast(x[1], narrow)};
     });
-    Runner runner(graph);
-    ASSERT_EQ(runner.plan().reference_steps, 0);
     const std::vector<Tensor> expected = evaluate(graph, inputs);
-    for_each_target([&](const char* target) {
-      EXPECT_TRUE(are_close(runner.run(inputs), expected, 0)) << target;
-    });
+    expect_match(graph, inputs, expected, 0);
   }
 }
 

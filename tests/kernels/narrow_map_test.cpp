@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "cpu/matching.hpp"
 #include "ir/evaluate.hpp"
+#include "kernels/matching.hpp"
 #include "support/regions.hpp"
 
 namespace taut {

@@ -1,13 +1,10 @@
-#include "cpu/matching.hpp"
-
-#include <hwy/targets.h>
+#include "kernels/matching.hpp"
 
 #include <algorithm>
 
 #include "ir/evaluate.hpp"
 #include "ir/text.hpp"
 #include "support/regions.hpp"
-#include "support/runner.hpp"
 
 namespace taut {
 namespace {
@@ -58,28 +55,13 @@ Value add_operand(Graph& graph, const TensorType& type, Layout layout) {
 
 }  // namespace
 
-void for_each_target(const std::function<void(const char*)>& test) {
-  static const auto targets = hwy::SupportedAndGeneratedTargets();
-  ASSERT_FALSE(targets.empty());
-  for (const auto target : targets) {
-    hwy::SetSupportedTargetsForTest(target);
-    test(hwy::TargetName(target));
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
-
 void expect_match(const Graph& graph, const std::vector<Tensor>& inputs,
                   const std::vector<Tensor>& expected, double tolerance) {
-  for (const int threads : {1, 3}) {
-    Runner runner(graph, threads);
-    ASSERT_EQ(runner.plan().reference_steps, 0) << print(graph).substr(0, 2000);
-    for_each_target([&](const char* target) {
-      if (testing::Test::HasFailure()) return;
-      EXPECT_TRUE(are_close(runner.run(inputs), expected, tolerance))
-          << target << ", " << threads << " thread(s)\n"
-          << print(graph).substr(0, 2000);
-    });
-  }
+  for_each_runner(graph, [&](Runner& runner, const std::string& name) {
+    if (testing::Test::HasFailure()) return;
+    EXPECT_TRUE(are_close(runner.run(inputs), expected, tolerance)) << name << "\n"
+                                                                    << print(graph).substr(0, 2000);
+  });
 }
 
 void expect_match(const Cases& cases) {

@@ -2,12 +2,12 @@
 
 #include <limits>
 
-#include "cpu/guarded.hpp"
-#include "cpu/matching.hpp"
 #include "ir/rewrite.hpp"
+#include "kernels/matching.hpp"
 #include "ops/attention.hpp"
 #include "ops/random.hpp"
 #include "ops/tables.hpp"
+#include "support/guarded.hpp"
 
 namespace taut {
 namespace {

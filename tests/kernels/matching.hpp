@@ -1,13 +1,16 @@
 #pragma once
 
 #include "support/graphs.hpp"
+#include "support/runner.hpp"
 
-// Compares the kernels with the reference evaluation.
+// Compares the kernels with the reference evaluation. The tests in this folder are linked into the
+// test program of each back end.
 
 namespace taut {
 
-/// Calls test(the target's name) with the kernels limited to each target that can run here.
-void for_each_target(const std::function<void(const char*)>& test);
+using RunnerTest = std::function<void(Runner&, const std::string& name)>;
+/// Calls the test for each way in which the back end can run the graph. Each program defines this.
+void for_each_runner(const Graph& graph, const RunnerTest& test);
 
 struct Case {
   Types operands;
@@ -26,7 +29,6 @@ class Cases : public std::vector<Case> {
 
 inline TensorType f32(const Shape& shape) { return {DType::f32, shape}; }
 
-/// With one thread and with three, on each target.
 void expect_match(const Graph& graph, const std::vector<Tensor>& inputs,
                   const std::vector<Tensor>& expected, double tolerance = 1e-5);
 /// The same, for operands in each of several layouts.

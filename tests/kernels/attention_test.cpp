@@ -4,8 +4,8 @@
 
 #include <limits>
 
-#include "cpu/matching.hpp"
 #include "ir/evaluate.hpp"
+#include "kernels/matching.hpp"
 
 namespace taut {
 namespace {

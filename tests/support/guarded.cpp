@@ -1,4 +1,4 @@
-#include "cpu/guarded.hpp"
+#include "support/guarded.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>

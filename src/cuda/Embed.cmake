@@ -1,0 +1,11 @@
+# Generated kernels include the files of device_code/, so the library carries their text.
+file(GLOB device_headers CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/device_code/*.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_headers})
+set(embedded "")
+foreach(path IN LISTS device_headers)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  string(APPEND embedded "{\"${name}\", R\"cuh(${text})cuh\"},\n")
+endforeach()
+configure_file(${CMAKE_CURRENT_LIST_DIR}/headers.cpp.in cuda_headers.cpp @ONLY)
+target_sources(taut_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cuda_headers.cpp)
