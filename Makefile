@@ -27,6 +27,8 @@
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
 #   make check-packages  installs the wheels, the CMake package and the .deb, and trains with each
+#   make check-cuda      builds the plug-in for GPUs, and tests the back end on a simulator
+#   make cuda-bundle     packs what tests the back end on a GPU, in dist/; takes PYTHON=python3.12
 #   make check-conda     runs the C++ tests with conda-forge's oneDNN 3 and Highway
 #   make check-aarch64   cross-builds for 64-bit Arm, and trains under qemu
 #   make wheel           a wheel that carries its libraries, in dist/
@@ -55,6 +57,9 @@ VENV := build/venv/bin
 TORCH_VENV := build/torch-venv/bin
 WHEEL_VENV := build/wheel-venv/bin
 WITH_DEV_BUILD := PYTHONPATH="$(CURDIR)/build/dev/python" PATH="$(CURDIR)/build/dev/bin:$$PATH"
+# The simulator compiles each kernel twice, so the seeded sweeps are shorter on it.
+ON_SIMULATOR := LD_LIBRARY_PATH="$(CURDIR)/build/cuda/simulator" TAUT_CHECK=1 TAUT_SWEEP_DRAWS=20 \
+  PYTHONPATH="$(CURDIR)/build/cuda/python" PATH="$(CURDIR)/build/cuda/bin:$$PATH"
 CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 FINE_TUNING := $(NAMES) $(PRECISION:%=--precision=%) $(EXPORTS:%=--exports=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cuh')
@@ -173,6 +178,16 @@ two-hosts: dev
 check-packages: wheel deb torch-venv
 	scripts/check_wheels.sh
 	scripts/check_installed.sh
+
+check-cuda: cuda torch-venv
+	@scripts/install_packages.sh $(LINT_PACKAGES)
+	$(VENV)/python scripts/clang_tidy.py build/cuda src/cuda/nvidia tests/cuda --jobs $(JOBS)
+	seq 0 $$(($(JOBS) - 1)) | $(ON_SIMULATOR) GTEST_TOTAL_SHARDS=$(JOBS) \
+	  xargs -P $(JOBS) -I N env GTEST_SHARD_INDEX=N build/cuda/tests/cuda_test --gtest_brief=1
+	$(ON_SIMULATOR) $(TORCH_VENV)/pytest tests/cuda
+
+cuda-bundle: cuda
+	JOBS=$(JOBS) scripts/cuda_bundle.sh $(or $(PYTHON),$(VENV)/python)
 
 check-conda:
 	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)

@@ -6,13 +6,14 @@ A shared machine's speed drifts, so they take turns, and the FMA peak is measure
 import json
 import math
 import os
+import select
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ class Contender:
 class Sample:
     seconds: float
     peak_bytes: int
-    fma_flops_per_second: float
+    fma_flops_per_second: float = math.nan
 
 
 Samples = dict[str, list[Sample]]
@@ -46,11 +47,36 @@ def _fma_peak() -> float:
     return 1e9 * float(subprocess.check_output(["fma_peak"]))
 
 
-def _answer(title: str, process: subprocess.Popen[bytes], request: bytes = b"") -> Any:
-    assert process.stdin
-    assert process.stdout
-    process.stdin.write(request)
-    return json.loads(process.stdout.readline() or sys.exit(f"error: {title} failed"))
+class Started:
+    """A contender's process. Its first answer is the result of its first step."""
+
+    def __init__(self, contender: Contender) -> None:
+        script = str(Path(__file__).with_name(contender.script))
+        self.title = " ".join([contender.script, *contender.arguments])
+        self.process = subprocess.Popen(
+            [contender.python, script, *contender.arguments],
+            0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **contender.environment},
+        )
+
+    def answer(self, seconds: float | None = None) -> Any:
+        assert self.process.stdout
+        if not select.select([self.process.stdout], [], [], seconds)[0]:
+            raise ChildProcessError(f"{self.title} did not answer in time")
+        if line := self.process.stdout.readline():
+            return json.loads(line)
+        raise ChildProcessError(f"{self.title} failed")
+
+    def sample(self) -> Sample:
+        assert self.process.stdin
+        self.process.stdin.write(b"\n")
+        return Sample(*self.answer())
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
 
 
 def hold(
@@ -60,16 +86,9 @@ def hold(
     with ExitStack() as stack:
         processes, results = {}, {}
         for title, each in contenders.items():
-            command = [each.python, str(Path(__file__).with_name(each.script)), *each.arguments]
-            process = subprocess.Popen(
-                command,
-                0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={**os.environ, **each.environment},
-            )
-            processes[title] = stack.enter_context(process)
-            results[title] = _answer(title, process)
+            processes[title] = Started(each)
+            stack.enter_context(processes[title].process)
+            results[title] = processes[title].answer()
         if not math.isclose(min(results.values()), max(results.values()), rel_tol=tolerance):
             sys.exit(f"error: the results for {name} differ: {results}")
 
@@ -77,9 +96,9 @@ def hold(
         after = _fma_peak()
         for number in range(rounds):
             for title in reversed(processes) if number % 2 else processes:
-                seconds, peak_bytes = _answer(title, processes[title], b"\n")
+                sample = processes[title].sample()
                 before, after = after, _fma_peak()
-                samples[title].append(Sample(seconds, peak_bytes, (before + after) / 2))
+                samples[title].append(replace(sample, fma_flops_per_second=(before + after) / 2))
         return samples
 
 

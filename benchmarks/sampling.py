@@ -1,13 +1,16 @@
 """A contender's side of a comparison. It lives in a process of its own, and waits for its turns."""
 
 import json
+import os
 import re
 import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+DEVICE: Any = os.environ.get("BENCHMARK_DEVICE", "cpu")
 MINIMUM_STEPS = 2
 MINIMUM_SECONDS = 1.0
 

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 import taut
-from sampling import Step, serve
+from sampling import DEVICE, Step, serve
 
 
 def loss_of(output: str) -> str | taut.CTC:
@@ -29,7 +29,7 @@ def open_workload(
 
 
 def set_up(folder: Path, name: str) -> Step:
-    trainer, batch = open_workload(folder, name)
+    trainer, batch = open_workload(folder, name, device=DEVICE)
     return lambda: float(trainer.step(batch)["loss"])
 
 

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from job_files import open_job
-from sampling import Step, one_pass, serve
+from sampling import DEVICE, Step, one_pass, serve
 
 
 def set_up(folder: Path, name: str, precision: str) -> Step:
-    trainer, batches = open_job(folder, name, precision=precision)
+    trainer, batches = open_job(folder, name, precision=precision, device=DEVICE)
     loss = float(trainer.evaluate(batches[0])["loss"])
     return one_pass([partial(trainer.step, batch) for batch in batches], loss)
 

@@ -4,7 +4,7 @@ python time_torch_job.py NAME PRECISION [compile] [sorted]
 """
 
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from fnmatch import fnmatch
 
 # The models would import these later, and their memory would then count against PyTorch.
@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from jobs import IGNORED, JOBS, Batch, Job
-from sampling import Step, one_pass, serve
-from time_torch import training_step
+from sampling import DEVICE, Step, one_pass, serve
+from time_torch import COMPILE_MODE, on_device, training_step
 
 
 class Adapted(nn.Module):
@@ -72,7 +72,7 @@ def sorted_by_length(batches: list[Batch]) -> list[Batch]:
 
 def set_up(name: str, precision: str, ways: Collection[str]) -> Step:
     job = JOBS[name]
-    model, batches = model_to_tune(job), job.batches()
+    model, batches = model_to_tune(job).to(DEVICE), [on_device(each) for each in job.batches()]
     if "images" in batches[0]:
         model.to(memory_format=torch.channels_last)
         for batch in batches:
@@ -91,8 +91,10 @@ def set_up(name: str, precision: str, ways: Collection[str]) -> Step:
             nn.utils.clip_grad_norm_(trained, clip_norm)
 
         optimizer.register_step_pre_hook(clip)
-    forward = torch.compile(model, dynamic=len(batches) > 1) if "compile" in ways else model
-    autocast = torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16")
+    forward: Callable[..., Tensor] = model
+    if "compile" in ways:
+        forward = torch.compile(model, dynamic=len(batches) > 1, mode=COMPILE_MODE)
+    autocast = torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bf16")
     return one_pass([training_step(autocast(forward), optimizer, each) for each in batches], loss)
 
 

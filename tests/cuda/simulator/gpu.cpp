@@ -134,6 +134,9 @@ class SimulatedGpu final : public Gpu {
 
 }  // namespace
 
+// The tests look for this name.
+extern "C" void taut_is_simulator() {}
+
 extern "C" void taut_open_gpu(std::string_view, std::shared_ptr<Gpu>& gpu) {
   gpu = std::make_shared<SimulatedGpu>();
 }

@@ -29,6 +29,7 @@ UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(ex
 UNARY(log2) UNARY(log1p) UNARY(tanh) UNARY(erf) UNARY(erfc) UNARY(sin) UNARY(cos) UNARY(asin)
 UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(fabs)
 BINARY(fmod) BINARY(pow) BINARY(fmax) BINARY(fmin) BINARY(copysign)
+template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
 }
 // clang-format on
 using namespace mathematics;
