@@ -187,7 +187,7 @@ check-cuda: cuda torch-venv
 	$(ON_SIMULATOR) $(TORCH_VENV)/pytest tests/cuda
 
 cuda-bundle: cuda
-	JOBS=$(JOBS) scripts/cuda_bundle.sh $(or $(PYTHON),$(VENV)/python)
+	JOBS=$(JOBS) scripts/cuda_bundle.sh $(or $(PYTHON),$(error PYTHON must be of the GPU machine's version))
 
 check-conda:
 	@scripts/install_packages.sh $(LIBRARY_PACKAGES) $(TEST_PACKAGES)

@@ -69,10 +69,10 @@ class Started:
             return json.loads(line)
         raise ChildProcessError(f"{self.title} failed")
 
-    def sample(self) -> Sample:
+    def sample(self, seconds: float | None = None) -> Sample:
         assert self.process.stdin
         self.process.stdin.write(b"\n")
-        return Sample(*self.answer())
+        return Sample(*self.answer(seconds))
 
     def end(self) -> None:
         self.process.kill()

@@ -25,15 +25,19 @@ NAMES = ["mlp", "resnet18", "gpt-tied", "encoder", "gpt-long", "classify", "chat
 TARGETS = {"mlp": 2.0, "classify": 2.0, "chat-lora": 2.0}
 
 
-def exports(name: str) -> Path:
-    """Returns a folder with the model's files. It is kept, since exporting takes minutes."""
+def export_folder(name: str) -> Path:
     sources = [Path(__file__).with_name(f"{each}.py") for each in ("workloads", "jobs", "job_files")]
     texts = "".join([torch.__version__, *(path.read_text() for path in sources)])
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taut/exports"
-    folder = cache / f"{name}-{hashlib.sha256(texts.encode()).hexdigest()[:16]}"
+    return cache / f"{name}-{hashlib.sha256(texts.encode()).hexdigest()[:16]}"
+
+
+def exports(name: str) -> Path:
+    """Returns a folder with the model's files. It is kept, since exporting is slow."""
+    folder = export_folder(name)
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        unfinished = Path(tempfile.mkdtemp(dir=cache))
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = Path(tempfile.mkdtemp(dir=folder.parent))
         if name in JOBS:
             job_files.export(name, unfinished)
         else:
@@ -65,7 +69,7 @@ def measure(name: str, started: dict[str, Started], args: argparse.Namespace) ->
     samples: Samples = {title: [] for title in started}
     for _ in range(args.rounds):
         for title, each in started.items():
-            samples[title].append(each.sample())
+            samples[title].append(each.sample(30))
     peaks = {
         title: bytes_freed_by_ending(each) if args.device == "cuda" else samples[title][-1].peak_bytes
         for title, each in started.items()
@@ -84,20 +88,24 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Times Taut beside PyTorch on a GPU.")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu rehearses")
     parser.add_argument("--patience", type=float, default=240, help="seconds for all to compile")
+    parser.add_argument("--only-exported", action="store_true", help="spends no time on exports")
     args = parse_arguments(parser, NAMES, rounds=3)
     print(torch.cuda.get_device_name() if args.device == "cuda" else "CPU", torch.__version__)
 
     # A GPU's time is short, so all compile at once, and nothing is timed until all have finished.
-    groups = {
-        name: {title: Started(each) for title, each in contenders(name, args.device).items()}
-        for name in args.models
-    }
-    deadline, failures = time.monotonic() + args.patience, []
+    deadline, failures, groups = time.monotonic() + args.patience, [], {}
+    for name in args.models:
+        if args.only_exported and not export_folder(name).exists():
+            failures.append(f"{name}: it has not been exported")
+            continue
+        groups[name] = {title: Started(x) for title, x in contenders(name, args.device).items()}
     for name, group in groups.items():
         first_losses = {}
         for title, each in list(group.items()):
             try:
-                first_losses[title] = each.answer(max(deadline - time.monotonic(), 0))
+                # Without Taut, the others are not worth waiting for.
+                left = max(deadline - time.monotonic(), 0) if "Taut" in group else 0
+                first_losses[title] = each.answer(left)
             except ChildProcessError as error:
                 failures.append(f"{name}, {title}: {error}")
                 group.pop(title).end()

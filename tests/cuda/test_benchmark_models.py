@@ -31,8 +31,15 @@ def test_every_kernel_compiles(name, precision, events, monkeypatch):
 def test_the_loss_follows_the_cpus(name, is_simulated):
     if is_simulated:
         pytest.skip("the simulator would take days")
-    losses = {}
-    for device in ("cuda", "cpu"):
-        trainer, batches = opened(name, device=device, threads=2)
-        losses[device] = [trainer.step(batches[i % len(batches)])["loss"] for i in range(10)]
-    np.testing.assert_allclose(losses["cuda"], losses["cpu"], rtol=1e-3, atol=1e-3)
+
+    def losses(steps, **options):
+        trainer, batches = opened(name, threads=2, **options)
+        # A problem that a library declines gets slow loops, which a plan counts as the reference.
+        assert options["device"] == "cpu" or trainer.plan(batches[0]).reference_steps == 0
+        return [trainer.step(batches[i % len(batches)])["loss"] for i in range(steps)]
+
+    actual, expected = losses(10, device="cuda"), losses(10, device="cpu")
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
+    for precision in ("tf32", "bf16"):
+        rounded = losses(2, device="cuda", precision=precision)
+        np.testing.assert_allclose(rounded, expected[:2], rtol=2e-2, err_msg=precision)

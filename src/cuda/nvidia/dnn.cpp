@@ -115,11 +115,17 @@ class Description {
 std::optional<Routine> routine_for(const Description& description,
                                    const Owned<cudnnHandle_t>& handle, int64_t limit) {
   fe::graph::Graph& graph = *description.graph;
-  if (graph.validate().is_bad() || graph.build_operation_graph(handle.get()).is_bad() ||
-      graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad())
+  // Other code takes over, so only the tests hear of the reason.
+  const auto declines = [](fe::error_t status) {
+    if (status.is_bad() && std::getenv("TAUT_CHECK"))
+      fmt::print(stderr, "# cuDNN declines: {}\n", status.get_message());
+    return status.is_bad();
+  };
+  if (declines(graph.validate()) || declines(graph.build_operation_graph(handle.get())) ||
+      declines(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK})))
     return std::nullopt;
   graph.deselect_numeric_notes(description.barred).deselect_workspace_greater_than(limit);
-  if (graph.check_support().is_bad() || graph.build_plans().is_bad() ||
+  if (declines(graph.check_support()) || declines(graph.build_plans()) ||
       graph.get_workspace_size() > limit)
     return std::nullopt;
   const auto launch = [handle, planned = description.graph](std::span<std::byte* const> tensors,
