@@ -218,7 +218,7 @@ def test_a_wrong_nested_option_is_named_with_its_file(command, options, message)
         ("--loss mse --lora-alpha 2", 2, "--lora-alpha requires --lora-rank"),
         ("--loss mse --bin-edge 0.5", 2, "--bin-edge requires --loss-scale"),
         ("--loss mse --best b.onnx", 2, "--best requires --patience"),
-        ("--loss mse --precision f8", 2, 'needs f32, bf16 or f16, not "f8"'),
+        ("--loss mse --precision f8", 2, 'needs f32, bf16, f16 or tf32, not "f8"'),
         ("--head hidden", 2, "--head requires --classes"),
     ],
 )
