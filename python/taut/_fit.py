@@ -75,10 +75,9 @@ def _by_name(
     batch: Batch | Sequence[ArrayLike], inputs: list[str], optional: list[str]
 ) -> dict[str, Array]:
     if isinstance(batch, Mapping):
-        # A loader may pass on texts and the like. Without all inputs, the error lists the names.
-        is_whole = all(name in batch for name in inputs)
+        # A loader may pass on texts and the like. Only an error needs those, and only their names.
         fed = {name: batch[name] for name in (*inputs, *optional) if name in batch}
-        return as_arrays("each batch", fed if is_whole else batch)
+        return as_arrays("each batch", {name: fed.get(name, ()) for name in batch})
     if not isinstance(batch, tuple | list):
         raise wrong_type("each batch", "a dict of arrays by name, or a tuple of arrays", batch)
     if len(batch) != len(inputs):

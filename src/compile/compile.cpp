@@ -6,6 +6,7 @@
 #include "compile/budget.hpp"
 #include "compile/job_import.hpp"
 #include "compile/overhead.hpp"
+#include "data/inputs.hpp"
 #include "ops/elementwise.hpp"
 #include "passes/rows/pack_rows.hpp"
 
@@ -124,7 +125,7 @@ Compiled compile(const PreparedModel& model, const Job& job, const Signature& si
 
 std::vector<TensorInfo> inputs_for(const PreparedModel& model, const Job& job,
                                    const Shapes& given) {
-  std::vector<TensorInfo> inputs = job.inputs;
+  std::vector<TensorInfo> inputs = without_filled_in(job.inputs, given);
   for (const TensorInfo& input : model.optional_inputs) {
     const std::string& name = input.name;
     if (!given.contains(name)) continue;

@@ -26,6 +26,13 @@ std::set<std::string> watched_tensors(const Job& job) {
   return names;
 }
 
+std::set<std::string> wanted_by(const Job& job) {
+  if (job.purpose == Purpose::infer) return {job.outputs.begin(), job.outputs.end()};
+  std::set<std::string> names = wanted_tensors(job.recipe.loss, job.recipe.values);
+  names.merge(watched_tensors(job));
+  return names;
+}
+
 void set_outputs(const Job& job, Graph& graph, const TensorSource& tensors) {
   if (job.purpose == Purpose::train) return choose_step_outputs(graph, tensors, job.recipe);
   if (job.purpose == Purpose::evaluate)
@@ -43,6 +50,7 @@ JobImporter::JobImporter(const PreparedModel& model, const Job& job, const Signa
       values_(values),
       batches_{signature.micro_batches},
       options_{.probed = signature.probed,
+               .wanted = wanted_by(job),
                .state = job.state,
                .mode = job.mode,
                .watched = watched_tensors(job),

@@ -29,7 +29,7 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
   checkpoint.manifest = read_manifest(model);
   if (checkpoint.manifest) tuning = checkpoint.manifest->tuning;
   // A new head may take the place of what is not supported.
-  if (!adds_head(preparation.tuning, tuning)) require_supported(model);
+  if (!adds_head(preparation.tuning, tuning)) require_supported(model, preparation.wanted);
   module = read_module_record(model).value_or(ModuleRecord());
   Parameters parameters = prepare_parameters(model, preparation.repair, folder);
   initializers = std::move(parameters.initializers);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct Preparation {
   TuningRequest tuning;
   /// Whether a checkpoint's training is to go on.
   bool resumes = true;
+  /// If it is not empty, a node that none of these tensors needs may be unsupported.
+  std::set<std::string> wanted;
 };
 
 /// A model that Taut can import, with its repairs made and any training state taken out.

@@ -90,7 +90,9 @@ std::optional<Marks> choose_marks(const PreparedModel& source, const Recompute& 
       "give a mode, such as \"all\".");
   // Otherwise the backward pass would keep every widened copy.
   marks.dropped.merge(widened_tensors(source.model));
-  return is_asked_for || !marks.dropped.empty() ? std::optional(marks) : std::nullopt;
+  return is_asked_for || !marks.dropped.empty() || has_packed_weights(source.model)
+             ? std::optional(marks)
+             : std::nullopt;
 }
 
 Recipe make_recipe(const PreparedModel& source, const TrainerOptions& options, UpdatePlan update,

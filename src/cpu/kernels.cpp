@@ -8,7 +8,7 @@ MaybeKernel find_kernel(const Site& site) {
        {cast_kernel, map_kernel, fused_kernel, matmul_kernel, conv_kernel, reduce_kernel,
         softmax_kernel, norm_kernel, pool_kernel, indexing_kernel, join_kernel, random_kernel,
         mixed_kernel, lines_kernel, ctc_kernel, attention_kernel, projected_entropy_kernel,
-        recurrence_kernel}) {
+        recurrence_kernel, dequantize_kernel}) {
     if (MaybeKernel kernel = family(site)) return kernel;
   }
   return std::nullopt;

@@ -39,6 +39,7 @@ MaybeKernel attention_kernel(const Site& site);
 MaybeKernel cast_kernel(const Site& site);
 MaybeKernel conv_kernel(const Site& site);
 MaybeKernel ctc_kernel(const Site& site);
+MaybeKernel dequantize_kernel(const Site& site);
 MaybeKernel fused_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);

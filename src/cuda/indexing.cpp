@@ -1,6 +1,7 @@
 #include "ops/indexing.hpp"
 
 #include "cuda/kernels.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/shape.hpp"
 
 namespace taut::cuda {
@@ -40,6 +41,24 @@ void build_gather(int axis, bool picks_slices, KernelBuilder& builder) {
                    [&](const Texts& index, const Texts& at) {
                      code.store(y, at[0], code.element(x, picking.offset(code, at[1], index[0])));
                    });
+  builder.add(code);
+}
+
+void build_dequantize(KernelBuilder& builder) {
+  const Array bytes = builder.operand(0), levels = builder.operand(1), zeros = builder.operand(2),
+              scales = builder.operand(3);
+  const Array y = builder.result().reshaped(joined(bytes.shape, {levels.shape[1]}));
+  const std::vector<Ints> strides = {y.strides, joined(bytes.strides, {0}),
+                                     along(3, 2, levels.strides[1]), along(3, 0, zeros.strides[0]),
+                                     along(3, 0, scales.strides[0])};
+  Code code(Dequantize::name);
+  for_each_element(code, y.shape, {}, strides, [&](const Texts&, const Texts& at) {
+    const Text level = code.let("{} + Index({}) * {}", at[2], code.element(bytes, at[1]),
+                                code.number(levels.strides[0]));
+    code.store(y, at[0],
+               fmt::format("({} - {}) * {}", code.load(levels, level), code.load(zeros, at[3]),
+                           code.load(scales, at[4])));
+  });
   builder.add(code);
 }
 
@@ -114,6 +133,7 @@ bool build_indexing(const Node& node, KernelBuilder& builder) {
     return build_scatter_add(own->axis, true, builder), true;
   if (const auto* own = op.as<ScatterAddElements>())
     return build_scatter_add(own->axis, false, builder), true;
+  if (op.as<Dequantize>()) return build_dequantize(builder), true;
   if (const auto* own = op.as<Scatter>()) return build_scatter(*own, builder), true;
   return false;
 }

@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/errors.hpp"
+#include "import/filled_inputs.hpp"
 
 namespace taut {
 namespace {
@@ -45,17 +46,37 @@ void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given) {
   std::vector<std::string> missing;
   for (const TensorInfo& input : inputs) {
-    if (std::count(given.begin(), given.end(), input.name) == 0) missing.push_back(input.name);
+    if (std::count(given.begin(), given.end(), input.name) == 0 && !is_filled_in(input, inputs))
+      missing.push_back(input.name);
   }
   require<InputError>(missing.empty(), "the data lacks the input{} {}; it has {}",
                       missing.size() > 1 ? "s" : "", quoted_list(missing), quoted_list(given));
 }
 
+std::vector<TensorInfo> without_filled_in(const std::vector<TensorInfo>& inputs,
+                                          const Shapes& given) {
+  std::vector<TensorInfo> fed;
+  std::ranges::copy_if(inputs, std::back_inserter(fed), [&](const TensorInfo& input) {
+    return given.contains(input.name) || !is_filled_in(input, inputs);
+  });
+  return fed;
+}
+
+bool is_switch(const TensorInfo& input, const std::vector<TensorInfo>& inputs) {
+  const auto has_open_batch = [](const TensorInfo& other) {
+    return other.shape && !other.shape->empty() && !fixed_rows(other);
+  };
+  return input.dtype == DType::boolean && fixed_rows(input) == 1 && input.shape->size() == 1 &&
+         std::ranges::any_of(inputs, has_open_batch);
+}
+
 Tensors select_inputs(const std::vector<TensorInfo>& inputs, const Tensors& batch) {
   Tensors selected;
   for (const TensorInfo& input : inputs) {
-    if (!batch.contains(input.name)) require_all_given(inputs, keys_of(batch));
-    selected.emplace(input.name, convert(batch.at(input.name), input.dtype, input.name));
+    if (batch.contains(input.name))
+      selected.emplace(input.name, convert(batch.at(input.name), input.dtype, input.name));
+    else if (!is_filled_in(input, inputs))
+      require_all_given(inputs, keys_of(batch));
   }
   return selected;
 }
@@ -75,7 +96,8 @@ Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given
 
 std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs) {
   for (const TensorInfo& input : inputs) {
-    if (fixed_rows(input) > 0) return std::pair(input, *fixed_rows(input));
+    if (fixed_rows(input) > 0 && !is_switch(input, inputs))
+      return std::pair(input, *fixed_rows(input));
   }
   return std::nullopt;
 }
@@ -155,6 +177,7 @@ int64_t micro_batches_in(const std::vector<TensorInfo>& inputs, const Tensors& b
 
 int64_t count_samples(const std::vector<TensorInfo>& inputs, const Tensors& batch) {
   const auto likeliest = std::ranges::max_element(inputs, {}, [&](const TensorInfo& input) {
+    if (!batch.contains(input.name)) return std::tuple(false, false, int64_t{-1});
     const Tensor& x = batch.at(input.name);
     return std::tuple(!x.shape().empty(), !fixed_rows(input), x.size());
   });

@@ -17,9 +17,16 @@ namespace taut {
 /// Returns null for an axis that may vary. Some exporters write -1 for such an axis.
 const int64_t* fixed_size(const Dim& dim);
 
-/// Throws unless every input is among the names that were given.
+/// Throws unless every input is among the names that were given, or is filled in.
 void require_all_given(const std::vector<TensorInfo>& inputs,
                        const std::vector<std::string>& given);
+
+/// Leaves out the inputs that are not given, and so will be filled in.
+std::vector<TensorInfo> without_filled_in(const std::vector<TensorInfo>& inputs,
+                                          const Shapes& given);
+
+/// Whether the input is one flag for a whole batch, whose size the other inputs leave open.
+bool is_switch(const TensorInfo& input, const std::vector<TensorInfo>& inputs);
 
 /// Returns the batch's arrays for `inputs`, converted to their element types.
 Tensors select_inputs(const std::vector<TensorInfo>& inputs, const Tensors& batch);

@@ -25,7 +25,15 @@ int32_t code_of(DType dtype);
 /// ONNX's name for a code, such as "float8e4m3fn".
 std::string name_of_code(int64_t code);
 
-/// A tensor of an element type that Taut lacks, such as strings or int4. It is only carried along.
+struct PackedInteger {
+  int64_t bits;
+  bool is_signed;
+};
+/// Describes the integer types of fewer than 8 bits, and returns nothing for any other code.
+std::optional<PackedInteger> packed_integer(int64_t code);
+
+/// A tensor of an element type that Taut lacks, such as strings. It is carried along, and only the
+/// ops that dequantise can read one of packed integers, which always has raw data.
 struct ForeignTensor {
   int32_t type_code = 0;
   Shape shape;

@@ -151,6 +151,9 @@ std::variant<Tensor, ForeignTensor> TensorDecoder::content_of(const Parts& parts
     if (raw) {
       foreign.raw_data =
           Tensor::borrow(DType::u8, {std::ssize(raw->view)}, raw->view.data(), raw->owner);
+    } else if (const std::optional<PackedInteger> packed = packed_integer(parts.type_code)) {
+      foreign.raw_data =
+          decode_typed({DType::u8, {ceil_div(count, 8 / packed->bits)}}, parts.typed);
     } else {
       for (const Field& field : parts.typed) foreign.typed_data += field.encoded;
     }

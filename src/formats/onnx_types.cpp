@@ -129,6 +129,12 @@ int32_t code_of(DType dtype) {
   return code;
 }
 
+std::optional<PackedInteger> packed_integer(int64_t code) {
+  const std::string name = name_of_code(code);
+  if (name != "int4" && name != "uint4" && name != "int2" && name != "uint2") return std::nullopt;
+  return PackedInteger{name.back() - '0', name.front() == 'i'};
+}
+
 std::string name_of_code(int64_t code) {
   return is_known(code) ? std::string(element_types[code].name) : fmt::format("number {}", code);
 }

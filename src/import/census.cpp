@@ -1,10 +1,14 @@
 #include "import/census.hpp"
 
+#include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/paths.hpp"
 #include "formats/limits.hpp"
 #include "import/lowering.hpp"
+#include "import/popart.hpp"
+#include "import/preparation/model_editor.hpp"
 
 namespace taut {
 namespace {
@@ -65,11 +69,39 @@ Census take_census(const onnx::Model& model) {
   return census;
 }
 
-void require_supported(const onnx::Model& model) {
+std::vector<bool> nodes_needed_for(const onnx::Graph& graph, std::set<std::string> tensors) {
+  const auto is_wanted = [&](const std::string& x) { return !x.empty() && tensors.contains(x); };
+  std::vector<bool> is_needed(graph.nodes.size());
+  // The update of a buffer comes after its readers, and so takes another sweep to find.
+  for (size_t known = 0; known < tensors.size();) {
+    known = tensors.size();
+    for (size_t i = graph.nodes.size(); i-- > 0;) {
+      const onnx::Node& node = graph.nodes[i];
+      is_needed[i] = std::ranges::any_of(node.outputs, is_wanted) ||
+                     (is_assignment(node) && !node.inputs.empty() && is_wanted(node.inputs[0]));
+      if (is_needed[i]) for_each_read(node, [&](const std::string& x) { tensors.insert(x); });
+    }
+  }
+  return is_needed;
+}
+
+void keep_nodes_needed_for(onnx::Graph& graph, const std::set<std::string>& tensors) {
+  const std::vector<bool> is_needed = nodes_needed_for(graph, tensors);
+  for (size_t i = 0; onnx::Node & node : std::exchange(graph.nodes, {})) {
+    if (is_needed[i++]) graph.nodes.push_back(std::move(node));
+  }
+}
+
+void require_supported(const onnx::Model& model, const std::set<std::string>& wanted) {
   if (!model.functions.empty())
     InlinedNodeCounter(model).size_of(model.graph.nodes, opset_of(model), 0);
   const Census census = take_census(model);
   if (census.unsupported.empty()) return;
+  if (!wanted.empty()) {
+    onnx::Model needed = model;
+    keep_nodes_needed_for(needed.graph, wanted);
+    return require_supported(needed);
+  }
   std::string message =
       fmt::format("{} (opset {}) uses {} not supported:",
                   model.path.empty() ? "the model" : file_name_of(model.path), opset_of(model),

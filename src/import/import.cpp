@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "import/census.hpp"
+#include "import/filled_inputs.hpp"
 #include "import/onnx_node.hpp"
 #include "import/preparation/evaluation_mode.hpp"
+#include "import/preparation/model_editor.hpp"
 #include "import/scope.hpp"
 #include "ir/evaluation_limit.hpp"
 #include "ops/elementwise.hpp"
@@ -20,14 +22,56 @@ void define_inputs(Scope& scope) {
   for (const onnx::Initializer& tensor : body.model.graph.initializers) {
     initialized.insert(tensor.name);
   }
+  bool lacks_any = false;
   for (const onnx::ValueInfo& input : body.model.graph.inputs) {
     const auto type = body.options.inputs.find(input.name);
-    if (initialized.contains(input.name) && type == body.options.inputs.end()) continue;
-    require<InputError>(type != body.options.inputs.end(), "the input \"{}\" is missing",
-                        input.name);
-    scope.define(input.name, body.graph.add_input(input.name, type->second));
+    if (type != body.options.inputs.end())
+      scope.define(input.name, body.graph.add_input(input.name, type->second));
+    else
+      lacks_any |= !initialized.contains(input.name);
   }
+  if (!lacks_any) return;
+  const std::vector<TensorInfo> all = onnx::fed_inputs(body.model);
+  for (const TensorInfo& input : all) {
+    require<InputError>(scope.defines(input.name) || is_filled_in(input, all),
+                        "the input \"{}\" is missing", input.name);
+  }
+  fill_in_inputs(all, scope);
 }
+
+/// Imports the main graph's nodes, but for those that are unsupported and that nobody needs.
+class NodeImporter {
+ public:
+  explicit NodeImporter(Scope& scope) : scope_(scope) {}
+
+  void add(const onnx::Node& node, size_t position) {
+    bool reads_skipped = false;
+    if (!skipped_.empty())
+      for_each_read(node, [&](const std::string& x) { reads_skipped |= has_skipped(x); });
+    try {
+      if (!reads_skipped) return scope_.import_node(node);
+    } catch (const UnsupportedError&) {
+      if (is_needed(position)) throw;
+    }
+    skipped_.insert(node.outputs.begin(), node.outputs.end());
+  }
+
+  bool has_skipped(const std::string& name) const {
+    return !name.empty() && skipped_.contains(name);
+  }
+
+ private:
+  bool is_needed(size_t position) {
+    const Body& body = scope_.body();
+    if (body.options.wanted.empty()) return true;
+    if (needed_.empty()) needed_ = nodes_needed_for(body.model.graph, body.options.wanted);
+    return needed_[position];
+  }
+
+  Scope& scope_;
+  std::vector<bool> needed_;
+  std::set<std::string> skipped_;
+};
 
 bool is_statistic(Value x) {
   return x.defined_by<Input>() && x.defined_by<Input>()->role == Role::statistic;
@@ -62,13 +106,15 @@ DenseMap<std::string, Value> import_main_graph(Body& body) {
     if (!body.options.inputs.contains(initializer.name)) scope.define(initializer);
   }
   const NodesInMode in_mode(body.model, body.options.mode);
-  for (const onnx::Node& node : graph.nodes) {
-    if (const onnx::Node* chosen = in_mode(node)) scope.import_node(*chosen);
+  NodeImporter importer(scope);
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    if (const onnx::Node* chosen = in_mode(graph.nodes[i])) importer.add(*chosen, i);
     update_statistics(body);
   }
   for (const onnx::ValueInfo& output : graph.outputs) {
-    require(scope.defines(output.name) || in_mode.lacks(output),
-            "nothing in the model computes its output \"{}\"", output.name);
+    require(
+        scope.defines(output.name) || in_mode.lacks(output) || importer.has_skipped(output.name),
+        "nothing in the model computes its output \"{}\"", output.name);
   }
   return std::move(scope).take_tensors();
 }
@@ -83,7 +129,7 @@ Graph probe_for(const Values& wanted, Body& body) {
 }  // namespace
 
 Imported import_model(const onnx::Model& model, const ImportOptions& options) {
-  require_supported(model);
+  require_supported(model, options.wanted);
   // Training is refused too, since its result could not be evaluated or exported.
   if (options.mode == Mode::eval || (options.is_for_training && options.mode != Mode::train))
     require_running_statistics(model);

@@ -30,6 +30,8 @@ struct ImportOptions {
   std::optional<std::span<const Tensor>> probed;
   /// Is called last, with the main graph's tensors, to give the graph its outputs.
   std::function<void(Body&, DenseMap<std::string, Value>&)> choose_outputs;
+  /// If it is not empty, a node that none of these tensors needs may be unsupported.
+  std::set<std::string> wanted;
   /// The initializers that become state, as weights or statistics. All others become constants.
   std::map<std::string, Role> state;
   Mode mode = Mode::as_exported;

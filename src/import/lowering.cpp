@@ -42,6 +42,13 @@ Table make_table() {
       {sequence_ops, "Sequences and optional values"},
       {control_flow_ops, "Control flow"},
       {effect_ops, "Effects"},
+      {classical_model_ops, "Scalers and linear models"},
+      {onnxruntime_attention_ops, "Attention"},
+      {group_query_attention_ops, "Attention"},
+      {onnxruntime_fusion_ops, "Fused layers"},
+      {expert_ops, "Fused layers"},
+      {onnxruntime_integer_ops, "Quantisation"},
+      {packed_weight_ops, "Quantisation"},
   };
   Table table;
   for (const auto& [rows, family] : families) {

@@ -96,6 +96,23 @@ Value Scope::find(const std::string& name) const {
   return value ? body_.capture(value) : value;
 }
 
+const onnx::ForeignTensor* Scope::find_packed(const std::string& name) const {
+  if (const auto found = foreign_.find(name); found != foreign_.end()) {
+    const auto& tensor = std::get<onnx::ForeignTensor>(found->second->content);
+    return onnx::packed_integer(tensor.type_code) ? &tensor : nullptr;
+  }
+  return sees_parent_ && !tensors_.contains(name) ? parent_->find_packed(name) : nullptr;
+}
+
+Value Scope::input_for(const onnx::Node& node, const std::string& name) const {
+  if (const onnx::ForeignTensor* packed = find_packed(name)) {
+    const Lowering* lowering = find_lowering(qualified_op(node), body_.opset);
+    if (lowering && lowering->takes_packed_integers)
+      return constant(body_.graph, *packed->raw_data);
+  }
+  return find(name);
+}
+
 void Scope::import_node(const onnx::Node& node) {
   const std::string description = describe(node);
   const OriginScope origin(
@@ -108,7 +125,8 @@ void Scope::import_node(const onnx::Node& node) {
   try {
     body_.count_node();
     for (const std::string& name : node.inputs) {
-      inputs.push_back(keeps_extent && tensors_.contains(name) ? look_up(name) : find(name));
+      inputs.push_back(keeps_extent && tensors_.contains(name) ? look_up(name)
+                                                               : input_for(node, name));
     }
     const Values results = lower(node, inputs);
     if (keeps_extent) pass_extent_to(results[0], body_.extents);

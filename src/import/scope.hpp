@@ -27,6 +27,8 @@ class Scope {
   bool defines(const std::string& name) const;
   /// Returns the tensor as a value of this scope's body, or null for an omitted optional input.
   Value find(const std::string& name) const;
+  /// Returns the initializer of that name if it holds 4-bit or 2-bit integers, or else null.
+  const onnx::ForeignTensor* find_packed(const std::string& name) const;
   DenseMap<std::string, Value> take_tensors() && { return std::move(tensors_); }
 
   void import_node(const onnx::Node& node);
@@ -36,6 +38,7 @@ class Scope {
  private:
   /// Returns the tensor as a value of the body that defines it, without capturing it.
   Value look_up(const std::string& name) const;
+  Value input_for(const onnx::Node& node, const std::string& name) const;
   Values lower(const onnx::Node& node, const Values& inputs) const;
   void define_outputs(const onnx::Node& node, const Values& results);
   std::string place() const;

@@ -4,6 +4,7 @@
 #include "ir/rewrite.hpp"
 #include "ops/constant.hpp"
 #include "ops/control_flow.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/markers.hpp"
 #include "ops/regions.hpp"
 #include "ops/shape.hpp"
@@ -23,7 +24,8 @@ bool is_small_constant(Value x) {
 
 bool is_worth_folding(const Node& node) {
   if (node.operands.empty() || node.op.as<Broadcast>() || node.op.as<Marker>()) return false;
-  if (runs_subgraphs(node.op)) return false;  // There is no telling how long it would take.
+  if (node.op.as<Dequantize>()) return false;  // The weights are packed to save memory.
+  if (runs_subgraphs(node.op)) return false;   // There is no telling how long it would take.
   if (is_view(node.op) && !node.operands[0].defined_by<Constant>()) return false;
   return std::all_of(node.operands.begin(), node.operands.end(), is_small_constant) &&
          std::all_of(node.types.begin(), node.types.end(), is_small);

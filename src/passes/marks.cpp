@@ -7,6 +7,8 @@
 
 #include "ir/names.hpp"
 #include "ir/value_table.hpp"
+#include "ops/constant.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/norm.hpp"
 #include "ops/regions.hpp"
@@ -26,6 +28,23 @@ Values norms_and_followers(const Values& forward) {
         (x.defined_by<Elementwise>() || x.defined_by<Map>() || x.defined_by<Cast>()) &&
         std::ranges::any_of(operands, is_marked) && std::ranges::all_of(operands, is_free);
     if (follows || (x.defined_by<Norm>() && x.index() == 0)) is_found.insert(found.emplace_back(x));
+  }
+  return found;
+}
+
+/// Returns the packed weights once they are widened, and what is made of those and of constants.
+Values widened_weights(const Values& forward) {
+  Values found;
+  std::unordered_set<Value> is_found;
+  const auto is_widened = [&](Value x) { return is_found.contains(under_views(x)); };
+  const auto is_fixed = [&](Value x) {
+    return is_widened(x) || under_views(x).defined_by<Constant>();
+  };
+  for (const Value x : forward) {
+    const Values& operands = x.node().operands;
+    if (x.defined_by<Dequantize>() ||
+        (std::ranges::any_of(operands, is_widened) && std::ranges::all_of(operands, is_fixed)))
+      is_found.insert(found.emplace_back(x));
   }
   return found;
 }
@@ -103,11 +122,14 @@ MarkedValues resolve_marks(const Graph& graph, const Marks& marks, size_t forwar
   if (marks.mode == Recompute::Mode::norms) values.dropped = norms_and_followers(forward);
   if (marks.mode == Recompute::Mode::standard)
     values = square_root_rule(graph, forward, forward_end);
+  const auto drop = [&](Value x) {
+    values.dropped.push_back(x);
+    erase_if(values.kept, [&](Value kept) { return kept == x; });
+  };
+  for (const Value x : widened_weights(forward)) drop(x);
   for (const auto& node : graph.nodes()) {
     for (const Value x : node->results()) {
-      if (!marks.dropped.contains(x.name())) continue;
-      values.dropped.push_back(under_views(x));
-      erase_if(values.kept, [&](Value kept) { return kept == under_views(x); });
+      if (marks.dropped.contains(x.name())) drop(under_views(x));
     }
   }
   for (const auto& node : graph.nodes()) {

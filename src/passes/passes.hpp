@@ -159,7 +159,8 @@ struct Marks {
 /// Adds the names of the values that marked views show, since a view may not outlive the passes.
 void mark_under_views(const Graph& graph, Marks& marks);
 
-/// Like `recompute`, for the marked values that would be held across the peak.
+/// Like `recompute`, for the marked values that would be held across the peak. The results of
+/// Dequantize always count as marked.
 bool recompute_marked(Graph& graph, const Marks& marks);
 
 }  // namespace taut

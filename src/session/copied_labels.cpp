@@ -91,7 +91,7 @@ class CopyCheck {
     int64_t to_skip = INT64_MAX;
     for (const std::string& input : are_sequences ? sources_ : std::vector<std::string>()) {
       const bool is_same = input == loss_.labels;
-      if (is_same && labels.shape().size() < 2) continue;
+      if (!values.contains(input) || (is_same && labels.shape().size() < 2)) continue;
       const Similarity similarity =
           is_same ? Similarity::repeats : compare(labels, values.at(input), loss_.ignore_index);
       if (similarity == Similarity::unclear && is_fed) to_skip = 0;
@@ -157,8 +157,9 @@ class CopyCheck {
     const int64_t position = distinct_position(tokens, length, stride);
     // No stage runs the whole model, and a scale that is taken from all positions reaches them all.
     const std::vector<onnx::Node>& nodes = session_.source().model.graph.nodes;
-    if (position == 0 || is_pipelined_ ||
-        std::ranges::count(nodes, "DynamicQuantizeLinear", &onnx::Node::op_type) > 0)
+    if (position == 0 || is_pipelined_ || std::ranges::any_of(nodes, [](const auto& node) {
+          return node.op_type.starts_with("DynamicQuantize");
+        }))
       return Dependence::unknown;
     Tensor other_tokens = tokens;
     MutableElements(other_tokens).set(position, Elements(tokens), position - stride);

@@ -17,7 +17,8 @@ namespace {
 Preparation preparation_for(const TrainerOptions& options) {
   return {options.repair,
           {options.head, options.lora, options.seed.value_or(0), options.train},
-          options.resume};
+          options.resume,
+          wanted_tensors(options.loss, options.fetch)};
 }
 
 /// Cutting a batch into more parts would change a sum, or what a BatchNormalization sees.

@@ -253,6 +253,13 @@ Objective add_objective(const Loss& loss, const TensorSource& tensors) {
 
 std::string prediction_name(Loss loss) { return prediction_of(loss); }
 
+std::set<std::string> wanted_tensors(const Loss& loss, const std::vector<std::string>& others) {
+  std::set<std::string> names(others.begin(), others.end());
+  names.insert(prediction_name(loss));
+  for (const std::string& name : truth_names(loss)) names.insert(name);
+  return names;
+}
+
 std::vector<std::string> truth_names(const Loss& loss) {
   const auto names = []<class Kind>(const Kind& kind) -> std::vector<std::string> {
     if constexpr (std::is_same_v<Kind, std::string>) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,8 @@ Objective add_objective(const Loss& loss, const TensorSource& tensors);
 std::string prediction_name(Loss loss);
 /// Returns the labels or the target, and any lengths.
 std::vector<std::string> truth_names(const Loss& loss);
+/// Returns the tensors that the loss reads, and the `others`.
+std::set<std::string> wanted_tensors(const Loss& loss, const std::vector<std::string>& others);
 /// Returns whether those are real numbers, rather than classes and lengths.
 bool has_real_target(const Loss& loss);
 

@@ -21,19 +21,9 @@ constexpr const char *weight_name = "head.weight", *bias_name = "head.bias";
 /// Returns the names of all tensors that are left.
 std::set<std::string> keep_only_what_makes(std::set<std::string> needed, const Tunable& tunable) {
   onnx::Graph& graph = tunable.model.graph;
-  const auto has_need_of = [&](const std::string& x) { return !x.empty() && needed.contains(x); };
-  const auto is_needed = [&](const onnx::Node& node) {
-    return std::ranges::any_of(node.outputs, has_need_of) ||
-           (is_assignment(node) && !node.inputs.empty() && has_need_of(node.inputs[0]));
-  };
-  // The update of a buffer comes after its readers, and so takes another sweep to find.
-  for (size_t known = 0; known < needed.size();) {
-    known = needed.size();
-    for (const onnx::Node& node : graph.nodes | std::views::reverse) {
-      if (is_needed(node)) for_each_read(node, [&](const std::string& x) { needed.insert(x); });
-    }
-  }
-  std::erase_if(graph.nodes, [&](const onnx::Node& node) { return !is_needed(node); });
+  keep_nodes_needed_for(graph, needed);
+  for (const onnx::Node& node : graph.nodes)
+    for_each_read(node, [&](const std::string& x) { needed.insert(x); });
   std::set<std::string> left;
   for (const onnx::Node& node : graph.nodes) left.insert(node.outputs.begin(), node.outputs.end());
   const auto is_unread = [&](const auto& x) { return !needed.contains(x.name); };

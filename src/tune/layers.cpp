@@ -23,6 +23,9 @@ std::string path_of(const onnx::Node& reader) {
 
 std::string path_of(const std::string& weight) {
   if (is_made_up(weight)) return "";
+  // onnxruntime's builder names a weight after its layer and its op.
+  if (const size_t op = weight.rfind(".MatMul.weight"); op != std::string::npos)
+    return weight.substr(0, op);
   return leaf_of(weight).starts_with("weight") && weight != leaf_of(weight)
              ? std::string(owner_of(weight))
              : weight;
@@ -67,6 +70,28 @@ void follow_readers(const ModelEditor& editor, const NameCounts& definitions, La
   if (layer.path.empty()) layer.path = layer.weight;
 }
 
+/// Adds a layer if products read these bytes as their weight. Any other reader is a tied table.
+void add_packed_layer(const ModelEditor& editor, const std::string& bytes,
+                      const std::unordered_map<std::string, DType>& dtypes,
+                      std::vector<Layer>& layers) {
+  Layer layer = {.weight = bytes, .is_quantized = true, .is_multiplied = true};
+  for (const auto& [node, slot] : editor.readers(bytes)) {
+    if (!is_packed_product(qualified_op(*node)) || slot != 1 || node->inputs.size() < 3 ||
+        node->outputs.empty() || node->attribute_or<int64_t>("transB", 1) == 0) {
+      layer.is_embedding = true;
+      continue;
+    }
+    if (dtypes.contains(node->inputs[2])) layer.dtype = dtypes.at(node->inputs[2]);
+    layer.shape = {node->attribute_or<int64_t>("K", 0), node->attribute_or<int64_t>("N", 0)};
+    layer.sites.push_back({node, false, layer.dtype});
+    layer.path = path_of(*node).empty() ? path_of(bytes) : path_of(*node);
+  }
+  if (layer.sites.empty() || std::ranges::min(layer.shape) <= 0) return;
+  if (layer.path.empty()) layer.path = bytes;
+  layer.matrices = {1, layer.shape[0], layer.shape[1], true};
+  layers.push_back(std::move(layer));
+}
+
 }  // namespace
 
 std::vector<Layer> find_layers(const Tunable& tunable) {
@@ -103,6 +128,9 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
     layer.matrices = !layer.is_embedding && !layer.sites.empty() && !layer.sites[0].is_transposed
                          ? Matrices{1, rows, columns, true}
                          : Matrices{1, columns, rows, false};
+  }
+  for (const InitializerInfo& info : tunable.initializers) {
+    if (info.dtype == DType::u8) add_packed_layer(editor, info.name, dtypes, layers);
   }
   return layers;
 }

@@ -24,7 +24,7 @@ struct Layer {
     DType dtype = DType::f32;
   };
 
-  /// The initializer's name, or for a quantised weight the result of its DequantizeLinear.
+  /// The initializer's name, or the result of its DequantizeLinear if it has one.
   std::string weight;
   bool is_quantized = false;
   DType dtype = DType::f32;

@@ -9,6 +9,7 @@
 #include "base/globs.hpp"
 #include "base/mapped_file.hpp"
 #include "base/pieces.hpp"
+#include "import/census.hpp"
 #include "import/lowering.hpp"
 #include "tune/layers.hpp"
 #include "tune/node_builder.hpp"
@@ -179,6 +180,17 @@ std::set<std::string> widened_tensors(const onnx::Model& model) {
       names.insert(node.outputs.begin(), node.outputs.end());
   }
   return names;
+}
+
+bool has_packed_weights(const onnx::Model& model) {
+  const auto is_packed = [](const onnx::Initializer& each) {
+    const auto* tensor = std::get_if<onnx::ForeignTensor>(&each.content);
+    return tensor && onnx::packed_integer(tensor->type_code);
+  };
+  const Census census = take_census(model);
+  return std::ranges::any_of(model.graph.initializers, is_packed) ||
+         std::ranges::any_of(census.counts,
+                             [](const auto& op) { return is_packed_product(op.first); });
 }
 
 void widen_frozen_weights(onnx::Model& model, const std::vector<NarrowWeight>& weights,

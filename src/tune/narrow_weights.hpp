@@ -16,6 +16,9 @@ std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::St
 /// Returns the results of the nodes that widen.
 std::set<std::string> widened_tensors(const onnx::Model& model);
 
+/// Whether the file itself has weights of fewer than 8 bits, or in blocks.
+bool has_packed_weights(const onnx::Model& model);
+
 /// Replaces the nodes that widen by initializers.
 void widen_frozen_weights(onnx::Model& model, const std::vector<NarrowWeight>& weights,
                           const std::optional<std::string>& folder);

@@ -33,14 +33,19 @@ AxisRoles einsum_parts(const onnx::Node& node, size_t slot) {
 std::optional<AxisRoles> parts_for(const Reader& reader, size_t rank) {
   const auto& [node, slot] = reader;
   AxisRoles rows_are_outputs = {AxisRole::output, AxisRole::input};
-  if (is_any_of(*node, {"MatMul", "Gemm"}) && slot < 2) {
+  const std::string op = qualified_op(*node);
+  const bool is_fused = op == "com.microsoft.Attention" || op == "com.microsoft.FusedGemm" ||
+                        op == "com.microsoft.FusedMatMul";
+  if ((is_fused || is_any_of(*node, {"MatMul", "Gemm"})) && slot < 2) {
     const bool is_flipped = node->attribute_or<int64_t>(slot == 0 ? "transA" : "transB", 0) != 0;
     return (slot == 0) != is_flipped ? rows_are_outputs
                                      : AxisRoles{AxisRole::input, AxisRole::output};
   }
   if (is_any_of(*node, {"LSTM", "GRU", "RNN"}) && (slot == 1 || slot == 2)) return rows_are_outputs;
   if (is_op(*node, "Einsum")) return einsum_parts(*node, slot);
-  if (!(node->op_type.starts_with("Conv") || is_op(*node, "DeformConv")) || slot != 1)
+  if (!(node->op_type.starts_with("Conv") || is_op(*node, "DeformConv") ||
+        op == "com.microsoft.FusedConv") ||
+      slot != 1)
     return std::nullopt;
   AxisRoles parts(rank, AxisRole::input);
   parts[0] = AxisRole::output;

@@ -24,9 +24,9 @@ TEST(Primitives, EachMatchesTheReferenceOrIsRefusedByName) {
       refused.insert(message.substr(name, message.find(' ', name) - name));
     }
   }
-  // docs/contributing.md has this list. The examples of attention are in f64, and no pass makes a
-  // Fused for this back end.
-  const std::set<std::string> expected = {};
+  // docs/contributing.md has this list. The examples of attention are in f64, and the passes leave
+  // neither a Fused nor a StraightThrough for this back end.
+  const std::set<std::string> expected = {"attention", "attention_gradient", "check_targets", "cofactors", "ctc_loss", "ctc_search", "determinant", "fourier", "fused", "non_zero", "packed_attention", "packed_attention_gradient", "region_pool", "region_pool_gradient", "straight_through", "suppress_boxes", "unique"};
   EXPECT_EQ(refused, expected);
 }
 

@@ -29,8 +29,7 @@ def test_only_the_network_of_a_pipeline_is_trained(make, tmp_path):
     settings = {"solver": "sgd", "momentum": 0, "alpha": 0, "learning_rate_init": 0.1}
     network = MLPRegressor(hidden_layer_sizes=(8,), max_iter=5, random_state=0, **settings)
     pipeline = make_pipeline(*make(), network).fit(x, y)
-    # Otherwise a scaler is an op of ai.onnx.ml.
-    onnx.save(to_onnx(pipeline, x[:1], black_op={"Scaler"}), tmp_path / "model.onnx")
+    onnx.save(to_onnx(pipeline, x[:1]), tmp_path / "model.onnx")
 
     # scikit-learn's loss is half the mean squared error.
     trainer = quiet_trainer(tmp_path / "model.onnx", taut.SGD(lr=0.05))

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/attention.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/projected_entropy.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/selection.hpp"
@@ -184,6 +185,9 @@ Cases indexing_cases() {
   cases.add("f32[53,67] f32[401,67]",
             FORMULA(scatter_add(x[0], random_indices(x[0], {401}, 53), x[1], 0)));
   cases.add("f32[5,17] i64[5]", FORMULA(scatter_add(x[0], x[1], x[0], 0)));
+  for (const int codes : {1, 2, 4}) {
+    cases.add(Op(Dequantize{}), {{DType::u8, {37, 7}}, f32({256, codes}), f32({37}), f32({37})});
+  }
   cases.add(Op(Scatter{}), parse_types("f32[4,17] i64[3,5] f32[3,5,17]"));
   for (const int axis : {0, 1, 2}) {
     cases.add(Op(Cumulative{Reduction::sum, axis}), parse_types("f32[3,70,5]"));

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+import onnxruntime_op_cases
 import operator_table
 import taut
 from finite_differences import SETTINGS, assert_slopes, probed_trainer
@@ -244,7 +245,7 @@ def test_every_supported_op_has_a_case():
     in_test_sequences = {op for op, family in families.items() if family.startswith("Sequences")}
     in_test_graphcore_ops = {op for op in families if op.startswith("ai.graphcore.")}
     elsewhere = in_test_control_flow | in_test_random | in_test_sequences | in_test_graphcore_ops
-    assert {each.op for each in CASES} | elsewhere == set(families)
+    assert {each.op for each in (*CASES, *onnxruntime_op_cases.CASES)} | elsewhere == set(families)
 
 
 def test_the_table_in_the_docs_is_current():

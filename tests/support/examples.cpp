@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ops/attention.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/determinant.hpp"
 #include "ops/fourier.hpp"
 #include "ops/narrow_map.hpp"
@@ -198,6 +199,7 @@ const Example table[] = {
     {"f64[1,6,4] f64[1,2,6] f64[] f64[]", FORMULA(emit_all(SuppressBoxes{3}, x))},
     {"f64[2,6,2]", FORMULA(emit(Fourier{}, x[0]), emit(Fourier{true}, slice_axis(x[0], 1, 0, 4)))},
     {"f64[2,3,3]", FORMULA(emit(Determinant{}, x[0]))},
+    {"u8[2,3] f64[256,2] f64[2] f64[2]", FORMULA(emit_all(Dequantize{}, x))},
     {"f64[2,3,3]", FORMULA(emit(Cofactors{}, x[0]))},
     {"f64[3,2,4,5] i64[2]", FORMULA(emit(RegionPool{{2, 3}}, x[0], boxes(x[0]), x[1]),
                                     emit(RegionPool{{2, 1}, true, 2}, x[0], boxes(x[0]), x[1]))},

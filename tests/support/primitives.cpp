@@ -8,6 +8,7 @@
 #include "ops/conv.hpp"
 #include "ops/ctc.hpp"
 #include "ops/cumulative.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/determinant.hpp"
 #include "ops/diagnostics.hpp"
 #include "ops/elementwise.hpp"
@@ -44,8 +45,8 @@ std::vector<Op> list_primitives() {
                   SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
                   MapSum, Mixed, Fused, MixKey, Draw, DrawRows, BitCast, StraightThrough,
                   MaxPoolIndices, BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes,
-                  Fourier, Determinant, Cofactors, RegionPool, RegionPoolGradient, CheckTargets,
-                  CtcLoss, CtcSearch, Attention, AttentionGradient, PackedAttention,
+                  Fourier, Dequantize, Determinant, Cofactors, RegionPool, RegionPoolGradient,
+                  CheckTargets, CtcLoss, CtcSearch, Attention, AttentionGradient, PackedAttention,
                   PackedAttentionGradient, ProjectedEntropy, ProjectedSummary,
                   ProjectedEntropyGradient, Recurrence, RecurrenceGradient, NarrowMap>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})

@@ -33,6 +33,7 @@ Value hyperbolic_sine(Value x) { return 0.5 * (expm1(x) - expm1(-x)); }
 Value hyperbolic_cosine(Value x) { return 0.5 * (exp(x) + exp(-x)); }
 
 Value error_function(Value x) { return cast(erf(as_real(x)), x.dtype()); }
+Value error_complement(Value x) { return 1 - erf(x); }
 
 Values lower_xor(const OnnxNode& node) {
   return {logical_not(equal(node.input(0), node.input(1)))};
@@ -198,6 +199,8 @@ constexpr Lowering rows[] = {
     {.op = "Div", .since_opset = 7, .lower = binary<F::div>},
     {.op = "Equal", .since_opset = 7, .lower = binary<F::equal>, .learnable_inputs = 0},
     {.op = "Erf", .since_opset = 9, .lower = apply<error_function>, .in_f32 = true},
+    // This op is not standard, but tf2onnx writes it for Keras's GELU.
+    {.op = "Erfc", .since_opset = 1, .lower = apply<error_complement>, .in_f32 = true},
     {.op = "Exp", .since_opset = 6, .lower = unary<F::exp>},
     {.op = "Expm1", .since_opset = 29, .lower = unary<F::expm1>},
     {.op = "Floor", .since_opset = 6, .lower = unary<F::floor>, .learnable_inputs = 0},

@@ -2,7 +2,7 @@
 
 #include "import/loops.hpp"
 #include "import/lowerings/common.hpp"
-#include "import/lowerings/parts.hpp"
+#include "import/lowerings/heads.hpp"
 #include "ops/checks.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
@@ -11,35 +11,12 @@
 namespace taut {
 namespace {
 
-/// [batch, steps, heads * size] as [batch, heads, steps, size].
-Value split_heads(Value x, int64_t heads) {
-  require(x.rank() == 3 && heads > 0 && x.shape()[2] % heads == 0, "{} does not hold {} heads",
-          x.type(), heads);
-  return move_axis(reshape(x, {x.shape()[0], x.shape()[1], heads, x.shape()[2] / heads}), 2, 1);
-}
-
-Value join_heads(Value x) {
-  const Shape& shape = x.shape();
-  return reshape(move_axis(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
-}
-
 /// An input of rank 4, or one of rank 3 whose heads the attribute `count` counts.
 Value input_in_heads(const OnnxNode& node, size_t index, std::string_view count) {
   if (node.input(index).rank() == 3)
     return split_heads(node.input(index), node.attribute<int64_t>(count));
   node.ignore(count);
   return node.input(index, {.rank = 4});
-}
-
-/// a b for each head of a, where neighbouring heads may share one of b.
-Value grouped_matmul(Value a, Value b) {
-  const int64_t heads = a.shape()[1], groups = b.shape()[1];
-  require(groups > 0 && heads % groups == 0 && a.shape()[0] == b.shape()[0],
-          "the heads of {} cannot share those of {}", a.type(), b.type());
-  // Fused attention takes the repeats away again. Single rows are stacked, which copies nothing.
-  if (a.shape()[2] != 1) return matmul(a, repeat_each(b, 1, heads / groups));
-  const Value stacked = reshape(a, {a.shape()[0], groups, heads / groups, a.shape()[3]});
-  return reshape(matmul(stacked, b), joined(part_of(a.shape(), 0, 3), {b.shape()[3]}));
 }
 
 /// Which keys each query may see by its position alone. Null if all.
@@ -120,16 +97,9 @@ Values lower_rotary_embedding(const OnnxNode& node) {
   const auto table = [&](size_t index) {
     Value rows = node.input(index, {.rank = ids ? 2 : 3});
     if (ids) rows = gather(rows, check_index(node.input(3, {.rank = 2}), rows.shape()[0]), 0);
-    return broadcast_to(unsqueeze(rows, 1), joined(part_of(x.shape(), 0, 3), {turned / 2}));
+    return broadcast_to(rows, {x.shape()[0], x.shape()[2], turned / 2});
   };
-  const Value cosine = table(1), sine = table(2);
-  const Values parts = split(x, 3, {turned, size - turned});
-  const int pair_axis = node.attribute("interleaved", false) ? 4 : 3;
-  const Value pairs = reshape(parts[0], with_axis(cosine.shape(), pair_axis, 2));
-  const Value a = pick(pairs, pair_axis, 0), b = pick(pairs, pair_axis, 1);
-  const Value front =
-      reshape(stack({a * cosine - b * sine, a * sine + b * cosine}, pair_axis), parts[0].shape());
-  const Value y = turned < size ? concat({front, parts[1]}, 3) : front;
+  const Value y = rotate_pairs(x, table(1), table(2), node.attribute("interleaved", false));
   return {node.input(0).rank() == 3 ? join_heads(y) : y};
 }
 

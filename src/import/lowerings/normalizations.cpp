@@ -218,7 +218,8 @@ constexpr Lowering rows[] = {
     {.op = "GroupNormalization", .since_opset = 18, .lower = lower_group_norm, .in_f32 = true},
     {.op = "InstanceNormalization", .since_opset = 6, .lower = lower_instance_norm, .in_f32 = true},
     {.op = "LRN", .since_opset = 1, .lower = lower_local_response_norm, .in_f32 = true},
-    {.op = "LayerNormalization", .since_opset = 17, .lower = lower_layer_norm},
+    // onnxruntime's optimiser wrote this op before it became standard in opset 17.
+    {.op = "LayerNormalization", .since_opset = 1, .lower = lower_layer_norm},
     {.op = "LpNormalization", .since_opset = 1, .lower = lower_lp_norm, .in_f32 = true},
     {.op = "MeanVarianceNormalization",
      .since_opset = 9,

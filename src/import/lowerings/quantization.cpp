@@ -1,8 +1,11 @@
 // Ops between floats and small integers, and products of those.
 
+#include "import/lowerings/quantization.hpp"
+
 #include <bit>
 
 #include "import/lowerings/common.hpp"
+#include "import/lowerings/packed_codes.hpp"
 #include "import/lowerings/windows.hpp"
 #include "ops/checks.hpp"
 #include "ops/conv.hpp"
@@ -10,6 +13,20 @@
 #include "ops/matmul.hpp"
 
 namespace taut {
+
+Value quantize(const OnnxNode& node, Value steps, Value zero_point, DType to) {
+  require<UnsupportedError>(is_integer(to), "quantising to {} is not supported", to);
+  const Term zero = zero_point ? Term(cast(zero_point, steps.dtype())) : Term(0);
+  const Value levels = round(steps) + zero, integers = saturate(levels, to);
+  return node.body().roundings.note(
+      integers, select(equal(cast(integers, levels.dtype()), levels), steps + zero, 0));
+}
+
+Value centred(const OnnxNode& node, Value x, Value zero_point) {
+  const Value levels = node.body().roundings.cast(x, DType::f32);
+  return zero_point ? levels - cast(zero_point, DType::f32) : levels;
+}
+
 namespace {
 
 /// Shapes a scale or a zero point for x. It is one number, one for each entry of an axis, or one
@@ -27,21 +44,6 @@ Value spread(const OnnxNode& node, Value numbers, Value x) {
   return slice_axis(repeat_each(numbers, axis, std::min(block, size)), axis, 0, size);
 }
 
-/// `steps` is in units of the scale. What is clipped gets no gradient, as in PyTorch.
-Value quantize(const OnnxNode& node, Value steps, Value zero_point, DType to) {
-  require<UnsupportedError>(is_integer(to), "quantising to {} is not supported", to);
-  const Term zero = zero_point ? Term(cast(zero_point, steps.dtype())) : Term(0);
-  const Value levels = round(steps) + zero, integers = saturate(levels, to);
-  return node.body().roundings.note(
-      integers, select(equal(cast(integers, levels.dtype()), levels), steps + zero, 0));
-}
-
-/// x - zero_point, in f32.
-Value centred(const OnnxNode& node, Value x, Value zero_point) {
-  const Value levels = node.body().roundings.cast(x, DType::f32);
-  return zero_point ? levels - cast(zero_point, DType::f32) : levels;
-}
-
 Values lower_quantize(const OnnxNode& node) {
   const Value x = node.input(0), scale = spread(node, node.input(1), x);
   const Value zero_point = spread(node, node.optional_input(2), x);
@@ -52,8 +54,14 @@ Values lower_quantize(const OnnxNode& node) {
 }
 
 Values lower_dequantize(const OnnxNode& node) {
-  const Value x = node.input(0), scale = widen(spread(node, node.input(1), x));
-  const Value levels = centred(node, x, spread(node, node.optional_input(2), x));
+  const auto integers = [&](size_t index) {
+    const PackedCodes codes = PackedCodes::of_narrow_type(node, index);
+    return codes.bytes ? codes.unpacked(DType::f32) : node.optional_input(index);
+  };
+  node.input(0);
+  require(!PackedCodes::of_narrow_type(node, 1).bytes, "the scale must be floating point");
+  const Value x = integers(0), scale = widen(spread(node, node.input(1), x));
+  const Value levels = centred(node, x, spread(node, integers(2), x));
   return {
       cast(cast(levels, scale.dtype()) * scale, node.dtype("output_dtype", node.input(1).dtype()))};
 }
@@ -211,7 +219,11 @@ Values lower_unpack(const OnnxNode& node) {
 
 constexpr Lowering rows[] = {
     {.op = "ConvInteger", .since_opset = 10, .lower = lower_conv_integer},
-    {.op = "DequantizeLinear", .since_opset = 10, .lower = lower_dequantize, .learnable_inputs = 0},
+    {.op = "DequantizeLinear",
+     .since_opset = 10,
+     .lower = lower_dequantize,
+     .learnable_inputs = 0,
+     .takes_packed_integers = true},
     {.op = "DynamicQuantizeLinear", .since_opset = 11, .lower = lower_dynamic_quantize},
     {.op = "MatMulInteger", .since_opset = 10, .lower = lower_matmul_integer},
     {.op = "Pack", .since_opset = 29, .lower = lower_pack},
@@ -222,6 +234,11 @@ constexpr Lowering rows[] = {
      .learnable_inputs = 0},
     {.op = "QuantizeLinear", .since_opset = 10, .lower = lower_quantize, .learnable_inputs = 1},
     {.op = "Unpack", .since_opset = 29, .lower = lower_unpack},
+    {.op = "com.microsoft.DequantizeLinear",
+     .lower = lower_dequantize,
+     .learnable_inputs = 0,
+     .takes_packed_integers = true},
+    {.op = "com.microsoft.QuantizeLinear", .lower = lower_quantize, .learnable_inputs = 1},
 };
 
 }  // namespace

@@ -41,6 +41,9 @@ InitializerInfo describe_initializer(const onnx::Initializer& initializer, const
                                      RoleClassifier& classifier, const Findings& findings) {
   const std::string& name = initializer.name;
   if (const auto* foreign = std::get_if<onnx::ForeignTensor>(&initializer.content)) {
+    if (onnx::packed_integer(foreign->type_code))
+      return {name, DType::u8, foreign->shape, constant,
+              "packed " + onnx::name_of_code(foreign->type_code)};
     return {name, DType::u8, foreign->shape, constant,
             fmt::format("its element type is {}, which is not supported",
                         onnx::name_of_code(foreign->type_code))};

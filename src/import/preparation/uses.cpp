@@ -13,7 +13,7 @@ Usage::Kind kind_of_slot(const onnx::Node& node, size_t slot, const Lowering* lo
   if (is_op(node, "BatchNormalization") && slot >= 3) return Usage::statistic;
   if (is_assignment(node) && slot == 0) return Usage::statistic;
   if (is_op(node, "Sin") || is_op(node, "Cos")) return Usage::angle;
-  return !lowering || slot < lowering->learnable_inputs ? Usage::learnable : Usage::fixed;
+  return !lowering || lowering->is_learnable(slot) ? Usage::learnable : Usage::fixed;
 }
 
 /// `own` is how the node reads a tensor, and `result` how its only output is read.

@@ -35,6 +35,24 @@ bool is_from_paddle(const onnx::Model& model) {
          model.graph.name == "paddle-onnx" || has_node_named(model, "p2o.");
 }
 
+/// Without this sign, a Constant node is what it says. Older versions of paddle2onnx leave no
+/// other.
+bool has_weights_only_in_constants(const onnx::Model& model) {
+  const auto is_weight = [](const Tensor* x) {
+    return x && is_float(x->dtype()) && x->shape().size() > 1;
+  };
+  const auto is_stored = [&](const onnx::Initializer& each) {
+    return is_weight(std::get_if<Tensor>(&each.content));
+  };
+  if (std::ranges::any_of(model.graph.initializers, is_stored)) return false;
+  NameSet matrices;
+  return std::ranges::any_of(model.graph.nodes, [&](const onnx::Node& node) {
+    if (is_weight(constant_tensor(node))) matrices.insert(node.outputs[0]);
+    return is_any_of(node, {"Conv", "Gemm", "MatMul"}) && node.inputs.size() > 1 &&
+           matrices.contains(node.inputs[1]);
+  });
+}
+
 /// Any quantiser leaves weights of at most 8 bits.
 bool is_quantised(const onnx::Model& model) {
   return model.producer_name == "onnx.quantize" ||
@@ -66,7 +84,9 @@ Provenance find_provenance(const onnx::Model& model) {
   if (is_from_dynamo || is_from_pytorch(model)) exporters.push_back(pytorch_rules());
   if (is_from_tf2onnx(model)) exporters.push_back(tf2onnx_rules());
   if (is_from_skl2onnx(model)) exporters.push_back(skl2onnx_rules());
-  if (is_from_paddle(model)) exporters.push_back(paddle_rules());
+  const bool is_anonymous = exporters.empty() && !provenance.is_deliberate;
+  if (is_from_paddle(model) || (is_anonymous && has_weights_only_in_constants(model)))
+    exporters.push_back(paddle_rules());
   return provenance;
 }
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "import/onnx_node.hpp"
+#include "import/lowering.hpp"
 #include "import/preparation/appearance.hpp"
 #include "import/preparation/exporters/exporter.hpp"
 
@@ -99,7 +99,8 @@ class Quantiser : public Exporter {
     const onnx::Graph& main = graph.model().graph;
     const bool computes_with_them =
         !scales_.empty() || std::ranges::any_of(main.nodes, [](const onnx::Node& node) {
-          return is_any_of(node, {"ConvInteger", "DequantizeLinear", "MatMulInteger", "QLinearConv",
+          return is_packed_product(qualified_op(node)) ||
+                 is_any_of(node, {"ConvInteger", "DequantizeLinear", "MatMulInteger", "QLinearConv",
                                   "QLinearMatMul"});
         });
     Names weights;

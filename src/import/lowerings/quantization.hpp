@@ -1,0 +1,13 @@
+#pragma once
+
+#include "import/onnx_node.hpp"
+
+namespace taut {
+
+/// `steps` is in units of the scale. What is clipped gets no gradient, as in PyTorch.
+Value quantize(const OnnxNode& node, Value steps, Value zero_point, DType to);
+
+/// x - zero_point, in f32. The zero point may be null.
+Value centred(const OnnxNode& node, Value x, Value zero_point);
+
+}  // namespace taut
