@@ -26,7 +26,9 @@ TARGETS = {"mlp": 2.0, "classify": 2.0, "chat-lora": 2.0}
 
 
 def export_folder(name: str) -> Path:
-    sources = [Path(__file__).with_name(f"{each}.py") for each in ("workloads", "jobs", "job_files")]
+    sources = [
+        Path(__file__).with_name(f"{each}.py") for each in ("workloads", "jobs", "job_files")
+    ]
     texts = "".join([torch.__version__, *(path.read_text() for path in sources)])
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taut/exports"
     return cache / f"{name}-{hashlib.sha256(texts.encode()).hexdigest()[:16]}"
@@ -50,7 +52,9 @@ def contenders(name: str, device: str) -> dict[str, Contender]:
     kind, arguments = ("_job", [name, "f32"]) if name in JOBS else ("", [name])
     place = {"BENCHMARK_DEVICE": device}
     return {
-        "Taut": Contender(f"time_taut{kind}.py", [str(exports(name)), *arguments], environment=place),
+        "Taut": Contender(
+            f"time_taut{kind}.py", [str(exports(name)), *arguments], environment=place
+        ),
         "eager": Contender(f"time_torch{kind}.py", arguments, environment=place),
         "compile": Contender(f"time_torch{kind}.py", [*arguments, "compile"], environment=place),
     }
@@ -71,7 +75,9 @@ def measure(name: str, started: dict[str, Started], args: argparse.Namespace) ->
         for title, each in started.items():
             samples[title].append(each.sample(30))
     peaks = {
-        title: bytes_freed_by_ending(each) if args.device == "cuda" else samples[title][-1].peak_bytes
+        title: bytes_freed_by_ending(each)
+        if args.device == "cuda"
+        else samples[title][-1].peak_bytes
         for title, each in started.items()
     }
     for title, own in samples.items():

@@ -51,7 +51,8 @@ class NodeImporter {
     try {
       if (!reads_skipped) return scope_.import_node(node);
     } catch (const UnsupportedError&) {
-      if (is_needed(position)) throw;
+      // A node without outputs is there for its effect.
+      if (node.outputs.empty() || is_needed(position)) throw;
     }
     skipped_.insert(node.outputs.begin(), node.outputs.end());
   }

@@ -26,28 +26,50 @@ TEST(Primitives, EachMatchesTheReferenceOrIsRefusedByName) {
   }
   // docs/contributing.md has this list. The examples of attention are in f64, and the passes leave
   // neither a Fused nor a StraightThrough for this back end.
-  const std::set<std::string> expected = {"attention", "attention_gradient", "check_targets", "cofactors", "ctc_loss", "ctc_search", "determinant", "fourier", "fused", "non_zero", "packed_attention", "packed_attention_gradient", "region_pool", "region_pool_gradient", "straight_through", "suppress_boxes", "unique"};
+  const std::set<std::string> expected = {"attention",
+                                          "attention_gradient",
+                                          "check_targets",
+                                          "cofactors",
+                                          "ctc_loss",
+                                          "ctc_search",
+                                          "determinant",
+                                          "fourier",
+                                          "fused",
+                                          "non_zero",
+                                          "packed_attention",
+                                          "packed_attention_gradient",
+                                          "region_pool",
+                                          "region_pool_gradient",
+                                          "straight_through",
+                                          "suppress_boxes",
+                                          "unique"};
   EXPECT_EQ(refused, expected);
 }
 
 Values arithmetic(const Values& x) {
-  return {x[0] + x[1],      x[0] * x[1],       maximum(x[0], x[1]),
-          less(x[0], x[1]), sum(x[0], {1}),    reduce(Reduction::min, x[1], {0}),
-          cast(x[0], DType::f32), concat({x[0], x[1]}, 1)};
+  return {x[0] + x[1],
+          x[0] * x[1],
+          maximum(x[0], x[1]),
+          less(x[0], x[1]),
+          sum(x[0], {1}),
+          reduce(Reduction::min, x[1], {0}),
+          cast(x[0], DType::f32),
+          concat({x[0], x[1]}, 1)};
 }
 
 TEST(Primitives, EveryElementTypeHasArithmetic) {
   for (const char* dtype : {"i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f16", "bf16"}) {
-    const Graph graph = graph_of(parse_types(fmt::format("{0}[3,37] {0}[3,37]", dtype)), arithmetic);
+    const Graph graph =
+        graph_of(parse_types(fmt::format("{0}[3,37] {0}[3,37]", dtype)), arithmetic);
     const std::vector<Tensor> inputs = random_inputs(graph);
     expect_match(graph, inputs, evaluate(graph, inputs), 0);
   }
 }
 
 TEST(Primitives, IntegersAtTheirLimitsGiveWhatTheReferenceGives) {
-  const std::vector<Tensor> inputs =
-      parse_tensors("i32[5]{-2147483648,2147483647,7,-7,5} i32[5]{-1,2147483647,0,2,40} "
-                    "f32[5]{nan,inf,-inf,3e10,-2.5}");
+  const std::vector<Tensor> inputs = parse_tensors(
+      "i32[5]{-2147483648,2147483647,7,-7,5} i32[5]{-1,2147483647,0,2,40} "
+      "f32[5]{nan,inf,-inf,3e10,-2.5}");
   const Graph graph = graph_of(
       parse_types("i32[5] i32[5] f32[5]"),
       FORMULA(x[0] + x[1], x[0] * x[1], x[0] / x[1], elementwise(Function::rem, {x[0], x[1]}),

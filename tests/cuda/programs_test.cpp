@@ -17,8 +17,8 @@ TEST(Programs, RandomCallsBranchesAndLoopsMatchTheReference) {
 }
 
 TEST(Programs, TheFirstBadIndexIsReportedAndNeverUsed) {
-  const Graph graph = graph_of(parse_types("f32[4] i64[5000]"),
-                               FORMULA(gather(x[0], check_index(x[1], 4), 0)));
+  const Graph graph =
+      graph_of(parse_types("f32[4] i64[5000]"), FORMULA(gather(x[0], check_index(x[1], 4), 0)));
   Ints good(5000, -1), bad = good;
   bad[4100] = int64_t{1} << 40, bad[4900] = 4;
   const Tensor table = parse_tensors("f32[4]{1,2,3,4}")[0];

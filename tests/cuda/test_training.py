@@ -9,6 +9,7 @@ from budgets import LAYERS, SHAPE, language_model, minimum_of, stack, with_overh
 from command import run_json
 from padded_models import Transformer
 from small_models import mlp, mlp_logits, noisy_net, run_onnxruntime, samples, weights_of
+from taut.experimental import CompilerOptions
 from text_models import build, noise
 
 
@@ -38,7 +39,6 @@ def every_layer():
 @pytest.mark.parametrize(
     "options",
     [
-        {"optimizer": taut.AdamW(lr=0.01), "clip_norm": 0.1},
         {"accumulate": 2},
         {"lora": taut.LoRA(rank=2, targets=["fc1.weight"])},
     ],
@@ -46,6 +46,12 @@ def every_layer():
 )
 def test_recipes(options):
     assert_follows(*classifiers(**options), samples(8))
+
+
+def test_adam_with_clipping():
+    options = {"optimizer": taut.AdamW(lr=0.01), "clip_norm": 0.1}
+    loss = taut.CrossEntropy("logits")
+    assert_follows(*trainers(mlp().SerializeToString(), loss, **options), samples(8))
 
 
 @pytest.mark.parametrize("precision", ["tf32", "bf16", "f16"])
@@ -72,13 +78,15 @@ def test_a_tied_table_and_the_fused_projection():
 
 def test_padded_rows_are_skipped():
     transformer = Transformer(np.random.default_rng(0), "shifted")
-    batch = transformer.batch(4, 24, is_tame=True)
-    gpu, cpu = trainers(transformer.model, transformer.loss)
+    batch, options = transformer.batch(4, 24, is_tame=True), CompilerOptions(pack_rows="always")
+    gpu, cpu = trainers(transformer.model, transformer.loss, experimental=options)
     assert gpu.plan(batch).row_share < 1
     assert_follows(gpu, cpu, batch)
 
 
-def test_a_step_is_one_graph_and_one_wait(events):
+def test_a_step_is_one_graph_and_one_wait(events, monkeypatch):
+    # The extra checks poison the arena between the steps.
+    monkeypatch.delenv("TAUT_CHECK")
     gpu, _ = classifiers(optimizer=taut.AdamW(), clip_norm=1)
     gpu.step(samples(8))
     before = len(events("wait")), len(events("graph"))

@@ -9,7 +9,8 @@ EXPECTED_FAILURES = {
     "decoding image files": "image_decoder_*",
     "GGUF's packed weights": "dequantizepacked_*",
     "ops outside the default domain": """
-        ai_onnx_ml_* adagrad adagrad_multiple adam adam_multiple momentum momentum_multiple
+        ai_onnx_ml_binarizer ai_onnx_ml_label_encoder_* ai_onnx_ml_tree_ensemble_*
+        adagrad adagrad_multiple adam adam_multiple momentum momentum_multiple
         nesterov_momentum gradient_of_add* flexattention flexattention_causal_mask
         flexattention_diff_head_sizes flexattention_double flexattention_fp16 flexattention_gqa
         flexattention_prob_mod flexattention_relative_positional flexattention_scaled

@@ -51,7 +51,10 @@ def built_decoder(is_quantised=False, layers=2):
         sizes = f"K={WIDTH}, N={columns}, block_size=16"
         return f"{y} = com.microsoft.MatMulNBits<{sizes}>({x}, {y}_w, {y}_s)\n"
 
-    inputs, outputs = "int64[B,S] input_ids, int64[B,T] attention_mask", f"float[B,S,{WORDS}] logits"
+    inputs, outputs = (
+        "int64[B,S] input_ids, int64[B,T] attention_mask",
+        f"float[B,S,{WORDS}] logits",
+    )
     body = """sums = ReduceSum<keepdims=0>(attention_mask, one) last = Sub(sums, one)
         lengths = Cast<to=6>(last) shape = Shape<start=1>(attention_mask) width = Squeeze(shape)
         total = Cast<to=6>(width) u0 = Gather(table, input_ids)

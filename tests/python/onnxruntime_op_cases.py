@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 rng = np.random.default_rng(0)
-IN_DEFAULT_DOMAIN = ("DequantizeLinear", "Erfc", "LayerNormalization", "SimplifiedLayerNormalization")
+IN_DEFAULT_DOMAIN = (
+    "DequantizeLinear",
+    "Erfc",
+    "LayerNormalization",
+    "SimplifiedLayerNormalization",
+)
 
 
 @dataclass
@@ -140,12 +145,18 @@ def fusions():
     yield case("FastGelu", x(), normal(8))
     yield case("QuickGelu", x())
     yield case("FusedMatMul", x(), normal(2, 5, 8), transB=1, alpha=0.3)
-    yield case("FusedMatMul", normal(8, 2, 3), normal(8, 2, 5), transBatchA=1, transBatchB=1, transA=1)
+    yield case(
+        "FusedMatMul", normal(8, 2, 3), normal(8, 2, 5), transBatchA=1, transBatchB=1, transA=1
+    )
     yield case("FusedGemm", normal(3, 4), normal(5, 4), normal(5), transB=1, activation="Tanh")
-    yield case("FusedGemm", normal(3, 4), normal(4, 5), activation="LeakyRelu", activation_alpha=0.2)
+    yield case(
+        "FusedGemm", normal(3, 4), normal(4, 5), activation="LeakyRelu", activation_alpha=0.2
+    )
     image, w, b = normal(1, 2, 5, 5), normal(3, 2, 3, 3), normal(3)
     yield case("FusedConv", image, w, b, normal(1, 3, 3, 3), activation="Relu")
-    yield case("FusedConv", image, w, activation="Clip", activation_params=[-1.0, 2.0], strides=[2, 1])
+    yield case(
+        "FusedConv", image, w, activation="Clip", activation_params=[-1.0, 2.0], strides=[2, 1]
+    )
     yield case("FusedConv", image, w, b, activation="HardSigmoid", activation_params=[0.1, 0.4])
 
 
@@ -161,9 +172,13 @@ def formulas():
     windows = np.lib.stride_tricks.sliding_window_view(image, (2, 2), (1, 2))
     yield case("NhwcConv", image, w, expected=[np.einsum("bhwcij,mijc->bhwm", windows, w)])
     groups = image.reshape(2, 12, 2, 4)
-    unit = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    unit = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(
+        groups.var((1, 3), keepdims=True) + 1e-5
+    )
     y = unit.reshape(image.shape) * gamma + bias
-    yield case("GroupNorm", image, gamma, bias, groups=2, activation=1, expected=[y / (1 + np.exp(-y))])
+    yield case(
+        "GroupNorm", image, gamma, bias, groups=2, activation=1, expected=[y / (1 + np.exp(-y))]
+    )
 
 
 def experts():
@@ -172,7 +187,9 @@ def experts():
 
     gated = {"activation_type": "swiglu", "swiglu_fusion": 1}
     yield case("MoE", *inputs(12), normal(3, 4), k=2, normalize_routing_weights=1, **gated)
-    yield case("MoE", *inputs(12), swiglu_limit=1.5, activation_alpha=1.7, activation_beta=1.0, **gated)
+    yield case(
+        "MoE", *inputs(12), swiglu_limit=1.5, activation_alpha=1.7, activation_beta=1.0, **gated
+    )
     for kind in ("relu", "gelu", "silu"):
         yield case("MoE", *inputs(6), k=2, activation_type=kind)
 
@@ -183,7 +200,9 @@ def packed_weights():
         sizes = {"K": 40, "N": 5, "bits": bits, "block_size": 16, "settings": (2, 3)}
         zeros = octets(5, -(-3 * bits // 8))
         yield case("MatMulNBits", normal(2, 3, 40), *weight, tolerance=1e-4, **sizes)
-        yield case("MatMulNBits", normal(3, 40), *weight, zeros, None, normal(5), tolerance=1e-4, **sizes)
+        yield case(
+            "MatMulNBits", normal(3, 40), *weight, zeros, None, normal(5), tolerance=1e-4, **sizes
+        )
     weight, sizes = (octets(5, 3, 8), scales(15)), sizes | {"bits": 4, "K": 48}
     yield case("MatMulNBits", normal(3, 48), *weight, 8 + normal(5, 3), **sizes)
     yield case("MatMulNBits", normal(3, 48), *weight, None, integers(0, 3, 48), **sizes)
@@ -199,7 +218,9 @@ def packed_weights():
         table = Packed(integers(low, low + 16, 20, width), kind)
         zeros = Packed(integers(low, low + 16, 20, 2), kind, is_raw=False)
         yield case(op, table, ids, scales(20, 2), zeros, block_size=16, settings=(2,))
-        yield case(op, table, 4 * ids, scales(2, width), block_size=16, quantize_axis=0, settings=(2,))
+        yield case(
+            op, table, 4 * ids, scales(2, width), block_size=16, quantize_axis=0, settings=(2,)
+        )
         yield case(op, table, ids, scales(20, 2), block_size=16, gather_axis=1, settings=(2,))
         yield case("DequantizeLinear", table, scales(20, 2), zeros, block_size=16, settings=(1,))
         yield case("DequantizeLinear", table, scales(5, width), axis=0, block_size=4, settings=(1,))
@@ -216,7 +237,9 @@ def eight_bits():
 
     result = np.float32(0.04), np.uint8(128)
     a, b = quantised(3, 7), (sevens(7, 5), scales(5), integers(-3, 4, 5, dtype=np.int8))
-    yield case("MatMulIntegerToFloat", a[0], b[0], a[1], b[1], a[2], b[2], normal(5), settings=(2, 3))
+    yield case(
+        "MatMulIntegerToFloat", a[0], b[0], a[1], b[1], a[2], b[2], normal(5), settings=(2, 3)
+    )
     yield case("DynamicQuantizeMatMul", normal(2, 3, 7), *b, normal(5), settings=(0, 2))
     yield case("QGemm", *a, *b, integers(-99, 99, 5), alpha=0.5, settings=(1, 4))
     yield rounded("QGemm", *a, sevens(5, 7), *b[1:], None, *result, transB=1)
@@ -236,7 +259,12 @@ def eight_bits():
     # onnxruntime rounds the inputs and the states to 8 bits, which Taut does not.
     weights = sevens(2, 3, 16), sevens(2, 4, 16), normal(2, 32), None, None, None, None
     ranges = scales(2, 16) / 4, np.zeros((2, 16), np.int8), scales(2) / 4, np.zeros(2, np.int8)
-    both = {"hidden_size": 4, "direction": "bidirectional", "outputs": (0, 1, 2), "settings": (8, 10)}
+    both = {
+        "hidden_size": 4,
+        "direction": "bidirectional",
+        "outputs": (0, 1, 2),
+        "settings": (8, 10),
+    }
     yield case("DynamicQuantizeLSTM", normal(3, 2, 3), *weights, *ranges, tolerance=2**-7, **both)
 
 
@@ -252,10 +280,18 @@ def classical_models():
     yield ml("Scaler", integers(0, 9, 4, 3), offset=[1.0], scale=[0.5])
     for norm in ("MAX", "L1", "L2"):
         yield ml("Normalizer", np.vstack([normal(3, 3), np.zeros((1, 3), np.float32)]), norm=norm)
-    yield ml("LinearRegressor", normal(4, 3), coefficients=numbers(6), intercepts=numbers(2), targets=2)
+    yield ml(
+        "LinearRegressor", normal(4, 3), coefficients=numbers(6), intercepts=numbers(2), targets=2
+    )
     for transform in ("NONE", "LOGISTIC", "SOFTMAX"):
-        model = {"coefficients": numbers(9), "intercepts": numbers(3), "classlabels_ints": [7, 2, 5]}
-        yield ml("LinearClassifier", normal(4, 3), post_transform=transform, outputs=(0, 1), **model)
+        model = {
+            "coefficients": numbers(9),
+            "intercepts": numbers(3),
+            "classlabels_ints": [7, 2, 5],
+        }
+        yield ml(
+            "LinearClassifier", normal(4, 3), post_transform=transform, outputs=(0, 1), **model
+        )
     yield ml("ArrayFeatureExtractor", normal(4, 3), np.int64([2, 0]))
     yield ml("ArrayFeatureExtractor", np.int64([7, 2, 5]), np.int64([[2], [0]]))
 

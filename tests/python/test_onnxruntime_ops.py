@@ -58,7 +58,9 @@ def variables_of(each):
 
 
 def with_floats_as(dtype, each):
-    inputs = [x.astype(dtype) if getattr(x, "dtype", None) == np.float32 else x for x in each.inputs]
+    inputs = [
+        x.astype(dtype) if getattr(x, "dtype", None) == np.float32 else x for x in each.inputs
+    ]
     return replace(each, inputs=inputs)
 
 
@@ -93,7 +95,9 @@ def test_gradients(each):
         own = {name: probe.astype(dtype) for name, probe in probes.items()}
         return probed_trainer(model_of(with_floats_as(dtype, each)), own, variables).step
 
-    exact = assert_slopes(step_in(np.float64), arrays_of(with_floats_as(np.float64, each)), variables, rng)
+    exact = assert_slopes(
+        step_in(np.float64), arrays_of(with_floats_as(np.float64, each)), variables, rng
+    )
     single = step_in(np.float32)(arrays_of(each))
     for name in map(taut.experimental.gradient_name, variables):
         np.testing.assert_allclose(single[name], exact[name], rtol=1e-4, atol=1e-4, err_msg=name)
@@ -106,7 +110,9 @@ def test_gradients(each):
 )
 def test_in_f16_only_the_results_are_rounded(each):
     narrow = with_floats_as(np.float16, each)
-    inputs = [x.astype("f") if getattr(x, "dtype", None) == np.float16 else x for x in narrow.inputs]
+    inputs = [
+        x.astype("f") if getattr(x, "dtype", None) == np.float16 else x for x in narrow.inputs
+    ]
     actual, exact = predict(narrow), predict(replace(each, inputs=inputs))
     for name, y in actual.items():
         assert y.dtype == np.float16
@@ -131,7 +137,10 @@ def query(*more, lengths=(2,), **attributes):
         (n_bits(weight_prepacked=1), "weight_prepacked=1 is not supported"),
         (n_bits(octets(5, 1), np.zeros(32, np.int32)), "g_idx with packed zero points"),
         (query(lengths=(2, 2)), "seqlens_k must have 1 entries"),
-        (query(normal(2, 8), normal(2, 8), do_rotary=1), "3 tokens, but the model has positions for 2"),
+        (
+            query(normal(2, 8), normal(2, 8), do_rotary=1),
+            "3 tokens, but the model has positions for 2",
+        ),
         (query(*[None] * 5, scales(1)), "input 12, k_scale, is not supported"),
         (query(k_quant_type="PER_TENSOR"), "k_quant_type"),
         (case("MultiHeadAttention", normal(1, 2, 2, 3, 4), num_heads=2), "packed queries"),

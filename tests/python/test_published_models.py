@@ -73,7 +73,9 @@ def test_lora_over_four_bits_follows_lora_over_the_same_floats(tmp_path):
     np.testing.assert_allclose(packed.evaluate(batch)["loss"], loss, rtol=1e-4)
 
     packed.save(tmp_path / "checkpoint.onnx")
-    assert taut.Trainer(tmp_path / "checkpoint.onnx").step(batch)["loss"] == packed.step(batch)["loss"]
+    assert (
+        taut.Trainer(tmp_path / "checkpoint.onnx").step(batch)["loss"] == packed.step(batch)["loss"]
+    )
 
 
 def test_the_widened_weights_are_not_kept_for_the_backward_pass():
@@ -148,7 +150,9 @@ def test_the_command_plans_trains_and_runs_a_decoder(tmp_path, monkeypatch):
     assert run_json(f"plan {job} --shape input_ids=2,5")
     run_json(f"train {job} --data data.npz --batch-size 2 --lr 0.01 -o tuned.onnx")
     run_json("run tuned.onnx --data data.npz --batch-size 2 -o out.npz")
-    expected = run_onnxruntime("tuned.onnx", without_labels(data) | empty_caches(built_decoder(), 4))
+    expected = run_onnxruntime(
+        "tuned.onnx", without_labels(data) | empty_caches(built_decoder(), 4)
+    )
     np.testing.assert_allclose(np.load("out.npz")["logits"], expected["logits"], 1e-4, 1e-4)
 
 
@@ -180,7 +184,9 @@ def test_an_op_that_the_loss_does_not_need_blocks_nothing(tmp_path):
         taut.Trainer(with_unknown_tail(), loss, fetch=["words"]).step(samples(8))
 
 
-@pytest.mark.parametrize("classes", [{"classlabels_ints": [4, 5, 6]}, {"classlabels_strings": "abc"}])
+@pytest.mark.parametrize(
+    "classes", [{"classlabels_ints": [4, 5, 6]}, {"classlabels_strings": "abc"}]
+)
 def test_a_linear_classifier_is_trained_and_keeps_its_classes(classes, tmp_path):
     weight = np.random.default_rng(0).standard_normal((3, 6), np.float32)
     ((key, names),) = classes.items()
@@ -188,11 +194,15 @@ def test_a_linear_classifier_is_trained_and_keeps_its_classes(classes, tmp_path)
     ml = {"domain": "ai.onnx.ml"}
     nodes = [
         helper.make_node("Scaler", ["x"], ["z"], offset=[0.5], scale=[2.0], **ml),
-        helper.make_node("LinearClassifier", ["z"], ["label", "p"], post_transform="SOFTMAX", **linear, **ml),
+        helper.make_node(
+            "LinearClassifier", ["z"], ["label", "p"], post_transform="SOFTMAX", **linear, **ml
+        ),
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in ("label", "p")]
     graph = helper.make_graph(nodes, "ONNX(Pipeline)", mlp().graph.input, outputs)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("ai.onnx.ml", 1)], ir_version=8)
+    model = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("ai.onnx.ml", 1)], ir_version=8
+    )
     trainer = taut.Trainer(model.SerializeToString(), taut.CrossEntropy("scores"), taut.SGD(lr=1))
     batch = samples(8)
     trainer.step(batch)
@@ -201,7 +211,9 @@ def test_a_linear_classifier_is_trained_and_keeps_its_classes(classes, tmp_path)
     z = 2 * (batch["x"] - 0.5)
     errors = (softmax(z @ weight.T) - np.eye(3)[batch["labels"]]) / 8
     expected = softmax(z @ (weight - errors.T @ z).T - errors.sum(0))
-    labels, actual = onnxruntime.InferenceSession(tmp_path / "tuned.onnx").run(None, {"x": batch["x"]})
+    labels, actual = onnxruntime.InferenceSession(tmp_path / "tuned.onnx").run(
+        None, {"x": batch["x"]}
+    )
     assert_close(actual, expected)
     assert list(labels) == [names[i] for i in expected.argmax(1)]
 
@@ -211,7 +223,9 @@ def test_weights_in_constant_nodes_are_trained_whoever_wrote_them():
     for tensor in model.graph.initializer:
         model.graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
     del model.graph.initializer[:]
-    own, plain = (taut.Trainer(x.SerializeToString(), taut.CrossEntropy("logits")) for x in (model, mlp()))
+    own, plain = (
+        taut.Trainer(x.SerializeToString(), taut.CrossEntropy("logits")) for x in (model, mlp())
+    )
     assert sorted(own.parameters) == sorted(plain.parameters)
     for _ in range(2):
         assert own.step(samples(8))["loss"] == plain.step(samples(8))["loss"]
