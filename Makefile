@@ -16,6 +16,7 @@
 #                        PEER=PYTHON for a further interpreter with another build of PyTorch
 #   make bench-budget    times training with shares of the arena; takes MODELS and PLOT=FILE
 #   make bench-offload   times GPT-2 in 256 MiB
+#   make bench-large     times LoRA on Llamas of 1.7 and 8 billion weights in small budgets; takes MODELS
 #   make bench-distributed times two ranks beside one, and beside PyTorch's DDP; takes ROUNDS
 #   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
 #   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
@@ -65,7 +66,7 @@ FINE_TUNING := $(NAMES) $(PRECISION:%=--precision=%) $(EXPORTS:%=--exports=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cuh')
 
 .PHONY: release dev cuda check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
-  bench-training bench-inference bench-start-up bench-budget bench-offload bench-compiler bench-packing \
+  bench-training bench-inference bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
   bench-precision bench-state bench-frozen bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
   wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
@@ -149,6 +150,10 @@ bench-budget: dev torch-venv
 bench-offload: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/offload.py $(ROUNDS:%=--rounds=%)
 
+bench-large: dev
+	@scripts/install_packages.sh time
+	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/large_models.py $(CONTEST)
+
 bench-distributed: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/distributed.py $(ROUNDS:%=--rounds=%)
 
@@ -183,7 +188,7 @@ check-cuda: cuda torch-venv
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	$(VENV)/python scripts/clang_tidy.py build/cuda src/cuda/nvidia tests/cuda --jobs $(JOBS)
 	seq 0 $$(($(JOBS) - 1)) | $(ON_SIMULATOR) GTEST_TOTAL_SHARDS=$(JOBS) \
-	  xargs -P $(JOBS) -I N env GTEST_SHARD_INDEX=N build/cuda/tests/cuda_test --gtest_brief=1
+	  xargs -P $(JOBS) -I {} env GTEST_SHARD_INDEX={} build/cuda/tests/cuda_test --gtest_brief=1
 	$(ON_SIMULATOR) $(TORCH_VENV)/pytest tests/cuda
 
 cuda-bundle: cuda

@@ -9,6 +9,7 @@
 
 #include "config.hpp"
 #include "taut/ctc.hpp"
+#include "taut/trainer.hpp"
 
 namespace taut::cli {
 
@@ -25,9 +26,15 @@ using GivenFlags = std::map<std::string, std::vector<std::string>>;
 
 // The structs hold the flags that are the command's own.
 
+struct ModelFlags {
+  std::string path, variant;
+
+  Model open() const { return {path, variant}; }
+};
+
 /// What every command that compiles a model takes.
 struct JobFlags {
-  std::string model;
+  ModelFlags model;
   /// Each is FILE or NAME=FILE.
   std::vector<std::string> data;
   GivenFlags given;
@@ -39,7 +46,7 @@ struct JobFlags {
 };
 
 struct InspectFlags {
-  std::string model;
+  ModelFlags model;
   std::optional<std::string> tensor;
   /// Each is NAME=2,3.
   std::vector<std::string> shapes;
@@ -67,7 +74,7 @@ struct TrainFlags {
   ProfileFlags profile;
   std::vector<std::string> validation;
   bool resume = false, partial_weights = false;
-  std::optional<std::string> output, load_weights, save_weights, load_adapters, save_adapters;
+  std::optional<std::string> output, load_weights, save_weights, save_adapters;
   std::optional<std::string> results;
   /// Each is NAME=all, final, sum or a period.
   std::vector<std::string> keep;
@@ -78,6 +85,12 @@ struct RunFlags {
   ProfileFlags profile;
   std::optional<int64_t> batch_size;
   std::optional<std::string> output;
+};
+
+struct ExportFlags {
+  ModelFlags model;
+  std::string output;
+  ExportOptions options;
 };
 
 struct DecodeFlags {

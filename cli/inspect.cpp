@@ -4,7 +4,7 @@
 namespace taut::cli {
 
 void inspect_command(const InspectFlags& flags, const Report& report) {
-  const Model model(flags.model);
+  const Model model = flags.model.open();
   if (!flags.tensor) return report.inspection(inspect(model));
   report.lineage(
       experimental::lineage(model, *flags.tensor, parse_shapes(flags.shapes, model.inputs())));

@@ -14,8 +14,12 @@ namespace {
 
 enum ExitStatus : uint8_t { done = 0, failed = 1, wrong_usage = 2, over_budget = 3 };
 
-void add_model(CLI::App& command, std::string& path) {
-  command.add_option("model", path, "An ONNX file")->required()->type_name("FILE");
+void add_model(CLI::App& command, ModelFlags& model) {
+  command.add_option("model", model.path, "An ONNX file, or a model's folder")
+      ->required()
+      ->type_name("PATH");
+  command.add_option("--variant", model.variant, "Which of a folder's ONNX files, such as q4")
+      ->type_name("NAME");
 }
 
 CLI::Validator at_least(uint64_t minimum) {
@@ -108,7 +112,7 @@ void add_files(CLI::App& command, TrainFlags& train) {
   const auto add_file = [&](const char* flag, std::optional<std::string>& path, const char* help) {
     return command.add_option(flag, path, help)->type_name("FILE");
   };
-  add_file("-o,--output", train.output, "Where to write the trained model");
+  add_file("-o,--output", train.output, "Where to write the trained model: a file, or FOLDER/");
   command
       .add_flag("--resume", train.resume,
                 "Go on from --checkpoint or NAME.checkpoint.onnx, if it exists")
@@ -117,8 +121,8 @@ void add_files(CLI::App& command, TrainFlags& train) {
   command.add_flag("--partial-weights", train.partial_weights, "Let that file lack some")
       ->needs("--load-weights");
   add_file("--save-weights", train.save_weights, "Also write the weights: safetensors or npz");
-  add_file("--load-adapters", train.load_adapters, "Start from these adapters");
-  add_file("--save-adapters", train.save_adapters, "Write what LoRA trained: safetensors or npz");
+  add_file("--save-adapters", train.save_adapters,
+           "Write what LoRA trained: safetensors, npz, or FOLDER/ for PEFT");
   add_file("--results", train.results, "Write the steps' results: npz or safetensors");
   add_repeated(command, "--keep", train.keep, "NAME=HOW",
                "all (the default), final, sum, or every Nth")
@@ -157,7 +161,7 @@ class CommandLine {
       throw UsageError(error.what() + source);
     }
     if (app_.get_subcommands().empty()) {
-      throw UsageError("a command is needed: inspect, plan, train, run or decode");
+      throw UsageError("a command is needed: inspect, plan, train, run, export or decode");
     }
   }
 
@@ -188,6 +192,8 @@ class CommandLine {
          "--resume -o tuned.onnx"});
     add("run", "Run a model in evaluation mode", &CommandLine::add_run,
         {"tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
+    add("export", "Merge adapters or convert a model, without training", &CommandLine::add_export,
+        {"SmolLM2/ --load-adapters adapters/ -o merged/", "SmolLM2/ -o smollm2.onnx"});
     add("decode", "Turn a CTC model's scores into text", &CommandLine::add_decode,
         {"scores.npy --vocab vocab.json --hotword Dashwood"});
   }
@@ -243,6 +249,21 @@ class CommandLine {
     command.callback([this] { run_command(run_, report()); });
   }
 
+  void add_export(CLI::App& command) {
+    add_model(command, export_.model);
+    command.add_option("-o,--output", export_.output, "Where to write: a file, or FOLDER/")
+        ->required()
+        ->type_name("PATH");
+    command
+        .add_option("--load-adapters", export_.options.adapters,
+                    "Merge these adapters: a file, or PEFT's folder")
+        ->type_name("PATH");
+    add_repeated(command, "--outputs", export_.options.outputs, "TENSOR",
+                 "Keep only what this tensor needs");
+    command.remove_option(command.get_option("--json"));
+    command.callback([this] { export_command(export_); });
+  }
+
   void add_decode(CLI::App& command) {
     command
         .add_option("scores", decode_.scores,
@@ -292,6 +313,7 @@ class CommandLine {
   PlanFlags plan_;
   TrainFlags train_;
   RunFlags run_;
+  ExportFlags export_;
   DecodeFlags decode_;
 };
 

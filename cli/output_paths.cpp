@@ -11,10 +11,14 @@ namespace taut::cli {
 namespace {
 
 void check_file(const std::string& path, const std::vector<std::string>& endings) {
-  check_writable(path);
+  check_writable(path, endings.back() == "/");
   if (std::ranges::any_of(endings, [&](const auto& ending) { return path.ends_with(ending); }))
     return;
   throw UsageError(fmt::format(R"("{}" must end in {})", path, fmt::join(endings, " or ")));
+}
+
+std::filesystem::path without_slash(const std::filesystem::path& path) {
+  return path.has_filename() ? path : path.parent_path();
 }
 
 using Paths = std::vector<std::optional<std::string>>;
@@ -25,8 +29,9 @@ class UsedFiles {
   /// The caller adds the model.
   explicit UsedFiles(const JobFlags& job) {
     read_data(job.data);
-    read({job.config.path});
+    read({job.config.path, named_adapters(job)});
   }
+  UsedFiles() = default;
 
   void read(const Paths& paths) {
     for (const auto& path : paths) {
@@ -35,6 +40,12 @@ class UsedFiles {
   }
   void read_data(const std::vector<std::string>& arguments) {
     for (const std::string& argument : arguments) read({data_file(argument).path});
+  }
+
+  /// A model that goes into a folder may take the place of a lone file.
+  void write_model(const std::optional<std::string>& path) {
+    write({path});
+    if (path && path->ends_with('/')) write({*path + "model.onnx"});
   }
 
   /// Throws UsageError for a file that is in use already.
@@ -52,7 +63,7 @@ class UsedFiles {
 
  private:
   static std::filesystem::path resolved(const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+    return without_slash(std::filesystem::weakly_canonical(std::filesystem::absolute(path)));
   }
 
   std::map<std::filesystem::path, bool> is_written_;
@@ -60,42 +71,64 @@ class UsedFiles {
 
 }  // namespace
 
+std::optional<std::string> named_adapters(const JobFlags& job) {
+  const auto flag = job.given.find("load-adapters");
+  return flag == job.given.end() ? std::nullopt : std::optional(flag->second.back());
+}
+
+std::string last_name_of(const std::string& path) {
+  return without_slash(std::filesystem::absolute(path).lexically_normal()).filename();
+}
+
 std::string checkpoint_path(const TrainFlags& flags, const FitOptions& named) {
   if (named.checkpoint) return *named.checkpoint;
-  std::filesystem::path path = flags.output ? std::filesystem::path(*flags.output)
-                                            : std::filesystem::path(flags.job.model).filename();
+  // A folder's name has no extension, whatever dots it has.
+  if (flags.output && flags.output->ends_with('/'))
+    return without_slash(*flags.output).string() + ".checkpoint.onnx";
+  const std::string& model = flags.job.model.path;
+  std::filesystem::path path = flags.output.value_or(last_name_of(model));
+  if (!flags.output && std::filesystem::is_directory(model)) return path += ".checkpoint.onnx";
   if (!flags.output && path.string().ends_with(".checkpoint.onnx")) return path;
   return path.replace_extension(".checkpoint.onnx");
 }
 
 void check_outputs(const TrainFlags& flags, const FitOptions& named) {
-  if (flags.output) check_writable(*flags.output);
-  for (const auto& path : {flags.save_weights, flags.save_adapters, flags.results}) {
+  if (flags.output) check_writable(*flags.output, true);
+  for (const auto& path : {flags.save_weights, flags.results}) {
     if (path) check_file(*path, {".safetensors", ".npz"});
   }
+  if (flags.save_adapters) check_file(*flags.save_adapters, {".safetensors", ".npz", "/"});
   if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
   UsedFiles files(flags.job);
   files.read_data(flags.validation);
-  files.read({flags.load_weights, flags.load_adapters});
+  files.read({flags.load_weights});
   // The checkpoint is noted before the model, since it may be the same file.
   files.write({checkpoint_path(flags, named)});
-  files.read({flags.job.model});
-  files.write({flags.output, named.early_stopping->best, flags.save_weights, flags.save_adapters,
-               flags.results, flags.profile.trace, named.report, named.log});
+  files.read({flags.job.model.path});
+  files.write_model(flags.output);
+  files.write_model(named.early_stopping->best);
+  files.write({flags.save_weights, flags.save_adapters, flags.results, flags.profile.trace,
+               named.report, named.log});
 }
 
 void check_outputs(const PlanFlags& flags) {
   if (flags.report) check_writable(*flags.report);
   UsedFiles files(flags.job);
-  files.read({flags.job.model});
+  files.read({flags.job.model.path});
   files.write({flags.report});
+}
+
+void check_outputs(const ExportFlags& flags) {
+  UsedFiles files;
+  files.read({flags.model.path, flags.options.adapters});
+  files.write_model(flags.output);
 }
 
 void check_outputs(const RunFlags& flags) {
   if (flags.output) check_file(*flags.output, {".npy", ".npz", ".safetensors"});
   if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
   UsedFiles files(flags.job);
-  files.read({flags.job.model});
+  files.read({flags.job.model.path});
   files.write({flags.output, flags.profile.trace});
 }
 

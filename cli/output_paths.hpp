@@ -14,6 +14,11 @@ namespace taut::cli {
 void check_outputs(const TrainFlags& flags, const FitOptions& named);
 void check_outputs(const RunFlags& flags);
 void check_outputs(const PlanFlags& flags);
+void check_outputs(const ExportFlags& flags);
+
+std::optional<std::string> named_adapters(const JobFlags& job);
+/// Returns the name of the file or the folder.
+std::string last_name_of(const std::string& path);
 
 /// By default the checkpoint lies beside the output, or else here under the model's name.
 std::string checkpoint_path(const TrainFlags& flags, const FitOptions& named);

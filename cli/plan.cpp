@@ -37,7 +37,7 @@ bool asks_for_training(const JobFlags& job) {
 
 void plan_command(const PlanFlags& flags, const Report& report) {
   if (world().rank == 0) check_outputs(flags);
-  const Model model(flags.job.model);
+  const Model model = flags.job.model.open();
   PlanReport result = {.is_training = asks_for_training(flags.job),
                        .shows_schedule = flags.schedule,
                        .tensors = flags.tensors};
@@ -60,8 +60,7 @@ void plan_command(const PlanFlags& flags, const Report& report) {
     Predictor predictor(model, predictor_options(flags.job));
     result.plan = plan_for(predictor, flags, flags.batch_size);
   }
-  if (flags.report)
-    result.plan.save_report(*flags.report, std::filesystem::path(flags.job.model).filename());
+  if (flags.report) result.plan.save_report(*flags.report, last_name_of(flags.job.model.path));
   if (flags.schedule || !flags.tensors.empty())
     result.schedule = experimental::schedule(result.plan);
   report.plan(result);

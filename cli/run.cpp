@@ -113,7 +113,7 @@ void run_command(const RunFlags& flags, const Report& report) {
 
   PredictorOptions options = predictor_options(flags.job);
   options.profile = flags.profile.is_wanted();
-  const Model model(flags.job.model);
+  const Model model = flags.job.model.open();
   Predictor predictor(model, options);
   const Feeding data =
       choose_arrays(open_data(flags.job.data), predictor.inputs(), predictor.optional_inputs());

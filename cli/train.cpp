@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <utility>
 
 #include "commands.hpp"
 #include "data.hpp"
@@ -21,7 +22,7 @@ struct CheckpointFile {
         is_wanted(named.checkpoint || named.checkpoint_every > 0 || flags.resume) {
     const bool exists = std::filesystem::exists(path);
     std::error_code missing;
-    is_the_model = std::filesystem::equivalent(path, flags.job.model, missing);
+    is_the_model = std::filesystem::equivalent(path, flags.job.model.path, missing);
     is_resumed = flags.resume && exists;
     if (!is_wanted || !exists || is_resumed || is_the_model) return;
     throw Error(
@@ -39,21 +40,24 @@ struct CheckpointFile {
 /// The trainer has its own copy of the graph, so the model's is not kept.
 Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint, bool has_report,
                      const WarningHandler& warn) {
-  const Model model(checkpoint.is_resumed ? checkpoint.path : flags.job.model);
+  const Model model = checkpoint.is_resumed ? Model(checkpoint.path) : flags.job.model.open();
   if (checkpoint.is_resumed && !checkpoint.is_the_model) {
     std::vector<std::string> weight_files;
-    for (const auto& path : {flags.load_weights, flags.load_adapters}) {
+    for (const auto& path : {flags.load_weights, named_adapters(flags.job)}) {
       if (path) weight_files.push_back(*path);
     }
-    check_origin(model, flags.job.model, weight_files);
+    check_origin(model, flags.job.model.open(), weight_files);
   }
   TrainerOptions options = trainer_options(flags.job, model);
   options.on_warning = warn;
   options.profile = flags.profile.is_wanted() || has_report;
+  if (checkpoint.is_resumed) options.adapters.reset();
+  if (checkpoint.is_resumed || !flags.load_weights) return Trainer(model, options);
+  // The adapters come last, since the file of weights may have some too.
+  const std::optional<std::string> adapters = std::exchange(options.adapters, {});
   Trainer trainer(model, options);
-  if (checkpoint.is_resumed) return trainer;
-  if (flags.load_weights) trainer.load_weights(*flags.load_weights, !flags.partial_weights);
-  if (flags.load_adapters) trainer.load_adapters(*flags.load_adapters);
+  trainer.load_weights(*flags.load_weights, !flags.partial_weights);
+  if (adapters) trainer.load_adapters(*adapters);
   return trainer;
 }
 

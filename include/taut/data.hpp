@@ -28,7 +28,8 @@ void save_bytes(const std::string& path, std::string_view bytes);
 
 /// Throws the Error that saving a model or tensors to `path` would, and leaves nothing behind. Call
 /// it before a long job, which would otherwise learn only at its end that it cannot save.
-void check_writable(const std::string& path);
+/// With `may_be_folder`, a path that ends in a slash is a folder, as for an export.
+void check_writable(const std::string& path, bool may_be_folder = false);
 
 /// A set of named arrays whose samples lie along axis 0. Files are read as rows are asked for, and
 /// are never held in memory. Reading a row that has changed since opening throws InputError.

@@ -36,10 +36,13 @@ std::string describe_type(const TensorInfo& info);
 /// An ONNX model. It never changes, and copies are cheap.
 class Model {
  public:
-  /// Opens private copies of the file and its external data, so the originals may change later. It
-  /// is implicit, so that a path can be passed wherever a model is expected.
+  /// Opens an ONNX file, or a folder that holds ONNX files or the safetensors of a Llama. It makes
+  /// private copies of the files, so the originals may change later. It is implicit, so that a path
+  /// can be passed wherever a model is expected.
   Model(const std::string& path);                        // NOLINT(google-explicit-constructor)
   Model(const char* path) : Model(std::string(path)) {}  // NOLINT(google-explicit-constructor)
+  /// A variant chooses among a folder's files: "q4" opens "onnx/model_q4.onnx".
+  Model(const std::string& path, const std::string& variant);
 
   static Model from_bytes(std::string bytes);
 

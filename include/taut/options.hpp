@@ -81,6 +81,8 @@ struct TrainerOptions {
   /// the checkpoint's value. To choose a default on purpose, start from `resumed_options`.
   bool takes_recipe = true;
   Device device = Device::cpu;
+  /// A file from `save_adapters`, or PEFT's folder. Without `lora`, its own settings apply.
+  std::optional<std::string> adapters;
 };
 
 /// Each of these means what it does for a Trainer.
@@ -99,6 +101,10 @@ struct PredictorOptions {
   experimental::CompilerOptions experimental;
   WarningHandler on_warning;
   Device device = Device::cpu;
+  std::optional<std::string> adapters;
+  /// If there are any, these tensors take the place of the model's outputs, and the inputs that
+  /// they do not need are not asked for.
+  std::vector<std::string> outputs;
 };
 
 /// Changes the options that a JSON object names, in the form that the C API takes. An unknown key
@@ -131,6 +137,8 @@ void list_common(auto& x, auto field) {
   field(x.threads, "threads", "0 takes OMP_NUM_THREADS, or each physical core",
         {.minimum = 0, .scope = process});
   field(x.fetch, "fetch", "Also return this tensor", {.value = "TENSOR", .scope = job});
+  field(x.adapters, "adapters", "Add these adapters: a file, or PEFT's folder",
+        {.flag = "load-adapters", .value = "PATH", .scope = process});
   // The ranks compare the seed that results, which may be a checkpoint's.
   field(x.seed, "seed", "The key of the random ops and of the order of the samples",
         {.minimum = 0, .scope = process});
@@ -143,7 +151,11 @@ void list_common(auto& x, auto field) {
   field(x.device, "device", "cuda needs a build with TAUT_WITH_CUDA", {.scope = process});
 }
 
-void list_fields(PredictorOptions& x, auto field) { list_common(x, field); }
+void list_fields(PredictorOptions& x, auto field) {
+  list_common(x, field);
+  field(x.outputs, "outputs", "Compute this in place of the model's outputs",
+        {.section = "The job", .value = "TENSOR", .scope = process});
+}
 
 void list_fields(TrainerOptions& x, auto field) {
   list_common(x, field);

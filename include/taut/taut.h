@@ -88,9 +88,16 @@ void taut_tensors_free(taut_tensors* list);
 
 typedef struct taut_model taut_model;
 
+/* The path is that of an ONNX file or of a model's folder. */
 taut_error* taut_model_open(const char* path, taut_model** model);
+/* A variant such as "q4" chooses among the ONNX files of a folder. */
+taut_error* taut_model_open_variant(const char* path, const char* variant, taut_model** model);
 /* Copies the bytes. */
 taut_error* taut_model_from_bytes(const void* bytes, size_t size, taut_model** model);
+/* Writes the model for inference, with `adapters` merged unless that is NULL. If `count` is not 0,
+ * it holds only what those outputs need. */
+taut_error* taut_model_export(const taut_model* model, const char* path, const char* adapters,
+                              const char* const* outputs, size_t count);
 void taut_model_free(taut_model* model);
 
 /* What one compiled program needs. */
@@ -143,6 +150,8 @@ taut_error* taut_trainer_save(const taut_trainer* trainer, const char* path);
 taut_error* taut_trainer_save_adapters(const taut_trainer* trainer, const char* path);
 taut_error* taut_trainer_load_adapters(taut_trainer* trainer, const char* path);
 taut_error* taut_trainer_export(const taut_trainer* trainer, const char* path);
+taut_error* taut_trainer_export_outputs(const taut_trainer* trainer, const char* path,
+                                        const char* const* outputs, size_t count);
 /* Writes the last step's kernel timings in Chrome's trace format. It needs "profile": true. */
 taut_error* taut_trainer_save_trace(const taut_trainer* trainer, const char* path);
 

@@ -102,7 +102,8 @@ class Trainer {
   void load_weights(const std::string& path, bool strict = true);
   /// Returns what LoRA trains, if it is used: the adapters, a new head, and running statistics.
   std::vector<std::string> adapter_names() const;
-  /// An adapter file holds exactly the tensors that `adapter_names` lists.
+  /// An adapter file holds exactly the tensors that `adapter_names` lists. A path that ends in a
+  /// slash is written as PEFT's folder, and any folder is read as one.
   void save_adapters(const std::string& path) const;
   void load_adapters(const std::string& path);
 
@@ -110,13 +111,24 @@ class Trainer {
   /// already there is replaced only once the new one is whole.
   void save(const std::string& path) const;
   /// Writes the model for inference: current weights, evaluation mode, no optimizer state.
-  /// Adapters are merged into their weights.
-  void export_model(const std::string& path) const;
+  /// Adapters are merged into their weights. A path that ends in a slash is a folder in the layout
+  /// of the model's own. If there are any `outputs`, it holds only what these tensors need.
+  void export_model(const std::string& path, const std::vector<std::string>& outputs = {}) const;
 
  private:
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+struct ExportOptions {
+  /// A file from `save_adapters`, or PEFT's folder.
+  std::optional<std::string> adapters;
+  std::vector<std::string> outputs;
+  WarningHandler on_warning;
+};
+
+/// Does what Trainer::export_model does, without training.
+void export_model(const Model& model, const std::string& path, const ExportOptions& options = {});
 
 /// Returns the default options, with the recipe of `model` if it is a checkpoint: the loss, the
 /// optimizer and all else that shapes an update. A Trainer takes the result as it stands.

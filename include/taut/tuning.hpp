@@ -39,7 +39,7 @@ struct LinearHead {
 /// Low-rank adaptation. The model's weights are frozen, and each target W acts as
 /// W + alpha / rank * B A, where A and B are new, thin and trained.
 struct LoRA {
-  enum class Storage : uint8_t { f32, bf16, int8 };
+  enum class Storage : uint8_t { f32, bf16, int8, int4 };
 
   int64_t rank = 8;
   std::optional<double> alpha;
@@ -48,6 +48,8 @@ struct LoRA {
   /// and the frozen parts of a PyTorch module that is otherwise trained.
   std::vector<std::string> targets;
   Storage frozen = Storage::f32;
+  /// The share of each adapter's inputs that a training step drops.
+  double dropout = 0;
 
   bool operator==(const LoRA&) const = default;
 };
@@ -55,7 +57,7 @@ struct LoRA {
 namespace table {
 
 inline Choices choices(LinearHead::Pooling) { return {"none", "mean", "first"}; }
-inline Choices choices(LoRA::Storage) { return {"f32", "bf16", "int8"}; }
+inline Choices choices(LoRA::Storage) { return {"f32", "bf16", "int8", "int4"}; }
 
 void list_fields(LinearHead& x, auto field) {
   field(x.tensor, "tensor", "Put a new classifier on this", {.flag = "head", .value = "TENSOR"});
@@ -72,7 +74,8 @@ void list_fields(LoRA& x, auto field) {
         {.flag = "lora-alpha"});
   field(x.targets, "targets", "Adapt these layers, such as q_proj; by default all",
         {.flag = "lora-target", .value = "GLOB"});
-  field(x.frozen, "frozen", "How the frozen weights of products are held");
+  field(x.frozen, "frozen", "How the frozen weights of products and embeddings are held");
+  field(x.dropout, "dropout", "Drop this share of each adapter's inputs", {.flag = "lora-dropout"});
 }
 
 }  // namespace table

@@ -127,7 +127,7 @@ void bind_model(nb::module_& module) {
       .def_ro("warnings", &Inspection::warnings, "Why the file may not train like its original.");
 
   nb::class_<Model>(module, "Model")
-      .def(nb::init<const std::string&>())
+      .def(nb::init<const std::string&, const std::string&>())
       .def_static("from_bytes",
                   [](const nb::bytes& bytes) {
                     return Model::from_bytes(std::string(bytes.c_str(), bytes.size()));

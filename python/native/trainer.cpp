@@ -101,6 +101,14 @@ void bind_trainer(nb::module_& module) {
 
   module.def("resumed_options", resumed_options, without_gil());
 
+  module.def(
+      "export_model",
+      [](const Model& model, const std::string& path, const std::optional<std::string>& adapters,
+         const std::vector<std::string>& outputs, const WarningHandler& warn) {
+        export_model(model, path, {adapters, outputs, warn});
+      },
+      nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), without_gil());
+
   nb::class_<Trainer>(module, "Trainer")
       .def(nb::init<const Model&, const TrainerOptions&>(), without_gil())
       .def("plan_batch", nb::overload_cast<const Tensors&>(&Trainer::plan), without_gil())

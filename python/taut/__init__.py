@@ -15,6 +15,7 @@ from ._fit import EarlyStopping as EarlyStopping
 from ._fit import History as History
 from ._losses import *  # noqa: F403
 from ._model import Model as Model
+from ._model import export as export
 from ._model import inspect as inspect
 from ._native import EpochReport as EpochReport
 from ._native import InitializerInfo as InitializerInfo

@@ -1,20 +1,28 @@
 """ONNX models, and what can be said of them without compiling."""
 
 import os
+from collections.abc import Iterable
 
 from . import _native
-from ._arguments import Path, file_path, wrong_type
+from ._arguments import Path, file_path, text, warn_caller, wrong_type
+from ._options import convert
 
 
 class Model:
-    """An ONNX model, read from a path or from bytes. It never changes.
+    """An ONNX model, read from a file, a folder or bytes. It never changes.
+
+    A folder holds ONNX files, among which a `variant` such as "q4" chooses, or the safetensors of
+    a model of the Llama family.
 
     A file and its external data are copied to a private place on disk, so they may change or go
     afterwards. Weights enter memory only when they are used.
     """
 
-    def __init__(self, source: Path | bytes) -> None:
-        self._native = native_model(source)
+    def __init__(self, source: Path | bytes, *, variant: str | None = None) -> None:
+        if variant is None:
+            self._native = native_model(source)
+        else:
+            self._native = _native.Model(file_path("source", source), text("variant", variant))
 
     @classmethod
     def _wrap(cls, native: _native.Model) -> "Model":
@@ -58,8 +66,21 @@ def native_model(model: ModelSource) -> _native.Model:
     if isinstance(model, bytes):
         return _native.Model.from_bytes(model)
     if isinstance(model, str | os.PathLike):
-        return _native.Model(os.fsdecode(model))
+        return _native.Model(os.fsdecode(model), "")
     raise wrong_type("model", "a path, the bytes of an ONNX file or a taut.Model", model)
+
+
+def export(
+    model: ModelSource, path: Path, *, adapters: Path | None = None, outputs: Iterable[str] = ()
+) -> None:
+    """Does what `Trainer.export` does without training, and merges `adapters` if there are any."""
+    _native.export_model(
+        native_model(model),
+        file_path("path", path),
+        None if adapters is None else file_path("adapters", adapters),
+        convert("outputs", outputs, Iterable[str]),
+        warn_caller,
+    )
 
 
 def inspect(model: ModelSource) -> _native.Inspection:

@@ -17,8 +17,10 @@ class Predictor:
     Calls release the GIL, and calls from several threads run one at a time.
 
     Args:
-        model: A path, the bytes of an ONNX file or a `Model`.
-        fetch: Tensors to return beside the model's outputs.
+        model: The path of a file or a folder, the bytes of an ONNX file or a `Model`.
+        adapters: A file from `Trainer.save_adapters`, or PEFT's folder, to merge into the model.
+        outputs: Tensors to return in place of the model's outputs. Only their inputs are needed.
+        fetch: Tensors to return beside the outputs.
         memory: Bytes, or a size such as "512MiB"; by default what the machine has. The job is
             made to fit, or else `BudgetError` is raised.
         offload: A folder on a disk, for whatever does not fit. Nothing is left behind in it.
@@ -36,6 +38,8 @@ class Predictor:
         self,
         model: ModelSource,
         *,
+        adapters: Path | None = None,
+        outputs: Iterable[str] = (),
         fetch: Iterable[str] = (),
         memory: int | str | None = None,
         offload: Path | None = None,

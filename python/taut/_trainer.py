@@ -14,7 +14,7 @@ from ._fit import Batches, Callbacks, EarlyStopping, History, OnEpoch, OnStep, n
 from ._losses import Loss
 from ._model import ModelSource, native_model, signature
 from ._optimizers import Hyperparameters, Optimizer
-from ._options import options_json, type_name
+from ._options import convert, options_json, type_name
 from ._progress import EpochBars
 from ._ranks import refusing_together, stopping_together
 from ._recipe import ClipGroups, Keep, LossScale, LRSchedule, Recompute, native_keep, native_values
@@ -35,13 +35,16 @@ class Trainer:
     checkpoint, if one is resumed.
 
     Args:
-        model: A path, the bytes of an ONNX file or a `Model`. A checkpoint is resumed.
+        model: The path of a file or a folder, the bytes of an ONNX file or a `Model`. A checkpoint
+            is resumed.
         loss: A loss to add, or the name of a scalar tensor that the model computes itself. By
             default "loss".
         optimizer: Such as `SGD`; by default `AdamW()`.
         fetch: Tensors that `step` returns beside the loss. The gradient of x is "Gradient___x".
         head: A new classifier on one of the model's tensors.
         lora: Trains thin adapters, and a new head, in place of the model's weights.
+        adapters: A file from `save_adapters`, or PEFT's folder, to start from. Without `lora`, its
+            own settings apply.
         train: Globs. If there are any, exactly the weights that they match are trained; with
             `lora`, these and the adapters.
         freeze: Globs of initializers that are not trained.
@@ -84,6 +87,7 @@ class Trainer:
         fetch: Iterable[str] = (),
         head: LinearHead | None = None,
         lora: LoRA | None = None,
+        adapters: Path | None = None,
         train: Iterable[str] = (),
         freeze: Iterable[str] = (),
         stop_gradient: Iterable[str] = (),
@@ -325,16 +329,24 @@ class Trainer:
         self._native.load_weights(file_path("path", path), flag("strict", strict))
 
     def save_adapters(self, path: Path) -> None:
-        """Writes what LoRA trains, a new head included, to a safetensors or npz file."""
+        """Writes what LoRA trains, a new head included, to a safetensors or npz file.
+
+        A path that ends in "/" is written as PEFT's folder.
+        """
         self._native.save_adapters(file_path("path", path))
 
     def load_adapters(self, path: Path) -> None:
-        """Reads such a file, which must hold just the same names."""
+        """Reads such a file, which must hold just the same names, or PEFT's folder."""
         self._native.load_adapters(file_path("path", path))
 
-    def export(self, path: Path) -> None:
-        """Writes the model for inference: evaluation mode, adapters merged, no optimizer state."""
-        self._native.export_model(file_path("path", path))
+    def export(self, path: Path, *, outputs: Iterable[str] = ()) -> None:
+        """Writes the model for inference: evaluation mode, adapters merged, no optimizer state.
+
+        A path that ends in "/" is a folder in the layout of the model's own. If there are any
+        `outputs`, the file holds only what these tensors need.
+        """
+        names = convert("outputs", outputs, Iterable[str])
+        self._native.export_model(file_path("path", path), names)
 
     def _arrays(
         self, argument: str, batch: Batch, call: Callable[[dict[str, Array]], object]

@@ -39,11 +39,13 @@ class LoRA:
         targets: Globs for the names of weights or of their layers, or the end of a layer's name,
             such as "q_proj". By default the weights of all products and convolutions, but for
             embeddings.
-        frozen: How the frozen weights of products are held.
+        frozen: How the frozen weights of products and embeddings are held.
+        dropout: The share of each adapter's inputs that a training step drops.
     """
 
     rank: int = 8
     alpha: float | None = None
     targets: Sequence[str] = ()
     _: KW_ONLY
-    frozen: Literal["f32", "bf16", "int8"] = "f32"
+    frozen: Literal["f32", "bf16", "int8", "int4"] = "f32"
+    dropout: float = 0.0

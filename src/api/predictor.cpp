@@ -4,9 +4,22 @@
 
 #include "import/preparation/evaluation_mode.hpp"
 #include "options/json.hpp"
+#include "session/export.hpp"
 #include "session/session.hpp"
 
 namespace taut {
+namespace {
+
+Model model_to_run(const Model& model, const PredictorOptions& options) {
+  if (!options.adapters && options.outputs.empty()) return as_called_in(options.mode, model);
+  std::vector<std::string> outputs = options.outputs;
+  if (!outputs.empty()) outputs.insert(outputs.end(), options.fetch.begin(), options.fetch.end());
+  return as_called_in(options.mode,
+                      adapted_model(model, {options.adapters, outputs, options.on_warning},
+                                    {1, options.memory, options.offload}));
+}
+
+}  // namespace
 
 struct Predictor::Impl {
   Impl(const Model& model, const PredictorOptions& options)
@@ -42,7 +55,7 @@ struct Predictor::Impl {
 };
 
 Predictor::Predictor(const Model& model, const PredictorOptions& options)
-    : impl_(std::make_unique<Impl>(as_called_in(options.mode, model), validated(options))) {}
+    : impl_(std::make_unique<Impl>(model_to_run(model, validated(options)), options)) {}
 Predictor::Predictor(Predictor&&) noexcept = default;
 Predictor& Predictor::operator=(Predictor&&) noexcept = default;
 Predictor::~Predictor() = default;

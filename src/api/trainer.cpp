@@ -24,8 +24,10 @@ Plan plan_step(Stepper& stepper, const Given& given) {
 
 std::vector<std::string> required_adapters(const Trainer& trainer) {
   std::vector<std::string> names = trainer.adapter_names();
-  require<InputError>(!names.empty(),
-                      "the model has no adapters, since the trainer was opened without LoRA");
+  require<InputError>(
+      !names.empty(),
+      "the model has no adapters, since the trainer was opened without LoRA\n  hint: stored "
+      "adapters bring their own settings if they are given as the option adapters.");
   return names;
 }
 
@@ -164,7 +166,9 @@ void Trainer::load_weights(const std::string& path, bool strict) {
 std::vector<std::string> Trainer::adapter_names() const { return impl_->stepper->adapter_names(); }
 
 void Trainer::save_adapters(const std::string& path) const {
-  impl_->stepper->save_weights(path, required_adapters(*this));
+  const std::vector<std::string> names = required_adapters(*this);
+  path.ends_with('/') ? impl_->stepper->save_for_peft(path)
+                      : impl_->stepper->save_weights(path, names);
 }
 
 void Trainer::load_adapters(const std::string& path) {
@@ -172,6 +176,9 @@ void Trainer::load_adapters(const std::string& path) {
 }
 
 void Trainer::save(const std::string& path) const { impl_->stepper->save(path); }
-void Trainer::export_model(const std::string& path) const { impl_->stepper->export_model(path); }
+
+void Trainer::export_model(const std::string& path, const std::vector<std::string>& outputs) const {
+  impl_->stepper->export_model(path, outputs);
+}
 
 }  // namespace taut

@@ -60,6 +60,15 @@ void save_bytes(const std::string& path, std::string_view bytes) {
   file.commit();
 }
 
-void check_writable(const std::string& path) { const AtomicFile trial(path); }
+void check_writable(const std::string& path, bool may_be_folder) {
+  std::string file = path;
+  if (may_be_folder && path.ends_with('/')) {
+    file.erase(file.find_last_not_of('/') + 1);
+    require<Error>(is_folder(path) || !exists(file), "cannot write \"{}\": it is not a folder",
+                   path);
+    if (is_folder(path)) file = path + "model.onnx";
+  }
+  const AtomicFile trial(file);
+}
 
 }  // namespace taut

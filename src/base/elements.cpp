@@ -141,6 +141,14 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   Tensor result(dtype, tensor.shape());
   const Elements from(tensor);
   const MutableElements to(result);
+  // Whole models are widened from bf16, whose bits are the upper half of an f32's.
+  if (tensor.dtype() == DType::bf16 && dtype == DType::f32) {
+    const std::byte* const in = from.address();
+    std::byte* const out = to.mutable_address();
+    for (int64_t i = 0, count = tensor.size(); i < count; ++i)
+      store(out + 4 * i, uint32_t{load<uint16_t>(in + 2 * i)} << 16);
+    return result;
+  }
   for (int64_t i = 0; i < tensor.size(); ++i) to.set(i, from, i);
   return result;
 }

@@ -1,6 +1,11 @@
 #include "base/paths.hpp"
 
+#include <sys/stat.h>
+
+#include <cerrno>
 #include <filesystem>
+
+#include "base/file.hpp"
 
 namespace taut {
 
@@ -9,6 +14,15 @@ namespace fs = std::filesystem;
 bool exists(const std::string& path) {
   std::error_code unreachable;
   return fs::exists(path, unreachable);
+}
+
+bool is_folder(const std::string& path) {
+  std::error_code unreachable;
+  return fs::is_directory(path, unreachable);
+}
+
+void make_folder(const std::string& path) {
+  if (::mkdir(path.c_str(), 0777) != 0 && errno != EEXIST) fail_on_file("write", path);
 }
 
 std::string link_target(const std::string& path) {

@@ -18,6 +18,9 @@ inline std::string beside(const std::string& path, const std::string& name) {
 }
 
 bool exists(const std::string& path);
+bool is_folder(const std::string& path);
+/// Makes the folder, unless it exists. Its parent must exist.
+void make_folder(const std::string& path);
 
 /// Where the chain of symbolic links at `path` ends, or `path` if it is no link. It need not exist.
 std::string link_target(const std::string& path);

@@ -183,6 +183,12 @@ taut_error* make_plan(Compiler* compiler, const taut_tensor* batch, size_t count
   });
 }
 
+std::vector<std::string> names_of(const char* const* outputs, size_t count) {
+  std::vector<std::string> names(count);
+  for (size_t i = 0; i < count; ++i) names[i] = given(given(outputs, "outputs")[i], "an output");
+  return names;
+}
+
 template <class Method, class Self>
 taut_error* with_path(Method method, Self* trainer, const char* path) {
   return guarded([&] { (given(trainer, "trainer")->*method)(given(path, "path")); });
@@ -230,6 +236,17 @@ void taut_tensors_free(taut_tensors* list) { delete list; }
 
 taut_error* taut_model_open(const char* path, taut_model** model) {
   return hand_out(model, [&] { return Model(given(path, "path")); });
+}
+taut_error* taut_model_open_variant(const char* path, const char* variant, taut_model** model) {
+  return hand_out(model, [&] { return Model(given(path, "path"), given(variant, "variant")); });
+}
+taut_error* taut_model_export(const taut_model* model, const char* path, const char* adapters,
+                              const char* const* outputs, size_t count) {
+  return guarded([&] {
+    ExportOptions options = {.outputs = names_of(outputs, count)};
+    if (adapters) options.adapters = adapters;
+    export_model(*given(model, "model"), given(path, "path"), with_handler(options));
+  });
 }
 taut_error* taut_model_from_bytes(const void* bytes, size_t size, taut_model** model) {
   return hand_out(model, [&] {
@@ -308,7 +325,13 @@ taut_error* taut_trainer_load_adapters(taut_trainer* trainer, const char* path) 
   return with_path(&Trainer::load_adapters, trainer, path);
 }
 taut_error* taut_trainer_export(const taut_trainer* trainer, const char* path) {
-  return with_path(&Trainer::export_model, trainer, path);
+  return taut_trainer_export_outputs(trainer, path, nullptr, 0);
+}
+taut_error* taut_trainer_export_outputs(const taut_trainer* trainer, const char* path,
+                                        const char* const* outputs, size_t count) {
+  return guarded([&] {
+    given(trainer, "trainer")->export_model(given(path, "path"), names_of(outputs, count));
+  });
 }
 taut_error* taut_trainer_save_trace(const taut_trainer* trainer, const char* path) {
   return guarded([&] { given(trainer, "trainer")->profile().save_trace(given(path, "path")); });

@@ -12,12 +12,15 @@
 #include "base/types.hpp"
 #include "compile/costs.hpp"
 #include "ctc/planner.hpp"
+#include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/search.hpp"
 #include "ops/control_flow.hpp"
 #include "ops/ctc.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/regions.hpp"
+#include "ops/shape.hpp"
 #include "runtime/interruption.hpp"
 #include "train/optimizer.hpp"
 
@@ -67,7 +70,8 @@ struct JobFacts {
     std::map<std::string, int64_t> widened;
     for_each_node(graph, [&](const Node& node) {
       ++nodes;
-      if (node.op.as<Cast>()) widened[node.operands[0].name()] = node.types[0].byte_size();
+      if (node.op.as<Cast>() || node.op.as<Dequantize>())
+        widened[skip_all<Reshape>(node.operands[0]).name()] = node.types[0].byte_size();
       if (const auto* op = node.op.as<CtcLoss>()) {
         ctc_tables = std::max(ctc_tables, table_bytes(*op, node));
         least_ctc_tables = std::max(least_ctc_tables, ctc::least_scratch_bytes(op->problem(node)));

@@ -84,6 +84,7 @@ Passes forward_passes(const Compilation& compilation, Backend& backend, bool fin
       {compilation.options.inline_calls ? everywhere("inline_calls", inline_calls)
                                         : in_main("share_equal_callees", share_equal_callees)},
       finishes ? Passes() : unmark(),
+      {everywhere("find_dequantize", find_dequantize)},
       tidy_up(),
       {{"serialize_products",
         [&compilation](Graph& graph) { serialize_products(graph, compilation.options.serialize); }},
@@ -103,11 +104,14 @@ Passes forward_passes(const Compilation& compilation, Backend& backend, bool fin
 
 Passes step_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
                    bool finishes, const std::optional<Marks>& marks) {
-  Passes passes;
+  // This follows the slicing of weights, which finds a table's lookups by what they read.
+  Passes passes = {everywhere("gather_before_widening", gather_before_widening),
+                   {"widen_lazily", widen_lazily}};
   if (finishes) {
     // Fusion is last before autodiff, because no other pass looks inside a Map.
     passes = joined(
-        {{everywhere("fuse_elementwise", fuse_elementwise),
+        {passes,
+         {everywhere("fuse_elementwise", fuse_elementwise),
           in_main("add_training", [&](Graph& graph) { compilation.finish(graph, savings); })},
          unmark(),
          tidy_up()});

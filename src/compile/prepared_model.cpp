@@ -52,6 +52,9 @@ PreparedModel::PreparedModel(const Model& source, const Preparation& preparation
                       "the checkpoint was trained without this head or these adapters, so it "
                       "cannot be resumed with them\n"
                       "  hint: to start from its weights, pass resume=False or --weights-only.");
+  // Adapters may come with whole weights, which must not be rounded when they are loaded.
+  if (preparation.repair && (preparation.tuning.is_for_training || preparation.tuning.adapters))
+    widen_stored_halves(model, initializers, preparation.tuning.trained, folder);
 
   tensor_names.reserve(graph.inputs.size() + graph.initializers.size() + graph.nodes.size());
   const auto add = [&](const std::string& name) {

@@ -46,9 +46,8 @@ void check_paths(const FitOptions& options, const std::string& model) {
   if (!options.checkpoint || model.empty() || !is_same_file(model, *options.checkpoint))
     take("checkpoint", options.checkpoint);
   take("best model", best), take("log", options.log), take("report", options.report);
-  for (const auto& path : {options.checkpoint, best}) {
-    if (path) check_writable(*path);
-  }
+  if (options.checkpoint) check_writable(*options.checkpoint);
+  if (best) check_writable(*best, true);
 }
 
 }  // namespace taut

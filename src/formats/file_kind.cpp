@@ -44,7 +44,8 @@ std::string_view why_not_a_model(FileKind kind) {
     case FileKind::npy: return "it is a NumPy array, not an ONNX model";
     case FileKind::zip: return "it is a zip archive, such as an npz file, not an ONNX model";
     case FileKind::safetensors:
-      return "it is a safetensors file, which has weights but no graph; an ONNX model is needed";
+      return "it is a safetensors file, which has weights but no graph; an ONNX model is needed\n"
+             "hint: for a model of the Llama family, open its whole folder.";
     case FileKind::text: return "it is a text file, not an ONNX model";
     default: return "";
   }

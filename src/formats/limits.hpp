@@ -17,5 +17,8 @@ constexpr int64_t max_nodes = 1'000'000;
 constexpr int64_t max_npy_header_bytes = 65'536;
 /// The format's own limit.
 constexpr int64_t max_safetensors_header_bytes = 100'000'000;
+/// These hold for files of settings, such as config.json.
+constexpr int64_t max_settings_bytes = 1 << 20;
+constexpr int max_settings_nesting = 32;
 
 }  // namespace taut

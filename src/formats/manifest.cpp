@@ -25,7 +25,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(LinearHead::Pooling, {{LinearHead::Pooling::none, "
                                                    {LinearHead::Pooling::first, "first"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(LoRA::Storage, {{LoRA::Storage::f32, "f32"},
                                              {LoRA::Storage::bf16, "bf16"},
-                                             {LoRA::Storage::int8, "int8"}})
+                                             {LoRA::Storage::int8, "int8"},
+                                             {LoRA::Storage::int4, "int4"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinearHead, tensor, classes, pooling, mask, output)
 // NOLINTEND
 
@@ -42,8 +43,8 @@ bool is_manifest(const onnx::Property& property) { return property.key == key; }
 
 /// The library would convert any number to an integer, also a fraction or one out of range.
 Json parse_manifest(const std::string& text) {
-  constexpr std::array<std::string_view, 7> reals = {
-      "alpha", "large", "loss", "loss_sum", "previous_loss_scale", "scale", "tracked"};
+  constexpr std::array<std::string_view, 8> reals = {
+      "alpha", "dropout", "large", "loss", "loss_sum", "previous_loss_scale", "scale", "tracked"};
   std::string name;
   return Json::parse(text, [&](int, Json::parse_event_t event, const Json& value) {
     if (event == Json::parse_event_t::key) name = value.get<std::string>();
@@ -88,8 +89,12 @@ Tuning decode_tuning(const Json& json) {
   if (!json.contains("lora")) return tuning;
   const Json& lora = json.at("lora");
   tuning.lora = {lora.at("rank"), lora.at("alpha").get<double>(), lora.at("targets"),
-                 lora.at("frozen")};
+                 lora.at("frozen"), lora.value("dropout", 0.0)};
   tuning.adapters = lora.at("adapters");
+  const Json parts = lora.value("first_outputs", Json::object());
+  for (Adapter& adapter : tuning.adapters) {
+    if (parts.contains(adapter.b)) adapter.first_output = parts.at(adapter.b).get<int64_t>();
+  }
   tuning.narrow_weights = lora.at("narrow_weights");
   return tuning;
 }
@@ -100,6 +105,10 @@ void encode_tuning(const Tuning& tuning, Json& json) {
   json["lora"] = {{"rank", tuning.lora->rank},       {"alpha", *tuning.lora->alpha},
                   {"targets", tuning.lora->targets}, {"frozen", tuning.lora->frozen},
                   {"adapters", tuning.adapters},     {"narrow_weights", tuning.narrow_weights}};
+  if (tuning.lora->dropout > 0) json["lora"]["dropout"] = tuning.lora->dropout;
+  for (const Adapter& adapter : tuning.adapters) {
+    if (adapter.first_output) json["lora"]["first_outputs"][adapter.b] = *adapter.first_output;
+  }
 }
 
 Manifest decode(const Json& json) {
@@ -133,6 +142,18 @@ Manifest decode(const Json& json) {
 
 std::string_view name_of(InitializerInfo::Role role) {
   return role_names[static_cast<size_t>(role)];
+}
+
+std::string settings_to_json(const Tuning& tuning) {
+  Json json = Json::object();
+  encode_tuning({tuning.head, tuning.lora}, json);
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+Tuning settings_from_json(const std::string& text) try {
+  return decode_tuning(parse_manifest(text));
+} catch (const Json::exception& error) {
+  fail<InputError>("the adapters' settings are damaged: {}", error.what());
 }
 
 std::optional<Manifest> read_manifest(const onnx::Model& model) try {

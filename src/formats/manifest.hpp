@@ -101,6 +101,8 @@ struct BestEpoch {
 struct Adapter {
   std::string weight, a, b;
   bool is_transposed = false;
+  /// If it adapts one of several layers that an exporter has fused, its first output among theirs.
+  std::optional<int64_t> first_output;
 };
 
 /// A frozen weight that nodes compute from narrower values, and for int8 a scale.
@@ -148,6 +150,10 @@ struct ModuleRecord {
   std::map<std::string, std::string> aliases;
 };
 std::optional<ModuleRecord> read_module_record(const onnx::Model& model);
+
+/// These convert the settings alone, as a file of adapters holds them.
+std::string settings_to_json(const Tuning& tuning);
+Tuning settings_from_json(const std::string& text);
 
 /// Returns nothing if the model is no checkpoint. Throws UnsupportedError for a newer format.
 std::optional<Manifest> read_manifest(const onnx::Model& model);

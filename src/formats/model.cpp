@@ -3,9 +3,18 @@
 #include <set>
 
 #include "base/types.hpp"
-#include "formats/onnx.hpp"
+#include "formats/folders/model_folder.hpp"
+#include "formats/manifest.hpp"
 
 namespace taut {
+namespace {
+
+onnx::Model as_stored(onnx::Model model) {
+  if (model.folder && read_manifest(model)) pack_folder(model);
+  return model;
+}
+
+}  // namespace
 
 std::string describe_type(const TensorInfo& info) {
   if (!info.shape) return fmt::format("{}[...]", info.dtype);
@@ -18,10 +27,15 @@ std::string describe_type(const TensorInfo& info) {
   return fmt::format("{}[{}]", info.dtype, axes);
 }
 
-Model::Model(const std::string& path) : Model(ModelAccess::wrap(onnx::read_model(path))) {}
+Model::Model(const std::string& path) : Model(path, "") {}
+
+Model::Model(const std::string& path, const std::string& variant)
+    : Model(ModelAccess::wrap(open_model(path, variant))) {}
 
 Model Model::from_bytes(std::string bytes) {
-  return ModelAccess::wrap(onnx::parse_model(std::move(bytes)));
+  onnx::Model model = onnx::parse_model(std::move(bytes));
+  unpack_folder(model);
+  return ModelAccess::wrap(std::move(model));
 }
 
 std::vector<TensorInfo> onnx::fed_inputs(const Model& model) {
@@ -44,8 +58,8 @@ std::vector<TensorInfo> Model::outputs() const {
   return outputs;
 }
 
-void Model::save(const std::string& path) const { onnx::write_model(*proto_, path); }
+void Model::save(const std::string& path) const { onnx::write_model(as_stored(*proto_), path); }
 
-std::string Model::to_bytes() const { return onnx::serialize_model(*proto_); }
+std::string Model::to_bytes() const { return onnx::serialize_model(as_stored(*proto_)); }
 
 }  // namespace taut

@@ -17,6 +17,10 @@
 #include "taut/model.hpp"
 #include "taut/tensor.hpp"
 
+namespace taut {
+struct ModelFolder;
+}
+
 namespace taut::onnx {
 
 /// The element type with this TensorProto.DataType code, if Taut has it.
@@ -176,6 +180,8 @@ struct Model {
   bool has_external_data = false;
   /// The files that its tensors are views of.
   std::vector<std::shared_ptr<const MappedFile>> files;
+  /// It is null for a lone file.
+  std::shared_ptr<const ModelFolder> folder;
 };
 
 /// Converts a public attribute to the form that a file holds, with f32 for real numbers.

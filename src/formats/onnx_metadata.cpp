@@ -43,4 +43,12 @@ std::string_view metadata(const Graph& graph, std::string_view key) {
   return find_property(graph.unknown, GraphField::metadata_props, key);
 }
 
+void add_metadata(Node& node, const Property& property) {
+  protobuf::Message entry, fields(node.unknown);
+  entry.add(PropertyField::key, property.key);
+  entry.add(PropertyField::value, property.value);
+  fields.add(NodeField::metadata_props, entry);
+  node.unknown = fields.flatten();
+}
+
 }  // namespace taut::onnx

@@ -11,6 +11,8 @@
 #include "base/atomic_file.hpp"
 #include "base/elements.hpp"
 #include "base/errors.hpp"
+#include "base/pieces.hpp"
+#include "formats/file_kind.hpp"
 #include "formats/limits.hpp"
 
 namespace taut {
@@ -52,14 +54,19 @@ ArrayFormat format_of(const Json& entry) {
   return format;
 }
 
-std::shared_ptr<const StoredArray> open_entry(const std::shared_ptr<const InputFile>& file,
-                                              int64_t data_start, const std::string& name,
-                                              const Json& entry) try {
+struct Entry {
+  ArrayFormat format;
+  /// The offset of its elements in the file.
+  int64_t start;
+};
+
+Entry read_entry(int64_t file_size, int64_t data_start, const std::string& name,
+                 const Json& entry) try {
   const ArrayFormat format = format_of(entry);
   const Ints range = sizes_in(entry, "data_offsets");
   require<InputError>(range.size() == 2 && range[0] <= range[1], "its offsets {} are not a range",
                       to_string(range));
-  const int64_t data_size = file->size() - data_start;
+  const int64_t data_size = file_size - data_start;
   require<InputError>(range[1] <= data_size,
                       "the file is cut short: the array ends at byte {} of the data, which has {}",
                       range[1], data_size);
@@ -67,9 +74,7 @@ std::shared_ptr<const StoredArray> open_entry(const std::shared_ptr<const InputF
   format.check_fits(size);
   require<InputError>(!format.dtype || TensorType{*format.dtype, format.shape}.byte_size() == size,
                       "its {} bytes are too many for the shape {}", size, to_string(format.shape));
-
-  const auto open = [file, start = data_start + range[0]] { return reader_of(file, start); };
-  return std::make_shared<StoredArray>(origin_of(name, file->path()), format, open);
+  return {format, data_start + range[0]};
 } catch (Error& error) {
   add_context(error, fmt::format("array \"{}\":", name));
   throw;
@@ -100,29 +105,66 @@ Metadata metadata_in(const Json& header) {
   return metadata;
 }
 
-}  // namespace
+struct Header {
+  std::map<std::string, Entry> entries;
+  Metadata metadata;
+};
 
-ArrayFile open_safetensors(const std::shared_ptr<const InputFile>& file) {
+Header read_header(int64_t size, const ReadAt& read) {
   LengthBytes length_bytes{};
-  file->read(0, length_bytes);
+  read(0, length_bytes);
   const auto length = std::bit_cast<uint64_t>(length_bytes);
   require<InputError>(length <= max_safetensors_header_bytes,
                       "its header has {} bytes, and the limit is {}", length,
                       max_safetensors_header_bytes);
   const int64_t data_start = header_start + static_cast<int64_t>(length);
-  require<InputError>(data_start <= file->size(), "it is cut short within its header");
+  require<InputError>(data_start <= size, "it is cut short within its header");
 
   std::string text(length, '\0');
-  file->read(header_start, text);
+  read(header_start, text);
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   require<InputError>(header.is_object(), "its header is damaged");
 
-  StoredArrays arrays;
+  std::map<std::string, Entry> entries;
   for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-    if (name != metadata_key) arrays[name] = open_entry(file, data_start, name, entry);
+    if (name != metadata_key) entries[name] = read_entry(size, data_start, name, entry);
   }
   require_no_overlap(header);
-  return {std::move(arrays), metadata_in(header)};
+  return {std::move(entries), metadata_in(header)};
+}
+
+}  // namespace
+
+ArrayFile open_safetensors(const std::shared_ptr<const InputFile>& file) {
+  const Header header = read_header(file->size(), reader_of(file));
+  StoredArrays arrays;
+  for (const auto& [name, entry] : header.entries) {
+    const auto open = [file, start = entry.start] { return reader_of(file, start); };
+    arrays[name] = std::make_shared<StoredArray>(origin_of(name, file->path()), entry.format, open);
+  }
+  return {std::move(arrays), header.metadata};
+}
+
+Tensors map_safetensors(const std::shared_ptr<const MappedFile>& file) try {
+  const std::string_view bytes = file->bytes();
+  const FileKind kind = kind_of(bytes);
+  require(kind != FileKind::git_lfs_pointer && kind != FileKind::empty, "{}", why_not_arrays(kind));
+  require(kind == FileKind::safetensors, "it is not a safetensors file");
+  const Header header = read_header(std::ssize(bytes), [&](int64_t offset, std::span<char> out) {
+    copy_in_pieces(bytes.substr(offset, out.size()), out.data());
+  });
+  Tensors tensors;
+  for (const auto& [name, entry] : header.entries) {
+    const auto& [format, start] = entry;
+    require<UnsupportedError>(format.dtype.has_value(), "\"{}\" has {}, which is not supported",
+                              name, format.foreign_type);
+    tensors[name] = Tensor::borrow(*format.dtype, format.shape, bytes.data() + start, file);
+  }
+  release_pages(bytes);
+  return tensors;
+} catch (Error& error) {
+  add_context(error, fmt::format("cannot read weights from \"{}\"", file->path()));
+  throw;
 }
 
 void write_safetensors(const std::string& path, const Tensors& tensors, const Metadata& metadata) {

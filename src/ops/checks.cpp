@@ -68,6 +68,10 @@ std::string user_name(Value x) {
 }
 
 Value check_index(Value indices, int64_t size) {
+  // A byte cannot miss a table that has a row for each.
+  if (size > UINT8_MAX && indices.defined_by<Cast>() && indices.operand(0).dtype() == DType::u8 &&
+      indices.dtype() == DType::i64)
+    return indices;
   // Indices that repeat are checked once, and passes can still see that they repeat.
   const bool repeats = indices.defined_by<Broadcast>() && indices.size() > 0;
   const Value stored = repeats ? indices.operand(0) : indices;

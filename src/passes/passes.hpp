@@ -80,13 +80,25 @@ void serialize_products(Graph& graph,
                         const std::map<std::string, experimental::Serialization>& by_weight);
 
 /// Does the same to each matrix of more than `most_bytes` that a product, a gather or a fused
-/// projection reads.
+/// projection reads. A packed matrix counts with the size that it has once it is widened.
 void slice_weights(Graph& graph, int64_t most_bytes);
 
 /// Makes a graph whose outputs are sums over a batch into one for a slice of that batch: a new i64
 /// input named `index` says which of `count`. Over all slices, its outputs and their gradients add
 /// up to the old ones. Returns false, and leaves the outputs as they were, if it cannot prove that.
 bool slice_batch(Graph& graph, int64_t count, std::string_view index);
+
+/// Makes one Dequantize of bytes that are looked up in a table of levels and scaled by block.
+bool find_dequantize(Graph& graph);
+
+/// Makes a lookup in a narrow or packed table widen only the rows that it reads.
+bool gather_before_widening(Graph& graph);
+
+/// Moves the nodes that widen a weight to just before its first reader, so that one weight at a
+/// time is wide.
+///
+/// Expects: no dead code, which would count as a reader.
+void widen_lazily(Graph& graph);
 
 /// Makes one node of GELU, by erf or by tanh, in whichever order its factors come.
 bool find_gelu(Graph& graph);

@@ -1,6 +1,7 @@
 #include "base/strides.hpp"
 #include "ir/lineage.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/projected_entropy.hpp"
@@ -47,11 +48,11 @@ std::optional<Ints> own_axes(Value x, Value weight) {
 }
 
 /// A weight as products read it. That is its state, or else the state cast to a wider type, and
-/// perhaps times a scale.
+/// perhaps times a scale. Or it is the matrix that a Dequantize has `unpacked` from the state.
 struct Weight {
-  Value state, cast, scaled, scale;
+  Value state, cast, scaled, scale, unpacked;
 
-  Value value() const { return scaled ? scaled : cast ? cast : state; }
+  Value value() const { return unpacked ? unpacked : scaled ? scaled : cast ? cast : state; }
 
   /// Returns the same for a slice of the state. It has the names of the whole, so that it too is
   /// computed again for the backward pass if that is asked for.
@@ -90,6 +91,25 @@ Weight find_weight(Value state, const Consumers& consumers) {
   return weight;
 }
 
+bool is_whole_state(Value x) {
+  const Input* input = x.defined_by<Input>();
+  return input && input->role == Role::weight && !input->part && x.rank() > 0;
+}
+
+/// Returns the matrices that are unpacked from state, in whole blocks for each row.
+std::vector<Weight> find_packed_weights(const Graph& graph) {
+  std::vector<Weight> weights;
+  for (const auto& node : graph.nodes()) {
+    if (!node->op.as<Reshape>() || !node->operands[0].defined_by<Dequantize>()) continue;
+    const Value matrix = node->result(), blocks = node->operands[0];
+    const Value state = skip_all<Reshape>(blocks.operand(0));
+    if (matrix.rank() == 2 && matrix.size() > 0 && blocks.shape()[0] % matrix.shape()[0] == 0 &&
+        is_whole_state(state))
+      weights.push_back({.state = state, .unpacked = matrix});
+  }
+  return weights;
+}
+
 /// A weight, and if its state is cut, an input for each slice.
 class Slices {
  public:
@@ -102,12 +122,11 @@ class Slices {
     const Value state = weight_.state;
     const std::optional<Ints> axes = own_axes(view, weight());
     if (!axes || view.shape()[axis] == 1 || state.defined_by<Input>()->role != Role::weight) return;
+    if (weight_.unpacked && (*axes)[axis] != 0) return;
     axis_ = static_cast<int>((*axes)[axis]);
-    for (const auto [first, count] : cut(view.shape()[axis], factor_)) {
-      Input part = {state.type(), Role::weight, StatePart{axis_, first, state.shape()}};
-      part.type.shape[axis_] = count;
-      inputs_.push_back(state.graph().add_input(state.name(), part));
-      parts_.push_back(weight_.value_of(inputs_.back()));
+    for (const Range range : cut(view.shape()[axis], factor_)) {
+      parts_.push_back(weight_.unpacked ? unpacked_rows(range)
+                                        : weight_.value_of(add_part(state, range)));
     }
   }
 
@@ -128,10 +147,34 @@ class Slices {
 
   /// Gives the state's other readers the slices joined again.
   void replace_whole(Replacements& replacements) const {
-    if (!inputs_.empty()) replacements[weight_.state] = concat(inputs_, axis_);
+    for (const auto& [state, inputs] : inputs_) replacements[state] = concat(inputs, axis_);
   }
 
  private:
+  Value add_part(Value state, Range range) {
+    Input part = {state.type(), Role::weight, StatePart{axis_, range.first, state.shape()}};
+    part.type.shape[axis_] = range.count;
+    return inputs_[state].emplace_back(state.graph().add_input(state.name(), part));
+  }
+
+  /// The bytes, the zero points and the scales each hold an equal share for every row.
+  Value unpacked_rows(Range rows) {
+    const int64_t all = weight().shape()[0];
+    const auto share_of = [&](Value x) {
+      const int64_t blocks = x.shape()[0] / all;
+      const Value state = skip_all<Reshape>(x);
+      if (!is_whole_state(state) || state.shape()[0] % all != 0)
+        return slice_axis(x, 0, rows.first * blocks, rows.count * blocks);
+      const int64_t own = state.shape()[0] / all;
+      return reshape(add_part(state, {rows.first * own, rows.count * own}),
+                     with_size(x.shape(), 0, rows.count * blocks));
+    };
+    const Values in = weight().operand(0).node().operands;
+    const Value bytes = share_of(in[0]), zeros = share_of(in[2]), scales = share_of(in[3]);
+    return reshape(emit(Dequantize{}, bytes, in[1], zeros, scales),
+                   {rows.count, weight().shape()[1]});
+  }
+
   Value viewed_like(Value view, Value part) const {
     if (view == weight()) return part;
     const Value x = viewed_like(view.operand(0), part);
@@ -144,7 +187,8 @@ class Slices {
   Weight weight_;
   int64_t factor_;
   int axis_ = -1;
-  Values inputs_, parts_;
+  DenseMap<Value, Values> inputs_;
+  Values parts_;
 };
 
 Value sliced_product(Value y, const Slices& slices, const Serialization& how) {
@@ -295,10 +339,16 @@ void serialize_products(Graph& graph, const std::map<std::string, Serialization>
 void slice_weights(Graph& graph, int64_t most_bytes) {
   const Consumers consumers(graph);
   Replacements replacements;
-  for (const Value state : Values(graph.inputs())) {
-    const Weight weight = find_weight(state, consumers);
+  std::vector<Weight> weights = find_packed_weights(graph);
+  for (const Value state : graph.inputs()) weights.push_back(find_weight(state, consumers));
+  // State can be cut in only one way.
+  const auto is_cut = [&](Value x) { return replacements.contains(skip_all<Reshape>(x)); };
+  for (const Weight& weight : weights) {
     const int64_t bytes = weight.value().type().byte_size();
-    if (bytes > most_bytes && !state.defined_by<Input>()->part)
+    const Values sources =
+        weight.unpacked ? weight.unpacked.operand(0).node().operands : Values{weight.state};
+    if (bytes > most_bytes && !weight.state.defined_by<Input>()->part &&
+        std::ranges::none_of(sources, is_cut))
       slice_weight(weight, ceil_div(bytes, most_bytes), consumers, replacements);
   }
   replace_values(graph, replacements);

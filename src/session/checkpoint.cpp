@@ -5,6 +5,7 @@
 #include "base/pieces.hpp"
 #include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
+#include "formats/folders/model_folder.hpp"
 #include "ir/names.hpp"
 #include "ops/narrow_map.hpp"
 #include "taut/scratch.hpp"
@@ -160,6 +161,7 @@ std::string write_checkpoint(const Session& session, const HostOptimizer& optimi
   });
   optimizer.save(manifest);
   add_manifest(model, manifest);
+  pack_folder(model);
   onnx::write_model(model, path);
   return checkpoint_mark(model);
 }

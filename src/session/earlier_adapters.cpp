@@ -43,7 +43,7 @@ std::vector<std::string> fit_earlier_adapters(const Session& session, StoredArra
       const std::optional<Tensor> sum =
           adapted(first_value(layer.weight), arrays.at(a)->load(), arrays.at(b)->load(),
                   layer.shape.size() == 2 && layer.matrices.is_transposed, *source.tuning.lora,
-                  session.scratch_folder());
+                  layer.dtype, session.scratch_folder());
       if (!sum) continue;
       arrays.erase(a), arrays.erase(b);
       reset(changed.emplace_back(layer.weight), *sum);

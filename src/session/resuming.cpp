@@ -4,6 +4,7 @@
 
 #include "base/errors.hpp"
 #include "data/fingerprint.hpp"
+#include "formats/peft.hpp"
 #include "options/json.hpp"
 #include "session/checkpoint.hpp"
 #include "taut/trainer.hpp"
@@ -59,7 +60,8 @@ void check_origin(const Model& checkpoint, const Model& model,
       saved.path, named.path);
   for (const std::string& path : weight_files) {
     require<InputError>(
-        origin.model.empty() || std::ranges::count(origin.weights, fingerprint_of_file(path)) > 0,
+        origin.model.empty() ||
+            std::ranges::count(origin.weights, fingerprint_of_file(adapter_file(path))) > 0,
         "the checkpoint \"{}\" did not start from the weights in \"{}\"\n  hint: to train those, "
         "give them a checkpoint of their own. To go on with the old run, leave them out.",
         saved.path, path);

@@ -15,10 +15,11 @@ namespace taut {
 namespace {
 
 Preparation preparation_for(const TrainerOptions& options) {
-  return {options.repair,
-          {options.head, options.lora, options.seed.value_or(0), options.train},
-          options.resume,
-          wanted_tensors(options.loss, options.fetch)};
+  return {
+      options.repair,
+      {options.head, options.lora, options.seed.value_or(0), options.train, options.adapters, true},
+      options.resume,
+      wanted_tensors(options.loss, options.fetch)};
 }
 
 /// Cutting a batch into more parts would change a sum, or what a BatchNormalization sees.
@@ -34,14 +35,18 @@ std::unique_ptr<Stepper> Stepper::open(const Model& model, TrainerOptions option
                                        const std::shared_ptr<Backend>& backend) {
   if (options.resume && options.takes_recipe) fill_defaults(options, resumed_options(model));
   const std::shared_ptr<const Ranks> ranks = join_ranks(options);
-  if (ranks->team().is_alone()) return std::make_unique<Stepper>(model, options, ranks, backend);
   std::unique_ptr<Stepper> own;
-  ranks->agree("open a trainer", [&] {
+  if (ranks->team().is_alone()) {
     own = std::make_unique<Stepper>(model, options, ranks, backend);
-    return describe_job(own->source(), own->training_, options, own->optimizer_.steps(),
-                        own->seed_);
-  });
-  equalize_weights(*ranks, own->session_, keys_of(own->training_.state));
+  } else {
+    ranks->agree("open a trainer", [&] {
+      own = std::make_unique<Stepper>(model, options, ranks, backend);
+      return describe_job(own->source(), own->training_, options, own->optimizer_.steps(),
+                          own->seed_);
+    });
+    equalize_weights(*ranks, own->session_, keys_of(own->training_.state));
+  }
+  if (options.adapters) own->load_weights(*options.adapters, own->adapter_names(), Match::exact);
   return own;
 }
 

@@ -123,7 +123,8 @@ class Stepper {
   void require_finite_weights() const;
   void save_weights(const std::string& path, const std::vector<std::string>& names);
   void load_weights(const std::string& path, const std::vector<std::string>& names, Match match);
-  void export_model(const std::string& path);
+  void save_for_peft(const std::string& folder);
+  void export_model(const std::string& path, const std::vector<std::string>& outputs = {});
   void save(const std::string& path);
   bool has_unsaved_steps() const;
   /// Keeps other jobs off a checkpoint for as long as the result is held. Throws InputError if the

@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "base/paths.hpp"
+#include "formats/peft.hpp"
 #include "session/checkpoint.hpp"
+#include "session/export.hpp"
+#include "session/peft_weights.hpp"
 #include "session/spread_state.hpp"
 #include "session/stepper.hpp"
 
@@ -77,12 +80,7 @@ void Stepper::write(const std::string& path, const UpdatePlan* update,
     // A full offload disk must not stop a save.
   }
   write_on_first_rank(*ranks_, session_.weights(), update, path, [&] {
-    const onnx::Model& model = source().model;
-    for (const auto& file : model.files) {
-      require<InputError>(file->path() == model.path || !is_same_file(file->path(), path),
-                          "\"{}\" holds the weights of \"{}\", which writing it would lose", path,
-                          model.path);
-    }
+    require_source_kept(session_, path);
     require_finite_here(fmt::format(", so \"{}\" is left as it was", path));
     writer();
   });
@@ -91,6 +89,11 @@ void Stepper::write(const std::string& path, const UpdatePlan* update,
 void Stepper::save_weights(const std::string& path, const std::vector<std::string>& names) {
   const std::scoped_lock lock(mutex_);
   write(path, nullptr, [&] { write_weight_file(session_, path, names); });
+}
+
+void Stepper::save_for_peft(const std::string& folder) {
+  const std::scoped_lock lock(mutex_);
+  write(folder, nullptr, [&] { write_peft_weights(session_, folder, adapter_names()); });
 }
 
 void Stepper::load_weights(const std::string& path, const std::vector<std::string>& names,
@@ -102,18 +105,13 @@ void Stepper::load_weights(const std::string& path, const std::vector<std::strin
   ranks_->together("load weights",
                    [&] { loaded = read_weight_file(session_, path, names, match); });
   equalize_weights(*ranks_, session_, loaded);
-  if (optimizer_.steps() == saved_steps_) origin_.weights.push_back(fingerprint_of_file(path));
+  if (optimizer_.steps() == saved_steps_)
+    origin_.weights.push_back(fingerprint_of_file(adapter_file(path)));
 }
 
-void Stepper::export_model(const std::string& path) {
+void Stepper::export_model(const std::string& path, const std::vector<std::string>& outputs) {
   const std::scoped_lock lock(mutex_);
-  write(path, nullptr, [&] {
-    onnx::Model model = session_.weights().updated_model();
-    merge_adapters(model, source().tuning, session_.scratch_folder());
-    switch_to_evaluation(model);
-    finish_export(model, source().initializers);
-    onnx::write_model(model, path);
-  });
+  write(path, nullptr, [&] { write_export(session_, path, outputs); });
 }
 
 void Stepper::save(const std::string& path) {

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "base/elements.hpp"
+#include "base/paths.hpp"
 #include "base/pieces.hpp"
 #include "formats/array_files.hpp"
 #include "session/earlier_adapters.hpp"
+#include "session/peft_weights.hpp"
 #include "taut/scratch.hpp"
+#include "tune/stored_settings.hpp"
 
 namespace taut {
 namespace {
@@ -21,6 +24,7 @@ Metadata settings_of(const Tuning& tuning) {
   if (tuning.lora) {
     settings.emplace(rank_key, std::to_string(tuning.lora->rank));
     settings.emplace(alpha_key, fmt::format("{}", *tuning.lora->alpha));
+    settings.emplace(settings_key, settings_to_json(tuning));
   }
   if (tuning.head) {
     settings.emplace(tensor_key, tuning.head->tensor);
@@ -93,6 +97,21 @@ void require_same_constants(const ArrayFile& file, const Session& session,
 
 }  // namespace
 
+void require_source_kept(const Session& session, const std::string& path) {
+  const onnx::Model& model = session.source().model;
+  for (const auto& file : model.files) {
+    require<InputError>(file->path() == model.path || !is_same_file(file->path(), path),
+                        "\"{}\" holds the weights of \"{}\", which writing it would lose", path,
+                        model.path);
+  }
+}
+
+void load_weight(Session& session, const std::string& name, const StoredArray& array) {
+  const DType dtype = session.weights().initial_value(name).dtype();
+  const auto change = [&](const Tensor& some) { return convert(some, dtype, name); };
+  session.weights().write(name, load_as(array, dtype, session, change));
+}
+
 void write_weight_file(const Session& session, const std::string& path,
                        const std::vector<std::string>& names) {
   Tensors tensors;
@@ -103,7 +122,8 @@ void write_weight_file(const Session& session, const std::string& path,
 
 std::vector<std::string> read_weight_file(Session& session, const std::string& path,
                                           const std::vector<std::string>& wanted, Match match) {
-  Weights& weights = session.weights();
+  if (match == Match::exact && is_folder(path)) return read_peft_weights(session, path, wanted);
+  const Weights& weights = session.weights();
   ArrayFile file = open_array_file(path);
   std::vector<std::string> names = wanted;
   if (match == Match::exact && !file.metadata.contains(std::string(rank_key)))
@@ -143,12 +163,8 @@ std::vector<std::string> read_weight_file(Session& session, const std::string& p
     session.warn(mismatch);
   }
   for (const std::string& name : common) file.arrays.at(name)->check();
-  for (const std::string& name : common) {
-    const std::string own = weights.own_name(name);
-    const DType dtype = weights.initial_value(own).dtype();
-    const auto change = [&](const Tensor& some) { return convert(some, dtype, own); };
-    weights.write(own, load_as(*file.arrays.at(name), dtype, session, change));
-  }
+  for (const std::string& name : common)
+    load_weight(session, weights.own_name(name), *file.arrays.at(name));
   return {given.begin(), given.end()};
 }
 

@@ -1,11 +1,14 @@
 #include "tune/adapters.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <numeric>
 #include <unordered_map>
 #include <utility>
 
 #include "base/pieces.hpp"
 #include "import/lowering.hpp"
+#include "import/preparation/half_weights.hpp"
 #include "tune/node_builder.hpp"
 #include "tune/targets.hpp"
 
@@ -24,17 +27,25 @@ class AdapterInserter {
       : tunable_(tunable), lora_(lora), names_(tunable.model) {}
 
   Adapter plan(const Layer& layer) {
-    const AdaptedLayer& target = targets_[layer.weight] = {
-        layer,
-        {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
-         names_.fresh_name(layer.path + ".lora_B.weight"), layer.matrices.is_transposed}};
-    for (const Layer::Use& site : layer.sites) {
-      if (!layer.has_other_readers) sites_[site.node] = {&target, site};
+    require<UnsupportedError>(
+        lora_.dropout == 0 || !layer.has_other_readers,
+        "LoRA's dropout works only beside a plain matrix product, which \"{}\" is not\n  hint: "
+        "leave that layer out of the targets, or use no dropout.",
+        layer.path);
+    const AdaptedLayer& target = targets_.emplace_back(
+        AdaptedLayer{layer,
+                     {layer.weight, names_.fresh_name(layer.path + ".lora_A.weight"),
+                      names_.fresh_name(layer.path + ".lora_B.weight"),
+                      layer.matrices.is_transposed, layer.first_output}});
+    if (layer.has_other_readers) {
+      summed_[layer.weight] = &target;
+    } else {
+      for (const Layer::Use& site : layer.sites) sites_[site.node].emplace_back(&target, site);
     }
     return target.adapter;
   }
 
-  void finish(uint64_t seed, const std::vector<Layer>& order) && {
+  void finish(uint64_t seed) && {
     onnx::Graph& graph = tunable_.model.graph;
     std::vector<onnx::Node> first;
     for (const onnx::Initializer& initializer : graph.initializers)
@@ -42,8 +53,9 @@ class AdapterInserter {
     insert_into(graph);
     graph.nodes.insert(graph.nodes.begin(), first.begin(), first.end());
 
-    for (const Layer& layer : order) {
-      const Adapter& adapter = targets_.at(layer.weight).adapter;
+    for (const AdaptedLayer& target : targets_) {
+      const Layer& layer = target.layer;
+      const Adapter& adapter = target.adapter;
       // As PyTorch has them, A meets the layer's input and B makes its output.
       const Matrices& matrices = layer.matrices;
       const auto shape = [&](int64_t rows, int64_t columns) {
@@ -64,6 +76,7 @@ class AdapterInserter {
     Layer layer;
     Adapter adapter;
   };
+  using Sites = std::vector<std::pair<const AdaptedLayer*, Layer::Use>>;
 
   static DType own_dtype(const Layer& layer) {
     return layer.dtype == DType::f64 ? DType::f64 : DType::f32;
@@ -80,7 +93,13 @@ class AdapterInserter {
   static std::pair<std::string, std::string> factors(NodeBuilder& draft, const AdaptedLayer& target,
                                                      bool is_transposed, DType dtype) {
     const std::string a = draft.cast(target.adapter.a, own_dtype(target.layer), dtype);
-    const std::string b = draft.cast(target.adapter.b, own_dtype(target.layer), dtype);
+    std::string b = draft.cast(target.adapter.b, own_dtype(target.layer), dtype);
+    if (const std::optional<int64_t> first = target.layer.first_output) {
+      const Ints& widths = target.layer.fused_widths;
+      const int64_t after =
+          std::reduce(widths.begin(), widths.end()) - *first - target.layer.matrices.outputs;
+      b = draft.op("Pad", {b, draft.constant(Tensor({4}, Ints{*first, 0, after, 0}))});
+    }
     if (is_transposed == target.adapter.is_transposed) return {b, a};
     const onnx::Attribute order = {"perm",
                                    target.layer.matrices.count == 1 ? Ints{1, 0} : Ints{0, 2, 1}};
@@ -88,36 +107,46 @@ class AdapterInserter {
   }
 
   void replace_if_needed(const std::string& name, std::vector<onnx::Node>& nodes) {
-    const auto found = targets_.find(name);
-    if (found == targets_.end() || !found->second.layer.has_other_readers) return;
-    const Layer& layer = found->second.layer;
+    const auto found = summed_.find(name);
+    if (found == summed_.end()) return;
+    const Layer& layer = found->second->layer;
     NodeBuilder draft = drafter(layer, nodes);
-    const auto [left, right] = factors(draft, found->second, false, layer.dtype);
+    const auto [left, right] = factors(draft, *found->second, false, layer.dtype);
     const std::string thin = draft.op("Mul", {left, draft.scalar(layer.dtype, scale_of(lora_))});
     draft.op("Add", {name, draft.reshape(draft.op("MatMul", {thin, right}), layer.shape)});
     draft.name_last(replaced_[name] = twin_of(layer, name));
   }
 
-  /// Adds the low-rank path beside the last of the nodes.
-  void add_side_path(const AdaptedLayer& target, const Layer::Use& site,
-                     std::vector<onnx::Node>& nodes) {
-    const std::string output = nodes.back().outputs[0];
-    const std::string base = nodes.back().outputs[0] = twin_of(target.layer, output);
-    const onnx::Node node = nodes.back();
-    NodeBuilder draft = drafter(target.layer, nodes);
+  /// Returns what an adapter adds to the result of the node.
+  std::string side_path(NodeBuilder& draft, const AdaptedLayer& target, const Layer::Use& site,
+                        const onnx::Node& node) const {
     const auto [left, right] = factors(draft, target, site.is_transposed, site.dtype);
-    std::string thin;
+    std::string x = node.inputs[0];
     if (is_op(node, "Gather")) {
-      thin = draft.op("Gather", {left, node.inputs.at(1)});
+      x = draft.op("Gather", {left, node.inputs.at(1)});
     } else {
-      const bool is_flipped = node.attribute_or<int64_t>("transA", 0) != 0;
-      thin = draft.op(
-          "MatMul", {is_flipped ? draft.op("Transpose", {node.inputs[0]}) : node.inputs[0], left});
+      if (node.attribute_or<int64_t>("transA", 0) != 0) x = draft.op("Transpose", {x});
+      if (lora_.dropout > 0) {
+        x = draft.op("Dropout",
+                     {x, draft.scalar(DType::f32, lora_.dropout), draft.scalar(DType::boolean, 1)});
+      }
+      x = draft.op("MatMul", {x, left});
     }
-    thin = draft.op("Mul", {thin, draft.scalar(site.dtype, scale_of(lora_) *
-                                                               node.attribute_or("alpha", 1.0f))});
-    draft.op("Add", {base, draft.op("MatMul", {thin, right})});
-    draft.name_last(output);
+    const double scale = scale_of(lora_) * node.attribute_or("alpha", 1.0f);
+    return draft.op("MatMul", {draft.op("Mul", {x, draft.scalar(site.dtype, scale)}), right});
+  }
+
+  /// Adds the low-rank paths beside the last of the nodes.
+  void add_side_paths(const Sites& sites, std::vector<onnx::Node>& nodes) {
+    const Layer& layer = sites[0].first->layer;
+    const std::string output = nodes.back().outputs[0];
+    std::string sum = nodes.back().outputs[0] = twin_of(layer, output);
+    const onnx::Node node = nodes.back();
+    for (const auto& [target, site] : sites) {
+      NodeBuilder draft = drafter(target->layer, nodes);
+      sum = draft.op("Add", {sum, side_path(draft, *target, site, node)});
+    }
+    nodes.back().outputs[0] = output;
   }
 
   void insert_into(onnx::Graph& graph) {
@@ -129,8 +158,7 @@ class AdapterInserter {
       const std::string output = node.outputs.empty() ? "" : node.outputs[0];
       const auto site = sites_.find(&node);
       graph.nodes.push_back(std::move(node));
-      if (site != sites_.end())
-        add_side_path(*site->second.first, site->second.second, graph.nodes);
+      if (site != sites_.end()) add_side_paths(site->second, graph.nodes);
       replace_if_needed(output, graph.nodes);
     }
   }
@@ -138,9 +166,11 @@ class AdapterInserter {
   const Tunable& tunable_;
   const LoRA& lora_;
   ModelEditor names_;
-  std::unordered_map<std::string, AdaptedLayer> targets_;
+  std::deque<AdaptedLayer> targets_;
+  /// The targets whose weights are replaced by W + s B A.
+  std::unordered_map<std::string, const AdaptedLayer*> summed_;
   /// Moving a list of nodes leaves each where it was.
-  std::unordered_map<const onnx::Node*, std::pair<const AdaptedLayer*, Layer::Use>> sites_;
+  std::unordered_map<const onnx::Node*, Sites> sites_;
   std::unordered_map<std::string, std::string> replaced_;
 };
 
@@ -170,10 +200,20 @@ std::vector<double> matrices_of(const Tensor& x, bool is_transposed) {
   return values;
 }
 
+/// Returns a part's B with rows of zeros for the other outputs of its fused weight.
+Tensor with_other_outputs(const Tensor& b, int64_t first, const Tensor& a, const Tensor& weight) {
+  const int64_t outputs = a.shape().size() == 2 && a.size() > 0 ? weight.size() / a.shape()[1] : 0;
+  require(b.shape().size() == 2 && 0 <= first && first <= outputs - b.shape()[0],
+          "the checkpoint has an adapter that lies outside its weight");
+  Tensor whole(b.dtype(), {outputs, b.shape()[1]});
+  copy_in_pieces(bytes_of(b), MutableElements(whole).mutable_address(first * b.shape()[1]));
+  return whole;
+}
+
 }  // namespace
 
 std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tensor& b,
-                              bool is_transposed, const LoRA& lora,
+                              bool is_transposed, const LoRA& lora, DType dtype,
                               const std::optional<std::string>& folder) {
   const Shape &of_a = a.shape(), &of_b = b.shape();
   const int64_t rank = lora.rank;
@@ -188,7 +228,7 @@ std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tenso
 
   const std::vector<double> left = matrices_of(is_transposed ? a : b, is_transposed);
   const std::vector<double> right = matrices_of(is_transposed ? b : a, is_transposed);
-  return map_in_pieces(weight, weight.dtype(), folder, [&](const Tensor& piece, int64_t first) {
+  return map_in_pieces(weight, dtype, folder, [&](const Tensor& piece, int64_t first) {
     Tensor sums = cast(piece, DType::f64);
     double* out = sums.mutable_values<double>().data();
     const int64_t end = first + piece.size();
@@ -202,7 +242,7 @@ std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tenso
         for (int64_t j = 0; j < count; ++j) out[j] += factor * line[j];
       }
     }
-    return cast(sums, weight.dtype());
+    return cast(sums, dtype);
   });
 }
 
@@ -215,6 +255,9 @@ std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
     require<InputError>(!node.name.starts_with(added_node),
                         "the model has the adapters of a checkpoint, but has lost its manifest");
   }
+  require<UnsupportedError>(lora.dropout == 0 || opset_of(tunable.model) >= 12,
+                            "LoRA's dropout needs a model of opset 12 or later, but this has {}",
+                            opset_of(tunable.model));
   std::vector<Layer> layers = find_layers(tunable);
   std::erase_if(layers, [&](const Layer& layer) { return is_exempt(layer.weight); });
   layers = choose_targets(tunable.model, std::move(layers), lora.targets);
@@ -229,19 +272,23 @@ std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
     Adapter& adapter = adapters.emplace_back(inserter.plan(layer));
     if (layer.is_quantized) adapter.weight.clear();
   }
-  std::move(inserter).finish(seed, layers);
+  std::move(inserter).finish(seed);
   return adapters;
 }
 
 void fold_adapters(onnx::Model& model, const LoRA& lora, const std::vector<Adapter>& adapters,
                    const std::optional<std::string>& folder) {
+  const std::set<std::string> stored_halves = find_stored_halves(model);
   std::set<std::string> folded;
   for (const Adapter& adapter : adapters) {
     if (adapter.weight.empty()) continue;
     onnx::Initializer& weight = recorded_initializer(model, adapter.weight);
     const Tensor& a = recorded_initializer(model, adapter.a).tensor();
-    const Tensor& b = recorded_initializer(model, adapter.b).tensor();
-    const auto sum = adapted(weight.tensor(), a, b, adapter.is_transposed, lora, folder);
+    Tensor b = recorded_initializer(model, adapter.b).tensor();
+    if (adapter.first_output) b = with_other_outputs(b, *adapter.first_output, a, weight.tensor());
+    // In 16 bits, most of the change would round to nothing.
+    const DType dtype = stored_halves.contains(weight.name) ? DType::f32 : weight.tensor().dtype();
+    const auto sum = adapted(weight.tensor(), a, b, adapter.is_transposed, lora, dtype, folder);
     require(sum.has_value(), "the checkpoint's adapter does not fit its weight \"{}\"",
             adapter.weight);
     weight.content = *sum;

@@ -13,9 +13,9 @@ namespace taut {
 std::vector<Adapter> add_adapters(const Tunable& tunable, const LoRA& lora,
                                   const std::vector<std::string>& exempt, uint64_t seed);
 
-/// Returns W + s B A, or nothing if the shapes do not fit.
+/// Returns W + s B A in `dtype`, or nothing if the shapes do not fit.
 std::optional<Tensor> adapted(const Tensor& weight, const Tensor& a, const Tensor& b,
-                              bool is_transposed, const LoRA& lora,
+                              bool is_transposed, const LoRA& lora, DType dtype,
                               const std::optional<std::string>& folder);
 
 /// Adds each mergeable adapter to its weight, and removes the adapter's nodes.

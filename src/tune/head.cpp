@@ -9,6 +9,8 @@
 #include "import/popart.hpp"
 #include "import/sequence.hpp"
 #include "tune/node_builder.hpp"
+#include "tune/outputs.hpp"
+#include "tune/trial_imports.hpp"
 
 namespace taut {
 namespace {
@@ -18,25 +20,6 @@ using Pooling = LinearHead::Pooling;
 // A name that is taken gets a suffix.
 constexpr const char *weight_name = "head.weight", *bias_name = "head.bias";
 
-/// Returns the names of all tensors that are left.
-std::set<std::string> keep_only_what_makes(std::set<std::string> needed, const Tunable& tunable) {
-  onnx::Graph& graph = tunable.model.graph;
-  keep_nodes_needed_for(graph, needed);
-  for (const onnx::Node& node : graph.nodes)
-    for_each_read(node, [&](const std::string& x) { needed.insert(x); });
-  std::set<std::string> left;
-  for (const onnx::Node& node : graph.nodes) left.insert(node.outputs.begin(), node.outputs.end());
-  const auto is_unread = [&](const auto& x) { return !needed.contains(x.name); };
-  std::erase_if(graph.inputs, is_unread);
-  std::erase_if(graph.initializers, is_unread);
-  std::erase_if(tunable.initializers, is_unread);
-  std::erase_if(graph.value_infos, is_unread);
-  graph.outputs.clear();
-  for (const onnx::ValueInfo& input : graph.inputs) left.insert(input.name);
-  for (const onnx::Initializer& initializer : graph.initializers) left.insert(initializer.name);
-  return left;
-}
-
 struct Features {
   TensorType type;
   DType mask_dtype;
@@ -44,38 +27,18 @@ struct Features {
   int64_t width() const { return type.rank() < 2 ? 0 : type.shape[type.rank() == 3 ? 2 : 1]; }
 };
 
-/// Imports the model with a batch of 1, and with `open` for all other sizes that may vary.
-Features features_for(const Tunable& tunable, const LinearHead& head, int64_t open) {
-  std::map<std::string, TensorType> types;
-  for (const TensorInfo& input : onnx::fed_inputs(tunable.model)) {
-    auto& [dtype, shape] = types[input.name] = {input.dtype};
-    for (const Dim& dim : input.shape.value_or(std::vector<Dim>())) {
-      const auto* size = std::get_if<int64_t>(&dim);
-      shape.push_back(size && *size >= 0 ? *size : shape.empty() ? 1 : open);
-    }
-  }
-  const Imported imported = import_to_examine(tunable.model, tunable.initializers, types);
-  const Value x = imported.tensors.at(head.tensor);
-  require<InputError>(is_tensor(x), "it is {}", describe(x));
-  const Value* mask = imported.tensors.find(head.mask);
-  return {x.type(), mask ? mask->dtype() : DType::i64};
-}
-
-/// A file seldom declares the tensors inside it. Which open sizes a model can take is not known
-/// either: a table of positions sets a limit, and convolutions need a least size.
 Features find_features(const Tunable& tunable, const LinearHead& head) {
-  constexpr int64_t sizes[] = {2, 32, 224, 4096, 8192};
   std::vector<Features> found;
-  for (const int64_t open : sizes) {
-    try {
-      found.push_back(features_for(tunable, head, open));
-      if (found.size() == 2) break;
-    } catch (Error& error) {
-      if (!found.empty()) break;
-      if (open != std::end(sizes)[-1]) continue;
-      add_context(error, fmt::format("cannot find the shape of \"{}\" for the head", head.tensor));
-      throw;
-    }
+  try {
+    import_with_trial_sizes(tunable.model, tunable.initializers, [&](const Imported& imported) {
+      const Value x = imported.tensors.at(head.tensor);
+      require<InputError>(is_tensor(x), "it is {}", describe(x));
+      const Value* mask = imported.tensors.find(head.mask);
+      found.push_back({x.type(), mask ? mask->dtype() : DType::i64});
+    });
+  } catch (Error& error) {
+    add_context(error, fmt::format("cannot find the shape of \"{}\" for the head", head.tensor));
+    throw;
   }
   require<InputError>(found.front().width() == found.back().width(),
                       "the number of features in \"{}\" depends on the size of the input; of three "
@@ -124,7 +87,8 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
   onnx::Model& model = tunable.model;
   std::vector<std::string> outputs;
   for (const onnx::ValueInfo& output : model.graph.outputs) outputs.push_back(output.name);
-  const std::set<std::string> left = keep_only_what_makes({head.tensor, head.mask}, tunable);
+  const std::set<std::string> left = keep_only_what_makes(model, {head.tensor, head.mask});
+  std::erase_if(tunable.initializers, [&](const auto& x) { return !left.contains(x.name); });
   require<InputError>(left.contains(head.tensor) && !head.tensor.empty(),
                       "the model has no tensor \"{}\" to put a head on; its outputs are {}",
                       head.tensor, quoted_list(outputs));

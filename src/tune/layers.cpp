@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "import/lowering.hpp"
 #include "import/preparation/model_editor.hpp"
@@ -92,7 +93,44 @@ void add_packed_layer(const ModelEditor& editor, const std::string& bytes,
   layers.push_back(std::move(layer));
 }
 
+constexpr std::string_view fused_ending = "qkv_proj";
+
+Ints fused_widths_of(const ModelEditor& editor, const Layer& layer) {
+  if (!layer.path.ends_with(fused_ending) || layer.sites.size() != 1 || layer.has_other_readers)
+    return {};
+  const ReaderList* readers = &editor.readers(layer.sites[0].node->outputs[0]);
+  const auto only_reader = [&] { return readers->size() == 1 ? (*readers)[0].node : nullptr; };
+  if (const onnx::Node* bias = only_reader(); bias && is_op(*bias, "Add") && !bias->outputs.empty())
+    readers = &editor.readers(bias->outputs[0]);
+  const onnx::Node* attention = only_reader();
+  if (!attention || qualified_op(*attention) != "com.microsoft.GroupQueryAttention") return {};
+  const int64_t all = layer.matrices.outputs;
+  const auto heads = std::clamp<int64_t>(attention->attribute_or<int64_t>("num_heads", 0), 1, all);
+  const auto groups =
+      std::clamp<int64_t>(attention->attribute_or<int64_t>("kv_num_heads", 0), 1, heads);
+  const int64_t size = all / (heads + 2 * groups);
+  return size * (heads + 2 * groups) == all ? Ints{heads * size, groups * size, groups * size}
+                                            : Ints();
+}
+
+/// onnxruntime's builder shortens the name that attention has in transformers.
+void restore_module_name(std::string& path) {
+  if (const size_t at = path.find(".attn."); at != path.npos) path.insert(at + 1, "self_");
+}
+
 }  // namespace
+
+std::vector<Layer> parts_of(const Layer& layer) {
+  std::vector<Layer> parts;
+  for (int64_t first = 0; const int64_t width : layer.fused_widths) {
+    Layer part = layer;
+    part.path.replace(part.path.size() - fused_ending.size(), 3, 1, fused_ending[parts.size()]);
+    part.matrices.outputs = width;
+    part.first_output = std::exchange(first, first + width);
+    parts.push_back(std::move(part));
+  }
+  return parts;
+}
 
 std::vector<Layer> find_layers(const Tunable& tunable) {
   using enum InitializerInfo::Role;
@@ -131,6 +169,10 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
   }
   for (const InitializerInfo& info : tunable.initializers) {
     if (info.dtype == DType::u8) add_packed_layer(editor, info.name, dtypes, layers);
+  }
+  for (Layer& layer : layers) {
+    if (tunable.model.producer_name == "onnxruntime-genai") restore_module_name(layer.path);
+    layer.fused_widths = fused_widths_of(editor, layer);
   }
   return layers;
 }

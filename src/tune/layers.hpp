@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/types.hpp"
 #include "tune/tuning.hpp"
 
 namespace taut {
@@ -39,7 +40,15 @@ struct Layer {
   bool is_multiplied = false;
   bool is_embedding = false;
   Matrices matrices;
+
+  /// If an exporter has fused attention's three projections into this layer, their widths.
+  Ints fused_widths;
+  /// A part of such a layer makes these of its outputs. `matrices` describes only the part.
+  std::optional<int64_t> first_output;
 };
+
+/// Returns the layers that were fused into this one, under their own paths, or none.
+std::vector<Layer> parts_of(const Layer& layer);
 
 /// Returns a layer for each parameter, frozen or not, and each quantised weight, in the file's
 /// order. It looks through transposes and casts, and into branches and loops.

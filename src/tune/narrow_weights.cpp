@@ -11,6 +11,9 @@
 #include "base/pieces.hpp"
 #include "import/census.hpp"
 #include "import/lowering.hpp"
+#include "import/preparation/half_weights.hpp"
+#include "ops/rules.hpp"
+#include "tune/four_bits.hpp"
 #include "tune/layers.hpp"
 #include "tune/node_builder.hpp"
 
@@ -45,14 +48,15 @@ std::pair<Tensor, Tensor> scaled(const Layer& layer, const Tensor& weight, DType
   Tensor scale(DType::f32, shape);
   const std::span<float> scales = scale.mutable_values<float>();
   read_in_pieces(bytes_of(weight), [&](std::string_view piece, int64_t offset) {
-    const Elements values(DType::f32, piece.data());
-    for (int64_t i = 0; i < std::ssize(piece) / 4; ++i) {
+    const Elements values(weight.dtype(), piece.data());
+    const int64_t width = size_of(weight.dtype());
+    for (int64_t i = 0; i < std::ssize(piece) / width; ++i) {
       const auto size = static_cast<float>(std::abs(values.real(i)));
       if (!std::isfinite(size)) {
         fail<InputError>("the weight \"{}\" is not finite, so it cannot be held with a scale",
                          layer.weight);
       }
-      float& largest = scales[channels.of(offset / 4 + i)];
+      float& largest = scales[channels.of(offset / width + i)];
       largest = std::max(largest, size);
     }
   });
@@ -61,7 +65,7 @@ std::pair<Tensor, Tensor> scaled(const Layer& layer, const Tensor& weight, DType
                               : std::ldexp(1.0f, std::max(std::ilogb(step), -100) - 14);
   }
   const auto narrow = [&](Tensor some, int64_t first) {
-    if (dtype == DType::f16) some = cast(cast(some, DType::bf16), DType::f32);
+    some = cast(dtype == DType::f16 ? cast(some, DType::bf16) : some, DType::f32);
     for (int64_t i = first; float& value : some.mutable_values<float>()) {
       const float step = scales[channels.of(i++)];
       value = step > 0 ? value / step : 0;
@@ -126,6 +130,11 @@ void insert_lazily(onnx::Graph& graph, std::vector<onnx::Node> lazy) {
   for (const std::string& name : order) emit(name);
 }
 
+/// A table that is also sliced, as one of positions may be, would be widened whole.
+bool is_only_looked_up(const Layer& layer) {
+  return layer.is_embedding && !layer.has_other_readers;
+}
+
 }  // namespace
 
 std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::Storage storage,
@@ -133,17 +142,22 @@ std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::St
   if (storage == LoRA::Storage::f32) return {};
   using enum InitializerInfo::Role;
   std::set<std::string> candidates, replaced;
+  const std::set<std::string> halves =
+      storage == LoRA::Storage::bf16 ? std::set<std::string>() : find_stored_halves(tunable.model);
   for (const InitializerInfo& info : tunable.initializers) {
     const auto trains = [&](const std::string& glob) { return matches(glob, info.name); };
-    if (info.role == frozen && info.dtype == DType::f32 && std::ranges::none_of(trained, trains))
+    if (info.role == frozen && (info.dtype == DType::f32 || halves.contains(info.name)) &&
+        std::ranges::none_of(trained, trains))
       candidates.insert(info.name);
   }
 
   ModelEditor names(tunable.model);
   std::vector<NarrowWeight> records;
   std::vector<onnx::Node> nodes;
+  std::string levels;
   for (const Layer& layer : find_layers(tunable)) {
-    if (!candidates.contains(layer.weight) || !layer.is_multiplied || layer.is_embedding) continue;
+    if (!candidates.contains(layer.weight) || !(layer.is_multiplied || is_only_looked_up(layer)))
+      continue;
     const Tensor weight = recorded_initializer(tunable.model, layer.weight).tensor();
     const auto add = [&](std::string_view kind, const Tensor& value) {
       std::string name = names.fresh_name(fmt::format("{}.{}", layer.weight, kind));
@@ -156,8 +170,16 @@ std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::St
     if (storage == LoRA::Storage::bf16 && opset_of(tunable.model) >= 13) {
       record.values = add("bfloat16", cast_in_pieces(weight, DType::bf16, tunable.folder));
       draft.cast(record.values, DType::bf16, DType::f32);
+    } else if (storage == LoRA::Storage::int4 && fits_four_bits(weight.shape())) {
+      const auto [bytes, scales] = to_four_bits(weight, layer.weight);
+      record.values = add("int4", bytes);
+      record.scale = add("scale", scales);
+      if (levels.empty()) levels = draft.constant(four_bit_levels());
+      const std::string codes =
+          draft.op("Gather", {levels, draft.cast(record.values, DType::u8, DType::i64)});
+      draft.reshape(draft.op("Mul", {codes, record.scale}), weight.shape());
     } else {
-      const DType dtype = storage == LoRA::Storage::int8 ? DType::i8 : DType::f16;
+      const DType dtype = storage == LoRA::Storage::bf16 ? DType::f16 : DType::i8;
       const auto [values, scale] = scaled(layer, weight, dtype, tunable.folder);
       record.values = add(dtype == DType::i8 ? "int8" : "float16", values);
       record.scale = add("scale", scale);
@@ -174,9 +196,14 @@ std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::St
 }
 
 std::set<std::string> widened_tensors(const onnx::Model& model) {
-  std::set<std::string> names;
+  std::set<std::string> names, halves;
+  for (const onnx::Initializer& each : model.graph.initializers) {
+    const auto* tensor = std::get_if<Tensor>(&each.content);
+    if (tensor && is_half(tensor->dtype()) && tensor->shape().size() > 1) halves.insert(each.name);
+  }
   for (const onnx::Node& node : model.graph.nodes) {
-    if (node.name.starts_with(widening_node))
+    if (node.name.starts_with(widening_node) ||
+        (is_op(node, "Cast") && node.inputs.size() == 1 && halves.contains(node.inputs[0])))
       names.insert(node.outputs.begin(), node.outputs.end());
   }
   return names;
@@ -201,7 +228,9 @@ void widen_frozen_weights(onnx::Model& model, const std::vector<NarrowWeight>& w
     onnx::add_initializer(
         model, weight,
         scale.empty() ? cast_in_pieces(narrow, DType::f32, folder)
-                      : dequantized(narrow, recorded_initializer(model, scale).tensor(), folder));
+        : narrow.dtype() == DType::u8
+            ? from_four_bits({narrow, recorded_initializer(model, scale).tensor()})
+            : dequantized(narrow, recorded_initializer(model, scale).tensor(), folder));
     replaced.insert({values, scale});
   }
   remove_initializers(model.graph, replaced);

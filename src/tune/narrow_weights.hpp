@@ -6,14 +6,13 @@
 
 namespace taut {
 
-/// Holds the frozen weights of products and convolutions in bf16, or in int8 with a scale for each
-/// output channel. Nodes just before its first reader widen each again, under its old name.
-/// Embeddings stay, since a whole table would be widened to read a few rows. So do the weights
-/// that the globs in `trained` match.
+/// Holds the frozen weights of products, convolutions and embeddings in bf16, in int8 with a scale
+/// for each output channel, or in 4 bits. Nodes just before its first reader widen each again,
+/// under its old name. The weights that the globs in `trained` match stay as they are.
 std::vector<NarrowWeight> narrow_frozen_weights(const Tunable& tunable, LoRA::Storage storage,
                                                 const std::vector<std::string>& trained);
 
-/// Returns the results of the nodes that widen.
+/// Returns the results of the nodes that widen, the casts of 16-bit matrices among them.
 std::set<std::string> widened_tensors(const onnx::Model& model);
 
 /// Whether the file itself has weights of fewer than 8 bits, or in blocks.

@@ -17,8 +17,24 @@ using Names = std::set<std::string>;
 bool is_default(const Layer& layer) { return layer.is_multiplied && !layer.is_embedding; }
 
 bool is_named_by(const Layer& layer, const std::string& target) {
-  return matches(target, layer.weight) || matches(target, layer.path) ||
+  return (!layer.first_output && matches(target, layer.weight)) || matches(target, layer.path) ||
          matches("*." + target, layer.path);
+}
+
+/// Replaces each fused layer by its parts, unless the targets name it and none of them.
+std::vector<Layer> with_parts_apart(std::vector<Layer> layers,
+                                    const std::vector<std::string>& targets) {
+  const auto is_named = [&](const Layer& layer) {
+    return std::ranges::any_of(targets, [&](const auto& x) { return is_named_by(layer, x); });
+  };
+  std::vector<Layer> all;
+  for (Layer& layer : layers) {
+    std::vector<Layer> parts = parts_of(layer);
+    if (parts.empty() || (is_named(layer) && std::ranges::none_of(parts, is_named)))
+      parts = {std::move(layer)};
+    std::ranges::move(parts, std::back_inserter(all));
+  }
+  return all;
 }
 
 /// A set of small numbers.
@@ -150,16 +166,17 @@ class FrozenLayerAnalysis {
 
 std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> layers,
                                   const std::vector<std::string>& targets) {
+  layers = with_parts_apart(std::move(layers), targets);
   const FrozenLayerAnalysis analysis(model, layers);
-  Names chosen;
+  std::set<size_t> chosen;
   const auto choose = [&](const auto& is_wanted) {
-    Names wanted, kept_frozen;
+    std::set<size_t> wanted, kept_frozen;
     std::vector<std::string> unclear;
     std::set<size_t> towers;
     for (size_t i = 0; i < layers.size(); ++i) {
       if (!is_wanted(layers[i])) continue;
       const TargetChoice choice = analysis.choice_for(i);
-      (choice == TargetChoice::keep ? kept_frozen : wanted).insert(layers[i].weight);
+      (choice == TargetChoice::keep ? kept_frozen : wanted).insert(i);
       if (choice == TargetChoice::unclear) unclear.push_back(layers[i].path);
       if (choice != TargetChoice::keep && is_default(layers[i]))
         towers.insert(analysis.tower_of(i));
@@ -186,8 +203,10 @@ std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> l
       !targets.empty() || choose(is_default),
       "LoRA finds no weight of a product or a convolution to adapt; the model's layers are {}",
       quoted_list(paths));
-  std::erase_if(layers, [&](const Layer& layer) { return !chosen.contains(layer.weight); });
-  return layers;
+  std::vector<Layer> adapted;
+  adapted.reserve(chosen.size());
+  for (const size_t i : chosen) adapted.push_back(std::move(layers[i]));
+  return adapted;
 }
 
 }  // namespace taut

@@ -7,6 +7,7 @@
 #include "tune/adapters.hpp"
 #include "tune/head.hpp"
 #include "tune/narrow_weights.hpp"
+#include "tune/stored_settings.hpp"
 
 namespace taut {
 namespace {
@@ -25,6 +26,8 @@ LoRA completed(LoRA lora) {
   lora.alpha = lora.alpha.value_or(static_cast<double>(lora.rank));
   require<InputError>(*lora.alpha > 0 && std::isfinite(*lora.alpha),
                       "LoRA's alpha must be a positive number, but is {}", *lora.alpha);
+  require<InputError>(0 <= lora.dropout && lora.dropout < 1,
+                      "LoRA's dropout must be at least 0 and below 1, but is {}", lora.dropout);
   return lora;
 }
 
@@ -34,7 +37,9 @@ bool adds_head(const TuningRequest& request, const Tuning& record) {
   return request.head && completed(*request.head) != record.head;
 }
 
-bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record) {
+bool tune(const Tunable& tunable, TuningRequest request, Tuning& record) {
+  std::vector<std::string> still_trained;
+  if (request.adapters) still_trained = take_stored_settings(tunable, record, request);
   const bool has_new_head = adds_head(request, record);
   const bool has_new_lora = request.lora && completed(*request.lora) != record.lora;
   if (record.lora && (has_new_head || has_new_lora)) {
@@ -47,12 +52,13 @@ bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record) 
                                                                 : quoted_list(record.lora->targets))
                      : "another head or none");
   }
-  std::vector<std::string> new_weights;
-  if (has_new_head)
-    new_weights = add_head(tunable, record.head.emplace(completed(*request.head)), request.seed);
+  if (has_new_head) {
+    const LinearHead& head = record.head.emplace(completed(*request.head));
+    std::ranges::move(add_head(tunable, head, request.seed), std::back_inserter(still_trained));
+  }
   if (has_new_lora) {
     const LoRA& lora = record.lora.emplace(completed(*request.lora));
-    record.adapters = add_adapters(tunable, lora, new_weights, request.seed);
+    record.adapters = add_adapters(tunable, lora, still_trained, request.seed);
     record.narrow_weights = narrow_frozen_weights(tunable, lora.frozen, request.trained);
   }
   return has_new_head || has_new_lora;

@@ -28,6 +28,9 @@ struct TuningRequest {
   uint64_t seed = 0;
   /// Globs of weights that are trained whatever their role.
   std::vector<std::string> trained;
+  /// Stored adapters, whose settings fill in for a missing head and LoRA. They are not loaded.
+  std::optional<std::string> adapters;
+  bool is_for_training = false;
 };
 
 /// Whether `tune` will add a head. It then checks that the ops which are left are supported.
@@ -35,7 +38,7 @@ bool adds_head(const TuningRequest& request, const Tuning& record);
 
 /// Makes the changes that `record` does not list yet, and adds them to it. Returns whether there
 /// were any.
-bool tune(const Tunable& tunable, const TuningRequest& request, Tuning& record);
+bool tune(const Tunable& tunable, TuningRequest request, Tuning& record);
 
 /// Whether the initializer is an adapter's or a new head's.
 bool is_new_weight(const Tuning& record, const std::string& name);

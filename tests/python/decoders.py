@@ -30,12 +30,12 @@ def rename(model, names):
     return model
 
 
-def built_decoder(is_quantised=False, layers=2):
+def built_decoder(is_quantised=False, layers=2, words=WORDS):
     """Both forms compute the same, since the floats are what the 4-bit codes stand for."""
     rng = np.random.default_rng(0)
     turns = np.outer(np.arange(64), 100.0 ** -np.linspace(0, 1, 8)).astype(np.float32)
     arrays = {"cos_cache": np.cos(turns), "sin_cache": np.sin(turns)}
-    arrays |= {"one": np.int64([1]), "table": rng.standard_normal((WORDS, WIDTH), np.float32)}
+    arrays |= {"one": np.int64([1]), "table": rng.standard_normal((words, WIDTH), np.float32)}
     names, paths = {}, {}
 
     def product(path, x, y, columns):
@@ -53,7 +53,7 @@ def built_decoder(is_quantised=False, layers=2):
 
     inputs, outputs = (
         "int64[B,S] input_ids, int64[B,T] attention_mask",
-        f"float[B,S,{WORDS}] logits",
+        f"float[B,S,{words}] logits",
     )
     body = """sums = ReduceSum<keepdims=0>(attention_mask, one) last = Sub(sums, one)
         lengths = Cast<to=6>(last) shape = Shape<start=1>(attention_mask) width = Squeeze(shape)
@@ -73,7 +73,7 @@ def built_decoder(is_quantised=False, layers=2):
         body += product(f"layers.{i}.attn.o_proj", f"a{i}", f"o{i}", WIDTH)
         body += f"""x{i + 1}, , , u{i + 1} =
             com.microsoft.SkipSimplifiedLayerNormalization(u{i}, o{i}, gain{i + 1})\n"""
-    body += product("lm_head", f"x{layers}", "logits", WORDS)
+    body += product("lm_head", f"x{layers}", "logits", words)
     model = parse(f"decoder ({inputs}) => ({outputs}) {{ {body} }}", arrays)
     for node in model.graph.node:
         node.name = paths.get(node.output[0], "")

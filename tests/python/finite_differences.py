@@ -25,6 +25,8 @@ def probed_trainer(model, probes, variables):
     An element whose probe is 0 is left out, and so may be anything.
     """
     model = onnx.ModelProto.FromString(model.SerializeToString())
+    if all(opset.domain == "ai.onnx.ml" for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("", 21))
     graph = model.graph
     for name, probe in probes.items():
         graph.initializer.append(numpy_helper.from_array(np.atleast_1d(probe), f"{name}.probe"))

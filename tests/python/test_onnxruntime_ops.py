@@ -1,4 +1,4 @@
-"""The ops of other domains: values against onnxruntime, and gradients against finite differences."""
+"""The ops of other domains: values against onnxruntime, gradients against finite differences."""
 
 from dataclasses import replace
 

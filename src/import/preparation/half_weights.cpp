@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/elements.hpp"
+#include "base/globs.hpp"
 #include "base/pieces.hpp"
 #include "import/lowering.hpp"
 #include "import/preparation/model_editor.hpp"
@@ -71,8 +72,45 @@ void remove_casts_of_weights(onnx::Model& model) {
 
 }  // namespace
 
+std::set<std::string> find_stored_halves(onnx::Model& model) {
+  const auto widens = [](const Reader& reader) {
+    return is_op(*reader.node, "Cast") &&
+           reader.node->attribute_or<int64_t>("to", 0) == onnx::code_of(DType::f32);
+  };
+  const ModelEditor editor(model);
+  std::set<std::string> names;
+  for (const onnx::Initializer* weight : editor.floats()) {
+    if (!is_half(weight->tensor().dtype())) continue;
+    if (editor.is_output(weight->name) ||
+        !std::ranges::all_of(editor.readers(weight->name), widens))
+      return {};
+    names.insert(weight->name);
+  }
+  // A declaration would be wrong once the weight is widened.
+  const auto is_one = [&](const onnx::ValueInfo& value) { return names.contains(value.name); };
+  const bool is_declared = std::ranges::any_of(model.graph.inputs, is_one) ||
+                           std::ranges::any_of(model.graph.value_infos, is_one);
+  return is_declared ? std::set<std::string>() : names;
+}
+
+void widen_stored_halves(onnx::Model& model, std::vector<InitializerInfo>& initializers,
+                         const std::vector<std::string>& trained_globs,
+                         const std::optional<std::string>& folder) {
+  const std::set<std::string> halves = find_stored_halves(model);
+  for (size_t i = 0; i < initializers.size(); ++i) {
+    InitializerInfo& info = initializers[i];
+    const auto names_it = [&](const std::string& glob) { return matches(glob, info.name); };
+    if (!halves.contains(info.name) || (info.role != InitializerInfo::Role::parameter &&
+                                        std::ranges::none_of(trained_globs, names_it)))
+      continue;
+    onnx::Initializer& weight = model.graph.initializers[i];
+    weight.content = cast_in_pieces(weight.tensor(), info.dtype = DType::f32, folder);
+  }
+}
+
 void widen_half_weights(onnx::Model& model, Findings& findings,
                         const std::optional<std::string>& folder) {
+  if (!find_stored_halves(model).empty()) return;
   ModelEditor editor(model);
   std::vector<std::string> widened;
   for (onnx::Initializer* weight : editor.floats()) {

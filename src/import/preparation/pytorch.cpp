@@ -130,9 +130,10 @@ bool was_training_batch_norm(const onnx::Node& node) {
 std::optional<int64_t> padding_index(const onnx::Node& node) {
   const TorchCall call(node);
   int64_t index = -1;
-  if (call.op == "embedding" && call.arguments.size() > 2) {
-    std::from_chars(call.arguments[2].begin(), call.arguments[2].end(), index);
-  }
+  const std::string_view text = call.op == "embedding" && call.arguments.size() > 2
+                                    ? call.arguments[2]
+                                    : onnx::metadata(node, onnx::padding_index_key);
+  std::from_chars(text.begin(), text.end(), index);
   return index >= 0 ? std::optional(index) : std::nullopt;
 }
 

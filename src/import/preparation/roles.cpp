@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/lowering.hpp"
 #include "import/onnx_node.hpp"
 #include "import/popart.hpp"
 #include "import/preparation/appearance.hpp"
@@ -33,6 +34,16 @@ bool is_setting_of_its_op(const Candidate& tensor) {
 bool is_kernel_of_a_layer(const Candidate& tensor) {
   return leaf_of(tensor.name) == "weight" &&
          std::ranges::any_of(tensor.graph.final_readers(tensor.name), is_kernel);
+}
+
+/// As state, these can be sliced and offloaded, which constants cannot.
+bool is_packed_weight(const Candidate& tensor) {
+  if (!onnx::opset_version(tensor.graph.model().opsets, "com.microsoft")) return false;
+  return std::ranges::any_of(tensor.graph.final_readers(tensor.name), [](const Reader& reader) {
+    const std::string op = qualified_op(*reader.node);
+    if (op == "com.microsoft.GatherBlockQuantized") return reader.slot != 1;
+    return is_packed_product(op) && 1 <= reader.slot && reader.slot <= 3;
+  });
 }
 
 /// What follows from the tensor's type and its readers alone.
@@ -85,6 +96,7 @@ std::optional<Decision> RoleClassifier::by_purpose(const Candidate& tensor) cons
 Decision RoleClassifier::decide(const std::string& name, const Tensor& value) {
   const Candidate tensor = {name, value, uses_[name], graph_};
   const Usage& use = tensor.use;
+  if (is_packed_weight(tensor)) return {buffer, "packed weights, or their scales"};
   if (const auto decision = by_use(value, use)) return *decision;
   if (const auto decision = ask_exporters(&Exporter::stated_role, tensor)) return *decision;
   if (use.kind != Usage::fixed && !provenance_.is_deliberate && !is_kernel_of_a_layer(tensor) &&

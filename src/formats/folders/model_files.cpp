@@ -1,0 +1,86 @@
+#include "formats/folders/model_files.hpp"
+
+#include <algorithm>
+
+#include "base/paths.hpp"
+#include "formats/folders/llama.hpp"
+#include "formats/folders/model_folder.hpp"
+#include "formats/json_file.hpp"
+
+namespace taut {
+namespace {
+
+std::vector<std::string> list_onnx_files(const std::string& folder) {
+  std::vector<std::string> names;
+  for (const char* place : {"", "onnx/"}) {
+    for (const std::string& path : paths_beside(folder + place)) {
+      const std::string name = path.substr(folder.size());
+      // macOS leaves a hidden "._NAME" beside each file that it copies.
+      if (is_onnx_file_name(name) && !file_name_of(name).starts_with('.') &&
+          !name.ends_with(".checkpoint.onnx"))
+        names.push_back(name);
+    }
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+/// transformers.js has these two names for what its files spell in another way.
+std::string ending_of(const std::string& variant) {
+  if (variant.empty() || variant == "fp32") return ".onnx";
+  return fmt::format("_{}.onnx", variant == "q8" ? "quantized" : variant);
+}
+
+[[noreturn]] void refuse_folder_without_onnx(const std::string& folder) {
+  require(!exists(folder + "adapter_config.json"),
+          "\"{}\" holds adapters, but no model\n  hint: open the model that they were trained on, "
+          "and give this folder as adapters= or --load-adapters.",
+          folder);
+  constexpr const char* hint = "export the model to ONNX, as with `optimum-cli export onnx`.";
+  if (exists(folder + "config.json") &&
+      (exists(folder + safetensors_file) || exists(folder + safetensors_index))) {
+    JsonFile::open(folder + "config.json")
+        .refuse(
+            "model_type",
+            fmt::format("only llama, mistral, qwen2 and qwen3 open from safetensors; {}", hint));
+  }
+  fail("\"{}\" is a folder with no ONNX file, and no \"{}\" beside a \"config.json\"\n  hint: {}",
+       folder, safetensors_file, hint);
+}
+
+}  // namespace
+
+std::string choose_model_file(const std::string& folder, const std::string& variant) {
+  if (variant.empty() && holds_llama(folder)) return safetensors_file;
+  const std::vector<std::string> files = list_onnx_files(folder);
+  const auto find = [&](const std::string& name) {
+    const auto found = std::ranges::find(files, name, file_name_of);
+    return found == files.end() ? "" : *found;
+  };
+  const std::string ending = ending_of(variant);
+  std::string found = find("model" + ending);
+  if (variant.empty() && exists(folder + "genai_config.json")) {
+    const JsonFile config = JsonFile::open(folder + "genai_config.json");
+    found = find(config.section("model").section("decoder").get<std::string>("filename", ""));
+  }
+  require<UnsupportedError>(!found.empty() || find("encoder_model" + ending).empty(),
+                            "\"{}\" holds an encoder and a decoder in separate files", folder);
+  for (const char* stem : {"decoder_model_merged", "decoder_model"}) {
+    if (found.empty()) found = find(stem + ending);
+  }
+  if (!found.empty()) return found;
+  if (variant.empty() && files.size() == 1) return files[0];
+  if (variant.empty() && files.empty()) refuse_folder_without_onnx(folder);
+  fail<InputError>(
+      "\"{}\" has no \"model{}\", but {}\n  hint: open one file by its path, or choose "
+      "\"model_NAME.onnx\" as the variant NAME.",
+      folder, ending, files.empty() ? "no other ONNX file either" : quoted_list(files));
+}
+
+bool is_onnx_file_name(const std::string& name) {
+  const std::string leaf = file_name_of(name);
+  return name.ends_with(".onnx") && name.find('\0') == name.npos &&
+         (name == leaf || name == "onnx/" + leaf);
+}
+
+}  // namespace taut

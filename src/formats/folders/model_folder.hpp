@@ -1,0 +1,38 @@
+#pragma once
+
+// A model may be a folder as Hugging Face's hub lays one out. It is opened as one ONNX model, which
+// remembers the folder so that a result can be written in the same layout.
+
+#include <string>
+
+#include "formats/onnx.hpp"
+
+namespace taut {
+
+inline constexpr const char* safetensors_file = "model.safetensors";
+inline constexpr const char* safetensors_index = "model.safetensors.index.json";
+
+struct ModelFolder {
+  /// The path of the model's file within the folder. For any number of shards it is
+  /// `safetensors_file`.
+  std::string model_file = "model.onnx";
+  /// The bytes of the tokenizer and the settings, by their paths within the folder.
+  Tensors files;
+};
+
+/// Opens an ONNX file or a folder. A `variant` such as "q4" chooses among a folder's ONNX files.
+onnx::Model open_model(const std::string& path, const std::string& variant);
+
+/// Writes the model into a folder in the layout that it came from, and makes the folder if need be.
+/// Each file is replaced only once it is whole.
+void write_folder(const onnx::Model& model, const std::string& folder);
+
+/// Makes a model from safetensors be written as ONNX, since its graph is no longer the one that
+/// config.json describes.
+void note_changed_graph(onnx::Model& model);
+
+/// Stores the folder's files as initializers, so that a checkpoint needs no other file.
+void pack_folder(onnx::Model& model);
+void unpack_folder(onnx::Model& model);
+
+}  // namespace taut
