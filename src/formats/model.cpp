@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/types.hpp"
+#include "formats/folders/encoder_decoder.hpp"
 #include "formats/folders/model_folder.hpp"
 #include "formats/manifest.hpp"
 
@@ -10,7 +11,7 @@ namespace taut {
 namespace {
 
 onnx::Model as_stored(onnx::Model model) {
-  if (model.folder && read_manifest(model)) pack_folder(model);
+  if (model.folder) read_manifest(model) ? pack_folder(model) : remove_file_nodes(model);
   return model;
 }
 

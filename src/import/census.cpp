@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/paths.hpp"
+#include "formats/folders/encoder_decoder.hpp"
 #include "formats/limits.hpp"
 #include "import/lowering.hpp"
 #include "import/popart.hpp"
@@ -56,6 +57,7 @@ Census take_census(const onnx::Model& model) {
   for (size_t i = 0; i < bodies.size(); ++i) {
     const auto [nodes, opset] = bodies[i];
     for (const onnx::Node& node : *nodes) {
+      if (is_file_node(node)) continue;
       const std::string op = qualified_op(node);
       ++census.counts[op];
       const auto [lowering, function] = find_definition(model, node, opset);

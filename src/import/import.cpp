@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "formats/folders/encoder_decoder.hpp"
 #include "import/census.hpp"
 #include "import/filled_inputs.hpp"
 #include "import/onnx_node.hpp"
@@ -45,6 +46,7 @@ class NodeImporter {
   explicit NodeImporter(Scope& scope) : scope_(scope) {}
 
   void add(const onnx::Node& node, size_t position) {
+    if (is_file_node(node)) return;
     bool reads_skipped = false;
     if (!skipped_.empty())
       for_each_read(node, [&](const std::string& x) { reads_skipped |= has_skipped(x); });

@@ -1,5 +1,6 @@
 #include "session/export.hpp"
 
+#include "formats/folders/encoder_decoder.hpp"
 #include "formats/folders/model_folder.hpp"
 #include "import/import.hpp"
 #include "session/weight_files.hpp"
@@ -38,7 +39,9 @@ void write_export(const Session& session, const std::string& path,
   switch_to_evaluation(model);
   if (!outputs.empty()) keep_outputs(model, outputs);
   finish_export(model, session.source().initializers);
-  path.ends_with('/') ? write_folder(model, path) : onnx::write_model(model, path);
+  if (path.ends_with('/')) return write_folder(model, path);
+  remove_file_nodes(model);
+  onnx::write_model(model, path);
 }
 
 Model adapted_model(const Model& model, const ExportOptions& options, const Resources& resources) {

@@ -199,8 +199,13 @@ std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> l
                         "LoRA's target \"{}\" matches none of the model's layers, which are {}",
                         target, quoted_list(paths));
   }
+  // As in PEFT, a language model's head is left out, so that its logits need never exist whole.
+  const bool follows_peft = model.folder || model.producer_name == "onnxruntime-genai";
+  const auto by_default = [&](const Layer& layer) {
+    return is_default(layer) && !(follows_peft && layer.path == "lm_head");
+  };
   require<InputError>(
-      !targets.empty() || choose(is_default),
+      !targets.empty() || choose(by_default),
       "LoRA finds no weight of a product or a convolution to adapt; the model's layers are {}",
       quoted_list(paths));
   std::vector<Layer> adapted;

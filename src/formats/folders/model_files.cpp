@@ -50,8 +50,8 @@ std::string ending_of(const std::string& variant) {
 
 }  // namespace
 
-std::string choose_model_file(const std::string& folder, const std::string& variant) {
-  if (variant.empty() && holds_llama(folder)) return safetensors_file;
+std::vector<std::string> choose_model_files(const std::string& folder, const std::string& variant) {
+  if (variant.empty() && holds_llama(folder)) return {safetensors_file};
   const std::vector<std::string> files = list_onnx_files(folder);
   const auto find = [&](const std::string& name) {
     const auto found = std::ranges::find(files, name, file_name_of);
@@ -63,13 +63,19 @@ std::string choose_model_file(const std::string& folder, const std::string& vari
     const JsonFile config = JsonFile::open(folder + "genai_config.json");
     found = find(config.section("model").section("decoder").get<std::string>("filename", ""));
   }
-  require<UnsupportedError>(!found.empty() || find("encoder_model" + ending).empty(),
-                            "\"{}\" holds an encoder and a decoder in separate files", folder);
-  for (const char* stem : {"decoder_model_merged", "decoder_model"}) {
-    if (found.empty()) found = find(stem + ending);
+  if (!found.empty()) return {found};
+  std::vector<std::string> parts;
+  for (const char* stem : {"encoder_model", "decoder_model", "decoder_model_merged"}) {
+    if (!find(stem + ending).empty()) parts.push_back(find(stem + ending));
   }
-  if (!found.empty()) return found;
-  if (variant.empty() && files.size() == 1) return files[0];
+  const bool has_encoder = !find("encoder_model" + ending).empty();
+  if (!has_encoder && !parts.empty()) return {parts.back()};
+  if (parts.size() > 1) {
+    found = find("decoder_with_past_model" + ending);
+    if (!found.empty()) parts.push_back(found);
+    return parts;
+  }
+  if (variant.empty() && files.size() == 1) return files;
   if (variant.empty() && files.empty()) refuse_folder_without_onnx(folder);
   fail<InputError>(
       "\"{}\" has no \"model{}\", but {}\n  hint: open one file by its path, or choose "

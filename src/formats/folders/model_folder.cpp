@@ -7,6 +7,7 @@
 #include "base/elements.hpp"
 #include "base/errors.hpp"
 #include "base/paths.hpp"
+#include "formats/folders/encoder_decoder.hpp"
 #include "formats/folders/llama.hpp"
 #include "formats/folders/model_files.hpp"
 #include "formats/safetensors.hpp"
@@ -60,9 +61,11 @@ Tensors map_companions(const std::string& folder) {
 }
 
 onnx::Model open_folder(const std::string& folder, const std::string& variant) {
-  const std::string file = choose_model_file(folder, variant);
-  onnx::Model model =
-      file == safetensors_file ? read_llama(folder) : onnx::read_model(folder + file);
+  const std::vector<std::string> files = choose_model_files(folder, variant);
+  const std::string file = files.size() == 1 ? files[0] : ModelFolder().model_file;
+  onnx::Model model = files.size() > 1           ? join_files(folder, files)
+                      : file == safetensors_file ? read_llama(folder)
+                                                 : onnx::read_model(folder + file);
   unpack_folder(model);
   model.folder = std::make_shared<const ModelFolder>(ModelFolder{file, map_companions(folder)});
   return model;
@@ -105,11 +108,18 @@ void write_folder(const onnx::Model& model, const std::string& folder) {
                       "\"{}\" holds a model in safetensors, which would be opened in place of the "
                       "new ONNX file\n  hint: choose another folder.",
                       folder);
+  std::map<std::string, onnx::Model> parts = split_files(model);
+  require<InputError>(parts.empty() || !exists(folder + layout.model_file),
+                      "\"{}\" holds a \"{}\", which would be opened in place of the new files\n"
+                      "  hint: choose another folder.",
+                      folder, layout.model_file);
+  if (is_onnx && parts.empty()) remove_file_nodes(parts[layout.model_file] = model);
   make_folder(folder);
-  if (is_onnx) {
-    make_folder(beside(folder + layout.model_file, ""));
-    onnx::write_model(model, folder + layout.model_file);
-  } else {
+  for (const auto& [name, part] : parts) {
+    make_folder(beside(folder + name, ""));
+    onnx::write_model(part, folder + name);
+  }
+  if (!is_onnx) {
     Tensors weights;
     for (const onnx::Initializer& each : model.graph.initializers)
       weights[each.name] = each.tensor();

@@ -14,7 +14,7 @@ inline constexpr const char* safetensors_index = "model.safetensors.index.json";
 
 struct ModelFolder {
   /// The path of the model's file within the folder. For any number of shards it is
-  /// `safetensors_file`.
+  /// `safetensors_file`. The files of an encoder and its decoders are named by the graph instead.
   std::string model_file = "model.onnx";
   /// The bytes of the tokenizer and the settings, by their paths within the folder.
   Tensors files;
