@@ -7,6 +7,8 @@ import numpy as np
 import onnx.parser
 from onnx import numpy_helper
 
+from llamas import write_llama
+
 WORDS, WIDTH = 100, 16
 TOKENS = ["<pad>", "|", *string.ascii_uppercase]
 
@@ -110,4 +112,5 @@ def write_files(folder):
     write_classifier(folder, random)
     write_language_models(folder, random)
     write_speech_model(folder, random)
+    write_llama(folder / "SmolLM2", words=WORDS)
     (folder / "hosts").write_text("localhost slots=4\n")

@@ -360,3 +360,22 @@ def test_the_library_exports_what_the_headers_declare_and_no_more():
         name for name in names if "Impl" in name or not set(re.findall(r"\w+", name)) <= words
     ]
     assert c.taut_version().decode() == taut.__version__
+
+
+def test_a_variant_is_exported_with_chosen_outputs(tmp_path):
+    (tmp_path / "model_q4.onnx").write_bytes(mlp().SerializeToString())
+    model = make("model_open_variant", bytes(tmp_path), b"q4")
+    trainer = open_one("trainer", {"loss": {"type": "cross_entropy", "logits": "logits"}})
+    outputs = (c_char_p * 1)(b"linear"), c_size_t(1)
+    call("model_export", model, bytes(tmp_path / "a.onnx"), None, *outputs)
+    call("trainer_export_outputs", trainer, bytes(tmp_path / "b.onnx"), *outputs)
+    for name in ("a.onnx", "b.onnx"):
+        assert [x.name for x in taut.Model(tmp_path / name).outputs] == ["linear"]
+    assert (
+        "missing"
+        in failure_of(
+            call, "model_export", model, bytes(tmp_path / "c.onnx"), b"missing", *outputs
+        )[1]
+    )
+    c.taut_model_free(model)
+    c.taut_trainer_free(trainer)
