@@ -23,6 +23,28 @@ std::filesystem::path without_slash(const std::filesystem::path& path) {
 
 using Paths = std::vector<std::optional<std::string>>;
 
+/// Returns the files of a folder that may hold its model. Anything but a folder has none.
+Paths model_files_in(const std::filesystem::path& folder) {
+  Paths paths;
+  for (const std::filesystem::path& place : {folder, folder / "onnx"}) {
+    std::error_code no_folder;
+    for (const auto& entry : std::filesystem::directory_iterator(place, no_folder)) {
+      const std::string name = entry.path().filename();
+      if (name.find("model") != name.npos && name != "adapter_model.safetensors")
+        paths.emplace_back(entry.path());
+    }
+  }
+  return paths;
+}
+
+void check_model_path(const ModelFlags& model, const std::string& output) {
+  check_writable(output, true);
+  if (output.ends_with(".safetensors") && std::filesystem::is_directory(model.path)) {
+    throw UsageError(fmt::format(
+        R"("{}" would be an ONNX file; for safetensors, name a folder that ends in /)", output));
+  }
+}
+
 /// The files that a command uses, by where their names lead. They need not exist.
 class UsedFiles {
  public:
@@ -42,10 +64,19 @@ class UsedFiles {
     for (const std::string& argument : arguments) read({data_file(argument).path});
   }
 
-  /// A model that goes into a folder may take the place of a lone file.
+  void read_model(const std::string& path) {
+    read({path});
+    read(model_files_in(path));
+  }
+
+  /// A model that goes into a folder takes the place of the one there, or of what that links to.
   void write_model(const std::optional<std::string>& path) {
     write({path});
-    if (path && path->ends_with('/')) write({*path + "model.onnx"});
+    if (!path) return;
+    for (const auto& file : model_files_in(*path)) {
+      const auto used = is_written_.find(resolved(*file));
+      if (used != is_written_.end() && !used->second) write({file});
+    }
   }
 
   /// Throws UsageError for a file that is in use already.
@@ -93,7 +124,7 @@ std::string checkpoint_path(const TrainFlags& flags, const FitOptions& named) {
 }
 
 void check_outputs(const TrainFlags& flags, const FitOptions& named) {
-  if (flags.output) check_writable(*flags.output, true);
+  if (flags.output) check_model_path(flags.job.model, *flags.output);
   for (const auto& path : {flags.save_weights, flags.results}) {
     if (path) check_file(*path, {".safetensors", ".npz"});
   }
@@ -104,7 +135,7 @@ void check_outputs(const TrainFlags& flags, const FitOptions& named) {
   files.read({flags.load_weights});
   // The checkpoint is noted before the model, since it may be the same file.
   files.write({checkpoint_path(flags, named)});
-  files.read({flags.job.model.path});
+  files.read_model(flags.job.model.path);
   files.write_model(flags.output);
   files.write_model(named.early_stopping->best);
   files.write({flags.save_weights, flags.save_adapters, flags.results, flags.profile.trace,
@@ -114,13 +145,15 @@ void check_outputs(const TrainFlags& flags, const FitOptions& named) {
 void check_outputs(const PlanFlags& flags) {
   if (flags.report) check_writable(*flags.report);
   UsedFiles files(flags.job);
-  files.read({flags.job.model.path});
+  files.read_model(flags.job.model.path);
   files.write({flags.report});
 }
 
 void check_outputs(const ExportFlags& flags) {
+  check_model_path(flags.model, flags.output);
   UsedFiles files;
-  files.read({flags.model.path, flags.options.adapters});
+  files.read_model(flags.model.path);
+  files.read({flags.options.adapters});
   files.write_model(flags.output);
 }
 
@@ -128,7 +161,7 @@ void check_outputs(const RunFlags& flags) {
   if (flags.output) check_file(*flags.output, {".npy", ".npz", ".safetensors"});
   if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
   UsedFiles files(flags.job);
-  files.read({flags.job.model.path});
+  files.read_model(flags.job.model.path);
   files.write({flags.output, flags.profile.trace});
 }
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
+#include <cstdlib>
 #include <filesystem>
-#include <utility>
 
 #include "commands.hpp"
 #include "data.hpp"
@@ -52,13 +52,20 @@ Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint, 
   options.on_warning = warn;
   options.profile = flags.profile.is_wanted() || has_report;
   if (checkpoint.is_resumed) options.adapters.reset();
-  if (checkpoint.is_resumed || !flags.load_weights) return Trainer(model, options);
-  // The adapters come last, since the file of weights may have some too.
-  const std::optional<std::string> adapters = std::exchange(options.adapters, {});
   Trainer trainer(model, options);
+  if (checkpoint.is_resumed || !flags.load_weights) return trainer;
   trainer.load_weights(*flags.load_weights, !flags.partial_weights);
-  if (adapters) trainer.load_adapters(*adapters);
+  // The file of weights may have had adapters too.
+  if (options.adapters) trainer.load_adapters(*options.adapters);
   return trainer;
+}
+
+/// Not all adapters can be written for PEFT, which the user should learn before they are trained.
+void try_saving_for_peft(const Trainer& trainer) {
+  std::string folder = std::filesystem::temp_directory_path() / "taut-XXXXXX";
+  if (!::mkdtemp(folder.data())) throw Error(fmt::format(R"(cannot write "{}")", folder));
+  const std::shared_ptr<void> remove(nullptr, [&](void*) { std::filesystem::remove_all(folder); });
+  trainer.save_adapters(folder + '/');
 }
 
 /// Saves a run that has failed, unless `fit` has done so. Returns what to add to the error.
@@ -105,6 +112,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   Trainer trainer = open_trainer(flags, checkpoint, named.report.has_value(), warn_here);
   if (flags.save_adapters && trainer.adapter_names().empty())
     throw UsageError("--save-adapters needs --lora-rank, or a checkpoint that was made with it");
+  if (flags.save_adapters && flags.save_adapters->ends_with('/')) try_saving_for_peft(trainer);
   const Dataset data = open_data(flags.job.data);
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);
   trainer.steps({}, keep);  // Checks the names.

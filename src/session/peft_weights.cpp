@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/elements.hpp"
+#include "base/pieces.hpp"
 #include "data/inputs.hpp"
 #include "formats/peft.hpp"
 #include "import/lowering.hpp"
@@ -25,10 +26,24 @@ struct Module {
   bool is_portable;
 };
 
+bool gathers(const Reader& reader) { return is_op(*reader.node, "Gather") && reader.slot == 0; }
+
+/// Returns the tables that are also a product's weight. PEFT would train two copies of such a one.
+Names tied_tables(const Session& session) {
+  onnx::Model model = session.source().model;
+  const ModelEditor editor(model);
+  Names tables;
+  for (const onnx::Initializer* weight : editor.floats()) {
+    const std::vector<Reader> readers = editor.final_readers(weight->name);
+    if (std::ranges::any_of(readers, gathers) && std::ranges::any_of(readers, is_kernel))
+      tables.push_back(weight->name);
+  }
+  return tables;
+}
+
 std::map<std::string, Module> modules_of(const Session& session) {
   onnx::Model model = session.source().model;
   const ModelEditor editor(model);
-  const auto gathers = [](const Reader& reader) { return is_op(*reader.node, "Gather"); };
   std::map<std::string, Module> modules;
   for (const Adapter& adapter : session.source().tuning.adapters) {
     const std::vector<Reader> readers = editor.final_readers(adapter.b);
@@ -105,7 +120,9 @@ void require_whole_module(const std::string& weight, const Names& names, const S
 
 std::string task_of(const PreparedModel& source) {
   if (source.tuning.head || !source.has_tensor("logits")) return "";
-  if (source.has_tensor("decoder_input_ids")) return "SEQ_2_SEQ_LM";
+  // PEFT has no kind for a model whose encoder takes sound or pictures.
+  if (source.has_tensor("decoder_input_ids"))
+    return source.has_tensor("input_ids") ? "SEQ_2_SEQ_LM" : "";
   return source.has_tensor("past_key_values.0.key") ? "CAUSAL_LM" : "";
 }
 
@@ -147,6 +164,33 @@ std::map<std::string, Entry> by_own_names(const std::map<std::string, Entry>& st
   return matched;
 }
 
+bool are_equal(const StoredArray& a, const StoredArray& b) {
+  bool is_same = a.shape() == b.shape();
+  const int64_t size = element_count(a.shape()), step = stream_bytes / 8;
+  for (int64_t first = 0; is_same && first < size; first += step) {
+    const int64_t count = std::min(step, size - first);
+    is_same = identical(a.elements(first, count), b.elements(first, count));
+  }
+  return is_same;
+}
+
+/// A tied table can be loaded only if the folder has the same values for it and for the head.
+StoredArrays without_tied_head(StoredArrays trained, const Session& session) {
+  const Names tied = tied_tables(session);
+  const auto table = std::ranges::find_if(
+      trained, [&](const auto& each) { return !match_peft_name(each.first, tied).empty(); });
+  const auto head = trained.find("lm_head.weight");
+  const bool has_table = table != trained.end(), has_head = head != trained.end() && head != table;
+  if (tied.empty() || (!has_table && !has_head)) return trained;
+  require<UnsupportedError>(
+      has_table && has_head && are_equal(*table->second, *head->second),
+      "PEFT has trained the embedding and the head apart, but this model ties them in \"{}\"\n  "
+      "hint: merge the adapters in PEFT, and save the model with tie_word_embeddings=False.",
+      tied[0]);
+  trained.erase(head);
+  return trained;
+}
+
 void require_same_base(const StoredArrays& frozen, const Weights& weights) {
   for (const auto& [name, array] : frozen) {
     const std::string own = match_peft_name(name, weights.names());
@@ -181,11 +225,17 @@ void write_peft_weights(const Session& session, const std::string& folder, const
     others.erase(adapter.a), others.erase(adapter.b);
   }
   const Weights& weights = session.weights();
+  const Names tied = tied_tables(session);
   for (const std::string& name : others) {
     const Tensor value = *weights.view(name);
     const bool is_statistic = weights.roles().at(name) == Role::statistic;
     if (is_statistic && identical(value, weights.initial_value(name))) continue;
     require_whole_module(name, names, session);
+    require<UnsupportedError>(
+        std::ranges::count(tied, name) == 0,
+        "\"{}\" is trained beside the adapters, but PEFT would not tie the head "
+        "to it\n  hint: keep the adapters in a safetensors file.",
+        name);
     contents.trained[name] = value;
   }
   write_peft(folder, contents);
@@ -199,7 +249,7 @@ Names read_peft_weights(Session& session, const std::string& folder, const Names
   StoredArrays trained;
   try {
     adapters = by_own_names(peft.adapters, keys_of(modules));
-    trained = by_own_names(peft.trained, names);
+    trained = by_own_names(without_tied_head(peft.trained, session), names);
     for (const auto& [name, stored] : adapters)
       require_fit(name, modules.at(name), stored, weights);
     for (const auto& [name, array] : trained) {

@@ -47,11 +47,16 @@ Names take_stored_settings(const Tunable& tunable, const Tuning& record, TuningR
   Tuning stored;
   if (is_folder(path)) {
     const PeftFolder peft = read_peft(path);
-    stored.head = settings_in(peft.metadata).head;
-    if (needs_lora) stored.lora = lora_for(peft, tunable, path);
+    stored = settings_in(peft.metadata);
+    const LoRA::Storage frozen = stored.lora.value_or(LoRA()).frozen;
+    if (needs_lora) stored.lora.emplace(lora_for(peft, tunable, path)).frozen = frozen;
     for (const auto& entry : peft.trained) trained.push_back(match_peft_name(entry.first, weights));
   } else {
     const ArrayFile file = open_array_file(path);
+    require<InputError>(
+        file.arrays.empty() || !file.arrays.begin()->first.starts_with("base_model.model."),
+        "\"{}\" is PEFT's file, whose settings lie beside it\n  hint: name its folder instead.",
+        path);
     stored = settings_in(file.metadata);
     for (const std::string& name : weights) {
       if (stored.lora && file.arrays.contains(name)) trained.push_back(name);
@@ -65,9 +70,10 @@ Names take_stored_settings(const Tunable& tunable, const Tuning& record, TuningR
                       "again.",
                       path);
   request.lora = stored.lora;
-  // The adapters are for the model as it is, however their training held its weights.
+  if (request.is_for_training) return trained;
+  // Adapters are merged into the model as it is, however their training held its weights.
   request.lora->frozen = LoRA::Storage::f32;
-  if (!request.is_for_training) request.lora->dropout = 0;
+  request.lora->dropout = 0;
   return trained;
 }
 

@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/globs.hpp"
 #include "base/types.hpp"
+#include "formats/folders/encoder_decoder.hpp"
 #include "tune/node_builder.hpp"
 
 namespace taut {
@@ -201,12 +202,18 @@ std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> l
   }
   // As in PEFT, a language model's head is left out, so that its logits need never exist whole.
   const bool follows_peft = model.folder || model.producer_name == "onnxruntime-genai";
+  // Whisper in transformers cannot run with PEFT's wrappers around its convolutions.
+  const bool has_decoder = std::ranges::any_of(model.graph.nodes, is_file_node);
   const auto by_default = [&](const Layer& layer) {
-    return is_default(layer) && !(follows_peft && layer.path == "lm_head");
+    return is_default(layer) && !(follows_peft && layer.path == "lm_head") &&
+           !(has_decoder && layer.shape.size() > 2);
   };
   require<InputError>(
       !targets.empty() || choose(by_default),
-      "LoRA finds no weight of a product or a convolution to adapt; the model's layers are {}",
+      "LoRA finds no weight of a product or a convolution to adapt; the model's layers are {}\n  "
+      "hint: weights that are multiplied as 8-bit integers get no adapters; start from the model "
+      "in "
+      "floats or in 4 bits.",
       quoted_list(paths));
   std::vector<Layer> adapted;
   adapted.reserve(chosen.size());

@@ -46,10 +46,11 @@ def decoder(number):
           => (float[B,T,{WORDS}] logits) {{
         last = Identity(gain) e = Gather(table, input_ids) x = Mul(e, gain)
         s = Add(x, encoder_hidden_states) p = MatMul(s, w) y = Mul(p, last)
-        logits = MatMul(y, head) }}"""
+        scores = MatMul(y, head) logits = Add(scores, bias) }}"""
     names = {"table": "shared.weight", "w": f"onnx::MatMul_{number}", "head": "onnx::MatMul_9"}
     names |= {"gain": "decoder.norm.weight", "last": "decoder.final_norm.weight"}
     arrays = {"table": TABLE, "w": SECOND / 8, "head": TABLE.T.copy()}
+    names["bias"], arrays["bias"] = f"onnx::Add_{number}", np.zeros((1, WORDS), np.float32)
     arrays["gain"] = np.ones(WIDTH, np.float32)
     return exported(text, arrays, names, {"p": "/decoder/block.0/q/MatMul"})
 
@@ -109,7 +110,7 @@ def test_every_file_gets_what_was_trained(lora, removed):
         assert (before.input, before.output) == (after.input, after.output)
     again = taut.Trainer("tuned", LOSS)
     assert_close(again.evaluate(BATCH)["loss"], expected)
-    assert len(again.parameters) == 6
+    assert len(again.parameters) == 7
 
 
 def test_weights_and_layers_have_the_names_of_the_whole_model():

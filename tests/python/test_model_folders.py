@@ -65,6 +65,16 @@ def test_a_lone_file_goes_into_a_folder_but_not_over_itself():
     assert "not a folder" in error_of("export tuned -o model.onnx/", status=1)
 
 
+def test_no_file_of_the_input_folder_is_written_over():
+    write_variants("model.onnx")
+    Path("links").mkdir()
+    Path("links/model.onnx").symlink_to("../base/model.onnx")
+    np.savez("data.npz", **samples(8))
+    for output in ("base/model.onnx", "links/"):
+        for command in ("export base", "train base --data data.npz --loss cross-entropy"):
+            assert "would lose" in error_of(f"{command} -o {output}", status=2)
+
+
 def test_the_builders_config_names_the_file():
     write_variants("first.onnx", "second.onnx")
     assert '"first.onnx", "second.onnx"' in error_of("inspect base")

@@ -149,6 +149,40 @@ def test_what_peft_would_compute_otherwise_is_not_written_for_it():
         taut.Predictor(mlp().SerializeToString(), adapters="bare.safetensors")
 
 
+def test_a_tied_table_goes_only_where_it_stays_tied():
+    table = write_llama(BASE)["model.embed_tokens.weight"]
+    np.savez("data.npz", **BATCH)
+    job = "train base --data data.npz --loss cross-entropy --shift --lora-rank 2 --train '*embed*'"
+    assert "would not tie the head" in error_of(f"{job} --save-adapters out.peft/")
+
+    def load(**whole):
+        write_adapters(ADAPTERS, {QUERY: (32, 32)})
+        path = ADAPTERS / "adapter_model.safetensors"
+        names = {"table": "model.embed_tokens", "head": "lm_head"}
+        arrays = {f"base_model.model.{names[name]}.weight": x for name, x in whole.items()}
+        save_file(load_file(path) | arrays, path)
+        return taut.Trainer(BASE, NEXT_TOKEN, adapters=ADAPTERS).weights[
+            "model.embed_tokens.weight"
+        ]
+
+    assert_close(load(table=2 * table, head=2 * table), 2 * table)
+    for whole in ({"table": 2 * table}, {"head": 2 * table}, {"table": table, "head": 2 * table}):
+        with pytest.raises(taut.UnsupportedError, match="embedding and the head apart"):
+            load(**whole)
+
+
+def test_training_goes_on_in_four_bits_but_merging_takes_the_whole_weights():
+    weights = write_llama(BASE)
+    lora = taut.LoRA(rank=2, targets=["q_proj"], frozen="int4")
+    trainer = taut.Trainer(BASE, NEXT_TOKEN, lora=lora)
+    trainer.step(BATCH)
+    trainer.save_adapters("adapters/")
+    assert loss_of(BASE, adapters=ADAPTERS) == trainer.evaluate(BATCH)["loss"]
+    taut.export(BASE, "merged/", adapters=ADAPTERS)
+    name = "model.embed_tokens.weight"
+    np.testing.assert_array_equal(load_file("merged/model.safetensors")[name], weights[name])
+
+
 def test_dropout_acts_on_the_adapters_input_and_only_in_training():
     builder = taut.Builder()
     x, weight = builder.input("x", "float32", ["batch", 4]), np.ones((4, 4), np.float32)

@@ -124,7 +124,7 @@ class SharedWeights {
     for (onnx::Initializer& each : std::exchange(graph.initializers, {})) {
       const std::string own = std::exchange(each.name, full_name(each.name));
       each.name.erase(std::min(each.name.rfind("_merged_"), each.name.size()));
-      const onnx::Initializer* same = find(each, earlier);
+      const onnx::Initializer* same = find(each, earlier, runs);
       const auto* tensor = std::get_if<Tensor>(&each.content);
       require<UnsupportedError>(
           same || runs || !(is_from_module(each.name) || !tensor || tensor->shape().size() > 1),
@@ -147,29 +147,35 @@ class SharedWeights {
     return foreign && foreign->raw_data ? *foreign->raw_data : each.tensor();
   }
 
-  /// Returns the type and the first bytes, or "" if those are too regular to tell a weight by.
-  static std::string key_of(const onnx::Initializer& each) {
+  static std::string first_bytes(const onnx::Initializer& each) {
     const Tensor values = values_of(each);
     std::string start(std::min<int64_t>(values.byte_size(), 64), '\0');
     copy_in_pieces(bytes_of(values).substr(0, start.size()), start.data());
-    const bool repeats = start.size() < 16 || start.substr(8) == start.substr(0, start.size() - 8);
-    return repeats ? "" : to_string(type_of(values)) + start;
+    return start;
   }
 
-  const onnx::Initializer* find(const onnx::Initializer& each, size_t earlier) const {
+  const onnx::Initializer* find(const onnx::Initializer& each, size_t earlier, bool runs) const {
     const auto is_same = [&](size_t i) { return identical(values_of(all[i]), values_of(each)); };
     if (const auto named = by_name_.find(each.name);
         named != by_name_.end() && is_same(named->second))
       return &all[named->second];
-    for (auto [alike, end] = by_start_.equal_range(key_of(each)); alike != end; ++alike) {
-      if (alike->second < earlier && is_same(alike->second)) return &all[alike->second];
+    // Regular values, such as zeros, tell a tensor only from the others that have lost their names.
+    const std::string start = first_bytes(each);
+    const bool is_regular =
+        start.size() < 16 || start.substr(8) == start.substr(0, start.size() - 8);
+    if (is_regular && (runs || is_from_module(each.name))) return nullptr;
+    std::vector<const onnx::Initializer*> equal;
+    for (auto [alike, end] = by_start_.equal_range(start); alike != end; ++alike) {
+      const size_t i = alike->second;
+      if (i < earlier && !(is_regular && is_from_module(all[i].name)) && is_same(i))
+        equal.push_back(&all[i]);
     }
-    return nullptr;
+    return equal.empty() || (is_regular && equal.size() > 1) ? nullptr : equal[0];
   }
 
   std::string add(onnx::Initializer each) {
     while (!by_name_.emplace(each.name, all.size()).second) each.name += '_';
-    if (const std::string key = key_of(each); !key.empty()) by_start_.emplace(key, all.size());
+    by_start_.emplace(first_bytes(each), all.size());
     return all.emplace_back(std::move(each)).name;
   }
 

@@ -61,7 +61,8 @@ std::vector<std::string> choose_model_files(const std::string& folder, const std
   std::string found = find("model" + ending);
   if (variant.empty() && exists(folder + "genai_config.json")) {
     const JsonFile config = JsonFile::open(folder + "genai_config.json");
-    found = find(config.section("model").section("decoder").get<std::string>("filename", ""));
+    const auto named = config.section("model").section("decoder").get<std::string>("filename", "");
+    if (!find(named).empty()) found = find(named);
   }
   if (!found.empty()) return {found};
   std::vector<std::string> parts;
@@ -77,10 +78,12 @@ std::vector<std::string> choose_model_files(const std::string& folder, const std
   }
   if (variant.empty() && files.size() == 1) return files;
   if (variant.empty() && files.empty()) refuse_folder_without_onnx(folder);
+  require<InputError>(!files.empty(), "a variant chooses among ONNX files, but \"{}\" has none",
+                      folder);
   fail<InputError>(
       "\"{}\" has no \"model{}\", but {}\n  hint: open one file by its path, or choose "
       "\"model_NAME.onnx\" as the variant NAME.",
-      folder, ending, files.empty() ? "no other ONNX file either" : quoted_list(files));
+      folder, ending, quoted_list(files));
 }
 
 bool is_onnx_file_name(const std::string& name) {

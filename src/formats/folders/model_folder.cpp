@@ -22,6 +22,7 @@ constexpr std::array companions = {"1_Pooling/config.json",
                                    "LICENSE.txt",
                                    "NOTICE",
                                    "added_tokens.json",
+                                   "bpe.codes",
                                    "chat_template.jinja",
                                    "chat_template.json",
                                    "config.json",
@@ -37,8 +38,13 @@ constexpr std::array companions = {"1_Pooling/config.json",
                                    "quantize_config.json",
                                    "sentence_bert_config.json",
                                    "sentencepiece.bpe.model",
+                                   "source.spm",
                                    "special_tokens_map.json",
                                    "spiece.model",
+                                   "spm.model",
+                                   "target.spm",
+                                   "target_vocab.json",
+                                   "tekken.json",
                                    "tokenizer.json",
                                    "tokenizer.model",
                                    "tokenizer_config.json",
@@ -133,8 +139,11 @@ void write_folder(const onnx::Model& model, const std::string& folder) {
 }
 
 void note_changed_graph(onnx::Model& model) {
-  if (!model.folder || model.folder->model_file != safetensors_file) return;
-  model.folder = std::make_shared<const ModelFolder>(ModelFolder{.files = model.folder->files});
+  if (!model.folder) return;
+  ModelFolder folder = *model.folder;
+  if (folder.model_file == safetensors_file) folder.model_file = ModelFolder().model_file;
+  folder.files.erase("genai_config.json");
+  model.folder = std::make_shared<const ModelFolder>(std::move(folder));
 }
 
 void pack_folder(onnx::Model& model) {

@@ -27,8 +27,9 @@ onnx::Model open_model(const std::string& path, const std::string& variant);
 /// Each file is replaced only once it is whole.
 void write_folder(const onnx::Model& model, const std::string& folder);
 
-/// Makes a model from safetensors be written as ONNX, since its graph is no longer the one that
-/// config.json describes.
+/// Is called once the graph is no longer the one that the folder's settings describe. A model from
+/// safetensors is then written as ONNX, and one from onnxruntime-genai without that tool's
+/// settings.
 void note_changed_graph(onnx::Model& model);
 
 /// Stores the folder's files as initializers, so that a checkpoint needs no other file.
