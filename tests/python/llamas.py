@@ -46,7 +46,7 @@ def write_llama(folder, width=32, layers=2, words=WORDS, dtype=np.float32, **set
 
 
 def write_adapters(folder, shapes, rank=2, **settings):
-    """`shapes` has the outputs and inputs of each module. Returns B A for each, without a factor."""
+    """`shapes` has the outputs and inputs of each module. Returns the unscaled B A of each."""
     rng = np.random.default_rng(1)
     arrays, changes = {}, {}
     for module, (outputs, inputs) in shapes.items():

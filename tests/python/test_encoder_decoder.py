@@ -33,7 +33,8 @@ def exported(text, arrays, names, nodes):
 
 def encoder():
     text = f"""g (int64[B,S] input_ids, int64[B,S] attention_mask) => (float[B,1,{WIDTH}] state) {{
-        e = Gather(table, input_ids) p = MatMul(e, w) y = Mul(p, gain) mask = Cast<to=1>(attention_mask)
+        e = Gather(table, input_ids) p = MatMul(e, w) y = Mul(p, gain)
+        mask = Cast<to=1>(attention_mask)
         axes = Constant<value_ints=[1]>() row = Unsqueeze(mask, axes) state = MatMul(row, y) }}"""
     names = {"table": "embed_tokens.weight", "w": "onnx::MatMul_1", "gain": "norm.weight"}
     arrays = {"table": TABLE, "w": FIRST / 8, "gain": np.ones(WIDTH, np.float32)}
