@@ -277,7 +277,7 @@ def test_adapters_are_not_added_to_a_run_that_is_resumed(tmp_path):
     [
         (taut.LoRA(0), "rank must be at least 1"),
         (taut.LoRA(alpha=float("nan")), "alpha must be"),
-        (taut.LoRA(frozen="int4"), "frozen must be one of"),
+        (taut.LoRA(frozen="int2"), "frozen must be one of"),
     ],
 )
 def test_bad_settings_are_refused(lora, message):
