@@ -99,6 +99,10 @@ struct FusionLimits {
   int64_t min_attention_queries = 1;
   /// Whether the kernel of ProjectedEntropy should also be used when products are in f16.
   bool has_f16_entropy = true;
+  /// A product of at most so many rows becomes a QuantizedMatMul, if its weight is packed.
+  int64_t max_quantized_rows = 0;
+  /// Without a kernel for IntegerMatMul, it becomes a product in f32.
+  bool has_integer_product = false;
 };
 
 /// A back end's status buffer, in which a check that fails leaves its number and the bytes of the

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compile/compile.hpp"
+#include "passes/resize_batch.hpp"
 
 namespace taut {
 
@@ -23,6 +24,8 @@ class JobImporter {
     std::optional<Shape> shape;
   };
 
+  std::vector<TensorInfo> choose_inputs(const Signature& signature);
+  [[noreturn]] void refuse_batch_size(const std::string& obstacle) const;
   void choose_outputs(Body& body, DenseMap<std::string, Value>& tensors, Compiled& compiled);
   void feed_stored(Graph& graph, const DenseMap<std::string, Value>& tensors);
   Tensor read_decisive(const std::string& name) const;
@@ -33,6 +36,11 @@ class JobImporter {
   MicroBatches batches_;
   ImportOptions options_;
   std::map<std::string, AddedInput> added_inputs_;
+  /// It is set if the batch does not have the size that the model was exported for.
+  std::optional<BatchResize> resize_;
 };
+
+/// Whether the model was exported for one batch size, but the job can be compiled for any.
+bool takes_any_batch_size(const PreparedModel& model, Job job);
 
 }  // namespace taut

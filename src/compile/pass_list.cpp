@@ -97,6 +97,8 @@ Passes forward_passes(const Compilation& compilation, Backend& backend, bool fin
                   }),
        everywhere("fold_tables", fold_tables)},
   });
+  if (!limits.has_integer_product)
+    passes.push_back(everywhere("expand_integer_products", expand_integer_products));
   if (compilation.precision != Precision::f16 || limits.has_f16_entropy)
     passes.push_back(everywhere("fuse_entropy", fuse_entropy));
   return passes;
@@ -137,7 +139,9 @@ Passes step_passes(const Compilation& compilation, const Savings& savings, Backe
 /// Under a budget these follow recomputation, and run again for each attempt.
 Passes last_passes(Backend& backend) {
   const auto can_be_head = [&backend](const Node& node) { return backend.takes_epilogue(node); };
-  return {everywhere("fuse_elementwise", fuse_elementwise),
+  const int64_t rows = backend.fusion_limits().max_quantized_rows;
+  return {everywhere("fuse_dequantize", [=](Graph& graph) { return fuse_dequantize(graph, rows); }),
+          everywhere("fuse_elementwise", fuse_elementwise),
           everywhere("fuse_epilogues",
                      [=](Graph& graph) { return fuse_epilogues(graph, can_be_head); })};
 }

@@ -9,6 +9,7 @@
 #include "base/heap.hpp"
 #include "base/huge_pages.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/simd/amx.hpp"
 #include "cpu/strided_copy.hpp"
 
 namespace taut {
@@ -69,7 +70,11 @@ class CpuBackend final : public Backend {
 
   FusionLimits fusion_limits() const override {
     // With fewer queries, as in decoding, packing the keys costs more than the tiles save.
-    return {.min_attention_queries = 4, .has_f16_entropy = false};
+    // With many rows AMX gains more on a widened matrix than the widening costs.
+    return {.min_attention_queries = 4,
+            .has_f16_entropy = false,
+            .max_quantized_rows = simd::amx::is_available() ? 48 : INT64_MAX,
+            .has_integer_product = true};
   }
 
   bool has_fast_products(DType narrow) const override { return has_instructions_for(narrow); }

@@ -42,6 +42,7 @@ MaybeKernel ctc_kernel(const Site& site);
 MaybeKernel dequantize_kernel(const Site& site);
 MaybeKernel fused_kernel(const Site& site);
 MaybeKernel indexing_kernel(const Site& site);
+MaybeKernel integer_matmul_kernel(const Site& site);
 MaybeKernel join_kernel(const Site& site);
 MaybeKernel lines_kernel(const Site& site);
 MaybeKernel map_kernel(const Site& site);

@@ -5,6 +5,7 @@
 #include "cpu/onednn.hpp"
 #include "cpu/product.hpp"
 #include "cpu/walk.hpp"
+#include "ops/quantized_matmul.hpp"
 
 namespace taut::cpu {
 namespace {
@@ -73,14 +74,36 @@ void install_stack(Kernel& kernel, const Site& site, const Walk& stack, simd::Pr
   };
 }
 
+int64_t codes_in_block(const Node& node, const QuantizedMatMul& op) {
+  return node.operands[1].shape()[1] * 8 / op.bits;
+}
+
+MaybeKernel quantized_kernel(const Site& site, const QuantizedMatMul& op) {
+  const int64_t block = codes_in_block(site.node, op);
+  if (!site.is_f32() || block % simd::code_group != 0) return std::nullopt;
+  Kernel kernel = site.row_major();
+  if (site.strides[2][0] == 0) kernel.operand_strides[2] = {0};
+  const simd::ProductSizes sizes = {site.shape(0)[0], site.result_shape()[1], site.shape(0)[1]};
+  const int64_t row = op.is_transposed ? sizes.depth : sizes.columns;
+  const simd::Codes codes = {op.bits, block, row / block, static_cast<float>(op.lowest),
+                             kernel.operand_strides[2][0]};
+  const MatrixStrides b = op.is_transposed ? MatrixStrides{1, row} : MatrixStrides{row, 1};
+  Product(site, sizes, {sizes.depth, 1}, b, false, codes).install(kernel);
+  return kernel;
+}
+
 }  // namespace
 
 bool matmul_takes_epilogue(const Node& node, DType operands) {
+  if (node.op.as<IntegerMatMul>()) return true;
+  if (const auto* op = node.op.as<QuantizedMatMul>())
+    return codes_in_block(node, *op) % simd::code_group == 0;
   return node.op.as<MatMul>() && element_count(leading_axes(node.types[0].shape)) == 1 &&
          Product::takes(operands);
 }
 
 MaybeKernel matmul_kernel(const Site& site) {
+  if (const auto* op = site.node.op.as<QuantizedMatMul>()) return quantized_kernel(site, *op);
   if (!site.node.op.as<MatMul>() || !site.is_f32()) return std::nullopt;
   Kernel kernel = site.row_major();
   const bool is_single = matmul_takes_epilogue(site.node, site.operand_dtype);

@@ -18,6 +18,8 @@ constexpr int64_t most_rows = 384, most_columns = 384, step_words = 256;
 constexpr int64_t most_packed_bytes = 4 << 20;
 // With so few rows, packing b would cost more than it saves.
 constexpr int64_t few_rows = 48;
+// With so few, it is faster to widen codes again for each row than to store them.
+constexpr int64_t few_rows_for_codes = 3;
 // Operands of fewer elements are probably in the cache already.
 constexpr int64_t least_to_prefetch = 1 << 18;
 
@@ -73,7 +75,7 @@ class Product::Worker {
   Worker(const Product& product, const Addresses& at, int64_t index)
       : product_(product),
         a_(at.operands[product.is_swapped_]),
-        b_(at.operands[!product.is_swapped_]),
+        b_(product.right_of(at)),
         memory_(product, at.scratch, index) {}
 
   const Scratch& memory() const { return memory_; }
@@ -99,8 +101,15 @@ class Product::Worker {
     const auto multiply = p.is_narrow_ ? simd::bf16::multiply : simd::multiply;
     const auto [rows, columns, depth] = now.sizes;
     const Source a = left(now.row, now.first, rows, depth);
+    if (p.strips_ == Strips::unpacked && b_.codes) {
+      for (int64_t row = 0; row < rows; ++row) {
+        simd::multiply_codes(*b_.codes, {now.column, now.first, columns, depth}, a.row(row),
+                             c.row(row), accumulates);
+      }
+      return;
+    }
     if (p.strips_ == Strips::unpacked) {
-      const Source b = {reinterpret_cast<const float*>(b_), p.b_.row};
+      const Source b = {reinterpret_cast<const float*>(b_.data), p.b_.row};
       return multiply(now.sizes, a, b.from(now.first, now.column), c, accumulates,
                       {rows_in(a_, p.a_, next.row, next.first, next.sizes.rows, next.sizes.depth)});
     }
@@ -110,9 +119,10 @@ class Product::Worker {
     const int64_t words = p.words(depth), count = ceil_div(columns, p.strip_);
     const simd::Rows next_a =
         rows_in(a_, p.a_, next.row, next.first, next.sizes.rows, next.sizes.depth);
-    const simd::Rows next_b = is_packed ? simd::Rows()
-                                        : rows_in(b_, p.b_, next.first, next.column,
-                                                  next.sizes.depth, next.sizes.columns);
+    const simd::Rows next_b =
+        is_packed || b_.codes
+            ? simd::Rows()
+            : rows_in(b_.data, p.b_, next.first, next.column, next.sizes.depth, next.sizes.columns);
     if (p.splits_) {
       const simd::Rows next_strips =
           simd::rows_of(packed(next), 1, p.words(next.sizes.depth) * next.sizes.columns, 0);
@@ -162,23 +172,25 @@ class Product::Worker {
   const float* packed(const ResultBlock& step) const {
     const Product& p = product_;
     const float* all =
-        p.strips_ == Strips::packed_once ? reinterpret_cast<const float*>(b_) : memory_.b;
+        p.strips_ == Strips::packed_once ? reinterpret_cast<const float*>(b_.data) : memory_.b;
     return all + p.words(step.first) * round_up(p.sizes_.columns, p.strip_) +
            step.column * p.words(step.sizes.depth);
   }
 
   const Product& product_;
-  const std::byte *a_, *b_;
+  const std::byte* a_;
+  Right b_;
   Scratch memory_;
 };
 
 Product::Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, MatrixStrides b,
-                 bool is_swapped)
+                 bool is_swapped, const std::optional<simd::Codes>& codes)
     : sizes_(sizes),
       a_(a),
       b_(b),
+      codes_(codes),
       is_narrow_(site.operand_dtype != DType::f32),
-      splits_(!is_narrow_ && simd::amx::pays_to_split(sizes)),
+      splits_(!is_narrow_ && !codes && simd::amx::pays_to_split(sizes)),
       uses_tiles_(splits_ || (is_narrow_ && simd::amx::is_available())),
       is_swapped_(is_swapped),
       // In f32, only rows that are whole pages apart evict each other too much.
@@ -192,15 +204,29 @@ Product::Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, Ma
   choose_blocks();
   output_ = EpilogueWriter(site, block_.rows * block_.columns);
   const bool is_one_strip = b.row <= strip_;
-  if (site.may_pack && !splits_ && !is_swapped && sizes.columns >= strip_ / 2) {
+  if (codes && b.row == 1 && a.column == 1 && sizes.rows <= few_rows_for_codes) {
+    strips_ = Strips::unpacked;
+    if (depth_parts_ == 1) block_.depth = sizes.depth;
+  } else if (site.may_pack && !codes && !splits_ && !is_swapped && sizes.columns >= strip_ / 2) {
     strips_ = Strips::packed_once;
-  } else if (!is_narrow_ && !splits_ && b.column == 1 && (sizes.rows <= few_rows || is_one_strip)) {
+  } else if (!is_narrow_ && !codes && !splits_ && b.column == 1 &&
+             (sizes.rows <= few_rows || is_one_strip)) {
     strips_ = Strips::unpacked;
   } else if (sizes.rows > 2 * block_.rows && 4 * packed_size() <= most_packed_bytes) {
     strips_ = Strips::packed_first;
   } else {
     strips_ = Strips::packed_by_block;
   }
+}
+
+Product::Right Product::right_of(const Addresses& at) const {
+  Right b = {at.operands[!is_swapped_], codes_};
+  if (b.codes) {
+    b.codes->bytes = at.in<uint8_t>(1);
+    b.codes->zeros = at.in<float>(2);
+    b.codes->scales = at.in<float>(3);
+  }
+  return b;
 }
 
 void Product::choose_blocks() {
@@ -250,24 +276,43 @@ void Product::pack(const std::byte* x, MatrixStrides strides, int64_t row, int64
              : simd::pack(as(0.0F), rows, columns, y);
 }
 
-void Product::pack_strips(const std::byte* b, int64_t row, int64_t column, int64_t rows,
+/// The tile is in the terms of b, which may be the transpose of the stored matrix.
+void Product::widen_strip(const simd::Codes& b, simd::CodeTile tile, float* strip) const {
+  if (b_.column == 1) return simd::widen_codes(b, tile, {strip, strip_});
+  constexpr int64_t band = 16;
+  std::array<float, band * step_words> stored;
+  for (int64_t at = 0; at < tile.columns; at += band) {
+    const int64_t count = std::min(band, tile.columns - at);
+    const Target wide = {stored.data(), tile.rows};
+    simd::widen_codes(b, {tile.column + at, tile.row, count, tile.rows}, wide);
+    simd::pack(wide.transposed(), tile.rows, count, {strip + at, strip_});
+  }
+}
+
+void Product::pack_strips(const Right& b, int64_t row, int64_t column, int64_t rows,
                           int64_t columns, float* strips) const {
+  if (b.codes) {
+    for (int64_t at = 0; at < columns; at += strip_)
+      widen_strip(*b.codes, {row, column + at, rows, std::min(strip_, columns - at)},
+                  strips + at * rows);
+    return;
+  }
   if (splits_) {
-    const Source whole = {reinterpret_cast<const float*>(b), b_.row, b_.column};
+    const Source whole = {reinterpret_cast<const float*>(b.data), b_.row, b_.column};
     return simd::amx::split(whole.from(row, column), rows, columns, strips);
   }
   // A few rows at a time, so that b is read in the order in which it lies.
   const int64_t band = b_.column == 1 ? 16 : rows;
   for (int64_t first = 0; first < rows; first += band) {
     for (int64_t at = 0; at < columns; at += strip_) {
-      pack(b, b_, row + first, column + at, std::min(band, rows - first),
+      pack(b.data, b_, row + first, column + at, std::min(band, rows - first),
            std::min(strip_, columns - at),
            {strips + at * words(rows) + words(first) * strip_, strip_});
     }
   }
 }
 
-void Product::pack_whole(const std::byte* b, float* strips, const Threads& threads) const {
+void Product::pack_whole(const Right& b, float* strips, const Threads& threads) const {
   const int64_t width = 4 * strip_, across = ceil_div(sizes_.columns, width);
   threads.for_each(
       ceil_div(sizes_.depth, block_.depth) * across, block_.depth * std::min(width, sizes_.columns),
@@ -282,7 +327,7 @@ void Product::pack_whole(const std::byte* b, float* strips, const Threads& threa
 void Product::run(const Addresses& at) const {
   const auto [rows, columns, depth] = sizes_;
   const Scratch shared(*this, at.scratch, 0);
-  if (strips_ == Strips::packed_first) pack_whole(at.operands[!is_swapped_], shared.b, threads_);
+  if (strips_ == Strips::packed_first) pack_whole(right_of(at), shared.b, threads_);
 
   if (depth_parts_ > 1) {
     const int64_t steps = ceil_div(depth, block_.depth), size = rows * columns;
@@ -329,7 +374,7 @@ void Product::install(Kernel& kernel) const {
   if (strips_ != Strips::packed_once) return;
   kernel.packing = {to_string(Ints{sizes_.depth, sizes_.columns, b_.row, b_.column, strip_}),
                     4 * packed_size(), [*this](const std::byte* b, std::byte* strips) {
-                      pack_whole(b, reinterpret_cast<float*>(strips), threads_);
+                      pack_whole({b}, reinterpret_cast<float*>(strips), threads_);
                     }};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/epilogue_writer.hpp"
+#include "cpu/simd/codes.hpp"
 
 namespace taut::cpu {
 
@@ -16,9 +17,10 @@ struct MatrixStrides {
 /// each of which goes to the site's EpilogueWriter while it is in the cache.
 class Product {
  public:
-  /// The operands are the site's first two, in this order unless `is_swapped`.
+  /// The operands are the site's first two, in this order unless `is_swapped`. With `codes`,
+  /// they are those of a QuantizedMatMul, and the strides of b count codes.
   Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, MatrixStrides b,
-          bool is_swapped = false);
+          bool is_swapped = false, const std::optional<simd::Codes>& codes = {});
 
   static bool takes(DType operands) {
     return operands == DType::f32 || has_instructions_for(operands);
@@ -33,19 +35,28 @@ class Product {
   struct Scratch;
   class Worker;
 
+  /// Where b is in one run.
+  struct Right {
+    const std::byte* data;
+    std::optional<simd::Codes> codes;
+  };
+
+  Right right_of(const Addresses& at) const;
   void choose_blocks();
   int64_t words(int64_t depth) const;
   int64_t packed_size() const;
   /// Copies the block of x that starts at `row` and `column` to y.
   void pack(const std::byte* x, MatrixStrides strides, int64_t row, int64_t column, int64_t rows,
             int64_t columns, simd::Target y) const;
-  void pack_strips(const std::byte* b, int64_t row, int64_t column, int64_t rows, int64_t columns,
+  void pack_strips(const Right& b, int64_t row, int64_t column, int64_t rows, int64_t columns,
                    float* strips) const;
-  void pack_whole(const std::byte* b, float* strips, const Threads& threads) const;
+  void widen_strip(const simd::Codes& b, simd::CodeTile tile, float* strip) const;
+  void pack_whole(const Right& b, float* strips, const Threads& threads) const;
   void run(const Addresses& at) const;
 
   simd::ProductSizes sizes_, block_ = {};
   MatrixStrides a_, b_;
+  std::optional<simd::Codes> codes_;
   bool is_narrow_, splits_, uses_tiles_, is_swapped_, packs_a_;
   Threads threads_;
   int64_t strip_, workers_ = 1;

@@ -102,6 +102,17 @@ std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<Tens
   return std::nullopt;
 }
 
+std::optional<std::vector<TensorInfo>> with_open_batch(std::vector<TensorInfo> inputs) {
+  const auto fixed = fixed_batch(inputs);
+  if (!fixed) return std::nullopt;
+  for (TensorInfo& input : inputs) {
+    if (!input.shape || input.shape->empty()) continue;
+    if (fixed_rows(input) != fixed->second) return std::nullopt;
+    input.shape->front() = "batch";
+  }
+  return inputs;
+}
+
 std::optional<int64_t> fixed_rows(const TensorInfo& input) {
   const int64_t* size =
       input.shape && !input.shape->empty() ? fixed_size(input.shape->front()) : nullptr;
@@ -167,7 +178,7 @@ int64_t micro_batches_in(const std::vector<TensorInfo>& inputs, const Tensors& b
   for (const TensorInfo& input : inputs) {
     if (!holds_samples(input, shapes)) continue;
     const int64_t samples = shapes.at(input.name)[0], fixed = fixed_rows(input).value_or(0);
-    if (fixed > 0) return std::max<int64_t>(samples / fixed, 1);
+    if (fixed > 0 && samples % fixed == 0) return std::max<int64_t>(samples / fixed, 1);
     // Labels that the loss adds declare no size, and follow the inputs before them.
     if (!input.shape && fixed_batch(inputs)) return 1;
     return count_micro_batches(samples, ceil_div(samples, wanted));

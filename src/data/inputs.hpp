@@ -38,6 +38,9 @@ Shapes resolve_shapes(const std::vector<TensorInfo>& inputs, const Shapes& given
 /// Returns the first input whose axis 0 has a declared size, if any, and that size.
 std::optional<std::pair<TensorInfo, int64_t>> fixed_batch(const std::vector<TensorInfo>& inputs);
 
+/// If all inputs that have axes declare one batch size, returns them with that size left open.
+std::optional<std::vector<TensorInfo>> with_open_batch(std::vector<TensorInfo> inputs);
+
 /// Returns the size that the model declares for axis 0, if it does.
 std::optional<int64_t> fixed_rows(const TensorInfo& input);
 /// Whether the input is cut into micro-batches: it has an axis 0, and not of the declared size.

@@ -39,9 +39,23 @@ auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work
   }
 }
 
+/// An array of the declared size beside longer ones goes to each batch whole, so that size stays.
+const BatchConsumer& consumer_of(const Stepper& trainer, const Dataset& data) {
+  const BatchConsumer& declared = trainer.consumer();
+  const Shapes shapes = data.shapes();
+  const auto is_shared = [&](const TensorInfo& input) {
+    return fixed_rows(input) && shapes.contains(input.name) && !holds_samples(input, shapes);
+  };
+  const auto is_cut = [&](const TensorInfo& input) { return holds_samples(input, shapes); };
+  return std::ranges::any_of(declared.inputs, is_shared) &&
+                 std::ranges::any_of(declared.inputs, is_cut)
+             ? declared
+             : trainer.open_consumer();
+}
+
 std::unique_ptr<Feed> training_feed(const Stepper& trainer, const Dataset& data,
                                     const FitOptions& options) {
-  const BatchConsumer& consumer = trainer.consumer();
+  const BatchConsumer& consumer = consumer_of(trainer, data);
   const int64_t size = choose_batch_size(trainer, options.batch_size);
   return std::make_unique<Batches>(
       consumer, data, Batches::Sizes{size, size / consumer.accumulate, consumer.may_cut_finer},
@@ -52,7 +66,7 @@ std::unique_ptr<Feed> training_feed(const Stepper& trainer, const BatchStream& b
                                     const FitOptions& options) {
   require<InputError>(!options.batch_size || options.validation,
                       "batch_size does not apply to batches that are already made");
-  return std::make_unique<StreamedBatches>(trainer.consumer(), batches,
+  return std::make_unique<StreamedBatches>(trainer.open_consumer(), batches,
                                            trainer.consumer().may_cut_finer, "training");
 }
 
@@ -272,12 +286,13 @@ class Fit {
   void open_validation() try {
     if (options_.validation_stream)
       validation_ = std::make_unique<StreamedBatches>(
-          trainer_.consumer(), *options_.validation_stream, true, "validation");
+          trainer_.open_consumer(), *options_.validation_stream, true, "validation");
     if (!options_.validation) return;
     const int64_t size =
         choose_batch_size(trainer_, options_.batch_size) / trainer_.options().accumulate;
-    validation_ = std::make_unique<Batches>(trainer_.consumer(), *options_.validation,
-                                            Batches::Sizes{size, size}, options_, "validation");
+    validation_ =
+        std::make_unique<Batches>(consumer_of(trainer_, *options_.validation), *options_.validation,
+                                  Batches::Sizes{size, size}, options_, "validation");
     // A stream has not shown yet where to cut a pipeline.
     if (team_.stages > 1 && training_->example_count() == 0) return;
     trainer_.plan(Purpose::evaluate, validation_->example(0).tensors, 1);
@@ -478,7 +493,7 @@ int64_t choose_batch_size(const Stepper& trainer, std::optional<int64_t> request
                               : element_count({accumulate, default_batch_size});
   const int64_t size = requested.value_or(usual);
   require<InputError>(size > 0, "the batch size must be at least 1, but is {}", size);
-  if (fixed && size != usual) {
+  if (fixed && size != usual && fixed_batch(trainer.open_consumer().inputs)) {
     fail<InputError>(
         "the batch size must be {}, not {}, because the input \"{}\" is declared as {}{}\n  hint: "
         "to use others, accumulate, or export the model with a dynamic batch axis.",

@@ -61,7 +61,8 @@ Value Roundings::follow(Node& node) {
 }
 
 Value Roundings::cast(Value x, DType to) {
-  const Value plain = taut::cast(x, to), source = is_float(to) ? unrounded(x) : Value();
+  const Value plain = to == DType::f32 && in_f32_.contains(x) ? in_f32_.at(x) : taut::cast(x, to);
+  const Value source = is_float(to) ? unrounded(x) : Value();
   return source ? emit(StraightThrough{}, plain, taut::cast(source, to)) : plain;
 }
 

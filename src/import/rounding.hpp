@@ -18,6 +18,8 @@ class Roundings {
 
   /// Records that `integers` were rounded from `unrounded`, and returns `integers`.
   Value note(Value integers, Value unrounded);
+  /// Records that `floats` is `integers` in f32, so that a cast needs no integers.
+  void note_equal(Value integers, Value floats) { in_f32_.emplace(integers, floats); }
   /// Returns the floats behind `x`, or null unless it was rounded or only moves rounded values.
   Value unrounded(Value x);
   /// A cast whose gradient goes to what x was rounded from.
@@ -28,7 +30,7 @@ class Roundings {
   Value follow(Node& node);
 
   Body& body_;
-  std::unordered_map<Value, Value> known_;
+  std::unordered_map<Value, Value> known_, in_f32_;
   size_t nodes_followed_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/reduce.hpp"
 #include "ops/regions.hpp"
@@ -53,7 +54,8 @@ std::optional<Axes> operand_axes(Value y, int axis) {
                             : Axes{axis - in[1].rank() + 1, whole};
   }
   if (op.as<MatMul>()) return Axes{axis == last ? whole : axis, axis == last - 1 ? whole : axis};
-  if (op.as<Conv>() || op.as<ConvInputGradient>() || op.as<MaxPool>() || op.as<SumPool>())
+  if (op.as<Conv>() || op.as<ConvInputGradient>() || op.as<MaxPool>() || op.as<SumPool>() ||
+      op.as<IntegerMatMul>())
     return first_if(axis == 0, 0);
   if (const auto* own = op.as<Norm>())
     return first_if(own->kind != NormKind::batch && y.index() == 0 && axis != last, axis);

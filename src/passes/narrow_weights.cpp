@@ -4,6 +4,8 @@
 #include "ir/rewrite.hpp"
 #include "ops/dequantize.hpp"
 #include "ops/indexing.hpp"
+#include "ops/matmul.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
 
@@ -55,7 +57,38 @@ Value widened_rows(Value table, Value rows) {
   });
 }
 
+Value quantized_product(Value a, Value b) {
+  const Value matrix = skip<Transpose>(b), blocks = skip<Reshape>(matrix);
+  if (!blocks.defined_by<Dequantize>() || blocks.size() == 0) return {};
+  const Values in = blocks.node().operands;
+  const Constant* levels = in[1].defined_by<Constant>();
+  const int64_t codes = in[1].shape()[1], block = blocks.shape()[1];
+  // Kernels read a block in groups of 8 codes.
+  if (!levels || (codes != 1 && codes != 2) || block % 8 != 0 || matrix.shape()[1] % block != 0)
+    return {};
+  const double lowest = Elements(levels->value).real(0);
+  if (!(std::abs(lowest) <= 256)) return {};
+  const QuantizedMatMul op = {8 / codes, static_cast<int64_t>(lowest),
+                              b != matrix && b.defined_by<Transpose>()->perm[0] == 1};
+  return identical(op.levels(a.dtype()), levels->value) ? emit(op, a, in[0], in[2], in[3])
+                                                        : Value();
+}
+
 }  // namespace
+
+bool fuse_dequantize(Graph& graph, int64_t max_rows) {
+  return graph.may_have<Dequantize>() && rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
+           const bool fits =
+               y.dtype() == DType::f32 && y.rank() == 2 && y.size() > 0 && y.shape()[0] <= max_rows;
+           return fits ? quantized_product(y.operand(0), y.operand(1)) : Value();
+         });
+}
+
+bool expand_integer_products(Graph& graph) {
+  return rewrite<IntegerMatMul>(graph, [](const IntegerMatMul&, Value y) {
+    return IntegerMatMul::expand(y.node().operands, DType::f32);
+  });
+}
 
 bool find_dequantize(Graph& graph) {
   return has_node<Gather>(graph) && rewrite<Elementwise>(graph, [](const Elementwise&, Value y) {

@@ -91,6 +91,13 @@ bool slice_batch(Graph& graph, int64_t count, std::string_view index);
 /// Makes one Dequantize of bytes that are looked up in a table of levels and scaled by block.
 bool find_dequantize(Graph& graph);
 
+/// Makes one QuantizedMatMul of a product of at most `max_rows` and the Dequantize that it reads,
+/// if the levels are evenly spaced codes of 4 or 8 bits.
+bool fuse_dequantize(Graph& graph, int64_t max_rows);
+
+/// Replaces each IntegerMatMul by a product in f32.
+bool expand_integer_products(Graph& graph);
+
 /// Makes a lookup in a narrow or packed table widen only the rows that it reads.
 bool gather_before_widening(Graph& graph);
 

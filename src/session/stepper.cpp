@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compile/job_import.hpp"
 #include "compile/training_job.hpp"
 #include "data/inputs.hpp"
 #include "ir/names.hpp"
@@ -79,6 +80,15 @@ Stepper::Stepper(const Model& model, const TrainerOptions& options,
   if (options.profile) profiler_ = std::make_unique<Profiler>();
   warn_of_findings();
   resume(model);
+}
+
+const BatchConsumer& Stepper::open_consumer() const {
+  const std::scoped_lock lock(mutex_);
+  if (open_consumer_) return *open_consumer_;
+  BatchConsumer own = consumer_;
+  if (takes_any_batch_size(source(), training_))
+    own.inputs = with_open_batch(own.inputs).value_or(own.inputs);
+  return open_consumer_.emplace(std::move(own));
 }
 
 void Stepper::warn_of_findings() const {

@@ -66,6 +66,8 @@ class Stepper {
   const TrainerOptions& options() const { return options_; }
   const std::vector<std::string>& parameters() const { return parameters_; }
   const BatchConsumer& consumer() const { return consumer_; }
+  /// Returns the same with an open batch size, if the model fixes one but takes any.
+  const BatchConsumer& open_consumer() const;
   const Ranks& ranks() const { return *ranks_; }
   uint64_t seed() const { return seed_; }
   std::vector<std::string> weight_names() const { return session_.weights().names(); }
@@ -165,6 +167,8 @@ class Stepper {
   std::map<Purpose, SplitJob> splits_;
   int64_t frozen_changes_ = 0;
   BatchConsumer consumer_;
+  /// It costs an import, so it is made when it is first asked for.
+  mutable std::optional<BatchConsumer> open_consumer_;
   BatchCheck check_labels_;
   std::unique_ptr<Profiler> profiler_;
   uint64_t seed_ = 0;

@@ -121,7 +121,7 @@ class AdapterInserter {
   std::string side_path(NodeBuilder& draft, const AdaptedLayer& target, const Layer::Use& site,
                         const onnx::Node& node) const {
     const auto [left, right] = factors(draft, target, site.is_transposed, site.dtype);
-    std::string x = node.inputs[0];
+    std::string x = site.unrounded.empty() ? node.inputs[0] : site.unrounded;
     if (is_op(node, "Gather")) {
       x = draft.op("Gather", {left, node.inputs.at(1)});
     } else {

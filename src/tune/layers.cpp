@@ -93,16 +93,67 @@ void add_packed_layer(const ModelEditor& editor, const std::string& bytes,
   layers.push_back(std::move(layer));
 }
 
+/// The floats that DynamicQuantizeLinear has rounded, by the name of its result.
+using Unrounded = std::unordered_map<std::string, std::string>;
+
+Unrounded find_unrounded(onnx::Graph& main) {
+  Unrounded found;
+  for_each_graph(main, [&](const onnx::Graph& graph) {
+    for (const onnx::Node& node : graph.nodes) {
+      if (is_op(node, "DynamicQuantizeLinear") && !node.inputs.empty() && !node.outputs.empty())
+        found[node.outputs[0]] = node.inputs[0];
+    }
+  });
+  return found;
+}
+
+/// Returns the node if it is of this op and the only reader of the other's result, or else null.
+const onnx::Node* only_reader(const ModelEditor& editor, const onnx::Node* node,
+                              std::string_view op) {
+  if (!node || node->outputs.empty()) return nullptr;
+  const ReaderList& readers = editor.readers(node->outputs[0]);
+  return readers.size() == 1 && is_op(*readers[0].node, op) ? readers[0].node : nullptr;
+}
+
+/// Recognises a product of dynamic quantisation, whose activations are rounded as it runs.
+std::optional<Layer::Use> integer_site(const ModelEditor& editor, const Unrounded& unrounded,
+                                       const onnx::Node& product) {
+  const std::string op = qualified_op(product);
+  if (op == "com.microsoft.DynamicQuantizeMatMul") return Layer::Use{&product};
+  const onnx::Node* scaled = op == "com.microsoft.MatMulIntegerToFloat" ? &product : nullptr;
+  if (op == "MatMulInteger")
+    scaled = only_reader(editor, only_reader(editor, &product, "Cast"), "Mul");
+  if (!scaled || !unrounded.contains(product.inputs[0])) return std::nullopt;
+  return Layer::Use{.node = scaled, .unrounded = unrounded.at(product.inputs[0])};
+}
+
+void add_integer_layer(const ModelEditor& editor, const Unrounded& unrounded,
+                       const InitializerInfo& weight, std::vector<Layer>& layers) {
+  Layer layer = {.weight = weight.name,
+                 .is_quantized = true,
+                 .shape = weight.shape,
+                 .is_multiplied = true,
+                 .matrices = {1, weight.shape[0], weight.shape[1], true}};
+  for (const auto& [node, slot] : editor.readers(weight.name)) {
+    const auto site = slot == 1 ? integer_site(editor, unrounded, *node) : std::nullopt;
+    if (!site || site->node->outputs.empty()) return;
+    layer.sites.push_back(*site);
+    layer.path = path_of(*node).empty() ? path_of(weight.name) : path_of(*node);
+  }
+  if (layer.path.empty()) layer.path = weight.name;
+  if (!layer.sites.empty()) layers.push_back(std::move(layer));
+}
+
 constexpr std::string_view fused_ending = "qkv_proj";
 
 Ints fused_widths_of(const ModelEditor& editor, const Layer& layer) {
   if (!layer.path.ends_with(fused_ending) || layer.sites.size() != 1 || layer.has_other_readers)
     return {};
   const ReaderList* readers = &editor.readers(layer.sites[0].node->outputs[0]);
-  const auto only_reader = [&] { return readers->size() == 1 ? (*readers)[0].node : nullptr; };
-  if (const onnx::Node* bias = only_reader(); bias && is_op(*bias, "Add") && !bias->outputs.empty())
+  const auto only_one = [&] { return readers->size() == 1 ? (*readers)[0].node : nullptr; };
+  if (const onnx::Node* bias = only_one(); bias && is_op(*bias, "Add") && !bias->outputs.empty())
     readers = &editor.readers(bias->outputs[0]);
-  const onnx::Node* attention = only_reader();
+  const onnx::Node* attention = only_one();
   if (!attention || qualified_op(*attention) != "com.microsoft.GroupQueryAttention") return {};
   const int64_t all = layer.matrices.outputs;
   const auto heads = std::clamp<int64_t>(attention->attribute_or<int64_t>("num_heads", 0), 1, all);
@@ -167,8 +218,12 @@ std::vector<Layer> find_layers(const Tunable& tunable) {
                          ? Matrices{1, rows, columns, true}
                          : Matrices{1, columns, rows, false};
   }
+  const Unrounded unrounded = find_unrounded(tunable.model.graph);
   for (const InitializerInfo& info : tunable.initializers) {
     if (info.dtype == DType::u8) add_packed_layer(editor, info.name, dtypes, layers);
+    if ((info.dtype == DType::u8 || info.dtype == DType::i8) && info.shape.size() == 2 &&
+        element_count(info.shape) > 0)
+      add_integer_layer(editor, unrounded, info, layers);
   }
   for (Layer& layer : layers) {
     if (tunable.model.producer_name == "onnxruntime-genai") restore_module_name(layer.path);

@@ -23,6 +23,9 @@ struct Layer {
     bool is_transposed = false;
     /// The type in which the node reads the weight.
     DType dtype = DType::f32;
+    /// If the product is of integers, these are the floats that were rounded for it, and the node
+    /// is the one that scales its result.
+    std::string unrounded;
   };
 
   /// The initializer's name, or the result of its DequantizeLinear if it has one.

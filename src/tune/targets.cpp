@@ -211,9 +211,8 @@ std::vector<Layer> choose_targets(const onnx::Model& model, std::vector<Layer> l
   require<InputError>(
       !targets.empty() || choose(by_default),
       "LoRA finds no weight of a product or a convolution to adapt; the model's layers are {}\n  "
-      "hint: weights that are multiplied as 8-bit integers get no adapters; start from the model "
-      "in "
-      "floats or in 4 bits.",
+      "hint: ops whose results are 8-bit integers, and convolutions of integers, get no adapters; "
+      "start from the model in floats.",
       quoted_list(paths));
   std::vector<Layer> adapted;
   adapted.reserve(chosen.size());

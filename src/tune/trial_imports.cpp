@@ -3,9 +3,8 @@
 #include "import/filled_inputs.hpp"
 
 namespace taut {
-namespace {
 
-std::map<std::string, TensorType> input_types(const onnx::Model& model, int64_t open) {
+std::map<std::string, TensorType> trial_types(const onnx::Model& model, int64_t open) {
   const std::vector<TensorInfo> inputs = onnx::fed_inputs(model);
   std::map<std::string, TensorType> types;
   for (const TensorInfo& input : inputs) {
@@ -20,22 +19,18 @@ std::map<std::string, TensorType> input_types(const onnx::Model& model, int64_t 
   return types;
 }
 
-}  // namespace
-
 void import_with_trial_sizes(const onnx::Model& model,
                              const std::vector<InitializerInfo>& initializers,
                              const std::function<void(const Imported&)>& visit) {
-  // A table of positions sets a limit, and convolutions need a least size.
-  constexpr int64_t sizes[] = {2, 32, 224, 4096, 8192};
   bool has_worked = false;
-  for (const int64_t open : sizes) {
+  for (const int64_t open : trial_sizes) {
     try {
-      visit(import_to_examine(model, initializers, input_types(model, open)));
+      visit(import_to_examine(model, initializers, trial_types(model, open)));
       if (has_worked) return;
       has_worked = true;
     } catch (const Error&) {
       if (has_worked) return;
-      if (open == std::end(sizes)[-1]) throw;
+      if (open == trial_sizes.back()) throw;
     }
   }
 }

@@ -18,7 +18,8 @@ Floats floats(const Tensor& tensor) {
 }
 
 /// y = (x * fc.scale + fc.bias) * gain, which starts as 2x + 1.
-Model line(const Dim& batch = "batch") {
+Model line() {
+  const Dim batch = "batch";
   Builder b;
   const std::string x = b.input("x", DType::f32, {batch, 1});
   b.op("Mul", {x, b.parameter("fc.scale", Tensor({1}, Floats{2}))}, {}, "scaled");
@@ -241,7 +242,11 @@ TEST(Fit, ShufflesByTheSeedAndTheEpoch) {
 TEST(Fit, DropsTheRemainderOfAFixedBatchWithAWarning) {
   Names warnings;
   const auto warn = [&](const std::string& text) { warnings.push_back(text); };
-  Trainer trainer(line(2), {.loss = squared_error, .optimizer = SGD{0}, .on_warning = warn});
+  Builder b;
+  b.op("Softmax", {b.input("x", DType::f32, {2, 1})}, {{"axis", int64_t{0}}}, "shares");
+  b.op("Mul", {"shares", b.parameter("gain", Tensor({1}, Floats{2}))}, {}, "y");
+  b.output("y", DType::f32, {2, 1});
+  Trainer trainer(b.build(), {.loss = squared_error, .optimizer = SGD{0}, .on_warning = warn});
   const Tensors data = samples({0, 0, 0, 0, 2});
   EXPECT_EQ(trainer.fit(data, {.shuffle = false})[0].loss, 1);
   ASSERT_EQ(warnings.size(), 1);

@@ -37,7 +37,8 @@ TEST(Kernels, EveryPrimitiveHasACaseOrIsListedAsHavingNoKernel) {
                 "scatter_max",
                 "scatter_min"});
   // These have files of their own.
-  known.insert({"narrow_map", "packed_attention", "packed_attention_gradient", "draw_rows"});
+  known.insert({"narrow_map", "packed_attention", "packed_attention_gradient", "draw_rows",
+                "quantized_matmul", "integer_matmul"});
   for (const auto family :
        {elementwise_cases, movement_cases, reduction_cases, softmax_cases, norm_cases, matmul_cases,
         convolution_cases, pool_cases, indexing_cases, ctc_cases, attention_cases,

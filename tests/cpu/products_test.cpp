@@ -7,6 +7,7 @@
 #include "kernels/matching.hpp"
 #include "ops/attention.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "support/regions.hpp"
 #include "support/runner.hpp"
 
@@ -41,6 +42,50 @@ TEST(Products, EachWayOfBlockingAndPacking) {
         results.push_back(mixed(DType::bf16, Op(MatMul{}), {a, b})[0]);
         return results;
       });
+    }
+  }
+}
+
+TEST(Products, QuantizedWeightsInEachWayOfBlocking) {
+  // Rows, depth, columns and the block, which may straddle a strip or a step of the depth.
+  for (const Ints& n : std::vector<Ints>{{1, 96, 48, 16},
+                                         {3, 1056, 24, 24},
+                                         {2, 320, 440, 40},
+                                         {13, 528, 144, 48},
+                                         {790, 16, 72, 8}}) {
+    for (const int form : {0, 1, 2, 3}) {
+      SCOPED_TRACE(to_string(n) + ", form " + std::to_string(form));
+      const QuantizedMatMul op = {form < 2 ? 4 : 8, form == 1 ? -8 : 0, form % 2 == 1};
+      const int64_t columns = op.is_transposed ? n[2] - 1 : n[2], blocks = n[1] * columns / n[3];
+      const Types operands = {f32({n[0], n[1]}), f32({blocks, n[3] * op.bits / 8}), f32({blocks}),
+                              f32({n[0], columns})};
+      expect_match(operands, [&](const Values& x) {
+        const Value bytes =
+            cast(cast(random_indices(x[0], x[1].shape(), 256), DType::f32), DType::u8);
+        const Value scales = x[2] / (1 << op.bits);
+        return form % 3 == 0 ? with_epilogue(Op(op), {x[0], bytes, x[2], scales, x[3]})
+                             : Values{emit(op, x[0], bytes, full_like(scales, 3), scales)};
+      });
+    }
+  }
+}
+
+TEST(Products, IntegersAreSummedExactly) {
+  // Rows, depth and columns. The deepest sums are past what f32 holds.
+  for (const Ints& n : std::vector<Ints>{{1, 1, 3}, {7, 33, 83}, {261, 6, 70}, {5, 3001, 16}}) {
+    for (const DType dtype : {DType::i8, DType::u8}) {
+      SCOPED_TRACE(to_string(n));
+      const Formula formula = [&](const Values& x) {
+        const auto levels = [&](const Shape& shape, int64_t count) {
+          return cast(random_indices(x[0], shape, count), DType::f32);
+        };
+        const double least = dtype == DType::i8 ? -128 : 0;
+        const Values operands = {levels({n[0], n[1]}, 300) - 44,
+                                 cast(levels({n[1], n[2]}, 256) + least, dtype),
+                                 levels({n[2]}, 256) + least};
+        return emit_all(IntegerMatMul{}, operands);
+      };
+      expect_match({f32({1})}, formula, 0);
     }
   }
 }

@@ -25,7 +25,7 @@ TEST(Primitives, EachMatchesTheReferenceOrIsRefusedByName) {
     }
   }
   // docs/contributing.md has this list. The examples of attention are in f64, and the passes leave
-  // neither a Fused nor a StraightThrough for this back end.
+  // no Fused, IntegerMatMul, QuantizedMatMul or StraightThrough for this back end.
   const std::set<std::string> expected = {"attention",
                                           "attention_gradient",
                                           "check_targets",
@@ -35,9 +35,11 @@ TEST(Primitives, EachMatchesTheReferenceOrIsRefusedByName) {
                                           "determinant",
                                           "fourier",
                                           "fused",
+                                          "integer_matmul",
                                           "non_zero",
                                           "packed_attention",
                                           "packed_attention_gradient",
+                                          "quantized_matmul",
                                           "region_pool",
                                           "region_pool_gradient",
                                           "straight_through",

@@ -121,3 +121,13 @@ def assert_same_arrays(actual, expected):
     assert sorted(actual) == sorted(expected)
     for name, array in expected.items():
         np.testing.assert_array_equal(actual[name], array, err_msg=name, strict=True)
+
+
+def rigid_mlp(batch):
+    """The MLP behind two swaps of its samples, which cancel but keep it to this batch size."""
+    model = mlp(batch)
+    model.graph.node[0].input[0] = "back"
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(batch)[::-1], "order"))
+    model.graph.node.insert(0, helper.make_node("Gather", ["swapped", "order"], ["back"]))
+    model.graph.node.insert(0, helper.make_node("Gather", ["x", "order"], ["swapped"]))
+    return model

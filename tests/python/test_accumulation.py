@@ -5,7 +5,7 @@ import pytest
 
 import taut
 from layered_models import FUNCTION_HEADER, noise, parse, transformer, transformer_batch
-from small_models import assert_close, batch_norm_net, mlp, rows, samples
+from small_models import assert_close, batch_norm_net, mlp, rigid_mlp, rows, samples
 
 LOSS = taut.CrossEntropy("logits")
 SGD = taut.SGD(lr=0.5, momentum=0.5)
@@ -148,7 +148,7 @@ def test_a_bad_label_in_the_last_micro_batch_changes_nothing():
         np.testing.assert_array_equal(trainer.weights[name], value)
 
 
-@pytest.mark.parametrize(("model", "count"), [(mlp(), 23), (mlp(batch=4), 20)])
+@pytest.mark.parametrize(("model", "count"), [(mlp(), 23), (mlp(batch=4), 23), (rigid_mlp(4), 20)])
 def test_fit_accumulates_also_over_a_short_last_batch(model, count):
     data = samples(count)
     trainer = taut.Trainer(model.SerializeToString(), LOSS, SGD, accumulate=3)
@@ -186,7 +186,7 @@ def test_an_input_of_its_declared_size_is_shared_and_other_sizes_must_agree():
     with pytest.raises(taut.InputError, match='"x" has 6 and "bias" has 2'):
         trainer.step(batch | {"bias": noise(2)})
 
-    fixed = taut.Trainer(mlp(batch=4).SerializeToString(), LOSS, accumulate=2)
+    fixed = taut.Trainer(rigid_mlp(4).SerializeToString(), LOSS, accumulate=2)
     assert fixed.plan({}).total_bytes == fixed.plan(samples(8)).total_bytes
     assert_close(
         fixed.evaluate(samples(4))["loss"], fixed.evaluate(rows(samples(12), 0, 4))["loss"]

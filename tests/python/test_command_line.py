@@ -25,6 +25,7 @@ from small_models import (
     mlp_logits,
     mlp_with_own_loss,
     mlp_with_unknown_op,
+    rigid_mlp,
     rows,
     samples,
     weights_of,
@@ -39,7 +40,8 @@ TRAIN = "train mlp.onnx --data data.npz --loss cross-entropy -o out.onnx"
 def _in_a_folder_with_a_model_and_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(mlp(), "mlp.onnx")
-    onnx.save(mlp(batch=8), "fixed.onnx")
+    onnx.save(mlp(batch=8), "eight.onnx")
+    onnx.save(rigid_mlp(8), "fixed.onnx")
     onnx.save(mlp_with_own_loss(), "own_loss.onnx")
     np.savez("data.npz", **DATA)
 
@@ -95,7 +97,7 @@ class TestPlan:
         assert run_json("plan own_loss.onnx --data data.npz --optimizer adam")["state_bytes"] > 0
 
     def test_fixed_shapes_need_no_data(self):
-        assert run_json("plan fixed.onnx") == run_json(f"plan mlp.onnx --shape x=8,{FEATURES}")
+        assert run_json("plan eight.onnx") == run_json(f"plan mlp.onnx --shape x=8,{FEATURES}")
 
 
 class TestTrain:

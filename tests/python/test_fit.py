@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import taut
-from small_models import assert_close, assert_same_arrays, mlp, rows, samples
+from small_models import assert_close, assert_same_arrays, mlp, rigid_mlp, rows, samples
 
 
-def make_trainer(batch="batch", **options):
-    model = mlp(batch).SerializeToString()
+def make_trainer(**options):
+    model = mlp().SerializeToString()
     return taut.Trainer(model, taut.CrossEntropy("logits"), taut.SGD(lr=0.1), **options)
 
 
@@ -61,8 +61,9 @@ def test_data_may_be_arrays_a_path_or_a_dataset(tmp_path):
 
 
 def test_a_fixed_batch_size_drops_the_remainder_with_a_warning():
+    trainer = taut.Trainer(rigid_mlp(8).SerializeToString(), taut.CrossEntropy("logits"))
     with pytest.warns(UserWarning, match="5") as caught:
-        make_trainer(batch=8).fit(samples(21), progress=False)
+        trainer.fit(samples(21), progress=False)
     assert caught[0].filename == __file__
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import taut
 from command import error_of, run_json
-from small_models import assert_close, assert_same_arrays, mlp, rows, samples, weights_of
+from small_models import assert_close, assert_same_arrays, mlp, rigid_mlp, rows, samples, weights_of
 
 DATA = samples(21)
 BATCHES = [rows(DATA, start, start + 8) for start in (0, 8, 16)]
@@ -71,7 +71,7 @@ def test_a_stream_goes_on_where_it_stopped(tmp_path):
 
 
 def test_a_short_batch_is_left_out_if_the_model_fixes_the_size():
-    trainer = open_trainer(mlp(8).SerializeToString())
+    trainer = open_trainer(rigid_mlp(8).SerializeToString())
     with pytest.warns(UserWarning, match="one batch size, so 5 samples of a training batch of 5"):
         trainer.fit(BATCHES, epochs=2, progress=False)
     assert trainer.step_count == 4

@@ -173,6 +173,31 @@ def test_a_weight_that_is_also_trained_stays_wide():
     assert trainer.weights["l1_up.int8"].dtype == np.int8
 
 
+ROUNDED = "q, step, zero = DynamicQuantizeLinear(x) "
+INTEGER_PRODUCTS = [
+    ROUNDED + "i = MatMulInteger(q, w, zero) f = Cast<to=1>(i) s = Mul(step, scale) y = Mul(f, s)",
+    ROUNDED + "y = com.microsoft.MatMulIntegerToFloat(q, w, step, scale, zero)",
+    "y = com.microsoft.DynamicQuantizeMatMul(x, w, scale)",
+]
+
+
+@pytest.mark.filterwarnings("ignore:quantised weights are not trained")
+@pytest.mark.parametrize("body", INTEGER_PRODUCTS)
+def test_a_product_of_integers_gets_an_adapter_on_its_unrounded_input(body, tmp_path):
+    # Without VNNI, onnxruntime's sums of two products saturate beyond 7 bits.
+    stored = {"w": np.int8(noise(6, 4) * 60), "scale": f32([0.01])}
+    model = onnx.load_from_string(build(body, X, {"y": noise(5, 4)}, stored))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model = model.SerializeToString()
+    trainer = taut.Trainer(model, taut.MeanSquaredError("y"), lora=taut.LoRA(2), fetch=["y"])
+    a = trainer.weights["w.lora_A.weight"]
+    b = trainer.weights["w.lora_B.weight"] = noise(4, 2)
+    expected = {"y": run_onnxruntime(model, X)["y"] + X["x"] @ (b @ a).T}
+    trainer.export(tmp_path / "tuned.onnx")
+    assert_matches(run_onnxruntime(tmp_path / "tuned.onnx", X), expected)
+    assert_matches(trainer.step(X | {"target": noise(5, 4)}), expected)
+
+
 @pytest.mark.filterwarnings("ignore:quantised weights are not trained")
 def test_a_quantised_file_keeps_its_adapters_as_nodes(tmp_path):
     stored = {"w": np.int8(noise(6, 4) * 100), "scale": f32(0.01)}

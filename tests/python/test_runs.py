@@ -5,7 +5,7 @@ import pytest
 
 import taut
 from ranks import passes_on_ranks
-from small_models import cross_entropy, mlp, mlp_logits, mlp_with_own_loss, rows, samples
+from small_models import cross_entropy, mlp, mlp_logits, mlp_with_own_loss, rigid_mlp, rows, samples
 
 LOSS = taut.CrossEntropy("logits")
 ONES = {"x": np.ones((4, 1), np.float32)}
@@ -100,7 +100,7 @@ def test_a_fixed_batch_size_validates_on_each_sample_once(count, stream_size):
     data = validation = held_out(count)
     if stream_size:
         validation = [rows(data, at, at + stream_size) for at in range(0, count, stream_size)]
-    trainer = taut.Trainer(mlp(batch=8).SerializeToString(), LOSS, accumulate=2)
+    trainer = taut.Trainer(rigid_mlp(8).SerializeToString(), LOSS, accumulate=2)
     assert_validates_each_once(trainer, data, validation)
 
 
@@ -114,7 +114,7 @@ def test_the_same_holds_for_a_loss_that_the_model_computes():
 
 
 def validate_on_ranks():
-    trainer = taut.Trainer(mlp(batch=4).SerializeToString(), LOSS, distributed=True)
+    trainer = taut.Trainer(rigid_mlp(4).SerializeToString(), LOSS, distributed=True)
     assert_validates_each_once(trainer, held_out(13), held_out(13))
 
 

@@ -8,6 +8,7 @@
 #include "ops/fourier.hpp"
 #include "ops/narrow_map.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/region_pool.hpp"
 #include "ops/selection.hpp"
@@ -200,6 +201,8 @@ const Example table[] = {
     {"f64[2,6,2]", FORMULA(emit(Fourier{}, x[0]), emit(Fourier{true}, slice_axis(x[0], 1, 0, 4)))},
     {"f64[2,3,3]", FORMULA(emit(Determinant{}, x[0]))},
     {"u8[2,3] f64[256,2] f64[2] f64[2]", FORMULA(emit_all(Dequantize{}, x))},
+    {"f64[2,6] u8[4,3] f64[4] f64[4]", FORMULA(emit_all(QuantizedMatMul{4, -8, true}, x))},
+    {"f64[2,3] i8[3,4] i8[4]", FORMULA(emit(IntegerMatMul{}, cast(round(x[0] * 9), DType::f32), x[1], cast(x[2], DType::f32)))},
     {"f64[2,3,3]", FORMULA(emit(Cofactors{}, x[0]))},
     {"f64[3,2,4,5] i64[2]", FORMULA(emit(RegionPool{{2, 3}}, x[0], boxes(x[0]), x[1]),
                                     emit(RegionPool{{2, 1}, true, 2}, x[0], boxes(x[0]), x[1]))},

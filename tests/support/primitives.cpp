@@ -20,6 +20,7 @@
 #include "ops/norm.hpp"
 #include "ops/pool.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "ops/random.hpp"
 #include "ops/recurrence.hpp"
 #include "ops/reduce.hpp"
@@ -38,17 +39,16 @@ std::vector<Op> one_of_each() {
 }
 
 std::vector<Op> list_primitives() {
-  std::vector<Op> ops =
-      one_of_each<Constant, Cast, Reshape, Transpose, Broadcast, Slice, Pad, Concat, ArgMax, Gather,
-                  ScatterAdd, GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker,
-                  MatMul, Conv, ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient,
-                  SumPool, SumPoolGradient, Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow,
-                  MapSum, Mixed, Fused, MixKey, Draw, DrawRows, BitCast, StraightThrough,
-                  MaxPoolIndices, BackwardRecurrence, TopIndices, NonZero, Unique, SuppressBoxes,
-                  Fourier, Dequantize, Determinant, Cofactors, RegionPool, RegionPoolGradient,
-                  CheckTargets, CtcLoss, CtcSearch, Attention, AttentionGradient, PackedAttention,
-                  PackedAttentionGradient, ProjectedEntropy, ProjectedSummary,
-                  ProjectedEntropyGradient, Recurrence, RecurrenceGradient, NarrowMap>();
+  std::vector<Op> ops = one_of_each<
+      Constant, Cast, Reshape, Transpose, Broadcast, Slice, Pad, Concat, ArgMax, Gather, ScatterAdd,
+      GatherElements, ScatterAddElements, CheckIndex, CheckFinite, Marker, MatMul, Conv,
+      ConvInputGradient, ConvWeightGradient, MaxPool, MaxPoolGradient, SumPool, SumPoolGradient,
+      Softmax, SoftmaxGradient, Call, Map, If, Loop, SetRow, MapSum, Mixed, Fused, MixKey, Draw,
+      DrawRows, BitCast, StraightThrough, MaxPoolIndices, BackwardRecurrence, TopIndices, NonZero,
+      Unique, SuppressBoxes, Fourier, Dequantize, QuantizedMatMul, IntegerMatMul, Determinant,
+      Cofactors, RegionPool, RegionPoolGradient, CheckTargets, CtcLoss, CtcSearch, Attention,
+      AttentionGradient, PackedAttention, PackedAttentionGradient, ProjectedEntropy,
+      ProjectedSummary, ProjectedEntropyGradient, Recurrence, RecurrenceGradient, NarrowMap>();
   for (const auto guard : {Softmax::Guard::masked, Softmax::Guard::any})
     ops.emplace_back(Softmax{0, guard});
   for (const Reduction kind : {Reduction::sum, Reduction::product, Reduction::log_sum_exp}) {

@@ -11,6 +11,7 @@
 #include "ops/conv.hpp"
 #include "ops/markers.hpp"
 #include "ops/matmul.hpp"
+#include "ops/quantized_matmul.hpp"
 
 namespace taut {
 
@@ -25,6 +26,35 @@ Value quantize(const OnnxNode& node, Value steps, Value zero_point, DType to) {
 Value centred(const OnnxNode& node, Value x, Value zero_point) {
   const Value levels = node.body().roundings.cast(x, DType::f32);
   return zero_point ? levels - cast(zero_point, DType::f32) : levels;
+}
+
+namespace {
+
+/// Returns the product if it is by a stored matrix of 8-bit integers, or else null. It has no
+/// gradient.
+Value exact_product(const OnnxNode& node, Value a, Value a_zero, Value b, Value b_zero) {
+  const auto is_byte = [](Value x) {
+    return !x || (is_integer(x.dtype()) && size_of(x.dtype()) == 1);
+  };
+  if (!is_byte(a) || !is_byte(b) || a.size() == 0 || b.size() == 0 || b.rank() != 2 ||
+      b.shape()[0] > IntegerMatMul::max_depth || (a_zero && a_zero.dtype() != a.dtype()) ||
+      (b_zero && (b_zero.dtype() != b.dtype() || b_zero.rank() > 1)))
+    return {};
+  const Value left = centred(node, a, a_zero);
+  const Value zeros = b_zero ? cast(b_zero, DType::f32) : full(node.graph(), {DType::f32, {}}, 0);
+  const int last = left.rank() - 1;
+  const Value y =
+      emit(IntegerMatMul{}, flatten(left, last), b, broadcast_to(zeros, {b.shape()[1]}));
+  return reshape(y, with_size(left.shape(), last, b.shape()[1]));
+}
+
+}  // namespace
+
+Value centred_product(const OnnxNode& node, Value a, Value a_zero, Value b, Value b_zero) {
+  const Value formula = matmul(centred(node, a, a_zero), centred(node, b, b_zero));
+  const Value exact = exact_product(node, a, a_zero, b, b_zero);
+  if (!exact) return formula;
+  return node.body().options.is_for_training ? emit(StraightThrough{}, exact, formula) : exact;
 }
 
 namespace {
@@ -73,7 +103,10 @@ Values lower_dynamic_quantize(const OnnxNode& node) {
   const Value high = maximum(reshape(reduce(Reduction::max, all, {0}), {}), 0);
   const Value scale = select(equal(low, high), 1, (high - low) / 255);
   const Value zero_point = saturate(round(-low / scale), DType::u8);
-  return {quantize(node, x / scale, zero_point, DType::u8), scale, zero_point};
+  const Value steps = x / scale, integers = quantize(node, steps, zero_point, DType::u8);
+  const Value levels = round(steps) + cast(zero_point, x.dtype());
+  if (x.dtype() == DType::f32) node.body().roundings.note_equal(integers, clamp(levels, 0, 255));
+  return {integers, scale, zero_point};
 }
 
 /// Sums products of 8-bit integers in f32, where the kernels are. `product(first, count)` takes
@@ -101,10 +134,14 @@ Value by_row(Value numbers) {
 Value integer_matmul(const OnnxNode& node, Value a, Value a_zero, Value b, Value b_zero) {
   const Value left = centred(node, a, by_row(a_zero)), right = centred(node, b, b_zero);
   matmul(left, right);  // Checks the shapes.
-  return exact_sum(node, left.shape().back(), 1, [&](int64_t first, int64_t count, DType) {
-    return matmul(slice_axis(left, left.rank() - 1, first, count),
-                  slice_axis(right, std::max(right.rank() - 2, 0), first, count));
-  });
+  const Value sums =
+      exact_sum(node, left.shape().back(), 1, [&](int64_t first, int64_t count, DType) {
+        return matmul(slice_axis(left, left.rank() - 1, first, count),
+                      slice_axis(right, std::max(right.rank() - 2, 0), first, count));
+      });
+  if (const Value exact = exact_product(node, a, by_row(a_zero), b, b_zero))
+    node.body().roundings.note_equal(sums, exact);
+  return sums;
 }
 
 Value integer_conv(const OnnxNode& node, Value input, Value x_zero, Value weight, Value w_zero) {

@@ -64,22 +64,21 @@ Values lower_gemm(const OnnxNode& node) {
   return node.optional_input(7) ? quantized(node, y, 7, node.input(0).dtype()) : Values{y};
 }
 
-Values scaled_product(Value a, Value b, Value scale, Value bias) {
-  const Value y = cast(matmul(a, b) * cast(scale, DType::f32), scale.dtype());
+Values scaled(Value product, Value scale, Value bias) {
+  const Value y = cast(product * cast(scale, DType::f32), scale.dtype());
   return {bias ? y + bias : y};
 }
 
 Values lower_matmul_to_float(const OnnxNode& node) {
-  return scaled_product(centred(node, node.input(0), node.optional_scalar(4)),
-                        centred(node, node.input(1), node.optional_input(5)),
-                        node.input(2) * node.input(3), node.optional_input(6));
+  return scaled(centred_product(node, node.input(0), node.optional_scalar(4), node.input(1),
+                                node.optional_input(5)),
+                node.input(2) * node.input(3), node.optional_input(6));
 }
 
 Values lower_dynamic_matmul(const OnnxNode& node) {
   const Values a = lower_as(node, "DynamicQuantizeLinear", {node.input(0)});
-  return scaled_product(centred(node, a[0], a[2]),
-                        centred(node, node.input(1), node.optional_input(3)), a[1] * node.input(2),
-                        node.optional_input(4));
+  return scaled(centred_product(node, a[0], a[2], node.input(1), node.optional_input(3)),
+                a[1] * node.input(2), node.optional_input(4));
 }
 
 /// Its weights are transposed. onnxruntime also rounds the inputs and the states, to be faster.

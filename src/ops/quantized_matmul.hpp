@@ -1,0 +1,48 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace taut {
+
+/// Multiplies by a matrix W that stays packed:
+///
+///   (a [m, k], bytes u8[blocks, n], zero points [blocks], scales [blocks]) -> a W, or a W'
+///
+/// Each row of W is a whole number of blocks, and a weight is (lowest + code - zero point) * scale.
+/// The codes are unsigned, and fill each byte from its low bits. It is made after autodiff, from a
+/// Dequantize and its product.
+struct QuantizedMatMul {
+  static constexpr std::string_view name = "quantized_matmul";
+  /// It is 4 or 8.
+  int64_t bits = 4;
+  int64_t lowest = 0;
+  bool is_transposed = false;
+
+  Fields fields() { return {{"bits", &bits}, {"lowest", &lowest}, {"transposed", &is_transposed}}; }
+  TensorType infer(const TensorType& a, const TensorType& bytes, const TensorType& zeros,
+                   const TensorType& scales) const;
+  double terms(const Types& in) const { return static_cast<double>(in[0].shape.back()); }
+  void evaluate(const Evaluation& op) const;
+
+  /// Returns the table with which a Dequantize gives W.
+  Tensor levels(DType dtype) const;
+};
+
+/// (a f32[m, k], b [k, n] of 8-bit integers, zero points f32[n]) -> a (b - zero points) in f32.
+///
+/// a must hold integers from -255 to 255, and the zero points numbers of b's type. Each sum is then
+/// exact until it is rounded to f32.
+struct IntegerMatMul {
+  static constexpr std::string_view name = "integer_matmul";
+  /// A deeper sum might not fit in 32 bits.
+  static constexpr int64_t max_depth = 1 << 15;
+
+  TensorType infer(const TensorType& a, const TensorType& b, const TensorType& zeros) const;
+  double terms(const Types& in) const { return static_cast<double>(in[0].shape.back()); }
+  void evaluate(const Evaluation& op) const;
+
+  /// Computes the same from other primitives, with sums in this type of float.
+  static Value expand(const Values& operands, DType dtype);
+};
+
+}  // namespace taut
