@@ -5,7 +5,7 @@ import pytest
 
 import taut
 from ranks import passes_on_ranks
-from small_models import cross_entropy, mlp, mlp_logits, mlp_with_own_loss, rigid_mlp, rows, samples
+from small_models import cross_entropy, mlp_logits, mlp_with_own_loss, rigid_mlp, rows, samples
 
 LOSS = taut.CrossEntropy("logits")
 ONES = {"x": np.ones((4, 1), np.float32)}

@@ -46,6 +46,22 @@ bool is_packed_weight(const Candidate& tensor) {
   });
 }
 
+/// A small weight that is widened stays a constant, since the compiler then widens it only once.
+bool is_eight_bit_weight(const Candidate& tensor) {
+  constexpr int64_t most_folded = 1 << 18;
+  const Tensor& value = tensor.value;
+  if ((value.dtype() != DType::i8 && value.dtype() != DType::u8) || value.shape().size() < 2)
+    return false;
+  return std::ranges::any_of(tensor.graph.final_readers(tensor.name), [&](const Reader& reader) {
+    const std::string op = qualified_op(*reader.node);
+    if (op == "DequantizeLinear" || op == "Gather")
+      return reader.slot == 0 && value.size() > most_folded;
+    return reader.slot == 1 &&
+           (op == "MatMulInteger" || op == "com.microsoft.DynamicQuantizeMatMul" ||
+            op == "com.microsoft.MatMulIntegerToFloat");
+  });
+}
+
 /// What follows from the tensor's type and its readers alone.
 std::optional<Decision> by_use(const Tensor& value, const Usage& use) {
   if (use.kind == Usage::statistic && is_assignment(*use.reader))
@@ -97,6 +113,7 @@ Decision RoleClassifier::decide(const std::string& name, const Tensor& value) {
   const Candidate tensor = {name, value, uses_[name], graph_};
   const Usage& use = tensor.use;
   if (is_packed_weight(tensor)) return {buffer, "packed weights, or their scales"};
+  if (is_eight_bit_weight(tensor)) return {buffer, "quantised weights"};
   if (const auto decision = by_use(value, use)) return *decision;
   if (const auto decision = ask_exporters(&Exporter::stated_role, tensor)) return *decision;
   if (use.kind != Usage::fixed && !provenance_.is_deliberate && !is_kernel_of_a_layer(tensor) &&
