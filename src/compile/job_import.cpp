@@ -1,16 +1,14 @@
 #include "compile/job_import.hpp"
 
 #include <algorithm>
-#include <utility>
 
+#include "compile/fixed_batch.hpp"
 #include "data/inputs.hpp"
 #include "import/body.hpp"
 #include "import/sequence.hpp"
 #include "ir/names.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/markers.hpp"
-#include "ops/shape.hpp"
-#include "tune/trial_imports.hpp"
 
 namespace taut {
 namespace {
@@ -62,7 +60,13 @@ JobImporter::JobImporter(const PreparedModel& model, const Job& job, const Signa
                .is_for_training = job.is_training(),
                .max_trips = job.max_trips,
                .provisional_trips = signature.provisional_trips} {
-  const std::vector<TensorInfo> inputs = choose_inputs(signature);
+  std::vector<TensorInfo> inputs = inputs_for(model, job, signature.shapes);
+  resize_ = find_resize(inputs, signature.shapes, batches_.count);
+  if (resize_) {
+    inputs = with_open_batch(inputs).value_or(inputs);
+    // A probe would run on the graph before it is resized.
+    options_.probed.reset();
+  }
   const Shapes shapes = resolve_shapes(inputs, cut_shapes(inputs, signature.shapes, batches_));
   for (const TensorInfo& input : inputs) {
     if (std::ranges::count(model.model.graph.inputs, input.name, &onnx::ValueInfo::name) == 0) {
@@ -76,38 +80,6 @@ JobImporter::JobImporter(const PreparedModel& model, const Job& job, const Signa
     if (resize_ && resize_->inputs.contains(input.name)) shape[0] = resize_->from;
     options_.inputs.emplace(input.name, TensorType{input.dtype, shape});
   }
-}
-
-/// Leaves the batch size open if all inputs are given one other than the model's.
-std::vector<TensorInfo> JobImporter::choose_inputs(const Signature& signature) {
-  const Shapes& given = signature.shapes;
-  std::vector<TensorInfo> declared = inputs_for(model_, job_, given);
-  std::optional<std::vector<TensorInfo>> open = with_open_batch(declared);
-  if (!open) return declared;
-  BatchResize resize;
-  for (const TensorInfo& input : declared) {
-    if (!fixed_rows(input)) continue;
-    if (!given.contains(input.name) || given.at(input.name).empty()) return declared;
-    const int64_t samples = given.at(input.name)[0], own = samples / batches_.count;
-    if (own <= 0 || samples % batches_.count != 0 || (resize.to > 0 && own != resize.to))
-      return declared;
-    resize.inputs.insert(input.name);
-    resize.from = fixed_rows(input).value_or(0), resize.to = own;
-  }
-  if (resize.from == resize.to) return declared;
-  resize_ = std::move(resize);
-  // A probe would run on the graph before it is resized.
-  options_.probed.reset();
-  return std::move(*open);
-}
-
-void JobImporter::refuse_batch_size(const std::string& obstacle) const {
-  const BatchResize resize = resize_.value_or(BatchResize());
-  fail<InputError>(
-      "the input \"{}\" has {} samples{}, but the model was exported for batches of {}, and {} may "
-      "mix the samples\n  hint: export it with a dynamic batch axis to use other sizes.",
-      *resize.inputs.begin(), resize.to, batches_.count > 1 ? " in each micro-batch" : "",
-      resize.from, obstacle);
 }
 
 Imported JobImporter::import_with_tensors(Compiled& compiled) {
@@ -130,14 +102,9 @@ Imported JobImporter::import_with_tensors(Compiled& compiled) {
 
 void JobImporter::choose_outputs(Body& body, DenseMap<std::string, Value>& tensors,
                                  Compiled& compiled) {
-  Obstacles obstacles;
-  if (resize_) {
-    if (!body.extents.empty()) refuse_batch_size("an op whose result has a varying length");
-    obstacles = resize_batch(body.graph, *resize_, tensors);
-    if (job_.is_training() && obstacles.contains("")) refuse_batch_size(obstacles.at(""));
-  }
+  const Obstacles obstacles = resize_ ? resize_imported(body, *resize_, tensors) : Obstacles();
   const auto with_spare_rows = [&](const std::string& name) {
-    if (obstacles.contains(name)) refuse_batch_size(obstacles.at(name));
+    if (resize_ && obstacles.contains(name)) throw FixedBatchError(*resize_, obstacles.at(name));
     require(tensors.contains(name), "nothing in the model computes \"{}\"", name);
     const Value x = tensors.at(name);
     require<UnsupportedError>(is_tensor(x), "\"{}\" is {}, but only a tensor can leave the model",
@@ -184,7 +151,7 @@ void JobImporter::feed_stored(Graph& graph, const DenseMap<std::string, Value>& 
 
 Tensor JobImporter::read_decisive(const std::string& name) const {
   if (resize_ && resize_->inputs.contains(name))
-    refuse_batch_size("a shape that depends on their values");
+    throw FixedBatchError(*resize_, "their values decide a shape");
   require<UnsupportedError>(
       !batches_.inputs.contains(name),
       "the values of \"{}\" decide a shape, so its batch cannot be cut up to accumulate", name);
@@ -203,31 +170,6 @@ Tensor JobImporter::read_decisive(const std::string& name) const {
     fail<InputError>("the values of \"{}\" decide a shape, so a plan needs a batch", name);
   value->mutable_data();  // This makes a copy, since the caller's array may change.
   return *value;
-}
-
-bool takes_any_batch_size(const PreparedModel& model, Job job) {
-  const auto fixed = fixed_batch(job.inputs);
-  if (!fixed || !with_open_batch(job.inputs)) return false;
-  // All ranks must come to the same answer.
-  job.recipe.team = {};
-  const ValueSource no_values = [](const std::string&) { return std::nullopt; };
-  Shapes tried;
-  for (const int64_t open : trial_sizes) {
-    Shapes shapes;
-    for (auto& [name, type] : trial_types(model.model, open)) {
-      if (type.rank() > 0) type.shape[0] = fixed->second == 2 ? 3 : 2;
-      shapes[name] = type.shape;
-    }
-    if (std::exchange(tried, shapes) == shapes) break;
-    try {
-      Compiled unused;
-      JobImporter(model, job, {shapes}, no_values).import(unused);
-      return true;
-    } catch (const Error&) {
-      continue;
-    }
-  }
-  return false;
 }
 
 }  // namespace taut

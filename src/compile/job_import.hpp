@@ -24,8 +24,6 @@ class JobImporter {
     std::optional<Shape> shape;
   };
 
-  std::vector<TensorInfo> choose_inputs(const Signature& signature);
-  [[noreturn]] void refuse_batch_size(const std::string& obstacle) const;
   void choose_outputs(Body& body, DenseMap<std::string, Value>& tensors, Compiled& compiled);
   void feed_stored(Graph& graph, const DenseMap<std::string, Value>& tensors);
   Tensor read_decisive(const std::string& name) const;
@@ -39,8 +37,5 @@ class JobImporter {
   /// It is set if the batch does not have the size that the model was exported for.
   std::optional<BatchResize> resize_;
 };
-
-/// Whether the model was exported for one batch size, but the job can be compiled for any.
-bool takes_any_batch_size(const PreparedModel& model, Job job);
 
 }  // namespace taut

@@ -126,7 +126,7 @@ void build(const Conv& op, Result result, const Node& node, KernelBuilder& build
 }  // namespace
 
 bool build_convolution(const Node& node, KernelBuilder& builder) {
-  const Op& op = unmixed(node.op);
+  const Op op = unmixed(node.op);
   if (const auto* own = op.as<Conv>()) return build(*own, Result::y, node, builder), true;
   if (const auto* own = op.as<ConvInputGradient>())
     return build(own->conv, Result::x, node, builder), true;

@@ -40,6 +40,6 @@ void add_product(KernelBuilder& builder, const Array& a, const Array& b, const A
 Array matrix_operand(KernelBuilder& builder, size_t index);
 
 /// Returns the op itself, or the one inside a Mixed.
-const Op& unmixed(const Op& op);
+Op unmixed(const Op& op);
 
 }  // namespace taut::cuda

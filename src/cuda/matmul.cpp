@@ -78,7 +78,7 @@ Array matrix_operand(KernelBuilder& builder, size_t index) {
   return describe(x) ? x : builder.row_major_operand(index);
 }
 
-const Op& unmixed(const Op& op) { return op.as<Mixed>() ? only_node(op.as<Mixed>()->body).op : op; }
+Op unmixed(const Op& op) { return op.as<Mixed>() ? only_node(op.as<Mixed>()->body).op : op; }
 
 bool build_matmul(const Node& node, KernelBuilder& builder) {
   if (!unmixed(node.op).as<MatMul>()) return false;

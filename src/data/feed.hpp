@@ -26,6 +26,8 @@ struct BatchConsumer {
   /// equal.
   bool may_cut_finer = true;
   WarningHandler on_warning;
+  /// Why a batch size that the inputs declare cannot be left open, if that has been examined.
+  std::optional<std::string> batch_obstacle;
 };
 
 /// Where `fit` gets its batches, one epoch after another.

@@ -493,12 +493,15 @@ int64_t choose_batch_size(const Stepper& trainer, std::optional<int64_t> request
                               : element_count({accumulate, default_batch_size});
   const int64_t size = requested.value_or(usual);
   require<InputError>(size > 0, "the batch size must be at least 1, but is {}", size);
-  if (fixed && size != usual && fixed_batch(trainer.open_consumer().inputs)) {
+  const std::optional<std::string> obstacle =
+      fixed && size != usual ? trainer.open_consumer().batch_obstacle : std::nullopt;
+  if (fixed && obstacle) {
     fail<InputError>(
-        "the batch size must be {}, not {}, because the input \"{}\" is declared as {}{}\n  hint: "
+        "the batch size must be {}, not {}, because the input \"{}\" is declared as {}{}, and {}\n "
+        " hint: "
         "to use others, accumulate, or export the model with a dynamic batch axis.",
         usual, size, fixed->first.name, describe_type(fixed->first),
-        replicas > 1 ? fmt::format(" and there are {} replicas", replicas) : "");
+        replicas > 1 ? fmt::format(" on each of {} replicas", replicas) : "", *obstacle);
   }
   require<InputError>(size % accumulate == 0, "a batch of {} does not make {} equal micro-batches",
                       size, accumulate);

@@ -87,9 +87,10 @@ class Resizer {
   }
 
   bool varies(Value x) const { return known_[x].varies(); }
-  std::string obstacle_of(Value x) const {
-    const Node& node = known_[x].obstacle ? *known_[x].obstacle : x.node();
-    return std::string(node.origin ? *node.origin : node.op.name());
+  std::string obstacle_of(Value x, const std::string& name) const {
+    const Node* node = known_[x].obstacle;
+    if (!node) return fmt::format("\"{}\" has no axis for the samples", name);
+    return fmt::format("{} may mix the samples", node->origin ? *node->origin : node->op.name());
   }
 
   /// Drops the old nodes, and gives the inputs their new types. Returns each stand-in's input.
@@ -145,10 +146,11 @@ class Resizer {
     for (int axis = 0; axis < x.rank(); ++axis) {
       if (shape[axis] == from_ && cut_at(shape, axis, run)) return Cut{axis, 1};
     }
-    const auto one = static_cast<int>(std::ranges::find(shape, 1) - shape.begin());
-    if (from_ == 1 && one < x.rank()) return Cut{one, 1};
-    // The samples may have been flattened into rows.
-    return x.rank() > 1 && run * from_ == x.size() ? cut_at(shape, 0, run) : std::nullopt;
+    if (x.rank() > 0 && shape[0] == 1 && from_ == 1) return Cut{0, 1};
+    // The samples may have been flattened into rows. A batch of one does not show whether they
+    // were.
+    return from_ > 1 && x.rank() > 1 && run * from_ == x.size() ? cut_at(shape, 0, run)
+                                                                : std::nullopt;
   }
 
   /// Returns the elements of x in the resized `shape`, or null if they do not lie as `cut` says.
@@ -228,7 +230,7 @@ class Resizer {
     const int64_t entries = table.shape()[op.axis] / from_;
     const auto axis =
         static_cast<int>(std::ranges::find(indices.shape(), from_) - indices.shape().begin());
-    if (varies(indices) || axis == indices.rank() || table.shape()[op.axis] != entries * from_ ||
+    if (!varies(table) || axis == indices.rank() || table.shape()[op.axis] != entries * from_ ||
         (from_ > 1 && !keeps_to_own_entries(indices, axis, entries)))
       return;
     const Value all = viewed(known_[table], table.shape(), {op.axis, entries});
@@ -236,7 +238,9 @@ class Resizer {
     for (int64_t sample = 0; sample < to_; ++sample) starts.push_back(sample * entries);
     const Value offsets =
         constant(graph_, Tensor(with_size(Shape(indices.rank(), 1), axis, to_), starts));
-    rebuild(y, {op.axis + axis, 1}, {all, slice_axis(indices, axis, 0, 1) + offsets});
+    const Value own = varies(indices) ? viewed(known_[indices], indices.shape(), {axis, 1})
+                                      : slice_axis(indices, axis, 0, 1);
+    rebuild(y, {op.axis + axis, 1}, {all, own + offsets});
   }
 
   /// Whether the indices are constants with which each sample picks the same of its own entries.
@@ -298,7 +302,7 @@ class Resizer {
     return best && y.shape()[best->axis] != from_ && combines_samples(y) ? std::nullopt : best;
   }
 
-  /// A mean over a batch of one changes nothing, but was written to mix the samples.
+  /// A softmax over a batch of one needs no other sample, but was written to mix the samples.
   bool combines_samples(Value y) const {
     return std::ranges::any_of(combined_axes(y.node().op), [&](int64_t axis) {
       const Value x = y.operand(0);
@@ -354,11 +358,12 @@ Obstacles resize_batch(Graph& graph, const BatchResize& resize,
     if (!x) continue;
     const OriginScope scope(graph, x.node().origin);
     const Value own = resizer.presented(x);
-    own ? own.suggest_name(x.name()) : void(obstacles[name] = resizer.obstacle_of(x));
+    own ? own.suggest_name(x.name()) : void(obstacles[name] = resizer.obstacle_of(x, name));
     tensors[name] = own;
   }
   std::erase_if(graph.updates, [&](const Update& update) {
-    if (resizer.varies(update.value)) obstacles[""] = resizer.obstacle_of(update.value);
+    if (resizer.varies(update.value))
+      obstacles[""] = resizer.obstacle_of(update.value, update.state.name());
     return resizer.varies(update.value);
   });
   const Replacements inputs = std::move(resizer).finish();

@@ -15,7 +15,7 @@ struct BatchResize {
   int64_t from = 0, to = 0;
 };
 
-/// The origin of the node that keeps a tensor from being resized, by the tensor's name. The empty
+/// A clause that says what keeps a tensor from being resized, by the tensor's name. The empty
 /// name stands for the graph's updates.
 using Obstacles = std::map<std::string, std::string>;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compile/job_import.hpp"
+#include "compile/fixed_batch.hpp"
 #include "compile/training_job.hpp"
 #include "data/inputs.hpp"
 #include "ir/names.hpp"
@@ -86,8 +86,8 @@ const BatchConsumer& Stepper::open_consumer() const {
   const std::scoped_lock lock(mutex_);
   if (open_consumer_) return *open_consumer_;
   BatchConsumer own = consumer_;
-  if (takes_any_batch_size(source(), training_))
-    own.inputs = with_open_batch(own.inputs).value_or(own.inputs);
+  own.batch_obstacle = find_batch_obstacle(source(), training_);
+  if (!own.batch_obstacle) own.inputs = with_open_batch(own.inputs).value_or(own.inputs);
   return open_consumer_.emplace(std::move(own));
 }
 

@@ -21,6 +21,7 @@ float pack_block(std::span<const float> block, char* bytes) {
   for (const float x : block) least = std::min(least, x), most = std::max(most, x);
   const float scale = (most > -least ? most : least) / -zero_code, divisor = scale == 0 ? 1 : scale;
   const auto code = [&](float x) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and lround is a call.
     return std::min(static_cast<int>(x / divisor + zero_code + 0.5f), largest_code);
   };
   for (int64_t i = 0; i < block_bytes; ++i)

@@ -191,5 +191,5 @@ def test_an_input_of_its_declared_size_is_shared_and_other_sizes_must_agree():
     assert_close(
         fixed.evaluate(samples(4))["loss"], fixed.evaluate(rows(samples(12), 0, 4))["loss"]
     )
-    with pytest.raises(taut.InputError, match="micro-batch"):
+    with pytest.raises(taut.InputError, match=r"2 samples at a time, but .* batches of 4"):
         fixed.step(samples(4))

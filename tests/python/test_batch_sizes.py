@@ -92,9 +92,8 @@ def mixing_model(op, b):
     return build(MIXING[op], sequences(b), {"y": noise(b, 4, 6)}, {"zero": ints(0), "w": noise(6)})
 
 
-@pytest.mark.parametrize(
-    ("op", "exported"), [*((op, 2) for op in MIXING), ("Softmax", 1), ("CumSum", 1)]
-)
+@pytest.mark.parametrize("op", MIXING)
+@pytest.mark.parametrize("exported", [1, 2])
 def test_an_op_that_mixes_samples_is_named(op, exported):
     with pytest.raises(taut.InputError, match=f"batches of {exported}, and {op} node"):
         taut.Predictor(mixing_model(op, exported)).run(sequences(3))
@@ -106,10 +105,20 @@ def test_a_lookup_in_another_sample_keeps_the_size():
         taut.Predictor(model).run(sequences(3))
 
 
-def test_a_mean_over_a_batch_of_one_stays_each_samples_own():
-    model, batch = mixing_model("ReduceMean", 1), sequences(3)
-    each = [run_onnxruntime(model, {"x": x[None]})["y"] for x in batch["x"]]
-    assert_matches(taut.Predictor(model).run(batch), {"y": np.concatenate(each)})
+@pytest.mark.parametrize("shape", [(24, 1), (4, 1, 6), (4, 6), (24,)])
+def test_a_batch_of_one_does_not_guess_the_axis_of_an_output(shape):
+    model = build("y = Reshape(x, s)", sequences(1), {"y": noise(*shape)}, {"s": ints(*shape)})
+    with pytest.raises(taut.InputError, match='"y" has no axis for the samples'):
+        taut.Predictor(model).run(sequences(3))
+
+
+def test_a_batch_of_one_looks_up_its_own_rows_by_its_data():
+    """A decoder that classifies takes the last token that is no padding in this way."""
+    given = sequences(1) | {"i": ints(0)}
+    body, stored = "r = Reshape(x, s) y = Gather(r, i)", {"s": ints(4, 6)}
+    batch = sequences(3) | {"i": ints(2, -1, 0)}
+    actual = taut.Predictor(build(body, given, {"y": noise(1, 6)}, stored)).run(batch)
+    assert_matches(actual, {"y": batch["x"][range(3), batch["i"]]})
 
 
 @pytest.mark.parametrize("stored", [f32([[1], [2]]), ints(1, 2)[:, None]])
@@ -171,7 +180,7 @@ def test_batch_statistics_keep_the_size():
     trainer = taut.Trainer(model.SerializeToString(), taut.CrossEntropy("logits"))
     with pytest.raises(taut.InputError, match="BatchNormalization"):
         trainer.step(samples(6))
-    with pytest.raises(taut.InputError, match="must be 4, not 6"):
+    with pytest.raises(taut.InputError, match=r"must be 4, not 6.*BatchNormalization"):
         trainer.fit(samples(12), batch_size=6)
 
 

@@ -131,7 +131,7 @@ class SharedWeights {
           "\"{}\" has a weight \"{}\" that the other files lack, so they cannot be trained as one\n"
           "  hint: export them together, or move that file out of the folder.",
           path, own);
-      names[own] = same ? same->name : add(std::move(each));
+      names[own] = same ? same->name : add(each);
     }
     const auto is_taken = [&](const onnx::ValueInfo& value) { return names.contains(value.name); };
     std::erase_if(graph.inputs, is_taken);

@@ -76,7 +76,7 @@ std::vector<std::string> choose_model_files(const std::string& folder, const std
     if (!found.empty()) parts.push_back(found);
     return parts;
   }
-  if (variant.empty() && files.size() == 1) return files;
+  if (variant.empty() && files.size() == 1) return {files.front()};
   if (variant.empty() && files.empty()) refuse_folder_without_onnx(folder);
   require<InputError>(!files.empty(), "a variant chooses among ONNX files, but \"{}\" has none",
                       folder);
