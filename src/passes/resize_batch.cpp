@@ -368,7 +368,7 @@ Obstacles resize_batch(Graph& graph, const BatchResize& resize,
   });
   const Replacements inputs = std::move(resizer).finish();
   for (const auto& [name, x] : tensors) {
-    if (const Value* input = inputs.find(x)) tensors[name] = *input;
+    if (x && inputs.contains(x)) tensors[name] = inputs.at(x);
   }
   return obstacles;
 }
