@@ -92,12 +92,15 @@ std::optional<std::string> find_batch_obstacle(const PreparedModel& model, Job j
   // All ranks must come to the same answer.
   job.recipe.team = {};
   const ValueSource no_values = [](const std::string&) { return std::nullopt; };
+  Shapes tried;
   for (const int64_t open : trial_sizes) {
     Shapes shapes;
     for (auto& [name, type] : trial_types(model.model, open)) {
       if (type.rank() > 0) type.shape[0] = fixed->second == 2 ? 3 : 2;
       shapes[name] = type.shape;
     }
+    // A model with no other open size would only fail in the same way again.
+    if (std::exchange(tried, shapes) == shapes) break;
     try {
       Compiled unused;
       JobImporter(model, job, {shapes}, no_values).import(unused);

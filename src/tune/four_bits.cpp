@@ -7,6 +7,7 @@
 #include "base/errors.hpp"
 #include "base/mapped_file.hpp"
 #include "base/pieces.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "taut/scratch.hpp"
 
 namespace taut {
@@ -76,13 +77,6 @@ Tensor from_four_bits(const FourBits& packed) {
   return std::move(all).to_tensor(DType::f32, {shape[0], shape[1] * block_size});
 }
 
-Tensor four_bit_levels() {
-  std::vector<float> levels;
-  for (int byte = 0; byte < 256; ++byte) {
-    for (const int code : {byte % 16, byte / 16})
-      levels.push_back(static_cast<float>(code - zero_code));
-  }
-  return {{256, 2}, levels};
-}
+Tensor four_bit_levels() { return QuantizedMatMul{4, -zero_code}.levels(DType::f32); }
 
 }  // namespace taut

@@ -112,7 +112,7 @@ const onnx::Node* only_reader(const ModelEditor& editor, const onnx::Node* node,
                               std::string_view op) {
   if (!node || node->outputs.empty()) return nullptr;
   const ReaderList& readers = editor.readers(node->outputs[0]);
-  return readers.size() == 1 && is_op(*readers[0].node, op) ? readers[0].node : nullptr;
+  return readers.size() == 1 && qualified_op(*readers[0].node) == op ? readers[0].node : nullptr;
 }
 
 /// Recognises a product of dynamic quantisation, whose activations are rounded as it runs.
@@ -149,12 +149,11 @@ constexpr std::string_view fused_ending = "qkv_proj";
 Ints fused_widths_of(const ModelEditor& editor, const Layer& layer) {
   if (!layer.path.ends_with(fused_ending) || layer.sites.size() != 1 || layer.has_other_readers)
     return {};
-  const ReaderList* readers = &editor.readers(layer.sites[0].node->outputs[0]);
-  const auto only_one = [&] { return readers->size() == 1 ? (*readers)[0].node : nullptr; };
-  if (const onnx::Node* bias = only_one(); bias && is_op(*bias, "Add") && !bias->outputs.empty())
-    readers = &editor.readers(bias->outputs[0]);
-  const onnx::Node* attention = only_one();
-  if (!attention || qualified_op(*attention) != "com.microsoft.GroupQueryAttention") return {};
+  const onnx::Node* const product = layer.sites[0].node;
+  const onnx::Node* const bias = only_reader(editor, product, "Add");
+  const onnx::Node* const attention =
+      only_reader(editor, bias ? bias : product, "com.microsoft.GroupQueryAttention");
+  if (!attention) return {};
   const int64_t all = layer.matrices.outputs;
   const auto heads = std::clamp<int64_t>(attention->attribute_or<int64_t>("num_heads", 0), 1, all);
   const auto groups =
