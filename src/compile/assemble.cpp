@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/heap.hpp"
 #include "compile/emit.hpp"
 #include "compile/lower.hpp"
 #include "memory/dead_ops.hpp"
@@ -73,28 +74,43 @@ Plan summarize(std::shared_ptr<const memory::PlannedModule> planned, const Kerne
   return plan;
 }
 
-memory::SpillRequest request_for(const Graph& graph, const Lowered& lowered, int64_t limit) {
-  memory::SpillRequest request = {.limit = limit};
-  for (const Program::State& state : lowered.state)
-    request.is_offloaded.push_back(state.is_offloaded);
+int64_t micro_batches_of(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
     if (graph.accumulates && node->op.as<Loop>())
-      request.micro_batches = static_cast<int64_t>(uniform_value(node->operands[0]).value_or(1));
+      return static_cast<int64_t>(uniform_value(node->operands[0]).value_or(1));
   }
-  return request;
+  return 0;
+}
+
+/// Returns a program with the graph's inputs and outputs, which have no places yet.
+Program with_ports_of(const Graph& graph) {
+  Program program;
+  for (const Value input : graph.inputs()) {
+    if (input.defined_by<Input>()->role == Role::data)
+      program.inputs.push_back({input.name(), input.type()});
+  }
+  for (const auto& [name, value] : graph.outputs) program.outputs.push_back({name, value.type()});
+  return program;
 }
 
 }  // namespace
 
-Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options,
+Program assemble(Graph graph, Backend& backend, experimental::CompilerOptions options,
                  const std::optional<Offload>& offload, int64_t scratch_limit) {
   KernelTable kernels(backend, options.outline, scratch_limit);
-  Lowered lowered = lower(graph, kernels, offload ? offload->state : std::set<std::string>());
+  Program program = with_ports_of(graph);
+  memory::SpillRequest request;
+  if (offload) request = {.limit = offload->live_bytes, .micro_batches = micro_batches_of(graph)};
+  const bool trims = is_large(graph);
+  Lowered lowered =
+      lower(std::move(graph), kernels, offload ? offload->state : std::set<std::string>());
+  if (trims) trim_heap();
   memory::remove_dead_ops(lowered.module);
   mark_needed_state(lowered.module.graphs[0], lowered.state);
-  memory::Spills spills;
   if (offload) {
-    spills = memory::spill(lowered.module, request_for(graph, lowered, offload->live_bytes));
+    for (const Program::State& state : lowered.state)
+      request.is_offloaded.push_back(state.is_offloaded);
+    program.spills = memory::spill(lowered.module, request);
     // No two layers make the same transfers. They still share their kernels.
     options.outline = false;
   }
@@ -102,24 +118,19 @@ Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOpt
   const auto planned =
       std::make_shared<memory::PlannedModule>(memory::plan(std::move(lowered.module), options));
 
-  Program program = {.state = std::move(lowered.state),
-                     .constants = std::make_shared<Program::Constants>(kernels.constants()),
-                     .spills = std::move(spills),
-                     .table_bytes = kernels.host_bytes().tables,
-                     .largest_scratch = kernels.largest_scratch()};
-  for (const Value input : graph.inputs()) {
-    if (input.defined_by<Input>()->role == Role::data)
-      program.inputs.push_back({input.name(), input.type()});
-  }
+  if (trims) trim_heap();
+
+  program.state = std::move(lowered.state);
+  program.constants = std::make_shared<Program::Constants>(kernels.constants());
+  program.table_bytes = kernels.host_bytes().tables;
+  program.largest_scratch = kernels.largest_scratch();
   const std::vector<Location> at = emit_blocks(*planned, kernels, lowered.trip_counts, program);
 
   const memory::Procedure& main = planned->module.graphs[0];
   for (size_t i = 0; i < main.inputs.size(); ++i) program.inputs[i].location = at[main.inputs[i]];
   for (size_t i = 0; i < main.outputs.size(); ++i) {
-    const auto& [name, value] = graph.outputs[i];
     const Location start = at[main.outputs[i]];
-    program.outputs.push_back(
-        {name, value.type(), {start.slot, start.offset + lowered.output_offsets[i]}});
+    program.outputs[i].location = {start.slot, start.offset + lowered.output_offsets[i]};
   }
   program.plan = summarize(planned, kernels, program.state);
   program.plan.offloaded_bytes += program.spills.file_bytes;

@@ -21,7 +21,7 @@ struct Offload {
 
 /// Lowers a graph, outlines it, plans its memory, proves the plan right and fixes every operand's
 /// place. It allocates nothing on the device.
-Program assemble(const Graph& graph, Backend& backend, experimental::CompilerOptions options = {},
+Program assemble(Graph graph, Backend& backend, experimental::CompilerOptions options = {},
                  const std::optional<Offload>& offload = {}, int64_t scratch_limit = INT64_MAX);
 
 }  // namespace taut

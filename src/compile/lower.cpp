@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <unordered_map>
 
+#include "base/heap.hpp"
 #include "compile/tasks.hpp"
 #include "ir/prefetch.hpp"
 #include "ir/search.hpp"
@@ -53,18 +55,23 @@ int64_t fixed_trips(const Node& loop, const Graph& body) {
   return goes_on && 0 <= trips && trips < 0x1p53 ? static_cast<int64_t>(trips) : -1;
 }
 
+/// The main graph's work before it is ordered.
+struct MainTasks {
+  Tasks tasks;
+  Places inputs, outputs;
+};
+
 class Lowerer {
  public:
   Lowerer(const Graph& graph, SharedTables& shared)
       : graph_(graph),
         shared_(shared),
-        tasks_(shared.kernels, graph.nodes().size() - graph.inputs().size()),
+        tasks_(shared.kernels),
         uses_(use_counts(graph)),
         places_(graph),
-        state_replaced_by_(graph),
-        carried_from_(graph) {}
+        state_replaced_by_(graph) {}
 
-  memory::Procedure lower_main() && {
+  MainTasks lower_main() && {
     shared_.out.state.reserve(graph_.inputs().size());
     lower_nodes();
     for (const Output& output : graph_.outputs) {
@@ -79,13 +86,7 @@ class Lowerer {
     }
     for (const Update& update : graph_.updates) finish_update(update);
     for (const Value gate : graph_.gates) tasks_.add_gate(places_[gate]);
-    tasks_.schedule();
-    memory::Procedure main = tasks_.finish("main", inputs_, outputs_);
-    for (auto op = main.ops.rbegin(); graph_.accumulates && op != main.ops.rend(); ++op) {
-      if (op->kind == Kind::loop) break;
-      op->context = memory::Context::accumulate_outer;
-    }
-    return main;
+    return {std::move(tasks_), inputs_, outputs_};
   }
 
   memory::Procedure lower_region(Kind user, std::string name) && {
@@ -138,8 +139,9 @@ class Lowerer {
       for (const Value y : node.results()) places_[y] = new_buffer(y);
     } else if (const auto* constant = node.op.as<Constant>()) {
       const Tensor& value = constant->value;
-      places_[node.result()] = {Place::Kind::constant, shared_.kernels.add_constant(value),
-                                value.dtype(), 0, tasks_.intern(row_major_strides(value.shape()))};
+      places_[node.result()] = {Place::Kind::constant, value.dtype(),
+                                shared_.kernels.add_constant(value), 0,
+                                tasks_.intern(row_major_strides(value.shape()))};
     } else if (node.op.as<Marker>()) {
       places_[node.result()] = places_[node.operands[0]];
     } else if (is_view(node.op)) {
@@ -237,7 +239,8 @@ class Lowerer {
     // A carried value that stays where it was, such as an accumulator, needs no second place.
     std::vector<Kernel::InPlace> pairs = kernel.in_place;
     std::ranges::stable_partition(pairs, [&](Kernel::InPlace pair) {
-      return carried_from_[node.result(pair.result)] == node.operands[pair.operand];
+      const auto carried = carried_from_.find(node.result(pair.result));
+      return carried != carried_from_.end() && carried->second == node.operands[pair.operand];
     });
     for (const auto [result, operand] : pairs) {
       if (can_overwrite(node, kernel, task.operands, result, task.operands[operand])) {
@@ -370,9 +373,9 @@ class Lowerer {
   Tasks tasks_;
   std::vector<int> uses_;
   ValueTable<Place> places_;
+  /// The state that each update replaces, and in a loop's body the input that each output replaces.
   ValueTable<Value> state_replaced_by_;
-  /// In a loop's body, this has the input that each output replaces.
-  ValueTable<Value> carried_from_;
+  std::unordered_map<Value, Value> carried_from_;
   Places inputs_, outputs_;
   /// The packed copies, by their state, offset and layout.
   std::map<std::tuple<int64_t, int64_t, std::string>, Place> packed_;
@@ -380,11 +383,19 @@ class Lowerer {
 
 }  // namespace
 
-Lowered lower(const Graph& graph, KernelTable& kernels, const std::set<std::string>& offloaded) {
+Lowered lower(Graph graph, KernelTable& kernels, const std::set<std::string>& offloaded) {
   SharedTables shared = {kernels, offloaded};
   shared.out.module.graphs.emplace_back();
-  memory::Procedure main = Lowerer(graph, shared).lower_main();
-  shared.out.module.graphs[0] = std::move(main);
+  auto [tasks, inputs, outputs] = Lowerer(graph, shared).lower_main();
+  const bool accumulates = graph.accumulates, trims = is_large(graph);
+  graph = Graph();
+  if (trims) trim_heap();
+  tasks.schedule();
+  memory::Procedure& main = shared.out.module.graphs[0] = tasks.finish("main", inputs, outputs);
+  for (auto op = main.ops.rbegin(); accumulates && op != main.ops.rend(); ++op) {
+    if (op->kind == Kind::loop) break;
+    op->context = memory::Context::accumulate_outer;
+  }
   return std::move(shared.out);
 }
 

@@ -26,8 +26,12 @@ struct Lowered {
   std::vector<int64_t> output_offsets;
 };
 
+/// Whether compiling the graph takes so much memory that freeing some on the way is worth the time.
+inline bool is_large(const Graph& graph) { return graph.nodes().size() >= 20'000; }
+
 /// Chooses kernels, layouts and the order. State is written in place, by ops that come after the
 /// gates and after every other reader of that state. A slice of `offloaded` state has no gaps.
-Lowered lower(const Graph& graph, KernelTable& kernels, const std::set<std::string>& offloaded);
+/// The graph is freed before the order is chosen, since the two would be the compiler's peak.
+Lowered lower(Graph graph, KernelTable& kernels, const std::set<std::string>& offloaded);
 
 }  // namespace taut

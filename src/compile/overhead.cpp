@@ -24,8 +24,7 @@ constexpr int64_t stream_bytes = 6 * mib;
 constexpr int64_t per_entry = 400, per_attribute = 200;
 
 // The compiler's peak, for each node that is imported, kernel call, and tensor of state.
-constexpr int64_t compiler_per_node = 1 * kib, compiler_per_step = 3 * kib,
-                  compiler_per_state = 1 * kib;
+constexpr int64_t compiler_per_node = 768, compiler_per_step = 2304, compiler_per_state = 768;
 // A search holds its best program and up to three graphs beside the one that it is compiling.
 constexpr int64_t search_factor = 3;
 // What outlives one search pins pages of the heap, in which the next may not find room.

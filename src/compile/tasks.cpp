@@ -8,15 +8,8 @@
 
 namespace taut {
 
-Tasks::Tasks(KernelTable& kernels, size_t expected_count) : kernels_(kernels) {
-  tasks_.reserve(expected_count);
-  problem_.tasks.reserve(expected_count + 1);
-  buffers_.reserve(expected_count);
-  storages_.reserve(4 * expected_count);
-}
-
 Place Tasks::new_buffer(const TensorType& type, const Ints& strides, const std::string& name) {
-  Place place = {Place::Kind::buffer, std::ssize(buffers_), type.dtype, 0, intern(strides)};
+  Place place = {Place::Kind::buffer, type.dtype, std::ssize(buffers_), 0, intern(strides)};
   problem_.buffers.push_back({type.byte_size()});
   buffers_.push_back({.root = static_cast<int>(place.index)});
   add_name(place, name);
@@ -30,7 +23,7 @@ Place Tasks::new_state(const TensorType& type, const Ints& strides, const std::s
   for (int axis = 0; axis < type.rank() && span > 0; ++axis)
     span += (type.shape[axis] - 1) * strides[axis];
   state_.push_back({{span * size_of(type.dtype), {name}, index}, is_updated});
-  return {Place::Kind::state, index, type.dtype, 0, intern(strides)};
+  return {Place::Kind::state, type.dtype, index, 0, intern(strides)};
 }
 
 void Tasks::add_name(const Place& place, const std::string& name) {
@@ -71,8 +64,10 @@ void Tasks::add(Task task) {
   order_.push_back(index);
   const size_t first = storages_.size();
   for (const auto* places : {&task.operands, &task.results}) {
-    for (const Place& place : *places)
-      storages_.push_back({place.kind, place.index, place.byte_offset()});
+    for (const Place& place : *places) {
+      const auto number = place.kind == Place::Kind::constant ? 0 : static_cast<int>(place.index);
+      storages_.push_back({place.kind, number, place.byte_offset()});
+    }
   }
   tasks_.push_back(
       {std::move(task.op), task.kernel, first, first + task.operands.size(), storages_.size()});
@@ -117,7 +112,11 @@ void Tasks::schedule() {
   const std::vector<int> roots = memory::share_in_place(problem_, order_);
   for (size_t i = 0; i < roots.size(); ++i) buffers_[i].root = roots[i];
   tensors_.reserve(state_.size() + buffers_.size());
-  for (const State& state : state_) tensors_.push_back(state.variable);
+  for (State& state : state_) {
+    const auto& [bytes, names, external] = state.variable;
+    tensors_.push_back({bytes, std::exchange(state.variable.names, {}), external});
+  }
+  problem_.tasks = std::vector<memory::Task>();
 }
 
 int Tasks::tensor_of(Place::Kind kind, int64_t index) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,9 +18,9 @@ struct Place {
   enum class Kind : uint8_t { buffer, state, constant };
 
   Kind kind = Kind::buffer;
+  DType dtype = DType::f32;
   /// The number of the buffer or of the state, or a byte offset among the constants.
   int64_t index = 0;
-  DType dtype = DType::f32;
   /// It counts elements, as in a View.
   int64_t offset = 0;
   /// They come from `Tasks::intern`.
@@ -40,7 +41,7 @@ using Places = SmallVector<Place, 4>;
 /// The work of one graph, collected in any valid order and then turned into a Procedure.
 class Tasks {
  public:
-  Tasks(KernelTable& kernels, size_t expected_count);
+  explicit Tasks(KernelTable& kernels) : kernels_(kernels) {}
 
   struct Task {
     /// Its operands and results are still empty.
@@ -95,7 +96,8 @@ class Tasks {
   /// A Place without its strides, which the kernel knows by now.
   struct Storage {
     Place::Kind kind;
-    int64_t index;
+    /// A constant has none, since its byte offset says all.
+    int index;
     int64_t byte_offset;
   };
   struct StoredTask {
@@ -110,11 +112,12 @@ class Tasks {
 
   KernelTable& kernels_;
   std::set<Ints> strides_;
-  std::vector<StoredTask> tasks_;
-  std::vector<Storage> storages_;
+  /// A vector would hold the longest lists twice while it grows.
+  std::deque<StoredTask> tasks_;
+  std::deque<Storage> storages_;
   memory::Problem problem_;
-  std::vector<Buffer> buffers_;
-  std::vector<State> state_;
+  std::deque<Buffer> buffers_;
+  std::deque<State> state_;
   std::vector<int> gates_, order_;
   std::vector<memory::Variable> tensors_;
 };

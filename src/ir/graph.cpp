@@ -56,9 +56,8 @@ NodeStore& Graph::store() {
 }
 
 Graph Graph::new_region() {
-  store();
   Graph region;
-  region.store_ = store_;
+  region.store_ = store().for_regions();
   region.origin = origin;
   return region;
 }

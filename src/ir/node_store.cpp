@@ -58,4 +58,9 @@ Origin NodeStore::origin(std::string_view description) {
   return {origins_, allocator.new_object<std::string_view>(text, description.size())};
 }
 
+const std::shared_ptr<NodeStore>& NodeStore::for_regions() {
+  if (!regions_) regions_ = std::make_shared<NodeStore>();
+  return regions_;
+}
+
 }  // namespace taut

@@ -23,6 +23,9 @@ class NodeStore {
   SharedTypes shared(Types types);
   /// Makes an origin, which may outlive the store.
   Origin origin(std::string_view description);
+  /// Returns the store of the graph's regions. They outlive the graph in its copies, and would keep
+  /// all of its nodes in memory if they lay among them.
+  const std::shared_ptr<NodeStore>& for_regions();
 
  private:
   /// The most recent op and types for each hash value.
@@ -43,6 +46,7 @@ class NodeStore {
   /// This is null while the graph is small, as most regions stay.
   std::unique_ptr<Recent> recent_;
   std::shared_ptr<std::pmr::monotonic_buffer_resource> origins_;
+  std::shared_ptr<NodeStore> regions_;
 };
 
 }  // namespace taut

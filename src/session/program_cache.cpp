@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/elements.hpp"
+#include "base/heap.hpp"
 #include "compile/overhead.hpp"
 
 namespace taut {
@@ -85,6 +86,15 @@ bool ProgramCache::drop_schedules() {
     entry.bytes = bytes_of(*entry.job, entry.compiled), has_dropped = true;
   }
   return has_dropped;
+}
+
+void ProgramCache::drop_large_schedule() {
+  constexpr int64_t most_kept_steps = 10'000;
+  Entry& own = latest();
+  Plan& plan = own.compiled.program.plan;
+  if (plan.steps <= most_kept_steps || !std::exchange(plan.internals, nullptr)) return;
+  own.bytes = bytes_of(*own.job, own.compiled);
+  trim_heap();
 }
 
 void ProgramCache::unbind() {

@@ -41,6 +41,9 @@ class ProgramCache {
   int64_t bytes() const;
   /// Drops the programs that were used longest ago, until the others hold at most so many bytes.
   void shrink_to(int64_t most);
+  /// Drops the planner's data of the latest program if that is large. A plan or a report that needs
+  /// it later compiles the program again.
+  void drop_large_schedule();
   /// Lets go of the programs' addresses and prepared weights, which the next run makes again.
   void unbind();
 

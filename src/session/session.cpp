@@ -298,6 +298,7 @@ Tensors Session::run(const Job& job, const Tensors& values, const RunOptions& op
   Request request = make_request(job, values, options);
   return with_room_for_loops(job, [&] {
     Entry& entry = find_program(job, request);
+    if (!options.needs_schedule) programs_.drop_large_schedule();
     if (request.live) {
       for (const auto& [name, feed] : request.live->feeds) {
         source_.require_free(name, "a list of rows");

@@ -2,6 +2,7 @@
 
 #include "compile/assemble.hpp"
 #include "cuda/backend.hpp"
+#include "ir/rewrite.hpp"
 
 namespace taut {
 
@@ -9,7 +10,7 @@ Runner gpu_runner(const Graph& graph) {
   // It is never destroyed, since the driver may shut down before the statics of this program.
   static const std::shared_ptr<Backend>& gpu =
       *new std::shared_ptr<Backend>(make_cuda_backend(false));
-  return {graph, gpu, [&](Backend& backend) { return assemble(graph, backend); }};
+  return {graph, gpu, [&](Backend& backend) { return assemble(copy_of(graph), backend); }};
 }
 
 // The second run of the same launches is recorded, and so is a graph.

@@ -2,6 +2,7 @@
 
 #include "backend/host_access.hpp"
 #include "compile/assemble.hpp"
+#include "ir/rewrite.hpp"
 #include "ir/text.hpp"
 #include "ops/diagnostics.hpp"
 #include "runtime/programs.hpp"
@@ -19,7 +20,7 @@ class Deferred : public testing::Test {
  protected:
   Runner runner_for(const Graph& graph, const std::function<void(Kernel&)>& change = {}) const {
     return {graph, device, [&](Backend& backend) {
-              Program program = assemble(graph, backend);
+              Program program = assemble(copy_of(graph), backend);
               if (change) change_kernels(program, change);
               return program;
             }};

@@ -5,6 +5,7 @@
 #include "base/file.hpp"
 #include "compile/assemble.hpp"
 #include "cpu/backend.hpp"
+#include "ir/rewrite.hpp"
 #include "ir/text.hpp"
 #include "runtime/programs.hpp"
 #include "runtime/state_store.hpp"
@@ -29,7 +30,7 @@ TEST(Failures, StateIsLostOnlyIfAKernelFailsAfterSomeWasWritten) {
   const std::vector<Tensor> inputs = random_inputs(graph);
   int kernels_left = 0;
   Runner runner(graph, 1, [&](Backend& backend) {
-    Program program = assemble(graph, backend);
+    Program program = assemble(copy_of(graph), backend);
     change_kernels(program, [&](Kernel& kernel) {
       kernel.run = [&, own = kernel.run](const Addresses& at) {
         require<Error>(kernels_left-- > 0, "out of memory");

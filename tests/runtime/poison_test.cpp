@@ -2,6 +2,7 @@
 #include <sanitizer/asan_interface.h>
 
 #include "compile/assemble.hpp"
+#include "ir/rewrite.hpp"
 #include "ir/text.hpp"
 #include "runtime/programs.hpp"
 #include "support/graphs.hpp"
@@ -29,7 +30,7 @@ void run_with_extra_read(const Pick& pick) {
     })");
   const std::byte* input = nullptr;
   Runner runner(graph, 1, [&](Backend& backend) {
-    Program program = assemble(graph, backend);
+    Program program = assemble(copy_of(graph), backend);
     change_kernels(program, [&](Kernel& kernel) {
       kernel.run = [&, own = kernel.run](const Addresses& at) {
         own(at);

@@ -5,6 +5,7 @@
 
 #include "compile/assemble.hpp"
 #include "cpu/backend.hpp"
+#include "ir/rewrite.hpp"
 #include "runtime/executor.hpp"
 
 namespace taut {
@@ -20,7 +21,7 @@ struct Runner::Impl {
 };
 
 Runner::Runner(const Graph& graph, int threads)
-    : Runner(graph, threads, [&](Backend& backend) { return assemble(graph, backend); }) {}
+    : Runner(graph, threads, [&](Backend& backend) { return assemble(copy_of(graph), backend); }) {}
 
 Runner::Runner(const Graph& graph, int threads, const std::function<Program(Backend&)>& compile)
     : Runner(graph, make_cpu_backend(threads), compile) {}

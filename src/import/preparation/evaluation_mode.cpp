@@ -100,11 +100,7 @@ void choose_mode(onnx::Model& model, Mode mode) {
 Names remove_unread(onnx::Model& model, Mode mode, Names was_read) {
   onnx::Graph& graph = model.graph;
   const auto removed = orphans(model, mode, was_read);
-  std::vector<onnx::Node> kept;
-  for (onnx::Node& node : graph.nodes) {
-    if (!removed.contains(&node)) kept.push_back(std::move(node));
-  }
-  graph.nodes = std::move(kept);
+  std::erase_if(graph.nodes, [&](const onnx::Node& node) { return removed.contains(&node); });
   for (const std::string& name : reads_of(graph)) was_read.erase(name);
   const auto is_unread = [&](const onnx::ValueInfo& x) { return was_read.contains(x.name); };
   std::erase_if(graph.inputs, is_unread);
@@ -127,7 +123,9 @@ void drop_batch_statistics(onnx::Node& node, const Names& read, std::vector<onnx
 }
 
 void switch_nodes(std::vector<onnx::Node>& nodes, const Names& read) {
-  for (onnx::Node& node : std::exchange(nodes, {})) {
+  std::vector<onnx::Node> old = std::exchange(nodes, {});
+  nodes.reserve(old.size());
+  for (onnx::Node& node : old) {
     for (onnx::Graph* graph : subgraphs_of(node)) switch_nodes(graph->nodes, read);
     if (onnx::is_default_domain(node.domain)) {
       if (node.op_type == "BatchNormalization") drop_batch_statistics(node, read, nodes);
