@@ -19,6 +19,7 @@
 #   make bench-large     times LoRA on Llamas of 1.7 and 8 billion weights in small budgets; takes MODELS
 #   make bench-distributed times two ranks beside one, and beside PyTorch's DDP; takes ROUNDS
 #   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
+#   make bench-quantised times quantised files beside onnxruntime, and LoRA beside bitsandbytes
 #   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-packing   times the packer; takes PROBLEMS="a.csv b.csv"
@@ -28,6 +29,7 @@
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
 #   make check-packages  installs the wheels, the CMake package and the .deb, and trains with each
+#   make check-budgets   holds jobs on real models against their budgets
 #   make check-cuda      builds the plug-in for GPUs, and tests the back end on a simulator
 #   make cuda-bundle     packs what tests the back end on a GPU, in dist/; takes PYTHON=python3.12
 #   make check-conda     runs the C++ tests with conda-forge's oneDNN 3 and Highway
@@ -65,8 +67,8 @@ CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 FINE_TUNING := $(NAMES) $(PRECISION:%=--precision=%) $(EXPORTS:%=--exports=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cuh')
 
-.PHONY: release dev cuda check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
-  bench-training bench-inference bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
+.PHONY: release dev cuda check-budgets check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
+  bench-training bench-inference bench-quantised bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
   bench-precision bench-state bench-frozen bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
   wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
@@ -141,6 +143,12 @@ bench-training: dev torch-venv
 bench-inference: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/inference.py $(CONTEST)
 
+bench-quantised: dev torch-venv
+	@test -d build/quantised || $(TORCH_VENV)/pip install --quiet --no-deps \
+	  --target build/quantised --requirement scripts/requirements/quantised.txt
+	PYTHONPATH="$(CURDIR)/build/dev/python:$(CURDIR)/build/quantised" \
+	  $(TORCH_VENV)/python benchmarks/quantised.py $(ROUNDS:%=--rounds=%)
+
 bench-start-up: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/start_up.py $(CONTEST)
 
@@ -183,6 +191,10 @@ two-hosts: dev
 check-packages: wheel deb torch-venv
 	scripts/check_wheels.sh
 	scripts/check_installed.sh
+
+check-budgets: dev torch-venv
+	@scripts/install_packages.sh time
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/real_budgets.py $(NAMES)
 
 check-cuda: cuda torch-venv
 	@scripts/install_packages.sh $(LINT_PACKAGES)

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "base/heap.hpp"
+#include "compile/lower.hpp"
 #include "ir/rewrite.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
@@ -107,8 +109,12 @@ Passes forward_passes(const Compilation& compilation, Backend& backend, bool fin
 Passes step_passes(const Compilation& compilation, const Savings& savings, Backend& backend,
                    bool finishes, const std::optional<Marks>& marks) {
   // This follows the slicing of weights, which finds a table's lookups by what they read.
-  Passes passes = {everywhere("gather_before_widening", gather_before_widening),
-                   {"widen_lazily", widen_lazily}};
+  const bool is_f32 = compilation.precision == Precision::f32;
+  const int64_t rows = is_f32 ? backend.fusion_limits().max_quantized_rows : 0;
+  Passes passes = {
+      everywhere("gather_before_widening", gather_before_widening),
+      everywhere("find_scaled_bytes", [=](Graph& graph) { return find_scaled_bytes(graph, rows); }),
+      {"widen_lazily", widen_lazily}};
   if (finishes) {
     // Fusion is last before autodiff, because no other pass looks inside a Map.
     passes = joined(
@@ -119,7 +125,7 @@ Passes step_passes(const Compilation& compilation, const Savings& savings, Backe
          tidy_up()});
   }
   passes.push_back(everywhere("fold_channel_factors", fold_channel_factors));
-  if (compilation.precision != Precision::f32) {
+  if (!is_f32) {
     // This follows autodiff, so that gradients stay f32 until a product reads them.
     const auto stays = [&backend](const Node& node) { return backend.is_faster_in_f32(node); };
     const auto round = [stays, narrow = narrow_dtype(compilation.precision)](Graph& graph) {
@@ -165,6 +171,13 @@ void run_passes(const Passes& passes, Graph& graph) {
     if (environment("TAUT_TRACE") == "ir") fmt::print(stderr, "{}", print(graph));
     if (extra_checks_wanted()) verify(graph);
   }
+}
+
+/// Frees the memory of the nodes that passes have removed, which is more than that of the others.
+void compact(Graph& graph) {
+  if (!is_large(graph)) return;
+  graph = copy_of(graph);
+  trim_heap();
 }
 
 bool pack_constant_rows_and_tidy(Graph& graph) {
@@ -215,7 +228,9 @@ std::optional<Graph> optimize(const Compilation& compilation, const Savings& sav
   const bool finishes = compilation.needs_finish || savings.batch_slices > 1;
   run_passes(forward_passes(compilation, backend, finishes), graph);
   if (!pack_and_slice(graph, compilation, savings)) return std::nullopt;
+  compact(graph);
   run_passes(step_passes(compilation, savings, backend, finishes, marks), graph);
+  compact(graph);
   return graph;
 }
 
@@ -223,9 +238,11 @@ Program make_program(Graph graph, const Compilation& compilation, Backend& backe
                      const std::optional<Offload>& offload) {
   run_passes(last_passes(backend), graph);
   verify(graph);
+  compact(graph);
   Program program;
   timed("assemble", [&] {
-    program = assemble(graph, backend, compilation.options, offload, compilation.scratch_limit);
+    program = assemble(std::move(graph), backend, compilation.options, offload,
+                       compilation.scratch_limit);
   });
   return program;
 }

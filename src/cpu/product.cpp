@@ -204,7 +204,8 @@ Product::Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, Ma
   choose_blocks();
   output_ = EpilogueWriter(site, block_.rows * block_.columns);
   const bool is_one_strip = b.row <= strip_;
-  if (codes && b.row == 1 && a.column == 1 && sizes.rows <= few_rows_for_codes) {
+  if (codes && codes->can_multiply() && b.row == 1 && a.column == 1 &&
+      sizes.rows <= few_rows_for_codes) {
     strips_ = Strips::unpacked;
     if (depth_parts_ == 1) block_.depth = sizes.depth;
   } else if (site.may_pack && !codes && !splits_ && !is_swapped && sizes.columns >= strip_ / 2) {
@@ -225,6 +226,7 @@ Product::Right Product::right_of(const Addresses& at) const {
     b.codes->bytes = at.in<uint8_t>(1);
     b.codes->zeros = at.in<float>(2);
     b.codes->scales = at.in<float>(3);
+    if (b.codes->has_numbers) b.codes->numbers = at.in<float>(4);
   }
   return b;
 }

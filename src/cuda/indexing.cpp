@@ -47,13 +47,21 @@ void build_gather(int axis, bool picks_slices, KernelBuilder& builder) {
 void build_dequantize(KernelBuilder& builder) {
   const Array bytes = builder.operand(0), levels = builder.operand(1), zeros = builder.operand(2),
               scales = builder.operand(3);
-  const Array y = builder.result().reshaped(joined(bytes.shape, {levels.shape[1]}));
-  const std::vector<Ints> strides = {y.strides, joined(bytes.strides, {0}),
-                                     along(3, 2, levels.strides[1]), along(3, 0, zeros.strides[0]),
-                                     along(3, 0, scales.strides[0])};
+  const int64_t groups = scales.shape[0], run = bytes.shape[0] / groups, codes = levels.shape[1];
+  const Array y = builder.result().reshaped({groups, run, bytes.shape[1], codes});
+  const auto spread = [&](const Array& x) {
+    const int64_t column = x.shape.size() == 2 ? x.strides[1] : 0;
+    return Ints{x.strides[0], 0, codes * column, column};
+  };
+  const std::vector<Ints> strides = {
+      y.strides,
+      {run * bytes.strides[0], bytes.strides[0], bytes.strides[1], 0},
+      along(4, 3, levels.strides[1]),
+      spread(zeros),
+      spread(scales)};
   Code code(Dequantize::name);
   for_each_element(code, y.shape, {}, strides, [&](const Texts&, const Texts& at) {
-    const Text level = code.let("{} + Index({}) * {}", at[2], code.element(bytes, at[1]),
+    const Text level = code.let("{} + (Index({}) & 255) * {}", at[2], code.element(bytes, at[1]),
                                 code.number(levels.strides[0]));
     code.store(y, at[0],
                fmt::format("({} - {}) * {}", code.load(levels, level), code.load(zeros, at[3]),

@@ -4,6 +4,7 @@
 
 #include "base/paths.hpp"
 #include "formats/limits.hpp"
+#include "formats/packed_tensors.hpp"
 #include "import/calls.hpp"
 #include "import/lowering.hpp"
 #include "import/sequence.hpp"
@@ -67,13 +68,14 @@ void Scope::define(const std::string& name, Value value) {
 void Scope::define(const onnx::Initializer& initializer) {
   const std::string& name = initializer.name;
   const std::map<std::string, Role>& state = body_.options.state;
-  if (!parent_ && state.contains(name)) {
-    define(name, body_.graph.add_input(name, type_of(initializer.tensor()), state.at(name)));
-  } else if (const auto* tensor = std::get_if<Tensor>(&initializer.content)) {
-    define(name, constant(body_.graph, *tensor));
-  } else {
-    foreign_.emplace(name, &initializer);
+  const auto* tensor = std::get_if<Tensor>(&initializer.content);
+  if (tensor || onnx::packed_bytes(initializer)) {
+    const Tensor value = onnx::stored_values(initializer);
+    define(name, !parent_ && state.contains(name)
+                     ? body_.graph.add_input(name, type_of(value), state.at(name))
+                     : constant(body_.graph, value));
   }
+  if (!tensor) foreign_.emplace(name, &initializer);
 }
 
 bool Scope::defines(const std::string& name) const {
@@ -82,10 +84,10 @@ bool Scope::defines(const std::string& name) const {
 
 Value Scope::look_up(const std::string& name) const {
   if (name.empty()) return {};
-  if (const Value* found = tensors_.find(name)) return *found;
   if (const auto found = foreign_.find(name); found != foreign_.end()) {
     found->second->tensor();  // Throws, naming the element type.
   }
+  if (const Value* found = tensors_.find(name)) return *found;
   require(sees_parent_, "\"{}\" is not an input, an initializer or the output of an earlier node",
           name);
   return parent_->look_up(name);
@@ -105,12 +107,12 @@ const onnx::ForeignTensor* Scope::find_packed(const std::string& name) const {
 }
 
 Value Scope::input_for(const onnx::Node& node, const std::string& name) const {
-  if (const onnx::ForeignTensor* packed = find_packed(name)) {
-    const Lowering* lowering = find_lowering(qualified_op(node), body_.opset);
-    if (lowering && lowering->takes_packed_integers)
-      return constant(body_.graph, *packed->raw_data);
-  }
-  return find(name);
+  const Lowering* lowering =
+      find_packed(name) ? find_lowering(qualified_op(node), body_.opset) : nullptr;
+  if (!lowering || !lowering->takes_packed_integers) return find(name);
+  const Scope* owner = this;
+  while (!owner->foreign_.contains(name)) owner = owner->parent_;
+  return body_.capture(owner->tensors_.at(name));
 }
 
 void Scope::import_node(const onnx::Node& node) {

@@ -3,6 +3,7 @@
 #include "ops/constant.hpp"
 #include "ops/dequantize.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/regions.hpp"
 #include "ops/rules.hpp"
@@ -10,14 +11,21 @@
 
 namespace taut {
 
-TensorType QuantizedMatMul::infer(const TensorType& a, const TensorType& bytes,
-                                  const TensorType& zeros, const TensorType& scales) const {
+TensorType QuantizedMatMul::infer(const Types& operands) const {
+  require(operands.size() == 4 || operands.size() == 5, "it takes 4 or 5 operands");
+  const TensorType &a = operands[0], &bytes = operands[1], &zeros = operands[2],
+                   &scales = operands[3];
+  if (operands.size() == 5) {
+    require(bits == 4 && lowest == 0, "only codes of 4 bits are looked up");
+    require_type(operands[4], {a.dtype, {16}}, "the numbers");
+  }
   require(bits == 4 || bits == 8, "codes have 4 or 8 bits, not {}", bits);
   const TensorType blocks = Dequantize{}.infer(bytes, {a.dtype, {256, 8 / bits}}, zeros, scales);
   require(a.rank() == 2 && a.shape[1] > 0 && blocks.size() > 0 && blocks.size() % a.shape[1] == 0,
           "{} cannot be multiplied by the {} weights", a, blocks.size());
   const int64_t depth = a.shape[1], columns = blocks.size() / depth;
-  require((is_transposed ? depth : columns) % blocks.shape[1] == 0,
+  const int64_t row = is_transposed ? depth : columns;
+  require(scales.rank() == 2 ? row == blocks.shape[1] : row % blocks.shape[1] == 0,
           "a row of weights is no whole number of blocks of {}", blocks.shape[1]);
   return {a.dtype, {a.shape[0], columns}};
 }
@@ -25,8 +33,10 @@ TensorType QuantizedMatMul::infer(const TensorType& a, const TensorType& bytes,
 void QuantizedMatMul::evaluate(const Evaluation& op) const {
   evaluate_as(op, [&](const Values& x) {
     const int64_t depth = x[0].shape()[1], columns = op.out[0].shape()[1];
+    const auto table = [&](DType dtype) { return constant(x[0].graph(), levels(dtype)); };
     const Value all =
-        emit(Dequantize{}, x[1], constant(x[0].graph(), levels(x[0].dtype())), x[2], x[3]);
+        emit(Dequantize{}, x[1],
+             x.size() == 5 ? gather(x[4], table(DType::i64), 0) : table(x[0].dtype()), x[2], x[3]);
     return Values{matmul(x[0], is_transposed ? transpose_matrices(reshape(all, {columns, depth}))
                                              : reshape(all, {depth, columns}))};
   });
@@ -35,8 +45,11 @@ void QuantizedMatMul::evaluate(const Evaluation& op) const {
 Tensor QuantizedMatMul::levels(DType dtype) const {
   std::vector<double> numbers;
   for (int64_t byte = 0; byte < 256; ++byte) {
-    for (int64_t shift = 0; shift < 8; shift += bits)
-      numbers.push_back(static_cast<double>((byte >> shift) % (1 << bits) + lowest));
+    for (int64_t shift = 0; shift < 8; shift += bits) {
+      const int64_t code = (byte >> (starts_high ? 8 - bits - shift : shift)) % (1 << bits);
+      numbers.push_back(
+          static_cast<double>((is_signed ? code ^ (1 << (bits - 1)) : code) + lowest));
+    }
   }
   return cast(Tensor({256, 8 / bits}, numbers), dtype);
 }

@@ -6,25 +6,34 @@ namespace taut {
 
 /// Multiplies by a matrix W that stays packed:
 ///
-///   (a [m, k], bytes u8[blocks, n], zero points [blocks], scales [blocks]) -> a W, or a W'
+///   (a [m, k], bytes [blocks, n], zero points, scales, maybe numbers [16]) -> a W, or a W'
 ///
-/// Each row of W is a whole number of blocks, and a weight is (lowest + code - zero point) * scale.
-/// The codes are unsigned, and fill each byte from its low bits. It is made after autodiff, from a
-/// Dequantize and its product.
+/// The bytes, zero points and scales are as for Dequantize. Each row of W is a whole number of
+/// blocks, or just one if the scales go by column. A code's level is `lowest` plus the code, or
+/// else its entry in `numbers`. It is made after autodiff, from a Dequantize and its product.
 struct QuantizedMatMul {
   static constexpr std::string_view name = "quantized_matmul";
   /// It is 4 or 8.
   int64_t bits = 4;
   int64_t lowest = 0;
   bool is_transposed = false;
+  /// Whether each code's highest bit is flipped first, which puts two's complement in order.
+  bool is_signed = false;
+  /// Whether the earlier of two codes is in the high bits of their byte.
+  bool starts_high = false;
 
-  Fields fields() { return {{"bits", &bits}, {"lowest", &lowest}, {"transposed", &is_transposed}}; }
-  TensorType infer(const TensorType& a, const TensorType& bytes, const TensorType& zeros,
-                   const TensorType& scales) const;
+  Fields fields() {
+    return {{"bits", &bits},
+            {"lowest", &lowest},
+            {"transposed", &is_transposed},
+            {"signed", &is_signed},
+            {"starts_high", &starts_high}};
+  }
+  TensorType infer(const Types& operands) const;
   double terms(const Types& in) const { return static_cast<double>(in[0].shape.back()); }
   void evaluate(const Evaluation& op) const;
 
-  /// Returns the table with which a Dequantize gives W.
+  /// Returns the table with which a Dequantize gives W. With `numbers`, it has their indices.
   Tensor levels(DType dtype) const;
 };
 

@@ -40,9 +40,9 @@ Value widened_rows(Value table, Value rows) {
     return gather(reshape(x, {count, x.size() / count}), rows, 0);
   };
   if (is_cast_wider(table)) return cast(rows_of(table.operand(0)), table.dtype());
-  if (table.defined_by<Reshape>() && table.operand(0).defined_by<Dequantize>()) {
-    const Values in = table.operand(0).node().operands;
-    if (in[0].shape()[0] % count != 0) return {};
+  if (skip<Reshape>(table).defined_by<Dequantize>()) {
+    const Values in = skip<Reshape>(table).node().operands;
+    if (in[0].shape()[0] % count != 0 || in[3].rank() == 2) return {};
     const int64_t blocks = rows.size() * (in[0].shape()[0] / count);
     const Value wide =
         emit(Dequantize{}, reshape(rows_of(in[0]), {blocks, in[0].shape()[1]}), in[1],
@@ -57,30 +57,105 @@ Value widened_rows(Value table, Value rows) {
   });
 }
 
+// Kernels read a block in groups of so many codes.
+constexpr int64_t code_group = 8;
+
+bool may_be_quantized(Value product, int64_t max_rows) {
+  return product.dtype() == DType::f32 && product.rank() == 2 && product.size() > 0 &&
+         product.shape()[0] <= max_rows;
+}
+
+/// Returns a Dequantize for (bytes - zero points) * scales, or null for any other formula. Null
+/// scales stand for 1.
+Value scaled_bytes(Value centred, Value scales) {
+  const bool has_zeros = applies(centred, Function::sub);
+  const Value wide = has_zeros ? centred.operand(0) : centred;
+  if (!wide.defined_by<Cast>() || wide.size() == 0 || wide.shape()[1] % code_group != 0) return {};
+  const Value bytes = wide.operand(0);
+  const bool is_signed = bytes.dtype() == DType::i8;
+  if ((!is_signed && bytes.dtype() != DType::u8) ||
+      !(root_weight(bytes) || bytes.defined_by<Constant>()))
+    return {};
+  Graph& graph = wide.graph();
+  const Value zeros = has_zeros ? centred.operand(1) : full(graph, {wide.dtype(), {}}, 0);
+  if (!scales) scales = full(graph, {wide.dtype(), {}}, 1);
+  const int64_t rows = wide.shape()[0], columns = wide.shape()[1];
+  for (const Shape& thin : {Shape{rows, 1}, Shape{1, columns}}) {
+    const auto fits = [&](Value x) {
+      return broadcast_shapes(skip<Broadcast>(x).shape(), thin) == thin;
+    };
+    if (!fits(zeros) || !fits(scales)) continue;
+    const auto spread = [&](Value x) {
+      return reshape(broadcast_to(skip<Broadcast>(x), thin), thin[1] == 1 ? Shape{rows} : thin);
+    };
+    const QuantizedMatMul format = {
+        .bits = 8, .lowest = is_signed ? -128 : 0, .is_signed = is_signed};
+    return emit(Dequantize{}, bytes, constant(graph, format.levels(wide.dtype())), spread(zeros),
+                spread(scales));
+  }
+  return {};
+}
+
+/// Returns the 16 numbers that the codes stand for, if the table has no others.
+std::optional<Tensor> numbers_of(const QuantizedMatMul& format, const Tensor& levels) {
+  const Ints codes = to_ints(format.levels(DType::i64));
+  std::vector<float> numbers(16);
+  const auto level = [&](size_t i) { return static_cast<float>(Elements(levels).real(i)); };
+  for (size_t i = 0; i < codes.size(); ++i) numbers[codes[i]] = level(i);
+  for (size_t i = 0; i < codes.size(); ++i) {
+    if (numbers[codes[i]] != level(i)) return std::nullopt;
+  }
+  return Tensor({16}, numbers);
+}
+
 Value quantized_product(Value a, Value b) {
   const Value matrix = skip<Transpose>(b), blocks = skip<Reshape>(matrix);
   if (!blocks.defined_by<Dequantize>() || blocks.size() == 0) return {};
   const Values in = blocks.node().operands;
   const Constant* levels = in[1].defined_by<Constant>();
-  const int64_t codes = in[1].shape()[1], block = blocks.shape()[1];
-  // Kernels read a block in groups of 8 codes.
-  if (!levels || (codes != 1 && codes != 2) || block % 8 != 0 || matrix.shape()[1] % block != 0)
+  const int64_t codes = in[1].shape()[1], block = blocks.shape()[1], row = matrix.shape()[1];
+  if (!levels || (codes != 1 && codes != 2) || block % code_group != 0 ||
+      (in[3].rank() == 2 ? row != block : row % block != 0))
     return {};
-  const double lowest = Elements(levels->value).real(0);
-  if (!(std::abs(lowest) <= 256)) return {};
-  const QuantizedMatMul op = {8 / codes, static_cast<int64_t>(lowest),
-                              b != matrix && b.defined_by<Transpose>()->perm[0] == 1};
-  return identical(op.levels(a.dtype()), levels->value) ? emit(op, a, in[0], in[2], in[3])
-                                                        : Value();
+  QuantizedMatMul op = {.bits = 8 / codes,
+                        .is_transposed = b != matrix && b.defined_by<Transpose>()->perm[0] == 1};
+  const double first = Elements(levels->value).real(0);
+  for (const bool is_signed : {false, true}) {
+    if (!(std::abs(first) <= 256)) break;
+    QuantizedMatMul even = op;
+    even.is_signed = is_signed;
+    even.lowest = static_cast<int64_t>(first) - (is_signed ? 1 << (op.bits - 1) : 0);
+    if (identical(even.levels(a.dtype()), levels->value)) return emit(even, a, in[0], in[2], in[3]);
+  }
+  for (const bool starts_high : {false, true}) {
+    op.starts_high = starts_high;
+    if (const auto numbers = op.bits == 4 ? numbers_of(op, levels->value) : std::nullopt)
+      return emit(op, a, in[0], in[2], in[3], constant(a.graph(), *numbers));
+  }
+  return {};
 }
 
 }  // namespace
 
+bool find_scaled_bytes(Graph& graph, int64_t max_rows) {
+  return graph.may_have<Cast>() && rewrite<MatMul>(graph, [&](const MatMul&, Value y) -> Value {
+           const Value b = y.operand(1), matrix = skip<Transpose>(b);
+           if (!may_be_quantized(y, max_rows)) return {};
+           const Value wide = applies(matrix, Function::mul)
+                                  ? in_either_order(matrix, Function::mul, scaled_bytes)
+                                  : scaled_bytes(matrix, {});
+           if (!wide) return {};
+           // With this name it is still computed again for the backward pass, if that is asked for.
+           wide.suggest_name(matrix.name());
+           return matmul(y.operand(0),
+                         b == matrix ? wide : transpose(wide, b.defined_by<Transpose>()->perm));
+         });
+}
+
 bool fuse_dequantize(Graph& graph, int64_t max_rows) {
   return graph.may_have<Dequantize>() && rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
-           const bool fits =
-               y.dtype() == DType::f32 && y.rank() == 2 && y.size() > 0 && y.shape()[0] <= max_rows;
-           return fits ? quantized_product(y.operand(0), y.operand(1)) : Value();
+           return may_be_quantized(y, max_rows) ? quantized_product(y.operand(0), y.operand(1))
+                                                : Value();
          });
 }
 

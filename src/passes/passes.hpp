@@ -91,8 +91,13 @@ bool slice_batch(Graph& graph, int64_t count, std::string_view index);
 /// Makes one Dequantize of bytes that are looked up in a table of levels and scaled by block.
 bool find_dequantize(Graph& graph);
 
+/// Makes a product of at most `max_rows` read a Dequantize in place of a stored matrix of 8-bit
+/// integers that is cast, and scaled by row or by column. The matrix's other readers stay as they
+/// are.
+bool find_scaled_bytes(Graph& graph, int64_t max_rows);
+
 /// Makes one QuantizedMatMul of a product of at most `max_rows` and the Dequantize that it reads,
-/// if the levels are evenly spaced codes of 4 or 8 bits.
+/// if the codes have 4 bits, or have 8 and are evenly spaced.
 bool fuse_dequantize(Graph& graph, int64_t max_rows);
 
 /// Replaces each IntegerMatMul by a product in f32.

@@ -5,6 +5,7 @@
 #include "ops/indexing.hpp"
 #include "ops/matmul.hpp"
 #include "ops/projected_entropy.hpp"
+#include "ops/quantized_matmul.hpp"
 #include "ops/reduce.hpp"
 #include "passes/passes.hpp"
 #include "passes/patterns.hpp"
@@ -48,25 +49,42 @@ std::optional<Ints> own_axes(Value x, Value weight) {
 }
 
 /// A weight as products read it. That is its state, or else the state cast to a wider type, and
-/// perhaps times a scale. Or it is the matrix that a Dequantize has `unpacked` from the state.
+/// perhaps less a zero point or times a scale. Or it is the matrix that a Dequantize has
+/// `unpacked` from the state.
 struct Weight {
-  Value state, cast, scaled, scale, unpacked;
+  Value state, cast, zero, scaled, scale, unpacked;
 
   Value value() const { return unpacked ? unpacked : scaled ? scaled : cast ? cast : state; }
+
+  Values sources() const {
+    return unpacked ? skip<Reshape>(unpacked).node().operands : Values{state};
+  }
+
+  /// Returns the least count of slices from `wanted` on that cuts no group of rows.
+  int64_t count_slices(int64_t wanted) const {
+    const bool has_groups = unpacked && sources()[3].rank() == 2 && sources()[3].shape()[0] > 1;
+    const int64_t groups = has_groups ? sources()[3].shape()[0] : wanted;
+    while (wanted < groups && groups % wanted != 0) ++wanted;
+    return std::min(wanted, groups);
+  }
 
   /// Returns the same for a slice of the state. It has the names of the whole, so that it too is
   /// computed again for the backward pass if that is asked for.
   Value value_of(Value part) const {
     if (!cast) return part;
-    const auto [axis, first, whole] = *part.defined_by<Input>()->part;
+    const StatePart cut = *part.defined_by<Input>()->part;
     Value x = taut::cast(part, cast.dtype());
     x.suggest_name(cast.name());
     if (!scaled) return x;
-    const Value factors = skip<Broadcast>(scale);
-    const int own = axis - (x.rank() - factors.rank());
-    x = x * (own < 0 || factors.shape()[own] == 1
-                 ? factors
-                 : slice_axis(factors, own, first, x.shape()[axis]));
+    const auto share_of = [&](Value spread) {
+      const Value thin = skip<Broadcast>(spread);
+      const int own = cut.axis - (x.rank() - thin.rank());
+      return own < 0 || thin.shape()[own] == 1
+                 ? thin
+                 : slice_axis(thin, own, cut.first, x.shape()[cut.axis]);
+    };
+    if (zero) x = x - share_of(zero);
+    if (scale) x = x * share_of(scale);
     x.suggest_name(scaled.name());
     return x;
   }
@@ -80,11 +98,16 @@ Weight find_weight(Value state, const Consumers& consumers) {
   });
   if (!cast) return weight;
   weight.cast = cast.node->result();
-  const Use scaled = consumers.first(weight.cast, [&](Use use) {
-    return use.value() == weight.cast && applies(use.node->result(), Function::mul) &&
-           use.node->operands[1 - use.operand].defined_by<Broadcast>();
-  });
-  if (scaled) {
+  const auto reader = [&](Value x, Function function) {
+    return consumers.first(x, [&](Use use) {
+      return use.value() == x && applies(use.node->result(), function) &&
+             (function == Function::mul || use.operand == 0) &&
+             use.node->operands[1 - use.operand].defined_by<Broadcast>();
+    });
+  };
+  if (const Use centred = reader(weight.cast, Function::sub))
+    weight.scaled = centred.node->result(), weight.zero = centred.node->operands[1];
+  if (const Use scaled = reader(weight.value(), Function::mul)) {
     weight.scaled = scaled.node->result();
     weight.scale = scaled.node->operands[1 - scaled.operand];
   }
@@ -100,11 +123,11 @@ bool is_whole_state(Value x) {
 std::vector<Weight> find_packed_weights(const Graph& graph) {
   std::vector<Weight> weights;
   for (const auto& node : graph.nodes()) {
-    if (!node->op.as<Reshape>() || !node->operands[0].defined_by<Dequantize>()) continue;
-    const Value matrix = node->result(), blocks = node->operands[0];
+    const Value matrix = node->result(), blocks = skip<Reshape>(matrix);
+    if (!blocks.defined_by<Dequantize>()) continue;
     const Value state = skip_all<Reshape>(blocks.operand(0));
     if (matrix.rank() == 2 && matrix.size() > 0 && blocks.shape()[0] % matrix.shape()[0] == 0 &&
-        is_whole_state(state))
+        (blocks == matrix || blocks.operand(3).rank() == 1) && is_whole_state(state))
       weights.push_back({.state = state, .unpacked = matrix});
   }
   return weights;
@@ -145,6 +168,18 @@ class Slices {
     return slices;
   }
 
+  /// Returns the IntegerMatMul y as the sum of those with each slice of the state's rows.
+  Value integer_product(Value y) const {
+    Value total;
+    for (const Value part : inputs_.at(weight_.state)) {
+      const int64_t first = part.defined_by<Input>()->part->first;
+      const Value own = emit(IntegerMatMul{}, slice_axis(y.operand(0), 1, first, part.shape()[0]),
+                             part, y.operand(2));
+      total = total ? total + own : own;
+    }
+    return total;
+  }
+
   /// Gives the state's other readers the slices joined again.
   void replace_whole(Replacements& replacements) const {
     for (const auto& [state, inputs] : inputs_) replacements[state] = concat(inputs, axis_);
@@ -157,19 +192,21 @@ class Slices {
     return inputs_[state].emplace_back(state.graph().add_input(state.name(), part));
   }
 
-  /// The bytes, the zero points and the scales each hold an equal share for every row.
+  /// The bytes, the zero points and the scales each hold an equal share for every row, or for every
+  /// group of rows. One group serves all slices.
   Value unpacked_rows(Range rows) {
     const int64_t all = weight().shape()[0];
     const auto share_of = [&](Value x) {
-      const int64_t blocks = x.shape()[0] / all;
+      if (x.shape()[0] == 1) return x;
+      const auto share = [&](Value whole) {
+        return Range{rows.first * whole.shape()[0] / all, rows.count * whole.shape()[0] / all};
+      };
       const Value state = skip_all<Reshape>(x);
-      if (!is_whole_state(state) || state.shape()[0] % all != 0)
-        return slice_axis(x, 0, rows.first * blocks, rows.count * blocks);
-      const int64_t own = state.shape()[0] / all;
-      return reshape(add_part(state, {rows.first * own, rows.count * own}),
-                     with_size(x.shape(), 0, rows.count * blocks));
+      if (!is_whole_state(state) || state.shape()[0] % std::min(all, x.shape()[0]) != 0)
+        return slice_axis(x, 0, share(x).first, share(x).count);
+      return reshape(add_part(state, share(state)), with_size(x.shape(), 0, share(x).count));
     };
-    const Values in = weight().operand(0).node().operands;
+    const Values in = weight_.sources();
     const Value bytes = share_of(in[0]), zeros = share_of(in[2]), scales = share_of(in[3]);
     return reshape(emit(Dequantize{}, bytes, in[1], zeros, scales),
                    {rows.count, weight().shape()[1]});
@@ -311,14 +348,23 @@ void slice_weight(const Weight& source, int64_t factor, const Consumers& consume
                   Replacements& replacements) {
   const Value weight = source.value();
   const Use projection = consumers.first(weight, is_projection);
-  const Use first =
-      consumers.first(weight, [](Use use) { return is_product(use) || is_lookup(use); });
+  const auto is_integer_product = [&](Use use) {
+    return use.node->op.as<IntegerMatMul>() && use.operand == 1 && use.value() == source.state;
+  };
+  const Use first = consumers.first(weight, [&](Use use) {
+    return is_product(use) || is_lookup(use) || is_integer_product(use);
+  });
   if (weight.rank() != 2 || (!projection && (!first || !own_axes(first.value(), weight)))) return;
 
   Slices slices(source, factor);
   const OriginScope scope(weight.graph(), fmt::format("the slices of \"{}\"", source.state.name()));
   projection ? slices.cut_along(projection.value(), 1) : slices.cut_along(weight, 0);
   if (slices.cut_axis(weight) < 0) return;
+  for (const Use use : consumers.all(source.state, is_integer_product)) {
+    const Value y = use.node->result();
+    if (!source.unpacked && slices.cut_axis(weight) == 0)
+      (replacements[y] = slices.integer_product(y)).suggest_name(y.name());
+  }
   follow_slices(consumers, slices, factor, replacements, [&](Use use) {
     const int axis = slices.cut_axis(use.value()), last = use.value().rank() - 1;
     return axis == last       ? std::optional(output_channels)
@@ -345,11 +391,10 @@ void slice_weights(Graph& graph, int64_t most_bytes) {
   const auto is_cut = [&](Value x) { return replacements.contains(skip_all<Reshape>(x)); };
   for (const Weight& weight : weights) {
     const int64_t bytes = weight.value().type().byte_size();
-    const Values sources =
-        weight.unpacked ? weight.unpacked.operand(0).node().operands : Values{weight.state};
     if (bytes > most_bytes && !weight.state.defined_by<Input>()->part &&
-        std::ranges::none_of(sources, is_cut))
-      slice_weight(weight, ceil_div(bytes, most_bytes), consumers, replacements);
+        std::ranges::none_of(weight.sources(), is_cut))
+      slice_weight(weight, weight.count_slices(ceil_div(bytes, most_bytes)), consumers,
+                   replacements);
   }
   replace_values(graph, replacements);
   remove_dead_code(graph);

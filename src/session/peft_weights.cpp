@@ -129,8 +129,8 @@ std::string task_of(const PreparedModel& source) {
 void require_fit(const std::string& name, const Module& module, const PeftAdapter& stored,
                  const Weights& weights) {
   require_portable(name, module);
-  const Shape& a = weights.initial_value(module.adapter->a).shape();
-  const Shape& b = weights.initial_value(module.adapter->b).shape();
+  const Shape a = weights.initial_value(module.adapter->a).shape();
+  const Shape b = weights.initial_value(module.adapter->b).shape();
   const int64_t rank = stored.a->shape()[0];
   const int64_t inputs = module.is_embedding ? b[0] : a[1];
   const int64_t outputs = module.is_embedding ? a[1] : b[0];

@@ -1,6 +1,7 @@
 #include "session/weights.hpp"
 
 #include "base/finite.hpp"
+#include "formats/packed_tensors.hpp"
 
 namespace taut {
 
@@ -27,11 +28,11 @@ std::string Weights::own_name(const std::string& name) const {
   return aliases_.contains(name) ? aliases_.at(name) : name;
 }
 
-const Tensor& Weights::initial_value(const std::string& name) const {
+Tensor Weights::initial_value(const std::string& name) const {
   if (!roles_.contains(name)) {
     fail<InputError>("the model has no weight \"{}\"; it has {}", name, quoted_list(names()));
   }
-  return initializers_.at(name)->tensor();
+  return onnx::stored_values(*initializers_.at(name));
 }
 
 void Weights::forget(const std::string& name) {
@@ -75,13 +76,13 @@ void Weights::with_overrides(Tensors values, const std::function<void()>& work) 
 }
 
 Tensor Weights::read(const std::string& name) const {
-  const Tensor& initial = initial_value(name);
+  const Tensor initial = initial_value(name);
   if (!store_.has(name)) store_.declare(name, initial);
   return store_.read(name);
 }
 
 void Weights::write(const std::string& name, const Tensor& value) {
-  const Tensor& initial = initial_value(name);
+  const Tensor initial = initial_value(name);
   require<InputError>(value.shape() == initial.shape(),
                       "the weight \"{}\" is {}, but the new value has the shape {}", name,
                       type_of(initial), to_string(value.shape()));
@@ -106,7 +107,13 @@ onnx::Model Weights::updated_model() const {
   // One file can be copied and deployed by itself, so only its size gives the result external data.
   model.has_external_data = false;
   for (onnx::Initializer& initializer : model.graph.initializers) {
-    if (roles_.contains(initializer.name)) initializer.content = *view(initializer.name);
+    if (!roles_.contains(initializer.name)) continue;
+    const Tensor value = *view(initializer.name);
+    if (auto* packed = std::get_if<onnx::ForeignTensor>(&initializer.content)) {
+      packed->raw_data = value.reshaped({value.size()});
+    } else {
+      initializer.content = value;
+    }
   }
   return model;
 }

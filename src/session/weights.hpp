@@ -51,7 +51,7 @@ class Weights {
   void with_overrides(Tensors values, const std::function<void()>& work);
 
   /// Returns the value in the model's file. Throws InputError unless the initializer is state.
-  const Tensor& initial_value(const std::string& name) const;
+  Tensor initial_value(const std::string& name) const;
   Tensor read(const std::string& name) const;
   void write(const std::string& name, const Tensor& value);
 

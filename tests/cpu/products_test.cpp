@@ -70,6 +70,38 @@ TEST(Products, QuantizedWeightsInEachWayOfBlocking) {
   }
 }
 
+TEST(Products, QuantizedWeightsInEachFormat) {
+  struct Format {
+    QuantizedMatMul op;
+    bool has_numbers = false;
+  };
+  const std::vector<Format> formats = {{{.bits = 4}},
+                                       {{.bits = 4, .lowest = -8, .is_signed = true}},
+                                       {{.bits = 8, .lowest = -128, .is_signed = true}},
+                                       {{.bits = 4, .starts_high = true}, true}};
+  // Rows, the stored matrix's rows and columns, and its block. A block of 0 means scales by column.
+  for (const Ints& n : std::vector<Ints>{
+           {1, 12, 2208, 32}, {2, 40, 384, 128}, {3, 20, 64, 8}, {1, 36, 72, 0}, {9, 300, 40, 0}}) {
+    for (size_t form = 0; form < 2 * formats.size(); ++form) {
+      SCOPED_TRACE(to_string(n) + ", form " + std::to_string(form));
+      QuantizedMatMul op = formats[form / 2].op;
+      op.is_transposed = form % 2 == 0;
+      const int64_t block = n[3] > 0 ? n[3] : n[2], blocks = n[1] * n[2] / block;
+      const Types operands = {f32({n[0], n[op.is_transposed ? 2 : 1]}),
+                              f32({blocks, block * op.bits / 8}),
+                              f32(n[3] > 0 ? Shape{blocks} : Shape{4, block}), f32({16})};
+      expect_match(operands, [&](const Values& x) {
+        const Value bytes =
+            cast(cast(random_indices(x[0], x[1].shape(), 256), DType::f32), DType::u8);
+        const Value scales = x[2] / (1 << op.bits);
+        Values in = {x[0], bytes, n[0] == 1 ? full_like(scales, 3) : x[2], scales};
+        if (formats[form / 2].has_numbers) in.push_back(x[3]);
+        return emit_all(op, in);
+      });
+    }
+  }
+}
+
 TEST(Products, IntegersAreSummedExactly) {
   // Rows, depth and columns. The deepest sums are past what f32 holds.
   for (const Ints& n : std::vector<Ints>{{1, 1, 3}, {7, 33, 83}, {261, 6, 70}, {5, 3001, 16}}) {

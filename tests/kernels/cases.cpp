@@ -187,6 +187,8 @@ Cases indexing_cases() {
   cases.add("f32[5,17] i64[5]", FORMULA(scatter_add(x[0], x[1], x[0], 0)));
   for (const int codes : {1, 2, 4}) {
     cases.add(Op(Dequantize{}), {{DType::u8, {37, 7}}, f32({256, codes}), f32({37}), f32({37})});
+    const TensorType by_column = f32({4, 7 * codes});
+    cases.add(Op(Dequantize{}), {{DType::i8, {36, 7}}, f32({256, codes}), by_column, by_column});
   }
   cases.add(Op(Scatter{}), parse_types("f32[4,17] i64[3,5] f32[3,5,17]"));
   for (const int axis : {0, 1, 2}) {

@@ -201,6 +201,7 @@ const Example table[] = {
     {"f64[2,6,2]", FORMULA(emit(Fourier{}, x[0]), emit(Fourier{true}, slice_axis(x[0], 1, 0, 4)))},
     {"f64[2,3,3]", FORMULA(emit(Determinant{}, x[0]))},
     {"u8[2,3] f64[256,2] f64[2] f64[2]", FORMULA(emit_all(Dequantize{}, x))},
+    {"i8[4,2] f64[256,2] f64[2,4] f64[2,4]", FORMULA(emit_all(Dequantize{}, x))},
     {"f64[2,6] u8[4,3] f64[4] f64[4]", FORMULA(emit_all(QuantizedMatMul{4, -8, true}, x))},
     {"f64[2,3] i8[3,4] i8[4]", FORMULA(emit(IntegerMatMul{}, cast(round(x[0] * 9), DType::f32), x[1], cast(x[2], DType::f32)))},
     {"f64[2,3,3]", FORMULA(emit(Cofactors{}, x[0]))},

@@ -21,42 +21,80 @@ using Floats = hn::Vec<Group>;
 constexpr Group group;
 constexpr hn::RebindToSigned<Group> group_ints;
 constexpr hn::RebindToUnsigned<Group> group_words;
+using Words = hn::Vec<decltype(group_words)>;
+
+/// Returns what to XOR a word of codes with.
+template <int bits>
+uint32_t flip_of(const Codes& w) {
+  return !w.is_signed ? 0 : bits == 4 ? 0x88888888 : 0x80;
+}
 
 /// Returns the codes of one vector, from number `lane` of the group that starts at `bytes`.
 template <int bits>
-HWY_INLINE Floats load_codes(const uint8_t* bytes, size_t lane) {
+HWY_INLINE Words load_words(const Codes& w, const uint8_t* bytes, size_t lane) {
   if constexpr (bits == 8) {
     const hn::Rebind<uint8_t, Group> group_bytes;
-    return hn::ConvertTo(group, hn::PromoteTo(group_ints, hn::LoadU(group_bytes, bytes + lane)));
+    return hn::Xor(hn::PromoteTo(group_words, hn::LoadU(group_bytes, bytes + lane)),
+                   hn::Set(group_words, flip_of<8>(w)));
   } else {
     uint32_t word = 0;
     std::memcpy(&word, bytes, sizeof word);
-    const auto shifts = hn::ShiftLeft<2>(hn::Iota(group_words, static_cast<uint32_t>(lane)));
-    const auto codes =
-        hn::And(hn::Shr(hn::Set(group_words, word), shifts), hn::Set(group_words, 15));
-    return hn::ConvertTo(group, hn::BitCast(group_ints, codes));
+    const Words places = hn::Xor(hn::Iota(group_words, static_cast<uint32_t>(lane)),
+                                 hn::Set(group_words, w.starts_high ? 1 : 0));
+    return hn::And(hn::Shr(hn::Set(group_words, word ^ flip_of<4>(w)), hn::ShiftLeft<2>(places)),
+                   hn::Set(group_words, 15));
   }
 }
 
+HWY_INLINE Floats to_floats(Words x) { return hn::ConvertTo(group, hn::BitCast(group_ints, x)); }
+
 template <int bits>
-void widen_tile(const Codes& w, CodeTile tile, Target y) {
+HWY_INLINE Floats load_codes(const Codes& w, const uint8_t* bytes, size_t lane) {
+  return to_floats(load_words<bits>(w, bytes, lane));
+}
+
+/// Two permutations are several times as fast as a gather.
+HWY_INLINE Floats look_up(const float* numbers, Words codes) {
+  const auto signed_codes = hn::BitCast(group_ints, codes);
+  if (hn::Lanes(group) != 8) return hn::GatherIndex(group, numbers, signed_codes);
+  const auto places = hn::IndicesFromVec(group, hn::And(signed_codes, hn::Set(group_ints, 7)));
+  return hn::IfThenElse(hn::RebindMask(group, hn::Lt(signed_codes, hn::Set(group_ints, 8))),
+                        hn::TableLookupLanes(hn::LoadU(group, numbers), places),
+                        hn::TableLookupLanes(hn::LoadU(group, numbers + 8), places));
+}
+
+/// The description is a copy, so that the stores cannot be taken to change it.
+template <int bits, bool has_numbers, bool is_by_column>
+void widen_tile(const Codes w, CodeTile tile, Target y) {
   const int64_t first_block = tile.column / w.block, end = tile.column + tile.columns;
+  const Floats lowest = hn::Set(group, w.lowest);
   for (int64_t row = 0; row < tile.rows; ++row) {
     const int64_t start = (tile.row + row) * w.blocks_per_row;
+    const int64_t first = is_by_column ? start / w.rows_in_group * w.block : start;
     const uint8_t* bytes = w.bytes + (start * w.block + tile.column) * bits / 8;
     float* to = y.row(row);
     for (int64_t block = first_block, at = tile.column; at < end; ++block) {
-      const Floats zero = hn::Set(group, w.zeros[(start + block) * w.zero_stride] - w.lowest);
-      const Floats scale = hn::Set(group, w.scales[start + block]);
+      Floats zero = hn::Set(group, w.zeros[(first + block) * w.zero_stride] - w.lowest);
+      Floats scale = hn::Set(group, w.scales[first + block]);
       for (const int64_t stop = std::min(end, (block + 1) * w.block); at < stop;
            at += code_group, bytes += bits, to += code_group) {
         for (size_t lane = 0; lane < code_group; lane += hn::Lanes(group)) {
-          hn::StoreU(hn::Mul(hn::Sub(load_codes<bits>(bytes, lane), zero), scale), group,
-                     to + lane);
+          if (is_by_column) scale = hn::LoadU(group, w.scales + first + at + lane);
+          if (is_by_column && w.zero_stride != 0)
+            zero = hn::Sub(hn::LoadU(group, w.zeros + first + at + lane), lowest);
+          const Words codes = load_words<bits>(w, bytes, lane);
+          const Floats levels = has_numbers ? look_up(w.numbers, codes) : to_floats(codes);
+          hn::StoreU(hn::Mul(hn::Sub(levels, zero), scale), group, to + lane);
         }
       }
     }
   }
+}
+
+template <int bits, bool has_numbers>
+void widen_either_way(const Codes& w, CodeTile tile, Target y) {
+  w.rows_in_group > 0 ? widen_tile<bits, has_numbers, true>(w, tile, y)
+                      : widen_tile<bits, has_numbers, false>(w, tile, y);
 }
 
 /// Four rows go together, which hides the latency of their sums.
@@ -81,10 +119,14 @@ void multiply_tile(const Codes& w, CodeTile tile, const float* x, float* y, bool
         const uint64_t offset = static_cast<uint64_t>(at) * bits / 8;
         for (size_t lane = 0; lane < code_group; lane += hn::Lanes(group)) {
           const Floats own = hn::LoadU(group, x + (at - tile.column) + lane);
-          part0 = hn::MulAdd(hn::Sub(load_codes<bits>(bytes[0] + offset, lane), zero0), own, part0);
-          part1 = hn::MulAdd(hn::Sub(load_codes<bits>(bytes[1] + offset, lane), zero1), own, part1);
-          part2 = hn::MulAdd(hn::Sub(load_codes<bits>(bytes[2] + offset, lane), zero2), own, part2);
-          part3 = hn::MulAdd(hn::Sub(load_codes<bits>(bytes[3] + offset, lane), zero3), own, part3);
+          part0 =
+              hn::MulAdd(hn::Sub(load_codes<bits>(w, bytes[0] + offset, lane), zero0), own, part0);
+          part1 =
+              hn::MulAdd(hn::Sub(load_codes<bits>(w, bytes[1] + offset, lane), zero1), own, part1);
+          part2 =
+              hn::MulAdd(hn::Sub(load_codes<bits>(w, bytes[2] + offset, lane), zero2), own, part2);
+          part3 =
+              hn::MulAdd(hn::Sub(load_codes<bits>(w, bytes[3] + offset, lane), zero3), own, part3);
         }
       }
       sum0 = hn::MulAdd(part0, hn::Set(group, w.scales[starts[0] + block]), sum0);
@@ -99,15 +141,99 @@ void multiply_tile(const Codes& w, CodeTile tile, const float* x, float* y, bool
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+constexpr int64_t codes_in_word = 8, most_spread_columns = 2048;
+
+/// A vector that is laid out to meet whole words of 4-bit codes, one word in each lane. A code is
+/// then only masked and never shifted, since its partner has been divided by its place value. That
+/// is a power of two, so nothing is rounded.
+struct SpreadVector {
+  SpreadVector(const float* x, int64_t count) {
+    const auto lanes = static_cast<int64_t>(hn::Lanes(group));
+    for (int64_t word = 0; word < count / codes_in_word; ++word) {
+      float* to = &values[word / lanes * lanes * codes_in_word + word % lanes];
+      float sum = 0, factor = 1;
+      for (int64_t i = 0; i < codes_in_word; ++i, factor /= 16, to += lanes, ++x)
+        sum += *x, *to = i + 1 < codes_in_word ? *x * factor : *x;
+      sums[word] = sum;
+    }
+  }
+
+  std::array<float, most_spread_columns> values;
+  /// The sum of the entries that each word meets, which is what its zero point multiplies.
+  std::array<float, most_spread_columns / codes_in_word> sums;
+};
+
+/// Returns for each lane the sum of its word's codes times their partners.
+HWY_INLINE Floats multiply_words(Words words, const float* x) {
+  const size_t lanes = hn::Lanes(group);
+  const auto code = [&](int place) HWY_ATTR {
+    return to_floats(hn::And(words, hn::Set(group_words, 15U << (4 * place))));
+  };
+  const auto partner = [&](int place) HWY_ATTR { return hn::LoadU(group, x + place * lanes); };
+  Floats even = hn::Mul(code(0), partner(0)), odd = hn::Mul(code(1), partner(1));
+  even = hn::MulAdd(code(2), partner(2), even), odd = hn::MulAdd(code(3), partner(3), odd);
+  even = hn::MulAdd(code(4), partner(4), even), odd = hn::MulAdd(code(5), partner(5), odd);
+  // In its place, the last code would reach the sign bit.
+  odd = hn::MulAdd(to_floats(hn::ShiftRight<28>(words)), partner(7), odd);
+  return hn::Add(hn::MulAdd(code(6), partner(6), even), odd);
+}
+
+/// The tile's columns must be whole vectors of words, and a block a power of two. A whole vector of
+/// scales and zero points is loaded for each, so it reads on into the blocks after the tile.
+void multiply_nibbles(const Codes w, CodeTile tile, const float* x, float* y, bool accumulates) {
+  const auto span = static_cast<int64_t>(hn::Lanes(group)) * codes_in_word;
+  const int block_bits = std::countr_zero(static_cast<uint64_t>(w.block));
+  const SpreadVector spread(x, tile.columns);
+  const auto of_lane = hn::IndicesFromVec(
+      group, hn::ShiftRightSame(hn::ShiftLeft<3>(hn::Iota(group_ints, 0)), block_bits));
+  const Words flip = hn::Set(group_words, flip_of<4>(w));
+  const Floats lowest = hn::Set(group, w.lowest), one_zero = hn::Set(group, w.zeros[0] - w.lowest);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    const int64_t first = (tile.row + row) * w.blocks_per_row * w.block + tile.column;
+    Floats sum = hn::Zero(group);
+    for (int64_t at = 0; at < tile.columns; at += span) {
+      const auto by_lane = [&](const float* by_block) HWY_ATTR {
+        return hn::TableLookupLanes(hn::LoadU(group, by_block + ((first + at) >> block_bits)),
+                                    of_lane);
+      };
+      const hn::Repartition<uint8_t, Group> all_bytes;
+      const Words words =
+          hn::BitCast(group_words, hn::LoadU(all_bytes, w.bytes + (first + at) / 2));
+      const Floats zero = w.zero_stride == 0 ? one_zero : hn::Sub(by_lane(w.zeros), lowest);
+      const Floats own = hn::NegMulAdd(zero, hn::LoadU(group, &spread.sums[at / codes_in_word]),
+                                       multiply_words(hn::Xor(words, flip), &spread.values[at]));
+      sum = hn::MulAdd(own, by_lane(w.scales), sum);
+    }
+    y[row] = (accumulates ? y[row] : 0) + hn::GetLane(hn::SumOfLanes(group, sum));
+  }
+}
+#endif
+
 }  // namespace
 
 void widen_codes(const Codes& w, CodeTile tile, Target y) {
-  w.bits == 4 ? widen_tile<4>(w, tile, y) : widen_tile<8>(w, tile, y);
+  if (w.has_numbers) return widen_either_way<4, true>(w, tile, y);
+  w.bits == 4 ? widen_either_way<4, false>(w, tile, y) : widen_either_way<8, false>(w, tile, y);
 }
 
 void multiply_codes(const Codes& w, CodeTile tile, const float* x, float* y, bool accumulates) {
-  w.bits == 4 ? multiply_tile<4>(w, tile, x, y, accumulates)
-              : multiply_tile<8>(w, tile, x, y, accumulates);
+  if (w.bits == 8) return multiply_tile<8>(w, tile, x, y, accumulates);
+#if HWY_TARGET != HWY_SCALAR
+  const auto lanes = static_cast<int64_t>(hn::Lanes(group));
+  const int64_t span = lanes * codes_in_word;
+  // The last rows take the plain loop, so that nothing is read past the tile's last block.
+  const int64_t rows = tile.rows - (lanes + w.blocks_per_row - 1) / w.blocks_per_row;
+  const bool suits = rows > 0 && std::has_single_bit(static_cast<uint64_t>(w.block));
+  for (; suits && tile.column % span == 0 && tile.columns >= span; accumulates = true) {
+    const int64_t columns = std::min(tile.columns / span * span, most_spread_columns);
+    multiply_nibbles(w, {tile.row, tile.column, rows, columns}, x, y, accumulates);
+    multiply_tile<4>(w, {tile.row + rows, tile.column, tile.rows - rows, columns}, x, y + rows,
+                     accumulates);
+    tile.column += columns, tile.columns -= columns, x += columns;
+  }
+#endif
+  if (tile.columns > 0) multiply_tile<4>(w, tile, x, y, accumulates);
 }
 
 }  // namespace taut::cpu::simd::HWY_NAMESPACE

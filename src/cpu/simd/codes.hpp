@@ -16,8 +16,13 @@ struct Codes {
   float lowest;
   /// It is 0 if all blocks have one zero point.
   int64_t zero_stride;
+  bool is_signed = false, starts_high = false, has_numbers = false;
+  /// If the scales go by column, so many rows share each row of them. Otherwise it is 0.
+  int64_t rows_in_group = 0;
   const uint8_t* bytes = nullptr;
-  const float *zeros = nullptr, *scales = nullptr;
+  const float *zeros = nullptr, *scales = nullptr, *numbers = nullptr;
+
+  bool can_multiply() const { return rows_in_group == 0 && !starts_high && !has_numbers; }
 };
 
 /// Some rows and columns of the quantised matrix.
@@ -28,7 +33,8 @@ struct CodeTile {
 /// Writes the tile's weights. The rows of y have no gaps.
 void widen_codes(const Codes& w, CodeTile tile, Target y);
 
-/// Sets y[i] to the product of x and the tile's row i, or adds that to it.
+/// Sets y[i] to the product of x and the tile's row i, or adds that to it. The codes must
+/// say that they `can_multiply`.
 void multiply_codes(const Codes& w, CodeTile tile, const float* x, float* y, bool accumulates);
 
 }  // namespace taut::cpu::simd

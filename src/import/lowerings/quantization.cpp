@@ -9,6 +9,7 @@
 #include "import/lowerings/windows.hpp"
 #include "ops/checks.hpp"
 #include "ops/conv.hpp"
+#include "ops/dequantize.hpp"
 #include "ops/markers.hpp"
 #include "ops/matmul.hpp"
 #include "ops/quantized_matmul.hpp"
@@ -83,6 +84,43 @@ Values lower_quantize(const OnnxNode& node) {
                    node.dtype("output_dtype", zero_point ? zero_point.dtype() : DType::u8))};
 }
 
+/// Returns a stored matrix that has few bits or a scale for each block as one Dequantize, which
+/// products can multiply as it lies. Returns null for anything else, such as a last block that is
+/// short.
+Value dequantized_matrix(const OnnxNode& node, Value zeros) {
+  PackedCodes codes = PackedCodes::of_narrow_type(node, 0);
+  const Value x = node.input(0), scales = widen(node.input(1));
+  const int64_t given = node.attribute("block_size", 0);
+  const bool is_stored = x.defined_by<Constant>() || x.defined_by<Input>();
+  if (!codes.bytes && given > 0 && is_stored && is_integer(x.dtype()) && size_of(x.dtype()) == 1)
+    codes = {x, 8, x.dtype() == DType::i8, x.shape()};
+  if (!codes.bytes || codes.bytes.rank() != 2 || x.size() == 0) return {};
+  const Shape& shape = codes.shape;
+  // Without blocks, all entries along the other axis make one.
+  const int named = scales.size() == 1 ? 0 : resolve_axis(node.attribute("axis", 1), 2);
+  const bool has_blocks = given > 0 && scales.size() > 1;
+  const int axis = has_blocks ? named : 1 - named;
+  const int64_t block = has_blocks ? given : shape[axis];
+  const Shape each = with_size(shape, axis, shape[axis] / block);
+  const auto fits = [&](Value y) {
+    return y.size() == 1 || y.shape() == (has_blocks ? each : Shape{shape[named]});
+  };
+  if (shape[axis] % block != 0 || (axis == 1 && block * codes.bits % 8 != 0) || !fits(scales) ||
+      (zeros && !fits(zeros)))
+    return {};
+  const Shape numbers = axis == 0 ? each : Shape{element_count(each)};
+  const auto laid_out = [&](Value y) {
+    return y.size() == 1 ? broadcast_to(reshape(y, {}), numbers) : reshape(y, numbers);
+  };
+  const DType dtype = scales.dtype();
+  const Value bytes =
+      axis == 0 ? codes.bytes : reshape(codes.bytes, {numbers[0], block * codes.bits / 8});
+  return reshape(emit(Dequantize{}, bytes, codes.levels(dtype),
+                      laid_out(zeros ? cast(zeros, dtype) : full(node.graph(), {dtype, {}}, 0)),
+                      laid_out(scales)),
+                 shape);
+}
+
 Values lower_dequantize(const OnnxNode& node) {
   const auto integers = [&](size_t index) {
     const PackedCodes codes = PackedCodes::of_narrow_type(node, index);
@@ -90,10 +128,14 @@ Values lower_dequantize(const OnnxNode& node) {
   };
   node.input(0);
   require(!PackedCodes::of_narrow_type(node, 1).bytes, "the scale must be floating point");
+  node.ignore("axis");
+  const DType result = node.dtype("output_dtype", node.input(1).dtype());
+  const Value matrix =
+      is_float(node.input(1).dtype()) ? dequantized_matrix(node, integers(2)) : Value();
+  if (matrix) return {cast(matrix, result)};
   const Value x = integers(0), scale = widen(spread(node, node.input(1), x));
   const Value levels = centred(node, x, spread(node, integers(2), x));
-  return {
-      cast(cast(levels, scale.dtype()) * scale, node.dtype("output_dtype", node.input(1).dtype()))};
+  return {cast(cast(levels, scale.dtype()) * scale, result)};
 }
 
 /// Spreads the range of x, which is widened to hold 0, over u8. That range is no variable.

@@ -41,8 +41,9 @@ InitializerInfo describe_initializer(const onnx::Initializer& initializer, const
                                      RoleClassifier& classifier, const Findings& findings) {
   const std::string& name = initializer.name;
   if (const auto* foreign = std::get_if<onnx::ForeignTensor>(&initializer.content)) {
+    // As state, a packed matrix can be sliced and offloaded.
     if (onnx::packed_integer(foreign->type_code))
-      return {name, DType::u8, foreign->shape, constant,
+      return {name, DType::u8, foreign->shape, foreign->shape.size() < 2 ? constant : buffer,
               "packed " + onnx::name_of_code(foreign->type_code)};
     return {name, DType::u8, foreign->shape, constant,
             fmt::format("its element type is {}, which is not supported",

@@ -38,9 +38,13 @@ bool is_kernel_of_a_layer(const Candidate& tensor) {
 
 /// As state, these can be sliced and offloaded, which constants cannot.
 bool is_packed_weight(const Candidate& tensor) {
-  if (!onnx::opset_version(tensor.graph.model().opsets, "com.microsoft")) return false;
+  const std::vector<onnx::Opset>& opsets = tensor.graph.model().opsets;
+  // DequantizeLinear has blocks from opset 21 on.
+  if (!onnx::opset_version(opsets, "com.microsoft") && onnx::opset_version(opsets) < 21)
+    return false;
   return std::ranges::any_of(tensor.graph.final_readers(tensor.name), [](const Reader& reader) {
     const std::string op = qualified_op(*reader.node);
+    if (op == "DequantizeLinear") return reader.node->attribute_or<int64_t>("block_size", 0) > 0;
     if (op == "com.microsoft.GatherBlockQuantized") return reader.slot != 1;
     return is_packed_product(op) && 1 <= reader.slot && reader.slot <= 3;
   });
