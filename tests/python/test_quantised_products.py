@@ -21,11 +21,8 @@ FORMS = [
 
 
 def integers(name, kind, shape, random):
-    values = random.integers(*RANGES[kind], shape, np.int16).ravel()
-    if kind.endswith("4"):
-        values = np.append(values & 15, [0] * (values.size % 2)).astype(np.int16)
-        values = values[::2] | values[1::2] << 4
-    raw = values.astype(np.uint8).tobytes()
+    count = int(np.prod(shape))
+    raw = random.bytes(-(-count // 2) if kind.endswith("4") else count)
     return TensorProto(name=name, data_type=getattr(TensorProto, kind), dims=shape, raw_data=raw)
 
 
@@ -134,7 +131,7 @@ def test_the_product_and_its_gradient_need_no_wide_matrix(form):
 )
 def test_a_budget_slices_the_matrix_and_the_file_keeps_it(form, tmp_path):
     # A smaller matrix would hide behind the memory that the search for savings takes.
-    shape = (8192 + 64, 4096)
+    shape = (8192 + 64, 8192 if form[1] == ("INT4", 1, 0, True) else 4096)
     model, batch = model_and_batch(form, shape, rows=3)
 
     def make(**budget):
