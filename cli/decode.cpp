@@ -157,6 +157,10 @@ void decode_command(const DecodeFlags& flags, const Report& report) {
     if (!flags.blank) options.scores.blank = vocabulary->blank().value_or(0);
     for (const std::string& word : flags.hotwords) options.hotwords.push_back(make_hotword(word));
   }
+  // The lexicon is read first, so that a mistake in it shows before a large model is loaded.
+  if (flags.lexicon) options.lexicon = ctc::Lexicon::open(*flags.lexicon);
+  if (flags.language_model)
+    options.language_model = ctc::LanguageModel::open(*flags.language_model);
 
   Transcripts samples;
   for (const std::vector<ctc::Path>& paths : find_paths(flags, recording, options)) {

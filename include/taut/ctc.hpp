@@ -9,11 +9,13 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "taut/ctc_language_model.hpp"
 #include "taut/ctc_plan.hpp"
 #include "taut/tensor.hpp"
 
@@ -61,7 +63,8 @@ struct Path {
   /// beam_search sums the probabilities of all alignments that stayed in the beam. greedy and align
   /// give the probability of their one alignment.
   double log_probability = 0;
-  /// Paths are ranked by this score: log_probability plus the boosts of the path's hotwords.
+  /// Paths are ranked by this score: log_probability, plus the boosts of the path's hotwords, plus
+  /// what a language model gives for its words.
   double score = 0;
 
   bool operator==(const Path&) const = default;
@@ -106,12 +109,15 @@ struct Hotword {
   std::string text;
 };
 
+/// As a beam_margin, this drops nothing unless the search has a language model or a lexicon.
+inline constexpr double automatic_margin = std::numeric_limits<double>::max();
+
 struct SearchOptions {
   Scores scores;
   int64_t beam_width = 100;
   int64_t top_paths = 1;
   std::vector<Hotword> hotwords;
-  /// A vocabulary is required if any hotword is given as text.
+  /// A vocabulary is required for a hotword that is text, a language model or a lexicon.
   std::optional<Vocabulary> vocabulary;
   /// The label between words; the default is the vocabulary's. If there is one, a hotword that is
   /// given as labels matches only whole words.
@@ -124,10 +130,20 @@ struct SearchOptions {
   std::optional<int64_t> max_labels;
   double label_margin = std::numeric_limits<double>::infinity();
   /// Drops a prefix whose score is this far below the best.
-  double beam_margin = std::numeric_limits<double>::infinity();
+  double beam_margin = automatic_margin;
 
   /// The default is the plan that plan_inference chooses.
   std::optional<Plan> plan;
+
+  /// With a model, each word adds language_weight * ln P(word | the words before) + word_bonus to a
+  /// path's score. The defaults of the three numbers suit most speech models.
+  std::optional<LanguageModel> language_model;
+  std::optional<double> language_weight, word_bonus;
+  /// A word that is in neither the model, the lexicon nor a hotword loses this for each character.
+  std::optional<double> unknown_penalty;
+  /// With a lexicon, paths hold only its words and those of the hotwords. A path ends in a part of
+  /// a word only if all prefixes in the beam do.
+  std::optional<Lexicon> lexicon;
 };
 
 // In these functions, each sample has all frames if input_lengths is left out.
@@ -143,5 +159,27 @@ std::vector<Path> greedy(const Tensor& x, const std::optional<Tensor>& input_len
 /// Returns each target's likeliest alignment (forced alignment). Throws InputError if it has none.
 std::vector<Path> align(const Tensor& x, const Tensor& targets, const Tensor& input_lengths,
                         const Tensor& target_lengths, const Scores& scores = {});
+
+/// A beam search over one recording whose scores arrive chunk by chunk. However they are cut, it
+/// finds the paths that beam_search finds for the whole.
+class StreamingSearch {
+ public:
+  /// The options' plan and batch_major play no part.
+  explicit StreamingSearch(SearchOptions options = {});
+  StreamingSearch(StreamingSearch&&) noexcept;
+  StreamingSearch& operator=(StreamingSearch&&) noexcept;
+  ~StreamingSearch();
+
+  /// Takes the next frames, [time, classes], and returns the labels of the best prefix so far,
+  /// which later frames may revise. Scores that allow no path throw an InputError, and end the
+  /// recording.
+  Labels feed(const Tensor& x);
+  /// Ends the recording and returns its paths, best first. The next chunk begins a new recording.
+  std::vector<Path> finish();
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
 
 }  // namespace taut::ctc

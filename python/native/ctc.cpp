@@ -63,7 +63,23 @@ void bind_options(nb::module_& module) {
       .def_rw("max_labels", &SearchOptions::max_labels)
       .def_rw("label_margin", &SearchOptions::label_margin)
       .def_rw("beam_margin", &SearchOptions::beam_margin)
-      .def_rw("plan", &SearchOptions::plan);
+      .def_rw("plan", &SearchOptions::plan)
+      .def_rw("language_model", &SearchOptions::language_model)
+      .def_rw("language_weight", &SearchOptions::language_weight)
+      .def_rw("word_bonus", &SearchOptions::word_bonus)
+      .def_rw("unknown_penalty", &SearchOptions::unknown_penalty)
+      .def_rw("lexicon", &SearchOptions::lexicon);
+}
+
+void bind_words(nb::module_& module) {
+  nb::class_<LanguageModel>(module, "CtcLanguageModel")
+      .def_static("open", LanguageModel::open, without_gil())
+      .def("counts", &LanguageModel::counts)
+      .def("log_probability", &LanguageModel::log_probability);
+  nb::class_<Lexicon>(module, "CtcLexicon")
+      .def(nb::init<std::vector<std::string>>())
+      .def_static("open", Lexicon::open, without_gil())
+      .def("words", &Lexicon::words);
 }
 
 }  // namespace
@@ -76,7 +92,8 @@ void bind_ctc(nb::module_& module) {
       .def_ro("times", &Path::times, "Each label's first frame in the likeliest alignment.")
       .def_ro("ends", &Path::ends, "The frame after each label's last.")
       .def_ro("log_probability", &Path::log_probability)
-      .def_ro("score", &Path::score, "The log-probability, plus the boosts of any hotwords.");
+      .def_ro("score", &Path::score,
+              "The log-probability, plus what hotwords and a language model add.");
   nb::class_<Vocabulary>(module, "CtcVocabulary")
       .def(nb::init<std::vector<std::string>>())
       .def_static("from_classes", Vocabulary::from_classes)
@@ -85,7 +102,12 @@ void bind_ctc(nb::module_& module) {
       .def("blank", &Vocabulary::blank)
       .def("decode", &Vocabulary::decode)
       .def("encode", &Vocabulary::encode);
+  bind_words(module);
   bind_options(module);
+  nb::class_<StreamingSearch>(module, "CtcStreamingSearch")
+      .def(nb::init<SearchOptions>())
+      .def("feed", &StreamingSearch::feed, without_gil())
+      .def("finish", &StreamingSearch::finish, without_gil());
 
   module.def("ctc_loss", loss, without_gil());
   module.def(

@@ -8,6 +8,7 @@ its result then has none either. Arguments are in the order of `torch.nn.functio
 import math
 import operator
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -22,8 +23,11 @@ from ._native import CtcPath as Path
 from ._native import CtcPlan as Plan
 
 __all__ = [
+    "LanguageModel",
+    "Lexicon",
     "Path",
     "Plan",
+    "StreamingSearch",
     "Vocabulary",
     "align",
     "beam_search",
@@ -72,6 +76,46 @@ class Vocabulary:
     def encode(self, words: str) -> list[int]:
         """A spelling with the fewest tokens. Letter case counts."""
         return self._native.encode(text("words", words))
+
+
+class LanguageModel:
+    """A back-off n-gram model of words, from an ARPA file. Many searches may share one."""
+
+    def __init__(self, path: FilePath) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise wrong_type("path", "the path of an ARPA file", path)
+        self._native = _native.CtcLanguageModel.open(os.fsdecode(path))
+        self._path = os.path.abspath(path)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return LanguageModel, (self._path,)
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of n-grams of each order, from the single words up."""
+        return self._native.counts()
+
+    def log_probability(self, sentence: str) -> float:
+        """The natural logarithm, for these words between <s> and </s>. Letter case counts."""
+        return self._native.log_probability(text("sentence", sentence))
+
+
+class Lexicon:
+    """The only words that a search may spell: a list, or a file with one at each line's start."""
+
+    def __init__(self, source: FilePath | Iterable[str]) -> None:
+        if isinstance(source, str | os.PathLike):
+            self._native = _native.CtcLexicon.open(os.fsdecode(source))
+        else:
+            self._native = _native.CtcLexicon(texts("words", source))
+
+    def __reduce__(self) -> tuple[type, tuple[list[str]]]:
+        return Lexicon, (self.words,)
+
+    @property
+    def words(self) -> list[str]:
+        """The words as they were given."""
+        return self._native.words()
 
 
 def _flattened(constraints: Constraints, prefix: str = "") -> Iterator[tuple[str, int]]:
@@ -253,6 +297,66 @@ def _hotwords(hotwords: Iterable[Hotword] | Mapping[Any, float]) -> Iterator[_na
             yield _native.CtcHotword(labels, boost, "")
 
 
+def _blank_of(blank: int | None, vocabulary: Vocabulary | None) -> int:
+    if vocabulary is not None and not isinstance(vocabulary, Vocabulary):
+        raise wrong_type("vocabulary", "a taut.ctc.Vocabulary", vocabulary)
+    return ((vocabulary.blank if vocabulary else None) or 0) if blank is None else blank
+
+
+def _search_options(
+    scores: _native.CtcScores,
+    beam_width: int,
+    top_paths: int,
+    hotwords: Iterable[Hotword] | Mapping[Any, float],
+    vocabulary: Vocabulary | None,
+    word_separator: int | None,
+) -> _native.CtcSearchOptions:
+    widths = integer("beam_width", beam_width), integer("top_paths", top_paths)
+    options = _native.CtcSearchOptions(scores, *widths, list(_hotwords(hotwords)))
+    if word_separator is not None:
+        options.word_separator = integer("word_separator", word_separator)
+    if vocabulary is not None:
+        options.vocabulary = vocabulary._native
+    return options
+
+
+def _set_pruning(
+    options: _native.CtcSearchOptions,
+    max_labels: int | None,
+    label_margin: float,
+    beam_margin: float | None,
+) -> None:
+    if max_labels is not None:
+        options.max_labels = integer("max_labels", max_labels)
+    options.label_margin = real("label_margin", label_margin)
+    if beam_margin is not None:
+        options.beam_margin = real("beam_margin", beam_margin)
+
+
+def _set_words(
+    options: _native.CtcSearchOptions,
+    language_model: LanguageModel | None,
+    lexicon: Lexicon | None,
+    language_weight: float | None,
+    word_bonus: float | None,
+    unknown_penalty: float | None,
+) -> None:
+    if language_model is not None:
+        if not isinstance(language_model, LanguageModel):
+            raise wrong_type("language_model", "a taut.ctc.LanguageModel", language_model)
+        options.language_model = language_model._native
+    if lexicon is not None:
+        if not isinstance(lexicon, Lexicon):
+            raise wrong_type("lexicon", "a taut.ctc.Lexicon", lexicon)
+        options.lexicon = lexicon._native
+    if language_weight is not None:
+        options.language_weight = real("language_weight", language_weight)
+    if word_bonus is not None:
+        options.word_bonus = real("word_bonus", word_bonus)
+    if unknown_penalty is not None:
+        options.unknown_penalty = real("unknown_penalty", unknown_penalty)
+
+
 def beam_search(
     x: ArrayLike,
     input_lengths: ArrayLike | None = None,
@@ -268,7 +372,12 @@ def beam_search(
     word_separator: int | None = None,
     max_labels: int | None = None,
     label_margin: float = math.inf,
-    beam_margin: float = math.inf,
+    beam_margin: float | None = None,
+    language_model: LanguageModel | None = None,
+    lexicon: Lexicon | None = None,
+    language_weight: float | None = None,
+    word_bonus: float | None = None,
+    unknown_penalty: float | None = None,
 ) -> Any:
     """Prefix beam search. For each sample, a list of up to `top_paths` paths, best first.
 
@@ -276,30 +385,77 @@ def beam_search(
         blank: By default the vocabulary's, or 0.
         hotwords: Words in any spelling and letter case, or tuples of exact labels. Each occurrence
             adds 5 to a path's score, or less if it is short, or what a dict gives for it.
-        vocabulary: Spells the hotwords that are text, and names the word separator.
+        vocabulary: Spells the words and the hotwords that are text, and names the word separator.
         word_separator: The label between words. With one, labels too count only as whole words.
         max_labels: Pruning: only this many labels of each frame extend a prefix.
         label_margin: Pruning: and only those this close to the frame's best log-probability.
-        beam_margin: Pruning: drops a prefix whose score is this far below the best.
+        beam_margin: Pruning: drops a prefix whose score is this far below the best. The default is
+            10 with a language model or a lexicon, and otherwise no limit.
+        language_model: Scores the words, in any letter case.
+        lexicon: Paths hold only its words, and those of the hotwords.
+        language_weight: The factor of the model's log-probabilities. The default is 0.7.
+        word_bonus: With a model, each word adds this to a path's score. The default is 1.5.
+        unknown_penalty: And each character of an unknown word takes this off. The default is 1.
     """
-    if vocabulary is not None and not isinstance(vocabulary, Vocabulary):
-        raise wrong_type("vocabulary", "a taut.ctc.Vocabulary", vocabulary)
-    if blank is None:
-        blank = (vocabulary.blank if vocabulary else None) or 0
-    batch = _Batch(x, blank, from_logits, batch_major)
-    widths = integer("beam_width", beam_width), integer("top_paths", top_paths)
-    options = _native.CtcSearchOptions(batch.scores, *widths, list(_hotwords(hotwords)))
-    if word_separator is not None:
-        options.word_separator = integer("word_separator", word_separator)
-    if vocabulary is not None:
-        options.vocabulary = vocabulary._native
-    if max_labels is not None:
-        options.max_labels = integer("max_labels", max_labels)
-    options.label_margin = real("label_margin", label_margin)
-    options.beam_margin = real("beam_margin", beam_margin)
+    batch = _Batch(x, _blank_of(blank, vocabulary), from_logits, batch_major)
+    options = _search_options(
+        batch.scores, beam_width, top_paths, hotwords, vocabulary, word_separator
+    )
+    _set_pruning(options, max_labels, label_margin, beam_margin)
+    _set_words(options, language_model, lexicon, language_weight, word_bonus, unknown_penalty)
     options.plan = _checked(plan)
     paths = _native.ctc_beam_search(batch.x, batch.input_lengths(input_lengths), options)
     return paths[0] if batch.is_single else paths
+
+
+class StreamingSearch:
+    """A beam search over one recording whose scores arrive chunk by chunk.
+
+    However they are cut, it finds the paths that `beam_search` finds for the whole. The arguments
+    are those of `beam_search`.
+    """
+
+    def __init__(
+        self,
+        *,
+        blank: int | None = None,
+        beam_width: int = 100,
+        top_paths: int = 1,
+        from_logits: bool = False,
+        hotwords: Iterable[Hotword] | Mapping[Any, float] = (),
+        vocabulary: Vocabulary | None = None,
+        word_separator: int | None = None,
+        max_labels: int | None = None,
+        label_margin: float = math.inf,
+        beam_margin: float | None = None,
+        language_model: LanguageModel | None = None,
+        lexicon: Lexicon | None = None,
+        language_weight: float | None = None,
+        word_bonus: float | None = None,
+        unknown_penalty: float | None = None,
+    ) -> None:
+        scores = _native.CtcScores(
+            integer("blank", _blank_of(blank, vocabulary)), flag("from_logits", from_logits), False
+        )
+        options = _search_options(
+            scores, beam_width, top_paths, hotwords, vocabulary, word_separator
+        )
+        _set_pruning(options, max_labels, label_margin, beam_margin)
+        _set_words(options, language_model, lexicon, language_weight, word_bonus, unknown_penalty)
+        self._native = _native.CtcStreamingSearch(options)
+        # The search runs without the GIL, so two threads could otherwise change it at once.
+        self._lock = threading.Lock()
+
+    def feed(self, x: ArrayLike) -> list[int]:
+        """Takes the next frames, [time, classes]. Returns the labels of the best prefix so far."""
+        chunk = as_array("x", x)
+        with self._lock:
+            return self._native.feed(chunk)
+
+    def finish(self) -> list[Path]:
+        """Ends the recording and returns its paths, best first. The next chunk begins a new one."""
+        with self._lock:
+            return self._native.finish()
 
 
 def greedy(

@@ -11,6 +11,7 @@
 #include "ctc/alignment.hpp"
 #include "ctc/beam_search.hpp"
 #include "ctc/planner.hpp"
+#include "ctc/word_scorer.hpp"
 
 namespace taut::ctc {
 namespace {
@@ -188,6 +189,7 @@ std::vector<std::vector<Path>> beam_search(const Tensor& x,
   const Frames& frames = batch.frames;
   check_search(options);
   const Hotwords hotwords(options, frames.classes);
+  const WordScorer words(options, frames.classes);
   const InferenceProblem problem = {x.dtype(), frames.batch, frames.time, frames.classes,
                                     options.beam_width};
   const Plan plan = options.plan ? *options.plan : plan_inference(problem);
@@ -197,14 +199,9 @@ std::vector<std::vector<Path>> beam_search(const Tensor& x,
   Failures failures(frames.batch);
   const auto find_paths = [&](BeamSearch& search, int64_t sample) {
     failures.attempt(sample, [&] {
-      for (const Beam& beam : search.run(sample, batch.lengths[sample])) {
-        Labels labels(search.length_of(beam));
-        search.write_labels(beam, labels.data());
-        Path& path = results[sample].emplace_back(
-            best_alignment(frames, sample, batch.lengths[sample], labels));
-        path.log_probability = beam.total;
-        path.score = beam.score;
-      }
+      const int64_t length = batch.lengths[sample];
+      for (const Beam& beam : search.run(sample, length, &words))
+        results[sample].push_back(search.path_of(beam, sample, length));
       require_path(!results[sample].empty(), sample);
     });
   };

@@ -8,8 +8,17 @@
 #include <cmath>
 
 #include "base/errors.hpp"
+#include "ctc/alignment.hpp"
+#include "ctc/word_scorer.hpp"
 
 namespace taut::ctc {
+namespace {
+
+/// On the tuning set of benchmarks/language_model.py, a wider margin is slower and no more
+/// accurate.
+constexpr float margin_with_words = 10;
+
+}  // namespace
 
 void check_search(const SearchOptions& options) {
   require<InputError>(options.beam_width > 0, "beam_width must be at least 1, but is {}",
@@ -22,7 +31,18 @@ void check_search(const SearchOptions& options) {
                       "label_margin and beam_margin must be 0 or more");
 }
 
-std::span<const Beam> BeamSearch::run(int64_t sample, int64_t length) {
+std::span<const Beam> BeamSearch::run(int64_t sample, int64_t length, const WordScorer* words) {
+  start(words);
+  for (int64_t frame = 0; frame < length; ++frame) {
+    if (!advance(sample, frame)) return {};
+  }
+  return finish();
+}
+
+void BeamSearch::start(const WordScorer* words) {
+  words_ = words && !words->empty() ? words : nullptr;
+  beam_margin_ = options_.beam_margin;
+  if (beam_margin_ == automatic_margin) beam_margin_ = words_ ? margin_with_words : INFINITY;
   memory_.prefixes[0] = {
       .parent = -1, .first_child = -1, .next_sibling = -1, .label = -1, .length = 0, .rank = 0};
   memory_.beams[0] = {.blank = 0,
@@ -32,28 +52,57 @@ std::span<const Beam> BeamSearch::run(int64_t sample, int64_t length) {
                       .score = 0,
                       .prefix = 0,
                       .added = -1,
-                      .hotword_state = hotwords_.start()};
+                      .hotword_state = hotwords_.start(),
+                      .word_state = words_ ? words_->start() : WordState()};
   beams_ = prefixes_ = 1;
-  for (int64_t frame = 0; frame < length && beams_ > 0; ++frame) {
-    frames_.read(sample, frame, memory_.frame);
-    if (!std::all_of(memory_.frame, memory_.frame + frames_.classes,
-                     [](double x) { return x < INFINITY; }))
-      return {};
-    keep_prefixes();
-    extend_prefixes();
-    adopt_candidates();
-  }
+}
+
+bool BeamSearch::advance(int64_t sample, int64_t frame) {
+  frames_.read(sample, frame, memory_.frame);
+  if (!std::all_of(memory_.frame, memory_.frame + frames_.classes,
+                   [](double x) { return x < INFINITY; }))
+    return false;
+  keep_prefixes();
+  extend_prefixes();
+  adopt_candidates();
+  return beams_ > 0;
+}
+
+std::span<const Beam> BeamSearch::finish() {
   const std::span<Beam> beams(memory_.beams, beams_);
-  for (Beam& beam : beams)
-    beam.score = beam.total + beam.boost + hotwords_.final_boost(beam.hotword_state);
+  const auto final_score = [&](const Beam& beam) {
+    return words_ ? words_->final_score(beam.word_state) : 0;
+  };
+  // A recording may stop in the middle of a word, and the words before it are still worth having.
+  const bool is_cut_short =
+      std::ranges::all_of(beams, [&](const Beam& beam) { return final_score(beam) == -INFINITY; });
+  for (Beam& beam : beams) {
+    beam.score = beam.total + beam.boost + hotwords_.final_boost(beam.hotword_state) +
+                 (is_cut_short ? beam.word_state.credit : final_score(beam));
+  }
   std::ranges::sort(beams, better());
-  return beams.first(std::min(beams_, options_.top_paths));
+  const int64_t possible =
+      std::ranges::count_if(beams, [](const Beam& beam) { return beam.score > -INFINITY; });
+  return beams.first(std::min(possible, options_.top_paths));
 }
 
 void BeamSearch::write_labels(const Beam& path, int64_t* labels) const {
   for (int32_t at = path.prefix; at > 0; at = memory_.prefixes[at].parent) {
     labels[memory_.prefixes[at].length - 1] = memory_.prefixes[at].label;
   }
+}
+
+Labels BeamSearch::labels_of(const Beam& path) const {
+  Labels labels(length_of(path));
+  write_labels(path, labels.data());
+  return labels;
+}
+
+Path BeamSearch::path_of(const Beam& path, int64_t sample, int64_t length) const {
+  Path aligned = best_alignment(frames_, sample, length, labels_of(path));
+  aligned.log_probability = path.total;
+  aligned.score = path.score;
+  return aligned;
 }
 
 // A prefix whose parent is in the beam also gains the parent's extension by its last label.
@@ -71,15 +120,15 @@ void BeamSearch::keep_prefixes() {
         next.label = log_add(next.label, extended(memory_.beams[parent], prefix.label));
     }
     next.total = log_add(next.blank, next.label);
-    next.score = next.total + next.boost + hotwords_.credit(next.hotword_state);
+    next.score = score_of(next);
     offer(next);
   }
 }
 
 // The labels come best first.
-std::span<const int32_t> BeamSearch::promising_labels() {
+std::span<const int32_t> BeamSearch::promising_labels(double largest_gain) {
   const double* const frame = memory_.frame;
-  double least = bar() - memory_.beams[0].score - hotwords_.largest_gain();
+  double least = bar() - memory_.beams[0].score - largest_gain;
   least -= 1e-12 * (std::abs(bar()) + 1);  // So that rounding loses no tie.
   if (std::isfinite(options_.label_margin)) {
     least =
@@ -92,37 +141,60 @@ std::span<const int32_t> BeamSearch::promising_labels() {
   // Without boosts, a label with a beam's width of better ones is beaten by those. One more allows
   // for a repeat, which scores less.
   const int64_t kept = std::min({count, options_.max_labels.value_or(count),
-                                 hotwords_.empty() ? options_.beam_width + 1 : count});
+                                 hotwords_.empty() && !words_ ? options_.beam_width + 1 : count});
   std::partial_sort(
       memory_.labels, memory_.labels + kept, memory_.labels + count,
       [&](int32_t a, int32_t b) { return frame[a] != frame[b] ? frame[a] > frame[b] : a < b; });
   return {memory_.labels, static_cast<size_t>(kept)};
 }
 
+// A label that ends a word replaces the word's credit with its true score, which may be higher.
 void BeamSearch::extend_prefixes() {
-  for (const int32_t label : promising_labels()) {
+  const std::span<const Beam> beams(memory_.beams, beams_);
+  double largest_gain = hotwords_.largest_gain();
+  if (words_) {
+    double best_without_credit = -INFINITY;
+    for (const Beam& beam : beams)
+      best_without_credit = std::max(best_without_credit, beam.score - beam.word_state.credit);
+    largest_gain += best_without_credit - beams[0].score + words_->largest_gain();
+  }
+  for (const int32_t label : promising_labels(largest_gain)) {
     const double most_added = memory_.frame[label] + hotwords_.largest_gain(label);
-    for (const Beam& beam : std::span(memory_.beams, beams_)) {
+    if (words_ && words_->may_end_word(label)) {
+      const double most_with_words = most_added + words_->largest_gain(label);
+      for (const Beam& beam : beams) {
+        if (beam.score - beam.word_state.credit + most_with_words >= bar()) extend(beam, label);
+      }
+      continue;
+    }
+    for (const Beam& beam : beams) {
       if (beam.score + most_added < bar()) break;
-      const int32_t child = find_child(beam.prefix, label);
-      if (child >= 0 && memory_.prefixes[child].rank >= 0) continue;
-      HotwordState state = beam.hotword_state;
-      const double total = extended(beam, label);
-      const double boost = beam.boost + hotwords_.advance(state, label);
-      offer({-INFINITY, total, total, boost, total + boost + hotwords_.credit(state), beam.prefix,
-             label, state});
+      extend(beam, label);
     }
   }
 }
 
+void BeamSearch::extend(const Beam& beam, int32_t label) {
+  const int32_t child = find_child(beam.prefix, label);
+  if (child >= 0 && memory_.prefixes[child].rank >= 0) return;
+  Beam next = beam;
+  next.added = label;
+  next.blank = -INFINITY;
+  next.label = next.total = extended(beam, label);
+  next.boost += hotwords_.advance(next.hotword_state, label);
+  if (words_) next.boost += words_->advance(next.word_state, label);
+  next.score = score_of(next);
+  offer(next);
+}
+
 double BeamSearch::bar() const {
   const double worst = candidates_ == options_.beam_width ? memory_.candidates[0].score : -INFINITY;
-  return std::max(worst, best_score_ - options_.beam_margin);
+  return std::max(worst, best_score_ - beam_margin_);
 }
 
 // Once there are enough candidates, they are a heap with the worst on top.
 void BeamSearch::offer(const Beam& candidate) {
-  if (candidate.total == -INFINITY) return;
+  if (candidate.score == -INFINITY || candidate.score < best_score_ - beam_margin_) return;
   Beam* const heap = memory_.candidates;
   best_score_ = std::max(best_score_, candidate.score);
   if (candidates_ < options_.beam_width) {
@@ -141,7 +213,7 @@ void BeamSearch::adopt_candidates() {
   std::swap(memory_.beams, memory_.candidates);
   std::sort(memory_.beams, memory_.beams + candidates_, better());
   for (beams_ = 0;
-       beams_ < candidates_ && memory_.beams[beams_].score >= best_score_ - options_.beam_margin;
+       beams_ < candidates_ && memory_.beams[beams_].score >= best_score_ - beam_margin_;
        ++beams_) {
     Beam& beam = memory_.beams[beams_];
     if (beam.added >= 0) {

@@ -62,4 +62,14 @@ bool stands_alone(char32_t character) {
   return range != std::end(ranges) && range->first <= character;
 }
 
+bool is_punctuation(char32_t character) {
+  constexpr std::u32string_view others =
+      U"\u060C\u061B\u061F\u0964\u0965\uFF01\uFF08\uFF09\uFF0C\uFF0E\uFF1A\uFF1B\uFF1F";
+  return (character <= 0xBF && stands_alone(character)) ||
+         (0x2010 <= character && character <= 0x205E) ||
+         (0x3001 <= character && character <= 0x3011 &&
+          (character < 0x3005 || character > 0x3007)) ||
+         others.find(character) != std::u32string_view::npos;
+}
+
 }  // namespace taut::ctc

@@ -54,5 +54,6 @@ char32_t without_case(char32_t character);
 bool is_space(char32_t character);
 /// Whether words may begin and end beside it with no space, as with punctuation and in Chinese.
 bool stands_alone(char32_t character);
+bool is_punctuation(char32_t character);
 
 }  // namespace taut::ctc

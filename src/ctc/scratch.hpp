@@ -47,15 +47,29 @@ struct HotwordState {
   Utf8Reader reader;
 };
 
+/// A prefix's progress through the language model and the lexicon.
+struct WordState {
+  /// The n-gram that the complete words end in.
+  uint32_t context;
+  /// The unfinished word has these nodes in the three trees of words, unless its length is 0.
+  uint32_t in_model, in_lexicon, in_hotwords;
+  /// The hash is of its characters with their case.
+  uint32_t length, hash;
+  /// An estimate of its score, at most 0, lets prefixes compete in the middle of their words.
+  float credit;
+  Utf8Reader reader;
+};
+
 /// A prefix in the beam, or a candidate for it.
 struct Beam {
   /// The log-probabilities of the alignments that end in a blank, in the last label, and in either.
   double blank, label, total;
-  /// `boost` is from complete hotwords. `score` adds it, and credit for a begun one, to `total`.
+  /// `boost` is from complete words and hotwords. `score` is `total` plus that and their credits.
   double boost, score;
   /// A new candidate is `prefix` followed by the label `added`. For other beams, `added` is -1.
   int32_t prefix, added;
   HotwordState hotword_state;
+  WordState word_state;
 };
 
 struct SearchScratch {
