@@ -103,6 +103,7 @@ struct DecodeFlags {
   bool greedy = false;
   /// Each is WORDS or WORDS=BOOST.
   std::vector<std::string> hotwords;
+  std::optional<std::string> language_model, lexicon;
   ctc::SearchOptions search;
   ctc::PlanOptions plan;
 };

@@ -195,7 +195,8 @@ class CommandLine {
     add("export", "Merge adapters or convert a model, without training", &CommandLine::add_export,
         {"SmolLM2/ --load-adapters adapters/ -o merged/", "SmolLM2/ -o smollm2.onnx"});
     add("decode", "Turn a CTC model's scores into text", &CommandLine::add_decode,
-        {"scores.npy --vocab vocab.json --hotword Dashwood"});
+        {"scores.npy --vocab vocab.json --hotword Dashwood",
+         "scores.npy --vocab vocab.json --language-model lm.arpa"});
   }
 
   const Report& report() const { return json_ ? json_report : text_report; }
@@ -289,6 +290,26 @@ class CommandLine {
              command.add_option("--top-paths", search.top_paths, "Default: 1")->check(at_least(1)),
              add_repeated(command, "--hotword", decode_.hotwords, "WORDS[=BOOST]",
                           "Favour these words (default boost: 10)")
+                 ->needs("--vocab"),
+             command
+                 .add_option("--language-model", decode_.language_model,
+                             "An n-gram model of words, in the ARPA format")
+                 ->type_name("FILE")
+                 ->needs("--vocab"),
+             command
+                 .add_option("--language-weight", search.language_weight,
+                             "The factor of its log-probabilities (default: 0.7)")
+                 ->needs("--language-model"),
+             command
+                 .add_option("--word-bonus", search.word_bonus,
+                             "Added for each word (default: 1.5)")
+                 ->needs("--language-model"),
+             command
+                 .add_option("--unknown-penalty", search.unknown_penalty,
+                             "Taken off for each letter of an unknown word (default: 1)")
+                 ->needs("--language-model"),
+             command.add_option("--lexicon", decode_.lexicon, "The only words, one in each line")
+                 ->type_name("FILE")
                  ->needs("--vocab"),
              command
                  .add_option("--max-labels", search.max_labels,
