@@ -17,6 +17,15 @@ else()
   find_package(OpenMP REQUIRED)
 endif()
 
+if(TAUT_WITH_TEXT)
+  # Earlier releases of PCRE2 lack Unicode's binary properties, such as White_Space.
+  pkg_check_modules(text_libraries IMPORTED_TARGET libpcre2-8>=10.40 libutf8proc)
+  if(NOT text_libraries_FOUND)
+    message(FATAL_ERROR "Tokenizers need PCRE2 and utf8proc (on Debian, libpcre2-dev and "
+      "libutf8proc-dev). Install those, or leave tokenizers out with -DTAUT_WITH_TEXT=OFF.")
+  endif()
+endif()
+
 if(TAUT_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI COMPONENTS CXX)

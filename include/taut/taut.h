@@ -170,6 +170,46 @@ taut_error* taut_predictor_run(taut_predictor* predictor, const taut_tensor* inp
                                taut_tensors** outputs);
 taut_error* taut_predictor_save_trace(const taut_predictor* predictor, const char* path);
 
+/* Text. taut/tokenizer.hpp says more of each method. Calls on one tokenizer may run at once.
+ *
+ * A text is given with its size in bytes. Results are tensors with one axis: "ids" and "type_ids"
+ * are TAUT_I64, "learnt" is TAUT_BOOL, and "text" is TAUT_U8, with no zero at its end. */
+
+typedef struct taut_tokenizer taut_tokenizer;
+
+/* The path is that of a model's folder or of a tokenizer.json. */
+taut_error* taut_tokenizer_open(const char* path, taut_tokenizer** tokenizer);
+void taut_tokenizer_free(taut_tokenizer* tokenizer);
+
+/* Gives "ids". Unless `special_tokens` is 0, they include those that begin and end an input. */
+taut_error* taut_tokenizer_encode(const taut_tokenizer* tokenizer, const char* text, size_t size,
+                                  int special_tokens, taut_tensors** results);
+/* Gives "ids" and "type_ids". */
+taut_error* taut_tokenizer_encode_pair(const taut_tokenizer* tokenizer, const char* first,
+                                       size_t first_size, const char* second, size_t second_size,
+                                       int special_tokens, taut_tensors** results);
+/* Gives "text". */
+taut_error* taut_tokenizer_decode(const taut_tokenizer* tokenizer, const int64_t* ids, size_t count,
+                                  int special_tokens, taut_tensors** results);
+
+/* Gives "ids". `messages` is JSON, such as [{"role": "user", "content": "Hello"}]. `variables` is
+ * NULL or a JSON object of further variables for the template. */
+taut_error* taut_tokenizer_chat(const taut_tokenizer* tokenizer, const char* messages,
+                                int generation_prompt, const char* variables,
+                                taut_tensors** results);
+/* Gives "text", "ids" and "learnt". */
+taut_error* taut_tokenizer_render_chat(const taut_tokenizer* tokenizer, const char* messages,
+                                       int generation_prompt, const char* variables,
+                                       taut_tensors** results);
+
+/* These two return 0 for NULL. */
+int taut_tokenizer_has_chat_template(const taut_tokenizer* tokenizer);
+int64_t taut_tokenizer_vocabulary_size(const taut_tokenizer* tokenizer);
+/* These three return -1 if there is no such token. */
+int64_t taut_tokenizer_id_of(const taut_tokenizer* tokenizer, const char* token);
+int64_t taut_tokenizer_end_id(const taut_tokenizer* tokenizer);
+int64_t taut_tokenizer_padding_id(const taut_tokenizer* tokenizer);
+
 #ifdef __cplusplus
 }
 #endif

@@ -33,6 +33,7 @@
 #include "taut/recompute.hpp"
 #include "taut/scratch.hpp"
 #include "taut/tensor.hpp"
+#include "taut/tokenizer.hpp"
 #include "taut/trainer.hpp"
 #include "taut/tuning.hpp"
 #include "taut/world.hpp"

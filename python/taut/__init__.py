@@ -17,18 +17,21 @@ from ._losses import *  # noqa: F403
 from ._model import Model as Model
 from ._model import export as export
 from ._model import inspect as inspect
+from ._native import EncodedPair as EncodedPair
 from ._native import EpochReport as EpochReport
 from ._native import InitializerInfo as InitializerInfo
 from ._native import Inspection as Inspection
 from ._native import Plan as Plan
 from ._native import Profile as Profile
 from ._native import Progress as Progress
+from ._native import RenderedChat as RenderedChat
 from ._native import TensorInfo as TensorInfo
 from ._native import World as World
 from ._native import world as world
 from ._optimizers import *  # noqa: F403
 from ._predictor import Predictor as Predictor
 from ._recipe import *  # noqa: F403
+from ._tokenizer import Tokenizer as Tokenizer
 from ._torch import from_torch as from_torch
 from ._trainer import Trainer as Trainer
 from ._tuning import *  # noqa: F403

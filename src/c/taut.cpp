@@ -43,6 +43,7 @@ struct taut_tensors {
 struct taut_model : taut::Model {};
 struct taut_trainer : taut::Trainer {};
 struct taut_predictor : taut::Predictor {};
+struct taut_tokenizer : taut::Tokenizer {};
 // NOLINTEND(readability-identifier-naming)
 
 namespace taut::c {
@@ -192,6 +193,31 @@ std::vector<std::string> names_of(const char* const* outputs, size_t count) {
 template <class Method, class Self>
 taut_error* with_path(Method method, Self* trainer, const char* path) {
   return guarded([&] { (given(trainer, "trainer")->*method)(given(path, "path")); });
+}
+
+template <class T>
+std::span<const T> given_span(const T* first, size_t count, std::string_view argument) {
+  return {count == 0 ? first : given(first, argument), count};
+}
+
+std::string_view given_text(const char* text, size_t size, std::string_view argument) {
+  return {given_span(text, size, argument).data(), size};
+}
+
+/// Copies the values into a tensor with one axis, whose elements are of the type T.
+template <class T, class Values>
+Tensor line_of(const Values& values) {
+  Tensor line(dtype_of<T>(), Shape{std::ssize(values)});
+  std::copy(values.begin(), values.end(), static_cast<T*>(line.mutable_data()));
+  return line;
+}
+
+template <class Method>
+auto with_messages(Method method, const Tokenizer* tokenizer, const char* messages,
+                   int generation_prompt, const char* variables) {
+  return (given(tokenizer, "tokenizer")->*method)(
+      Messages::from_json(given(messages, "messages")),
+      {generation_prompt != 0, variables ? variables : "{}"});
 }
 
 }  // namespace
@@ -360,4 +386,75 @@ taut_error* taut_predictor_run(taut_predictor* predictor, const taut_tensor* inp
 }
 taut_error* taut_predictor_save_trace(const taut_predictor* predictor, const char* path) {
   return guarded([&] { given(predictor, "predictor")->profile().save_trace(given(path, "path")); });
+}
+
+taut_error* taut_tokenizer_open(const char* path, taut_tokenizer** tokenizer) {
+  return hand_out(tokenizer, [&] { return Tokenizer(given(path, "path")); });
+}
+void taut_tokenizer_free(taut_tokenizer* tokenizer) { delete tokenizer; }
+
+taut_error* taut_tokenizer_encode(const taut_tokenizer* tokenizer, const char* text, size_t size,
+                                  int special_tokens, taut_tensors** results) {
+  return hand_out(results, [&] {
+    const std::vector<int64_t> ids =
+        given(tokenizer, "tokenizer")->encode(given_text(text, size, "text"), special_tokens != 0);
+    return entries_of(Tensors{{"ids", line_of<int64_t>(ids)}});
+  });
+}
+taut_error* taut_tokenizer_encode_pair(const taut_tokenizer* tokenizer, const char* first,
+                                       size_t first_size, const char* second, size_t second_size,
+                                       int special_tokens, taut_tensors** results) {
+  return hand_out(results, [&] {
+    const EncodedPair pair =
+        given(tokenizer, "tokenizer")
+            ->encode_pair(given_text(first, first_size, "first"),
+                          given_text(second, second_size, "second"), special_tokens != 0);
+    return entries_of(Tensors{{"ids", line_of<int64_t>(pair.ids)},
+                              {"type_ids", line_of<int64_t>(pair.type_ids)}});
+  });
+}
+taut_error* taut_tokenizer_decode(const taut_tokenizer* tokenizer, const int64_t* ids, size_t count,
+                                  int special_tokens, taut_tensors** results) {
+  return hand_out(results, [&] {
+    const std::string text =
+        given(tokenizer, "tokenizer")->decode(given_span(ids, count, "ids"), special_tokens != 0);
+    return entries_of(Tensors{{"text", line_of<uint8_t>(text)}});
+  });
+}
+
+taut_error* taut_tokenizer_chat(const taut_tokenizer* tokenizer, const char* messages,
+                                int generation_prompt, const char* variables,
+                                taut_tensors** results) {
+  return hand_out(results, [&] {
+    const std::vector<int64_t> ids =
+        with_messages(&Tokenizer::chat, tokenizer, messages, generation_prompt, variables);
+    return entries_of(Tensors{{"ids", line_of<int64_t>(ids)}});
+  });
+}
+taut_error* taut_tokenizer_render_chat(const taut_tokenizer* tokenizer, const char* messages,
+                                       int generation_prompt, const char* variables,
+                                       taut_tensors** results) {
+  return hand_out(results, [&] {
+    const RenderedChat chat =
+        with_messages(&Tokenizer::render_chat, tokenizer, messages, generation_prompt, variables);
+    return entries_of(Tensors{{"text", line_of<uint8_t>(chat.text)},
+                              {"ids", line_of<int64_t>(chat.ids)},
+                              {"learnt", line_of<bool>(chat.learnt)}});
+  });
+}
+
+int taut_tokenizer_has_chat_template(const taut_tokenizer* tokenizer) {
+  return tokenizer && tokenizer->has_chat_template();
+}
+int64_t taut_tokenizer_vocabulary_size(const taut_tokenizer* tokenizer) {
+  return tokenizer ? tokenizer->vocabulary_size() : 0;
+}
+int64_t taut_tokenizer_id_of(const taut_tokenizer* tokenizer, const char* token) {
+  return tokenizer && token ? tokenizer->id_of(token).value_or(-1) : -1;
+}
+int64_t taut_tokenizer_end_id(const taut_tokenizer* tokenizer) {
+  return tokenizer ? tokenizer->end_id().value_or(-1) : -1;
+}
+int64_t taut_tokenizer_padding_id(const taut_tokenizer* tokenizer) {
+  return tokenizer ? tokenizer->padding_id().value_or(-1) : -1;
 }
