@@ -26,6 +26,7 @@
 #   make bench-state     trains distilgpt2 with f32, bf16 and int8 optimizer state
 #   make bench-frozen    times ten epochs of a head beside one
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
+#   make bench-tokenizer times tokenizing beside Hugging Face's tokenizers, on one thread
 #   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
 #   make check-packages  installs the wheels, the CMake package and the .deb, and trains with each
 #   make check-cuda      builds the plug-in for GPUs, and tests the back end on a simulator
@@ -67,7 +68,7 @@ CXX_FILES = $(shell find benchmarks cli examples include python src tests -name 
 
 .PHONY: release dev cuda check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
   bench-training bench-inference bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
-  bench-precision bench-state bench-frozen bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
+  bench-precision bench-state bench-frozen bench-ctc bench-tokenizer bench-distributed two-hosts check-packages check-conda check-aarch64 \
   wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
@@ -175,6 +176,9 @@ bench-state: dev torch-venv
 
 bench-ctc: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/python benchmarks/ctc_speed.py
+
+bench-tokenizer: dev
+	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/tokenizer_speed.py
 
 two-hosts: dev
 	@scripts/install_packages.sh iproute2

@@ -63,8 +63,14 @@ class TurnFinder {
       if (knows_begin) turn->begin = std::min(turn->begin, before.size());
       return *turn;
     }
-    const std::string_view added = std::string_view(through).substr(common_prefix(before, through));
-    const size_t begin = before.empty() ? whole_.npos : find_text(whole_, added, earliest);
+    // The template shows no content, as for a call of a tool. The turn then begins where it parts
+    // from a plain answer in its place.
+    Value::Items answered(messages.begin(), messages.begin() + index);
+    answered.push_back(Value::dict({{Value::string("role"), messages[index]["role"]},
+                                    {Value::string("content"), Value::string(marker)}}));
+    const size_t shared = common_prefix(text_of(answered, false), through);
+    const std::string_view added = std::string_view(through).substr(shared);
+    const size_t begin = shared == 0 ? whole_.npos : find_text(whole_, added, earliest);
     require<UnsupportedError>(
         begin != whole_.npos,
         "cannot tell which part of the chat's text messages[{}] has become\n  {}", index, tag_hint);

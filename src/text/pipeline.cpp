@@ -58,16 +58,13 @@ void Pipeline::add_tokens(std::vector<AddedToken> tokens) {
     is_special_.resize(added_.id_limit());
     if (token.is_special) is_special_[token.id] = true;
 
-    if (token.is_normalized) {
-      PieceBuffer buffer;
-      const std::vector<uint32_t> positions = positions_in(token.content);
-      normalized_spellings.add(
-          normalizer_.normalize({token.content, positions.data()}, buffer).bytes);
-      normalized.push_back(std::move(token));
-    } else {
-      raw_spellings.add(token.content);
-      raw.push_back(std::move(token));
-    }
+    PieceBuffer buffer;
+    const std::vector<uint32_t> positions = positions_in(token.content);
+    Piece spelling = {token.content, positions.data()};
+    if (token.is_normalized) spelling = normalizer_.normalize(spelling, buffer);
+    added_spellings_.add(spelling.bytes, token.id);
+    (token.is_normalized ? normalized_spellings : raw_spellings).add(spelling.bytes);
+    (token.is_normalized ? normalized : raw).push_back(std::move(token));
   }
   raw_finder_ = {std::move(raw), raw_spellings};
   normalized_finder_ = {std::move(normalized), normalized_spellings};
@@ -94,7 +91,7 @@ std::string Pipeline::decode(std::span<const int64_t> ids, bool special_tokens) 
   for (const int64_t id : ids) {
     require<InputError>(id >= 0, "a token's id cannot be negative, but is {}", id);
     if (!special_tokens && id < std::ssize(is_special_) && is_special_[id]) continue;
-    std::optional<std::string_view> token = added_.token(id);
+    std::optional<std::string_view> token = added_spellings_.token(id);
     if (!token) token = vocabulary_.token(id);
     if (token) tokens.emplace_back(*token);
   }

@@ -51,6 +51,8 @@ class Pipeline {
 
   /// The added tokens stay out of the model's vocabulary, where it would find them within words.
   Vocabulary added_;
+  /// They are looked for, and decoded, as the normaliser spells them if it applies to them.
+  Vocabulary added_spellings_;
   std::vector<bool> is_special_;
   AddedTokenFinder raw_finder_;
   AddedTokenFinder normalized_finder_;

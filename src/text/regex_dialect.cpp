@@ -38,6 +38,8 @@ class Translator {
   void translate_escape() {
     // PCRE2's own \w lacks the marks, and its \s has the Mongolian vowel separator.
     constexpr std::string_view word = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+    // Outside a class, Oniguruma also counts the superscripts and fractions of Latin-1.
+    const std::string bare_word = std::string(word) + R"(\xB2\xB3\xB9\xBC-\xBE)";
     const bool is_in_class = open_classes_ > 0;
     const std::string_view escape = take(2);
     const char letter = escape[1];
@@ -46,9 +48,9 @@ class Translator {
     } else if (letter == 'w' && is_in_class) {
       out_ += word;
     } else if ((letter == 'w' || letter == 'W') && !is_in_class) {
-      out_ += fmt::format("[{}{}]", letter == 'W' ? "^" : "", word);
+      out_ += fmt::format("[{}{}]", letter == 'W' ? "^" : "", bare_word);
     } else if (letter == 'b' && !is_in_class) {
-      out_ += fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", word);
+      out_ += fmt::format("(?:(?<=[{0}])(?![{0}])|(?<![{0}])(?=[{0}]))", bare_word);
     } else if (letter == 'u') {
       out_ += fmt::format("\\x{{{}}}", take(4));
     } else if (letter == 'v') {

@@ -12,11 +12,13 @@ import safetensors.numpy
 from onnx import helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
+import chat_templates
 import layered_models
 import small_models
 import test_control_flow
 import test_data_dependent_shapes as chosen
 import test_graphcore_ops
+import test_tokenizer
 from onnx_op_cases import CASES
 from test_onnx_ops import inputs_of, model_of, node_of
 
@@ -108,14 +110,38 @@ SETTINGS = [
 ]
 
 
+def tokenizer_files():
+    """Each step in a tokenizer of a few tokens, so that most mutations fall on the steps."""
+    tokens = ["<unk>", "a", "b", "\u2581", "ab", "##b", "\u2581ab", "<0xC3>", "<0xA9>", "\u0120"]
+    vocabulary = {token: i for i, token in enumerate(tokens)}
+    small = {
+        "BPE": {"vocab": vocabulary, "merges": ["a b", ["\u2581", "ab"]]},
+        "WordPiece": {"vocab": vocabulary, "unk_token": "<unk>"},
+        "Unigram": {"vocab": [[token, -1.5] for token in tokens]},
+    }
+    whole = [make() for make in test_tokenizer.MODELS.values()]
+    for part, steps in [
+        ("normalizer", test_tokenizer.NORMALIZERS),
+        ("pre_tokenizer", test_tokenizer.SPLITTERS),
+    ]:
+        for step in steps.values():
+            whole.append(test_tokenizer.unigram())
+            setattr(whole[-1], part, step)
+    for description in map(test_tokenizer.described, whole):
+        description["model"] |= small[description["model"]["type"]]
+        yield json.dumps(description).encode()
+
+
 def main(folder):
     small = sorted({model for model in models() if len(model) <= MAX_BYTES})
     files = [with_external_data(), with_typed_data_and_a_record(), CHECKPOINT.read_bytes()]
     for name, seeds in {
         "arrays": array_files(),
+        "chat_template": map(str.encode, chat_templates.ALL),
         "compile": small,
         "onnx": files + small[::10] + [layered_models.transformer(True, layers=1)],
         "settings": map(str.encode, SETTINGS),
+        "tokenizer": tokenizer_files(),
     }.items():
         (folder / name / "seeds").mkdir(parents=True, exist_ok=True)
         for i, seed in enumerate(seeds):

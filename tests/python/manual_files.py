@@ -8,6 +8,7 @@ import onnx.parser
 from onnx import numpy_helper
 
 from llamas import write_llama
+from small_tokenizers import write_chat_tokenizer
 
 WORDS, WIDTH = 100, 16
 TOKENS = ["<pad>", "|", *string.ascii_uppercase]
@@ -113,4 +114,5 @@ def write_files(folder):
     write_language_models(folder, random)
     write_speech_model(folder, random)
     write_llama(folder / "SmolLM2", words=WORDS)
+    write_chat_tokenizer(folder / "SmolLM2")
     (folder / "hosts").write_text("localhost slots=4\n")

@@ -22,11 +22,12 @@ from small_models import (
     mlp_with_unknown_op,
     samples,
 )
+from small_tokenizers import write_chat_tokenizer
 from text_models import noise
 
 ROOT = Path(__file__).parents[2]
 LIBRARY = Path(shutil.which("taut")).parents[1] / "lib/libtaut.so"
-DTYPES = {0: np.bool_, 4: np.int64, 11: np.float32, 12: np.float64}
+DTYPES = {0: np.bool_, 4: np.int64, 5: np.uint8, 11: np.float32, 12: np.float64}
 SYSTEM, MODEL, INPUT, UNSUPPORTED, BUDGET = range(1, 6)
 LOSS = {"loss": {"type": "cross_entropy", "logits": "logits"}}
 BATCH = samples(8)
@@ -379,3 +380,43 @@ def test_a_variant_is_exported_with_chosen_outputs(tmp_path):
     )
     c.taut_model_free(model)
     c.taut_trainer_free(trainer)
+
+
+def test_a_tokenizer_gives_what_pythons_does(tmp_path):
+    expected = taut.Tokenizer(write_chat_tokenizer(tmp_path))
+    tokenizer = make("tokenizer_open", bytes(tmp_path))
+
+    def results(method, *arguments):
+        arrays = take(make(f"tokenizer_{method}", tokenizer, *arguments))
+        return {k: bytes(x).decode() if k == "text" else x.tolist() for k, x in arrays.items()}
+
+    ids = expected.encode("caf\xe9\0<|end|>")
+    assert results("encode", "caf\xe9\0<|end|>".encode(), c_size_t(13), 1) == {"ids": ids}
+    assert results("encode", None, c_size_t(0), 1) == {"ids": []}
+    array = (c_int64 * len(ids))(*ids), c_size_t(len(ids))
+    assert results("decode", *array, 0) == {"text": "caf\xe9\0"}
+    pair = expected.encode_pair("ab", "c")
+    found = results("encode_pair", b"ab", c_size_t(2), b"cd", c_size_t(1), 1)
+    assert found == {"ids": pair.ids, "type_ids": pair.type_ids}
+
+    messages = [{"role": role, "content": "Hello"} for role in ("user", "assistant")]
+    text, chat = json.dumps(messages).encode(), expected.render_chat(messages)
+    found = results("render_chat", text, 0, b'{"unused": 1}')
+    assert found == {"text": chat.text, "ids": chat.ids, "learnt": chat.learnt}
+    assert results("chat", text, 1, None) == {"ids": expected.chat(messages, generation_prompt=True)}
+
+    def number(name, *arguments):
+        function = c[f"taut_tokenizer_{name}"]
+        function.restype = c_int64
+        return function(tokenizer, *arguments)
+
+    assert number("vocabulary_size") == expected.vocabulary_size
+    assert (number("end_id"), number("padding_id")) == (2, 0)
+    assert (number("id_of", b"<|start|>"), number("id_of", b"<|none|>")) == (1, -1)
+    assert c.taut_tokenizer_has_chat_template(tokenizer) == 1
+
+    message = "the text is not valid UTF-8: the byte at offset 3 is 0xE9"
+    assert failure_of(results, "encode", b"caf\xe9", c_size_t(4), 1) == (INPUT, message, 0)
+    assert "messages is not valid JSON" in failure_of(results, "chat", b"[{", 0, None)[1]
+    assert "messages is not valid UTF-8" in failure_of(results, "chat", b'["\xff"]', 0, None)[1]
+    c.taut_tokenizer_free(tokenizer)

@@ -62,7 +62,7 @@ Value as_json(const Value& value, const Arguments& arguments) {
   JsonStyle style = {.ensures_ascii = is_true(given[0]), .sorts_keys = is_true(given[3])};
   if (!given[1].is_null()) {
     style.indent = indentation(given[1]);
-    style.item_separator = ",";
+    style.item_separator.pop_back();  // A line break takes the place of the space.
   }
   if (!given[2].is_null()) {
     style.item_separator = item_of(given[2], Value::integer(0)).text();

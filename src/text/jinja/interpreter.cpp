@@ -244,10 +244,17 @@ class Interpreter {
   Arguments evaluate_arguments(const Node& call) {
     Arguments arguments;
     for (const Node& argument : std::span(call.children).subspan(1)) {
-      if (argument.kind == Kind::keyword) {
-        arguments.named.emplace_back(Value::string(argument.name), evaluate(argument.children[0]));
+      const bool is_plain = argument.kind != Kind::keyword;
+      const Value value = evaluate(is_plain ? argument : argument.children[0]);
+      if (is_plain) {
+        arguments.positional.push_back(value);
+      } else if (argument.name == "*") {
+        spend_steps(value.items().size());
+        for (const Value& item : value.items()) arguments.positional.push_back(item);
+      } else if (argument.name == "**") {
+        for (const auto& [key, item] : value.entries()) set_entry(arguments.named, key, item);
       } else {
-        arguments.positional.push_back(evaluate(argument));
+        set_entry(arguments.named, Value::string(argument.name), value);
       }
     }
     return arguments;

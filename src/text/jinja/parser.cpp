@@ -297,10 +297,10 @@ class Parser {
 
   void add_arguments(Node& call) {
     while (has_another(")", call.children.size() > 1)) {
-      if (is_any({"*", "**"})) refuse("arguments that are spread with \"*\"");
       const std::string& word = next().text;
       const size_t start = at_;
-      const bool is_named = accept(Lexeme::Kind::name) && accept("=");
+      const bool is_named =
+          accept("*") || accept("**") || (accept(Lexeme::Kind::name) && accept("="));
       if (!is_named) at_ = start;
       add(call, is_named ? make(Kind::keyword, word, conditional()) : conditional());
     }

@@ -28,7 +28,8 @@ struct Node {
     call,
     filter,
     test,
-    /// The value. It is a named argument, or a macro's parameter with its default.
+    /// The value. It is a named argument, or a macro's parameter with its default. Under the name
+    /// "*" or "**", it is a list or a dict of arguments.
     keyword,
     /// The operands. The name is the operator.
     unary,
