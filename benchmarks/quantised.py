@@ -1,9 +1,10 @@
-"""Times quantised files beside onnxruntime, and LoRA on 4-bit weights beside bitsandbytes.
+"""Times quantised files and generating beside onnxruntime, and LoRA on 4-bit weights beside bitsandbytes.
 
 `make bench-quantised` runs this. The contenders take turns in one process.
 """
 
 import argparse
+import json
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,7 @@ from contest import verdict
 from sampling import seconds_of
 
 LLAMA = "HuggingFaceTB/SmolLM2-135M-Instruct"
-THREADS = 2
+THREADS, NEW_TOKENS = 2, 128
 MOST_OF_F32, MOST_OF_PYTORCH = 1.1, 0.5
 RNG = np.random.default_rng(0)
 
@@ -56,6 +57,10 @@ def time_inference(title: str, model: str, inputs: dict[str, Any], rounds: int) 
     predictor = taut.Predictor(model, threads=THREADS)
     works = {"ours": partial(predictor.run, inputs), "theirs": partial(session.run, None, inputs)}
     ours, theirs = take_turns(works, rounds).values()
+    print_lead(title, ours, theirs)
+
+
+def print_lead(title: str, ours: list[float], theirs: list[float]) -> None:
     lead = ratio(theirs, ours)
     times = "".join(f"{1e3 * statistics.median(x):>12.1f}" for x in (ours, theirs))
     print(f"{title:<36}{times}{lead:>8.2f}  {verdict(lead >= 1)}", flush=True)
@@ -70,10 +75,55 @@ def encoders(rounds: int) -> None:
             time_inference(f"MiniLM {variant}, {shape}", model, inputs, rounds)
 
 
-def decoder(source: str, folder: Path, rounds: int) -> None:
-    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
+def build(source: str, folder: Path, precision: str) -> None:
+    builder = [
+        sys.executable,
+        "-m",
+        "onnxruntime_genai.models.builder",
+        "-p",
+        precision,
+        "-e",
+        "cpu",
+    ]
     builder += ["-i", source, "-o", str(folder), "-c", str(folder / "cache")]
     subprocess.run(builder, check=True, capture_output=True)
+    settings = json.loads((folder / "genai_config.json").read_text())
+    settings["model"]["decoder"]["session_options"]["intra_op_num_threads"] = THREADS
+    (folder / "genai_config.json").write_text(json.dumps(settings))
+
+
+def time_generating(title: str, folder: Path, rounds: int) -> None:
+    """The time for each token is that after the first, and so leaves the prompt out."""
+    import onnxruntime_genai as genai
+
+    chat = [{"role": "user", "content": "Write a long story about a lighthouse keeper."}]
+    prompt = taut.Tokenizer(folder).chat(chat, generation_prompt=True)
+    generator, model = taut.Generator(folder, threads=THREADS), genai.Model(str(folder))
+    ours, theirs = [], []
+    for _ in range(rounds + 1):
+        time.sleep(0.1)
+        ours.append(1 / generator.generate(prompt, max_tokens=NEW_TOKENS).tokens_per_second)
+        time.sleep(0.1)
+        settings = genai.GeneratorParams(model)
+        settings.set_search_options(max_length=len(prompt) + NEW_TOKENS, do_sample=False)
+        peer = genai.Generator(model, settings)
+        peer.append_tokens(prompt)
+        peer.generate_next_token()
+        seconds = []
+        while not peer.is_done():
+            seconds.append(seconds_of(peer.generate_next_token))
+        theirs.append(statistics.mean(seconds))
+    print_lead(title, ours[1:], theirs[1:])
+
+
+def floats(source: str, folder: Path, rounds: int) -> None:
+    build(source, folder, "fp32")
+    time_generating("SmolLM2 f32, generating a token", folder, rounds)
+
+
+def decoder(source: str, folder: Path, rounds: int) -> None:
+    build(source, folder, "int4")
+    time_generating("SmolLM2 int4, generating a token", folder, rounds)
     model = str(folder / "model.onnx")
     caches = [x.name for x in taut.Model(model).inputs if x.name.startswith("past")]
     for new, cached in ((128, 0), (1, 32)):
@@ -133,7 +183,7 @@ def main() -> None:
     source = snapshot_download(LLAMA, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     print(f"{'Taut, ms':>48}  theirs, ms    lead")
     encoders(rounds)
-    for measure in (decoder, adapters):
+    for measure in (floats, decoder, adapters):
         with tempfile.TemporaryDirectory() as folder:
             measure(source, Path(folder), rounds)
 

@@ -87,6 +87,13 @@ struct RunFlags {
   std::optional<std::string> output;
 };
 
+struct GenerateFlags {
+  JobFlags job;
+  std::string prompt;
+  bool chat = false;
+  std::optional<std::string> system;
+};
+
 struct ExportFlags {
   ModelFlags model;
   std::string output;

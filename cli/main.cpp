@@ -147,7 +147,7 @@ class CommandLine {
     const Config config = take_config(words, [&](const std::string& name) {
       return command_ && command_->get_option_no_throw(name);
     });
-    plan_.job.config = train_.job.config = run_.job.config = config;
+    plan_.job.config = train_.job.config = run_.job.config = generate_.job.config = config;
     const std::string source = config.path ? "\n  Some flags come from " + *config.path + "." : "";
     std::ranges::reverse(words);  // CLI11 takes them from the back.
     try {
@@ -161,7 +161,8 @@ class CommandLine {
       throw UsageError(error.what() + source);
     }
     if (app_.get_subcommands().empty()) {
-      throw UsageError("a command is needed: inspect, plan, train, run, export or decode");
+      throw UsageError(
+          "a command is needed: inspect, plan, train, run, generate, export or decode");
     }
   }
 
@@ -192,6 +193,8 @@ class CommandLine {
          "--resume -o tuned.onnx"});
     add("run", "Run a model in evaluation mode", &CommandLine::add_run,
         {"tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
+    add("generate", "Write text with a language model", &CommandLine::add_generate,
+        {"tuned/ --chat --prompt \"Hello\" --max-tokens 64 --temperature 0"});
     add("export", "Merge adapters or convert a model, without training", &CommandLine::add_export,
         {"SmolLM2/ --load-adapters adapters/ -o merged/", "SmolLM2/ -o smollm2.onnx"});
     add("decode", "Turn a CTC model's scores into text", &CommandLine::add_decode,
@@ -248,6 +251,24 @@ class CommandLine {
         ->type_name("FILE");
     add_profile(command, run_.profile);
     command.callback([this] { run_command(run_, report()); });
+  }
+
+  void add_generate(CLI::App& command) {
+    command.add_option("--prompt", generate_.prompt, "The text to go on from, or the user's turn")
+        ->required()
+        ->type_name("TEXT")
+        ->group(HelpFormat::top);
+    command.add_flag("--chat", generate_.chat, "Answer, with the model's chat template")
+        ->group(HelpFormat::top);
+    command.add_option("--system", generate_.system, "The chat's instructions")
+        ->type_name("TEXT")
+        ->needs("--chat")
+        ->group(HelpFormat::top);
+    add_table<GenerationOptions>(command, generate_.job.given);
+    add_job<PredictorOptions>(command, generate_.job);
+    for (const char* name : {"--data", "--fetch", "--outputs"})
+      command.remove_option(command.get_option(name));
+    command.callback([this] { generate_command(generate_, json_); });
   }
 
   void add_export(CLI::App& command) {
@@ -334,6 +355,7 @@ class CommandLine {
   PlanFlags plan_;
   TrainFlags train_;
   RunFlags run_;
+  GenerateFlags generate_;
   ExportFlags export_;
   DecodeFlags decode_;
 };

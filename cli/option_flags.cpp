@@ -173,6 +173,8 @@ std::string apply_flags(const GivenFlags& given, Options& options) {
 template std::vector<OptionFlag> list_flags<TrainerOptions>();
 template std::vector<OptionFlag> list_flags<PredictorOptions>();
 template std::vector<OptionFlag> list_flags<FitOptions>();
+template std::vector<OptionFlag> list_flags<GenerationOptions>();
+template std::string apply_flags(const GivenFlags&, GenerationOptions&);
 template std::string apply_flags(const GivenFlags&, TrainerOptions&);
 template std::string apply_flags(const GivenFlags&, PredictorOptions&);
 template std::string apply_flags(const GivenFlags&, FitOptions&);

@@ -49,7 +49,8 @@ include(cuda/Embed.cmake)
 set_property(SOURCE cuda/backend.cpp PROPERTY COMPILE_DEFINITIONS TAUT_VERSION="${PROJECT_VERSION}")
 taut_layer(session taut_compile taut_report taut_cpu taut_cuda)
 taut_layer(fit taut_session)
-taut_layer(api taut_fit taut_text)
+taut_layer(generate taut_session taut_text)
+taut_layer(api taut_fit taut_generate)
 set_property(SOURCE api/version.cpp PROPERTY COMPILE_DEFINITIONS TAUT_VERSION="${PROJECT_VERSION}")
 
 # What applications link: the public headers and their symbols, and none of the internal ones.

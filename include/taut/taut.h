@@ -210,6 +210,33 @@ int64_t taut_tokenizer_id_of(const taut_tokenizer* tokenizer, const char* token)
 int64_t taut_tokenizer_end_id(const taut_tokenizer* tokenizer);
 int64_t taut_tokenizer_padding_id(const taut_tokenizer* tokenizer);
 
+/* Generating. The options of a generator are those of a predictor. */
+
+typedef struct taut_generator taut_generator;
+
+taut_error* taut_generator_open(const taut_model* model, const char* options,
+                                taut_generator** generator);
+void taut_generator_free(taut_generator* generator);
+
+typedef struct taut_request {
+  /* Exactly one of these three is not NULL. `messages` is JSON, as for taut_tokenizer_chat. */
+  const char* text;
+  const char* messages;
+  const int64_t* ids;
+  size_t id_count;
+  /* NULL, or JSON such as {"max_tokens": 64, "temperature": 0.7, "seed": 1}. */
+  const char* options;
+  /* NULL, or a function that gets the text which each token completes. It returns 0 to end. */
+  int (*on_token)(const char* text, size_t size, void* context);
+  void* context;
+} taut_request;
+
+/* Both give "text" and the new "ids". */
+taut_error* taut_generator_generate(taut_generator* generator, const taut_request* request,
+                                    taut_tensors** results);
+taut_error* taut_trainer_generate(taut_trainer* trainer, const taut_request* request,
+                                  taut_tensors** results);
+
 #ifdef __cplusplus
 }
 #endif

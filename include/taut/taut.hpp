@@ -21,6 +21,7 @@
 #include "taut/experimental.hpp"
 #include "taut/feeding.hpp"
 #include "taut/fit.hpp"
+#include "taut/generator.hpp"
 #include "taut/loss.hpp"
 #include "taut/mode.hpp"
 #include "taut/model.hpp"

@@ -10,6 +10,7 @@
 
 #include "taut/collector.hpp"
 #include "taut/fit.hpp"
+#include "taut/generation.hpp"
 #include "taut/model.hpp"
 #include "taut/options.hpp"
 #include "taut/plan.hpp"
@@ -106,6 +107,9 @@ class Trainer {
   /// slash is written as PEFT's folder, and any folder is read as one.
   void save_adapters(const std::string& path) const;
   void load_adapters(const std::string& path);
+
+  /// Does what a Generator does, with the weights as they are now.
+  Generation generate(const Prompt& prompt, const GenerationOptions& options = {});
 
   /// Writes a checkpoint: an ONNX model from which a Trainer goes on exactly. A file that is
   /// already there is replaced only once the new one is whole.

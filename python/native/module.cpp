@@ -228,6 +228,7 @@ NB_MODULE(_native, module) {
   bind_predictor(module);
   bind_tokenizer(module);
   bind_trainer(module);
+  bind_generator(module);
 }
 
 }  // namespace taut::python

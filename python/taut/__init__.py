@@ -13,12 +13,14 @@ from ._data import save_tensors as save_tensors
 from ._errors import *  # noqa: F403
 from ._fit import EarlyStopping as EarlyStopping
 from ._fit import History as History
+from ._generator import Generator as Generator
 from ._losses import *  # noqa: F403
 from ._model import Model as Model
 from ._model import export as export
 from ._model import inspect as inspect
 from ._native import EncodedPair as EncodedPair
 from ._native import EpochReport as EpochReport
+from ._native import Generation as Generation
 from ._native import InitializerInfo as InitializerInfo
 from ._native import Inspection as Inspection
 from ._native import Plan as Plan

@@ -11,11 +11,11 @@ from ._arguments import Path, file_path, flag, wrong_type
 Messages = Sequence[Mapping[str, object]]
 
 
-def _utf8(argument: str, value: object) -> bytes:
+def as_utf8(argument: str, value: object) -> bytes:
     return _arguments.text(argument, value).encode(errors="surrogatepass")
 
 
-def _json(argument: str, value: object) -> str:
+def as_json(argument: str, value: object) -> str:
     def plain(item: object) -> object:
         if isinstance(item, Mapping):
             return dict(item)
@@ -30,9 +30,9 @@ def _chat_arguments(
     if isinstance(messages, str) or not isinstance(messages, Sequence):
         raise wrong_type("messages", 'a list of dicts with a "role" and a "content"', messages)
     return (
-        _json("messages", list(messages)),
+        as_json("messages", list(messages)),
         flag("generation_prompt", generation_prompt),
-        _json("the template's variables", variables),
+        as_json("the template's variables", variables),
     )
 
 
@@ -48,14 +48,16 @@ class Tokenizer:
 
     def encode(self, text: str, *, special_tokens: bool = True) -> list[int]:
         """The ids, neither padded nor cut, with those that begin and end the model's inputs."""
-        return self._native.encode(_utf8("text", text), flag("special_tokens", special_tokens))
+        return self._native.encode(as_utf8("text", text), flag("special_tokens", special_tokens))
 
     def encode_pair(
         self, first: str, second: str, *, special_tokens: bool = True
     ) -> _native.EncodedPair:
         """Two texts as one input, with the segment of each token."""
         return self._native.encode_pair(
-            _utf8("first", first), _utf8("second", second), flag("special_tokens", special_tokens)
+            as_utf8("first", first),
+            as_utf8("second", second),
+            flag("special_tokens", special_tokens),
         )
 
     def decode(self, ids: Iterable[SupportsIndex], *, special_tokens: bool = False) -> str:

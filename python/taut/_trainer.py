@@ -11,6 +11,7 @@ from ._arguments import Path, file_path, flag, text, warn_caller, wrong_type
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
 from ._data import DataSource
 from ._fit import Batches, Callbacks, EarlyStopping, History, OnEpoch, OnStep, native_source
+from ._generator import Generating
 from ._losses import Loss
 from ._model import ModelSource, native_model, signature
 from ._optimizers import Hyperparameters, Optimizer
@@ -24,7 +25,7 @@ from ._weights import Weights
 from .experimental import CompilerOptions
 
 
-class Trainer:
+class Trainer(Generating):
     """Trains a model, compiling a program for each set of input shapes it meets.
 
     All programs share the weights, the optimizer state and one arena. Calls release the GIL, and
@@ -347,6 +348,11 @@ class Trainer:
         """
         names = convert("outputs", outputs, Iterable[str])
         self._native.export_model(file_path("path", path), names)
+
+    def _generate(
+        self, prompt: _native.Prompt, options: _native.GenerationOptions
+    ) -> _native.Generation:
+        return _native.generate_with(self._native, prompt, options)
 
     def _arrays(
         self, argument: str, batch: Batch, call: Callable[[dict[str, Array]], object]

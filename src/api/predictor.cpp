@@ -2,36 +2,15 @@
 
 #include <mutex>
 
-#include "import/preparation/evaluation_mode.hpp"
-#include "options/json.hpp"
-#include "session/export.hpp"
-#include "session/session.hpp"
+#include "api/inference.hpp"
 
 namespace taut {
-namespace {
 
-Model model_to_run(const Model& model, const PredictorOptions& options) {
-  if (!options.adapters && options.outputs.empty()) return as_called_in(options.mode, model);
-  std::vector<std::string> outputs = options.outputs;
-  if (!outputs.empty()) outputs.insert(outputs.end(), options.fetch.begin(), options.fetch.end());
-  return as_called_in(options.mode,
-                      adapted_model(model, {options.adapters, outputs, options.on_warning},
-                                    {1, options.memory, options.offload}));
-}
-
-}  // namespace
-
-struct Predictor::Impl {
+struct Predictor::Impl : Inference {
   Impl(const Model& model, const PredictorOptions& options)
-      : session(model, {.repair = false},
-                {options.threads, options.memory, options.offload,
-                 backend_for(options.device, options.precision)},
-                options.on_warning),
-        job(session.make_job(options.precision, options.max_trips, options.experimental)),
+      : Inference(model, options),
         profiler(options.profile ? std::make_unique<Profiler>() : nullptr),
         seed(options.seed) {
-    job.mode = options.mode;
-    job.fixes_weights = true;
     // Outlined layers would share the first one's names in a profile.
     job.compiler.outline &= !options.profile;
     job.outputs = options.fetch;
@@ -47,15 +26,13 @@ struct Predictor::Impl {
   }
 
   std::mutex mutex;
-  Session session;
-  Job job;
   std::unique_ptr<Profiler> profiler;
   uint64_t seed;
   int64_t runs = 0;
 };
 
 Predictor::Predictor(const Model& model, const PredictorOptions& options)
-    : impl_(std::make_unique<Impl>(model_to_run(model, validated(options)), options)) {}
+    : impl_(std::make_unique<Impl>(model, options)) {}
 Predictor::Predictor(Predictor&&) noexcept = default;
 Predictor& Predictor::operator=(Predictor&&) noexcept = default;
 Predictor::~Predictor() = default;

@@ -6,6 +6,7 @@
 #include "data/inputs.hpp"
 #include "fit/fit.hpp"
 #include "fit/runs.hpp"
+#include "generate/text_generator.hpp"
 #include "session/stepper.hpp"
 
 namespace taut {
@@ -64,6 +65,15 @@ std::vector<std::string> Trainer::parameters() const { return impl_->stepper->pa
 
 int64_t Trainer::batch_size(std::optional<int64_t> requested) const {
   return choose_batch_size(*impl_->stepper, requested);
+}
+
+Generation Trainer::generate(const Prompt& prompt, const GenerationOptions& options) {
+  Generation result;
+  // The cache and the tokenizer go after each call, since the plans of training do not count them.
+  impl_->stepper->infer([&](Session& session, Job job) {
+    result = TextGenerator(session, std::move(job)).generate(prompt, options);
+  });
+  return result;
 }
 
 int Trainer::replica() const { return impl_->stepper->ranks().team().replica(); }

@@ -43,6 +43,7 @@ struct taut_tensors {
 struct taut_model : taut::Model {};
 struct taut_trainer : taut::Trainer {};
 struct taut_predictor : taut::Predictor {};
+struct taut_generator : taut::Generator {};
 struct taut_tokenizer : taut::Tokenizer {};
 // NOLINTEND(readability-identifier-naming)
 
@@ -220,6 +221,25 @@ auto with_messages(Method method, const Tokenizer* tokenizer, const char* messag
       {generation_prompt != 0, variables ? variables : "{}"});
 }
 
+template <class Writer>
+Entries generate(Writer* writer, const taut_request* request) {
+  const auto& [text, messages, ids, id_count, json, on_token, context] = *given(request, "request");
+  require<InputError>((text != nullptr) + (messages != nullptr) + (ids != nullptr) == 1,
+                      "a request must have exactly one of text, messages and ids");
+  const Prompt prompt = text       ? Prompt(text)
+                        : messages ? Prompt(Messages::from_json(messages))
+                                   : Prompt(std::vector(ids, ids + id_count));
+  GenerationOptions options = with_json(GenerationOptions(), json);
+  if (on_token) {
+    options.on_token = [request](std::string_view piece) {
+      return request->on_token(piece.data(), piece.size(), request->context) != 0;
+    };
+  }
+  const Generation result = given(writer, "the first argument")->generate(prompt, options);
+  return entries_of(
+      Tensors{{"text", line_of<uint8_t>(result.text)}, {"ids", line_of<int64_t>(result.tokens)}});
+}
+
 }  // namespace
 }  // namespace taut::c
 
@@ -386,6 +406,23 @@ taut_error* taut_predictor_run(taut_predictor* predictor, const taut_tensor* inp
 }
 taut_error* taut_predictor_save_trace(const taut_predictor* predictor, const char* path) {
   return guarded([&] { given(predictor, "predictor")->profile().save_trace(given(path, "path")); });
+}
+
+taut_error* taut_generator_open(const taut_model* model, const char* options,
+                                taut_generator** generator) {
+  return hand_out(generator, [&] {
+    return Generator(*given(model, "model"), with_handler(with_json(PredictorOptions(), options)));
+  });
+}
+void taut_generator_free(taut_generator* generator) { delete generator; }
+
+taut_error* taut_generator_generate(taut_generator* generator, const taut_request* request,
+                                    taut_tensors** results) {
+  return hand_out(results, [&] { return generate(generator, request); });
+}
+taut_error* taut_trainer_generate(taut_trainer* trainer, const taut_request* request,
+                                  taut_tensors** results) {
+  return hand_out(results, [&] { return generate(trainer, request); });
 }
 
 taut_error* taut_tokenizer_open(const char* path, taut_tokenizer** tokenizer) {

@@ -36,6 +36,21 @@ struct Budget {
 
 inline std::string stored_name(const std::string& tensor) { return "Stored___" + tensor; }
 
+/// The keys and values that a program keeps from run to run while it generates. See kv_cache.hpp.
+struct KvCache {
+  struct Tensor {
+    /// The model's names for the earlier positions, and for those with the new ones.
+    std::string input, output;
+    /// One position, as [heads, size].
+    TensorType row;
+    bool operator==(const Tensor&) const = default;
+  };
+
+  std::vector<Tensor> tensors;
+  int64_t capacity = 0;
+  bool operator==(const KvCache&) const = default;
+};
+
 /// One way of running a model, as plain data. With a model and a Signature, it decides a program.
 struct Job {
   Purpose purpose = Purpose::infer;
@@ -53,6 +68,8 @@ struct Job {
   std::vector<std::string> outputs;
   /// Whether no weight will ever change, so that weights may be folded and packed ahead.
   bool fixes_weights = false;
+  /// It is set for a job that generates, even if the model has no cache.
+  std::optional<KvCache> cache;
 
   /// Evaluation and training compute this.
   Recipe recipe;

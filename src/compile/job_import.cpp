@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/fixed_batch.hpp"
+#include "compile/kv_cache.hpp"
 #include "data/inputs.hpp"
 #include "import/body.hpp"
 #include "import/sequence.hpp"
@@ -28,7 +29,12 @@ std::set<std::string> watched_tensors(const Job& job) {
 }
 
 std::set<std::string> wanted_by(const Job& job) {
-  if (job.purpose == Purpose::infer) return {job.outputs.begin(), job.outputs.end()};
+  if (job.purpose == Purpose::infer) {
+    std::set<std::string> names(job.outputs.begin(), job.outputs.end());
+    const KvCache cache = job.cache.value_or(KvCache());
+    for (const KvCache::Tensor& each : cache.tensors) names.insert(each.output);
+    return names;
+  }
   std::set<std::string> names = wanted_tensors(job.recipe.loss, job.recipe.values);
   names.merge(watched_tensors(job));
   return names;
@@ -49,6 +55,7 @@ JobImporter::JobImporter(const PreparedModel& model, const Job& job, const Signa
     : model_(model),
       job_(job),
       values_(values),
+      given_(job.cache ? with_cache_shapes(*job.cache, signature.shapes) : signature.shapes),
       batches_{signature.micro_batches},
       options_{.probed = signature.probed,
                .wanted = wanted_by(job),
@@ -60,14 +67,14 @@ JobImporter::JobImporter(const PreparedModel& model, const Job& job, const Signa
                .is_for_training = job.is_training(),
                .max_trips = job.max_trips,
                .provisional_trips = signature.provisional_trips} {
-  std::vector<TensorInfo> inputs = inputs_for(model, job, signature.shapes);
-  resize_ = find_resize(inputs, signature.shapes, batches_.count);
+  std::vector<TensorInfo> inputs = inputs_for(model, job, given_);
+  resize_ = find_resize(inputs, given_, batches_.count);
   if (resize_) {
     inputs = with_open_batch(inputs).value_or(inputs);
     // A probe would run on the graph before it is resized.
     options_.probed.reset();
   }
-  const Shapes shapes = resolve_shapes(inputs, cut_shapes(inputs, signature.shapes, batches_));
+  const Shapes shapes = resolve_shapes(inputs, cut_shapes(inputs, given_, batches_));
   for (const TensorInfo& input : inputs) {
     if (std::ranges::count(model.model.graph.inputs, input.name, &onnx::ValueInfo::name) == 0) {
       added_inputs_[input.name].dtype = input.dtype;
@@ -92,7 +99,8 @@ Imported JobImporter::import_with_tensors(Compiled& compiled) {
   Imported imported = import_model(model_.model, options_);
   compiled.is_probe = imported.is_probe;
   for (const Value input : imported.graph.inputs()) {
-    if (!job_.fixes_weights || input.defined_by<Input>()->role == Role::data) continue;
+    const Role role = input.defined_by<Input>()->role;
+    if (!job_.fixes_weights || (role != Role::weight && role != Role::statistic)) continue;
     const bool is_large =
         job_.budget.is_named && input.type().byte_size() > largest_prepared_under_budget;
     input.node().op = Op(Input{input.type(), is_large ? Role::weight : Role::fixed});
@@ -135,6 +143,7 @@ void JobImporter::choose_outputs(Body& body, DenseMap<std::string, Value>& tenso
   };
   set_outputs(job_, body.graph, {existing, existing_or_new, add_output, job_.is_training()});
   if (!job_.stored.empty()) feed_stored(body.graph, tensors);
+  if (job_.cache) hold_cache(body.graph, *job_.cache, given_, tensors);
 }
 
 /// This follows the whole import, since later shapes and the loss may look behind these tensors.

@@ -31,6 +31,7 @@ class JobImporter {
   const PreparedModel& model_;
   const Job& job_;
   const ValueSource& values_;
+  Shapes given_;
   MicroBatches batches_;
   ImportOptions options_;
   std::map<std::string, AddedInput> added_inputs_;

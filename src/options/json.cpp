@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/errors.hpp"
+#include "taut/generation.hpp"
 #include "train/settings.hpp"
 
 namespace taut {
@@ -317,6 +318,7 @@ Options validated(Options options) {
   template std::map<std::string, std::string> shared_options(const Options&)
 // NOLINTEND(bugprone-macro-parentheses)
 TAUT_INSTANTIATE(PredictorOptions);
+TAUT_INSTANTIATE(GenerationOptions);
 TAUT_INSTANTIATE_WITH_RECIPE(TrainerOptions);
 TAUT_INSTANTIATE_WITH_RECIPE(FitOptions);
 

@@ -234,6 +234,14 @@ Tensors Stepper::evaluate(const Tensors& batch, int64_t micro_batches, bool is_f
              stored);
 }
 
+void Stepper::infer(const std::function<void(Session&, Job)>& work) {
+  const std::scoped_lock lock(mutex_);
+  require<UnsupportedError>(!training_.is_stage(),
+                            "no stage of a pipeline has all the weights\n  hint: export the model, "
+                            "and open that.");
+  work(session_, session_.make_job(options_.precision, options_.max_trips, options_.experimental));
+}
+
 Profile Stepper::profile() const {
   const std::scoped_lock lock(mutex_);
   return profile_of(profiler_.get());

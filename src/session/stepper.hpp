@@ -92,6 +92,9 @@ class Stepper {
   void settle_cuts(const Shapes& shapes, const Tensors& batch, int64_t micro_batches);
   std::vector<std::string> pipeline_cuts() const;
   Profile profile() const;
+  /// Lends the session, and a job for inference that has no outputs yet, to work on this rank
+  /// alone.
+  void infer(const std::function<void(Session&, Job)>& work);
 
   /// Splits the job of this purpose into its frozen part and the rest, if that pays for so many
   /// `groups` of samples like `largest`. A whole batch has up to `batch` samples. Returns the bytes

@@ -215,3 +215,13 @@ def test_a_convolutions_adapters_go_both_ways(tmp_path):
     model.save_pretrained(tmp_path / "theirs")
     again = taut.Trainer(tmp_path / "net.onnx", loss, adapters=tmp_path / "theirs")
     np.testing.assert_allclose(again.evaluate(batch)["loss"], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_greedy_tokens_are_those_of_transformers(name, tmp_path):
+    module, generator = saved(tmp_path, name), taut.Generator(tmp_path)
+    prompt = torch.arange(5, 24)[None]
+    for penalty in (1.0, 1.3):
+        expected = module.generate(prompt, max_new_tokens=60, repetition_penalty=penalty)
+        ours = generator.generate(prompt[0].tolist(), max_tokens=60, repetition_penalty=penalty)
+        assert ours.tokens == expected[0, prompt.shape[1] :].tolist()

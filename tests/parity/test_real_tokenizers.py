@@ -58,7 +58,9 @@ def test_a_vocabulary_of_250_000_tokens_opens_in_little_memory():
 def as_in_transformers(file):
     """A model's own class would rebuild the steps, and SmolLM2's then leaves out that for digits."""
     config = json.loads((file.parent / "tokenizer_config.json").read_text())
-    settings = {key: config[key] for key in ("bos_token", "eos_token", "chat_template") if key in config}
+    settings = {
+        key: config[key] for key in ("bos_token", "eos_token", "chat_template") if key in config
+    }
     return transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), **settings)
 
 

@@ -113,6 +113,6 @@ def write_files(folder):
     write_classifier(folder, random)
     write_language_models(folder, random)
     write_speech_model(folder, random)
-    write_llama(folder / "SmolLM2", words=WORDS)
+    write_llama(folder / "SmolLM2", words=500)
     write_chat_tokenizer(folder / "SmolLM2")
     (folder / "hosts").write_text("localhost slots=4\n")

@@ -14,6 +14,7 @@ import pytest
 from onnx.helper import make_node
 
 import taut
+from llamas import write_llama
 from small_models import (
     PARAMETERS,
     assert_same_arrays,
@@ -403,7 +404,9 @@ def test_a_tokenizer_gives_what_pythons_does(tmp_path):
     text, chat = json.dumps(messages).encode(), expected.render_chat(messages)
     found = results("render_chat", text, 0, b'{"unused": 1}')
     assert found == {"text": chat.text, "ids": chat.ids, "learnt": chat.learnt}
-    assert results("chat", text, 1, None) == {"ids": expected.chat(messages, generation_prompt=True)}
+    assert results("chat", text, 1, None) == {
+        "ids": expected.chat(messages, generation_prompt=True)
+    }
 
     def number(name, *arguments):
         function = c[f"taut_tokenizer_{name}"]
@@ -420,3 +423,43 @@ def test_a_tokenizer_gives_what_pythons_does(tmp_path):
     assert "messages is not valid JSON" in failure_of(results, "chat", b"[{", 0, None)[1]
     assert "messages is not valid UTF-8" in failure_of(results, "chat", b'["\xff"]', 0, None)[1]
     c.taut_tokenizer_free(tokenizer)
+
+
+class Request(ctypes.Structure):
+    _fields_ = (
+        ("text", c_char_p),
+        ("messages", c_char_p),
+        ("ids", POINTER(c_int64)),
+        ("id_count", c_size_t),
+        ("options", c_char_p),
+        ("on_token", ctypes.CFUNCTYPE(ctypes.c_int, c_void_p, c_size_t, c_void_p)),
+        ("context", c_void_p),
+    )
+
+
+@pytest.mark.parametrize("kind", ["generator", "trainer"])
+def test_generating_gives_what_python_gets(kind, tmp_path):
+    write_llama(tmp_path, words=500, tie_word_embeddings=False)
+    model = make("model_open", bytes(write_chat_tokenizer(tmp_path)))
+    writer = make(f"{kind}_open", model, json.dumps(LOSS if kind == "trainer" else {}).encode())
+    chat, settings, pieces = [{"role": "user", "content": "Hi"}], {"max_tokens": 9, "top_k": 5}, []
+
+    @dict(Request._fields_)["on_token"]
+    def note(text, size, _):
+        pieces.append(ctypes.string_at(text, size))
+        return 1
+
+    for prompt, fields in [
+        ("Hello", {"text": b"Hello"}),
+        (chat, {"messages": json.dumps(chat).encode()}),
+        ([7, 8], {"ids": (c_int64 * 2)(7, 8), "id_count": 2}),
+    ]:
+        pieces.clear()
+        request = Request(options=json.dumps(settings).encode(), on_token=note, **fields)
+        results = take(make(f"{kind}_generate", writer, byref(request)))
+        expected = taut.Generator(tmp_path).generate(prompt, **settings)
+        assert results["ids"].tolist() == expected.tokens
+        assert results["text"].tobytes() == b"".join(pieces) == expected.text.encode()
+    assert "exactly one" in failure_of(make, f"{kind}_generate", writer, byref(Request()))[1]
+    c[f"taut_{kind}_free"](writer)
+    c.taut_model_free(model)

@@ -92,19 +92,29 @@ def test_the_template_may_be_in_the_config(tmp_path):
         text_with(None)
 
 
-GROWING = "{% set ns = namespace(x=START) %}{% for i in range(99) %}{% set ns.x = NEXT %}{% endfor %}"
+GROWING = (
+    "{% set ns = namespace(x=START) %}{% for i in range(99) %}{% set ns.x = NEXT %}{% endfor %}"
+)
 
 
 @pytest.mark.parametrize(
     ("template", "error", "message"),
     [
         ("a\n{% if 1 %}\n", DAMAGED, 'line 2: "endif" is needed in place of the end of the'),
-        ("\n\n{{ 1 + }}", DAMAGED, "line 3: an expression is needed in place of the end of the tag"),
+        (
+            "\n\n{{ 1 + }}",
+            DAMAGED,
+            "line 3: an expression is needed in place of the end of the tag",
+        ),
         ("{{ 'a }}", DAMAGED, "a string is not closed"),
         ("{% endfor %}", DAMAGED, 'in place of "endfor"'),
         ("{% break %}", DAMAGED, '"break" is outside a loop'),
         ("{% include 'a' %}", LACKING, 'does not implement the tag "include"'),
-        ("\n{{ 'a' | wordwrap }}", LACKING, 'line 2: Taut does not implement the filter "wordwrap"'),
+        (
+            "\n{{ 'a' | wordwrap }}",
+            LACKING,
+            'line 2: Taut does not implement the filter "wordwrap"',
+        ),
         ("{{ 1 is escaped }}", LACKING, 'the test "escaped"'),
         ("{{ 'a'.zfill(3) }}", LACKING, 'the string method "zfill"'),
         ("{{ messages.append(1) }}", LACKING, 'the list method "append"'),

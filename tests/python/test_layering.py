@@ -30,6 +30,7 @@ LAYERS = [
     "cuda",
     "session",
     "fit",
+    "generate",
     "api",
     "c",
 ]

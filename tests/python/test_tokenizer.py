@@ -173,7 +173,9 @@ def bpe_that_ignores_merges():
 
 def unigram(byte_fallback=False):
     """Its scores are whole numbers, so that many paths tie."""
-    pieces = sorted({word[i : i + n] for word in PROSE for n in (1, 2, 4) for i in range(30)} - {""})
+    pieces = sorted(
+        {word[i : i + n] for word in PROSE for n in (1, 2, 4) for i in range(30)} - {""}
+    )
     pieces = [piece.replace(" ", "\u2581") for piece in pieces] + BYTES * byte_fallback
     scores = -np.random.default_rng(0).integers(1, 9, len(pieces))
     vocabulary = [("<unk>", 0.0), *zip(pieces, map(float, scores), strict=True)]

@@ -1,0 +1,48 @@
+#include "compile/kv_cache.hpp"
+
+#include "ir/rewrite.hpp"
+#include "ops/elementwise.hpp"
+#include "ops/indexing.hpp"
+#include "ops/shape.hpp"
+
+namespace taut {
+
+Shapes with_cache_shapes(const KvCache& cache, Shapes given) {
+  const auto read = given.find(cache_feed::rows_read);
+  if (read == given.end()) return given;
+  for (const KvCache::Tensor& each : cache.tensors)
+    given[each.input] = {1, each.row.shape[0], read->second[0], each.row.shape[1]};
+  return given;
+}
+
+void hold_cache(Graph& graph, const KvCache& cache, const Shapes& given,
+                const DenseMap<std::string, Value>& tensors) {
+  const OriginScope scope(graph, "the KV cache");
+  const auto feed = [&](const char* name) {
+    return given.contains(name) ? graph.add_input(name, TensorType{DType::i64, given.at(name)})
+                                : Value();
+  };
+  if (const Value position = feed(cache_feed::position)) {
+    for (Output& output : graph.outputs) output.value = gather(output.value, position, 1);
+  }
+  const Value read = feed(cache_feed::rows_read), places = feed(cache_feed::new_places),
+              written = feed(cache_feed::rows_written);
+  Replacements pasts;
+  for (const auto& each : cache.tensors) {
+    // This is the role of state that starts as zeros and is no part of the model.
+    const Value state = graph.add_input(
+        cache_state(each), TensorType{each.row.dtype, joined({cache.capacity}, each.row.shape)},
+        Role::optimizer_state);
+    const Value fresh = gather(pick(tensors.at(each.output), 0, 0), places, 1);
+    graph.updates.push_back(
+        {state, scatter(Combine::replace, state, written, transpose(fresh, {1, 0, 2}))});
+    if (!read) continue;
+    const Value past = *std::ranges::find(graph.inputs(), each.input, &Value::name);
+    pasts[past] = cast(unsqueeze(transpose(gather(state, read, 0), {1, 0, 2}), 0), past.dtype());
+    // An input cannot be removed, but a fixed one that nothing reads is neither fed nor stored.
+    past.node().op = Op(Input{past.type(), Role::fixed});
+  }
+  replace_values(graph, pasts);
+}
+
+}  // namespace taut
