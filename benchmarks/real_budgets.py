@@ -49,10 +49,10 @@ def texts(count: int, longest: int, words: int) -> dict[str, list[np.ndarray]]:
 
 def predict_clips(budget: int) -> None:
     """Prints what a predictor adds to this process, which must not have held more before."""
-    clip = RNG.standard_normal((1, 64_000), np.float32)
+    clip = RNG.standard_normal((1, 44_000), np.float32)
     idle = status_bytes("VmRSS")
     predictor = taut.Predictor("model.onnx", memory=budget)
-    for length in RNG.permutation(np.arange(16_000, 64_000, 200)):
+    for length in RNG.permutation(np.arange(8_000, 44_000, 150)):
         predictor.run({"audio": clip[:, :length]})
     print(status_bytes("VmHWM") - idle)
 
@@ -71,7 +71,7 @@ def speech() -> Iterator[Row]:
     growth = subprocess.check_output([sys.executable, __file__, f"--clips-in={450 * MIB}"])
     yield "wav2vec2, 240 lengths in a Predictor", 450 * MIB, int(growth)
 
-    clips = [RNG.standard_normal(size, np.float32) for size in RNG.integers(16_000, 64_000, 24)]
+    clips = [RNG.standard_normal(size, np.float32) for size in RNG.integers(8_000, 44_000, 24)]
     taut.save_tensors("clips.npz", {"audio": clips, "targets": RNG.integers(1, 32, (24, 8))})
     job = "train model.onnx --data clips.npz --loss ctc --batch-major --batch-size 1"
     job += " --input-lengths '' --target-lengths '' --train 'lm_head.*' -o tuned.onnx"

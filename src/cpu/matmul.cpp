@@ -75,29 +75,29 @@ void install_stack(Kernel& kernel, const Site& site, const Walk& stack, simd::Pr
 }
 
 int64_t codes_in_block(const Node& node, const QuantizedMatMul& op) {
-  return node.operands[1].shape()[1] * 8 / op.bits;
+  return node.operands[1].shape()[1] * std::max<int64_t>(8 / op.bits, 1);
 }
 
 MaybeKernel quantized_kernel(const Site& site, const QuantizedMatMul& op) {
   const int64_t block = codes_in_block(site.node, op);
   if (!site.is_f32() || block % simd::code_group != 0) return std::nullopt;
   Kernel kernel = site.row_major();
-  const bool has_one_zero =
-      same_strides(site.shape(2), site.strides[2], Ints(site.shape(2).size()));
-  if (has_one_zero) kernel.operand_strides[2] = site.strides[2];
   const simd::ProductSizes sizes = {site.shape(0)[0], site.result_shape()[1], site.shape(0)[1]};
   const int64_t row = op.is_transposed ? sizes.depth : sizes.columns;
-  const bool is_by_column = site.shape(3).size() == 2;
-  const simd::Codes codes = {
-      .bits = op.bits,
-      .block = block,
-      .blocks_per_row = row / block,
-      .lowest = static_cast<float>(op.lowest),
-      .zero_stride = has_one_zero ? 0 : 1,
-      .is_signed = op.is_signed,
-      .starts_high = op.starts_high,
-      .has_numbers = site.node.operands.size() == 5,
-      .rows_in_group = is_by_column ? site.shape(1)[0] / site.shape(3)[0] : 0};
+  simd::Codes codes = {.bits = op.bits,
+                       .block = block,
+                       .blocks_per_row = row / block,
+                       .lowest = static_cast<float>(op.lowest),
+                       .zero_stride = 0,
+                       .is_signed = op.is_signed,
+                       .starts_high = op.starts_high,
+                       .has_numbers = site.node.operands.size() == 5};
+  if (op.bits < 16) {
+    const Ints& zeros = site.strides[2];
+    codes.zero_stride = same_strides(site.shape(2), zeros, Ints(zeros.size())) ? 0 : 1;
+    if (codes.zero_stride == 0) kernel.operand_strides[2] = zeros;
+    if (site.shape(3).size() == 2) codes.rows_in_group = site.shape(1)[0] / site.shape(3)[0];
+  }
   const MatrixStrides b = op.is_transposed ? MatrixStrides{1, row} : MatrixStrides{row, 1};
   Product(site, sizes, {sizes.depth, 1}, b, false, codes).install(kernel);
   return kernel;

@@ -222,8 +222,8 @@ Product::Product(const Site& site, simd::ProductSizes sizes, MatrixStrides a, Ma
 
 Product::Right Product::right_of(const Addresses& at) const {
   Right b = {at.operands[!is_swapped_], codes_};
-  if (b.codes) {
-    b.codes->bytes = at.in<uint8_t>(1);
+  if (b.codes) b.codes->bytes = at.in<uint8_t>(1);
+  if (b.codes && b.codes->bits < 16) {
     b.codes->zeros = at.in<float>(2);
     b.codes->scales = at.in<float>(3);
     if (b.codes->has_numbers) b.codes->numbers = at.in<float>(4);

@@ -12,6 +12,12 @@
 namespace taut {
 
 TensorType QuantizedMatMul::infer(const Types& operands) const {
+  if (bits == 16) {
+    require(operands.size() == 2 && operands[1].dtype == DType::bf16 && operands[1].rank() == 2,
+            "with 16 bits, the weights are one matrix of bf16");
+    const Shape& w = operands[1].shape;
+    return MatMul{}.infer(operands[0], {operands[0].dtype, is_transposed ? Shape{w[1], w[0]} : w});
+  }
   require(operands.size() == 4 || operands.size() == 5, "it takes 4 or 5 operands");
   const TensorType &a = operands[0], &bytes = operands[1], &zeros = operands[2],
                    &scales = operands[3];
@@ -19,7 +25,7 @@ TensorType QuantizedMatMul::infer(const Types& operands) const {
     require(bits == 4 && lowest == 0, "only codes of 4 bits are looked up");
     require_type(operands[4], {a.dtype, {16}}, "the numbers");
   }
-  require(bits == 4 || bits == 8, "codes have 4 or 8 bits, not {}", bits);
+  require(bits == 4 || bits == 8, "codes have 4, 8 or 16 bits, not {}", bits);
   const TensorType blocks = Dequantize{}.infer(bytes, {a.dtype, {256, 8 / bits}}, zeros, scales);
   require(a.rank() == 2 && a.shape[1] > 0 && blocks.size() > 0 && blocks.size() % a.shape[1] == 0,
           "{} cannot be multiplied by the {} weights", a, blocks.size());
@@ -35,8 +41,10 @@ void QuantizedMatMul::evaluate(const Evaluation& op) const {
     const int64_t depth = x[0].shape()[1], columns = op.out[0].shape()[1];
     const auto table = [&](DType dtype) { return constant(x[0].graph(), levels(dtype)); };
     const Value all =
-        emit(Dequantize{}, x[1],
-             x.size() == 5 ? gather(x[4], table(DType::i64), 0) : table(x[0].dtype()), x[2], x[3]);
+        bits == 16 ? cast(x[1], x[0].dtype())
+                   : emit(Dequantize{}, x[1],
+                          x.size() == 5 ? gather(x[4], table(DType::i64), 0) : table(x[0].dtype()),
+                          x[2], x[3]);
     return Values{matmul(x[0], is_transposed ? transpose_matrices(reshape(all, {columns, depth}))
                                              : reshape(all, {depth, columns}))};
   });

@@ -11,9 +11,11 @@ namespace taut {
 /// The bytes, zero points and scales are as for Dequantize. Each row of W is a whole number of
 /// blocks, or just one if the scales go by column. A code's level is `lowest` plus the code, or
 /// else its entry in `numbers`. It is made after autodiff, from a Dequantize and its product.
+///
+/// With 16 bits, the only operand after a is W itself, in bf16.
 struct QuantizedMatMul {
   static constexpr std::string_view name = "quantized_matmul";
-  /// It is 4 or 8.
+  /// It is 4, 8 or 16.
   int64_t bits = 4;
   int64_t lowest = 0;
   bool is_transposed = false;

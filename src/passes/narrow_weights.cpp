@@ -108,8 +108,19 @@ std::optional<Tensor> numbers_of(const QuantizedMatMul& format, const Tensor& le
   return Tensor({16}, numbers);
 }
 
+Value half_product(Value a, Value halves, bool is_transposed) {
+  if (const Transpose* op = halves.defined_by<Transpose>())
+    return half_product(a, halves.operand(0), is_transposed != (op->perm[0] == 1));
+  const bool fits = halves.dtype() == DType::bf16 && halves.size() > 0 &&
+                    halves.shape()[1] % code_group == 0 && root_weight(halves);
+  return fits ? emit(QuantizedMatMul{.bits = 16, .is_transposed = is_transposed}, a, halves)
+              : Value();
+}
+
 Value quantized_product(Value a, Value b) {
   const Value matrix = skip<Transpose>(b), blocks = skip<Reshape>(matrix);
+  const bool is_transposed = b != matrix && b.defined_by<Transpose>()->perm[0] == 1;
+  if (matrix.defined_by<Cast>()) return half_product(a, matrix.operand(0), is_transposed);
   if (!blocks.defined_by<Dequantize>() || blocks.size() == 0) return {};
   const Values in = blocks.node().operands;
   const Constant* levels = in[1].defined_by<Constant>();
@@ -117,8 +128,7 @@ Value quantized_product(Value a, Value b) {
   if (!levels || (codes != 1 && codes != 2) || block % code_group != 0 ||
       (in[3].rank() == 2 ? row != block : row % block != 0))
     return {};
-  QuantizedMatMul op = {.bits = 8 / codes,
-                        .is_transposed = b != matrix && b.defined_by<Transpose>()->perm[0] == 1};
+  QuantizedMatMul op = {.bits = 8 / codes, .is_transposed = is_transposed};
   const double first = Elements(levels->value).real(0);
   for (const bool is_signed : {false, true}) {
     if (!(std::abs(first) <= 256)) break;
@@ -153,7 +163,7 @@ bool find_scaled_bytes(Graph& graph, int64_t max_rows) {
 }
 
 bool fuse_dequantize(Graph& graph, int64_t max_rows) {
-  return graph.may_have<Dequantize>() && rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
+  return graph.may_have<Cast, Dequantize>() && rewrite<MatMul>(graph, [&](const MatMul&, Value y) {
            return may_be_quantized(y, max_rows) ? quantized_product(y.operand(0), y.operand(1))
                                                 : Value();
          });

@@ -102,6 +102,20 @@ TEST(Products, QuantizedWeightsInEachFormat) {
   }
 }
 
+TEST(Products, WeightsInBfloat16) {
+  for (const Ints& n :
+       std::vector<Ints>{{1, 1056, 24}, {3, 72, 440}, {13, 528, 144}, {790, 16, 72}}) {
+    for (const bool is_transposed : {false, true}) {
+      SCOPED_TRACE(to_string(n));
+      const Shape stored = is_transposed ? Shape{n[2] - 1, n[1]} : Shape{n[1], n[2]};
+      expect_match({f32({n[0], n[1]}), f32(stored)}, [&](const Values& x) {
+        const QuantizedMatMul op = {.bits = 16, .is_transposed = is_transposed};
+        return Values{emit(op, x[0], cast(x[1], DType::bf16))};
+      });
+    }
+  }
+}
+
 TEST(Products, IntegersAreSummedExactly) {
   // Rows, depth and columns. The deepest sums are past what f32 holds.
   for (const Ints& n : std::vector<Ints>{{1, 1, 3}, {7, 33, 83}, {261, 6, 70}, {5, 3001, 16}}) {

@@ -50,7 +50,23 @@ HWY_INLINE Floats to_floats(Words x) { return hn::ConvertTo(group, hn::BitCast(g
 
 template <int bits>
 HWY_INLINE Floats load_codes(const Codes& w, const uint8_t* bytes, size_t lane) {
-  return to_floats(load_words<bits>(w, bytes, lane));
+  if constexpr (bits == 16) {
+    const auto halves =
+        hn::LoadU(hn::Rebind<uint16_t, Group>(), reinterpret_cast<const uint16_t*>(bytes) + lane);
+    return hn::BitCast(group, hn::ShiftLeft<16>(hn::PromoteTo(group_words, halves)));
+  } else {
+    return to_floats(load_words<bits>(w, bytes, lane));
+  }
+}
+
+/// A bf16 is a code that is its own weight.
+template <int bits>
+HWY_INLINE Floats zero_of(const Codes& w, int64_t block) {
+  return hn::Set(group, bits == 16 ? 0 : w.zeros[block * w.zero_stride] - w.lowest);
+}
+template <int bits>
+HWY_INLINE Floats scale_of(const Codes& w, int64_t block) {
+  return hn::Set(group, bits == 16 ? 1 : w.scales[block]);
 }
 
 /// Two permutations are several times as fast as a gather.
@@ -74,16 +90,15 @@ void widen_tile(const Codes w, CodeTile tile, Target y) {
     const uint8_t* bytes = w.bytes + (start * w.block + tile.column) * bits / 8;
     float* to = y.row(row);
     for (int64_t block = first_block, at = tile.column; at < end; ++block) {
-      Floats zero = hn::Set(group, w.zeros[(first + block) * w.zero_stride] - w.lowest);
-      Floats scale = hn::Set(group, w.scales[first + block]);
+      Floats zero = zero_of<bits>(w, first + block), scale = scale_of<bits>(w, first + block);
       for (const int64_t stop = std::min(end, (block + 1) * w.block); at < stop;
            at += code_group, bytes += bits, to += code_group) {
         for (size_t lane = 0; lane < code_group; lane += hn::Lanes(group)) {
           if (is_by_column) scale = hn::LoadU(group, w.scales + first + at + lane);
           if (is_by_column && w.zero_stride != 0)
             zero = hn::Sub(hn::LoadU(group, w.zeros + first + at + lane), lowest);
-          const Words codes = load_words<bits>(w, bytes, lane);
-          const Floats levels = has_numbers ? look_up(w.numbers, codes) : to_floats(codes);
+          const Floats levels = has_numbers ? look_up(w.numbers, load_words<4>(w, bytes, lane))
+                                            : load_codes<bits>(w, bytes, lane);
           hn::StoreU(hn::Mul(hn::Sub(levels, zero), scale), group, to + lane);
         }
       }
@@ -110,9 +125,7 @@ void multiply_tile(const Codes& w, CodeTile tile, const float* x, float* y, bool
     }
     Floats sum0 = hn::Zero(group), sum1 = sum0, sum2 = sum0, sum3 = sum0;
     for (int64_t block = first_block, at = tile.column; at < end; ++block) {
-      const auto zero = [&](int i) HWY_ATTR {
-        return hn::Set(group, w.zeros[(starts[i] + block) * w.zero_stride] - w.lowest);
-      };
+      const auto zero = [&](int i) HWY_ATTR { return zero_of<bits>(w, starts[i] + block); };
       const Floats zero0 = zero(0), zero1 = zero(1), zero2 = zero(2), zero3 = zero(3);
       Floats part0 = hn::Zero(group), part1 = part0, part2 = part0, part3 = part0;
       for (const int64_t stop = std::min(end, (block + 1) * w.block); at < stop; at += code_group) {
@@ -129,10 +142,10 @@ void multiply_tile(const Codes& w, CodeTile tile, const float* x, float* y, bool
               hn::MulAdd(hn::Sub(load_codes<bits>(w, bytes[3] + offset, lane), zero3), own, part3);
         }
       }
-      sum0 = hn::MulAdd(part0, hn::Set(group, w.scales[starts[0] + block]), sum0);
-      sum1 = hn::MulAdd(part1, hn::Set(group, w.scales[starts[1] + block]), sum1);
-      sum2 = hn::MulAdd(part2, hn::Set(group, w.scales[starts[2] + block]), sum2);
-      sum3 = hn::MulAdd(part3, hn::Set(group, w.scales[starts[3] + block]), sum3);
+      sum0 = hn::MulAdd(part0, scale_of<bits>(w, starts[0] + block), sum0);
+      sum1 = hn::MulAdd(part1, scale_of<bits>(w, starts[1] + block), sum1);
+      sum2 = hn::MulAdd(part2, scale_of<bits>(w, starts[2] + block), sum2);
+      sum3 = hn::MulAdd(part3, scale_of<bits>(w, starts[3] + block), sum3);
     }
     const auto store = [&](int64_t i, Floats sum) HWY_ATTR {
       if (i < tile.rows) y[i] = (accumulates ? y[i] : 0) + hn::GetLane(hn::SumOfLanes(group, sum));
@@ -213,11 +226,13 @@ void multiply_nibbles(const Codes w, CodeTile tile, const float* x, float* y, bo
 }  // namespace
 
 void widen_codes(const Codes& w, CodeTile tile, Target y) {
+  if (w.bits == 16) return widen_tile<16, false, false>(w, tile, y);
   if (w.has_numbers) return widen_either_way<4, true>(w, tile, y);
   w.bits == 4 ? widen_either_way<4, false>(w, tile, y) : widen_either_way<8, false>(w, tile, y);
 }
 
 void multiply_codes(const Codes& w, CodeTile tile, const float* x, float* y, bool accumulates) {
+  if (w.bits == 16) return multiply_tile<16>(w, tile, x, y, accumulates);
   if (w.bits == 8) return multiply_tile<8>(w, tile, x, y, accumulates);
 #if HWY_TARGET != HWY_SCALAR
   const auto lanes = static_cast<int64_t>(hn::Lanes(group));
