@@ -24,6 +24,7 @@ from sampling import status_bytes
 
 MIB = 2**20
 REFUSED = 3
+LONGEST_CLIP = 44_000
 RNG = np.random.default_rng(0)
 
 Row = tuple[str, int, int]
@@ -49,10 +50,10 @@ def texts(count: int, longest: int, words: int) -> dict[str, list[np.ndarray]]:
 
 def predict_clips(budget: int) -> None:
     """Prints what a predictor adds to this process, which must not have held more before."""
-    clip = RNG.standard_normal((1, 44_000), np.float32)
+    clip = RNG.standard_normal((1, LONGEST_CLIP), np.float32)
     idle = status_bytes("VmRSS")
     predictor = taut.Predictor("model.onnx", memory=budget)
-    for length in RNG.permutation(np.arange(8_000, 44_000, 150)):
+    for length in RNG.permutation(np.arange(8_000, LONGEST_CLIP, 150)):
         predictor.run({"audio": clip[:, :length]})
     print(status_bytes("VmHWM") - idle)
 
@@ -68,10 +69,15 @@ def speech() -> Iterator[Row]:
             module, torch.randn(2, 16_000), input_names=["audio"], dynamic_axes=axes
         )
     model.save("model.onnx")
-    growth = subprocess.check_output([sys.executable, __file__, f"--clips-in={450 * MIB}"])
-    yield "wav2vec2, 240 lengths in a Predictor", 450 * MIB, int(growth)
+    title, budget = "wav2vec2, 240 lengths", 450 * MIB
+    try:
+        taut.Predictor("model.onnx", memory=budget).plan({"audio": (1, LONGEST_CLIP)})
+    except taut.BudgetError as error:
+        title, budget = f"{title}, refused {budget // MIB}", error.minimum_bytes
+    growth = subprocess.check_output([sys.executable, __file__, f"--clips-in={budget}"])
+    yield title, budget, int(growth)
 
-    clips = [RNG.standard_normal(size, np.float32) for size in RNG.integers(8_000, 44_000, 24)]
+    clips = [RNG.standard_normal(size, np.float32) for size in RNG.integers(8_000, LONGEST_CLIP, 24)]
     taut.save_tensors("clips.npz", {"audio": clips, "targets": RNG.integers(1, 32, (24, 8))})
     job = "train model.onnx --data clips.npz --loss ctc --batch-major --batch-size 1"
     job += " --input-lengths '' --target-lengths '' --train 'lm_head.*' -o tuned.onnx"
@@ -82,10 +88,10 @@ def speech() -> Iterator[Row]:
 def encoder() -> Iterator[Row]:
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     taut.save_tensors("texts.npz", texts(96, 128, 30_000) | {"labels": np.arange(96) % 3})
-    job = f"train {model} --data texts.npz --loss cross-entropy --batch-size 4 --buckets 8"
+    job = f"train {model} --data texts.npz --loss cross-entropy --batch-size 4"
     job += " --head last_hidden_state --classes 3 --pooling mean --lr 1e-5 --offload ."
-    yield command("MiniLM, offloaded", f"{job} --save-weights all.safetensors", 128 * MIB)
-    job += " --load-weights all.safetensors --buckets 1 -o tuned.onnx"
+    yield command("MiniLM, offloaded", f"{job} --buckets 8 --save-weights all.npz", 128 * MIB)
+    job += " --load-weights all.npz -o tuned.onnx"
     yield command("MiniLM, --load-weights", job, 32 * MIB)
 
 

@@ -6,9 +6,12 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/huge_pages.hpp"
+
 namespace taut {
 
 void free_to_system(void* block, size_t bytes) {
+  stop_huge_pages(block, bytes);
   constexpr size_t largest_page = 64 << 10;
   if (void* first = block; std::align(largest_page, largest_page, first, bytes))
     ::madvise(first, bytes / largest_page * largest_page, MADV_DONTNEED);

@@ -15,7 +15,10 @@ Tensor::Tensor(DType dtype, Shape shape)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)) {
   void* data = std::calloc(std::max<int64_t>(byte_size(), 1), 1);
   if (!data) fail<Error>("out of memory for a tensor of type {}", type_of(*this));
-  owner_ = std::shared_ptr<void>(data, std::free);
+  owner_ = std::shared_ptr<void>(data, [bytes = byte_size()](void* own) {
+    stop_huge_pages(own, bytes);
+    std::free(own);
+  });
   ask_for_huge_pages(data, byte_size());
   data_ = data;
 }

@@ -59,7 +59,7 @@ void make_fitting_program(const Compilation& compilation, const Budget& budget, 
   Program program = plain_program(compilation, backend);
   overhead.count(program);
   const RowChooser* const rows = budget.is_on_device ? nullptr : compiled.rows.get();
-  const int64_t beside = overhead.beside_run() + (rows ? rows->bytes() + rows->working_bytes() : 0);
+  int64_t beside = overhead.beside_run() + (rows ? rows->bytes() + rows->working_bytes() : 0);
   const int64_t unconstrained =
       std::max(program.plan.total_bytes + beside, overhead.compiling_peak(false));
   // Without room in the cache, each change of shape would compile again.
@@ -68,6 +68,7 @@ void make_fitting_program(const Compilation& compilation, const Budget& budget, 
   const int64_t target =
       std::max(budget.bytes - compiled.other_bytes - cache, overhead.compiling_peak(true));
   const bool searches = unconstrained > target;
+  if (searches) beside += overhead.pinned_by_search();
   // The dense program takes the place of a packed one whose search alone would pass the budget.
   if (searches && (compiled.packed_sizes.empty() || overhead.compiling_peak(true) <= budget.bytes))
     program = fit_to_budget(compilation, std::move(program), target - beside, budget.may_offload,

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kib = 1 << 10, mib = 1 << 20;
 
 // The pages of Taut's and the system's libraries, and the heap of a job with a small model.
-constexpr int64_t code_bytes = 20 * mib, small_model_bytes = 512 * kib;
+constexpr int64_t code_bytes = 22 * mib, small_model_bytes = 512 * kib;
 // The buffers and the touched pages of whichever file is being read or written.
 constexpr int64_t stream_bytes = 6 * mib;
 
@@ -148,14 +148,21 @@ int64_t Overhead::beside_run() const {
          2 * program_bytes_;
 }
 
+int64_t Overhead::one_compilation() const {
+  return compiler_per_node * imported_nodes_ + compiler_per_step * steps_ +
+         compiler_per_state * states_ + table_bytes_ + 2 * folded_bytes_;
+}
+
+int64_t Overhead::pinned_by_search() const {
+  return budget_.is_on_device ? 0 : std::min(2 * one_compilation(), most_pinned_bytes);
+}
+
 int64_t Overhead::compiler_bytes(bool searches) const {
   if (budget_.is_on_device) return 0;
-  const int64_t once = compiler_per_node * imported_nodes_ + compiler_per_step * steps_ +
-                       compiler_per_state * states_ + table_bytes_ + 2 * folded_bytes_;
+  const int64_t once = one_compilation();
   if (!searches) return once + kernel_bytes_;
   const int64_t slices = most_weight_slices(weight_bytes_, budget_.may_offload);
-  return search_factor * once + std::min(2 * once, most_pinned_bytes) + 2 * kernel_bytes_ +
-         search_per_slice * slices;
+  return search_factor * once + pinned_by_search() + 2 * kernel_bytes_ + search_per_slice * slices;
 }
 
 int64_t Overhead::compiling_peak(bool searches) const {

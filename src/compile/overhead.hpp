@@ -34,12 +34,16 @@ class Overhead {
 
   /// Returns what a run takes beside the bytes that its program's own plan counts.
   int64_t beside_run() const;
+  /// Returns what a run takes beyond that after a search, whose remains keep pages of the heap.
+  int64_t pinned_by_search() const;
   /// Returns the peak of the compiler's own memory, with or without a search for savings.
   int64_t compiler_bytes(bool searches) const;
   /// Returns the whole peak while compiling, with the state that must stay in memory meanwhile.
   int64_t compiling_peak(bool searches) const;
 
  private:
+  int64_t one_compilation() const;
+
   Budget budget_;
   int64_t imported_nodes_ = 0, table_bytes_ = 0;
   int64_t steps_ = 0, states_ = 0, weight_bytes_ = 0, state_bytes_ = 0;
