@@ -66,7 +66,9 @@ def main() -> None:
     pages = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
     texts = [text for page in pages for text in page.read_text().split("\n\n")]
     print(f"{'':<24}{'Encoding, MB/s':>20}{'':>8}{'Opening, ms':>22}")
-    print(f"{'Tokenizer':<24}{'Taut':>8}{'tokenizers':>12}{'Ratio':>8}{'Taut':>10}{'tokenizers':>12}")
+    print(
+        f"{'Tokenizer':<24}{'Taut':>8}{'tokenizers':>12}{'Ratio':>8}{'Taut':>10}{'tokenizers':>12}"
+    )
     for model in MODELS:
         print(compare(model, texts), flush=True)
 

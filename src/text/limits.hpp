@@ -19,6 +19,8 @@ constexpr size_t max_token_bytes = 1 << 14;
 /// The limit holds for each of the normaliser, the pre-tokenizer, the post-processor and the
 /// decoder.
 constexpr size_t max_sequence_steps = 32;
+/// Each part of a post-processor's template may repeat a whole text, so they must be few.
+constexpr size_t max_frame_parts = 64;
 /// With this limit, 32 bits hold any position in a text, even after it has grown.
 constexpr size_t max_text_bytes = 1 << 28;
 

@@ -1,15 +1,13 @@
 #include "text/post_processor.hpp"
 
 #include "base/errors.hpp"
+#include "text/limits.hpp"
 
 namespace taut::text {
 namespace {
 
 using Part = PostProcessor::Part;
 using enum Part::Kind;
-
-/// Each part may repeat a whole text, so their number must be small.
-constexpr size_t max_parts = 256;
 
 std::vector<Part> read_template(const Setting& items, const Setting& special_tokens, bool is_pair) {
   std::vector<Part> parts;
@@ -23,8 +21,9 @@ std::vector<Part> read_template(const Setting& items, const Setting& special_tok
       for (const Setting& id : special_tokens[token["id"].text()]["ids"].items())
         parts.push_back({special, token["type_id"].count(0), id.count()});
     }
-    require<UnsupportedError>(parts.size() <= max_parts,
-                              "a template of post_processor has more than {} parts", max_parts);
+    require<UnsupportedError>(parts.size() <= max_frame_parts,
+                              "a template of post_processor has more than {} parts",
+                              max_frame_parts);
   }
   return parts;
 }

@@ -57,6 +57,9 @@ struct Tokenizer::Impl {
   text::Chat chat_of(const Messages& messages, const ChatOptions& options) const {
     const Value given = text::parse_json(options.variables, "variables");
     require<InputError>(given.is(Value::Kind::dict), "variables must be a JSON object");
+    require<InputError>(given["add_generation_prompt"].is_null(),
+                        "add_generation_prompt cannot be given as a variable\n"
+                        "  hint: the option is called generation_prompt.");
     Value::Entries variables = config.special_tokens().entries();
     variables.insert(variables.end(), given.entries().begin(), given.entries().end());
     return {

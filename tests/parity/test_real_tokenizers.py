@@ -45,9 +45,10 @@ def test_ids_and_decoded_text_equal_those_of_tokenizers(model):
 
 def test_a_vocabulary_of_250_000_tokens_opens_in_little_memory():
     program = """if True:
-        import pathlib, re, sys, taut
+        import pathlib, sys, taut
         def peak():
-            return int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+            status = pathlib.Path("/proc/self/status").read_text()
+            return int(status.split("VmHWM:")[1].split()[0])
         before = peak()
         taut.Tokenizer(sys.argv[1])
         print(peak() - before)"""
@@ -56,9 +57,11 @@ def test_a_vocabulary_of_250_000_tokens_opens_in_little_memory():
 
 
 def as_in_transformers(file):
-    """A model's own class would rebuild the steps, and SmolLM2's then leaves out that for digits."""
+    """A model's own class rebuilds the steps, and SmolLM2's then lacks the one for digits."""
     config = json.loads((file.parent / "tokenizer_config.json").read_text())
-    settings = {key: config[key] for key in ("bos_token", "eos_token", "chat_template") if key in config}
+    settings = {
+        key: config[key] for key in ("bos_token", "eos_token", "chat_template") if key in config
+    }
     return transformers.PreTrainedTokenizerFast(tokenizer_file=str(file), **settings)
 
 

@@ -9,16 +9,16 @@ PROSE = [
     "We don't sell bread; it's baked for 1,250 guests, and they've paid.",
     "Nobody came.  The hall   stayed empty\tuntil\r\nnoon.\n\n",
     "Größere Häuser stehen am Fluß. L'été, on mange dehors à İzmir.",
-    "Вечером пошёл снег. ΟΔΟΣ προς τη θάλασσα.",  # noqa: RUF001
+    "Вечером пошёл снег. ΟΔΟΣ προς τη θάλασσα.",
     "明日は雨が降ります。今天的风很大。한국어 문장입니다.",
     "नदी के किनारे गाँव है। القطار يصل مساء.",
     "def area(r):\n    return 3.14159 * r ** 2  # m²\n",
 ]
 # Spaces, marks, joiners, ligatures and emoji are where tokenizers differ most.
 AWKWARD = [
-    *" \t\n\r\x0b\x0c\x1c\x85\xa0\u1680\u180e\u2003\u200b\u200c\u200d\u2028\u2581\u3000\ufeff\ufffd",
-    *"\x00\x7f\xad\u0301\u0323\u0308\u0345\u1100\u1161\u11a7\u11a8\uac00\u212b\ufb01\ufdfa\uff76\uff9e",
-    *"'.,!?#_-09\xbd\u2167\u0663\u0130\u03a3\ue000",
+    *" \t\n\r\x0b\x0c\x1c\x85\xa0\u1680\u180e\u2003\u200b\u200c\u200d\u2028\u2581\u3000\ufeff",
+    *"\x00\x7f\xad\u0301\u0323\u0308\u0345\u1100\u1161\u11a7\u11a8\uac00\u212b\ufb01\ufdfa",
+    *"'.,!?#_-09\xbd\u2167\u0663\u0130\u03a3\ue000\uff76\uff9e\ufffd",
     *["  ", "   ", "\r\n", "'s", "'LL", " n't", "##", "\U0001f469\u200d\U0001f52c", "\U0001f1ee"],
 ]
 

@@ -403,7 +403,9 @@ def test_a_tokenizer_gives_what_pythons_does(tmp_path):
     text, chat = json.dumps(messages).encode(), expected.render_chat(messages)
     found = results("render_chat", text, 0, b'{"unused": 1}')
     assert found == {"text": chat.text, "ids": chat.ids, "learnt": chat.learnt}
-    assert results("chat", text, 1, None) == {"ids": expected.chat(messages, generation_prompt=True)}
+    assert results("chat", text, 1, None) == {
+        "ids": expected.chat(messages, generation_prompt=True)
+    }
 
     def number(name, *arguments):
         function = c[f"taut_tokenizer_{name}"]

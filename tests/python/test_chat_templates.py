@@ -92,19 +92,29 @@ def test_the_template_may_be_in_the_config(tmp_path):
         text_with(None)
 
 
-GROWING = "{% set ns = namespace(x=START) %}{% for i in range(99) %}{% set ns.x = NEXT %}{% endfor %}"
+GROWING = (
+    "{% set ns = namespace(x=START) %}{% for i in range(99) %}{% set ns.x = NEXT %}{% endfor %}"
+)
 
 
 @pytest.mark.parametrize(
     ("template", "error", "message"),
     [
         ("a\n{% if 1 %}\n", DAMAGED, 'line 2: "endif" is needed in place of the end of the'),
-        ("\n\n{{ 1 + }}", DAMAGED, "line 3: an expression is needed in place of the end of the tag"),
+        (
+            "\n\n{{ 1 + }}",
+            DAMAGED,
+            "line 3: an expression is needed in place of the end of the tag",
+        ),
         ("{{ 'a }}", DAMAGED, "a string is not closed"),
         ("{% endfor %}", DAMAGED, 'in place of "endfor"'),
         ("{% break %}", DAMAGED, '"break" is outside a loop'),
         ("{% include 'a' %}", LACKING, 'does not implement the tag "include"'),
-        ("\n{{ 'a' | wordwrap }}", LACKING, 'line 2: Taut does not implement the filter "wordwrap"'),
+        (
+            "\n{{ 'a' | wordwrap }}",
+            LACKING,
+            'line 2: Taut does not implement the filter "wordwrap"',
+        ),
         ("{{ 1 is escaped }}", LACKING, 'the test "escaped"'),
         ("{{ 'a'.zfill(3) }}", LACKING, 'the string method "zfill"'),
         ("{{ messages.append(1) }}", LACKING, 'the list method "append"'),
@@ -135,6 +145,18 @@ def test_a_faulty_template_is_an_error_only_for_chats(template, error, message, 
     assert tokenizer.decode(tokenizer.encode("plain text")) == "plain text"
     with pytest.raises(error, match=message):
         tokenizer.chat(CHAT)
+
+
+def test_the_keyword_of_transformers_for_a_prompt_is_not_ignored(tmp_path):
+    with pytest.raises(UNSUITED, match="hint: the option is called generation_prompt"):
+        taut.Tokenizer(write_chat_tokenizer(tmp_path)).chat(CHAT, add_generation_prompt=True)
+
+
+def test_null_values_are_dropped_and_reasoning_has_both_its_usual_names(with_template):
+    message = {"role": "a", "content": None, "reasoning": "Hm"}
+    text = with_template("{{ messages[0] | tojson }}").render_chat([message]).text
+    names = ("reasoning", "reasoning_content", "thinking")
+    assert json.loads(text) == {"role": "a"} | dict.fromkeys(names, "Hm")
 
 
 def test_a_template_must_be_utf8(tmp_path):

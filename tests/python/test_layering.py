@@ -75,6 +75,14 @@ def test_only_the_cpu_back_end_knows_onednn_and_highway():
     ]
 
 
+def test_only_the_text_layer_knows_the_libraries_that_a_build_may_leave_out_with_it():
+    assert not [
+        f"{path} includes {header}"
+        for path, header in includes("src") + includes("include")
+        if re.match("pcre2|utf8proc|text/", header) and not path.is_relative_to("src/text")
+    ]
+
+
 def test_only_the_plug_in_knows_nvidias_libraries():
     assert not [
         f"{path} includes {header}"

@@ -53,7 +53,7 @@ def character_map(replacements):
     return struct.pack(f"<I{len(units)}I", 4 * len(units), *units) + strings
 
 
-MAP = character_map({"\ufb01": "fi", "e": "E", "e\u0301": "\xe9", "\u200b": "", "\r\n": "\n"})
+MAP = character_map({"\ufb01": "fi", "e": "E", "e\u0301": "\xe9", "\xad": "", "\r\n": "\n"})
 NORMALIZERS = {
     "NFC": normalizers.NFC(),
     "NFD": normalizers.NFD(),
@@ -173,7 +173,9 @@ def bpe_that_ignores_merges():
 
 def unigram(byte_fallback=False):
     """Its scores are whole numbers, so that many paths tie."""
-    pieces = sorted({word[i : i + n] for word in PROSE for n in (1, 2, 4) for i in range(30)} - {""})
+    pieces = sorted(
+        {word[i : i + n] for word in PROSE for n in (1, 2, 4) for i in range(30)} - {""}
+    )
     pieces = [piece.replace(" ", "\u2581") for piece in pieces] + BYTES * byte_fallback
     scores = -np.random.default_rng(0).integers(1, 9, len(pieces))
     vocabulary = [("<unk>", 0.0), *zip(pieces, map(float, scores), strict=True)]
@@ -259,7 +261,7 @@ def test_the_files_padding_and_truncation_are_not_applied(opened):
     ],
 )
 def test_one_huge_word(make, unit, opened):
-    """Quadratic work on a word of this length would take hours."""
+    """Quadratic work on a word of this length would not finish in good time."""
     theirs = make()
     if unit.startswith("\u0301"):
         theirs.normalizer = normalizers.NFC()

@@ -47,6 +47,7 @@ Items keys_at(const Items& items, const Value& path, bool keeps_case) {
 
 /// Returns the arguments for the filter or test that the one before `first` names.
 Arguments arguments_from(const Arguments& arguments, size_t first) {
+  spend_steps(arguments.positional.size() + arguments.named.size());
   return {Items(arguments.positional.begin() + first, arguments.positional.end()), arguments.named};
 }
 

@@ -17,6 +17,7 @@ using enum Value::Kind;
 
 bool has_affix(std::string_view text, const Value& affix, bool at_start) {
   if (affix.is(tuple)) {
+    spend_steps(1);
     return std::ranges::any_of(affix.items(),
                                [&](const Value& each) { return has_affix(text, each, at_start); });
   }
