@@ -136,7 +136,7 @@ class Interpreter {
 
   /// Returns the items that pass the loop's condition.
   Value chosen_items(const Node& loop) {
-    const Value all = items_of(evaluate(loop.children[1]));
+    Value all = items_of(evaluate(loop.children[1]));
     const Node& condition = loop.children[2];
     if (condition.kind == Kind::literal && is_true(condition.value)) return all;
     Value::Items chosen;
