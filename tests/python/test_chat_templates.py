@@ -147,6 +147,18 @@ def test_a_faulty_template_is_an_error_only_for_chats(template, error, message, 
         tokenizer.chat(CHAT)
 
 
+def test_the_keyword_of_transformers_for_a_prompt_is_not_ignored(tmp_path):
+    with pytest.raises(UNSUITED, match="hint: the option is called generation_prompt"):
+        taut.Tokenizer(write_chat_tokenizer(tmp_path)).chat(CHAT, add_generation_prompt=True)
+
+
+def test_null_values_are_dropped_and_reasoning_has_both_its_usual_names(with_template):
+    message = {"role": "a", "content": None, "reasoning": "Hm"}
+    text = with_template("{{ messages[0] | tojson }}").render_chat([message]).text
+    names = ("reasoning", "reasoning_content", "thinking")
+    assert json.loads(text) == {"role": "a"} | dict.fromkeys(names, "Hm")
+
+
 def test_a_template_must_be_utf8(tmp_path):
     (write_chat_tokenizer(tmp_path) / "chat_template.jinja").write_bytes(b"caf\xe9")
     with pytest.raises(DAMAGED, match=r'\.jinja"\n  it is not valid UTF-8, from offset 3 on'):

@@ -53,7 +53,7 @@ def character_map(replacements):
     return struct.pack(f"<I{len(units)}I", 4 * len(units), *units) + strings
 
 
-MAP = character_map({"\ufb01": "fi", "e": "E", "e\u0301": "\xe9", "\u200b": "", "\r\n": "\n"})
+MAP = character_map({"\ufb01": "fi", "e": "E", "e\u0301": "\xe9", "\xad": "", "\r\n": "\n"})
 NORMALIZERS = {
     "NFC": normalizers.NFC(),
     "NFD": normalizers.NFD(),
@@ -261,7 +261,7 @@ def test_the_files_padding_and_truncation_are_not_applied(opened):
     ],
 )
 def test_one_huge_word(make, unit, opened):
-    """Quadratic work on a word of this length would take hours."""
+    """Quadratic work on a word of this length would not finish in good time."""
     theirs = make()
     if unit.startswith("\u0301"):
         theirs.normalizer = normalizers.NFC()
