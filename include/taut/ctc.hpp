@@ -136,7 +136,7 @@ struct SearchOptions {
   std::optional<Plan> plan;
 
   /// With a model, each word adds language_weight * ln P(word | the words before) + word_bonus to a
-  /// path's score. The defaults of the three numbers suit most speech models.
+  /// path's score. The defaults are 0.4 and 0, and 0.5 for unknown_penalty.
   std::optional<LanguageModel> language_model;
   std::optional<double> language_weight, word_bonus;
   /// A word that is in neither the model, the lexicon nor a hotword loses this for each character.

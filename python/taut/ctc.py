@@ -393,9 +393,9 @@ def beam_search(
             10 with a language model or a lexicon, and otherwise no limit.
         language_model: Scores the words, in any letter case.
         lexicon: Paths hold only its words, and those of the hotwords.
-        language_weight: The factor of the model's log-probabilities. The default is 0.7.
-        word_bonus: With a model, each word adds this to a path's score. The default is 1.5.
-        unknown_penalty: And each character of an unknown word takes this off. The default is 1.
+        language_weight: The factor of the model's log-probabilities. The default is 0.4.
+        word_bonus: With a model, each word adds this to a path's score. The default is 0.
+        unknown_penalty: And each character of an unknown word takes this off. The default is 0.5.
     """
     batch = _Batch(x, _blank_of(blank, vocabulary), from_logits, batch_major)
     options = _search_options(

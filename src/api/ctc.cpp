@@ -86,6 +86,8 @@ struct LabelledBatch : Batch {
 
 /// Provides a plan's threads, from the pool of other work if that is large enough.
 cpu::Threads threads_for(const Plan& plan) {
+  // Counting the cores takes as long as decoding a short clip.
+  if (plan.threads() == 1) return cpu::Threads(1);
   return cpu::Threads(std::max(cpu::Threads(0).count(), static_cast<int>(plan.threads())));
 }
 
@@ -192,7 +194,8 @@ std::vector<std::vector<Path>> beam_search(const Tensor& x,
   const WordScorer words(options, frames.classes);
   const InferenceProblem problem = {x.dtype(), frames.batch, frames.time, frames.classes,
                                     options.beam_width};
-  const Plan plan = options.plan ? *options.plan : plan_inference(problem);
+  const Plan plan =
+      options.plan ? *options.plan : plan_inference(problem, {.threads = frames.batch > 1 ? 0 : 1});
   require_serves(plan, problem);
 
   std::vector<std::vector<Path>> results(frames.batch);

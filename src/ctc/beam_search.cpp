@@ -14,7 +14,7 @@
 namespace taut::ctc {
 namespace {
 
-/// On the tuning set of benchmarks/language_model.py, a wider margin is slower and no more
+/// On the tuning sets of benchmarks/language_model.py, a wider margin is slower and no more
 /// accurate.
 constexpr float margin_with_words = 10;
 
@@ -126,17 +126,26 @@ void BeamSearch::keep_prefixes() {
 }
 
 // The labels come best first.
-std::span<const int32_t> BeamSearch::promising_labels(double largest_gain) {
+std::span<const int32_t> BeamSearch::promising_labels() {
   const double* const frame = memory_.frame;
-  double least = bar() - memory_.beams[0].score - largest_gain;
+  double least = bar() - memory_.beams[0].score - hotwords_.largest_gain();
   least -= 1e-12 * (std::abs(bar()) + 1);  // So that rounding loses no tie.
-  if (std::isfinite(options_.label_margin)) {
-    least =
-        std::max(least, *std::max_element(frame, frame + frames_.classes) - options_.label_margin);
+  const double floor =
+      std::isfinite(options_.label_margin)
+          ? *std::max_element(frame, frame + frames_.classes) - options_.label_margin
+          : -INFINITY;
+  // A label that ends a word replaces the word's credit with its true score, which may be higher.
+  double largest_refund = 0;
+  for (const Beam& beam : std::span(memory_.beams, words_ ? beams_ : 0)) {
+    largest_refund =
+        std::max(largest_refund, beam.score - beam.word_state.credit - memory_.beams[0].score);
   }
   int64_t count = 0;
   for (int32_t label = 0; label < frames_.classes; ++label) {
-    if (frame[label] >= least && label != frames_.blank) memory_.labels[count++] = label;
+    const double gain =
+        words_ && words_->may_end_word(label) ? largest_refund + words_->largest_gain(label) : 0;
+    if (frame[label] + gain >= least && frame[label] >= floor && label != frames_.blank)
+      memory_.labels[count++] = label;
   }
   // Without boosts, a label with a beam's width of better ones is beaten by those. One more allows
   // for a repeat, which scores less.
@@ -148,17 +157,9 @@ std::span<const int32_t> BeamSearch::promising_labels(double largest_gain) {
   return {memory_.labels, static_cast<size_t>(kept)};
 }
 
-// A label that ends a word replaces the word's credit with its true score, which may be higher.
 void BeamSearch::extend_prefixes() {
   const std::span<const Beam> beams(memory_.beams, beams_);
-  double largest_gain = hotwords_.largest_gain();
-  if (words_) {
-    double best_without_credit = -INFINITY;
-    for (const Beam& beam : beams)
-      best_without_credit = std::max(best_without_credit, beam.score - beam.word_state.credit);
-    largest_gain += best_without_credit - beams[0].score + words_->largest_gain();
-  }
-  for (const int32_t label : promising_labels(largest_gain)) {
+  for (const int32_t label : promising_labels()) {
     const double most_added = memory_.frame[label] + hotwords_.largest_gain(label);
     if (words_ && words_->may_end_word(label)) {
       const double most_with_words = most_added + words_->largest_gain(label);

@@ -44,7 +44,7 @@ class BeamSearch {
 
  private:
   void keep_prefixes();
-  std::span<const int32_t> promising_labels(double largest_gain);
+  std::span<const int32_t> promising_labels();
   void extend_prefixes();
   void extend(const Beam& beam, int32_t label);
   void offer(const Beam& candidate);

@@ -9,8 +9,8 @@
 namespace taut::ctc {
 namespace {
 
-// These lie in the middle of the best values on the tuning set of benchmarks/language_model.py.
-constexpr double default_weight = 0.7, default_bonus = 1.5, default_unknown_penalty = 1;
+// These are the best values on the tuning sets of benchmarks/language_model.py.
+constexpr double default_weight = 0.4, default_bonus = 0, default_unknown_penalty = 0.5;
 
 uint32_t hash_with(uint32_t hash, char32_t character) { return (hash + character) * 0x9E3779B1; }
 
@@ -111,7 +111,6 @@ void WordScorer::read_texts(const SearchOptions& options, int64_t classes) {
       ends += is_space(c) || may_begin_word(c) || c == Utf8Reader::replacement ? 1 : 0;
     word_ends_.push_back(ends);
   }
-  largest_gain_ = std::ranges::max(word_ends_) * largest_word_score_;
 }
 
 bool WordScorer::may_begin_word(char32_t character) const {

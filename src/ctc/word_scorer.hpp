@@ -27,9 +27,8 @@ class WordScorer {
 
   /// Returns whether the label can complete a word. No other label raises a prefix's score.
   bool may_end_word(int64_t label) const { return word_ends_[label] > 0; }
-  /// Returns the most that `advance` gives for this label, or for any label.
+  /// Returns the most that `advance` gives for this label.
   double largest_gain(int64_t label) const { return word_ends_[label] * largest_word_score_; }
-  double largest_gain() const { return largest_gain_; }
 
  private:
   void read_texts(const SearchOptions& options, int64_t classes);
@@ -52,7 +51,7 @@ class WordScorer {
   std::vector<std::string> texts_;
   std::vector<int> word_ends_;
   bool has_spaces_ = false, has_both_cases_ = false;
-  double largest_word_score_ = 0, largest_gain_ = 0;
+  double largest_word_score_ = 0;
 };
 
 }  // namespace taut::ctc

@@ -275,3 +275,25 @@ def test_the_command() -> None:
     assert "--language-model" in error_of(f"{decode} --word-bonus 1", status=2)
     assert '"words.txt"\n  it is not an ARPA' in error_of(f"{decode} --language-model words.txt")
     assert 'cannot open "none.txt"' in error_of(f"{decode} --lexicon none.txt")
+
+
+@pytest.mark.parametrize("errors", [0, 2, 8, 30])
+def test_alignment_is_exact_however_far_the_labels_are_from_the_best_classes(errors: int) -> None:
+    rng = np.random.default_rng(errors)
+    x = log_softmax(8 * rng.standard_normal((150, 5)))
+    labels = ctc.greedy(x).labels
+    for at in rng.integers(len(labels) - errors, size=errors):
+        del labels[at]
+    classes = np.array([0, *(c for label in labels for c in (label, 0))])
+    may_skip = classes != np.roll(classes, 2)
+    row = np.array([0, *[-np.inf] * (len(classes) - 1)])
+    for y in x:
+        before = np.append([-np.inf, -np.inf], row)
+        row = np.max([row, before[1:-1], np.where(may_skip, before[:-2], -np.inf)], 0) + y[classes]
+
+    path = ctc.align(x, labels, len(x), len(labels))
+    by_frame = np.zeros(len(x), int)
+    for label, first, end in zip(labels, path.times, path.ends, strict=True):
+        by_frame[first:end] = label
+    assert path.log_probability == pytest.approx(row[-2:].max())
+    assert x[np.arange(len(x)), by_frame].sum() == pytest.approx(row[-2:].max())
