@@ -298,15 +298,14 @@ class CommandLine {
                  ->needs("--vocab"),
              command
                  .add_option("--language-weight", search.language_weight,
-                             "The factor of its log-probabilities (default: 0.7)")
+                             "The factor of its log-probabilities (default: 0.4)")
                  ->needs("--language-model"),
              command
-                 .add_option("--word-bonus", search.word_bonus,
-                             "Added for each word (default: 1.5)")
+                 .add_option("--word-bonus", search.word_bonus, "Added for each word (default: 0)")
                  ->needs("--language-model"),
              command
                  .add_option("--unknown-penalty", search.unknown_penalty,
-                             "Taken off for each letter of an unknown word (default: 1)")
+                             "Taken off for each letter of an unknown word (default: 0.5)")
                  ->needs("--language-model"),
              command.add_option("--lexicon", decode_.lexicon, "The only words, one in each line")
                  ->type_name("FILE")
