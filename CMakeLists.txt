@@ -9,6 +9,7 @@ option(TAUT_BUILD_BENCHMARKS "Build the benchmarks' C++ programs" OFF)
 option(TAUT_BUILD_TESTS "Build the C++ tests" OFF)
 option(TAUT_WITH_MPI "Train on several ranks, if MPI is installed" ON)
 option(TAUT_WITH_TEXT "Read tokenizers and chat templates, with PCRE2 and utf8proc" ON)
+option(TAUT_WITH_CSV "Read CSV and TSV files, with libcsv" ON)
 option(TAUT_WITH_CUDA "Build the plug-in for NVIDIA GPUs, which is experimental" OFF)
 option(TAUT_SANITIZE "Build the tests and fuzzers with AddressSanitizer and UBSan" OFF)
 

@@ -48,7 +48,7 @@ FUZZERS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.c
 MINUTES ?= 10
 
 LIBRARIES := libdnnl-dev libhwy-dev libprotozero-dev libzip-dev nlohmann-json3-dev libcli11-dev \
-  libfmt-dev librandom123-dev libcpuinfo-dev libpcre2-dev libutf8proc-dev
+  libfmt-dev librandom123-dev libcpuinfo-dev libpcre2-dev libutf8proc-dev libcsv-dev
 LIBRARY_PACKAGES := g++ cmake ninja-build ccache pkg-config $(LIBRARIES) libopenmpi-dev openmpi-bin
 TEST_PACKAGES := libgtest-dev librapidcheck-dev
 PYTHON_PACKAGES := python3-dev python3-venv

@@ -39,6 +39,9 @@ struct JobFlags {
   std::vector<std::string> data;
   GivenFlags given;
   Config config;
+  /// These say how rows are read.
+  std::optional<std::string> text_column, label_column;
+  std::optional<int64_t> max_length;
 
   // Only training has these.
   bool weights_only = false, probabilities = false;
@@ -78,6 +81,11 @@ struct TrainFlags {
   std::optional<std::string> results;
   /// Each is NAME=all, final, sum or a period.
   std::vector<std::string> keep;
+};
+
+struct EvaluateFlags {
+  JobFlags job;
+  std::optional<int64_t> batch_size;
 };
 
 struct RunFlags {

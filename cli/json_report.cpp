@@ -212,6 +212,8 @@ void print_transcripts(const Transcripts& samples, bool /*is_ranked*/) {
   print_document({{"samples", list}});
 }
 
+void print_metrics(const std::map<std::string, double>& metrics) { print_document(metrics); }
+
 void print_outputs(const Tensors& outputs, const std::optional<Profile>& profile) {
   Json list = Json::array();
   for (const auto& [name, tensor] : outputs) {
@@ -229,6 +231,7 @@ const Report json_report = {
     .plan = print_plan,
     .epoch = print_epoch,
     .history = print_history,
+    .metrics = print_metrics,
     .outputs = print_outputs,
     .transcripts = print_transcripts,
 };

@@ -37,10 +37,13 @@ CLI::Option* add_repeated(CLI::App& command, const std::string& flag,
   return command.add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
 }
 
-/// Declares the flags of a table. The parser stores their values in `given`.
+/// Declares the flags of a table. The parser stores their values in `given`. If there are any
+/// `sections`, it declares only their flags.
 template <class Options>
-void add_table(CLI::App& command, GivenFlags& given) {
+void add_table(CLI::App& command, GivenFlags& given,
+               const std::vector<std::string>& sections = {}) {
   for (const OptionFlag& flag : list_flags<Options>()) {
+    if (!sections.empty() && std::ranges::count(sections, flag.section) == 0) continue;
     const std::string& name = flag.name;
     const auto set = [&given, name](int64_t votes) {
       given[name] = {votes > 0 ? "true" : "false"};
@@ -81,22 +84,30 @@ class HelpFormat : public CLI::Formatter {
 };
 
 template <class Options>
-void add_job(CLI::App& command, JobFlags& job) {
+void add_job(CLI::App& command, JobFlags& job, const std::vector<std::string>& sections = {}) {
   add_model(command, job.model);
   add_repeated(command, "--data", job.data, "[NAME=]FILE",
-               "Arrays named as the inputs are: npz, npy or safetensors");
+               "Rows (jsonl, csv, tsv), or arrays named as the inputs are (npz, npy, safetensors)");
+  const std::string rows = "Rows of data";
+  command.add_option("--text-column", job.text_column, "Default: the model's record, or text")
+      ->type_name("NAME")
+      ->group(rows);
+  command.add_option("--label-column", job.label_column, "Default: the model's record, or label")
+      ->type_name("NAME")
+      ->group(rows);
+  command
+      .add_option("--max-length", job.max_length,
+                  "Cut texts to so many tokens; by default the model's limit")
+      ->check(at_least(1))
+      ->group(rows);
   // This is only for the help, since take_config has taken it out.
   command.add_option("--config")
       ->description("Flags or the C API's options as a JSON object; typed flags override it")
       ->type_name("FILE");
-  add_table<Options>(command, job.given);
+  add_table<Options>(command, job.given, sections);
 }
 
-void add_training(CLI::App& command, JobFlags& job) {
-  add_job<TrainerOptions>(command, job);
-  command.get_option("--clip-group")->excludes("--clip-norm");
-  command.add_flag("--weights-only", job.weights_only, "Start afresh from a checkpoint's weights")
-      ->group("What is trained");
+void add_loss_flags(CLI::App& command, JobFlags& job) {
   command
       .add_flag("--probabilities", job.probabilities,
                 "The scores are probabilities, though not from a sigmoid\nFor binary-cross-entropy")
@@ -105,6 +116,14 @@ void add_training(CLI::App& command, JobFlags& job) {
       ->type_name("TENSOR")
       ->excludes("--logits")
       ->group("Loss");
+}
+
+void add_training(CLI::App& command, JobFlags& job) {
+  add_job<TrainerOptions>(command, job);
+  command.get_option("--clip-group")->excludes("--clip-norm");
+  command.add_flag("--weights-only", job.weights_only, "Start afresh from a checkpoint's weights")
+      ->group("What is trained");
+  add_loss_flags(command, job);
 }
 
 void add_files(CLI::App& command, TrainFlags& train) {
@@ -147,7 +166,7 @@ class CommandLine {
     const Config config = take_config(words, [&](const std::string& name) {
       return command_ && command_->get_option_no_throw(name);
     });
-    plan_.job.config = train_.job.config = run_.job.config = config;
+    plan_.job.config = train_.job.config = evaluate_.job.config = run_.job.config = config;
     const std::string source = config.path ? "\n  Some flags come from " + *config.path + "." : "";
     std::ranges::reverse(words);  // CLI11 takes them from the back.
     try {
@@ -161,7 +180,8 @@ class CommandLine {
       throw UsageError(error.what() + source);
     }
     if (app_.get_subcommands().empty()) {
-      throw UsageError("a command is needed: inspect, plan, train, run, export or decode");
+      throw UsageError(
+          "a command is needed: inspect, plan, train, evaluate, run, export or decode");
     }
   }
 
@@ -187,11 +207,16 @@ class CommandLine {
         {"model.onnx --shape input_ids=8,512",
          "model.onnx --data train.npz --batch-size 8 --loss cross-entropy"});
     add("train", "Train a model and write the result", &CommandLine::add_train,
-        {"model.onnx --data train.npz --loss cross-entropy --lr 1e-4 --epochs 3 -o tuned.onnx",
+        {"SmolLM2/ --data chats.jsonl --lora-rank 8 --memory 400MiB -o tuned/",
+         "MiniLM/ --data reviews.csv --validation-split 0.1 -o classifier/",
+         "model.onnx --data train.npz --loss cross-entropy --lr 1e-4 --epochs 3 -o tuned.onnx",
          "gpt2.onnx --data text.npz --loss cross-entropy --shift --lora-rank 8 --memory 512MiB "
          "--resume -o tuned.onnx"});
+    add("evaluate", "Measure a model's loss and metrics on data", &CommandLine::add_evaluate,
+        {"classifier/ --data held_out.csv", "tuned.onnx --data held_out.npz --loss cross-entropy"});
     add("run", "Run a model in evaluation mode", &CommandLine::add_run,
-        {"tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
+        {"classifier/ --data new.csv -o predictions.csv",
+         "tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
     add("export", "Merge adapters or convert a model, without training", &CommandLine::add_export,
         {"SmolLM2/ --load-adapters adapters/ -o merged/", "SmolLM2/ -o smollm2.onnx"});
     add("decode", "Turn a CTC model's scores into text", &CommandLine::add_decode,
@@ -240,11 +265,24 @@ class CommandLine {
     command.callback([this] { train_command(train_, report()); });
   }
 
+  void add_evaluate(CLI::App& command) {
+    add_job<TrainerOptions>(command, evaluate_.job, {"The job", "Loss"});
+    add_loss_flags(command, evaluate_.job);
+    for (const char* unused : {"--fetch", "--mode"})
+      command.remove_option(command.get_option(unused));
+    command.get_option("--data")->required();
+    command.add_option("--batch-size", evaluate_.batch_size, "By default as for train")
+        ->check(at_least(1));
+    command.callback([this] { evaluate_command(evaluate_, report()); });
+  }
+
   void add_run(CLI::App& command) {
     add_job<PredictorOptions>(command, run_.job);
-    command.add_option("--batch-size", run_.batch_size, "By default all the data at once")
+    command
+        .add_option("--batch-size", run_.batch_size, "By default all arrays at once, or 16 rows")
         ->check(at_least(1));
-    command.add_option("-o,--output", run_.output, "Where to write: npz, npy or safetensors")
+    command
+        .add_option("-o,--output", run_.output, "Where to write: csv, tsv, npz, npy or safetensors")
         ->type_name("FILE");
     add_profile(command, run_.profile);
     command.callback([this] { run_command(run_, report()); });
@@ -333,6 +371,7 @@ class CommandLine {
   InspectFlags inspect_;
   PlanFlags plan_;
   TrainFlags train_;
+  EvaluateFlags evaluate_;
   RunFlags run_;
   ExportFlags export_;
   DecodeFlags decode_;

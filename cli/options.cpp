@@ -37,6 +37,21 @@ void read_trainer_config(const JobFlags& job, TrainerOptions& options) {
   read_config(job.config.options, options);
 }
 
+TrainerOptions without_recipe(const JobFlags& job) {
+  TrainerOptions asked = {.resume = !job.weights_only};
+  read_trainer_config(job, asked);
+  apply_flags(job.given, asked);
+  return asked;
+}
+
+/// Returns the options that the flags then change: a checkpoint's recipe, and the config file's.
+TrainerOptions starting_options(const JobFlags& job, const Model& model) {
+  TrainerOptions options =
+      without_recipe(job).resume ? resumed_options(model) : TrainerOptions{.resume = false};
+  read_trainer_config(job, options);
+  return options;
+}
+
 /// Returns the output that a loss reads by default: the only one, or else "logits".
 std::string default_output(const Model& model) {
   std::vector<std::string> names;
@@ -95,17 +110,27 @@ PredictorOptions predictor_options(const JobFlags& job) {
   return options;
 }
 
-TrainerOptions trainer_options(const JobFlags& job, const Model& model) {
-  const GivenFlags& given = job.given;
-  // A first reading, on the defaults, shows what the options to start from must be.
-  TrainerOptions asked = {.resume = !job.weights_only};
-  read_trainer_config(job, asked);
-  apply_flags(given, asked);
+TrainerOptions asked_options(const JobFlags& job, const Model& model) {
+  TrainerOptions options = starting_options(job, model);
+  apply_flags(job.given, options);
+  return options;
+}
 
-  TrainerOptions options = asked.resume ? resumed_options(model) : TrainerOptions{.resume = false};
-  read_trainer_config(job, options);
-  if (!given.contains("loss") && options.loss == Loss("loss"))
+bool names_a_rate(const JobFlags& job) {
+  return job.given.contains("lr") || job.config.options.find("\"lr\"") != std::string::npos;
+}
+
+TrainerOptions trainer_options(const JobFlags& job, const Model& model,
+                               const std::optional<Samples>& samples) {
+  const GivenFlags& given = job.given;
+  const TrainerOptions asked = without_recipe(job);
+  TrainerOptions options = starting_options(job, model);
+  if (samples) {
+    options.loss = samples->loss;
+    options.head = samples->head;
+  } else if (!given.contains("loss") && options.loss == Loss("loss")) {
     options.loss = default_loss(asked.head.has_value(), model);
+  }
   if (given.contains("clip-norm") || given.contains("clip-group"))
     read_options(R"({"clip_norm": null})", options);  // This ends clipping of either kind.
   // The automatic scale's flags need no --loss-scale where that is the default.

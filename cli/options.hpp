@@ -9,7 +9,13 @@
 namespace taut::cli {
 
 PredictorOptions predictor_options(const JobFlags& job);
-TrainerOptions trainer_options(const JobFlags& job, const Model& model);
+/// Returns what a checkpoint, the config file and the flags say, with nothing filled in.
+TrainerOptions asked_options(const JobFlags& job, const Model& model);
+/// The samples bring the loss and the head that suit them.
+TrainerOptions trainer_options(const JobFlags& job, const Model& model,
+                               const std::optional<Samples>& samples);
+/// Whether the flags or the config file set the optimizer's learning rate.
+bool names_a_rate(const JobFlags& job);
 /// Returns options for `fit` of which only the paths count, so that those can be checked before the
 /// model is opened. They always have an early_stopping.
 FitOptions named_files(const JobFlags& job);

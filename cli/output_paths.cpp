@@ -158,7 +158,7 @@ void check_outputs(const ExportFlags& flags) {
 }
 
 void check_outputs(const RunFlags& flags) {
-  if (flags.output) check_file(*flags.output, {".npy", ".npz", ".safetensors"});
+  if (flags.output) check_file(*flags.output, {".csv", ".tsv", ".npy", ".npz", ".safetensors"});
   if (flags.profile.trace) check_file(*flags.profile.trace, {".json"});
   UsedFiles files(flags.job);
   files.read_model(flags.job.model.path);

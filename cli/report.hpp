@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -39,6 +40,7 @@ struct Report {
   void (*epoch)(const EpochReport& epoch, int64_t epochs);
   /// Called once training has ended and the model is written.
   void (*history)(const History& history, const std::optional<Profile>& profile);
+  void (*metrics)(const std::map<std::string, double>& metrics);
   void (*outputs)(const Tensors& outputs, const std::optional<Profile>& profile);
   void (*transcripts)(const Transcripts& samples, bool is_ranked);
 };

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -10,10 +11,13 @@
 #include "options.hpp"
 #include "output_paths.hpp"
 #include "progress_bar.hpp"
+#include "samples.hpp"
 #include "taut/error.hpp"
 
 namespace taut::cli {
 namespace {
+
+constexpr int64_t rows_at_once = 16;
 
 /// Returns the batch size that the model fixes for these arrays, if it does.
 std::optional<int64_t> fixed_batch_size(const Dataset& data,
@@ -30,20 +34,30 @@ std::optional<int64_t> fixed_batch_size(const Dataset& data,
 /// The length of each ragged array. Samples that agree in these can share a batch.
 using Lengths = std::map<std::string, int64_t>;
 
-/// A model need not have a mask, so padding could change a result. Only an array whose length the
-/// model fixes is padded, and that does not depend on the other samples.
-void visit_padded_lengths(const Dataset& data, const Paddings& fixed,
+/// A model need not have a mask, so padding could change a result. By default only an array whose
+/// length the model fixes is padded, and that does not depend on the other samples.
+struct PaddingRule {
+  Paddings fixed;
+  /// Texts with a mask are padded to powers of two, up to this, so that few programs are compiled.
+  int64_t longest_text = 0;
+};
+
+void visit_padded_lengths(const Dataset& data, const PaddingRule& rule,
                           const std::function<void(const Lengths&)>& visit) {
   Lengths padded;
   data.visit_lengths([&](const Lengths& own) {
     padded = own;
-    for (const auto& [name, padding] : fixed) padded[name] = *padding.length;
+    for (auto& [name, length] : padded) {
+      const auto rounded = static_cast<int64_t>(std::bit_ceil<uint64_t>(length));
+      if (rule.longest_text > 0) length = std::min(rounded, rule.longest_text);
+    }
+    for (const auto& [name, padding] : rule.fixed) padded[name] = *padding.length;
     visit(padded);
   });
 }
 
 /// Returns the order in which the groups, which have these sizes, come one after another.
-RunOrder order_by_group(const Dataset& data, const Paddings& fixed,
+RunOrder order_by_group(const Dataset& data, const PaddingRule& rule,
                         std::map<Lengths, int64_t> sizes) {
   if (sizes.size() == 1) return {};
   auto& next_place = sizes;
@@ -52,7 +66,7 @@ RunOrder order_by_group(const Dataset& data, const Paddings& fixed,
   }
   Scratch table;
   int64_t sample = 0;
-  visit_padded_lengths(data, fixed, [&](const Lengths& own) {
+  visit_padded_lengths(data, rule, [&](const Lengths& own) {
     table.write_integers(next_place[own]++, {&sample, 1});
     ++sample;
   });
@@ -60,10 +74,11 @@ RunOrder order_by_group(const Dataset& data, const Paddings& fixed,
 }
 
 Tensors run_all(Predictor& predictor, const Model& model, const Feeding& data,
-                std::optional<int64_t> batch_size, bool has_budget) {
+                std::optional<int64_t> batch_size, bool has_budget, int64_t longest_text) {
   const Paddings fixed = fixed_lengths(data.samples, predictor.inputs());
+  const PaddingRule rule = {fixed, longest_text};
   std::map<Lengths, int64_t> groups;
-  visit_padded_lengths(data.samples, fixed, [&](const Lengths& own) { ++groups[own]; });
+  visit_padded_lengths(data.samples, rule, [&](const Lengths& own) { ++groups[own]; });
   if (batch_size && groups.empty() && data.samples.size() > 0) groups[{}] = data.samples.size();
   // A model with a fixed batch size takes no short batch, so each is filled up.
   const std::optional<int64_t> full = fixed_batch_size(data.samples, predictor.inputs());
@@ -71,7 +86,7 @@ Tensors run_all(Predictor& predictor, const Model& model, const Feeding& data,
     return predictor.run(read_all(data, fixed));
 
   const int64_t samples = data.samples.size(), most = batch_size.value_or(full.value_or(samples));
-  const RunOrder order = order_by_group(data.samples, fixed, groups);
+  const RunOrder order = order_by_group(data.samples, rule, groups);
   // Calls visit(batch, count, rows). With `skips`, a group's batches of one shape count as one.
   const auto for_each_batch = [&](bool skips, const auto& visit) {
     for (int64_t done = 0; const auto& [lengths, size] : groups) {
@@ -106,6 +121,17 @@ Tensors run_all(Predictor& predictor, const Model& model, const Feeding& data,
   return std::move(outputs).join(order, model);
 }
 
+/// Returns the length of the longest text if padding can change no output, and otherwise 0.
+int64_t longest_masked_text(const Dataset& data, const Model& model) {
+  const Shapes shapes = data.shapes();
+  const auto is_pooled = [](const TensorInfo& output) {
+    return output.shape && output.shape->size() <= 2;
+  };
+  return shapes.contains("attention_mask") && std::ranges::all_of(model.outputs(), is_pooled)
+             ? shapes.at("attention_mask")[1]
+             : 0;
+}
+
 }  // namespace
 
 void run_command(const RunFlags& flags, const Report& report) {
@@ -114,11 +140,17 @@ void run_command(const RunFlags& flags, const Report& report) {
   PredictorOptions options = predictor_options(flags.job);
   options.profile = flags.profile.is_wanted();
   const Model model = flags.job.model.open();
+  const std::optional<Samples> rows =
+      read_job_samples(flags.job, model, ReadOptions::Use::prediction);
   Predictor predictor(model, options);
-  const Feeding data =
-      choose_arrays(open_data(flags.job.data), predictor.inputs(), predictor.optional_inputs());
-  const Tensors outputs =
-      run_all(predictor, model, data, flags.batch_size, options.memory.has_value());
+  const Feeding data = choose_arrays(rows ? rows->data : open_data(flags.job.data),
+                                     predictor.inputs(), predictor.optional_inputs());
+  // A file of rows may have any size, so it never runs all at once.
+  std::optional<int64_t> batch_size = flags.batch_size;
+  if (rows && !batch_size)
+    batch_size = fixed_batch_size(data.samples, predictor.inputs()).value_or(rows_at_once);
+  const Tensors outputs = run_all(predictor, model, data, batch_size, options.memory.has_value(),
+                                  rows ? longest_masked_text(data.samples, model) : 0);
   for (const auto& [name, value] : outputs) {
     if (flags.output && flags.output->ends_with(".npy") && outputs.contains(name + ".lengths")) {
       throw InputError(fmt::format(
@@ -127,7 +159,10 @@ void run_command(const RunFlags& flags, const Report& report) {
           name));
     }
   }
-  if (flags.output) save_tensors(*flags.output, outputs);
+  if (flags.output) {
+    is_sample_file(*flags.output) ? save_predictions(*flags.output, outputs, model)
+                                  : save_tensors(*flags.output, outputs);
+  }
   if (flags.profile.trace) predictor.profile().save_trace(*flags.profile.trace);
   report.outputs(outputs,
                  flags.profile.is_printed ? std::optional(predictor.profile()) : std::nullopt);

@@ -141,6 +141,14 @@ void print_profile(const std::optional<Profile>& profile) {
   if (profile) fmt::print("\n{}", to_string(*profile));
 }
 
+void print_metrics(const std::map<std::string, double>& metrics) {
+  std::vector<Row> rows;
+  for (const auto& [name, value] : metrics)
+    rows.insert(name == "loss" ? rows.begin() : rows.end(),
+                Row{name, fmt::format("{:#.5g}", value)});
+  print_table(rows);
+}
+
 void print_outputs(const Tensors& outputs, const std::optional<Profile>& profile) {
   std::vector<Row> rows;
   for (const auto& [name, tensor] : outputs) {
@@ -173,6 +181,7 @@ const Report text_report = {
     .epoch = print_epoch,
     .history = [](const History& /*already_printed*/,
                   const std::optional<Profile>& profile) { print_profile(profile); },
+    .metrics = print_metrics,
     .outputs = print_outputs,
     .transcripts = print_transcripts,
 };

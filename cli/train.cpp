@@ -10,7 +10,9 @@
 #include "output_paths.hpp"
 #include "progress_bar.hpp"
 #include "results.hpp"
+#include "samples.hpp"
 #include "taut/world.hpp"
+#include "tuning_rates.hpp"
 
 namespace taut::cli {
 namespace {
@@ -37,9 +39,15 @@ struct CheckpointFile {
   bool is_the_model = false, is_resumed = false;
 };
 
+/// What is read before the trainer opens, since rows decide its loss and its head.
+struct EarlyData {
+  std::optional<Samples> samples;
+  std::optional<Dataset> validation;
+};
+
 /// The trainer has its own copy of the graph, so the model's is not kept.
 Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint, bool has_report,
-                     const WarningHandler& warn) {
+                     const WarningHandler& warn, EarlyData& data) {
   const Model model = checkpoint.is_resumed ? Model(checkpoint.path) : flags.job.model.open();
   if (checkpoint.is_resumed && !checkpoint.is_the_model) {
     std::vector<std::string> weight_files;
@@ -48,11 +56,20 @@ Trainer open_trainer(const TrainFlags& flags, const CheckpointFile& checkpoint, 
     }
     check_origin(model, flags.job.model.open(), weight_files);
   }
-  TrainerOptions options = trainer_options(flags.job, model);
+  const bool leads = world().rank == 0;
+  const WarningHandler warn_once = leads ? warn : [](const std::string&) {};
+  data.samples = read_job_samples(flags.job, model, ReadOptions::Use::training, warn_once);
+  if (!flags.validation.empty())
+    data.validation = open_validation(flags, model, data.samples, warn_once);
+  TrainerOptions options = trainer_options(flags.job, model, data.samples);
+  if (!checkpoint.is_resumed && std::filesystem::is_directory(flags.job.model.path) &&
+      !names_a_rate(flags.job))
+    use_tuning_rates(options);
   options.on_warning = warn;
   options.profile = flags.profile.is_wanted() || has_report;
   if (checkpoint.is_resumed) options.adapters.reset();
   Trainer trainer(model, options);
+  if (leads && data.samples) fmt::print(stderr, "{}", describe_choices(*data.samples, options));
   if (checkpoint.is_resumed || !flags.load_weights) return trainer;
   trainer.load_weights(*flags.load_weights, !flags.partial_weights);
   // The file of weights may have had adapters too.
@@ -109,11 +126,12 @@ void train_command(const TrainFlags& flags, const Report& report) {
   };
 
   const CheckpointFile checkpoint(flags, named);
-  Trainer trainer = open_trainer(flags, checkpoint, named.report.has_value(), warn_here);
+  EarlyData early;
+  Trainer trainer = open_trainer(flags, checkpoint, named.report.has_value(), warn_here, early);
   if (flags.save_adapters && trainer.adapter_names().empty())
     throw UsageError("--save-adapters needs --lora-rank, or a checkpoint that was made with it");
   if (flags.save_adapters && flags.save_adapters->ends_with('/')) try_saving_for_peft(trainer);
-  const Dataset data = open_data(flags.job.data);
+  const Dataset data = early.samples ? early.samples->data : open_data(flags.job.data);
   const std::map<std::string, Keep> keep = keep_rules(flags.keep);
   trainer.steps({}, keep);  // Checks the names.
   Results results(keep);
@@ -131,7 +149,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   FitOptions fit = fit_options(flags.job, trainer);
   if (checkpoint.is_wanted) fit.checkpoint = checkpoint.path;
   if (leads && !names_a_product) check_writable(checkpoint.path);
-  if (!flags.validation.empty()) fit.validation = open_data(flags.validation);
+  fit.validation = early.validation;
   fit.on_step = [&](const Progress& now) {
     if (!leads) return;
     if (flags.results) results.add(now.results);
@@ -146,7 +164,7 @@ void train_command(const TrainFlags& flags, const Report& report) {
   catch_interruptions();
   History history;
   try {
-    history = trainer.fit(data, fit);
+    history = early.samples ? trainer.fit(*early.samples, fit) : trainer.fit(data, fit);
     bar.clear();
     write_outputs(flags, trainer);
     if (!names_a_product && !checkpoint.is_wanted && !history.empty()) {

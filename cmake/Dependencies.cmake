@@ -26,6 +26,15 @@ if(TAUT_WITH_TEXT)
   endif()
 endif()
 
+if(TAUT_WITH_CSV)
+  find_library(CSV_LIBRARY csv)
+  find_path(CSV_INCLUDE_DIR csv.h)
+  if(NOT CSV_LIBRARY OR NOT CSV_INCLUDE_DIR)
+    message(FATAL_ERROR "CSV files need libcsv (on Debian, libcsv-dev). Install it, or leave "
+      "their reader out with -DTAUT_WITH_CSV=OFF.")
+  endif()
+endif()
+
 if(TAUT_WITH_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI COMPONENTS CXX)

@@ -24,7 +24,7 @@ install_and_train git "git+file://$root@$(git -C "$root" rev-parse HEAD)"
 
 echo "==> The wheel carries its libraries, has no MPI, and gets on with other packages"
 packages=$(echo "$scratch"/wheel/lib/python3*/site-packages)
-for library in libcpuinfo libdnnl libhwy libzip libgomp libpcre2 libutf8proc; do
+for library in libcpuinfo libdnnl libhwy libzip libgomp libpcre2 libutf8proc libcsv; do
   ldd "$packages/taut/lib/libtaut.so" | grep "$library.* $packages"
 done
 refusal=$(! OMPI_COMM_WORLD_SIZE=2 wheel/bin/python -c 'import taut; taut.world()' 2>&1)

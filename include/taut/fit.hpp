@@ -92,6 +92,8 @@ struct FitOptions {
   /// Options that are left at their defaults here take the values of `Trainer::fit_options`. To
   /// choose a default on purpose, start from those.
   bool takes_recipe = true;
+  /// The share of a data set's samples to hold out for validation. The seed chooses which.
+  double validation_split = 0;
 };
 
 namespace table {
@@ -111,6 +113,8 @@ void list_fields(FitOptions& x, auto field) {
   field(x.epochs, "epochs", "The passes over the data", {.minimum = 1});
   field(x.epochs_are_total, "epochs_are_total", "Count earlier runs' epochs", {.flag = no_flag});
   field(x.shuffle, "shuffle", "Take the samples in a new order in each epoch");
+  field(x.validation_split, "validation_split", "Hold out this share of the data for validation",
+        {.minimum = 0});
   field(x.buckets, "buckets", "Pad samples to at most so many lengths", {.minimum = 1});
   field(x.padding, "padding", "What to pad an array with; by default 0, or an ignored label",
         {.flag = "pad", .value = "NAME=VALUE"});

@@ -31,6 +31,7 @@
 #include "taut/predictor.hpp"
 #include "taut/profile.hpp"
 #include "taut/recompute.hpp"
+#include "taut/samples.hpp"
 #include "taut/scratch.hpp"
 #include "taut/tensor.hpp"
 #include "taut/tokenizer.hpp"

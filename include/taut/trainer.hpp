@@ -14,6 +14,7 @@
 #include "taut/options.hpp"
 #include "taut/plan.hpp"
 #include "taut/profile.hpp"
+#include "taut/samples.hpp"
 
 namespace taut {
 
@@ -37,6 +38,8 @@ class Trainer {
   std::vector<std::string> parameters() const;
   /// Returns the batch size that `fit` uses when it is given `requested`.
   int64_t batch_size(std::optional<int64_t> requested = std::nullopt) const;
+  /// Returns the size that it uses for these samples when it is given none.
+  int64_t batch_size_for(const Samples& samples) const;
 
   /// Returns the index of this rank's copy of the model. Each copy is given a batch of its own in
   /// `step`, so the stages of one pipeline get the same batch.
@@ -75,6 +78,12 @@ class Trainer {
   /// Runs in evaluation mode and changes nothing. Returns "loss", each fetched tensor that is not
   /// a gradient, and "accuracy" for a cross-entropy loss.
   Tensors evaluate(const Tensors& batch);
+  /// Does so for a whole data set, in batches of the size that `fit` would validate with. Returns
+  /// "loss", and as they apply "accuracy", "f1", "perplexity" and "mae".
+  std::map<std::string, double> evaluate_on(const Dataset& data, const FitOptions& options = {});
+
+  /// Reads files of samples for this trainer's model and loss. It cannot add a head.
+  Samples read_samples(const std::vector<std::string>& paths, ReadOptions options = {}) const;
 
   /// Until the first `fit`, returns the batch size, shuffling, buckets, padding and early stopping
   /// of the checkpoint's run, and its epochs too if it was cut short. Otherwise returns the
@@ -85,6 +94,8 @@ class Trainer {
 
   /// Other calls may come between its steps, but a second `fit` at the same time is an InputError.
   History fit(const Dataset& data, const FitOptions& options = {});
+  /// Checkpoints and exports then record the samples' format. Texts have a smaller default batch.
+  History fit(const Samples& samples, const FitOptions& options = {});
   /// Makes one step of each batch as it comes, so batch_size, shuffle and buckets play no part.
   History fit(const BatchStream& batches, const FitOptions& options = {});
 

@@ -47,6 +47,7 @@ std::string python_name(Enum value) {
 
 void bind_ctc(nb::module_& module);
 void bind_experimental(nb::module_& module);
+void bind_samples(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
 void bind_trainer(nb::module_& module);
 

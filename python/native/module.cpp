@@ -226,6 +226,7 @@ NB_MODULE(_native, module) {
   bind_ctc(module);
   bind_experimental(module);
   bind_predictor(module);
+  bind_samples(module);
   bind_tokenizer(module);
   bind_trainer(module);
 }

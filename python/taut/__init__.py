@@ -31,6 +31,7 @@ from ._native import world as world
 from ._optimizers import *  # noqa: F403
 from ._predictor import Predictor as Predictor
 from ._recipe import *  # noqa: F403
+from ._samples import Samples as Samples
 from ._tokenizer import Tokenizer as Tokenizer
 from ._torch import from_torch as from_torch
 from ._trainer import Trainer as Trainer

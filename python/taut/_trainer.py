@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from . import _native
 from ._arguments import Path, file_path, flag, text, warn_caller, wrong_type
 from ._arrays import Array, Batch, Shapes, as_arrays, plan
-from ._data import DataSource
+from ._data import DataSource, native_dataset
 from ._fit import Batches, Callbacks, EarlyStopping, History, OnEpoch, OnStep, native_source
 from ._losses import Loss
 from ._model import ModelSource, native_model, signature
@@ -18,6 +18,7 @@ from ._options import convert, options_json, type_name
 from ._progress import EpochBars
 from ._ranks import refusing_together, stopping_together
 from ._recipe import ClipGroups, Keep, LossScale, LRSchedule, Recompute, native_keep, native_values
+from ._samples import Samples, is_sample_file, read_held_out
 from ._signals import exit_now, postponing_death
 from ._tuning import LinearHead, LoRA
 from ._weights import Weights
@@ -234,15 +235,29 @@ class Trainer:
         """
         return self._native.evaluate(self._arrays("batch", batch, self._native.evaluate))
 
+    def evaluate_on(self, data: DataSource, *, batch_size: int | None = None) -> dict[str, float]:
+        """Evaluates a whole data set, which may be a file of rows.
+
+        Returns "loss", and as they apply "accuracy", "f1", "perplexity" and "mae".
+        """
+        options = _native.FitOptions()
+        options.read(json.dumps({"batch_size": convert("batch_size", batch_size, int | None)}))
+        # Python sees Ctrl-C only while it runs.
+        options.on_step = lambda _: None
+        if is_sample_file(data):
+            data = read_held_out(self._native, data)
+        return self._native.evaluate_on(native_dataset("data", data), options)
+
     def fit(
         self,
-        data: DataSource | Batches,
+        data: DataSource | Samples | Batches,
         *,
         batch_size: int | EllipsisType | None = ...,
         epochs: int | EllipsisType = ...,
         epochs_are_total: bool | EllipsisType = ...,
         shuffle: bool | EllipsisType = ...,
         validation: DataSource | Batches | None = None,
+        validation_split: float | EllipsisType = ...,
         checkpoint: Path | None = None,
         checkpoint_every: int = 0,
         buckets: int | EllipsisType = ...,
@@ -262,14 +277,15 @@ class Trainer:
         Args:
             data: A dict of arrays, a path or a `Dataset`. Samples lie along axis 0, and a list of
                 them may differ in length. Or any iterable of batches, such as a DataLoader, each a
-                dict or a tuple in the order of `inputs`.
+                dict or a tuple in the order of `inputs`. Or `Samples`, or a file of rows.
             batch_size: By default `accumulate` times the size that the model fixes, or times 32.
-                Replicas divide each batch among them.
+                Replicas divide each batch among them. Texts from rows have a smaller default.
             epochs: The passes over the data; by default 1. After a `fit` that was cut short, here
                 or before a checkpoint, this one goes on from there, and that one's epochs count.
             epochs_are_total: Counts the epochs of every earlier `fit`.
             shuffle: Whether each epoch takes the samples in a new order, as by default.
             validation: Data to evaluate after each epoch.
+            validation_split: The share of the data to hold out for that. The seed chooses it.
             checkpoint: Where to save at the end, on a signal or an error, and every
                 `checkpoint_every` steps. Another run's file is never overwritten.
             buckets: Samples of different lengths are padded to at most this many; by default 4.
@@ -290,12 +306,20 @@ class Trainer:
         options.read(options_json(_FIT_ARGUMENTS, locals(), *own))
         inputs = [info.name for info in self.inputs]
         optional = [info.name for info in self._native.optional_inputs()]
-        source = native_source("data", data, inputs, optional, options.epochs)
+        source: _native.Samples | _native.Dataset | _native.BatchStream
+        if isinstance(data, Samples):
+            source = data._native
+        elif is_sample_file(data):
+            source = self._native.read_samples([file_path("data", data)], _native.ReadOptions())
+        else:
+            source = native_source("data", data, inputs, optional, options.epochs)
         if isinstance(source, _native.BatchStream):
             source.continues = data is self._iterator
             if batch_size is ...:
                 options.read('{"batch_size": null}')
         self._iterator = data if isinstance(data, Iterator) else None
+        if is_sample_file(validation):
+            validation = read_held_out(self._native, validation, source)
         if validation is not None:
             held_out = native_source("validation", validation, inputs, optional, options.epochs)
             if isinstance(held_out, _native.Dataset):

@@ -4,6 +4,9 @@
 #include <atomic>
 
 #include "data/inputs.hpp"
+#include "data/samples/read.hpp"
+#include "data/samples/settings.hpp"
+#include "fit/evaluation.hpp"
 #include "fit/fit.hpp"
 #include "fit/runs.hpp"
 #include "session/stepper.hpp"
@@ -29,6 +32,21 @@ std::vector<std::string> required_adapters(const Trainer& trainer) {
       "the model has no adapters, since the trainer was opened without LoRA\n  hint: stored "
       "adapters bring their own settings if they are given as the option adapters.");
   return names;
+}
+
+/// The head and the loss are part of a trainer's graph, so samples cannot change them.
+void require_suitable(const Stepper& stepper, const Samples& samples) {
+  if (const std::optional<LinearHead>& wanted = samples.head, &own = stepper.source().tuning.head;
+      wanted && (!own || own->classes != wanted->classes)) {
+    fail<InputError>(
+        "the labels need a new head with {} score(s)\n  hint: read the samples first, and open "
+        "the trainer with their loss and their head.",
+        wanted->classes);
+  }
+  const auto* loss = std::get_if<CrossEntropy>(&stepper.options().loss);
+  require<InputError>(
+      samples.format.task != SampleFormat::Task::next_token || !loss || loss->shift.value_or(false),
+      "next-token prediction needs a cross-entropy with shift=True");
 }
 
 }  // namespace
@@ -64,6 +82,10 @@ std::vector<std::string> Trainer::parameters() const { return impl_->stepper->pa
 
 int64_t Trainer::batch_size(std::optional<int64_t> requested) const {
   return choose_batch_size(*impl_->stepper, requested);
+}
+
+int64_t Trainer::batch_size_for(const Samples& samples) const {
+  return batch_size_for_texts(*impl_->stepper, samples.data);
 }
 
 int Trainer::replica() const { return impl_->stepper->ranks().team().replica(); }
@@ -134,6 +156,21 @@ Tensors Trainer::evaluate(const Tensors& batch) {
   return results;
 }
 
+std::map<std::string, double> Trainer::evaluate_on(const Dataset& data, const FitOptions& options) {
+  return evaluate_data(*impl_->stepper, data, options);
+}
+
+Samples Trainer::read_samples(const std::vector<std::string>& paths, ReadOptions options) const {
+  const Stepper& stepper = *impl_->stepper;
+  options.loss = stepper.options().loss;
+  options.head.reset();
+  if (!options.memory) options.memory = stepper.options().memory;
+  if (!options.on_warning) options.on_warning = stepper.options().on_warning;
+  Samples samples = read_with_record(paths, stepper.source().model, stepper.data_record(), options);
+  require_suitable(stepper, samples);
+  return samples;
+}
+
 FitOptions Trainer::fit_options() const { return resumed_fit_options(impl_->stepper->progress()); }
 
 bool Trainer::has_unfinished_fit() const {
@@ -142,6 +179,15 @@ bool Trainer::has_unfinished_fit() const {
 
 History Trainer::fit(const Dataset& data, const FitOptions& options) {
   return impl_->fit(data, options);
+}
+
+History Trainer::fit(const Samples& samples, const FitOptions& options) {
+  require_suitable(*impl_->stepper, samples);
+  FitOptions own = options;
+  const bool has_size = own.batch_size || (own.takes_recipe && fit_options().batch_size);
+  if (!has_size) own.batch_size = batch_size_for(samples);
+  impl_->stepper->set_data_record(record_of(samples.format));
+  return impl_->fit(samples.data, own);
 }
 
 History Trainer::fit(const BatchStream& batches, const FitOptions& options) {

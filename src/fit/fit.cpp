@@ -10,6 +10,7 @@
 #include "base/paths.hpp"
 #include "data/batches.hpp"
 #include "data/inputs.hpp"
+#include "data/split.hpp"
 #include "data/streamed_batches.hpp"
 #include "fit/bad_samples.hpp"
 #include "fit/checks.hpp"
@@ -22,11 +23,12 @@
 #include "options/warnings.hpp"
 #include "runtime/interruption.hpp"
 #include "train/lr_schedule.hpp"
+#include "train/objective.hpp"
 
 namespace taut {
 namespace {
 
-constexpr int64_t default_batch_size = 32;
+constexpr int64_t default_batch_size = 32, labelled_text_batch_size = 16, next_token_batch_size = 4;
 
 /// Tells the user where the run had got to when `work` failed.
 template <class Work>
@@ -37,20 +39,6 @@ auto during(std::string_view what, int64_t epoch, int64_t step, const Work& work
     add_context(error, fmt::format("{} stopped at step {} of epoch {}", what, step, epoch));
     throw;
   }
-}
-
-/// An array of the declared size beside longer ones goes to each batch whole, so that size stays.
-const BatchConsumer& consumer_of(const Stepper& trainer, const Dataset& data) {
-  const BatchConsumer& declared = trainer.consumer();
-  const Shapes shapes = data.shapes();
-  const auto is_shared = [&](const TensorInfo& input) {
-    return fixed_rows(input) && shapes.contains(input.name) && !holds_samples(input, shapes);
-  };
-  const auto is_cut = [&](const TensorInfo& input) { return holds_samples(input, shapes); };
-  return std::ranges::any_of(declared.inputs, is_shared) &&
-                 std::ranges::any_of(declared.inputs, is_cut)
-             ? declared
-             : trainer.open_consumer();
 }
 
 std::unique_ptr<Feed> training_feed(const Stepper& trainer, const Dataset& data,
@@ -68,6 +56,24 @@ std::unique_ptr<Feed> training_feed(const Stepper& trainer, const BatchStream& b
                       "batch_size does not apply to batches that are already made");
   return std::make_unique<StreamedBatches>(trainer.open_consumer(), batches,
                                            trainer.consumer().may_cut_finer, "training");
+}
+
+/// Moves the share of the samples that the options ask for into their validation data.
+Dataset hold_out(const Stepper& trainer, const Dataset& data, FitOptions& options) {
+  if (options.validation_split == 0) return data;
+  require<InputError>(!options.validation && !options.validation_stream,
+                      "give either validation data or a validation_split\n  hint: a split of 0 "
+                      "takes back a checkpoint's.");
+  const DataSplit parts = split_data(consumer_of(trainer, data), data, options.validation_split,
+                                     random_key(trainer.seed(), Stream::split, 0));
+  options.validation = parts.validation;
+  return parts.training;
+}
+
+const BatchStream& hold_out(const Stepper&, const BatchStream& batches, const FitOptions& options) {
+  require<InputError>(options.validation_split == 0,
+                      "validation_split does not apply to batches that are already made");
+  return batches;
 }
 
 class Fit {
@@ -471,7 +477,8 @@ History run_fit(Stepper& trainer, const Data& data, FitOptions options) {
   bool continues = false;
   if constexpr (std::is_same_v<Data, BatchStream>) continues = data.continues;
   const auto make = [&] {
-    return std::make_unique<Fit>(trainer, training_feed(trainer, data, options), options,
+    const Data& training = hold_out(trainer, data, options);
+    return std::make_unique<Fit>(trainer, training_feed(trainer, training, options), options,
                                  continues);
   };
   if (trainer.ranks().team().is_alone()) return std::move(*make()).run();
@@ -484,6 +491,30 @@ History run_fit(Stepper& trainer, const Data& data, FitOptions options) {
 }
 
 }  // namespace
+
+const BatchConsumer& consumer_of(const Stepper& trainer, const Dataset& data) {
+  const BatchConsumer& declared = trainer.consumer();
+  const Shapes shapes = data.shapes();
+  const auto is_shared = [&](const TensorInfo& input) {
+    return fixed_rows(input) && shapes.contains(input.name) && !holds_samples(input, shapes);
+  };
+  const auto is_cut = [&](const TensorInfo& input) { return holds_samples(input, shapes); };
+  return std::ranges::any_of(declared.inputs, is_shared) &&
+                 std::ranges::any_of(declared.inputs, is_cut)
+             ? declared
+             : trainer.open_consumer();
+}
+
+int64_t batch_size_for_texts(const Stepper& trainer, const Dataset& data) {
+  const Shapes shapes = data.shapes();
+  if (!shapes.contains("input_ids") || fixed_batch(trainer.consumer().inputs))
+    return choose_batch_size(trainer, std::nullopt);
+  const std::vector<std::string> truth = truth_names(trainer.options().loss);
+  const auto labels = shapes.find(truth.empty() ? "labels" : truth.front());
+  const bool learns_each_token = labels != shapes.end() && labels->second == shapes.at("input_ids");
+  return element_count({trainer.options().accumulate,
+                        learns_each_token ? next_token_batch_size : labelled_text_batch_size});
+}
 
 int64_t choose_batch_size(const Stepper& trainer, std::optional<int64_t> requested) {
   const auto fixed = fixed_batch(trainer.consumer().inputs);

@@ -20,8 +20,12 @@ FitRun describe_run(const Stepper& trainer, const FitOptions& options, DataFinge
                                .shuffle = options.shuffle,
                                .buckets = options.buckets,
                                .padding = options.padding};
+  // The data's fingerprint shows a split, and older checkpoints were hashed without its key.
+  std::string recipe = recipe_of(batching);
+  if (const size_t key = recipe.find("\"validation_split\""); key != recipe.npos)
+    recipe.erase(key, recipe.find(',', key) + 1 - key);
   Fingerprint settings;
-  settings.add(recipe_of(batching)).add(static_cast<int64_t>(trainer.seed()));
+  settings.add(recipe).add(static_cast<int64_t>(trainer.seed()));
   for (const std::string& name : trainer.parameters()) settings.add(name);
   const std::optional<EarlyStopping>& rule = options.early_stopping;
   return {.validates = rule && (options.validation || options.validation_stream),

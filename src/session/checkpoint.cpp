@@ -5,6 +5,7 @@
 #include "base/pieces.hpp"
 #include "data/fingerprint.hpp"
 #include "data/inputs.hpp"
+#include "formats/data_record.hpp"
 #include "formats/folders/model_folder.hpp"
 #include "ir/names.hpp"
 #include "ops/narrow_map.hpp"
@@ -140,7 +141,8 @@ bool has_forgotten_optimizer(const Checkpoint& checkpoint, const TrainerOptions&
 }
 
 std::string write_checkpoint(const Session& session, const HostOptimizer& optimizer,
-                             Manifest manifest, const std::string& path) {
+                             Manifest manifest, const std::string& data_record,
+                             const std::string& path) {
   const UpdatePlan& plan = optimizer.plan();
   onnx::Model model = session.weights().updated_model();
   for (const InitializerInfo& info : session.source().initializers) {
@@ -160,6 +162,7 @@ std::string write_checkpoint(const Session& session, const HostOptimizer& optimi
     if (const std::optional<Tensor> value = session.weights().view(name)) add_state(name, *value);
   });
   optimizer.save(manifest);
+  set_data_record(model, data_record);
   add_manifest(model, manifest);
   pack_folder(model);
   onnx::write_model(model, path);

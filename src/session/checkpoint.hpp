@@ -26,7 +26,8 @@ bool has_forgotten_optimizer(const Checkpoint& checkpoint, const TrainerOptions&
 /// Streams the weights and the state from where they lie. `manifest` has the seed and the position.
 /// Returns the file's checkpoint_mark.
 std::string write_checkpoint(const Session& session, const HostOptimizer& optimizer,
-                             Manifest manifest, const std::string& path);
+                             Manifest manifest, const std::string& data_record,
+                             const std::string& path);
 
 /// Tells one checkpoint from another. A manifest has the origin, the recipe, the steps and the sum
 /// of the losses, so the weights need not be read.

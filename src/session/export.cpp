@@ -1,5 +1,6 @@
 #include "session/export.hpp"
 
+#include "formats/data_record.hpp"
 #include "formats/folders/encoder_decoder.hpp"
 #include "formats/folders/model_folder.hpp"
 #include "import/import.hpp"
@@ -34,8 +35,9 @@ std::vector<std::string> load_adapters(Session& session, const std::string& path
 }  // namespace
 
 void write_export(const Session& session, const std::string& path,
-                  const std::vector<std::string>& outputs) {
+                  const std::vector<std::string>& outputs, const std::string& data_record) {
   onnx::Model model = merged_model(session);
+  set_data_record(model, data_record);
   switch_to_evaluation(model);
   if (!outputs.empty()) keep_outputs(model, outputs);
   finish_export(model, session.source().initializers);
@@ -69,7 +71,7 @@ void export_model(const Model& model, const std::string& path, const ExportOptio
                   options.on_warning);
   require_source_kept(session, path);
   if (options.adapters) load_adapters(session, *options.adapters);
-  write_export(session, path, options.outputs);
+  write_export(session, path, options.outputs, data_record_of(session.source().model));
 }
 
 }  // namespace taut

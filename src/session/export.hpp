@@ -11,7 +11,7 @@ namespace taut {
 
 /// See Trainer::export_model.
 void write_export(const Session& session, const std::string& path,
-                  const std::vector<std::string>& outputs);
+                  const std::vector<std::string>& outputs, const std::string& data_record);
 
 /// Returns the model with the adapters merged into it, and with only what the outputs need. Under a
 /// budget, large new weights lie in nameless files.

@@ -25,7 +25,7 @@ struct RunOptions {
 };
 
 /// Each use of a seed has its own stream of keys.
-enum class Stream : uint8_t { step, evaluation, inference, shuffle, replica };
+enum class Stream : uint8_t { step, evaluation, inference, shuffle, replica, split };
 uint64_t random_key(uint64_t seed, Stream stream, int64_t count);
 
 /// Throws InputError if there is no profiler.

@@ -6,6 +6,7 @@
 #include "compile/fixed_batch.hpp"
 #include "compile/training_job.hpp"
 #include "data/inputs.hpp"
+#include "formats/data_record.hpp"
 #include "ir/names.hpp"
 #include "options/json.hpp"
 #include "session/checkpoint.hpp"
@@ -78,6 +79,7 @@ Stepper::Stepper(const Model& model, const TrainerOptions& options,
   check_labels_ = check_for_copied_labels(session_, base, options.loss, training_.is_stage());
   if (training_.is_stage()) session_.park_idle_weights();
   if (options.profile) profiler_ = std::make_unique<Profiler>();
+  data_record_ = data_record_of(source().model);
   warn_of_findings();
   resume(model);
 }
@@ -232,6 +234,14 @@ Tensors Stepper::evaluate(const Tensors& batch, int64_t micro_batches, bool is_f
   return run(evaluation_, batch,
              {random_key(seed_, Stream::evaluation, optimizer_.steps()), micro_batches}, is_filler,
              stored);
+}
+
+Tensors Stepper::evaluate_with_prediction(const Tensors& batch) {
+  const std::scoped_lock lock(mutex_);
+  if (!predicting_)
+    predicting_.emplace(evaluation_).recipe.values = {prediction_name(options_.loss)};
+  return run(*predicting_, batch, {random_key(seed_, Stream::evaluation, optimizer_.steps()), 1},
+             false, {});
 }
 
 Profile Stepper::profile() const {

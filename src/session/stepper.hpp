@@ -79,6 +79,8 @@ class Stepper {
   /// Its results include the loss's weight and the counts of labels.
   Tensors evaluate(const Tensors& batch, int64_t micro_batches, bool is_filler = false,
                    const std::optional<StoredResults>& stored = {});
+  /// Also returns the tensor that the loss judges. It is for a trainer that is alone.
+  Tensors evaluate_with_prediction(const Tensors& batch);
   /// Plans on this rank alone. It takes a batch or shapes.
   template <class Given>
   Plan plan(Purpose purpose, const Given& given, int64_t micro_batches) {
@@ -118,6 +120,9 @@ class Stepper {
   std::string recipe() const;
   FitProgress progress() const;
   void set_progress(const FitProgress& progress);
+  /// What checkpoints and exports are to record of the data's format, in JSON.
+  std::string data_record() const;
+  void set_data_record(std::string record);
 
   Tensor weight(const std::string& name) const;
   void set_weight(const std::string& name, const Tensor& value);
@@ -164,6 +169,8 @@ class Stepper {
   const std::vector<std::string> parameters_;
   HostOptimizer optimizer_;
   Job evaluation_, training_;
+  /// It is made when evaluate_with_prediction first needs it.
+  std::optional<Job> predicting_;
   std::map<Purpose, SplitJob> splits_;
   int64_t frozen_changes_ = 0;
   BatchConsumer consumer_;
@@ -173,6 +180,7 @@ class Stepper {
   std::unique_ptr<Profiler> profiler_;
   uint64_t seed_ = 0;
   FitProgress progress_;
+  std::string data_record_;
   RunOrigin origin_;
   /// Until the first save needs it, this stands for origin_.model.
   std::optional<ModelFingerprint> model_print_;

@@ -111,7 +111,7 @@ void Stepper::load_weights(const std::string& path, const std::vector<std::strin
 
 void Stepper::export_model(const std::string& path, const std::vector<std::string>& outputs) {
   const std::scoped_lock lock(mutex_);
-  write(path, nullptr, [&] { write_export(session_, path, outputs); });
+  write(path, nullptr, [&] { write_export(session_, path, outputs, data_record_); });
 }
 
 void Stepper::save(const std::string& path) {
@@ -132,9 +132,20 @@ void Stepper::save(const std::string& path) {
                          .recipe = current_recipe(),
                          .origin = origin,
                          .run = progress_.run};
-    own_checkpoints_.insert(write_checkpoint(session_, optimizer_, std::move(manifest), path));
+    own_checkpoints_.insert(
+        write_checkpoint(session_, optimizer_, std::move(manifest), data_record_, path));
   });
   saved_steps_ = optimizer_.steps();
+}
+
+std::string Stepper::data_record() const {
+  const std::scoped_lock lock(mutex_);
+  return data_record_;
+}
+
+void Stepper::set_data_record(std::string record) {
+  const std::scoped_lock lock(mutex_);
+  data_record_ = std::move(record);
 }
 
 bool Stepper::has_unsaved_steps() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "formats/data_record.hpp"
 #include "import/census.hpp"
 #include "import/import.hpp"
 #include "import/lowering.hpp"
@@ -96,6 +97,8 @@ std::vector<std::string> add_head(const Tunable& tunable, const LinearHead& head
                       "the head depends on a tensor \"{}\", so its own output needs another name",
                       head.output);
   require_supported(model);
+  // The recorded classes are those of the old head.
+  set_data_record(model, "");
   const Features features = find_features(tunable, head);
   const auto& [type, mask_dtype] = features;
   require_suitable(type, head);

@@ -2,14 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 
 #include "base/atomic_file.hpp"
 #include "base/elements.hpp"
 #include "base/errors.hpp"
 #include "base/paths.hpp"
+#include "formats/data_record.hpp"
 #include "formats/folders/encoder_decoder.hpp"
 #include "formats/folders/llama.hpp"
 #include "formats/folders/model_files.hpp"
+#include "formats/limits.hpp"
 #include "formats/safetensors.hpp"
 
 namespace taut {
@@ -74,6 +77,8 @@ onnx::Model open_folder(const std::string& folder, const std::string& variant) {
                                                  : onnx::read_model(folder + file);
   unpack_folder(model);
   model.folder = std::make_shared<const ModelFolder>(ModelFolder{file, map_companions(folder)});
+  if (exists(folder + data_record_file))
+    set_data_record(model, File::open(folder + data_record_file).head(max_settings_bytes + 1));
   return model;
 }
 
@@ -136,6 +141,9 @@ void write_folder(const onnx::Model& model, const std::string& folder) {
     const std::string config = is_config ? config_for(model, bytes_of(bytes)) : "";
     write_file(folder + name, is_config ? std::string_view(config) : bytes_of(bytes));
   }
+  // The record of a model that the folder held before would give this one the wrong classes.
+  const std::string record = data_record_of(model), record_path = folder + data_record_file;
+  record.empty() ? void(std::remove(record_path.c_str())) : write_file(record_path, record);
 }
 
 void note_changed_graph(onnx::Model& model) {
