@@ -100,6 +100,14 @@ def array_files():
     yield safetensors.numpy.save({"scalar": odd["scalar"], "empty": odd["empty"]})
 
 
+ROWS = [
+    '\ufeffa,b,Label\r\n1,2.5,cat\r\n-3,4e2,"a ""big""\r\ndog"\r\n,,\r\n',
+    "sep=;\na;label\n1,5;0\n2;1\n",
+    "a\tlabel\n1\t0.25\n2\t7.0\n",
+    '{"a": 1, "label": true}\n\n{"label": "x", "a": "2", "messages": [{"role": null}]}\n',
+]
+
+
 SETTINGS = [
     "\ufeff<pad>\r\n|\r\nA\r\n\r\n",
     "<blk> 0\n<space> 1\n\u2581a 2\n",
@@ -140,6 +148,7 @@ def main(folder):
         "chat_template": map(str.encode, chat_templates.ALL),
         "compile": small,
         "onnx": files + small[::10] + [layered_models.transformer(True, layers=1)],
+        "samples": map(str.encode, ROWS),
         "settings": map(str.encode, SETTINGS),
         "tokenizer": tokenizer_files(),
     }.items():

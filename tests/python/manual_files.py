@@ -9,6 +9,8 @@ from onnx import numpy_helper
 
 from llamas import write_llama
 from small_tokenizers import write_chat_tokenizer
+from text_models import WORDS as TOKENIZER_WORDS
+from text_models import chats, reviews, write_encoder, write_lines, write_table
 
 WORDS, WIDTH = 100, 16
 TOKENS = ["<pad>", "|", *string.ascii_uppercase]
@@ -113,6 +115,10 @@ def write_files(folder):
     write_classifier(folder, random)
     write_language_models(folder, random)
     write_speech_model(folder, random)
-    write_llama(folder / "SmolLM2", words=WORDS)
+    write_llama(folder / "SmolLM2", words=TOKENIZER_WORDS)
     write_chat_tokenizer(folder / "SmolLM2")
+    write_encoder(folder / "MiniLM")
+    write_lines(folder / "chats.jsonl", chats(8))
+    for seed, name in enumerate(("reviews.csv", "held_out.csv", "new.csv")):
+        write_table(folder / name, ["text", "label"], reviews(30, seed))
     (folder / "hosts").write_text("localhost slots=4\n")

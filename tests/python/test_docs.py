@@ -120,7 +120,7 @@ def flags_in(text):
 
 
 def test_the_flags_are_those_of_the_command():
-    commands = ("inspect", "plan", "train", "run", "export", "decode")
+    commands = ("inspect", "plan", "train", "evaluate", "run", "export", "decode")
     real = flags_in("".join(run(f"{command} --help").stdout for command in commands))
     spans = [x for text in TEXTS.values() for x in code_spans(text) if re.match("--|taut ", x)]
     shown = flags_in(" ".join(spans))
