@@ -1,43 +1,17 @@
 #include "generate/settings.hpp"
 
 #include <cmath>
-#include <filesystem>
 
-#include "base/elements.hpp"
-#include "base/paths.hpp"
-#include "formats/folders/model_folder.hpp"
-#include "formats/json_file.hpp"
+#include "formats/folders/settings_file.hpp"
 
 namespace taut {
-namespace {
 
-JsonFile settings_in(const onnx::Model& model, const std::string& name) {
-  const bool has = model.folder && model.folder->files.contains(name);
-  return {has ? bytes_of(model.folder->files.at(name)) : "{}", name};
-}
-
-/// A model's file may lie in a folder of its own, such as "onnx/", below the tokenizer.
-std::string tokenizer_beside(const onnx::Model& model) {
-  if (model.path.empty()) return "";
-  const std::string own = model.folder ? model.folder->model_file : "";
-  const std::string path =
-      !own.empty() && model.path.ends_with(own)
-          ? model.path.substr(0, model.path.size() - own.size()) + "tokenizer.json"
-          : beside(model.path, "tokenizer.json");
-  return exists(path) ? path : "";
-}
-
-}  // namespace
-
-GenerationSettings::GenerationSettings(const onnx::Model& model)
-    : tokenizer(tokenizer_beside(model)) {
-  if (!tokenizer.empty())
-    tokenizer_bytes = static_cast<int64_t>(std::filesystem::file_size(tokenizer));
-  const JsonFile genai = settings_in(model, "genai_config.json");
+GenerationSettings::GenerationSettings(const onnx::Model& model) {
+  const JsonFile genai = settings_file(model, "genai_config.json");
   // Of these, the first that has a key decides.
-  const std::vector<JsonFile> files = {settings_in(model, "generation_config.json"),
+  const std::vector<JsonFile> files = {settings_file(model, "generation_config.json"),
                                        genai.section("search"), genai.section("model"),
-                                       settings_in(model, "config.json")};
+                                       settings_file(model, "config.json")};
   const auto file_with = [&](const std::string& key) -> const JsonFile& {
     const auto found = std::ranges::find_if(files, [&](const JsonFile& x) { return x.has(key); });
     return found == files.end() ? files[0] : *found;

@@ -31,9 +31,6 @@ struct GenerationSettings {
   std::vector<int64_t> first_tokens;
   /// The most positions that the model has.
   int64_t context = INT64_MAX;
-  /// The path of the tokenizer's file, and its size. The path is empty if there is none.
-  std::string tokenizer;
-  int64_t tokenizer_bytes = 0;
   /// The settings that would change the result in transformers, but that Taut lacks.
   std::vector<std::string> ignored;
 

@@ -3,6 +3,8 @@
 #include <chrono>
 
 #include "base/elements.hpp"
+#include "data/texts/model_tokenizer.hpp"
+#include "formats/folders/settings_file.hpp"
 #include "generate/sampler.hpp"
 #include "generate/text_stream.hpp"
 #include "ops/random.hpp"
@@ -14,9 +16,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using End = Generation::End;
-
-// A tokenizer takes at most this many bytes for each of its file, and its code some more.
-constexpr int64_t per_tokenizer_byte = 4, tokenizer_code_bytes = 3 << 20;
 
 double draw_for(uint64_t seed, int64_t step) {
   float draw = 0;
@@ -38,13 +37,13 @@ TextGenerator::TextGenerator(Session& session, Job job)
     session.warn(fmt::format("Taut generates without these settings of the model: {}",
                              quoted_list(settings_.ignored)));
   }
-  if (!settings_.tokenizer.empty() && !job.budget.is_on_device)
-    job.budget.session_bytes +=
-        tokenizer_code_bytes + per_tokenizer_byte * settings_.tokenizer_bytes;
+  const onnx::Model& model = session.source().model;
+  const bool has_tokenizer = has_file(model, "tokenizer.json");
+  if (has_tokenizer && !job.budget.is_on_device) job.budget.session_bytes += tokenizer_bytes(model);
   decoder_ = make_caching_decoder(session, job, settings_.context);
   if (!decoder_) decoder_ = make_repeating_decoder(session, job, settings_.context);
-  if (settings_.tokenizer.empty()) return;
-  tokenizer_.emplace(settings_.tokenizer);
+  if (!has_tokenizer) return;
+  tokenizer_ = open_tokenizer(model);
   if (settings_.stop_tokens.empty() && tokenizer_->end_id())
     settings_.stop_tokens = {*tokenizer_->end_id()};
 }
@@ -53,7 +52,7 @@ Ints TextGenerator::tokens_of(const Prompt& prompt) const {
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&prompt)) return *ids;
   require<InputError>(
       tokenizer_.has_value(),
-      "there is no tokenizer.json beside the model, so the prompt must be token ids");
+      "the model has no tokenizer.json in its folder, so the prompt must be token ids");
   const auto* text = std::get_if<std::string>(&prompt);
   return text ? tokenizer_->encode(*text)
               : tokenizer_->chat(std::get<Messages>(prompt), {.generation_prompt = true});

@@ -194,6 +194,9 @@ def test_a_trainer_writes_what_it_has_learnt_and_trains_on_as_before(tmp_path):
         each.steps([batch] * 60)
     assert curious.generate(ids[0, :3], max_tokens=9).tokens == ids[0, 3:].tolist()
     assert curious.step(batch)["loss"] == quiet.step(batch)["loss"]
+    curious.save("checkpoint.onnx")
+    resumed = taut.Generator("checkpoint.onnx").generate("Hello", max_tokens=5)
+    assert resumed.text == curious.generate("Hello", max_tokens=5).text
     curious.save_adapters("adapters/")
     merged = taut.Generator(folder, adapters="adapters/")
     assert merged.generate(ids[0, :3], max_tokens=9).tokens == ids[0, 3:].tolist()
