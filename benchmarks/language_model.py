@@ -91,13 +91,14 @@ def tune(folder: Path) -> None:
         vocabulary=ctc.Vocabulary(folder / "vocab.json"),
         language_model=ctc.LanguageModel(folder / "lm.arpa"),
     )
-    grid = {
+    grid: dict[str, list[float]] = {
         "language_weight": [0.3, 0.4, 0.5, 0.7],
         "word_bonus": [-0.5, 0, 0.5, 1.5],
         "unknown_penalty": [0.25, 0.5, 1],
     }
     settings = [dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values())]
-    for options in [*settings, *({"beam_margin": margin} for margin in (8, 10, 12, 15, 20, 30))]:
+    settings += [{"beam_margin": margin} for margin in (8, 10, 12, 15, 20, 30)]
+    for options in settings:
         decoder = partial(decode, **options)
         print(f"{clips.error_rate(decoder):6.1%}{clips.milliseconds(decoder):7.0f} ms  {options}")
 

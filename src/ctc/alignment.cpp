@@ -136,9 +136,10 @@ Path best_alignment(const Frames& frames, int64_t sample, int64_t length,
                     std::span<const int64_t> labels) {
   // A good transcript is near the best classes, so that few states matter in each frame. Failed
   // attempts are cheap unless reading the frames takes most of the time.
-  for (const double slack : {30, 120}) {
-    if (2 * std::ssize(labels) < frames.classes) break;
-    if (std::optional<Path> path = align_within(slack, frames, sample, length, labels))
+  const int64_t states = 2 * std::ssize(labels) + 1;
+  for (int64_t slack = 30; slack < states && frames.classes < states; slack *= 4) {
+    if (std::optional<Path> path =
+            align_within(static_cast<double>(slack), frames, sample, length, labels))
       return *path;
   }
   return *align_within(INFINITY, frames, sample, length, labels);

@@ -190,7 +190,7 @@ def test_a_stream_revises_its_text_and_survives_bad_chunks() -> None:
 
 
 def test_the_models_case_matters_only_if_the_vocabulary_has_both() -> None:
-    model = model_of({"Car": -1, "car": -4, "CAR": -4, "cat": -2})
+    model = model_of({"Car": -0.5, "car": -5, "CAR": -5, "cat": -2.5})
     assert transcribe([*LETTERS, "<unk>"], "C A T/R", language_model=model) == "CAR"
     both = ["<pad>", "|", "C", "c", "a", "r", "t"]
     assert transcribe(both, "c a r/t", language_model=model) == "cat"
