@@ -53,7 +53,7 @@ def character_map(replacements):
     return struct.pack(f"<I{len(units)}I", 4 * len(units), *units) + strings
 
 
-MAP = character_map({"\ufb01": "fi", "e": "E", "e\u0301": "\xe9", "\xad": "", "\r\n": "\n"})
+MAP = character_map({"\ufb01": "fi", "e": "E", "e\u0301": "\xe9", "\r\n": ""})
 NORMALIZERS = {
     "NFC": normalizers.NFC(),
     "NFD": normalizers.NFD(),
