@@ -11,8 +11,8 @@ from huggingface_hub import snapshot_download
 
 from command import run, run_json
 from peaks import peak_bytes
+from sample_files import write_lines, write_table
 from small_models import run_onnxruntime
-from text_models import write_lines, write_table
 
 PRAISE = ["A wonderful film.", "I loved every minute.", "Superb acting, great story.", "A joy."]
 BLAME = ["A dreadful film.", "I hated every minute.", "Awful acting, dull story.", "A mess."]

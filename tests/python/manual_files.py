@@ -8,9 +8,9 @@ import onnx.parser
 from onnx import numpy_helper
 
 from llamas import write_llama
+from sample_files import WORDS as TOKENIZER_WORDS
+from sample_files import chats, reviews, write_encoder, write_lines, write_table
 from small_tokenizers import write_chat_tokenizer
-from text_models import WORDS as TOKENIZER_WORDS
-from text_models import chats, reviews, write_encoder, write_lines, write_table
 
 WORDS, WIDTH = 100, 16
 TOKENS = ["<pad>", "|", *string.ascii_uppercase]

@@ -13,8 +13,7 @@ from tokenizers import Tokenizer
 import taut
 from command import error_of, run, run_json
 from peaks import peak_bytes
-from small_models import FEATURES, make_model, mlp, run_onnxruntime, weights_of
-from text_models import (
+from sample_files import (
     MOODS,
     chats,
     reviews,
@@ -23,6 +22,7 @@ from text_models import (
     write_lines,
     write_table,
 )
+from small_models import FEATURES, make_model, mlp, run_onnxruntime, weights_of
 
 COLUMNS = [f"x{i}" for i in range(FEATURES)]
 X = np.random.default_rng(0).standard_normal((45, FEATURES), np.float32)

@@ -13,8 +13,8 @@ import pytest
 from tokenizers import Tokenizer
 
 import taut
+from sample_files import write_chat_model, write_encoder, write_lines, write_table
 from small_models import FEATURES, mlp
-from text_models import write_chat_model, write_encoder, write_lines, write_table
 
 END, IGNORED = 2, -100
 COLUMNS = [f"x{i}" for i in range(FEATURES)]

@@ -1,71 +1,62 @@
-"""Tiny models with tokenizers, and files of rows for them."""
-
-import csv
-import json
-import random
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+"""Models from nodes in ONNX's text format."""
 
 import numpy as np
 import onnx.parser
-from onnx import numpy_helper
-from tokenizers import processors
+from onnx import helper, numpy_helper
 
-from llamas import write_llama
-from small_tokenizers import byte_level, write_chat_tokenizer
-
-WORDS, WIDTH = 500, 16
-MOODS = {"glad": ["fine", "good", "bright"], "sad": ["poor", "bad", "dull"], "so so": ["plain"]}
+import taut
 
 
-def write_chat_model(folder: Path) -> Path:
-    write_llama(folder, layers=1, words=WORDS, max_position_embeddings=256)
-    return write_chat_tokenizer(folder)
+def f32(values):
+    return np.asarray(values, np.float32)
 
 
-def write_encoder(folder: Path, positions: int = 64) -> Path:
-    """Its tokenizer puts a special token on each side of a text, as BERT's does."""
-    model = onnx.parser.parse_model(
-        f"""<ir_version: 10, opset_import: ["": 20]> encoder
-        (int64[batch, length] input_ids, int64[batch, length] attention_mask)
-        => (float[batch, length, {WIDTH}] last_hidden_state) {{
-            embedded = Gather("words.weight", input_ids)
-            mixed = MatMul(embedded, "dense.weight")
-            last_hidden_state = Tanh(mixed)
-        }}"""
-    )
-    draw = np.random.default_rng(0)
-    for name, rows in {"words.weight": WORDS, "dense.weight": WIDTH}.items():
-        weight = 0.5 * draw.standard_normal((rows, WIDTH), np.float32)
-        model.graph.initializer.append(numpy_helper.from_array(weight, name))
-    folder.mkdir()
-    onnx.save(model, folder / "model.onnx")
-    tokenizer = byte_level()
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single="<|start|> $A <|end|>", special_tokens=[("<|start|>", 1), ("<|end|>", 2)]
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "config.json").write_text(json.dumps({"max_position_embeddings": positions}))
-    return folder
+def noise(*shape):
+    return f32(np.random.default_rng(shape).uniform(-1, 1, shape))
 
 
-def reviews(count: int, seed: int = 0) -> list[tuple[str, str]]:
-    draw = random.Random(seed)
-    moods = [list(MOODS)[i % len(MOODS)] for i in range(count)]
-    return [(" ".join(draw.choices(MOODS[mood], k=draw.randint(1, 5))), mood) for mood in moods]
-
-
-def chats(count: int) -> list[dict[str, object]]:
+def declare(arrays):
     return [
-        {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": mood}]}
-        for text, mood in reviews(count)
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in arrays.items()
     ]
 
 
-def write_table(path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *rows])
+def build(body, inputs, outputs, weights=None, opset=18):
+    """`body` is a list of nodes in ONNX's text format."""
+    graph = onnx.parser.parse_graph(f"case () => () {{ {body} }}")
+    graph.input.extend(declare(inputs))
+    graph.output.extend(declare(outputs))
+    graph.initializer.extend(numpy_helper.from_array(w, n) for n, w in (weights or {}).items())
+    opsets = [helper.make_opsetid("", opset)]
+    if "ai.graphcore." in body:
+        opsets.append(helper.make_opsetid("ai.graphcore", 1))
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
-def write_lines(path: str | Path, rows: Iterable[object]) -> None:
-    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+def with_open_batch(data):
+    model = onnx.load_from_string(data)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return model.SerializeToString()
+
+
+def assert_matches(actual, expected, tolerance=1e-4):
+    for name, value in expected.items():
+        assert actual[name].shape == np.shape(value), name
+        np.testing.assert_allclose(actual[name], value, tolerance, tolerance, err_msg=name)
+
+
+def check_forward(body, inputs, **expected):
+    assert_matches(taut.Predictor(build(body, inputs, expected)).run(inputs), expected)
+
+
+def check_training(body, weights, *, y, dy, gradients, inputs=None, opset=18, tolerance=1e-4):
+    """Backpropagates dy from the tensor "y", twice, since a dirty buffer shows the second time."""
+    inputs = {**(inputs or {}), "dy": dy}
+    body += "\n weighted = Mul(y, dy) \n loss = ReduceSum<keepdims=0>(weighted)"
+    expected = {"y": y} | {f"Gradient___{name}": value for name, value in gradients.items()}
+    model = build(body, inputs, {"loss": f32(0)}, weights, opset)
+    trainer = taut.Trainer(model, optimizer=taut.SGD(lr=0), train=gradients, fetch=expected)
+    for _ in range(2):
+        assert_matches(trainer.step(inputs), expected, tolerance)
