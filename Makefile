@@ -70,8 +70,8 @@ CXX_FILES = $(shell find benchmarks cli examples include python src tests -name 
 
 .PHONY: release dev cuda check-budgets check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
   bench-training bench-inference bench-quantised bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
-  bench-precision bench-state bench-frozen bench-ctc bench-distributed two-hosts check-packages check-conda check-aarch64 \
-  bench-tokenizer wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
+  bench-precision bench-state bench-frozen bench-ctc bench-tokenizer bench-distributed two-hosts check-packages check-conda check-aarch64 \
+  wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 

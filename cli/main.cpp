@@ -166,7 +166,8 @@ class CommandLine {
     const Config config = take_config(words, [&](const std::string& name) {
       return command_ && command_->get_option_no_throw(name);
     });
-    plan_.job.config = train_.job.config = evaluate_.job.config = run_.job.config = config;
+    plan_.job.config = train_.job.config = evaluate_.job.config = run_.job.config =
+        generate_.job.config = config;
     const std::string source = config.path ? "\n  Some flags come from " + *config.path + "." : "";
     std::ranges::reverse(words);  // CLI11 takes them from the back.
     try {
@@ -181,7 +182,7 @@ class CommandLine {
     }
     if (app_.get_subcommands().empty()) {
       throw UsageError(
-          "a command is needed: inspect, plan, train, evaluate, run, export or decode");
+          "a command is needed: inspect, plan, train, evaluate, run, generate, export or decode");
     }
   }
 
@@ -217,6 +218,8 @@ class CommandLine {
     add("run", "Run a model in evaluation mode", &CommandLine::add_run,
         {"classifier/ --data new.csv -o predictions.csv",
          "tuned.onnx --data new.npz --batch-size 8 -o outputs.npz"});
+    add("generate", "Write text with a language model", &CommandLine::add_generate,
+        {"tuned/ --chat --prompt \"Hello\" --max-tokens 64 --temperature 0"});
     add("export", "Merge adapters or convert a model, without training", &CommandLine::add_export,
         {"SmolLM2/ --load-adapters adapters/ -o merged/", "SmolLM2/ -o smollm2.onnx"});
     add("decode", "Turn a CTC model's scores into text", &CommandLine::add_decode,
@@ -288,6 +291,24 @@ class CommandLine {
     command.callback([this] { run_command(run_, report()); });
   }
 
+  void add_generate(CLI::App& command) {
+    command.add_option("--prompt", generate_.prompt, "The text to go on from, or the user's turn")
+        ->required()
+        ->type_name("TEXT")
+        ->group(HelpFormat::top);
+    command.add_flag("--chat", generate_.chat, "Answer, with the model's chat template")
+        ->group(HelpFormat::top);
+    command.add_option("--system", generate_.system, "The chat's instructions")
+        ->type_name("TEXT")
+        ->needs("--chat")
+        ->group(HelpFormat::top);
+    add_table<GenerationOptions>(command, generate_.job.given);
+    add_job<PredictorOptions>(command, generate_.job);
+    for (const char* name : {"--data", "--fetch", "--outputs"})
+      command.remove_option(command.get_option(name));
+    command.callback([this] { generate_command(generate_, json_); });
+  }
+
   void add_export(CLI::App& command) {
     add_model(command, export_.model);
     command.add_option("-o,--output", export_.output, "Where to write: a file, or FOLDER/")
@@ -336,15 +357,14 @@ class CommandLine {
                  ->needs("--vocab"),
              command
                  .add_option("--language-weight", search.language_weight,
-                             "The factor of its log-probabilities (default: 0.7)")
+                             "The factor of its log-probabilities (default: 0.4)")
                  ->needs("--language-model"),
              command
-                 .add_option("--word-bonus", search.word_bonus,
-                             "Added for each word (default: 1.5)")
+                 .add_option("--word-bonus", search.word_bonus, "Added for each word (default: 0)")
                  ->needs("--language-model"),
              command
                  .add_option("--unknown-penalty", search.unknown_penalty,
-                             "Taken off for each letter of an unknown word (default: 1)")
+                             "Taken off for each letter of an unknown word (default: 0.5)")
                  ->needs("--language-model"),
              command.add_option("--lexicon", decode_.lexicon, "The only words, one in each line")
                  ->type_name("FILE")
@@ -373,6 +393,7 @@ class CommandLine {
   TrainFlags train_;
   EvaluateFlags evaluate_;
   RunFlags run_;
+  GenerateFlags generate_;
   ExportFlags export_;
   DecodeFlags decode_;
 };

@@ -229,6 +229,7 @@ NB_MODULE(_native, module) {
   bind_samples(module);
   bind_tokenizer(module);
   bind_trainer(module);
+  bind_generator(module);
 }
 
 }  // namespace taut::python
