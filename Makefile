@@ -28,6 +28,7 @@
 #   make bench-frozen    times ten epochs of a head beside one
 #   make bench-ctc       times the CTC loss beside PyTorch, and beam search beside flashlight-text
 #   make bench-tokenizer times tokenizing beside Hugging Face's tokenizers, on one thread
+#   make bench-language-model compares decoding with an ARPA model with pyctcdecode; takes ROUNDS
 #   make two-hosts       trains over TCP between two network namespaces, kills a rank and resumes
 #   make check-packages  installs the wheels, the CMake package and the .deb, and trains with each
 #   make check-budgets   holds jobs on real models against their budgets
@@ -71,7 +72,7 @@ CXX_FILES = $(shell find benchmarks cli examples include python src tests -name 
 .PHONY: release dev cuda check-budgets check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
   bench-training bench-inference bench-quantised bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
   bench-precision bench-state bench-frozen bench-ctc bench-tokenizer bench-distributed two-hosts check-packages check-conda check-aarch64 \
-  wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
+  bench-language-model wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
 # The builds are parallel inside; two installers at once would fight over apt's lock.
 .NOTPARALLEL:
 
@@ -187,6 +188,14 @@ bench-ctc: dev torch-venv
 
 bench-tokenizer: dev
 	$(WITH_DEV_BUILD) $(VENV)/python benchmarks/tokenizer_speed.py
+
+# pyctcdecode needs an older NumPy, and so has an environment of its own.
+bench-language-model: dev torch-venv
+	@scripts/install_packages.sh pocketsphinx-testdata flite fortunes r-cran-janeaustenr
+	@scripts/venv.sh build/language-model-venv scripts/requirements/language-model.txt
+	$(TORCH_VENV)/python benchmarks/language_model_files.py build/language-model
+	$(WITH_DEV_BUILD) build/language-model-venv/bin/python benchmarks/language_model.py \
+	  build/language-model $(ROUNDS:%=--rounds=%)
 
 two-hosts: dev
 	@scripts/install_packages.sh iproute2

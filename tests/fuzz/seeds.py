@@ -14,6 +14,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import chat_templates
 import layered_models
+import ngram_models
 import small_models
 import test_control_flow
 import test_data_dependent_shapes as chosen
@@ -140,6 +141,14 @@ def tokenizer_files():
         yield json.dumps(description).encode()
 
 
+def word_files():
+    words = ["a", "B", "b", "ab", "é", ",", "<s>", "</s>", "<unk>"]
+    for order in (1, 2, 4):
+        text = ngram_models.arpa_text(ngram_models.random_model(order, words, order, 0.15))
+        yield from (text, "\ufeff" + text.replace("\n", "\r\n").replace("\t", " "))
+    yield from ("a\nab\né\n", "ab\ta b |\r\nB 3\r\n")
+
+
 def main(folder):
     small = sorted({model for model in models() if len(model) <= MAX_BYTES})
     files = [with_external_data(), with_typed_data_and_a_record(), CHECKPOINT.read_bytes()]
@@ -147,6 +156,7 @@ def main(folder):
         "arrays": array_files(),
         "chat_template": map(str.encode, chat_templates.ALL),
         "compile": small,
+        "language_model": map(str.encode, word_files()),
         "onnx": files + small[::10] + [layered_models.transformer(True, layers=1)],
         "samples": map(str.encode, ROWS),
         "settings": map(str.encode, SETTINGS),
