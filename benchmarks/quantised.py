@@ -1,10 +1,11 @@
-"""Times quantised files and generating beside onnxruntime, and LoRA on 4-bit weights beside bitsandbytes.
+"""Times quantised files, generating, and LoRA on 4-bit weights, each beside its usual tool.
 
 `make bench-quantised` runs this. The contenders take turns in one process.
 """
 
 import argparse
 import json
+import logging
 import statistics
 import subprocess
 import sys
@@ -16,10 +17,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
+from onnxruntime.quantization import quantize_dynamic
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import taut
 from contest import verdict
@@ -66,9 +70,14 @@ def print_lead(title: str, ours: list[float], theirs: list[float]) -> None:
     print(f"{title:<36}{times}{lead:>8.2f}  {verdict(lead >= 1)}", flush=True)
 
 
-def encoders(rounds: int) -> None:
-    for variant in ("q4", "quantized"):
-        model = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/model_{variant}.onnx")
+def encoders(folder: Path, rounds: int) -> None:
+    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    quantiser.process()
+    onnx.save(quantiser.model.model, folder / "int4.onnx")
+    quantize_dynamic(onnx.load(source), folder / "int8.onnx", per_channel=True)
+    for variant in ("int4", "int8"):
+        model = str(folder / f"{variant}.onnx")
         for shape in ((1, 16), (8, 128)):
             ids = RNG.integers(1000, 20000, shape)
             inputs = {"input_ids": ids, "attention_mask": 1 + 0 * ids, "token_type_ids": 0 * ids}
@@ -182,7 +191,9 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     source = snapshot_download(LLAMA, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     print(f"{'Taut, ms':>48}  theirs, ms    lead")
-    encoders(rounds)
+    logging.disable(logging.WARNING)  # The quantisers tell of each node.
+    with tempfile.TemporaryDirectory() as folder:
+        encoders(Path(folder), rounds)
     for measure in (floats, decoder, adapters):
         with tempfile.TemporaryDirectory() as folder:
             measure(source, Path(folder), rounds)

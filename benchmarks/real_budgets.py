@@ -77,7 +77,9 @@ def speech() -> Iterator[Row]:
     growth = subprocess.check_output([sys.executable, __file__, f"--clips-in={budget}"])
     yield title, budget, int(growth)
 
-    clips = [RNG.standard_normal(size, np.float32) for size in RNG.integers(8_000, LONGEST_CLIP, 24)]
+    clips = [
+        RNG.standard_normal(size, np.float32) for size in RNG.integers(8_000, LONGEST_CLIP, 24)
+    ]
     taut.save_tensors("clips.npz", {"audio": clips, "targets": RNG.integers(1, 32, (24, 8))})
     job = "train model.onnx --data clips.npz --loss ctc --batch-major --batch-size 1"
     job += " --input-lengths '' --target-lengths '' --train 'lm_head.*' -o tuned.onnx"

@@ -329,11 +329,18 @@ class Search {
     if (slice > 0 && facts_.largest_weight > plain_.arena_bytes / 8)
       try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice});
     std::optional<Draft> finest;
-    try_slicing_batch(taken, [&](Draft& own) {
+    const auto attempt = [&](Draft& own) {
       const int64_t bytes = consider(own);
       if (own.savings.batch_slices == facts_.batch) finest = std::move(own);
       return bytes;
-    });
+    };
+    try_slicing_batch(taken, attempt);
+    // A wide table that was hidden behind the whole batch may now be most of the arena.
+    if (finest && !fits(best_) && slice > 0 && taken.weight_slice_bytes == 0 &&
+        facts_.largest_weight > best_.plan.arena_bytes / 2) {
+      taken.weight_slice_bytes = slice;
+      try_slicing_batch(taken, attempt);
+    }
     if (finest && !fits(best_)) try_recomputing(*finest);
   }
 

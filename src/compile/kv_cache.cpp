@@ -1,9 +1,11 @@
 #include "compile/kv_cache.hpp"
 
 #include "ir/rewrite.hpp"
+#include "ops/constant.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/indexing.hpp"
 #include "ops/shape.hpp"
+#include "ops/tables.hpp"
 
 namespace taut {
 
@@ -29,16 +31,20 @@ void hold_cache(Graph& graph, const KvCache& cache, const Shapes& given,
               written = feed(cache_feed::rows_written);
   Replacements pasts;
   for (const auto& each : cache.tensors) {
+    const int64_t heads = each.row.shape[0], size = each.row.shape[1];
     // This is the role of state that starts as zeros and is no part of the model.
-    const Value state = graph.add_input(
-        cache_state(each), TensorType{each.row.dtype, joined({cache.capacity}, each.row.shape)},
-        Role::optimizer_state);
+    const Value state = graph.add_input(cache_state(each),
+                                        TensorType{each.row.dtype, {heads * cache.capacity, size}},
+                                        Role::optimizer_state);
     const Value fresh = gather(pick(tensors.at(each.output), 0, 0), places, 1);
+    const Value rows =
+        unsqueeze(iota(graph, heads), 1) * static_cast<double>(cache.capacity) + written;
     graph.updates.push_back(
-        {state, scatter(Combine::replace, state, written, transpose(fresh, {1, 0, 2}))});
+        {state, scatter(Combine::replace, state, reshape(rows, {rows.size()}), reshape(fresh, {rows.size(), size}))});
     if (!read) continue;
     const Value past = *std::ranges::find(graph.inputs(), each.input, &Value::name);
-    pasts[past] = cast(unsqueeze(transpose(gather(state, read, 0), {1, 0, 2}), 0), past.dtype());
+    pasts[past] =
+        cast(gather(reshape(state, {1, heads, cache.capacity, size}), read, 2), past.dtype());
     // An input cannot be removed, but a fixed one that nothing reads is neither fed nor stored.
     past.node().op = Op(Input{past.type(), Role::fixed});
   }

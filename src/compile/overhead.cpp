@@ -154,7 +154,7 @@ int64_t Overhead::one_compilation() const {
 }
 
 int64_t Overhead::pinned_by_search() const {
-  return budget_.is_on_device ? 0 : std::min(2 * one_compilation(), most_pinned_bytes);
+  return budget_.is_on_device ? 0 : std::min(one_compilation() / 2, most_pinned_bytes);
 }
 
 int64_t Overhead::compiler_bytes(bool searches) const {
@@ -162,7 +162,7 @@ int64_t Overhead::compiler_bytes(bool searches) const {
   const int64_t once = one_compilation();
   if (!searches) return once + kernel_bytes_;
   const int64_t slices = most_weight_slices(weight_bytes_, budget_.may_offload);
-  return search_factor * once + pinned_by_search() + 2 * kernel_bytes_ + search_per_slice * slices;
+  return search_factor * once + std::min(2 * once, most_pinned_bytes) + 2 * kernel_bytes_ + search_per_slice * slices;
 }
 
 int64_t Overhead::compiling_peak(bool searches) const {

@@ -1,4 +1,4 @@
-"""Generating, against whole runs of the same model for each token, and against the distributions."""
+"""Generating, against whole runs of the same model for each token, and against distributions."""
 
 import json
 

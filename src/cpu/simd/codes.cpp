@@ -177,50 +177,76 @@ struct SpreadVector {
   std::array<float, most_spread_columns / codes_in_word> sums;
 };
 
-/// Returns for each lane the sum of its word's codes times their partners.
-HWY_INLINE Floats multiply_words(Words words, const float* x) {
-  const size_t lanes = hn::Lanes(group);
-  const auto code = [&](int place) HWY_ATTR {
-    return to_floats(hn::And(words, hn::Set(group_words, 15U << (4 * place))));
-  };
-  const auto partner = [&](int place) HWY_ATTR { return hn::LoadU(group, x + place * lanes); };
-  Floats even = hn::Mul(code(0), partner(0)), odd = hn::Mul(code(1), partner(1));
-  even = hn::MulAdd(code(2), partner(2), even), odd = hn::MulAdd(code(3), partner(3), odd);
-  even = hn::MulAdd(code(4), partner(4), even), odd = hn::MulAdd(code(5), partner(5), odd);
+template <int value>
+constexpr std::integral_constant<int, value> number;
+
+/// Adds the code at one place of each lane's word, times its partner.
+template <int place>
+HWY_INLINE Floats add_code(Floats sum, Words words, Floats partner) {
   // In its place, the last code would reach the sign bit.
-  odd = hn::MulAdd(to_floats(hn::ShiftRight<28>(words)), partner(7), odd);
-  return hn::Add(hn::MulAdd(code(6), partner(6), even), odd);
+  const Words code = place == codes_in_word - 1
+                         ? hn::ShiftRight<28>(words)
+                         : hn::And(words, hn::Set(group_words, 15U << (4 * place)));
+  return hn::MulAdd(to_floats(code), partner, sum);
 }
 
-/// The tile's columns must be whole vectors of words, and a block a power of two. A whole vector of
-/// scales and zero points is loaded for each, so it reads on into the blocks after the tile.
+#define TAUT_INLINED HWY_ATTR __attribute__((always_inline))
+
+/// The tile must have a multiple of four rows, which go together to hide the latency of their sums.
+/// Its columns must be whole vectors of words, and a block a power of two. A whole vector of scales
+/// and zero points is loaded for each, so it reads on into the blocks after the tile.
+template <bool has_zeros>
 void multiply_nibbles(const Codes w, CodeTile tile, const float* x, float* y, bool accumulates) {
-  const auto span = static_cast<int64_t>(hn::Lanes(group)) * codes_in_word;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(group));
+  const int64_t row_codes = w.blocks_per_row * w.block;
   const int block_bits = std::countr_zero(static_cast<uint64_t>(w.block));
   const SpreadVector spread(x, tile.columns);
   const auto of_lane = hn::IndicesFromVec(
       group, hn::ShiftRightSame(hn::ShiftLeft<3>(hn::Iota(group_ints, 0)), block_bits));
   const Words flip = hn::Set(group_words, flip_of<4>(w));
-  const Floats lowest = hn::Set(group, w.lowest), one_zero = hn::Set(group, w.zeros[0] - w.lowest);
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const int64_t first = (tile.row + row) * w.blocks_per_row * w.block + tile.column;
-    Floats sum = hn::Zero(group);
-    for (int64_t at = 0; at < tile.columns; at += span) {
-      const auto by_lane = [&](const float* by_block) HWY_ATTR {
-        return hn::TableLookupLanes(hn::LoadU(group, by_block + ((first + at) >> block_bits)),
-                                    of_lane);
+  const Floats lowest = hn::Set(group, w.lowest),
+               one_offset = hn::Set(group, w.lowest - w.zeros[0]);
+  for (int64_t row = 0; row < tile.rows; row += 4) {
+    Floats sum0 = hn::Zero(group), sum1 = sum0, sum2 = sum0, sum3 = sum0;
+    for (int64_t at = 0; at < tile.columns; at += lanes * codes_in_word) {
+      const auto first = static_cast<uint64_t>((tile.row + row) * row_codes + tile.column + at);
+      const auto by_lane = [&](const float* by_block, int i) TAUT_INLINED {
+        const float* const own = by_block + (first >> block_bits) + i * w.blocks_per_row;
+        return hn::TableLookupLanes(hn::LoadU(group, own), of_lane);
       };
-      const hn::Repartition<uint8_t, Group> all_bytes;
-      const Words words =
-          hn::BitCast(group_words, hn::LoadU(all_bytes, w.bytes + (first + at) / 2));
-      const Floats zero = w.zero_stride == 0 ? one_zero : hn::Sub(by_lane(w.zeros), lowest);
-      const Floats own = hn::NegMulAdd(zero, hn::LoadU(group, &spread.sums[at / codes_in_word]),
-                                       multiply_words(hn::Xor(words, flip), &spread.values[at]));
-      sum = hn::MulAdd(own, by_lane(w.scales), sum);
+      const auto load = [&](int i) TAUT_INLINED {
+        const hn::Repartition<uint8_t, Group> all_bytes;
+        const auto bytes = hn::LoadU(all_bytes, w.bytes + (first + i * row_codes) / 2);
+        return hn::Xor(hn::BitCast(group_words, bytes), flip);
+      };
+      const auto start = [&](int i) TAUT_INLINED {
+        return hn::Mul(has_zeros ? hn::Sub(lowest, by_lane(w.zeros, i)) : one_offset,
+                       hn::LoadU(group, &spread.sums[at / codes_in_word]));
+      };
+      const Words words0 = load(0), words1 = load(1), words2 = load(2), words3 = load(3);
+      Floats part0 = start(0), part1 = start(1), part2 = start(2), part3 = start(3);
+      const auto add = [&](auto place) TAUT_INLINED {
+        const Floats partner = hn::LoadU(group, &spread.values[at + place * lanes]);
+        part0 = add_code<place>(part0, words0, partner),
+        part1 = add_code<place>(part1, words1, partner);
+        part2 = add_code<place>(part2, words2, partner),
+        part3 = add_code<place>(part3, words3, partner);
+      };
+      add(number<0>), add(number<1>), add(number<2>), add(number<3>);
+      add(number<4>), add(number<5>), add(number<6>), add(number<7>);
+      sum0 = hn::MulAdd(part0, by_lane(w.scales, 0), sum0);
+      sum1 = hn::MulAdd(part1, by_lane(w.scales, 1), sum1);
+      sum2 = hn::MulAdd(part2, by_lane(w.scales, 2), sum2);
+      sum3 = hn::MulAdd(part3, by_lane(w.scales, 3), sum3);
     }
-    y[row] = (accumulates ? y[row] : 0) + hn::GetLane(hn::SumOfLanes(group, sum));
+    const auto store = [&](int64_t i, Floats sum) TAUT_INLINED {
+      y[i] = (accumulates ? y[i] : 0) + hn::GetLane(hn::SumOfLanes(group, sum));
+    };
+    store(row, sum0), store(row + 1, sum1), store(row + 2, sum2), store(row + 3, sum3);
   }
 }
+
+#undef TAUT_INLINED
 #endif
 
 }  // namespace
@@ -238,11 +264,13 @@ void multiply_codes(const Codes& w, CodeTile tile, const float* x, float* y, boo
   const auto lanes = static_cast<int64_t>(hn::Lanes(group));
   const int64_t span = lanes * codes_in_word;
   // The last rows take the plain loop, so that nothing is read past the tile's last block.
-  const int64_t rows = tile.rows - (lanes + w.blocks_per_row - 1) / w.blocks_per_row;
+  const int64_t rows = (tile.rows - (lanes + w.blocks_per_row - 1) / w.blocks_per_row) / 4 * 4;
   const bool suits = rows > 0 && std::has_single_bit(static_cast<uint64_t>(w.block));
   for (; suits && tile.column % span == 0 && tile.columns >= span; accumulates = true) {
     const int64_t columns = std::min(tile.columns / span * span, most_spread_columns);
-    multiply_nibbles(w, {tile.row, tile.column, rows, columns}, x, y, accumulates);
+    (w.zero_stride == 0
+         ? multiply_nibbles<false>
+         : multiply_nibbles<true>)(w, {tile.row, tile.column, rows, columns}, x, y, accumulates);
     multiply_tile<4>(w, {tile.row + rows, tile.column, tile.rows - rows, columns}, x, y + rows,
                      accumulates);
     tile.column += columns, tile.columns -= columns, x += columns;

@@ -96,13 +96,13 @@ class GroupQueryAttention {
   /// Returns the cache with the new rows after each sample's own.
   Value written(Value x, size_t past) const {
     if (is_prompt()) return fit_axis(x, 2, rows_);
-    const Value both = concat({fit_axis(node_.input(past, {.rank = 4}), 2, rows_), x}, 2);
-    const Value row = iota(node_.graph(), rows_, lengths_.dtype());
-    const Value is_new = logical_and(less_equal(cached_, row), less(row, lengths_));
-    const Value source = cast(select(is_new, row - cached_ + real(rows_), row), DType::i64);
+    const Value cache = fit_axis(node_.input(past, {.rank = 4}), 2, rows_);
     const Shape heads = {batch_, x.shape()[1], 1};
     const Value starts = reshape(iota(node_.graph(), element_count(heads)), heads);
-    return gather(flatten(both, 3), starts * real(rows_ + steps_) + unsqueeze(source, 1), 0);
+    const Value rows = starts * real(rows_) + unsqueeze(cast(places_, DType::i64), 1);
+    return reshape(
+        scatter(Combine::replace, flatten(cache, 3), reshape(rows, {rows.size()}), flatten(x, 3)),
+        cache.shape());
   }
 
   Value visible_keys() const {
