@@ -11,7 +11,11 @@ void evaluate_command(const EvaluateFlags& flags, const Report& report) {
   const Model model = flags.job.model.open();
   const std::optional<Samples> samples =
       read_job_samples(flags.job, model, ReadOptions::Use::evaluation);
-  Trainer trainer(model, trainer_options(flags.job, model, samples));
+  TrainerOptions job = trainer_options(flags.job, model, samples);
+  // Weights of 16 bits would be widened if they were to be trained, as adapters may need them to
+  // be.
+  if (!job.adapters) job.repair = false, job.freeze = {"*"};
+  Trainer trainer(model, job);
 
   const bool leads = world().rank == 0;
   ProgressBar bar;

@@ -92,7 +92,7 @@ def test_long_texts_are_cut_before_their_closing_token(models: Path) -> None:
 def test_only_answers_and_completions_are_learnt(models: Path) -> None:
     user, answer = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}
     rows = [
-        {"messages": [user, answer, user, answer]},
+        {"messages": [user, answer | {"role": " Assistant"}, user, answer]},
         {"prompt": [user, answer, user], "completion": [answer]},
         {"prompt": "Two and two:", "completion": " four"},
         {"text": "All of it.", "id": 7},
@@ -184,6 +184,7 @@ BAD_FILES = [
     ("chat", "json", '[{"text": "a"}]', 1, "no list around"),
     ("chat", "jsonl", '{"text": ' + "[" * 99, 1, "nested more than 32"),
     ("chat", "jsonl", '{"prompt": "a"}', 1, 'no "completion"'),
+    ("chat", "jsonl", '{"messages": [{"from": "gpt"}]}', 1, 'must have a "role"'),
     ("chat", "jsonl", '{"messages": "Hi"}', 1, "list of messages"),
     ("chat", "jsonl", '{"messages": [{"role": "user", "content": "a"}]}', 1, "nothing to learn"),
     ("mlp.onnx", "csv", NUMBERS + "1,2,nan,4,5,6,b\n", 3, '"x2" must be a finite number'),

@@ -27,14 +27,17 @@ Features::Features(const std::vector<TensorInfo>& inputs, ReadOptions::Use use,
 void Features::choose_columns(const Row& first) {
   std::vector<std::string>& columns = format_.feature_columns;
   const auto is_there = [&](const std::string& name) { return first.find(name) != nullptr; };
-  // Training may start anew on another table.
-  if (use_ == ReadOptions::Use::training && std::ranges::none_of(columns, is_there))
+  const auto is_label = [&](const std::string& name) {
+    return is_same_word(name, format_.label_column);
+  };
+  // Training may start anew on another table, or with a former feature as its label.
+  if (use_ == ReadOptions::Use::training &&
+      (std::ranges::none_of(columns, is_there) || std::ranges::any_of(columns, is_label)))
     columns.clear();
   if (columns.empty()) {
     for (const Cell& cell : first.cells) {
       // pandas writes its index as a column with no name.
-      if (!cell.name.empty() && !is_same_word(cell.name, format_.label_column))
-        columns.push_back(cell.name);
+      if (!cell.name.empty() && !is_label(cell.name)) columns.push_back(cell.name);
     }
   }
   require<InputError>(!columns.empty(), "it has no column of features beside the label");

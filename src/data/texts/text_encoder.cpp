@@ -5,6 +5,7 @@
 
 #include "base/errors.hpp"
 #include "data/rows/spelling.hpp"
+#include "data/texts/messages.hpp"
 
 namespace taut {
 namespace {
@@ -18,14 +19,6 @@ int64_t common_start(const std::vector<int64_t>& a, const std::vector<int64_t>& 
 const std::string& text_in(const Cell& cell) {
   require<InputError>(cell.kind == text, "\"{}\" must be a text, but is {}", cell.name,
                       excerpt(cell.value));
-  return cell.value;
-}
-
-const std::string& messages_in(const Cell& cell) {
-  require<InputError>(cell.kind == list && cell.value != "[]",
-                      "\"{}\" must be a JSON list of messages, each with a \"role\" and a "
-                      "\"content\"",
-                      cell.name);
   return cell.value;
 }
 
@@ -74,7 +67,7 @@ EncodedText TextEncoder::encode_chat(const std::string& messages) const {
 
 EncodedText TextEncoder::encode_completion(const Cell& prompt, const Cell& completion) const {
   if (prompt.kind == list) {
-    const std::string &start = messages_in(prompt), &rest = messages_in(completion);
+    const std::string start = messages_in(prompt), rest = messages_in(completion);
     EncodedText chat = encode_chat(start.substr(0, start.size() - 1) + ',' + rest.substr(1));
     std::fill_n(chat.learnt.begin(),
                 common_start(chat.ids, tokenizer_.chat(Messages::from_json(start))), false);

@@ -14,7 +14,7 @@ namespace taut {
 namespace {
 
 // These are the libraries' pages with a model's graph, and what tokenizing makes of a row's byte.
-constexpr int64_t process_bytes = 24 << 20, bytes_per_row_byte = 128;
+constexpr int64_t process_bytes = 24 << 20, bytes_per_row_byte = 64;
 
 std::optional<int64_t> length_limit(const onnx::Model& model, std::optional<int64_t> wanted) {
   const auto lower_to = [&](int64_t most) { wanted = std::min(wanted.value_or(most), most); };
