@@ -36,7 +36,9 @@ def test_chats_are_learnt_within_a_budget() -> None:
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True, tokenize=False)
-    ids = tokenizer(prompt + "Taut.<|im_end|>", return_tensors="pt").input_ids
+    ids = tokenizer(
+        tokenizer.apply_chat_template(chat, tokenize=False), return_tensors="pt"
+    ).input_ids
     labels = ids.clone()
     labels[:, : len(tokenizer(prompt).input_ids)] = -100
     losses = [
