@@ -108,6 +108,15 @@ def test_chats_train_adapters_and_have_a_perplexity() -> None:
     assert json.loads(Path("tuned/taut_data.json").read_text())["task"] == "next_token"
 
 
+def test_a_language_model_becomes_a_classifier() -> None:
+    write_chat_model(Path("chat"))
+    job = "train chat/ --data reviews.csv --validation reviews.csv --lora-rank 2 --lr 0.03"
+    last = run_json(f"{job} --epochs 3 -o classifier/")["epochs"][-1]
+    metrics = run_json("evaluate classifier/ --data reviews.csv")
+    assert metrics["loss"] == pytest.approx(last["validation_loss"], rel=1e-3)
+    assert metrics["accuracy"] == 1
+
+
 def test_pretrained_weights_move_less_than_a_new_head() -> None:
     run("train encoder/ --data reviews.csv --batch-size 60 --weight-decay 0 -o tuned/")
     before, after = (weights_of(onnx.load(f"{x}/model.onnx")) for x in ("encoder", "tuned"))

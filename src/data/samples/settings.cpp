@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/elements.hpp"
 #include "formats/data_record.hpp"
-#include "formats/folders/model_folder.hpp"
-#include "formats/json_file.hpp"
+#include "formats/folders/settings_file.hpp"
 #include "formats/limits.hpp"
 
 namespace taut {
@@ -17,15 +15,9 @@ using Names = std::vector<std::string>;
 constexpr std::array<std::string_view, 4> task_names = {"next_token", "classification", "binary",
                                                         "regression"};
 
-JsonFile settings_file(const onnx::Model& model, const std::string& name) {
-  const bool has_it = model.folder && model.folder->files.contains(name);
-  return {has_it ? bytes_of(model.folder->files.at(name)) : "{}", name};
-}
-
 /// Some tokenizers' settings run to megabytes, for their lists of added tokens.
 bool is_small(const onnx::Model& model, const std::string& name) {
-  return model.folder && model.folder->files.contains(name) &&
-         model.folder->files.at(name).byte_size() <= max_settings_bytes;
+  return has_file(model, name) && model.folder->files.at(name).byte_size() <= max_settings_bytes;
 }
 
 }  // namespace
