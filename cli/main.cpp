@@ -304,7 +304,8 @@ class CommandLine {
         ->group(HelpFormat::top);
     add_table<GenerationOptions>(command, generate_.job.given);
     add_job<PredictorOptions>(command, generate_.job);
-    for (const char* name : {"--data", "--text-column", "--label-column", "--max-length", "--fetch", "--outputs"})
+    for (const char* name :
+         {"--data", "--text-column", "--label-column", "--max-length", "--fetch", "--outputs"})
       command.remove_option(command.get_option(name));
     command.callback([this] { generate_command(generate_, json_); });
   }

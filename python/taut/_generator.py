@@ -55,7 +55,8 @@ class Generating(ABC):
             top_p: Draws from the likeliest tokens that together have this probability.
             repetition_penalty: Above 1, this makes earlier tokens less likely.
             seed: The same seed gives the same draws.
-            on_token: Gets the text that each token completes. It returns False to end the text.
+            on_token: Gets the text that each token completes. It returns False to end the text, and
+                must not call this object.
         """
         options = _native.GenerationOptions()
         options.read(options_json(_GENERATE, locals(), "prompt", "on_token"))

@@ -9,7 +9,7 @@ namespace taut {
 
 struct Generator::Impl : Inference {
   Impl(const Model& model, const PredictorOptions& options)
-      : Inference(model, options), generator(session, job) {}
+      : Inference(model, options, Adapters::apart), generator(session, job) {}
 
   std::mutex mutex;
   TextGenerator generator;

@@ -18,12 +18,17 @@ Model model_to_run(const Model& model, const PredictorOptions& options) {
 
 }  // namespace
 
-Inference::Inference(const Model& model, const PredictorOptions& options)
-    : session(model_to_run(model, validated(options)), {.repair = false},
+Inference::Inference(const Model& model, const PredictorOptions& options, Adapters adapters)
+    : session(adapters == Adapters::merged ? model_to_run(model, validated(options))
+                                           : as_called_in(validated(options).mode, model),
+              adapters == Adapters::apart && options.adapters
+                  ? preparation_for({.adapters = options.adapters})
+                  : Preparation{.repair = false},
               {options.threads, options.memory, options.offload,
                backend_for(options.device, options.precision)},
               options.on_warning),
       job(session.make_job(options.precision, options.max_trips, options.experimental)) {
+  if (adapters == Adapters::apart && options.adapters) load_adapters(session, *options.adapters);
   job.mode = options.mode;
   job.fixes_weights = true;
 }

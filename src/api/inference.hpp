@@ -7,8 +7,10 @@ namespace taut {
 
 /// A session whose weights never change, and a job for it that has no outputs yet.
 struct Inference {
-  /// It merges any adapters first.
-  Inference(const Model& model, const PredictorOptions& options);
+  /// Merging makes the adapted weights f32. Adapters that stay apart leave them as they are stored.
+  enum class Adapters : uint8_t { merged, apart };
+
+  Inference(const Model& model, const PredictorOptions& options, Adapters adapters);
 
   Session session;
   Job job;

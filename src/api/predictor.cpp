@@ -8,7 +8,7 @@ namespace taut {
 
 struct Predictor::Impl : Inference {
   Impl(const Model& model, const PredictorOptions& options)
-      : Inference(model, options),
+      : Inference(model, options, Adapters::merged),
         profiler(options.profile ? std::make_unique<Profiler>() : nullptr),
         seed(options.seed) {
     // Outlined layers would share the first one's names in a profile.

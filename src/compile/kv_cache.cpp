@@ -33,14 +33,14 @@ void hold_cache(Graph& graph, const KvCache& cache, const Shapes& given,
   for (const auto& each : cache.tensors) {
     const int64_t heads = each.row.shape[0], size = each.row.shape[1];
     // This is the role of state that starts as zeros and is no part of the model.
-    const Value state = graph.add_input(cache_state(each),
+    const Value state = graph.add_input(cache_state(cache, each),
                                         TensorType{each.row.dtype, {heads * cache.capacity, size}},
                                         Role::optimizer_state);
     const Value fresh = gather(pick(tensors.at(each.output), 0, 0), places, 1);
     const Value rows =
         unsqueeze(iota(graph, heads), 1) * static_cast<double>(cache.capacity) + written;
-    graph.updates.push_back(
-        {state, scatter(Combine::replace, state, reshape(rows, {rows.size()}), reshape(fresh, {rows.size(), size}))});
+    graph.updates.push_back({state, scatter(Combine::replace, state, reshape(rows, {rows.size()}),
+                                            reshape(fresh, {rows.size(), size}))});
     if (!read) continue;
     const Value past = *std::ranges::find(graph.inputs(), each.input, &Value::name);
     pasts[past] =

@@ -21,7 +21,10 @@ inline constexpr const char *new_places = "CacheNewPlaces___",
 inline constexpr const char* position = "OutputPosition___";
 }  // namespace cache_feed
 
-inline std::string cache_state(const KvCache::Tensor& tensor) { return "Cache___" + tensor.input; }
+/// State keeps its type for good once it has a place in a file, so each capacity has its own.
+inline std::string cache_state(const KvCache& cache, const KvCache::Tensor& tensor) {
+  return fmt::format("Cache{}___{}", cache.capacity, tensor.input);
+}
 
 /// Adds the shapes of the model's inputs for the cache, unless it has no earlier positions.
 Shapes with_cache_shapes(const KvCache& cache, Shapes given);

@@ -162,7 +162,8 @@ int64_t Overhead::compiler_bytes(bool searches) const {
   const int64_t once = one_compilation();
   if (!searches) return once + kernel_bytes_;
   const int64_t slices = most_weight_slices(weight_bytes_, budget_.may_offload);
-  return search_factor * once + std::min(2 * once, most_pinned_bytes) + 2 * kernel_bytes_ + search_per_slice * slices;
+  return search_factor * once + std::min(2 * once, most_pinned_bytes) + 2 * kernel_bytes_ +
+         search_per_slice * slices;
 }
 
 int64_t Overhead::compiling_peak(bool searches) const {

@@ -6,6 +6,7 @@
 #include "base/heap.hpp"
 #include "compile/lower.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/search.hpp"
 #include "ir/text.hpp"
 #include "ir/verify.hpp"
 #include "ops/control_flow.hpp"
@@ -180,6 +181,16 @@ void compact(Graph& graph) {
   trim_heap();
 }
 
+/// Keeps fixed weights from being prepared. One that nothing reads stays fixed, and so is not
+/// stored.
+void leave_weights(Graph& graph) {
+  const std::vector<int> uses = use_counts(graph);
+  for (const Value input : graph.inputs()) {
+    if (input.defined_by<Input>()->role == Role::fixed && uses[input.node().position] > 0)
+      input.node().op = Op(Input{input.type(), Role::weight});
+  }
+}
+
 bool pack_constant_rows_and_tidy(Graph& graph) {
   if (!pack_constant_rows(graph)) return false;
   remove_dead_code(graph);
@@ -219,10 +230,7 @@ std::optional<Graph> optimize(const Compilation& compilation, const Savings& sav
                               Backend& backend) {
   Graph graph = compilation.import();
   remove_dead_code(graph);
-  for (const Value input : graph.inputs()) {
-    if (savings.leaves_weights && input.defined_by<Input>()->role == Role::fixed)
-      input.node().op = Op(Input{input.type(), Role::weight});
-  }
+  if (savings.leaves_weights) leave_weights(graph);
   std::optional<Marks> marks = compilation.marks;
   if (marks) mark_under_views(graph, *marks);
   const bool finishes = compilation.needs_finish || savings.batch_slices > 1;

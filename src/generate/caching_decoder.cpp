@@ -65,9 +65,11 @@ class CachingDecoder : public Decoder {
   void start(int64_t most, const Ints& /*source*/) override {
     cached_ = 0;
     // The last row takes the padding of a chunk.
-    if (most >= capacity()) {
+    const int64_t needed = round_up(most + 1, capacity_step);
+    // A larger cache saves compiling again, but must not cost a short text its place in the budget.
+    if (needed > capacity() || capacity() > (decode_.budget.is_named ? 1 : 4) * needed) {
       release();
-      prefill_.cache->capacity = decode_.cache->capacity = round_up(most + 1, capacity_step);
+      prefill_.cache->capacity = decode_.cache->capacity = needed;
     }
     // A refusal should come before the first token, and not in the middle of the text.
     if (decode_.budget.is_named) session_.prepare(decode_, inputs_for(most - 1, {0}, 1), {});
@@ -91,15 +93,18 @@ class CachingDecoder : public Decoder {
   void release() {
     session_.forget(prefill_), session_.forget(decode_);
     for (const KvCache::Tensor& each : decode_.cache->tensors)
-      session_.weights().forget(cache_state(each));
+      session_.weights().forget(cache_state(*decode_.cache, each));
   }
 
   /// The new tokens are padded on the right to `length`, where no real one can see it.
   Tensors inputs_for(int64_t cached, Ints tokens, int64_t length) const {
     const int64_t last = cached + std::ssize(tokens) - 1;
     tokens.resize(length, tokens.back());
-    const int64_t window =
-        cached == 0 ? 0 : padded_length(fills_window_ ? cached + length : cached, least_window);
+    // A model may have stored its causal mask, for just so many positions.
+    const int64_t within = fills_window_ ? length : 0;
+    const int64_t window = cached == 0 ? 0
+                                       : std::min(padded_length(cached + within, least_window),
+                                                  context_ - length + within);
     const int64_t first = fills_window_ ? 0 : window - cached;
     Ints mask(fills_window_ ? std::max(window, length) : window + length);
     std::fill_n(mask.begin() + first, cached + length, 1);

@@ -29,8 +29,8 @@ struct GenerationSettings {
   std::set<int64_t> stop_tokens;
   /// The tokens with which an encoder's decoder starts. All but the first count as generated.
   std::vector<int64_t> first_tokens;
-  /// The most positions that the model has.
-  int64_t context = INT64_MAX;
+  /// The most positions that the model has. Up to this default, f32 counts them exactly.
+  int64_t context = 1 << 24;
   /// The settings that would change the result in transformers, but that Taut lacks.
   std::vector<std::string> ignored;
 

@@ -28,9 +28,11 @@ class TextStream {
 
   /// Returns what has been held back.
   std::string rest() const {
-    const size_t known = tokenizer_.decode(std::span(tokens_).first(shown_)).size();
+    const std::string known = tokenizer_.decode(std::span(tokens_).first(shown_));
     const std::string all = tokenizer_.decode(tokens_);
-    return all.substr(std::min(known, all.size()));
+    // With byte tokens, an incomplete character spoils those before it.
+    return all.starts_with(known) ? all.substr(known.size())
+                                  : tokenizer_.decode(std::span(tokens_).subspan(shown_));
   }
 
  private:

@@ -49,12 +49,19 @@ Value widened_rows(Value table, Value rows) {
              reshape(rows_of(in[2]), {blocks}), reshape(rows_of(in[3]), {blocks}));
     return reshape(wide, joined(rows.shape(), {table.shape()[1]}));
   }
-  return in_either_order(table, Function::mul, [&](Value x, Value scale) {
-    const bool is_by_row = scale.defined_by<Broadcast>() && x.defined_by<Cast>() &&
-                           scale.operand(0).shape() == Shape{count, 1};
-    const Value unscaled = is_by_row ? widened_rows(x, rows) : Value();
-    return unscaled ? unscaled * rows_of(scale.operand(0)) : unscaled;
-  });
+  const auto combined = [&](Value x, Value spread) -> Value {
+    const Value thin = skip<Broadcast>(spread);
+    const bool is_by_row = thin.shape() == Shape{count, 1};
+    const bool follows_cast = x.defined_by<Cast>() || applies(x, Function::sub);
+    if (thin == spread || !follows_cast || (!is_by_row && thin.rank() == 2 && thin.shape()[0] > 1))
+      return {};
+    const Value own = widened_rows(x, rows);
+    if (!own) return {};
+    const Value numbers = is_by_row ? rows_of(thin) : reshape(thin, {thin.size()});
+    return applies(table, Function::sub) ? own - numbers : own * numbers;
+  };
+  return applies(table, Function::sub) ? combined(table.operand(0), table.operand(1))
+                                       : in_either_order(table, Function::mul, combined);
 }
 
 // Kernels read a block in groups of so many codes.

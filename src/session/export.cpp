@@ -16,13 +16,14 @@ onnx::Model merged_model(const Session& session) {
   return model;
 }
 
+}  // namespace
+
 Preparation preparation_for(const ExportOptions& options) {
   return {.tuning = {.adapters = options.adapters},
           .resumes = false,
           .wanted = {options.outputs.begin(), options.outputs.end()}};
 }
 
-/// Returns the weights that it has set.
 std::vector<std::string> load_adapters(Session& session, const std::string& path) {
   using enum InitializerInfo::Role;
   std::vector<std::string> names;
@@ -31,8 +32,6 @@ std::vector<std::string> load_adapters(Session& session, const std::string& path
   }
   return read_weight_file(session, path, names, Match::exact);
 }
-
-}  // namespace
 
 void write_export(const Session& session, const std::string& path,
                   const std::vector<std::string>& outputs, const std::string& data_record) {

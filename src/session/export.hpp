@@ -9,6 +9,11 @@
 
 namespace taut {
 
+/// Returns how to prepare a model so that it has a place for the options' adapters.
+Preparation preparation_for(const ExportOptions& options);
+/// Loads them into a session that was prepared so, and returns the weights that it has set.
+std::vector<std::string> load_adapters(Session& session, const std::string& path);
+
 /// See Trainer::export_model.
 void write_export(const Session& session, const std::string& path,
                   const std::vector<std::string>& outputs, const std::string& data_record);

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
+import tokenizers
 
 import taut
 from command import error_of, run, run_json
@@ -114,9 +115,14 @@ def test_an_encoder_reads_the_prompt_and_the_decoder_starts_as_the_folder_says(t
 LOGITS = np.log(np.float32([0.05, 0.4, 0.1, 0.25, 0.2])) + 2
 
 
-def constant_model():
+def chain_model(rows):
+    """The last token alone decides the logits."""
     text = "g (int64[B,S] input_ids) => (float[B,S,5] logits) { logits = Gather(rows, input_ids) }"
-    return parse(text, {"rows": np.tile(LOGITS, (5, 1))}).SerializeToString()
+    return parse(text, {"rows": rows})
+
+
+def constant_model():
+    return chain_model(np.tile(LOGITS, (5, 1))).SerializeToString()
 
 
 @pytest.mark.parametrize(
@@ -215,6 +221,38 @@ def test_the_command_gives_the_same_and_stays_within_its_minimum(tmp_path):
     assert run(job).stdout.split() == expected.text.split()
     minimum = minimum_of_command(job)
     assert peak_bytes(f"{job} --memory {minimum}") <= minimum
+
+
+def test_a_budget_serves_texts_of_any_length_and_outlives_a_refusal(tmp_path):
+    folder = chat_model(tmp_path / "base", width=512, layers=6, max_position_embeddings=10**6)
+    expected = taut.Generator(folder).generate("Hello", max_tokens=70).tokens
+    with pytest.raises(taut.BudgetError) as refusal:
+        taut.Generator(folder, memory=1, offload=".").generate("Hello", max_tokens=300)
+    minimum = refusal.value.minimum_bytes
+    assert minimum < (folder / "model.safetensors").stat().st_size + 20 * 2**20
+    tight = taut.Generator(folder, memory=minimum, offload=".")
+    for most, count in [(2, 2), (300, 70), (2, 2)]:
+        goes_on = iter([True] * (count - 1) + [False])
+        result = tight.generate("Hello", max_tokens=most, on_token=lambda _, x=goes_on: next(x))
+        assert result.tokens == expected[:count]
+
+    whole = taut.Generator(folder, memory="160MiB")
+    with pytest.raises(taut.BudgetError):
+        whole.generate("Hello", max_tokens=20_000)
+    assert whole.generate("Hello", max_tokens=2).tokens == expected[:2]
+
+
+def test_a_character_that_is_cut_off_leaves_those_before_it(tmp_path):
+    spelt = "😀😀".encode()
+    vocabulary = {"a": 0} | {f"<0x{x:02X}>": i + 1 for i, x in enumerate(spelt[:4])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    tokenizer.decoder = tokenizers.decoders.ByteFallback()
+    (tmp_path / "base").mkdir()
+    tokenizer.save("base/tokenizer.json")
+    onnx.save(chain_model(np.eye(5, dtype=np.float32)[[1, 2, 3, 4, 1]]), "base/model.onnx")
+    generator = taut.Generator("base")
+    assert generator.generate("a", max_tokens=8).text == "😀😀"
+    assert generator.generate("a", max_tokens=5).text == "😀\ufffd"
 
 
 @pytest.mark.parametrize(

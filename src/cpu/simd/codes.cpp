@@ -23,6 +23,10 @@ constexpr hn::RebindToSigned<Group> group_ints;
 constexpr hn::RebindToUnsigned<Group> group_words;
 using Words = hn::Vec<decltype(group_words)>;
 
+// A row is too short for the processor to take it for a stream. But rows follow each other, so the
+// loops over four of them fetch what lies this far ahead, at four times their own pace.
+constexpr int64_t prefetched_bytes = 4096;
+
 /// Returns what to XOR a word of codes with.
 template <int bits>
 uint32_t flip_of(const Codes& w) {
@@ -130,6 +134,7 @@ void multiply_tile(const Codes& w, CodeTile tile, const float* x, float* y, bool
       Floats part0 = hn::Zero(group), part1 = part0, part2 = part0, part3 = part0;
       for (const int64_t stop = std::min(end, (block + 1) * w.block); at < stop; at += code_group) {
         const uint64_t offset = static_cast<uint64_t>(at) * bits / 8;
+        __builtin_prefetch(bytes[0] + 4 * offset + prefetched_bytes);
         for (size_t lane = 0; lane < code_group; lane += hn::Lanes(group)) {
           const Floats own = hn::LoadU(group, x + (at - tile.column) + lane);
           part0 =
@@ -210,6 +215,10 @@ void multiply_nibbles(const Codes w, CodeTile tile, const float* x, float* y, bo
     Floats sum0 = hn::Zero(group), sum1 = sum0, sum2 = sum0, sum3 = sum0;
     for (int64_t at = 0; at < tile.columns; at += lanes * codes_in_word) {
       const auto first = static_cast<uint64_t>((tile.row + row) * row_codes + tile.column + at);
+      const int64_t ahead =
+          (tile.row + row) * row_codes + 4 * (tile.column + at) + 2 * prefetched_bytes;
+      __builtin_prefetch(w.bytes + ahead / 2), __builtin_prefetch(w.bytes + ahead / 2 + 64);
+      __builtin_prefetch(w.scales + (ahead >> block_bits));
       const auto by_lane = [&](const float* by_block, int i) TAUT_INLINED {
         const float* const own = by_block + (first >> block_bits) + i * w.blocks_per_row;
         return hn::TableLookupLanes(hn::LoadU(group, own), of_lane);

@@ -50,10 +50,11 @@ bool is_packed_weight(const Candidate& tensor) {
   });
 }
 
-/// A small weight that is widened stays a constant, since the compiler then widens it only once.
+/// A small weight that is widened stays a constant, since the compiler then widens it only once. A
+/// product does not widen its matrix, so that must be smaller still.
 bool is_eight_bit_weight(const Candidate& tensor) {
-  constexpr int64_t most_folded = 1 << 18;
   const Tensor& value = tensor.value;
+  const int64_t most_folded = value.shape().size() == 2 ? 1 << 14 : 1 << 18;
   if ((value.dtype() != DType::i8 && value.dtype() != DType::u8) || value.shape().size() < 2)
     return false;
   return std::ranges::any_of(tensor.graph.final_readers(tensor.name), [&](const Reader& reader) {
