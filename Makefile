@@ -6,6 +6,7 @@
 #   make sanitize        the C++ tests under AddressSanitizer and UBSan
 #   make fuzz            runs each fuzzer; takes FUZZERS="onnx compile" and MINUTES=10
 #   make parity          the tests that compare with PyTorch
+#   make parity-quick    the same without the zoo of exported architectures
 #   make exporters       the tests on files from Keras, scikit-learn, Paddle and the quantisers
 #   make bench           the next five; takes ROUNDS=5
 #   make bench-jobs      times fine-tuning jobs beside PyTorch; takes NAMES="classify vit", PEER,
@@ -19,7 +20,7 @@
 #   make bench-large     times LoRA on Llamas of 1.7 and 8 billion weights in small budgets; takes MODELS
 #   make bench-distributed times two ranks beside one, and beside PyTorch's DDP; takes ROUNDS
 #   make bench-inference times inference beside onnxruntime; takes MODELS and ROUNDS
-#   make bench-quantised times quantised files beside onnxruntime, and LoRA beside bitsandbytes
+#   make bench-quantised times quantised files, generating, and LoRA on 4 bits, beside their usual tools
 #   make bench-start-up  times the way from a file to the first step; takes MODELS and ROUNDS
 #   make bench-compiler  times compiling, and compares outlined with inlined programs
 #   make bench-packing   times the packer; takes PROBLEMS="a.csv b.csv"
@@ -69,7 +70,7 @@ CONTEST := $(MODELS) $(ROUNDS:%=--rounds=%)
 FINE_TUNING := $(NAMES) $(PRECISION:%=--precision=%) $(EXPORTS:%=--exports=%)
 CXX_FILES = $(shell find benchmarks cli examples include python src tests -name '*.[ch]pp' -o -name '*.[ch]' -o -name '*.cuh')
 
-.PHONY: release dev cuda check-budgets check-cuda cuda-bundle venv torch-venv demo test parity exporters bench bench-jobs bench-lengths \
+.PHONY: release dev cuda check-budgets check-cuda cuda-bundle venv torch-venv demo test parity parity-quick exporters bench bench-jobs bench-lengths \
   bench-training bench-inference bench-quantised bench-start-up bench-budget bench-offload bench-large bench-compiler bench-packing \
   bench-precision bench-state bench-frozen bench-ctc bench-tokenizer bench-distributed two-hosts check-packages check-conda check-aarch64 \
   bench-language-model wheel deb lora speech gpt2 fashion-mnist sanitized sanitize fuzz docs lint format clean
@@ -124,6 +125,9 @@ fuzz: sanitized dev
 
 parity: dev torch-venv
 	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity
+
+parity-quick: dev torch-venv
+	$(WITH_DEV_BUILD) $(TORCH_VENV)/pytest tests/parity --ignore=tests/parity/test_zoo.py --durations=10
 
 # These tools pin an older onnx, and so have an environment of their own.
 exporters: dev
