@@ -68,13 +68,15 @@ void make_fitting_program(const Compilation& compilation, const Budget& budget, 
   const int64_t target =
       std::max(budget.bytes - compiled.other_bytes - cache, overhead.compiling_peak(true));
   const bool searches = unconstrained > target;
-  if (searches) beside += overhead.pinned_by_search();
+  const int64_t pinned = searches ? overhead.pinned_by_search() : 0;
   // The dense program takes the place of a packed one whose search alone would pass the budget.
   if (searches && (compiled.packed_sizes.empty() || overhead.compiling_peak(true) <= budget.bytes))
-    program = fit_to_budget(compilation, std::move(program), target - beside, budget.may_offload,
-                            backend);
+    program = fit_to_budget(compilation, std::move(program), target - beside - pinned,
+                            budget.may_offload, backend);
 
   Plan& plan = program.plan;
+  // A refusal must not name more than the job needs without a search.
+  beside += std::clamp<int64_t>(unconstrained - plan.total_bytes - beside, 0, pinned);
   compiled.running_bytes = plan.total_bytes + beside + compiled.other_bytes;
   compiled.compiler_bytes = overhead.compiler_bytes(searches);
   const int64_t total = std::max(plan.total_bytes + beside, overhead.compiling_peak(searches));
