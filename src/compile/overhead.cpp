@@ -154,7 +154,9 @@ int64_t Overhead::one_compilation() const {
 }
 
 int64_t Overhead::pinned_by_search() const {
-  return budget_.is_on_device ? 0 : std::min(one_compilation() / 2, most_pinned_bytes);
+  if (budget_.is_on_device) return 0;
+  // What a small graph leaves lies within the bytes for the code.
+  return std::clamp<int64_t>(one_compilation() / 2 - mib, 0, most_pinned_bytes);
 }
 
 int64_t Overhead::compiler_bytes(bool searches) const {
