@@ -70,7 +70,8 @@ Dataset hold_out(const Stepper& trainer, const Dataset& data, FitOptions& option
   return parts.training;
 }
 
-const BatchStream& hold_out(const Stepper&, const BatchStream& batches, const FitOptions& options) {
+std::reference_wrapper<const BatchStream> hold_out(const Stepper&, const BatchStream& batches,
+                                                   const FitOptions& options) {
   require<InputError>(options.validation_split == 0,
                       "validation_split does not apply to batches that are already made");
   return batches;

@@ -29,10 +29,13 @@ double total_of(const std::vector<Candidate>& all) {
 void keep_nucleus(std::vector<Candidate>& all, double top_p) {
   double missing = top_p * total_of(all);
   auto next = all.begin();
-  for (auto sorted = next; next != all.end() && missing > 0; missing -= next++->weight) {
-    if (next != sorted) continue;
-    sorted += std::min<int64_t>(std::max<int64_t>(4 * (next - all.begin()), 64), all.end() - next);
-    std::partial_sort(next, sorted, all.end());
+  for (auto sorted = next; next != all.end() && missing > 0; ++next) {
+    if (next == sorted) {
+      sorted +=
+          std::min<int64_t>(std::max<int64_t>(4 * (next - all.begin()), 64), all.end() - next);
+      std::partial_sort(next, sorted, all.end());
+    }
+    missing -= next->weight;
   }
   all.erase(next, all.end());
 }

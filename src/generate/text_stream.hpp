@@ -19,7 +19,7 @@ class TextStream {
   /// Returns the text that the token completes.
   std::string add(int64_t token) {
     tokens_.push_back(token);
-    const std::string text = rest();
+    std::string text = rest();
     if (text.empty() || text.ends_with("\uFFFD")) return "";
     tokens_.erase(tokens_.begin(), tokens_.begin() + shown_);
     shown_ = std::ssize(tokens_);
