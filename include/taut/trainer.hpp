@@ -70,8 +70,8 @@ class Trainer {
   int64_t step_count() const;
 
   /// Changes numbers for the steps to come: the optimizer's own, or those of the group with this
-  /// glob. "loss_scale" sets that. Only a momentum or a weight decay that becomes or stops being 0
-  /// costs compiling.
+  /// glob. "loss_scale" sets that.
+  /// Only a momentum that becomes or stops being 0 costs compiling.
   void set_hyperparameters(const Hyperparameters& values,
                            const std::optional<std::string>& group = std::nullopt);
   /// Returns the optimizer's settings for one trained weight, before the schedule's factor.

@@ -190,7 +190,7 @@ class Trainer(Generating):
         """Changes numbers such as `lr` for the steps to come.
 
         They are the optimizer's own, or those of one glob of `groups`. `loss_scale` sets that.
-        Only a momentum or weight decay that becomes or stops being 0 costs compiling.
+        Only a momentum that becomes or stops being 0 costs compiling.
         """
         glob = None if group is None else text("group", group)
         self._native.set_hyperparameters(native_values(values), glob)

@@ -133,10 +133,8 @@ bool HostOptimizer::change(Hyperparameters values, const std::optional<std::stri
   }
   const Settings defaults = group ? defaults_ : defaults_.with(values);
   std::vector<Settings> cohorts = settle(defaults, groups);
-  const auto terms = [](const Settings& settings) {
-    return std::pair(settings.is_set("momentum"), settings.is_set("weight_decay"));
-  };
-  const bool is_same = std::ranges::equal(cohorts, plan_.cohorts, {}, terms, terms);
+  const auto has_momentum = [](const Settings& settings) { return settings.is_set("momentum"); };
+  const bool is_same = std::ranges::equal(cohorts, plan_.cohorts, {}, has_momentum, has_momentum);
 
   // Only now, so that a refusal changes nothing.
   scale_ = scale;

@@ -26,14 +26,9 @@ Value unscaled_gradient(Element& x) {
   return x.clip(ClipPoint::gradient, x[gradient] * x[Element::Tensor::gradient]);
 }
 
-/// Most jobs have no penalty, and a small model's step would notice its five operations.
-Value with_penalty(const Settings& s, Element& x, Value g) {
-  return s.is_set("weight_decay") ? g + x[penalty] * finite_part(x.weight()) : g;
-}
-
 Value penalised_gradient(const Settings& s, Element& x) {
   const Value g = unscaled_gradient(x);
-  return decouples_decay(s) ? g : with_penalty(s, x, g);
+  return decouples_decay(s) ? g : g + x[penalty] * finite_part(x.weight());
 }
 
 void descend(const Settings& s, Element& x, Value step) {
@@ -42,18 +37,19 @@ void descend(const Settings& s, Element& x, Value step) {
 
 void sgd_formula(const Settings& s, Element& x) {
   Value g = unscaled_gradient(x);
+  const Value decaying = finite_part(x.weight());
   if (!s.is_set("momentum")) {
     if (x.clips_at(ClipPoint::as_popart))
       g = x.clip(ClipPoint::as_popart, g * x[loss_scale]) / x[loss_scale];
-    return descend(s, x, x[rate] * with_penalty(s, x, g));
+    return descend(s, x, x[rate] * (g + x[penalty] * decaying));
   }
   // A combined velocity already holds the momentum and the decay, and lacks only the gradient.
   const bool is_combined = s.is_set("combined_accumulator");
-  const Value d = with_penalty(s, x, g);
-  const Value v = x.clip(
-      ClipPoint::as_popart,
-      is_combined ? x[prefix::combined_velocity] + x[start] * finite_part(x.weight()) + x[take1] * g
-                  : x[momentum] * x[prefix::first_moment] + x[take1] * d);
+  const Value d = g + x[penalty] * decaying;
+  const Value v =
+      x.clip(ClipPoint::as_popart,
+             is_combined ? x[prefix::combined_velocity] + x[start] * decaying + x[take1] * g
+                         : x[momentum] * x[prefix::first_moment] + x[take1] * d);
   const Value direction = s.is_set("nesterov") ? x[velocity_scale] * d + x[momentum] * v : v;
   const Value w = x.set(weight, x.weight() - x[rate] * direction);
   is_combined ? x.set(prefix::combined_velocity, x[momentum] * v + x[take2] * finite_part(w))
