@@ -168,6 +168,7 @@ class Search {
         first_(*draft({})),
         facts_(first_.graph, compilation),
         plain_(plain.plan),
+        plain_scratch_(plain.largest_scratch),
         plain_cost_(costs_.of(first_.graph)),
         best_(std::move(plain)) {}
 
@@ -235,8 +236,9 @@ class Search {
   /// Searches the levels 1 to `count` of one saving, where a higher level is slower and usually
   /// smaller. `attempt` returns a level's bytes. Returns the lowest level that is enough, or 0.
   ///
-  /// A small graph has its levels tried in turn. A large one has only a few tried, and then those
-  /// around the smallest. Until one is enough, the budget has no say in which those are.
+  /// A small graph has its levels tried in turn. A large one has only a few tried, until the saving
+  /// backfires, and then those around the smallest. Until one is enough, the budget has no say in
+  /// which those are.
   int64_t search_levels(int64_t count, const std::function<int64_t(int64_t)>& attempt) const {
     // The first round of attempts compiles about this many nodes.
     constexpr int64_t effort = 40'000;
@@ -248,12 +250,17 @@ class Search {
       if (bytes[level] <= budget_) enough = level;
     };
     int64_t stride = ceil_div(count, std::max<int64_t>(effort / facts_.nodes, 2));
-    for (int64_t level = 0; !enough && level < count;) try_level(std::min(level += stride, count));
+    int64_t last = 0;
+    for (bool backfires = false; !enough && !backfires && last < count;) {
+      const int64_t before = bytes.at(last);
+      try_level(last = std::min(last + stride, count));
+      backfires = stride > 1 && bytes.at(last) - before > before / 100;
+    }
     while (!enough && stride > 1) {
       const auto [smallest, least] =
           *std::ranges::min_element(bytes, {}, [](const auto& each) { return each.second; });
       // Past some level a saving may backfire. Otherwise there is nothing to find in between.
-      if (least != no_program && bytes.at(count) - least <= least / 100) break;
+      if (least != no_program && bytes.at(last) - least <= least / 100) break;
       stride = ceil_div(stride, 2);
       try_level(smallest - stride);
       if (!enough) try_level(smallest + stride);
@@ -329,9 +336,10 @@ class Search {
     if (slice > 0 && facts_.largest_weight > plain_.arena_bytes / 8)
       try_more({.checkpoints_loops = taken.checkpoints_loops, .weight_slice_bytes = slice});
     std::optional<Draft> finest;
+    int64_t finest_bytes = 0;
     const auto attempt = [&](Draft& own) {
       const int64_t bytes = consider(own);
-      if (own.savings.batch_slices == facts_.batch) finest = std::move(own);
+      if (own.savings.batch_slices == facts_.batch) finest = std::move(own), finest_bytes = bytes;
       return bytes;
     };
     try_slicing_batch(taken, attempt);
@@ -341,7 +349,11 @@ class Search {
       taken.weight_slice_bytes = slice;
       try_slicing_batch(taken, attempt);
     }
-    if (finest && !fits(best_)) try_recomputing(*finest);
+    if (!finest || fits(best_)) return;
+    // The sums of the gradients stay through all slices, and may alone be more than the best arena.
+    // Recomputing saves at most what is live, the quarter that packing may add, and the scratch.
+    const int64_t most_saved = estimated_peak(finest->graph) * 5 / 4 + plain_scratch_;
+    if (finest_bytes - most_saved < best_.plan.total_bytes) try_recomputing(*finest);
   }
 
   /// Gives the arena up to `wanted` bytes, and the state what is left.
@@ -399,6 +411,7 @@ class Search {
   Draft first_;
   JobFacts facts_;
   Plan plain_;
+  int64_t plain_scratch_;
   double plain_cost_;
   Program best_;
   double best_cost_ = 0;
@@ -440,8 +453,10 @@ Program fit_to_budget(const Compilation& compilation, Program plain, int64_t bud
   };
   const int64_t scratch = plain.largest_scratch;
   Program best = search(compilation, std::move(plain));
+  // A second search takes as long as the first, so it must have something to gain.
   constexpr int64_t least_gain = 256 << 10;
-  if (best.plan.total_bytes <= budget || scratch < least_gain) return best;
+  const int64_t worthwhile = std::max(least_gain, best.plan.total_bytes / 100);
+  if (best.plan.total_bytes <= budget || scratch < worthwhile) return best;
 
   // Most scratch is per thread. Idle threads cost more time than the other savings, so this comes
   // last, and gives up as few as it can.
@@ -449,7 +464,7 @@ Program fit_to_budget(const Compilation& compilation, Program plain, int64_t bud
   limited.scratch_limit = 0;
   Program lean = plain_program(limited, backend);
   const int64_t least_scratch = lean.largest_scratch;
-  if (scratch - least_scratch < least_gain) return best;
+  if (scratch - least_scratch < worthwhile) return best;
   lean = search(limited, std::move(lean));
   if (lean.plan.total_bytes < best.plan.total_bytes) std::swap(best, lean);
   lean = {};
